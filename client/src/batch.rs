@@ -1,0 +1,130 @@
+//! Many writes at once, sent to the leaders of their groups in parallel.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::future::join_all;
+use parking_lot::Mutex;
+use prost::Message;
+use tonic::Response;
+use withy_model::{Error, GroupId, Reason, Result, Value, limits};
+use withy_proto::v1::{self, kv_client::KvClient, write::Kind};
+use withy_proto::{encode_all, status_of};
+
+use crate::retry::{Aim, Effect, is_passing, method, new_request_id};
+use crate::rows::{check_size, named_row};
+use crate::write::{delete_message, put_message};
+use crate::{TableClient, Write};
+
+/// The size of a request, unless one write is larger.
+const REQUEST_BYTES: usize = 2 << 20;
+
+/// The writes of one request, with their places in the caller's list.
+#[derive(Default)]
+struct Part {
+    places: Vec<usize>,
+    writes: Vec<v1::Write>,
+    bytes: usize,
+}
+
+impl TableClient {
+    /// Applies any number of writes, each by itself and once. Returns for each the version that it took, which is 0
+    /// for a delete that found no row.
+    ///
+    /// Writes to one key are applied in order. Rows that share their names are sent most compactly.
+    pub async fn batch_write(&self, writes: Vec<Write>) -> Vec<Result<u64>> {
+        let mut results = vec![Ok(0); writes.len()];
+        let first_row = writes.iter().find_map(|write| if let Write::Put(row, _) = write { Some(row) } else { None });
+        let names = first_row.map(|row| row.names().clone()).unwrap_or_default();
+        let mut groups: Vec<_> = writes.iter().map(|write| self.group_of(write)).collect();
+        // A write whose key only a node can work out may share it with any other, so then all go in one sequence.
+        if groups.contains(&None) {
+            groups.fill(None);
+        }
+        let mut parts: BTreeMap<Option<GroupId>, Vec<Part>> = BTreeMap::new();
+        for (place, (write, group)) in writes.into_iter().zip(groups).enumerate() {
+            match message(write, &names) {
+                Ok(write) => add(parts.entry(group).or_default(), place, write),
+                Err(error) => results[place] = Err(error),
+            }
+        }
+        let sequences = parts.into_iter().map(async |(group, parts)| {
+            let mut done = Vec::new();
+            for Part { places, writes, .. } in parts {
+                done.extend(places.into_iter().zip(self.send(group, &names, writes).await));
+            }
+            done
+        });
+        for (place, result) in join_all(sequences).await.into_iter().flatten() {
+            results[place] = result;
+        }
+        results
+    }
+
+    fn group_of(&self, write: &Write) -> Option<GroupId> {
+        let key: Vec<Value> = match write {
+            Write::Put(row, _) => self.key_of(row)?,
+            Write::Update(key, ..) | Write::Delete(key, _) => key.clone(),
+        };
+        match self.client.aim(&self.table, &self.table.encode_key(key).ok()?) {
+            Aim::Direct(group) | Aim::Near(group) => Some(group),
+            Aim::Any => None,
+        }
+    }
+
+    /// Repeats the whole request while any of its writes lacks an answer. Its id keeps the others from a second effect.
+    async fn send(&self, group: Option<GroupId>, names: &[String], writes: Vec<v1::Write>) -> Vec<Result<u64>> {
+        let known: Mutex<Vec<Option<Result<u64>>>> = Mutex::new(vec![None; writes.len()]);
+        let request = v1::BatchWriteRequest {
+            table: self.name(),
+            writes,
+            column_names: names.to_vec(),
+            request_id: new_request_id(),
+        };
+        let attempt = |channel, request| async {
+            let reply: Response<v1::BatchWriteResponse> = method!(KvClient::batch_write)(channel, request).await?;
+            let mut known = known.lock();
+            let mut pending: Option<Error> = None;
+            for (slot, result) in known.iter_mut().zip(reply.into_inner().results) {
+                match result.failure.map(Error::from) {
+                    Some(_) if slot.is_some() => {}
+                    Some(error) if is_passing(error.reason) || error.reason == Reason::DiskFull => {
+                        pending = pending.filter(|worst| worst.reason == Reason::OutcomeUnknown).or(Some(error));
+                    }
+                    failure => *slot = Some(failure.map_or(Ok(result.version), Err)),
+                }
+            }
+            pending.map_or(Ok(Response::new(())), |error| Err(status_of(error)))
+        };
+        let outcome = match check_size(&request) {
+            Ok(()) => self.client.call(group.map_or(Aim::Any, Aim::Near), Effect::Writes, request, attempt).await,
+            Err(error) => Err(error),
+        };
+        let unanswered = outcome.err().unwrap_or_else(|| Error::internal("a node's reply lacks a result"));
+        known.into_inner().into_iter().map(|slot| slot.unwrap_or_else(|| Err(unanswered.clone()))).collect()
+    }
+}
+
+fn message(write: Write, names: &Arc<[String]>) -> Result<v1::Write> {
+    let kind = match write {
+        Write::Put(row, condition) if Arc::ptr_eq(row.names(), names) || row.names() == names => {
+            Kind::Put(put_message(v1::Row { values: encode_all(row.into_values()), ..Default::default() }, condition))
+        }
+        Write::Put(row, condition) => Kind::Put(put_message(named_row(row)?, condition)),
+        Write::Update(key, update, condition) => Kind::Update(update.into_message(key, condition)?),
+        Write::Delete(key, condition) => Kind::Delete(delete_message(key, condition)),
+    };
+    Ok(v1::Write { kind: Some(kind) })
+}
+
+fn add(parts: &mut Vec<Part>, place: usize, write: v1::Write) {
+    let bytes = write.encoded_len();
+    if parts.last().is_none_or(|part| part.bytes + bytes > REQUEST_BYTES || part.writes.len() == limits::BATCH_ROWS) {
+        parts.push(Part::default());
+    }
+    if let Some(part) = parts.last_mut() {
+        part.bytes += bytes;
+        part.places.push(place);
+        part.writes.push(write);
+    }
+}

@@ -1,0 +1,61 @@
+//! Creating, reading, changing and dropping tables.
+
+use std::sync::Arc;
+
+use withy_model::{Column, Result, Table, TableId, TableSpec};
+use withy_proto::decode_all;
+use withy_proto::v1::{self, catalog_client::CatalogClient};
+
+use crate::retry::{Aim, Effect, method, new_request_id};
+use crate::{Client, TableClient};
+
+impl Client {
+    fn handle(&self, table: Table) -> TableClient {
+        TableClient { client: self.clone(), table: Arc::new(table) }
+    }
+
+    /// Opens a table; `kv` is one too.
+    pub async fn table(&self, name: &str) -> Result<TableClient> {
+        if name == "kv" {
+            return Ok(self.handle(Table::kv()));
+        }
+        let request = v1::GetTableRequest { name: name.to_owned() };
+        let table = self.call(Aim::Any, Effect::Reads, request, method!(CatalogClient::get_table)).await?;
+        Ok(self.handle(table.try_into()?))
+    }
+
+    /// Every definition, in order of name.
+    pub async fn tables(&self) -> Result<Vec<Table>> {
+        let mut request = v1::ListTablesRequest::default();
+        let mut tables = Vec::new();
+        loop {
+            let page = self.call(Aim::Any, Effect::Reads, request.clone(), method!(CatalogClient::list_tables)).await?;
+            tables.extend(decode_all::<_, Table>(page.tables)?);
+            if page.next_page_token.is_empty() {
+                return Ok(tables);
+            }
+            request.page_token = page.next_page_token;
+        }
+    }
+
+    pub async fn create_table(&self, spec: TableSpec) -> Result<TableClient> {
+        let checked = Table::new(TableId::default(), 0, spec)?;
+        let request = v1::CreateTableRequest { table: Some((&checked).into()), request_id: new_request_id() };
+        let table = self.call(Aim::Any, Effect::Writes, request, method!(CatalogClient::create_table)).await?;
+        self.shared.want_refresh();
+        Ok(self.handle(table.try_into()?))
+    }
+
+    /// Appends a column. Stored rows read its default.
+    pub async fn add_column(&self, table: &str, column: Column) -> Result<TableClient> {
+        let request =
+            v1::AddColumnRequest { table: table.to_owned(), column: Some(column.into()), request_id: new_request_id() };
+        let table = self.call(Aim::Any, Effect::Writes, request, method!(CatalogClient::add_column)).await?;
+        Ok(self.handle(table.try_into()?))
+    }
+
+    pub async fn drop_table(&self, name: &str) -> Result<()> {
+        let request = v1::DropTableRequest { name: name.to_owned(), request_id: new_request_id() };
+        self.call(Aim::Any, Effect::Writes, request, method!(CatalogClient::drop_table)).await.map(drop)
+    }
+}

@@ -1,0 +1,135 @@
+//! The cluster's health and placement.
+
+use withy_model::{Error, Result, Value};
+use withy_proto::encode_all;
+use withy_proto::v1::{self, cluster_client::ClusterClient};
+use withy_proto::decode_all;
+
+use crate::retry::{Aim, Effect, method};
+use crate::{Client, TableClient};
+
+/// The cluster as one node finds it.
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Status {
+    pub cluster_id: String,
+    /// Each group has a leader and as many voters as the cluster's size allows, all up and caught up.
+    pub healthy: bool,
+    /// How many more nodes may fail, whichever they are, with every group keeping a majority.
+    pub can_lose: u32,
+    pub unavailable_groups: u32,
+    /// Whether each node holds about its share.
+    pub balanced: bool,
+    pub replicas: u32,
+    pub hash_partitions: u32,
+    /// Why the cluster is not healthy, for people.
+    pub problems: Vec<String>,
+    pub nodes: Vec<NodeStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub struct NodeStatus {
+    pub id: u64,
+    pub name: String,
+    pub address: String,
+    /// `up` or `down`. Later releases may add states.
+    pub state: String,
+    /// The partitions that it has a replica of, replicated tables left out.
+    pub partitions: u32,
+    /// The groups that it leads.
+    pub leaders: u32,
+    /// The encoded size of its rows, before compression.
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Partition {
+    pub id: u32,
+    pub group: u64,
+    /// The names of the nodes that hold it.
+    pub nodes: Vec<String>,
+    pub leader: Option<String>,
+    pub rows: u64,
+    pub bytes: u64,
+    /// For a range: its table.
+    pub table: Option<String>,
+    /// For a range: its lowest key. Empty means no bound.
+    pub from: Vec<Value>,
+    /// For a range: the key that it stays below. Empty means no bound.
+    pub to: Vec<Value>,
+}
+
+impl Client {
+    /// Works without a majority.
+    pub async fn status(&self) -> Result<Status> {
+        let it = self.call(Aim::Any, Effect::Reads, v1::GetStatusRequest {}, method!(ClusterClient::get_status)).await?;
+        let node = |v1::NodeStatus { id, name, address, state, partitions, leaders, bytes }| NodeStatus {
+            id,
+            name,
+            address,
+            state,
+            partitions,
+            leaders,
+            bytes,
+        };
+        Ok(Status {
+            cluster_id: it.cluster_id,
+            healthy: it.healthy,
+            can_lose: it.can_lose,
+            unavailable_groups: it.unavailable_groups,
+            balanced: it.balanced,
+            replicas: it.replicas,
+            hash_partitions: it.hash_partitions,
+            problems: it.problems,
+            nodes: it.nodes.into_iter().map(node).collect(),
+        })
+    }
+
+    /// Every partition, with the rows of all tables.
+    pub async fn partitions(&self) -> Result<Vec<Partition>> {
+        self.list_partitions(v1::ListPartitionsRequest::default()).await
+    }
+
+    async fn list_partitions(&self, mut request: v1::ListPartitionsRequest) -> Result<Vec<Partition>> {
+        let mut partitions = Vec::new();
+        loop {
+            let page =
+                self.call(Aim::Any, Effect::Reads, request.clone(), method!(ClusterClient::list_partitions)).await?;
+            for it in page.partitions {
+                partitions.push(Partition {
+                    id: it.id,
+                    group: it.group,
+                    nodes: it.nodes,
+                    leader: Some(it.leader).filter(|name| !name.is_empty()),
+                    rows: it.rows,
+                    bytes: it.bytes,
+                    table: Some(it.table).filter(|name| !name.is_empty()),
+                    from: decode_all(it.from)?,
+                    to: decode_all(it.to)?,
+                });
+            }
+            if page.next_page_token.is_empty() {
+                return Ok(partitions);
+            }
+            request.page_token = page.next_page_token;
+        }
+    }
+}
+
+impl TableClient {
+    /// The partitions that can hold this table's rows, with what they hold of it.
+    pub async fn partitions(&self) -> Result<Vec<Partition>> {
+        self.client.list_partitions(v1::ListPartitionsRequest { table: self.name(), ..Default::default() }).await
+    }
+
+    /// The partition that holds `key`, or that would. The columns that decide the partition are enough.
+    pub async fn locate(&self, key: Vec<Value>) -> Result<Partition> {
+        if key.is_empty() {
+            return Err(Error::invalid("locating a row needs its key"));
+        }
+        let request = v1::ListPartitionsRequest { table: self.name(), key_values: encode_all(key), ..Default::default() };
+        self.client.list_partitions(request).await?.pop().ok_or_else(|| Error::internal("no partition holds the key"))
+    }
+}

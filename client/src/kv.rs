@@ -1,0 +1,64 @@
+//! The built-in table `kv`, with plain keys and values.
+
+use std::sync::LazyLock;
+
+use withy_model::{Reason, Result, Table, Value};
+use withy_proto::v1::{self, kv_client::KvClient};
+
+use crate::retry::{Aim, Effect, method, new_request_id};
+use crate::rows::check_size;
+use crate::{Client, Condition};
+
+static KV: LazyLock<Table> = LazyLock::new(Table::kv);
+
+/// A value of `kv`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Entry {
+    pub value: Vec<u8>,
+    /// Rises with every write to the key.
+    pub version: u64,
+}
+
+/// Turns the error for a missing row into `None`.
+pub(crate) fn optional<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.reason == Reason::RowNotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+impl Client {
+    fn aim_at(&self, key: &str) -> Result<Aim> {
+        Ok(self.aim(&KV, &KV.encode_key(vec![Value::from(key)])?))
+    }
+
+    pub async fn get(&self, key: &str) -> Result<Option<Entry>> {
+        let request = v1::GetRequest { key: key.into(), ..Default::default() };
+        let reply = self.call(self.aim_at(key)?, Effect::Reads, request, method!(KvClient::get)).await;
+        Ok(optional(reply)?.map(|found| Entry { value: found.value, version: found.version }))
+    }
+
+    /// Stores a value, and returns its version.
+    pub async fn put(&self, key: &str, value: impl Into<Vec<u8>>) -> Result<u64> {
+        self.put_if(key, value, Condition::default()).await
+    }
+
+    pub async fn put_if(&self, key: &str, value: impl Into<Vec<u8>>, condition: Condition) -> Result<u64> {
+        let request = v1::PutRequest {
+            key: key.into(),
+            value: value.into(),
+            condition: condition.into_message(),
+            request_id: new_request_id(),
+            ..Default::default()
+        };
+        check_size(&request)?;
+        Ok(self.call(self.aim_at(key)?, Effect::Writes, request, method!(KvClient::put)).await?.version)
+    }
+
+    /// Returns whether the key had a value.
+    pub async fn delete(&self, key: &str) -> Result<bool> {
+        let request = v1::DeleteRequest { key: key.into(), request_id: new_request_id(), ..Default::default() };
+        Ok(self.call(self.aim_at(key)?, Effect::Writes, request, method!(KvClient::delete)).await?.deleted)
+    }
+}

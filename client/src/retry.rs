@@ -1,0 +1,148 @@
+//! Repeating a request until it has an answer or its time is up.
+//!
+//! A write keeps its request id through every attempt. Once an attempt may have been applied, the write is never
+//! reported as surely not applied, and it is repeated only while groups still remember the id.
+
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use tokio::time::{Instant, sleep_until, timeout_at};
+use tonic::metadata::AsciiMetadataValue;
+use tonic::transport::Channel;
+use tonic::{Request, Response, Status};
+use withy_model::{Error, GroupId, Reason, Result, limits};
+use withy_proto::{CLUSTER_HEADER, DIRECT_HEADER, error_of, stale_route_hint};
+
+use crate::channel::never_sent;
+use crate::{Client, describe};
+
+/// The most time for one attempt. A node that is cut off from the others must not use up the whole timeout.
+const ATTEMPT: Duration = Duration::from_secs(5);
+
+/// Where a request goes first.
+#[derive(Clone, Copy)]
+pub(crate) enum Aim {
+    Any,
+    /// To the group's leader, which forwards whatever is not its own.
+    Near(GroupId),
+    /// To the group's leader, which says so if it no longer is.
+    Direct(GroupId),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Effect {
+    Reads,
+    Writes,
+}
+
+pub(crate) fn new_request_id() -> String {
+    uuid::Builder::from_random_bytes(rand::random()).into_uuid().to_string()
+}
+
+/// Whether another attempt may end otherwise.
+pub(crate) fn is_passing(reason: Reason) -> bool {
+    use Reason::*;
+    matches!(reason, NoMajority | Unreachable | OutcomeUnknown | StaleRoute | Overloaded | WrongCluster)
+}
+
+impl Client {
+    /// Sends `message` by way of `send` until there is an answer.
+    pub(crate) async fn call<M: Clone, R, F: Future<Output = Result<Response<R>, Status>>>(
+        &self,
+        aim: Aim,
+        effect: Effect,
+        message: M,
+        send: impl Fn(Channel, Request<M>) -> F,
+    ) -> Result<R> {
+        let mut deadline = Instant::now() + self.timeout;
+        let mut pauses = None;
+        let mut maybe_applied = false;
+        let mut aim = aim;
+        loop {
+            let (target, direct) = {
+                let topology = self.shared.topology.read();
+                match aim {
+                    Aim::Any => None,
+                    Aim::Near(group) => topology.leader(group).map(|leader| (leader, false)),
+                    Aim::Direct(group) => topology.leader(group).map(|leader| (leader, true)),
+                }
+                .unwrap_or_else(|| (topology.any(), false))
+            };
+            if !direct && matches!(aim, Aim::Direct(_)) {
+                self.shared.want_refresh();
+            }
+            let began = Instant::now();
+            let allowed = deadline.saturating_duration_since(began).min(ATTEMPT);
+            let mut request = Request::new(message.clone());
+            request.set_timeout(allowed);
+            request.metadata_mut().insert(CLUSTER_HEADER, self.shared.cluster.clone());
+            if direct {
+                request.metadata_mut().insert(DIRECT_HEADER, AsciiMetadataValue::from_static("1"));
+            }
+            let status = match timeout_at(began + allowed, send(target.channel.clone(), request)).await {
+                Ok(Ok(response)) => return Ok(response.into_inner()),
+                Ok(Err(status)) => status,
+                Err(_) => Status::deadline_exceeded("no answer in time"),
+            };
+            let error = error_of(&status).unwrap_or_else(|| {
+                let lost = effect == Effect::Writes && !never_sent(&status);
+                let reason = if lost { Reason::OutcomeUnknown } else { Reason::Unreachable };
+                Error::new(reason, format!("{}: {}", target.address, describe(&status)))
+            });
+            match error.reason {
+                Reason::StaleRoute => {
+                    if let Some((group, leader)) = stale_route_hint(&status) {
+                        self.shared.topology.write().set_leader(group, leader);
+                    }
+                }
+                Reason::Overloaded => {}
+                Reason::DiskFull if maybe_applied => return Err(unknown(error)),
+                reason if is_passing(reason) => self.shared.topology.write().shun(&target),
+                _ => return Err(error),
+            }
+            self.shared.want_refresh();
+            aim = Aim::Any;
+            if error.reason == Reason::OutcomeUnknown && !maybe_applied {
+                maybe_applied = true;
+                deadline = deadline.min(began + limits::RETRY_WINDOW);
+            }
+            let pause = pauses.get_or_insert_with(backoff).next().unwrap_or_default();
+            // An attempt with next to no time would turn a sure failure into an unknown outcome.
+            let last_start = deadline - (self.timeout / 8).min(Duration::from_millis(500));
+            if Instant::now() + pause >= last_start {
+                return Err(if maybe_applied { unknown(error) } else { error });
+            }
+            if !pause.is_zero() {
+                sleep_until(Instant::now() + pause).await;
+            }
+        }
+    }
+}
+
+/// The first retry goes at once, since it goes to another node.
+fn backoff() -> impl Iterator<Item = Duration> + Send {
+    let growing = ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(5))
+        .with_max_delay(Duration::from_millis(200))
+        .with_jitter()
+        .without_max_times();
+    std::iter::once(Duration::ZERO).chain(growing.build())
+}
+
+/// The error for a write that failed with `last` after an attempt that may have been applied.
+fn unknown(last: Error) -> Error {
+    match last.reason {
+        Reason::OutcomeUnknown => last,
+        _ => Error::new(Reason::OutcomeUnknown, format!("the write may or may not be applied; last: {last}")),
+    }
+}
+
+/// Makes the `send` of [`Client::call`] for one method of one generated client.
+macro_rules! method {
+    ($service:ident::$method:ident) => {
+        |channel, request| async move {
+            $service::new(channel).max_decoding_message_size(usize::MAX).$method(request).await
+        }
+    };
+}
+pub(crate) use method;

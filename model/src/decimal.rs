@@ -1,0 +1,61 @@
+//! Exact decimal numbers of up to 38 digits. Nothing here rounds: what does not fit is `None`.
+
+use std::fmt;
+
+use crate::limits::DECIMAL_DIGITS;
+
+/// `units` × 10^-`scale`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Decimal {
+    pub units: i128,
+    pub scale: u8,
+}
+
+impl Decimal {
+    /// Reads `-12.50` or `1e3`, keeping the places that were written.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (mantissa, exponent) = match text.split_once(['e', 'E']) {
+            Some((mantissa, exponent)) => (mantissa, i64::from(exponent.parse::<i32>().ok()?)),
+            None => (text, 0),
+        };
+        let digits = mantissa.strip_prefix(['+', '-']).unwrap_or(mantissa);
+        let (whole, mut fraction) = digits.split_once('.').unwrap_or((digits, ""));
+        if whole.is_empty() && fraction.is_empty() {
+            return None;
+        }
+        if digits.len() > usize::from(DECIMAL_DIGITS) {
+            fraction = fraction.trim_end_matches('0');
+        }
+        let magnitude = whole.bytes().chain(fraction.bytes()).try_fold(0i128, |sum, digit| {
+            sum.checked_mul(10)?.checked_add(i128::from(char::from(digit).to_digit(10)?))
+        })?;
+        let units = if mantissa.starts_with('-') { -magnitude } else { magnitude };
+        let scale = i64::try_from(fraction.len()).ok()? - exponent;
+        if scale < 0 {
+            return Some(Self { units: units.checked_mul(10i128.checked_pow(u32::try_from(-scale).ok()?)?)?, scale: 0 });
+        }
+        Some(Self { units, scale: u8::try_from(scale).ok()? })
+    }
+
+    /// The same number with `scale` places, if it needs no more than `precision` digits.
+    pub fn fit(self, precision: u8, scale: u8) -> Option<Self> {
+        let factor = 10i128.checked_pow(u32::from(self.scale.abs_diff(scale)))?;
+        let units = if scale >= self.scale {
+            self.units.checked_mul(factor)?
+        } else {
+            (self.units % factor == 0).then(|| self.units / factor)?
+        };
+        (units.unsigned_abs() < 10u128.checked_pow(u32::from(precision))?).then_some(Self { units, scale })
+    }
+}
+
+impl fmt::Display for Decimal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let places = usize::from(self.scale);
+        let digits = format!("{:0width$}", self.units.unsigned_abs(), width = places + 1);
+        let (whole, fraction) = digits.split_at(digits.len() - places);
+        let sign = if self.units < 0 { "-" } else { "" };
+        let point = if places > 0 { "." } else { "" };
+        write!(f, "{sign}{whole}{point}{fraction}")
+    }
+}

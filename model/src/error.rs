@@ -1,0 +1,115 @@
+//! The one error type that nodes, the client and the command line share.
+
+/// The result of anything that withy can refuse.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A refusal or a failure. Programs look at the reason; the message is for people.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+#[non_exhaustive]
+pub struct Error {
+    pub reason: Reason,
+    pub message: String,
+}
+
+macro_rules! reasons {
+    ($($(#[$doc:meta])* $variant:ident = $name:literal, $code:literal;)*) => {
+        /// Why a request failed, grouped by what the caller does next.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum Reason { $($(#[$doc])* $variant,)* }
+
+        impl Reason {
+            /// The name in `ErrorInfo` and in JSON errors.
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            /// The name of the canonical gRPC code.
+            pub fn code(self) -> &'static str {
+                match self { $(Self::$variant => $code,)* }
+            }
+
+            pub fn from_name(name: &str) -> Option<Self> {
+                match name { $($name => Some(Self::$variant),)* _ => None }
+            }
+        }
+    };
+}
+
+reasons! {
+    // The answer is no.
+    /// No row has that key.
+    RowNotFound = "ROW_NOT_FOUND", "NOT_FOUND";
+    /// No table has that name.
+    TableNotFound = "TABLE_NOT_FOUND", "NOT_FOUND";
+    /// A table or column of that name exists.
+    AlreadyExists = "ALREADY_EXISTS", "ALREADY_EXISTS";
+    /// The write's condition did not hold, so nothing was written.
+    ConditionFailed = "CONDITION_FAILED", "FAILED_PRECONDITION";
+    /// A key that must be unique is taken.
+    UniqueViolation = "UNIQUE_VIOLATION", "ALREADY_EXISTS";
+
+    // Fix the request.
+    /// The request is malformed, or a value does not suit its column.
+    InvalidArgument = "INVALID_ARGUMENT", "INVALID_ARGUMENT";
+    /// The table has no column of that name.
+    ColumnNotFound = "COLUMN_NOT_FOUND", "INVALID_ARGUMENT";
+    /// The request is past a documented limit.
+    LimitExceeded = "LIMIT_EXCEEDED", "INVALID_ARGUMENT";
+    /// The sum of an `add` does not fit its column.
+    Overflow = "OVERFLOW", "OUT_OF_RANGE";
+
+    // Try again.
+    /// No leader with a majority was found in time. A write was surely not applied.
+    NoMajority = "NO_MAJORITY", "UNAVAILABLE";
+    /// No node could be reached, or the node is starting or stopping. A write was surely not applied.
+    Unreachable = "UNREACHABLE", "UNAVAILABLE";
+    /// The write may or may not be applied. A prompt retry with the same request id tells which.
+    OutcomeUnknown = "OUTCOME_UNKNOWN", "UNAVAILABLE";
+    /// A request that asked not to be forwarded came to a node that does not lead its group.
+    StaleRoute = "STALE_ROUTE", "UNAVAILABLE";
+    /// The node has no memory to spare for the request. A write was surely not applied.
+    Overloaded = "OVERLOADED", "RESOURCE_EXHAUSTED";
+
+    // Call an operator.
+    /// The node's disk is nearly full. A write was surely not applied.
+    DiskFull = "DISK_FULL", "RESOURCE_EXHAUSTED";
+    /// The node belongs to another cluster than the caller expects.
+    WrongCluster = "WRONG_CLUSTER", "FAILED_PRECONDITION";
+    /// The calling node is no longer part of the cluster.
+    NodeRemoved = "NODE_REMOVED", "FAILED_PRECONDITION";
+    /// Stored data is damaged, or withy has a bug.
+    Internal = "INTERNAL", "INTERNAL";
+}
+
+impl Error {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into() }
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(Reason::InvalidArgument, message)
+    }
+
+    pub fn limit(message: impl Into<String>) -> Self {
+        Self::new(Reason::LimitExceeded, message)
+    }
+
+    pub fn internal(message: impl Into<String>) -> Self {
+        Self::new(Reason::Internal, message)
+    }
+
+    /// Puts what was being worked on in front of the message.
+    pub fn context(self, what: impl std::fmt::Display) -> Self {
+        Self::new(self.reason, format!("{what}: {}", self.message))
+    }
+}
+
+/// Quotes a user's text for a message, short enough for a gRPC header.
+pub(crate) fn excerpt(text: &str) -> String {
+    match text.char_indices().nth(60) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}

@@ -1,0 +1,33 @@
+//! The limits on what users send. docs/limits.md lists them.
+
+use std::time::Duration;
+
+/// The values of a row's key columns, together.
+pub const KEY_BYTES: usize = 4 << 10;
+/// The values of a row's other columns, together.
+pub const ROW_BYTES: usize = 4 << 20;
+/// One gRPC request, and the rows of one batch get.
+pub const REQUEST_BYTES: usize = 16 << 20;
+/// The keys of a batch get, the writes of a batch write, and the rows of a page.
+pub const BATCH_ROWS: usize = 10_000;
+/// Arrays and objects inside one another in a `json` value.
+pub const JSON_DEPTH: usize = 64;
+/// The columns of a table, and the filters of a request.
+pub const COLUMNS: usize = 1_024;
+/// The name of a table, column or node.
+pub const NAME_BYTES: usize = 255;
+/// The text or bytes of a column's default.
+pub const DEFAULT_BYTES: usize = 1 << 10;
+/// The `--split-at` boundaries of a new table.
+pub const SPLIT_POINTS: usize = 1_024;
+/// The digits of a `decimal`.
+pub const DECIMAL_DIGITS: u8 = 38;
+/// The hash partitions of a cluster.
+pub const HASH_PARTITIONS: u32 = 16_384;
+
+/// How long a group remembers a request id, at least.
+pub const REQUEST_ID_RETENTION: Duration = Duration::from_secs(60);
+/// How long a client goes on repeating a write whose outcome it does not know.
+pub const RETRY_WINDOW: Duration = Duration::from_secs(30);
+/// How long a node works on one call, whatever its deadline. With [`RETRY_WINDOW`] it stays inside the retention.
+pub const CALL_TIME: Duration = Duration::from_secs(20);

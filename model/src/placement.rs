@@ -1,0 +1,54 @@
+//! What a group owns and where its replicas lie.
+
+use crate::{GroupId, KeyRange, NodeId, PartitionId, ReplicaId, TableId};
+
+/// A group's account of itself. Its own log is the authority; the lookup table holds the last one that it reported.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Descriptor {
+    pub group: GroupId,
+    /// Rises with every change of the rest. Where two descriptors claim a partition, the higher epoch is right.
+    pub epoch: u64,
+    /// The number of the last catalog change that the group applied.
+    pub catalog_number: u64,
+    pub members: Vec<Member>,
+    /// Hash buckets, in order.
+    pub buckets: Vec<PartitionId>,
+    /// Key ranges, in order of table and start. A replicated table is one range.
+    pub ranges: Vec<RangePartition>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Member {
+    pub replica: ReplicaId,
+    pub node: NodeId,
+    pub voter: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RangePartition {
+    pub id: PartitionId,
+    pub table: TableId,
+    pub keys: KeyRange,
+}
+
+impl Descriptor {
+    pub fn owns_bucket(&self, bucket: PartitionId) -> bool {
+        self.buckets.binary_search(&bucket).is_ok()
+    }
+
+    /// The group's ranges of one table, in order.
+    pub fn ranges_of(&self, table: TableId) -> &[RangePartition] {
+        let first = self.ranges.partition_point(|range| range.table < table);
+        &self.ranges[first..self.ranges.partition_point(|range| range.table <= table)]
+    }
+
+    /// The range that holds `key`, if the group owns it.
+    pub fn range_holding(&self, table: TableId, key: &[u8]) -> Option<&RangePartition> {
+        let ranges = self.ranges_of(table);
+        ranges[..ranges.partition_point(|range| *range.keys.start <= *key)].last().filter(|it| it.keys.contains(key))
+    }
+
+    pub fn voters(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(|member| member.voter)
+    }
+}

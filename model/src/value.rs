@@ -1,0 +1,156 @@
+//! Values, their one order, and their conversion to a column's type.
+
+use std::cmp::Ordering;
+use std::ops::RangeInclusive;
+
+use uuid::Uuid;
+
+use crate::error::excerpt;
+use crate::{Decimal, Error, Reason, Result, Type};
+
+pub(crate) const DAYS: RangeInclusive<i32> = -719_162..=2_932_896;
+pub(crate) const MICROS: RangeInclusive<i64> = -62_135_596_800_000_000..=253_402_300_799_999_999;
+
+/// One cell of a row. `==` compares spelling; [`Value::compare`] gives the order that keys and filters use.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Value {
+    #[default]
+    Null,
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    Decimal(Decimal),
+    Text(String),
+    Bytes(Vec<u8>),
+    /// Days since 1970-01-01.
+    Date(i32),
+    /// Microseconds since 1970-01-01T00:00:00Z.
+    Timestamp(i64),
+    Uuid(Uuid),
+    /// JSON text.
+    Json(String),
+}
+
+/// The bits of a float, arranged to sort as numbers do. Both zeros are one value, and so is every NaN, the highest.
+pub(crate) fn float_rank(number: f64) -> u64 {
+    if number.is_nan() {
+        return u64::MAX;
+    }
+    let bits = if number == 0.0 { 0 } else { number.to_bits() };
+    if bits >> 63 == 1 { !bits } else { bits | 1 << 63 }
+}
+
+impl Value {
+    pub fn is_null(&self) -> bool {
+        matches!(self, Self::Null)
+    }
+
+    /// The size that counts toward the key and row limits.
+    pub fn size_bytes(&self) -> usize {
+        match self {
+            Self::Null => 0,
+            Self::Bool(_) => 1,
+            Self::Date(_) => 4,
+            Self::Int(_) | Self::Float(_) | Self::Timestamp(_) => 8,
+            Self::Decimal(_) | Self::Uuid(_) => 16,
+            Self::Text(text) | Self::Json(text) => text.len(),
+            Self::Bytes(bytes) => bytes.len(),
+        }
+    }
+
+    /// Orders two values of one column. NULL and values of different types have no order.
+    pub fn compare(&self, other: &Self) -> Option<Ordering> {
+        Some(match (self, other) {
+            (Self::Bool(a), Self::Bool(b)) => a.cmp(b),
+            (Self::Int(a), Self::Int(b)) | (Self::Timestamp(a), Self::Timestamp(b)) => a.cmp(b),
+            (Self::Float(a), Self::Float(b)) => float_rank(*a).cmp(&float_rank(*b)),
+            (Self::Decimal(a), Self::Decimal(b)) if a.scale == b.scale => a.units.cmp(&b.units),
+            (Self::Text(a), Self::Text(b)) | (Self::Json(a), Self::Json(b)) => a.cmp(b),
+            (Self::Bytes(a), Self::Bytes(b)) => a.cmp(b),
+            (Self::Date(a), Self::Date(b)) => a.cmp(b),
+            (Self::Uuid(a), Self::Uuid(b)) => a.cmp(b),
+            _ => return None,
+        })
+    }
+
+    /// Converts to `ty` when nothing is lost: text is parsed, and a number changes kind if it stays the same number.
+    pub fn coerce(self, ty: Type) -> Result<Self> {
+        match (self, ty) {
+            (value @ Self::Null, _)
+            | (value @ Self::Bool(_), Type::Bool)
+            | (value @ Self::Int(_), Type::Int)
+            | (value @ Self::Float(_), Type::Float)
+            | (value @ Self::Text(_), Type::Text)
+            | (value @ Self::Bytes(_), Type::Bytes)
+            | (value @ Self::Uuid(_), Type::Uuid) => Ok(value),
+            (Self::Date(days), Type::Date) if DAYS.contains(&days) => Ok(Self::Date(days)),
+            (Self::Timestamp(micros), Type::Timestamp) if MICROS.contains(&micros) => Ok(Self::Timestamp(micros)),
+            (Self::Date(_), Type::Date) | (Self::Timestamp(_), Type::Timestamp) => {
+                Err(Error::invalid(format!("a {ty} must lie in the years 1 to 9999")))
+            }
+            (Self::Text(text), _) | (Self::Json(text), Type::Json) => Self::parse(&text, ty),
+            (Self::Int(int), Type::Float) if (int as f64) as i128 != i128::from(int) => {
+                Err(Error::invalid(format!("{int} has more digits than a float keeps")))
+            }
+            (value @ (Self::Int(_) | Self::Float(_) | Self::Decimal(_)), _) if ty.is_number() => {
+                Self::parse(&value.to_string(), ty)
+            }
+            (value, _) => Err(Error::invalid(format!(
+                "expected {ty}, got the {} {}",
+                value.kind(),
+                excerpt(&value.to_string())
+            ))),
+        }
+    }
+
+    /// Adds `delta`, which has type `ty` too. NULL counts as zero.
+    pub fn add(&self, delta: &Self, ty: Type) -> Result<Self> {
+        let sum = match (self, delta, ty) {
+            (Self::Null, _, _) => Some(delta.clone()),
+            (Self::Int(a), Self::Int(b), _) => a.checked_add(*b).map(Self::Int),
+            (Self::Float(a), Self::Float(b), _) => ((a + b).is_finite() || !a.is_finite()).then(|| Self::Float(a + b)),
+            (Self::Decimal(a), Self::Decimal(b), Type::Decimal { precision, scale }) => a
+                .units
+                .checked_add(b.units)
+                .and_then(|units| Decimal { units, scale }.fit(precision, scale))
+                .map(Self::Decimal),
+            _ => return Err(Error::invalid(format!("cannot add a {} to a {}", delta.kind(), self.kind()))),
+        };
+        sum.ok_or_else(|| Error::new(Reason::Overflow, format!("{self} + {delta} overflows {ty}")))
+    }
+
+    fn kind(&self) -> &'static str {
+        match self {
+            Self::Null => "null",
+            Self::Bool(_) => "bool",
+            Self::Int(_) => "int",
+            Self::Float(_) => "float",
+            Self::Decimal(_) => "decimal",
+            Self::Text(_) => "text",
+            Self::Bytes(_) => "bytes",
+            Self::Date(_) => "date",
+            Self::Timestamp(_) => "timestamp",
+            Self::Uuid(_) => "uuid",
+            Self::Json(_) => "json",
+        }
+    }
+}
+
+macro_rules! value_from {
+    ($($source:ty => $variant:ident),*) => {$(
+        impl From<$source> for Value {
+            fn from(source: $source) -> Self {
+                Self::$variant(source.into())
+            }
+        }
+    )*};
+}
+
+value_from!(bool => Bool, i64 => Int, i32 => Int, f64 => Float, Decimal => Decimal, String => Text, &str => Text);
+value_from!(Vec<u8> => Bytes, &[u8] => Bytes, Uuid => Uuid);
+
+impl<T: Into<Value>> From<Option<T>> for Value {
+    fn from(source: Option<T>) -> Self {
+        source.map_or(Self::Null, Into::into)
+    }
+}

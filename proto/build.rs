@@ -1,0 +1,20 @@
+//! Compiles the `.proto` files without `protoc`.
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::{env, fs};
+
+const PUBLIC: [&str; 3] = ["withy/v1/kv.proto", "withy/v1/catalog.proto", "withy/v1/cluster.proto"];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=withy");
+
+    // Reflection serves the comments too.
+    let mut public = protox::Compiler::new(["."])?;
+    public.include_source_info(true).include_imports(true).open_files(PUBLIC)?;
+    fs::write(PathBuf::from(env::var("OUT_DIR")?).join("public.bin"), public.encode_file_descriptor_set())?;
+
+    let all = protox::compile(PUBLIC.into_iter().chain(["withy/peer/v1/peer.proto"]), ["."])?;
+    tonic_prost_build::configure().btree_map(".").bytes(".withy.store").bytes(".withy.peer").compile_fds(all)?;
+    Ok(())
+}

@@ -1,0 +1,39 @@
+//! The messages of withy, generated from the `.proto` files beside this crate, and their conversions to the model.
+//!
+//! [`v1`] is the public API. [`store`] and [`peer`] are for nodes alone.
+
+mod placement;
+mod status;
+mod table;
+mod value;
+
+#[allow(clippy::large_enum_variant)]
+mod generated {
+    pub mod v1 {
+        tonic::include_proto!("withy.v1");
+    }
+    pub mod store {
+        pub mod v1 {
+            tonic::include_proto!("withy.store.v1");
+        }
+    }
+    pub mod peer {
+        pub mod v1 {
+            tonic::include_proto!("withy.peer.v1");
+        }
+    }
+}
+
+pub use generated::v1;
+#[doc(hidden)]
+pub use generated::{peer::v1 as peer, store::v1 as store};
+pub use status::{error_of, stale_route, stale_route_hint, status_of};
+pub use value::{decode_all, encode_all};
+
+/// The public API as an encoded `FileDescriptorSet`, for server reflection.
+pub const FILE_DESCRIPTOR_SET: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/public.bin"));
+
+/// The header that holds the id of the cluster that the caller expects.
+pub const CLUSTER_HEADER: &str = "withy-cluster";
+/// The header with which a client that routes asks not to be forwarded.
+pub const DIRECT_HEADER: &str = "withy-direct";

@@ -1,0 +1,99 @@
+//! Table definitions.
+
+use withy_model::{Added, Column, ColumnDefault, Error, Partitioning, Result, Table, TableId, TableSpec};
+
+use crate::v1::column::{Default as DefaultMessage, Function};
+use crate::v1::table::Partitioning as Kind;
+use crate::{decode_all, encode_all, v1};
+
+impl From<Column> for v1::Column {
+    fn from(column: Column) -> Self {
+        Self {
+            name: column.name,
+            r#type: column.ty.to_string(),
+            not_null: column.not_null,
+            default: column.default.map(|default| match default {
+                ColumnDefault::Constant(value) => DefaultMessage::DefaultValue(value.into()),
+                ColumnDefault::Now => DefaultMessage::DefaultFunction(Function::Now.into()),
+                ColumnDefault::Uuid => DefaultMessage::DefaultFunction(Function::Uuid.into()),
+            }),
+            added_version: column.added.as_ref().map_or(0, |added| added.version),
+            added_fill: column.added.map(|added| added.fill.into()),
+        }
+    }
+}
+
+/// Ignores the fields that are output only.
+impl TryFrom<v1::Column> for Column {
+    type Error = Error;
+
+    fn try_from(message: v1::Column) -> Result<Self> {
+        let mut column = Self::new(message.name, message.r#type.parse()?);
+        column.not_null = message.not_null;
+        column.default = match message.default {
+            None => None,
+            Some(DefaultMessage::DefaultValue(value)) => Some(ColumnDefault::Constant(value.try_into()?)),
+            Some(DefaultMessage::DefaultFunction(function)) => match function.try_into() {
+                Ok(Function::Unspecified) => None,
+                Ok(Function::Now) => Some(ColumnDefault::Now),
+                Ok(Function::Uuid) => Some(ColumnDefault::Uuid),
+                Err(_) => return Err(Error::invalid(format!("{function} is not a default function"))),
+            },
+        };
+        Ok(column)
+    }
+}
+
+impl From<TableSpec> for v1::Table {
+    fn from(spec: TableSpec) -> Self {
+        let (kind, hash_columns, split_at) = match spec.partitioning {
+            Partitioning::Hash(columns) => (Kind::Hash, columns, Vec::new()),
+            Partitioning::Range(points) => (Kind::Range, Vec::new(), encode_all(points)),
+            Partitioning::RoundRobin => (Kind::RoundRobin, Vec::new(), Vec::new()),
+            Partitioning::Replicated => (Kind::Replicated, Vec::new(), Vec::new()),
+        };
+        let (name, columns, key) = (spec.name, encode_all(spec.columns), spec.key);
+        Self { name, columns, key, partitioning: kind.into(), hash_columns, split_at, id: 0, version: 0 }
+    }
+}
+
+/// Ignores the fields that are output only.
+impl TryFrom<v1::Table> for TableSpec {
+    type Error = Error;
+
+    fn try_from(message: v1::Table) -> Result<Self> {
+        let v1::Table { name, columns, key, partitioning, hash_columns, split_at, .. } = message;
+        let partitioning = match (partitioning.try_into(), hash_columns.is_empty(), split_at.is_empty()) {
+            (Ok(Kind::Unspecified), true, true) if key.is_empty() => Partitioning::RoundRobin,
+            (Ok(Kind::Unspecified | Kind::Hash), _, true) => Partitioning::Hash(hash_columns),
+            (Ok(Kind::Range), true, _) => Partitioning::Range(decode_all(split_at)?),
+            (Ok(Kind::RoundRobin), true, true) => Partitioning::RoundRobin,
+            (Ok(Kind::Replicated), true, true) => Partitioning::Replicated,
+            (Ok(_), ..) => return Err(Error::invalid("hash_columns is only for HASH, and split_at only for RANGE")),
+            (Err(_), ..) => return Err(Error::invalid(format!("{partitioning} is not a partitioning"))),
+        };
+        Ok(Self::new(name, decode_all(columns)?, &key).partitioned(partitioning))
+    }
+}
+
+impl From<&Table> for v1::Table {
+    fn from(table: &Table) -> Self {
+        Self { id: table.id().0, version: table.version(), ..table.spec().clone().into() }
+    }
+}
+
+impl TryFrom<v1::Table> for Table {
+    type Error = Error;
+
+    fn try_from(message: v1::Table) -> Result<Self> {
+        let (id, version) = (TableId(message.id), message.version);
+        let added: Vec<_> = message.columns.iter().map(|it| (it.added_version, it.added_fill.clone())).collect();
+        let mut spec = TableSpec::try_from(message)?;
+        for (column, (version, fill)) in spec.columns.iter_mut().zip(added) {
+            if let Some(fill) = fill {
+                column.added = Some(Added { version, fill: column.coerce(fill.try_into()?)? });
+            }
+        }
+        Self::new(id, version, spec)
+    }
+}

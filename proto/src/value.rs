@@ -1,0 +1,103 @@
+//! Values, rows and filters.
+
+use withy_model::{Comparison, Decimal, Error, Filter, Result, Row, Type, Value};
+
+use crate::v1::{self, filter, value::Kind};
+
+/// Converts each item to its message.
+pub fn encode_all<T, M: From<T>>(items: impl IntoIterator<Item = T>) -> Vec<M> {
+    items.into_iter().map(M::from).collect()
+}
+
+/// Converts each message to the model, and stops at the first that is malformed.
+pub fn decode_all<M, T: TryFrom<M, Error = Error>>(messages: Vec<M>) -> Result<Vec<T>> {
+    messages.into_iter().map(T::try_from).collect()
+}
+
+impl From<Value> for v1::Value {
+    fn from(value: Value) -> Self {
+        let kind = match value {
+            Value::Null => Kind::NullValue(0),
+            Value::Bool(flag) => Kind::BoolValue(flag),
+            Value::Int(int) => Kind::IntValue(int),
+            Value::Float(float) => Kind::FloatValue(float),
+            Value::Decimal(_) => Kind::DecimalValue(value.to_string()),
+            Value::Text(text) => Kind::TextValue(text),
+            Value::Bytes(bytes) => Kind::BytesValue(bytes),
+            Value::Date(_) => Kind::DateValue(value.to_string()),
+            Value::Timestamp(micros) => Kind::TimestampValue(prost_types::Timestamp {
+                seconds: micros.div_euclid(1_000_000),
+                nanos: micros.rem_euclid(1_000_000) as i32 * 1_000,
+            }),
+            Value::Uuid(_) => Kind::UuidValue(value.to_string()),
+            Value::Json(text) => Kind::JsonValue(text),
+        };
+        Self { kind: Some(kind) }
+    }
+}
+
+impl TryFrom<v1::Value> for Value {
+    type Error = Error;
+
+    fn try_from(value: v1::Value) -> Result<Self> {
+        Ok(match value.kind {
+            None | Some(Kind::NullValue(_)) => Self::Null,
+            Some(Kind::BoolValue(flag)) => Self::Bool(flag),
+            Some(Kind::IntValue(int)) => Self::Int(int),
+            Some(Kind::FloatValue(float)) => Self::Float(float),
+            Some(Kind::DecimalValue(text)) => Self::Decimal(
+                Decimal::parse(&text)
+                    .ok_or_else(|| Error::invalid("a decimal_value is a number of up to 38 digits, such as -12.50"))?,
+            ),
+            Some(Kind::TextValue(text)) => Self::Text(text),
+            Some(Kind::BytesValue(bytes)) => Self::Bytes(bytes),
+            Some(Kind::DateValue(text)) => Self::parse(&text, Type::Date)?,
+            Some(Kind::TimestampValue(prost_types::Timestamp { seconds, nanos })) => {
+                if !(0..1_000_000_000).contains(&nanos) || nanos % 1_000 != 0 {
+                    return Err(Error::invalid(format!("a timestamp keeps whole microseconds, not {nanos} nanos")));
+                }
+                Self::Timestamp(seconds.saturating_mul(1_000_000).saturating_add(i64::from(nanos / 1_000)))
+            }
+            Some(Kind::UuidValue(text)) => Self::parse(&text, Type::Uuid)?,
+            Some(Kind::JsonValue(text)) => Self::Json(text),
+        })
+    }
+}
+
+impl From<Row> for v1::Row {
+    fn from(row: Row) -> Self {
+        let (names, version) = (row.names().clone(), row.version());
+        let columns = names.iter().cloned().zip(row.into_values().into_iter().map(Into::into)).collect();
+        Self { columns, version, values: Vec::new() }
+    }
+}
+
+const COMPARISONS: [(Comparison, filter::Comparison); 8] = [
+    (Comparison::Equal, filter::Comparison::Equal),
+    (Comparison::NotEqual, filter::Comparison::NotEqual),
+    (Comparison::Less, filter::Comparison::Less),
+    (Comparison::LessOrEqual, filter::Comparison::LessOrEqual),
+    (Comparison::Greater, filter::Comparison::Greater),
+    (Comparison::GreaterOrEqual, filter::Comparison::GreaterOrEqual),
+    (Comparison::IsNull, filter::Comparison::IsNull),
+    (Comparison::IsNotNull, filter::Comparison::IsNotNull),
+];
+
+impl From<Filter> for v1::Filter {
+    fn from(filter: Filter) -> Self {
+        let comparison = COMPARISONS.into_iter().find(|pair| pair.0 == filter.comparison).map_or(0, |pair| pair.1.into());
+        Self { column: filter.column, comparison, value: Some(filter.value.into()) }
+    }
+}
+
+impl TryFrom<v1::Filter> for Filter {
+    type Error = Error;
+
+    fn try_from(filter: v1::Filter) -> Result<Self> {
+        let (comparison, _) = COMPARISONS
+            .into_iter()
+            .find(|pair| pair.1 == filter.comparison())
+            .ok_or_else(|| Error::invalid("a filter needs a comparison"))?;
+        Ok(Self::new(filter.column, comparison, Value::try_from(filter.value.unwrap_or_default())?))
+    }
+}
