@@ -1,0 +1,190 @@
+//! The command line as scripts use it: exit statuses, JSON fields, stdin and pipes.
+
+use std::fs;
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use serde_json::{Value as Json, json};
+use tokio::io::AsyncReadExt;
+use withy_client::{Row, Value};
+
+use crate::harness::{Output, Setup, ensure, eventually, put_all, withy};
+
+#[tokio::test]
+async fn plain_values_come_back_as_they_were_put() {
+    let cluster = Setup::nodes(1).start().await;
+    cluster.run("put greeting 'hello there'").await.exits(0);
+    assert_eq!(cluster.run("get greeting").await.exits(0).text().trim_end(), "hello there");
+    let row = cluster.report("get greeting").await;
+    assert_eq!((&row["key"], &row["value"]), (&json!("greeting"), &json!("aGVsbG8gdGhlcmU=")));
+    assert!(row["_version"].as_u64().unwrap() > 0);
+
+    let binary = b"\0\xff\r\n\x1b two lines\n";
+    cluster.run_with_input("put binary -", binary).await.exits(0);
+    assert_eq!(cluster.client().await.get("binary").await.unwrap().unwrap().value, binary);
+    assert_eq!(cluster.run("get binary").await.exits(0).stdout, binary);
+
+    cluster.run("delete greeting").await.exits(0);
+    assert_eq!(cluster.run("get greeting").await.exits(1).text(), "");
+}
+
+#[tokio::test]
+async fn failures_have_their_exit_status_and_reason() {
+    let mut cluster = Setup::nodes(1).start().await;
+    cluster.run("table create towns --columns 'id int, size int' --key id").await.exits(0);
+    cluster.run(r#"put --table towns --row '{"id": 1, "size": 1}'"#).await.exits(0);
+    for (line, status, code, reason) in [
+        ("get --table towns 2", 1, "NOT_FOUND", "ROW_NOT_FOUND"),
+        ("update --table towns 2 --add size=1", 1, "NOT_FOUND", "ROW_NOT_FOUND"),
+        ("scan --table cities", 1, "NOT_FOUND", "TABLE_NOT_FOUND"),
+        (r#"put --table towns --row '{"id": 1}' --if-absent"#, 1, "FAILED_PRECONDITION", "CONDITION_FAILED"),
+        ("delete --table towns 1 --if-version 1", 1, "FAILED_PRECONDITION", "CONDITION_FAILED"),
+        ("table create towns --columns 'id int'", 1, "ALREADY_EXISTS", "ALREADY_EXISTS"),
+        ("get --table towns one", 2, "INVALID_ARGUMENT", "INVALID_ARGUMENT"),
+        ("delete --table towns", 2, "INVALID_ARGUMENT", "INVALID_ARGUMENT"),
+        ("scan --table towns --where 'colour = red'", 2, "INVALID_ARGUMENT", "COLUMN_NOT_FOUND"),
+        ("update --table towns 1 --add size=9223372036854775807", 2, "OUT_OF_RANGE", "OVERFLOW"),
+    ] {
+        let output = cluster.run(&format!("{line} --output json")).await.exits(status);
+        let error = output.error();
+        assert_eq!((&error["code"], &error["reason"]), (&json!(code), &json!(reason)), "{output:?}");
+        assert!(error["message"].is_string() && output.stdout.is_empty(), "{output:?}");
+    }
+    cluster.run("scan --no-such-flag").await.exits(2).says("--no-such-flag");
+    assert_eq!(cluster.rows("scan --table towns").await, [json!({"id": 1, "size": 1})]);
+
+    cluster.nodes[0].stop().await;
+    cluster.run("get anything --timeout 300ms").await.exits(3).says(&cluster.nodes[0].address);
+}
+
+fn without_version(mut row: Json) -> Json {
+    assert!(row.as_object_mut().unwrap().remove("_version").is_some_and(|version| version.is_u64()), "{row}");
+    row
+}
+
+#[tokio::test]
+async fn typed_rows_take_negative_arguments() {
+    let cluster = Setup::nodes(1).start().await;
+    let create = "table create depths --columns 'level int, heat float, note text default none' --key level";
+    cluster.run(&format!("{create} --partition range --split-at -2 --split-at 1")).await.exits(0);
+    for level in -3..=2 {
+        let row =
+            cluster.report(&format!("put --table depths --row '{}'", json!({"level": level, "heat": -0.5}))).await;
+        assert_eq!(without_version(row), json!({"level": level, "heat": -0.5, "note": "none"}));
+    }
+
+    let version = cluster.report("get --table depths -3").await["_version"].clone();
+    let update = format!("update --table depths -3 --add heat=-1 --unset note --if-version {version}");
+    assert_eq!(without_version(cluster.report(&update).await), json!({"level": -3, "heat": -1.5, "note": null}));
+    cluster.run(&update).await.exits(1);
+    assert_eq!(cluster.report("update --table depths 2 --set heat=-Infinity").await["heat"], "-Infinity");
+
+    let levels = cluster.rows("scan --table depths --from -2 --to 1 --reverse --limit 2 --columns level").await;
+    assert_eq!(levels, [json!({"level": 0}), json!({"level": -1})]);
+    assert_eq!(
+        cluster.run("scan --table depths --eq -3 --output csv").await.exits(0).text(),
+        "level,heat,note\n-3,-1.5,\n"
+    );
+    assert_eq!(cluster.report("scan --table depths --where 'heat < -1' --count").await["count"], 2);
+    assert_eq!(cluster.report("partition locate --table depths -1").await["rows"], 3);
+
+    cluster.run("delete --table depths -1").await.exits(0);
+    assert_eq!(cluster.report("delete --table depths --where 'note is not null'").await["count"], 4);
+    assert_eq!(cluster.rows("scan --table depths --columns level").await, [json!({"level": -3})]);
+}
+
+#[tokio::test]
+async fn reports_describe_the_cluster() {
+    let cluster = Setup::nodes(3).flag("--partitions", "12").start().await;
+    cluster.run("put colour green").await.exits(0);
+
+    let status = cluster.report("status --wait").await;
+    assert_eq!(status["cluster_id"], cluster.nodes[0].cluster_id.as_str());
+    assert_eq!(status["healthy"], true);
+    assert_eq!(status["can_lose"], 1);
+    assert_eq!(status["unavailable_groups"], 0);
+    assert!(status["balanced"].is_boolean(), "{status}");
+    for (index, node) in cluster.nodes.iter().enumerate() {
+        let shown = &status["nodes"][index];
+        let fields = json!([shown["name"], shown["address"], shown["state"], shown["partitions"]]);
+        assert_eq!(fields, json!([node.name, node.address, "up", 12]));
+        assert!(shown["leaders"].is_u64() && shown["bytes"].is_u64(), "{shown}");
+    }
+    eventually("every node leads a group", async || {
+        let nodes = cluster.healthy().await.nodes;
+        ensure(nodes.iter().all(|node| node.leaders > 0), &nodes)
+    })
+    .await;
+
+    let partitions = cluster.rows("partition list --table kv").await;
+    assert_eq!(partitions.len(), 12);
+    let holding: Vec<_> = partitions.iter().filter(|partition| partition["rows"] != 0).collect();
+    let [partition] = holding[..] else { panic!("one row lies in {holding:?}") };
+    assert_eq!(partition["id"], cluster.report("partition locate --table kv colour").await["id"]);
+    assert_eq!(partition["nodes"].as_array().unwrap().len(), 3);
+    assert!(partition["group"].is_u64() && partition["bytes"].as_u64() > Some(0), "{partition}");
+}
+
+#[tokio::test]
+async fn a_closed_pipe_ends_a_command_quietly() {
+    let cluster = Setup::nodes(1).start().await;
+    let kv = cluster.client().await.table("kv").await.unwrap();
+    let row =
+        |number: i32| Row::from([("key", Value::Text(number.to_string())), ("value", Value::Bytes(vec![7; 500]))]);
+    // Far more than a pipe holds.
+    put_all(&kv, (0..3_000).map(row)).await;
+
+    for line in ["scan", "scan --output json", "scan --output csv", "export --table kv"] {
+        let mut child = cluster.command(line).spawn().unwrap();
+        child.stdout.take().unwrap().read_u8().await.unwrap();
+        assert_eq!(Output::of(child, b"").await.exits(0).stderr, "");
+    }
+}
+
+#[tokio::test]
+async fn describe_prints_the_command_that_makes_the_table() {
+    let cluster = Setup::nodes(1).start().await;
+    let client = cluster.client().await;
+    let columns = r#""shop name" text, day int, price decimal(6,2) not null default 1.50, motto text default 'it''s, ok',
+        tag uuid default uuid(), at timestamp default now()"#;
+    for layout in [
+        "--key 'shop name,day' --partition 'hash:shop name'",
+        "--key day --partition range --split-at -5 --split-at 10",
+        "--key day --partition replicated",
+        "",
+    ] {
+        let create = format!("table create sales --columns {} {layout}", shlex::try_quote(columns).unwrap());
+        cluster.run(&create).await.exits(0);
+        let original = client.table("sales").await.unwrap();
+        let described = cluster.run("table describe sales").await.exits(0).text();
+        let command = described.lines().find_map(|line| line.trim().strip_prefix("withy ")).expect(&described);
+
+        cluster.run("table drop sales").await.exits(0);
+        cluster.run(command).await.exits(0);
+        assert_eq!(client.table("sales").await.unwrap().definition().spec(), original.definition().spec());
+        cluster.run("table drop sales").await.exits(0);
+    }
+}
+
+#[tokio::test]
+async fn the_demo_runs_and_cleans_up() {
+    let folder = tempfile::tempdir().unwrap();
+    let demo = withy("demo").env("TMPDIR", folder.path()).process_group(0).spawn().unwrap();
+    let group = Pid::from_raw(demo.id().unwrap() as i32).unwrap();
+    let output = Output::of(demo, b"").await;
+    let left_processes = kill_process_group(group, Signal::KILL).is_ok();
+
+    let tour = output.exits(0).text();
+    assert!(tour.contains("withy status") && tour.contains("withy scan"), "{tour}");
+    assert!(!left_processes, "the demo left a process");
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0, "the demo left its folder");
+}
+
+#[tokio::test]
+async fn bench_reports_operations_and_no_errors() {
+    let cluster = Setup::nodes(1).start().await;
+    for workload in ["put", "get", "scan"] {
+        let report = cluster.report(&format!("bench {workload} --clients 4 --duration 1s")).await;
+        assert!(report["operations"].as_u64() > Some(0), "{report}");
+        assert_eq!(report["errors"], 0, "{report}");
+    }
+}

@@ -1,0 +1,183 @@
+//! A cluster of real processes in a temporary folder.
+//!
+//! Each cluster has a loopback address of its own, so no other test can take the port of a node that is down.
+
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use rustix::process::Signal;
+use serde_json::Value as Json;
+use tempfile::TempDir;
+use tokio::process::Command;
+use withy_client::{Client, Options, Status, TableClient, Value};
+
+use super::wait::PATIENCE;
+use super::{Node, Output, ensure, eventually, withy};
+
+/// How a cluster is to be started.
+pub struct Setup {
+    nodes: usize,
+    flags: Vec<String>,
+    environment: Vec<(&'static str, String)>,
+}
+
+pub struct Cluster {
+    /// Named `n0`, `n1` and so on. They come before the folder, so that they are dropped first.
+    pub nodes: Vec<Node>,
+    setup: Setup,
+    host: String,
+    folder: TempDir,
+}
+
+impl Setup {
+    pub fn nodes(nodes: usize) -> Self {
+        Self { nodes, flags: Vec::new(), environment: Vec::new() }
+    }
+
+    /// A flag for the first start of every node.
+    pub fn flag(mut self, name: &str, value: &str) -> Self {
+        self.flags.extend([name.to_owned(), value.to_owned()]);
+        self
+    }
+
+    pub fn engine(self, engine: &str) -> Self {
+        self.flag("--engine", engine)
+    }
+
+    /// Makes a kill lose whatever was not synced, and lets [`Node::begin`] work.
+    pub fn faults(mut self) -> Self {
+        self.environment.push(("WITHY_FAULTS", "1".to_owned()));
+        self
+    }
+
+    /// As [`faults`](Self::faults), and each group's log is cut once it is past `limit_bytes`.
+    pub fn small_log(mut self, limit_bytes: usize) -> Self {
+        self.environment.push(("WITHY_FAULT_LOG_BYTES", limit_bytes.to_string()));
+        self.faults()
+    }
+
+    /// Returns once the cluster is healthy.
+    pub async fn start(self) -> Cluster {
+        let folder = tempfile::tempdir().unwrap();
+        let mut cluster = Cluster { nodes: Vec::new(), setup: self, host: unused_host(), folder };
+        while cluster.nodes.len() < cluster.setup.nodes {
+            cluster.add_node(&[]).await;
+        }
+        cluster.healthy().await;
+        cluster
+    }
+}
+
+fn unused_host() -> String {
+    static CLUSTERS: AtomicU32 = AtomicU32::new(0);
+    let (process, cluster) = (std::process::id(), CLUSTERS.fetch_add(1, Ordering::Relaxed));
+    let host = format!("127.{}.{}.{}", 1 + process / 256 % 254, process % 256, 1 + cluster % 254);
+    // macOS has only the one loopback address.
+    if TcpListener::bind((host.as_str(), 0)).is_ok() { host } else { "127.0.0.1".to_owned() }
+}
+
+impl Cluster {
+    /// A node that is not started, and that the cluster does not keep track of.
+    pub fn spare_node(&self, name: &str) -> Node {
+        Node::new(self.folder.path(), name, &self.host, self.setup.environment.clone())
+    }
+
+    /// Joins one more node, with `extra` flags, and returns its index.
+    pub async fn add_node(&mut self, extra: &[&str]) -> usize {
+        let mut node = self.spare_node(&format!("n{}", self.nodes.len()));
+        let endpoints = self.endpoints().join(",");
+        let mut flags: Vec<&str> = self.setup.flags.iter().map(String::as_str).collect();
+        flags.extend(extra);
+        if !self.nodes.is_empty() {
+            flags.extend(["--join", endpoints.as_str()]);
+        }
+        node.start(&flags).await.unwrap();
+        self.nodes.push(node);
+        self.nodes.len() - 1
+    }
+
+    /// Kills every node at as nearly one instant as can be.
+    pub fn kill_all(&mut self) {
+        self.nodes.iter().filter(|node| node.is_running()).for_each(|node| node.signal(Signal::KILL));
+        self.nodes.iter_mut().for_each(Node::kill);
+    }
+
+    /// Starts these nodes from their folders alone, and waits until they serve.
+    pub async fn restart(&mut self, indexes: &[usize]) {
+        for &index in indexes {
+            self.nodes[index].launch(&[]);
+        }
+        for &index in indexes {
+            self.nodes[index].serving().await.unwrap();
+        }
+    }
+
+    /// Waits until the cluster is healthy, with every running node up.
+    pub async fn healthy(&self) -> Status {
+        let client = self.client().await;
+        eventually("the cluster is healthy", async || {
+            let status = client.status().await?;
+            let is_up = |node: &Node| status.nodes.iter().any(|it| it.address == node.address && it.state == "up");
+            ensure(status.healthy && self.nodes.iter().filter(|node| node.is_running()).all(is_up), &status)?;
+            Ok(status)
+        })
+        .await
+    }
+
+    /// The index of the node that leads the group of `key`.
+    pub async fn leader_of(&self, table: &TableClient, key: Value) -> usize {
+        eventually("a running node leads the key", async || {
+            let leader = table.locate(vec![key.clone()]).await?.leader.ok_or("there is no leader")?;
+            let index = self.nodes.iter().position(|node| node.name == leader && node.is_running());
+            Ok(index.ok_or("the leader is down")?)
+        })
+        .await
+    }
+
+    /// The addresses of all nodes, running or not.
+    pub fn endpoints(&self) -> Vec<String> {
+        self.nodes.iter().map(|node| node.address.clone()).collect()
+    }
+
+    /// A client that waits out failovers.
+    pub async fn client(&self) -> Client {
+        self.client_with_timeout(PATIENCE).await
+    }
+
+    pub async fn client_with_timeout(&self, timeout: Duration) -> Client {
+        Client::connect_with(self.endpoints(), Options::default().timeout(timeout)).await.unwrap()
+    }
+
+    /// Where a file lies that commands know by `name`.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// The command `withy LINE`, aimed at this cluster and run in its folder.
+    pub fn command(&self, line: &str) -> Command {
+        println!("$ withy {line}");
+        let mut command = withy(line);
+        command.env("WITHY_ENDPOINTS", self.endpoints().join(",")).current_dir(self.folder.path());
+        command
+    }
+
+    pub async fn run(&self, line: &str) -> Output {
+        self.run_with_input(line, b"").await
+    }
+
+    pub async fn run_with_input(&self, line: &str, input: &[u8]) -> Output {
+        Output::of(self.command(line).spawn().unwrap(), input).await
+    }
+
+    /// The one JSON object that a command prints. It must succeed.
+    pub async fn report(&self, line: &str) -> Json {
+        self.run(&format!("--output json {line}")).await.exits(0).report()
+    }
+
+    /// The JSON rows that a command prints. It must succeed.
+    pub async fn rows(&self, line: &str) -> Vec<Json> {
+        self.run(&format!("--output json {line}")).await.exits(0).rows()
+    }
+}

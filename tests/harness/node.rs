@@ -1,0 +1,187 @@
+//! One `withy start` process with its folder. It never outlives its [`Node`].
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value as Json;
+use tonic::transport::{Channel, Endpoint};
+use withy_proto::v1::kv_client::KvClient;
+
+use super::{Output, eventually};
+
+/// The end of a node's log that a failing test shows.
+const SHOWN_LINES: usize = 80;
+
+/// A fault of the disk. It needs [`Setup::faults`](super::Setup::faults).
+#[derive(Clone, Copy)]
+pub enum Fault {
+    /// Syncs of the Raft log block.
+    StallLog,
+    /// Syncs fail with ENOSPC.
+    FailSync,
+    /// The node sees no free space.
+    DiskFull,
+}
+
+pub struct Node {
+    pub name: String,
+    pub dir: PathBuf,
+    /// Its port is 0 until the node has served.
+    pub address: String,
+    /// Empty until the node has served.
+    pub cluster_id: String,
+    environment: Vec<(&'static str, String)>,
+    stdout: PathBuf,
+    stderr: PathBuf,
+    /// The logs of the runs before the last.
+    earlier_log: String,
+    process: Option<Child>,
+}
+
+impl Node {
+    pub(super) fn new(folder: &Path, name: &str, host: &str, environment: Vec<(&'static str, String)>) -> Self {
+        Self {
+            name: name.to_owned(),
+            dir: folder.join(name),
+            address: format!("{host}:0"),
+            cluster_id: String::new(),
+            environment,
+            stdout: folder.join(format!("{name}.stdout")),
+            stderr: folder.join(format!("{name}.stderr")),
+            earlier_log: String::new(),
+            process: None,
+        }
+    }
+
+    /// Starts the node with its name, its address and `flags`. Fails with what it printed if it refuses.
+    pub async fn start(&mut self, flags: &[&str]) -> Result<(), Output> {
+        let (address, name) = (self.address.clone(), self.name.clone());
+        let mut all = vec!["--listen", address.as_str(), "--name", name.as_str()];
+        all.extend(flags);
+        self.launch(&all);
+        self.serving().await
+    }
+
+    /// Starts the process with its folder and `flags` alone, and does not wait for it.
+    pub(super) fn launch(&mut self, flags: &[&str]) {
+        assert!(!self.is_running(), "{} is running", self.name);
+        let last_log = self.log();
+        self.earlier_log.push_str(&last_log);
+        let mut command = Command::new(env!("CARGO_BIN_EXE_withy"));
+        command.args(["start", "--output", "json", "--data-dir"]).arg(&self.dir).args(flags);
+        command.env_remove("RUST_LOG").envs(self.environment.clone()).stdin(Stdio::null());
+        command.stdout(File::create(&self.stdout).unwrap()).stderr(File::create(&self.stderr).unwrap());
+        self.process = Some(command.spawn().unwrap());
+    }
+
+    pub(super) async fn serving(&mut self) -> Result<(), Output> {
+        let what = format!("{} serves or exits", self.name);
+        let outcome = eventually(&what, async || {
+            if let Some(output) = self.reap() {
+                return Ok(Err(output));
+            }
+            let announcement: Json = serde_json::from_slice(&fs::read(&self.stdout)?)?;
+            Ok(Ok(announcement))
+        });
+        let announcement: Json = outcome.await?;
+        let address = announcement["address"].as_str().unwrap();
+        assert_eq!(announcement["name"], self.name.as_str());
+        assert!(self.address.ends_with(":0") || self.address == address, "{} moved to {address}", self.name);
+        self.address = address.to_owned();
+        self.cluster_id = announcement["cluster_id"].as_str().unwrap().to_owned();
+        Ok(())
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.process.is_some()
+    }
+
+    fn reap(&mut self) -> Option<Output> {
+        let status = self.process.as_mut()?.try_wait().unwrap()?;
+        self.process = None;
+        Some(Output { code: status.code(), stdout: fs::read(&self.stdout).unwrap(), stderr: self.log() })
+    }
+
+    /// Waits until the process ends.
+    pub async fn exited(&mut self) -> Output {
+        let what = format!("{} exits", self.name);
+        eventually(&what, async || Ok(self.reap().ok_or("it still runs")?)).await
+    }
+
+    pub(super) fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(self.process.as_ref().expect("the node is running")), signal).unwrap();
+    }
+
+    /// `kill -9`. With [`Setup::faults`](super::Setup::faults) this is a power cut.
+    pub fn kill(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            process.kill().ok();
+            process.wait().ok();
+        }
+    }
+
+    /// Sends SIGTERM, and checks that the node ends well.
+    pub async fn stop(&mut self) {
+        self.signal(Signal::TERM);
+        self.exited().await.exits(0);
+    }
+
+    pub fn freeze(&self) {
+        self.signal(Signal::STOP);
+    }
+
+    pub fn resume(&self) {
+        self.signal(Signal::CONT);
+    }
+
+    /// Kills the node and removes its folder.
+    pub fn wipe(&mut self) {
+        self.kill();
+        fs::remove_dir_all(&self.dir).unwrap();
+    }
+
+    fn fault_file(&self, fault: Fault) -> PathBuf {
+        self.dir.join("faults").join(match fault {
+            Fault::StallLog => "stall-log",
+            Fault::FailSync => "fail-sync",
+            Fault::DiskFull => "disk-full",
+        })
+    }
+
+    pub fn begin(&self, fault: Fault) {
+        fs::create_dir_all(self.dir.join("faults")).unwrap();
+        fs::write(self.fault_file(fault), "").unwrap();
+    }
+
+    pub fn end(&self, fault: Fault) {
+        fs::remove_file(self.fault_file(fault)).unwrap();
+    }
+
+    /// What the node has logged since it last started.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.stderr).unwrap_or_default()).into_owned()
+    }
+
+    /// A plain gRPC connection, with no routing, retries or pings.
+    pub async fn channel(&self) -> Channel {
+        Endpoint::from_shared(format!("http://{}", self.address)).unwrap().connect().await.unwrap()
+    }
+
+    pub async fn kv(&self) -> KvClient<Channel> {
+        KvClient::new(self.channel().await)
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            let log = format!("{}{}", self.earlier_log, self.log());
+            let lines: Vec<_> = log.lines().collect();
+            let shown = lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n");
+            eprintln!("-- the log of {} at {}\n{shown}", self.name, self.address);
+        }
+    }
+}

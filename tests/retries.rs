@@ -1,0 +1,87 @@
+//! A write that is sent again with its request id takes effect once, and gets the same answer.
+
+use uuid::Uuid;
+use withy_client::{Client, Condition, Partitioning, Row, Scan, TableClient, Value};
+use withy_proto::v1;
+
+use crate::harness::{Node, Setup, create_table, eventually, on_both_engines};
+
+on_both_engines!(a_repeated_request_counts_once);
+
+/// The table `counter`, whose one row has the key 1 and a total of 0.
+pub async fn create_counter(client: &Client) -> TableClient {
+    let hash = Partitioning::Hash(Vec::new());
+    let counter = create_table(client, "counter", "id int, total int default 0", &["id"], hash).await;
+    counter.put(Row::from([("id", Value::Int(1))]), Condition::absent()).await.unwrap();
+    counter
+}
+
+pub async fn total_of(counter: &TableClient) -> Value {
+    counter.get(vec![Value::Int(1)]).await.unwrap().unwrap().get("total").unwrap().clone()
+}
+
+fn request_id(number: u128) -> String {
+    Uuid::from_u128(0xabcd_0000_0000_4000_8000_0000_0000_0000 + number).to_string()
+}
+
+/// Requests with the same `number` have the same id.
+pub fn add_one(number: u128) -> v1::UpdateRequest {
+    v1::UpdateRequest {
+        table: "counter".to_owned(),
+        key_values: vec![Value::Int(1).into()],
+        add: [("total".to_owned(), Value::Int(1).into())].into(),
+        request_id: request_id(number),
+        ..Default::default()
+    }
+}
+
+pub async fn send_until_answered(node: &Node, request: &v1::UpdateRequest) -> v1::UpdateResponse {
+    let mut kv = node.kv().await;
+    eventually("the update is answered", async || Ok(kv.update(request.clone()).await?.into_inner())).await
+}
+
+async fn a_repeated_request_counts_once(engine: &str) {
+    let mut cluster = Setup::nodes(3).engine(engine).faults().start().await;
+    let counter = create_counter(&cluster.client().await).await;
+    let first = send_until_answered(&cluster.nodes[0], &add_one(1)).await;
+    assert_eq!(first.row.as_ref().unwrap().columns["total"], v1::Value::from(Value::Int(1)));
+    // After this, the first answer differs from the stored row.
+    send_until_answered(&cluster.nodes[0], &add_one(2)).await;
+
+    for node in &cluster.nodes {
+        assert_eq!(send_until_answered(node, &add_one(1)).await, first, "through {}", node.name);
+    }
+
+    let leader = cluster.leader_of(&counter, Value::Int(1)).await;
+    cluster.nodes[leader].kill();
+    assert_eq!(send_until_answered(&cluster.nodes[(leader + 1) % 3], &add_one(1)).await, first, "after a failover");
+
+    cluster.kill_all();
+    cluster.restart(&[0, 1, 2]).await;
+    assert_eq!(send_until_answered(&cluster.nodes[leader], &add_one(1)).await, first, "after a power cut");
+    assert_eq!(total_of(&counter).await, Value::Int(2));
+}
+
+#[tokio::test]
+async fn a_repeated_put_generates_the_same_row() {
+    let cluster = Setup::nodes(1).start().await;
+    let columns = "what text, tag uuid default uuid(), at timestamp default now()";
+    let events = create_table(&cluster.client().await, "events", columns, &[], Partitioning::RoundRobin).await;
+    let mut kv = cluster.nodes[0].kv().await;
+    let row = v1::Row::from(Row::from([("what", Value::from("rain"))]));
+    let put = v1::PutRequest { row: Some(row), ..Default::default() };
+
+    let single = v1::PutRequest { table: "events".to_owned(), request_id: request_id(1), ..put.clone() };
+    let first = kv.put(single.clone()).await.unwrap().into_inner();
+    assert_eq!(kv.put(single).await.unwrap().into_inner(), first);
+
+    let batch = v1::BatchWriteRequest {
+        table: "events".to_owned(),
+        writes: vec![v1::Write { kind: Some(v1::write::Kind::Put(put)) }; 300],
+        request_id: request_id(2),
+        ..Default::default()
+    };
+    let first = kv.batch_write(batch.clone()).await.unwrap().into_inner();
+    assert_eq!(kv.batch_write(batch).await.unwrap().into_inner(), first);
+    assert_eq!(events.count(Scan::default()).await.unwrap(), 301);
+}
