@@ -1,0 +1,59 @@
+//! `withy delete`: removes one row by its key, or every row that matches.
+
+use serde_json::json;
+use withy_client::Condition;
+
+use crate::arguments::unmarked;
+use crate::context::Context;
+use crate::failure::Failure;
+use crate::output::counted;
+use crate::progress;
+use crate::selection::Selection;
+use crate::target::{self, Target};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The key: one value for each of its columns. With none, every match is deleted, not atomically
+    #[arg(value_parser = unmarked, conflicts_with_all = ["equal", "prefix", "from", "to", "filters"])]
+    key: Vec<String>,
+
+    #[command(flatten)]
+    target: Target,
+
+    /// Delete only if the row with the key has this _version
+    #[arg(long, value_name = "VERSION")]
+    if_version: Option<u64>,
+
+    #[command(flatten)]
+    selection: Selection,
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
+    if args.key.is_empty() { delete_matches(args, context).await } else { delete_row(args, context).await }
+}
+
+async fn delete_row(args: Args, context: &Context) -> Result<(), Failure> {
+    let table = args.target.open(context).await?;
+    let condition = args.if_version.map(Condition::version).unwrap_or_default();
+    let deleted = table.delete(target::key(table.definition(), args.key)?, condition).await?;
+    let sentence = if deleted { "deleted 1 row" } else { "no row has that key" };
+    Ok(context.output.report(&json!({"deleted": deleted}), sentence)?)
+}
+
+async fn delete_matches(args: Args, context: &Context) -> Result<(), Failure> {
+    if args.if_version.is_some() {
+        return Err(Failure::usage("--if-version needs the key of one row"));
+    }
+    if args.selection.is_everything() {
+        return Err(Failure::usage(
+            "give a key, or a filter such as --eq or --where; `withy table drop` removes a whole table",
+        ));
+    }
+    let table = args.target.open(context).await?;
+    let mut scan = args.selection.into_scan(table.definition());
+    scan.unordered = true;
+    let spinner = progress::spinner("deleting");
+    let count = table.delete_matching(scan).await?;
+    spinner.finish_and_clear();
+    Ok(context.output.report(&json!({"count": count}), format_args!("deleted {}", counted(count, "row")))?)
+}

@@ -1,0 +1,51 @@
+//! `withy demo`: a tour of a temporary cluster, which is removed however the tour ends.
+
+use tokio::signal::unix::SignalKind;
+
+use crate::context::Context;
+use crate::demo::{Cluster, sample, tour};
+use crate::failure::Failure;
+use crate::output;
+use crate::signals::Signals;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How many nodes to start, from 1 to 9. Surviving the loss of one takes 3
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..=9))]
+    nodes: u8,
+
+    /// Leave the cluster serving after the tour, until Ctrl-C
+    #[arg(long)]
+    keep: bool,
+}
+
+pub async fn run(args: Args, _context: &Context) -> Result<(), Failure> {
+    let mut signals = Signals::listen(&[SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()])?;
+    let mut cluster = Cluster::new()?;
+    let outcome = tokio::select! {
+        outcome = show(&mut cluster, &args) => outcome,
+        signal = signals.next() => Err(Failure::Interrupted(signal)),
+    };
+    if outcome.is_ok() && args.keep {
+        signals.next().await;
+    }
+    let removed = cluster.remove().await;
+    outcome?;
+    removed?;
+    Ok(output::line("\n# The nodes are stopped and their folder is gone. `withy start` runs a store of your own.")?)
+}
+
+async fn show(cluster: &mut Cluster, args: &Args) -> Result<(), Failure> {
+    let nodes = output::counted(args.nodes.into(), "node");
+    output::line(format_args!("# Starting {nodes} in {}", cluster.folder().display()))?;
+    sample::write(cluster.folder())?;
+    for _ in 0..args.nodes {
+        cluster.add_node().await?;
+    }
+    tour::give(cluster).await?;
+    if args.keep {
+        output::line("\n# The cluster serves until Ctrl-C. To use it from another terminal:")?;
+        output::line(format_args!("export WITHY_ENDPOINTS={}", cluster.endpoints()))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,139 @@
+//! `withy start`: runs a node until a signal or a fault ends it.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use serde_json::json;
+use tokio::signal::unix::SignalKind;
+use tokio::sync::mpsc;
+use tracing_subscriber::EnvFilter;
+use withy_node::{Config, EngineKind, Node};
+
+use crate::context::Context;
+use crate::failure::Failure;
+use crate::output::{self, Output};
+use crate::signals::Signals;
+
+const DEFAULT_LOG: &str = "off,withy=info";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The node's folder, made if it is missing. It remembers the node's addresses, name, engine and cluster
+    #[arg(long, value_name = "DIR", default_value = "withy-data")]
+    data_dir: PathBuf,
+
+    /// The address to serve on; port 0 takes a free port [default: 127.0.0.1:7440]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+
+    /// The address at which clients and other nodes reach this one [default: that of --listen]
+    #[arg(long, value_name = "ADDR")]
+    advertise: Option<String>,
+
+    /// Nodes of the cluster to join, tried until one answers. A restart does not need it
+    #[arg(long, value_name = "ADDR,..", value_delimiter = ',')]
+    join: Vec<String>,
+
+    /// The node's name, distinct within the cluster
+    #[arg(long)]
+    name: Option<String>,
+
+    /// The copies of each partition, set by the node that founds the cluster [default: 3]
+    #[arg(long, value_name = "N")]
+    replicas: Option<u32>,
+
+    /// The hash partitions, fixed by the node that founds the cluster [default: 256]
+    #[arg(long, value_name = "N")]
+    partitions: Option<u32>,
+
+    /// The storage engine, fixed when the folder is made [default: fjall]
+    #[arg(long, value_name = "fjall|sled")]
+    engine: Option<EngineKind>,
+
+    /// The memory for caches and for requests under way
+    #[arg(long, value_name = "SIZE", default_value = "2GiB")]
+    memory: ByteSize,
+
+    /// Allow an address other than loopback, though traffic is neither encrypted nor authenticated
+    #[arg(long)]
+    insecure: bool,
+
+    /// Stop when stdin closes, so that the node never outlives the program that started it
+    #[arg(long, hide = true)]
+    tethered: bool,
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
+    start_logging()?;
+    let mut stop = stop_requests(args.tethered)?;
+    let node = tokio::select! {
+        biased;
+        node = Node::start(args.into_config()) => node?,
+        _ = stop.recv() => return Ok(()),
+    };
+    let (name, address) = (node.name(), node.address());
+    let announcement = match context.output {
+        Output::Json => {
+            json!({"name": name, "address": address, "cluster_id": node.cluster_id().to_string()}).to_string()
+        }
+        _ => format!("{name} is serving on {address}"),
+    };
+    // A node serves whether or not anything reads its stdout.
+    output::line(announcement).ok();
+    tokio::select! {
+        error = node.failed() => return Err(Failure::Fault(error)),
+        _ = stop.recv() => {}
+    }
+    node.stop().await;
+    Ok(())
+}
+
+impl Args {
+    fn into_config(self) -> Config {
+        let mut config = Config::new(self.data_dir);
+        config.listen = self.listen;
+        config.advertise = self.advertise;
+        config.join = self.join;
+        config.name = self.name;
+        config.replicas = self.replicas;
+        config.partitions = self.partitions;
+        config.engine = self.engine;
+        config.memory_bytes = self.memory.0;
+        config.insecure = self.insecure;
+        config
+    }
+}
+
+fn start_logging() -> Result<(), Failure> {
+    let wanted = std::env::var("WITHY_LOG").ok().filter(|filter| !filter.trim().is_empty());
+    let filter = EnvFilter::try_new(wanted.as_deref().unwrap_or(DEFAULT_LOG))
+        .map_err(|cause| Failure::usage(format!("WITHY_LOG is not a filter such as withy=debug: {cause}")))?;
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
+        .log_internal_errors(false)
+        .with_env_filter(filter)
+        .init();
+    Ok(())
+}
+
+/// Yields at the first signal. The second ends the process at once, whatever the node is busy with.
+fn stop_requests(tethered: bool) -> io::Result<mpsc::Receiver<()>> {
+    let (request, requests) = mpsc::channel(1);
+    if tethered {
+        let request = request.clone();
+        std::thread::spawn(move || {
+            io::copy(&mut io::stdin(), &mut io::sink()).ok();
+            request.try_send(()).ok();
+        });
+    }
+    let mut signals = Signals::listen(&[SignalKind::interrupt(), SignalKind::terminate()])?;
+    tokio::spawn(async move {
+        signals.next().await;
+        request.try_send(()).ok();
+        let signal = signals.next().await;
+        std::process::exit(Failure::Interrupted(signal).status().into());
+    });
+    Ok(requests)
+}

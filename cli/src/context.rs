@@ -1,0 +1,53 @@
+//! The flags that every command takes, and the connection that they describe.
+
+use std::time::Duration;
+
+use withy_client::{Client, Options};
+
+use crate::failure::Failure;
+use crate::output::Output;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Context {
+    /// Any nodes of the cluster; a dead one is skipped
+    #[arg(long, global = true, env = "WITHY_ENDPOINTS", value_name = "ADDR,..")]
+    #[arg(value_delimiter = ',', default_value = "127.0.0.1:7440")]
+    pub endpoints: Vec<String>,
+
+    /// The form of results
+    #[arg(long, global = true, value_enum, default_value = "table", value_name = "FORM")]
+    pub output: Output,
+
+    /// The most time for each request, retries included, such as 500ms or 1m [default: 10s]
+    #[arg(long, global = true, value_name = "TIME", value_parser = parse_duration)]
+    pub timeout: Option<Duration>,
+}
+
+impl Context {
+    /// The most time for one request.
+    pub fn request_time(&self) -> Duration {
+        self.timeout.unwrap_or(DEFAULT_TIMEOUT)
+    }
+
+    pub async fn connect(&self) -> Result<Client, Failure> {
+        Ok(self.connect_within(self.request_time()).await?)
+    }
+
+    /// Connects with a request time other than `--timeout`.
+    pub async fn connect_within(&self, request_time: Duration) -> withy_model::Result<Client> {
+        let endpoints = self.endpoints.iter().filter(|endpoint| !endpoint.trim().is_empty());
+        Client::connect_with(endpoints, Options::default().timeout(request_time)).await
+    }
+}
+
+/// Reads a time above zero, such as `10s`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(time) if time.is_zero() => Err("the time must be above zero".to_owned()),
+        Ok(time) => Ok(time),
+        Err(cause) => Err(format!("{cause}; write a time such as 500ms, 10s or 2m")),
+    }
+}

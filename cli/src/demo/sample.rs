@@ -1,0 +1,38 @@
+//! The tour's CSV files: invented towns and universities, the same on every run.
+
+use std::path::Path;
+use std::{fs, io};
+
+const TREES: [&str; 8] = ["Alder", "Birch", "Elm", "Hazel", "Osier", "Rowan", "Sallow", "Yew"];
+const SITES: [(&str, &str); 5] =
+    [("bridge", "North"), ("ford", "Midlands"), ("mouth", "Coast"), ("stead", "South"), ("wick", "West")];
+const KINDS: [&str; 5] = ["University", "Polytechnic", "School of Art", "Medical School", "Conservatoire"];
+
+pub fn write(folder: &Path) -> io::Result<()> {
+    let mut towns = String::from("town,region\n");
+    let mut sizes = String::from("name,students,fee,founded\n");
+    let mut places = String::from("town,name,campuses\n");
+    let mut intakes = String::from("year,name,students\n");
+    let mut seed = 1u64;
+    let mut below = |bound: u64| {
+        seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        (seed >> 33) % bound
+    };
+    for (tree, (site, region)) in TREES.into_iter().flat_map(|tree| SITES.map(|site| (tree, site))) {
+        let town = format!("{tree}{site}");
+        towns += &format!("{town},{region}\n");
+        for kind in KINDS {
+            let name = format!("{town} {kind}");
+            let students = 800 + below(30_000);
+            let founded = format!("{}-{:02}-{:02}", 1820 + below(170), 1 + below(12), 1 + below(28));
+            sizes += &format!("{name},{students},{}.{:02},{founded}\n", 4_000 + below(5_000), 25 * below(4));
+            places += &format!("{town},{name},{}\n", 1 + below(4));
+            for year in 2000..2025 {
+                intakes += &format!("{year},{name},{}\n", students / 4 + below(students / 10));
+            }
+        }
+    }
+    [("towns.csv", towns), ("uni_sizes.csv", sizes), ("uni_places.csv", places), ("intakes.csv", intakes)]
+        .into_iter()
+        .try_for_each(|(name, text)| fs::write(folder.join(name), text))
+}

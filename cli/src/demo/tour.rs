@@ -1,0 +1,87 @@
+//! The steps of the tour. Each command runs as it is shown, and the tour stops if one ends otherwise than it says.
+
+use Step::*;
+
+use super::Cluster;
+use crate::failure::Failure;
+use crate::output;
+
+enum Step {
+    /// A remark on what follows.
+    Say(&'static str),
+    /// The words after `withy` of a command that succeeds.
+    Run(&'static str),
+    /// The same, of a command whose answer is no.
+    No(&'static str),
+    /// Of the node at this index.
+    Kill(usize),
+    Restart(usize),
+}
+
+/// Steps that are left out together if the cluster is too small for them.
+struct Chapter {
+    least_nodes: usize,
+    steps: &'static [Step],
+}
+
+const TOUR: &[Chapter] = &[
+    Chapter {
+        least_nodes: 1,
+        steps: &[
+            Say("Each node that joins takes replicas, up to three of every partition."),
+            Run("status --wait --timeout 60s"),
+            Say("The built-in table kv holds plain keys and values."),
+            Run("put greeting hello"),
+            Run("get greeting"),
+            Say("Import makes a typed table from a file. This one is hashed on its key."),
+            Run("import uni_sizes.csv --table uni_sizes --key name"),
+            Run("get --table uni_sizes 'Osierford University'"),
+            Say("Filters run where the rows are, and a scan is in key order even on a hash table."),
+            Run("scan --table uni_sizes --where 'students > 25000' --columns name,students --limit 4"),
+            Say("An update is atomic at its row, and a write may have a condition."),
+            Run("update --table uni_sizes 'Osierford University' --add students=120"),
+            No(r#"put --table uni_sizes --row '{"name": "Osierford University", "students": 1}' --if-absent"#),
+            Say("Hashed on the town alone, a town's rows lie together, so this scan reads one partition."),
+            Run("import uni_places.csv --table uni_places --key town,name --partition hash:town"),
+            Run("scan --table uni_places --eq Osierford"),
+            Run("partition locate --table uni_places Osierford"),
+            Say("A range table keeps neighbouring keys together."),
+            Run("table create intakes --columns 'year int, name text, students int' --key year,name \
+                 --split-at 2010 --split-at 2020"),
+            Run("import intakes.csv --table intakes"),
+            Run("partition list --table intakes"),
+            Run("scan --table intakes --from 2020 --count"),
+            Say("A small table can be replicated: whole on every node."),
+            Run("import towns.csv --table towns --key town --partition replicated"),
+            Run("table list"),
+        ],
+    },
+    Chapter {
+        least_nodes: 3,
+        steps: &[
+            Say("Kill a node with no warning. The others elect new leaders, and writes go on."),
+            Kill(0),
+            Run("put greeting 'still here'"),
+            Run("update --table uni_sizes 'Osierford University' --add students=1"),
+            No("status"),
+            Say("The node comes back from its folder alone, and catches up."),
+            Restart(0),
+            Run("status --wait --timeout 60s"),
+            Run("get greeting"),
+        ],
+    },
+];
+
+pub async fn give(cluster: &mut Cluster) -> Result<(), Failure> {
+    let nodes = cluster.size();
+    for step in TOUR.iter().filter(|chapter| chapter.least_nodes <= nodes).flat_map(|chapter| chapter.steps) {
+        match *step {
+            Say(remark) => output::line(format_args!("\n# {remark}"))?,
+            Run(typed) => cluster.run(typed, 0).await?,
+            No(typed) => cluster.run(typed, 1).await?,
+            Kill(index) => cluster.kill(index).await?,
+            Restart(index) => cluster.restart(index).await?,
+        }
+    }
+    Ok(())
+}
