@@ -1,0 +1,32 @@
+//! Import and export of tables as CSV, TSV and JSON Lines, in bounded memory.
+//!
+//! An import reads its whole file before it writes anything, so a bad file loads nothing. Where a file can be read in
+//! two ways, it is refused with the flag that settles it. What an export writes, an import reads back as the same rows.
+
+mod check;
+mod csv_reader;
+mod csv_writer;
+mod definition;
+mod dialect;
+mod event;
+mod export;
+mod format;
+mod import;
+mod json_reader;
+mod lines;
+mod number;
+mod options;
+mod profile;
+mod record;
+mod repeats;
+mod rows;
+mod source;
+#[cfg(test)]
+mod tests;
+
+pub use csv_writer::CsvWriter;
+pub use event::{Event, Stage};
+pub use export::export;
+pub use format::Format;
+pub use import::import;
+pub use options::{ExportOptions, ImportOptions, OnDuplicate};

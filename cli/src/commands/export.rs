@@ -1,0 +1,53 @@
+//! `withy export`: writes a table's rows to a file or to stdout.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use indicatif::ProgressBar;
+use serde_json::json;
+use withy_transfer::{ExportOptions, Format};
+
+use crate::context::Context;
+use crate::failure::Failure;
+use crate::output::{Output, counted};
+use crate::progress;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The table to write out
+    #[arg(long)]
+    table: String,
+
+    /// The file to write, gzipped if its name ends in .gz [default: stdout]
+    file: Option<PathBuf>,
+
+    /// csv, tsv or jsonl [default: as the file's name shows, or else csv]
+    #[arg(long)]
+    format: Option<Format>,
+
+    /// Put ' before text that starts with = + - or @, so that a spreadsheet does not run it as a formula
+    #[arg(long)]
+    spreadsheet_safe: bool,
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
+    let file = args.file.as_deref().filter(|path| path.as_os_str() != "-");
+    let mut options = ExportOptions::default();
+    options.format = args.format.or((file.is_none() && context.output == Output::Json).then_some(Format::Jsonl));
+    options.spreadsheet_safe = args.spreadsheet_safe;
+    let table = context.connect().await?.table(&args.table).await?;
+    // A bar would be drawn over rows that go to the same terminal.
+    let is_on_screen = file.is_none() && io::stdout().is_terminal();
+    let bar = if is_on_screen { ProgressBar::hidden() } else { progress::rows("exporting", None) };
+    let shown = bar.clone();
+    let outcome = withy_transfer::export(&table, file, options, move |rows| shown.set_position(rows)).await;
+    bar.finish_and_clear();
+    let rows = outcome?;
+    // A name such as /dev/stdout leads to the stream that the report would be mixed into.
+    if let Some(path) = file.filter(|path| !path.starts_with("/dev/stdout") && !path.starts_with("/dev/fd")) {
+        let path = path.display().to_string();
+        let sentence = format!("exported {} to {path}", counted(rows, "row"));
+        context.output.report(&json!({"table": args.table, "file": path, "rows": rows}), sentence)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,114 @@
+//! A table's rows, written out in key order. A file takes its name only when it is whole.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use futures::StreamExt;
+use tokio::runtime::Handle;
+use tokio::task::spawn_blocking;
+use withy_client::{Scan, TableClient};
+use withy_model::{Error, Result, Row};
+
+use crate::format::names_gzip;
+use crate::import::crashed;
+use crate::{CsvWriter, ExportOptions, Format};
+
+const BUFFER_BYTES: usize = 64 << 10;
+
+/// Writes every row to `file`, or else to standard output, and calls `progress` with the number so far after each.
+/// Returns that number. A closed pipe ends it early, and is no error.
+///
+/// It is a scan, not a snapshot.
+pub async fn export(
+    table: &TableClient,
+    file: Option<&Path>,
+    options: ExportOptions,
+    progress: impl Fn(u64) + Send + 'static,
+) -> Result<u64> {
+    let format = options.format.or(file.and_then(Format::of_path)).unwrap_or(Format::Csv);
+    if options.spreadsheet_safe && format == Format::Jsonl {
+        return Err(Error::invalid("--spreadsheet-safe is for CSV and TSV, not JSON Lines"));
+    }
+    let names: Vec<String> = table.definition().spec().columns.iter().map(|column| column.name.clone()).collect();
+    // Named, so that a column added meanwhile cannot make later rows wider than the header.
+    let mut scan = Scan::default();
+    scan.columns.clone_from(&names);
+    let (mut stream, runtime, path) = (table.scan(scan), Handle::current(), file.map(Path::to_owned));
+    let writing = spawn_blocking(move || {
+        let mut count = 0;
+        let rows = std::iter::from_fn(|| runtime.block_on(stream.next())).inspect(|_| {
+            count += 1;
+            progress(count);
+        });
+        let write = |out: &mut dyn Write| write_rows(out, format, options.spreadsheet_safe, &names, rows);
+        let outcome = match &path {
+            Some(path) => write_file(path, write),
+            None => write(&mut io::stdout()),
+        };
+        match outcome {
+            Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
+                Err(cause.downcast::<Error>().unwrap_or_else(|cause| {
+                    let place = path.map_or("the output".to_owned(), |path| path.display().to_string());
+                    Error::invalid(format!("cannot write {place}: {cause}"))
+                }))
+            }
+            _ => Ok(count),
+        }
+    });
+    writing.await.map_err(crashed)?
+}
+
+/// The failure of a row comes back inside the `io::Error`.
+pub(crate) fn write_rows(
+    out: &mut dyn Write,
+    format: Format,
+    spreadsheet_safe: bool,
+    names: &[String],
+    rows: impl Iterator<Item = Result<Row>>,
+) -> io::Result<()> {
+    let mut out = BufWriter::with_capacity(BUFFER_BYTES, out);
+    let rows = rows.map(|row| row.map_err(io::Error::other));
+    if format == Format::Jsonl {
+        for row in rows {
+            serde_json::to_writer(&mut out, &row?)?;
+            out.write_all(b"\n")?;
+        }
+        return out.flush();
+    }
+    let mut csv = CsvWriter::new(out, spreadsheet_safe).delimited_by(if format == Format::Tsv { '\t' } else { ',' });
+    csv.header(names)?;
+    for row in rows {
+        csv.row(row?.values())?;
+    }
+    csv.flush()
+}
+
+pub(crate) fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let fill = |file: &mut File| -> io::Result<()> {
+        if !names_gzip(path) {
+            return write(file);
+        }
+        let mut gzip = GzEncoder::new(file, Compression::default());
+        write(&mut gzip)?;
+        gzip.try_finish()
+    };
+    let existing = fs::metadata(path).ok();
+    // A pipe or a device must not be replaced.
+    if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
+        return fill(&mut File::create(path)?);
+    }
+    // Renaming onto a link would replace the link, not the file that it names.
+    let target = if existing.is_some() { fs::canonicalize(path)? } else { std::path::absolute(path)? };
+    let folder = target.parent().unwrap_or(&target);
+    // Made by hand, since a temporary file would be readable by its owner alone.
+    let mut draft = tempfile::Builder::new().prefix(".withy-export-").make_in(folder, |path| File::create_new(path))?;
+    if let Some(metadata) = existing {
+        draft.as_file().set_permissions(metadata.permissions())?;
+    }
+    fill(draft.as_file_mut())?;
+    draft.as_file().sync_all()?;
+    draft.persist(&target).map(drop).map_err(|failed| failed.error)
+}

@@ -1,0 +1,53 @@
+//! Files read as an import reads them, with no cluster.
+
+mod reading;
+mod round_trip;
+
+use std::cell::RefCell;
+
+use withy_model::{Result, Row, Table, TableId, TableSpec, parse_columns};
+
+use crate::check::check;
+use crate::rows::Rows;
+use crate::source::Source;
+use crate::{Event, ImportOptions};
+
+struct Loaded {
+    table: Table,
+    rows: Vec<Row>,
+    notices: String,
+}
+
+impl Loaded {
+    fn columns(&self) -> String {
+        self.table.spec().columns.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+    }
+
+    /// The rows, with `|` between values and ` / ` between rows.
+    fn text(&self) -> String {
+        let spell = |row: &Row| row.values().iter().map(ToString::to_string).collect::<Vec<_>>().join("|");
+        self.rows.iter().map(spell).collect::<Vec<_>>().join(" / ")
+    }
+}
+
+fn table(columns: &str, key: &[&str]) -> Table {
+    Table::new(TableId::default(), 0, TableSpec::new("t", parse_columns(columns).unwrap(), key)).unwrap()
+}
+
+fn load(file: impl AsRef<[u8]>, existing: Option<&Table>, options: ImportOptions) -> Result<Loaded> {
+    let source = Source::spool(file.as_ref(), options)?;
+    let notices = RefCell::new(String::new());
+    let report = |event: Event| {
+        if let Event::Notice(notice) = event {
+            notices.borrow_mut().push_str(&notice);
+        }
+    };
+    let table = check(&source, "t", existing.cloned(), &report)?.table;
+    let mut reader = Rows::open(&source, &table)?;
+    let mut rows = Vec::new();
+    while reader.advance()? {
+        rows.push(reader.take()?);
+    }
+    drop(reader);
+    Ok(Loaded { table, rows, notices: notices.into_inner() })
+}
