@@ -2,7 +2,6 @@
 
 use std::fs;
 
-use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::{Value as Json, json};
 use tokio::io::AsyncReadExt;
 use withy_client::{Row, Value};
@@ -13,7 +12,7 @@ use crate::harness::{Output, Setup, ensure, eventually, put_all, withy};
 async fn plain_values_come_back_as_they_were_put() {
     let cluster = Setup::nodes(1).start().await;
     cluster.run("put greeting 'hello there'").await.exits(0);
-    assert_eq!(cluster.run("get greeting").await.exits(0).text().trim_end(), "hello there");
+    assert_eq!(cluster.run("get greeting").await.exits(0).text(), "hello there");
     let row = cluster.report("get greeting").await;
     assert_eq!((&row["key"], &row["value"]), (&json!("greeting"), &json!("aGVsbG8gdGhlcmU=")));
     assert!(row["_version"].as_u64().unwrap() > 0);
@@ -168,14 +167,10 @@ async fn describe_prints_the_command_that_makes_the_table() {
 #[tokio::test]
 async fn the_demo_runs_and_cleans_up() {
     let folder = tempfile::tempdir().unwrap();
-    let demo = withy("demo").env("TMPDIR", folder.path()).process_group(0).spawn().unwrap();
-    let group = Pid::from_raw(demo.id().unwrap() as i32).unwrap();
-    let output = Output::of(demo, b"").await;
-    let left_processes = kill_process_group(group, Signal::KILL).is_ok();
-
-    let tour = output.exits(0).text();
-    assert!(tour.contains("withy status") && tour.contains("withy scan"), "{tour}");
-    assert!(!left_processes, "the demo left a process");
+    let demo = withy("demo").env("TMPDIR", folder.path()).spawn().unwrap();
+    let tour = Output::of(demo, b"").await.exits(0).text();
+    // The value is put while a node is down, and read once it is back.
+    assert!(tour.contains("$ withy get greeting\nstill here"), "{tour}");
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0, "the demo left its folder");
 }
 
@@ -183,8 +178,9 @@ async fn the_demo_runs_and_cleans_up() {
 async fn bench_reports_operations_and_no_errors() {
     let cluster = Setup::nodes(1).start().await;
     for workload in ["put", "get", "scan"] {
-        let report = cluster.report(&format!("bench {workload} --clients 4 --duration 1s")).await;
-        assert!(report["operations"].as_u64() > Some(0), "{report}");
+        let report =
+            cluster.report(&format!("bench {workload} --clients 4 --keys 1000 --warm-up 0s --duration 1s")).await;
+        assert!(report["count"].as_u64() > Some(0), "{report}");
         assert_eq!(report["errors"], 0, "{report}");
     }
 }

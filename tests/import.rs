@@ -97,7 +97,7 @@ async fn stored_rows_change_only_when_asked() {
     assert_eq!(towns, "id,town\n1,Bath\n2,Leeds\n3,York\n");
 
     cluster.run("import first.csv --table visits").await.exits(0);
-    cluster.run("import second.csv --table visits").await.fails().says("--append");
+    cluster.run("import second.csv --table visits").await.exits(2).says("--append");
     assert_eq!(cluster.report("scan --table visits --count").await["count"], 2);
     cluster.run("import second.csv --table visits --append").await.exits(0);
     assert_eq!(cluster.report("scan --table visits --count").await["count"], 4);
@@ -113,10 +113,10 @@ async fn a_bad_file_loads_nothing() {
     cluster.run("import mistyped.csv --table stock").await.exits(2).says("line 12002").says("amount").says("plenty");
 
     fs::write(cluster.path("repeated.csv"), format!("id,amount\n{good}10005,2\n")).unwrap();
-    cluster.run("import repeated.csv --table stock").await.fails().says("12002").says("10005");
+    cluster.run("import repeated.csv --table stock").await.exits(1).says("12002").says("10005");
     assert_eq!(cluster.report("scan --table stock --count").await["count"], 0);
 
-    cluster.run("import repeated.csv --table fresh --key id").await.fails();
+    cluster.run("import repeated.csv --table fresh --key id").await.exits(1);
     cluster.run("table describe fresh").await.exits(1);
     cluster.run("import missing.csv --table stock").await.exits(2).says("missing.csv");
 }

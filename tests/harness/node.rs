@@ -71,7 +71,7 @@ impl Node {
         self.earlier_log.push_str(&last_log);
         let mut command = Command::new(env!("CARGO_BIN_EXE_withy"));
         command.args(["start", "--output", "json", "--data-dir"]).arg(&self.dir).args(flags);
-        command.env_remove("RUST_LOG").envs(self.environment.clone()).stdin(Stdio::null());
+        command.env_remove("WITHY_LOG").envs(self.environment.clone()).stdin(Stdio::null());
         command.stdout(File::create(&self.stdout).unwrap()).stderr(File::create(&self.stderr).unwrap());
         self.process = Some(command.spawn().unwrap());
     }
