@@ -1,0 +1,37 @@
+//! Puts and gets of 200-byte values. A run with any failed or wrong answer yields no figure.
+
+use std::time::Duration;
+
+use withy_benches::{Plan, Store, Workload};
+
+use crate::cluster::Result;
+use crate::figures::{Figures, Subject};
+
+const KEYS: u64 = 20_000;
+
+/// Measures both workloads with each number of clients in `crowds`.
+pub async fn measure(
+    store: &impl Store,
+    crowds: &[usize],
+    duration: Duration,
+    subject: Subject,
+    figures: &mut Figures,
+) -> Result<()> {
+    let base = Plan { keys: KEYS, duration, ..Plan::new(Workload::Get) };
+    if !crowds.is_empty() {
+        withy_benches::load(store, &base, drop).await?;
+    }
+    for &clients in crowds {
+        for workload in [Workload::Put, Workload::Get] {
+            let report = withy_benches::run(store, &Plan { workload, clients, ..base }).await?;
+            if let Some(error) = report.error {
+                return Err(format!("{subject}: {} of the {workload}s failed; one: {error}", report.errors).into());
+            }
+            let name = format!("{workload}, {clients} {}", if clients == 1 { "client" } else { "clients" });
+            figures.add(&format!("{name}, per second"), subject, report.all.per_second);
+            figures.add(&format!("{name}, p50 ms"), subject, report.all.p50_ms);
+            figures.add(&format!("{name}, p99 ms"), subject, report.all.p99_ms);
+        }
+    }
+    Ok(())
+}
