@@ -120,7 +120,8 @@ async fn first_layout(targets: &[Target], patience: Duration) -> Result<(v1::Lay
                 asking.push(ask(index, Duration::from_millis(50)));
             }
         }
-        let all_heard = targets.iter().zip(&causes).all(|(it, cause)| cause.is_some() || answered.contains(&it.address));
+        let all_heard =
+            targets.iter().zip(&causes).all(|(it, cause)| cause.is_some() || answered.contains(&it.address));
         if found.is_some() && all_heard {
             break;
         }

@@ -1,9 +1,9 @@
 //! The cluster's health and placement.
 
 use withy_model::{Error, Result, Value};
+use withy_proto::decode_all;
 use withy_proto::encode_all;
 use withy_proto::v1::{self, cluster_client::ClusterClient};
-use withy_proto::decode_all;
 
 use crate::retry::{Aim, Effect, method};
 use crate::{Client, TableClient};
@@ -64,7 +64,8 @@ pub struct Partition {
 impl Client {
     /// Works without a majority.
     pub async fn status(&self) -> Result<Status> {
-        let it = self.call(Aim::Any, Effect::Reads, v1::GetStatusRequest {}, method!(ClusterClient::get_status)).await?;
+        let it =
+            self.call(Aim::Any, Effect::Reads, v1::GetStatusRequest {}, method!(ClusterClient::get_status)).await?;
         let node = |v1::NodeStatus { id, name, address, state, partitions, leaders, bytes }| NodeStatus {
             id,
             name,
@@ -129,7 +130,8 @@ impl TableClient {
         if key.is_empty() {
             return Err(Error::invalid("locating a row needs its key"));
         }
-        let request = v1::ListPartitionsRequest { table: self.name(), key_values: encode_all(key), ..Default::default() };
+        let request =
+            v1::ListPartitionsRequest { table: self.name(), key_values: encode_all(key), ..Default::default() };
         self.client.list_partitions(request).await?.pop().ok_or_else(|| Error::internal("no partition holds the key"))
     }
 }

@@ -57,6 +57,7 @@ impl Client {
         let mut deadline = Instant::now() + self.timeout;
         let mut pauses = None;
         let mut maybe_applied = false;
+        let mut telling: Option<Error> = None;
         let mut aim = aim;
         loop {
             let (target, direct) = {
@@ -109,9 +110,12 @@ impl Client {
             let pause = pauses.get_or_insert_with(backoff).next().unwrap_or_default();
             // An attempt with next to no time would turn a sure failure into an unknown outcome.
             let last_start = deadline - (self.timeout / 8).min(Duration::from_millis(500));
+            // What a live node said tells more than that another is dead.
+            let error = telling.take().filter(|_| error.reason == Reason::Unreachable).unwrap_or(error);
             if Instant::now() + pause >= last_start {
                 return Err(if maybe_applied { unknown(error) } else { error });
             }
+            telling = Some(error);
             if !pause.is_zero() {
                 sleep_until(Instant::now() + pause).await;
             }

@@ -102,8 +102,11 @@ impl TableClient {
     /// Changes a row atomically, and returns it. A missing row is an error.
     pub async fn update(&self, key: Vec<Value>, update: Update, condition: Condition) -> Result<Row> {
         let aim = self.aim_at(Some(key.clone()));
-        let request =
-            v1::UpdateRequest { table: self.name(), request_id: new_request_id(), ..update.into_message(key, condition)? };
+        let request = v1::UpdateRequest {
+            table: self.name(),
+            request_id: new_request_id(),
+            ..update.into_message(key, condition)?
+        };
         check_size(&request)?;
         self.row_from(self.client.call(aim, Effect::Writes, request, method!(KvClient::update)).await?.row)
     }

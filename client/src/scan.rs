@@ -76,7 +76,8 @@ impl TableClient {
     pub fn scan(&self, scan: Scan) -> BoxStream<'static, Result<Row>> {
         let rows = self.pages(scan, false).map_ok(|page| {
             let names: Arc<[String]> = page.column_names.into();
-            let row = move |row: v1::Row| Ok(Row::new(names.clone(), decode_all(row.values)?)?.with_version(row.version));
+            let row =
+                move |row: v1::Row| Ok(Row::new(names.clone(), decode_all(row.values)?)?.with_version(row.version));
             stream::iter(page.rows.into_iter().map(row))
         });
         rows.try_flatten().boxed()

@@ -23,16 +23,19 @@ impl Decimal {
         if whole.is_empty() && fraction.is_empty() {
             return None;
         }
-        if digits.len() > usize::from(DECIMAL_DIGITS) {
-            fraction = fraction.trim_end_matches('0');
-        }
+        // Zeros past the last digit that any decimal has must not make the number overflow.
+        let room = usize::from(DECIMAL_DIGITS).saturating_sub(whole.trim_start_matches('0').len());
+        fraction = fraction.get(..room.max(fraction.trim_end_matches('0').len())).unwrap_or(fraction);
         let magnitude = whole.bytes().chain(fraction.bytes()).try_fold(0i128, |sum, digit| {
             sum.checked_mul(10)?.checked_add(i128::from(char::from(digit).to_digit(10)?))
         })?;
         let units = if mantissa.starts_with('-') { -magnitude } else { magnitude };
         let scale = i64::try_from(fraction.len()).ok()? - exponent;
         if scale < 0 {
-            return Some(Self { units: units.checked_mul(10i128.checked_pow(u32::try_from(-scale).ok()?)?)?, scale: 0 });
+            return Some(Self {
+                units: units.checked_mul(10i128.checked_pow(u32::try_from(-scale).ok()?)?)?,
+                scale: 0,
+            });
         }
         Some(Self { units, scale: u8::try_from(scale).ok()? })
     }

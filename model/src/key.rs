@@ -46,7 +46,7 @@ pub(crate) fn escape(bytes: &[u8], out: &mut Vec<u8>) {
     }
 }
 
-/// Takes one value off the front of `input`. Gives `None` for bytes that [`encode`] cannot have written.
+/// Takes one value off the front of `input`. Gives `None` if it is cut short or its text is malformed.
 pub fn decode(input: &mut &[u8], ty: Type) -> Option<Value> {
     Some(match ty {
         Type::Bool => Value::Bool(take::<1>(input)? != [0]),

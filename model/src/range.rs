@@ -13,7 +13,8 @@ pub struct KeyRange {
 impl KeyRange {
     /// The keys that start with `prefix`.
     pub fn prefix(prefix: &[u8]) -> Self {
-        let end = prefix.iter().rposition(|&byte| byte != 0xff).map(|last| [&prefix[..last], &[prefix[last] + 1]].concat());
+        let end =
+            prefix.iter().rposition(|&byte| byte != 0xff).map(|last| [&prefix[..last], &[prefix[last] + 1]].concat());
         Self { start: prefix.to_vec(), end }
     }
 

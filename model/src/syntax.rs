@@ -84,8 +84,9 @@ impl<'a> Cursor<'a> {
         let ty = type_name.parse().map_err(|error: Error| error.context(format_args!("column {}", excerpt(&name))))?;
         let mut column = Column::new(name, ty);
         while !self.is_done() && !self.0.trim_start().starts_with(',') {
-            if self.eat("not") && self.eat("null") {
-                column.not_null = true;
+            if self.eat("not") {
+                column.not_null =
+                    self.eat("null").then_some(true).ok_or_else(|| column.blame(self.expected("`null`")))?;
             } else if self.eat("default") {
                 column.default = Some(self.default(ty).map_err(|error| column.blame(error))?);
             } else {

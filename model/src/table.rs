@@ -138,7 +138,12 @@ impl TableSpec {
     /// A table hashed on its whole key, or round-robin if `key` is empty.
     pub fn new(name: impl Into<String>, columns: Vec<Column>, key: &[impl AsRef<str>]) -> Self {
         let partitioning = if key.is_empty() { Partitioning::RoundRobin } else { Partitioning::Hash(Vec::new()) };
-        Self { name: name.into(), columns, key: key.iter().map(|name| name.as_ref().to_owned()).collect(), partitioning }
+        Self {
+            name: name.into(),
+            columns,
+            key: key.iter().map(|name| name.as_ref().to_owned()).collect(),
+            partitioning,
+        }
     }
 
     pub fn partitioned(self, partitioning: Partitioning) -> Self {

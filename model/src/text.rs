@@ -48,7 +48,8 @@ impl Value {
     /// The `timestamp` of a time on a clock that is `offset_seconds` ahead of UTC, if that loses nothing.
     #[doc(hidden)]
     pub fn from_datetime(time: DateTime, offset_seconds: i32) -> Option<Self> {
-        let micros = i64::try_from(time.duration_since(EPOCH).as_micros()).ok()? - i64::from(offset_seconds) * 1_000_000;
+        let micros =
+            i64::try_from(time.duration_since(EPOCH).as_micros()).ok()? - i64::from(offset_seconds) * 1_000_000;
         (time.nanosecond() == 0 && MICROS.contains(&micros)).then_some(Self::Timestamp(micros))
     }
 }

@@ -15,7 +15,10 @@ pub enum Type {
     /// A 64-bit IEEE 754 number.
     Float,
     /// An exact number of `precision` digits, `scale` of them after the point.
-    Decimal { precision: u8, scale: u8 },
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
     Text,
     Bytes,
     /// A day in the years 1 to 9999.

@@ -92,14 +92,24 @@ impl Value {
             (Self::Int(int), Type::Float) if (int as f64) as i128 != i128::from(int) => {
                 Err(Error::invalid(format!("{int} has more digits than a float keeps")))
             }
+            // The shortest text of a large float ends in zeros that the number does not have.
+            (Self::Float(float), _) if ty.is_number() && float.fract() == 0.0 => {
+                Self::parse(&format!("{float:.0}"), ty)
+            }
+            (Self::Decimal(decimal), Type::Float) => {
+                let float = Self::parse(&decimal.to_string(), ty)?;
+                let same = Type::Decimal { precision: crate::limits::DECIMAL_DIGITS, scale: decimal.scale };
+                let is_kept = float.clone().coerce(same) == Ok(Self::Decimal(decimal));
+                is_kept
+                    .then_some(float)
+                    .ok_or_else(|| Error::invalid(format!("{decimal} has more digits than a float keeps")))
+            }
             (value @ (Self::Int(_) | Self::Float(_) | Self::Decimal(_)), _) if ty.is_number() => {
                 Self::parse(&value.to_string(), ty)
             }
-            (value, _) => Err(Error::invalid(format!(
-                "expected {ty}, got the {} {}",
-                value.kind(),
-                excerpt(&value.to_string())
-            ))),
+            (value, _) => {
+                Err(Error::invalid(format!("expected {ty}, got the {} {}", value.kind(), excerpt(&value.to_string()))))
+            }
         }
     }
 

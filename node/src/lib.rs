@@ -1,0 +1,29 @@
+//! A withy node, to run as a server or inside a Rust program.
+//!
+//! ```no_run
+//! # async fn example() -> withy_model::Result<()> {
+//! let node = withy_node::Node::start(withy_node::Config::new("withy-data")).await?;
+//! node.client().await?.put("greeting", "hello").await?;
+//! node.stop().await;
+//! # Ok(()) }
+//! ```
+
+mod admission;
+mod api;
+mod catalog;
+mod config;
+mod folder;
+mod founding;
+mod gateway;
+mod health;
+mod host;
+mod meta;
+mod node;
+mod peer;
+mod replica;
+mod roster;
+mod view;
+
+pub use config::Config;
+pub use node::Node;
+pub use withy_store::EngineKind;

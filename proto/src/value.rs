@@ -85,7 +85,8 @@ const COMPARISONS: [(Comparison, filter::Comparison); 8] = [
 
 impl From<Filter> for v1::Filter {
     fn from(filter: Filter) -> Self {
-        let comparison = COMPARISONS.into_iter().find(|pair| pair.0 == filter.comparison).map_or(0, |pair| pair.1.into());
+        let comparison =
+            COMPARISONS.into_iter().find(|pair| pair.0 == filter.comparison).map_or(0, |pair| pair.1.into());
         Self { column: filter.column, comparison, value: Some(filter.value.into()) }
     }
 }

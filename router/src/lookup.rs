@@ -30,6 +30,9 @@ impl Lookup {
         descriptors.sort_by_key(|descriptor| std::cmp::Reverse(descriptor.epoch));
         let mut lookup = Self { buckets: vec![None; hash_partitions as usize], ..Self::default() };
         for descriptor in descriptors {
+            if lookup.groups.contains_key(&descriptor.group) {
+                continue;
+            }
             for bucket in &descriptor.buckets {
                 if let Some(owner) = lookup.buckets.get_mut(bucket.0 as usize) {
                     owner.get_or_insert(descriptor.group);

@@ -1,0 +1,47 @@
+//! What a node keeps on disk: the row engine, the Raft log, and each group's state machine. No network.
+//!
+//! An `io::Error` from here is a local fault, after which the node must stop. A refusal is a value.
+
+mod apply;
+mod clearing;
+mod engine;
+#[cfg(feature = "faults")]
+pub mod faults;
+mod group;
+mod keys;
+mod log;
+mod machine;
+pub mod meta;
+pub mod raft;
+mod read;
+mod requests;
+mod scan;
+mod shape;
+mod snapshot;
+mod split;
+mod store;
+mod usage;
+mod writes;
+
+pub use engine::EngineKind;
+pub use group::Group;
+pub use log::Log;
+pub use machine::Machine;
+pub use shape::Shape;
+pub use snapshot::{Export, SnapshotData, Spool};
+pub use store::{Options, Store};
+
+/// The version of everything that is stored.
+pub const FORMAT: u32 = 1;
+
+/// The error for stored bytes that withy cannot have written.
+fn damaged(what: impl std::fmt::Display) -> std::io::Error {
+    std::io::Error::new(std::io::ErrorKind::InvalidData, what.to_string())
+}
+
+fn decode<M: prost::Message + Default>(bytes: impl bytes::Buf) -> std::io::Result<M> {
+    M::decode(bytes).map_err(damaged)
+}
+
+#[cfg(test)]
+mod tests;

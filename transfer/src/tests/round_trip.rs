@@ -50,7 +50,7 @@ fn value(ty: Type) -> BoxedStrategy<Value> {
         Type::Date => (-719_162..=2_932_896i32).prop_map(Value::Date).boxed(),
         Type::Timestamp => (-62_135_596_800_000_000..=253_402_300_799_999_999i64).prop_map(Value::Timestamp).boxed(),
         Type::Uuid => any::<u128>().prop_map(move |bits| parsed(&format!("{bits:032x}"))).boxed(),
-        Type::Json => select(JSON).prop_map(move |json| parsed(json)).boxed(),
+        Type::Json => select(JSON).prop_map(parsed).boxed(),
     };
     prop_oneof![1 => Just(Value::Null), 2 => present].boxed()
 }

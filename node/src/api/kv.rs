@@ -1,0 +1,149 @@
+//! The service `Kv`.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+use tonic::{Request, Response, Status};
+use withy_model::{Error, Reason, Result, Table, Value, limits, stored};
+use withy_proto::status_of;
+use withy_proto::store::{Answer, Pair};
+use withy_proto::v1::{self, kv_server::Kv, write::Kind};
+
+use super::{Api, attempts_of, request_id};
+use crate::gateway::{Attempts, Key, Writes, named_row};
+
+type Reply<T> = Result<Response<T>, Status>;
+
+fn check_count(count: usize) -> Result<()> {
+    match count {
+        ..=limits::BATCH_ROWS => Ok(()),
+        _ => Err(Error::limit(format!("the batch has {count} rows, over the limit of {}", limits::BATCH_ROWS))),
+    }
+}
+
+/// A row in the form that its key was named in. A missing one has version 0.
+fn found(table: &Table, key: Key<'_>, row: &Pair) -> Result<v1::GetResponse> {
+    if row.value.is_empty() {
+        return Ok(v1::GetResponse::default());
+    }
+    let (version, body) = stored::split(&row.value)?;
+    if !key.values.is_empty() {
+        return Ok(v1::GetResponse { version, row: Some(named_row(table, row)?), value: Vec::new() });
+    }
+    let mut cells = Vec::new();
+    table.decode_into(&row.key, body, |position| position == 1, &mut cells)?;
+    let value = if let Some(Value::Bytes(value)) = cells.pop() { value } else { Vec::new() };
+    Ok(v1::GetResponse { version, value, row: None })
+}
+
+fn stored_row(table: &Table, answer: &Answer) -> Result<Option<v1::Row>> {
+    answer.row.as_ref().map(|row| named_row(table, row)).transpose()
+}
+
+impl Api {
+    async fn read(&self, table: &str, keys: &[Key<'_>], attempts: &mut Attempts) -> Result<Vec<v1::GetResponse>> {
+        check_count(keys.len())?;
+        let (table, rows) = self.0.get(table, keys, attempts).await?;
+        keys.iter().zip(&rows).map(|(&key, row)| found(&table, key, row)).collect()
+    }
+
+    async fn write_one(
+        &self,
+        table: String,
+        id: String,
+        kind: Kind,
+        mut attempts: Attempts,
+    ) -> Result<(Arc<Table>, Answer), Status> {
+        let returns_rows = !matches!(kind, Kind::Put(v1::PutRequest { row: None, .. }));
+        let (id, writes) = (request_id(&id).map_err(status_of)?, &[v1::Write { kind: Some(kind) }]);
+        let writes = Writes { id, table: &table, writes, column_names: &[], returns_rows };
+        let written = self.0.write(&writes, &mut attempts).await;
+        written
+            .and_then(|(table, mut results)| Ok((table, results.swap_remove(0)?)))
+            .map_err(|error| attempts.status(error))
+    }
+}
+
+/// Takes a single write apart: its table and id belong to the request.
+macro_rules! write_one {
+    ($api:expr, $request:expr, $kind:path) => {{
+        let (attempts, mut write) = (attempts_of(&$request), $request.into_inner());
+        let (table, id) = (std::mem::take(&mut write.table), std::mem::take(&mut write.request_id));
+        $api.write_one(table, id, $kind(write), attempts).await?
+    }};
+}
+
+#[tonic::async_trait]
+impl Kv for Api {
+    async fn get(&self, request: Request<v1::GetRequest>) -> Reply<v1::GetResponse> {
+        let (mut attempts, request) = (attempts_of(&request), request.into_inner());
+        let key = Key { plain: &request.key, values: &request.key_values };
+        let mut rows =
+            self.read(&request.table, &[key], &mut attempts).await.map_err(|error| attempts.status(error))?;
+        let missing = || status_of(Error::new(Reason::RowNotFound, "there is no row with that key"));
+        rows.pop().filter(|row| row.version != 0).map(Response::new).ok_or_else(missing)
+    }
+
+    async fn batch_get(&self, request: Request<v1::BatchGetRequest>) -> Reply<v1::BatchGetResponse> {
+        let (mut attempts, request) = (attempts_of(&request), request.into_inner());
+        attempts.direct = false;
+        if !request.keys.is_empty() && !request.row_keys.is_empty() {
+            return Err(status_of(Error::invalid("give either keys or row_keys")));
+        }
+        let plain = request.keys.iter().map(|key| Key { plain: key, values: &[] });
+        let keys: Vec<_> =
+            plain.chain(request.row_keys.iter().map(|key| Key { plain: &[], values: &key.values })).collect();
+        let results = self.read(&request.table, &keys, &mut attempts).await.map_err(status_of)?;
+        Ok(Response::new(v1::BatchGetResponse { results }))
+    }
+
+    async fn put(&self, request: Request<v1::PutRequest>) -> Reply<v1::PutResponse> {
+        let (table, answer) = write_one!(self, request, Kind::Put);
+        Ok(Response::new(v1::PutResponse {
+            version: answer.tick,
+            row: stored_row(&table, &answer).map_err(status_of)?,
+        }))
+    }
+
+    async fn delete(&self, request: Request<v1::DeleteRequest>) -> Reply<v1::DeleteResponse> {
+        let (_, answer) = write_one!(self, request, Kind::Delete);
+        Ok(Response::new(v1::DeleteResponse { deleted: answer.tick != 0 }))
+    }
+
+    async fn update(&self, request: Request<v1::UpdateRequest>) -> Reply<v1::UpdateResponse> {
+        let (table, answer) = write_one!(self, request, Kind::Update);
+        Ok(Response::new(v1::UpdateResponse { row: stored_row(&table, &answer).map_err(status_of)? }))
+    }
+
+    async fn batch_write(&self, request: Request<v1::BatchWriteRequest>) -> Reply<v1::BatchWriteResponse> {
+        let (mut attempts, request) = (attempts_of(&request), request.into_inner());
+        attempts.direct = false;
+        let id = check_count(request.writes.len()).and_then(|()| request_id(&request.request_id)).map_err(status_of)?;
+        let v1::BatchWriteRequest { table, writes, column_names, .. } = &request;
+        let writes = Writes { id, table, writes, column_names, returns_rows: false };
+        let (_, results) = self.0.write(&writes, &mut attempts).await.map_err(status_of)?;
+        let result = |result: Result<Answer>| match result {
+            Ok(answer) => v1::WriteResult { version: answer.tick, failure: None },
+            Err(error) => v1::WriteResult { version: 0, failure: Some(error.into()) },
+        };
+        Ok(Response::new(v1::BatchWriteResponse { results: results.into_iter().map(result).collect() }))
+    }
+
+    async fn scan(&self, request: Request<v1::ScanRequest>) -> Reply<v1::ScanResponse> {
+        self.0.scan(request.get_ref(), &mut attempts_of(&request)).await.map(Response::new).map_err(status_of)
+    }
+
+    type StreamScanStream = BoxStream<'static, Result<v1::ScanResponse, Status>>;
+
+    /// A page is read only when the client has taken the one before.
+    async fn stream_scan(&self, request: Request<v1::ScanRequest>) -> Reply<Self::StreamScanStream> {
+        let pages = stream::try_unfold(Some((self.0.clone(), request.into_inner())), |state| async move {
+            let Some((host, mut request)) = state else { return Ok(None) };
+            let page = host.scan(&request, &mut Attempts::default()).await.map_err(status_of)?;
+            request.page_token.clone_from(&page.next_page_token);
+            Ok(Some((page, (!request.page_token.is_empty()).then_some((host, request)))))
+        });
+        Ok(Response::new(pages.boxed()))
+    }
+}

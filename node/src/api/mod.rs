@@ -1,0 +1,116 @@
+//! The gRPC server: the public services, the one for peers, and the guard in front of all of them.
+
+mod catalog;
+mod cluster;
+mod guard;
+mod kv;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use prost::Message;
+use tokio::net::TcpListener;
+use tonic::Request;
+use tonic::transport::Server;
+use tonic::transport::server::TcpIncoming;
+use withy_model::{Error, RequestId, Result, limits};
+use withy_proto::peer::Position;
+use withy_proto::v1::{catalog_server::CatalogServer, cluster_server::ClusterServer, kv_server::KvServer};
+use withy_proto::{DIRECT_HEADER, FILE_DESCRIPTOR_SET};
+
+pub(crate) use self::guard::Guard;
+use crate::gateway::{Attempts, open_token, seal_token};
+use crate::host::{Host, random_uuid};
+use crate::peer;
+
+#[derive(Clone)]
+struct Api(Arc<Host>);
+
+/// Serves until the node stops.
+pub(crate) async fn serve(
+    host: Arc<Host>,
+    guard: Guard,
+    listener: TcpListener,
+) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+    let (reporter, health) = tonic_health::server::health_reporter();
+    reporter.set_serving::<KvServer<Api>>().await;
+    reporter.set_serving::<CatalogServer<Api>>().await;
+    reporter.set_serving::<ClusterServer<Api>>().await;
+    let reflection = || {
+        let builder =
+            tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(FILE_DESCRIPTOR_SET);
+        builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let api = Api(host.clone());
+    Server::builder()
+        .initial_stream_window_size(4 << 20)
+        .initial_connection_window_size(16 << 20)
+        .max_frame_size(1 << 20)
+        .http2_keepalive_interval(Some(Duration::from_secs(10)))
+        .http2_keepalive_timeout(Some(Duration::from_secs(20)))
+        // Clients that time out under load reset many streams, which is no reason to drop the others.
+        .http2_max_pending_accept_reset_streams(Some(4_096))
+        .layer(guard)
+        .add_service(KvServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
+        .add_service(CatalogServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
+        .add_service(ClusterServer::new(api))
+        .add_service(peer::server(&host))
+        .add_service(health)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?)
+        .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), host.stop.cancelled())
+        .await
+        .map_err(Into::into)
+}
+
+/// Reads the `grpc-timeout` header.
+fn parse_timeout(text: &str) -> Option<Duration> {
+    let (number, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
+    let nanos: u64 = match unit {
+        "n" => 1,
+        "u" => 1_000,
+        "m" => 1_000_000,
+        "S" => 1_000_000_000,
+        "M" => 60_000_000_000,
+        "H" => 3_600_000_000_000,
+        _ => return None,
+    };
+    Some(Duration::from_nanos(number.parse::<u64>().ok()?.saturating_mul(nanos)))
+}
+
+/// Ends a little before the caller's deadline, so that it hears why.
+fn attempts_of<T>(request: &Request<T>) -> Attempts {
+    let given = request.metadata().get("grpc-timeout").and_then(|value| parse_timeout(value.to_str().ok()?));
+    let time = given.map(|time| (time - (time / 8).min(Duration::from_millis(250))).min(limits::CALL_TIME));
+    let mut attempts = time.map_or_else(Attempts::default, Attempts::new);
+    attempts.direct = request.metadata().contains_key(DIRECT_HEADER);
+    attempts
+}
+
+/// A request with no id gets one, so that the node's own retries are safe.
+fn request_id(text: &str) -> Result<RequestId> {
+    match text {
+        "" => Ok(RequestId(random_uuid())),
+        _ => text.parse().map(RequestId).map_err(|_| Error::invalid("request_id must be a UUID")),
+    }
+}
+
+/// One page of a list whose items come in the order of their cursors. `list` names it in tokens.
+fn page_of<M: Message>(
+    items: impl Iterator<Item = (Vec<u8>, M)>,
+    list: u64,
+    page_size: i32,
+    token: &str,
+) -> Result<(Vec<M>, String)> {
+    let most = usize::try_from(page_size).map_err(|_| Error::invalid("page_size is negative"))?;
+    let start = open_token(list, token)?.and_then(|position| position.cut).unwrap_or_default();
+    let (mut page, mut bytes) = (Vec::new(), 0);
+    for (cursor, item) in items.filter(|(cursor, _)| **cursor >= *start) {
+        bytes += item.encoded_len() + 5;
+        if !page.is_empty() && (page.len() == most || bytes > 3 << 20) {
+            return Ok((page, seal_token(list, Position { bucket: 0, cut: Some(cursor.into()) })));
+        }
+        page.push(item);
+    }
+    Ok((page, String::new()))
+}

@@ -1,0 +1,75 @@
+//! How a node is to run.
+
+use std::path::PathBuf;
+
+use withy_model::{Error, Result, limits};
+use withy_store::EngineKind;
+
+/// The settings of `withy start`. `None` means what the folder remembers, or else the default.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    pub data_dir: PathBuf,
+    /// 127.0.0.1:7440 by default. Port 0 takes a free port.
+    pub listen: Option<String>,
+    /// Where others reach the node, if not at `listen`.
+    pub advertise: Option<String>,
+    /// Any nodes of the cluster. A node that is given some never founds a cluster.
+    pub join: Vec<String>,
+    pub name: Option<String>,
+    /// The copies of each partition; 3 by default. The founder sets it.
+    pub replicas: Option<u32>,
+    /// The hash partitions; 256 by default. The founder sets it for good.
+    pub partitions: Option<u32>,
+    pub engine: Option<EngineKind>,
+    /// What caches, write buffers and requests share; 2 GiB by default.
+    pub memory_bytes: u64,
+    /// Allows an address that other machines can reach, although nothing is encrypted and no caller is checked.
+    pub insecure: bool,
+}
+
+pub(crate) const MOST_REPLICAS: u32 = 9;
+const LEAST_MEMORY_BYTES: u64 = 64 << 20;
+
+impl Config {
+    pub fn new(data_dir: impl Into<PathBuf>) -> Self {
+        Self {
+            data_dir: data_dir.into(),
+            listen: None,
+            advertise: None,
+            join: Vec::new(),
+            name: None,
+            replicas: None,
+            partitions: None,
+            engine: None,
+            memory_bytes: 2 << 30,
+            insecure: false,
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.replicas.is_some_and(|count| !(1..=MOST_REPLICAS).contains(&count)) {
+            return Err(Error::invalid(format!("--replicas must be from 1 to {MOST_REPLICAS}")));
+        }
+        if self.partitions.is_some_and(|count| !(1..=limits::HASH_PARTITIONS).contains(&count)) {
+            return Err(Error::invalid(format!("--partitions must be from 1 to {}", limits::HASH_PARTITIONS)));
+        }
+        if self.memory_bytes < LEAST_MEMORY_BYTES {
+            return Err(Error::invalid("--memory must be at least 64 MiB"));
+        }
+        self.name.as_deref().map_or(Ok(()), |name| check_label("name", name))?;
+        self.join.iter().chain(&self.advertise).try_for_each(|address| withy_client::open_channel(address).map(drop))
+    }
+}
+
+/// Commands take lists of names with commas between them.
+pub(crate) fn check_label(what: &str, label: &str) -> Result<()> {
+    if label.is_empty()
+        || label.len() > limits::NAME_BYTES
+        || label.contains(|c: char| c == ',' || c.is_whitespace() || c.is_control())
+    {
+        let limit = limits::NAME_BYTES;
+        return Err(Error::invalid(format!("a node's {what} has 1 to {limit} bytes, with no comma and no space")));
+    }
+    Ok(())
+}

@@ -1,0 +1,46 @@
+//! Carrying out a client's request from any node: finding the groups, calling their leaders, and trying again.
+
+mod attempts;
+mod get;
+mod leaders;
+mod operation;
+mod page;
+mod scan;
+mod write;
+
+use std::sync::Arc;
+
+use withy_model::{Result, Table, TableId};
+
+pub(crate) use attempts::Attempts;
+pub(crate) use operation::{Key, Writes};
+pub(crate) use page::{named_row, open_token, seal_token};
+
+use crate::host::Host;
+
+impl Host {
+    /// Finds a table and builds something on it.
+    ///
+    /// This node's catalog may be behind, so a refusal stands only once the latest definition gives it too.
+    pub async fn with_table<T>(
+        &self,
+        name: &str,
+        attempts: &mut Attempts,
+        build: impl Fn(&Table) -> Result<T>,
+        is_sound: impl Fn(&T) -> bool,
+    ) -> Result<(Arc<Table>, T)> {
+        let mut tried = None;
+        if !std::mem::take(&mut attempts.doubts_catalog)
+            && let Ok(table) = self.view().table(name)
+        {
+            let built = build(&table);
+            if built.as_ref().is_ok_and(&is_sound) || table.id() == TableId::KV {
+                return built.map(|built| (table, built));
+            }
+            tried = Some((table, built));
+        }
+        let table = Box::pin(self.fresh_view(attempts)).await?.table(name)?;
+        let built = tried.filter(|(old, _)| Arc::ptr_eq(old, &table)).map_or_else(|| build(&table), |(_, built)| built);
+        built.map(|built| (table, built))
+    }
+}

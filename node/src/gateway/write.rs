@@ -1,0 +1,93 @@
+//! Sending writes to their groups until each has an answer. The request id keeps repeats from a second effect.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::future::join_all;
+use withy_model::{Error, GroupId, Result, Table, stored};
+use withy_proto::peer::{Detour, call, detour, reply};
+use withy_proto::store::operation::Action;
+use withy_proto::store::{Answer, Operation, Pair, Request};
+
+use super::{Attempts, Writes};
+use crate::host::{Host, now_micros};
+
+impl Host {
+    /// Returns the definition that the answers' rows are to be read with, and one result for each write.
+    pub async fn write(
+        self: &Arc<Self>,
+        writes: &Writes<'_>,
+        attempts: &mut Attempts,
+    ) -> Result<(Arc<Table>, Vec<Result<Answer>>)> {
+        let mut results: Vec<Option<Result<Answer>>> = vec![None; writes.writes.len()];
+        let id = Bytes::copy_from_slice(writes.id.0.as_bytes());
+        let mut built: Option<(Arc<Table>, Vec<Result<Operation>>)> = None;
+        loop {
+            let (table, operations) = match built.take().filter(|_| !attempts.doubts_catalog) {
+                Some(built) => built,
+                None => {
+                    let build = |table: &Table| writes.build(table, now_micros() as i64);
+                    self.with_table(writes.table, attempts, build, |all| all.iter().all(Result::is_ok)).await?
+                }
+            };
+            let (view, mut parts) = (self.view(), BTreeMap::<GroupId, Vec<Operation>>::new());
+            let mut obstacle: Option<(GroupId, Detour)> = None;
+            for (operation, result) in operations.iter().zip(&mut results).filter(|(_, result)| result.is_none()) {
+                match operation.as_ref().map(|operation| (operation, view.lookup.route(&table, &operation.key))) {
+                    Ok((operation, Some(route))) => parts.entry(route.group).or_default().push(operation.clone()),
+                    // The table is so new that its range is not reported yet, or it was just dropped.
+                    Ok((_, None)) => obstacle = Some((GroupId::META, detour::Kind::OtherDefinition.into())),
+                    Err(error) => *result = Some(Err(error.clone())),
+                }
+            }
+            parts.keys().try_for_each(|&group| self.redirect(group, attempts))?;
+            let (deadline, table_id, table_version) = (attempts.deadline, table.id().0, table.version());
+            let sending = parts.into_iter().map(|(group, operations)| {
+                let numbers: Vec<_> = operations.iter().map(|operation| operation.number as usize).collect();
+                let request = Request { id: id.clone(), table: table_id, table_version, operations };
+                async move { (group, numbers, self.ask_leader(group, call::Kind::Write(request), deadline).await) }
+            });
+            for (group, numbers, reply) in join_all(sending).await {
+                match reply {
+                    Ok(reply::Kind::Answers(reply)) if reply.answers.len() == numbers.len() => {
+                        for (number, answer) in numbers.into_iter().zip(reply.answers) {
+                            results[number] = Some(result_of(
+                                answer,
+                                operations[number].as_ref().ok().filter(|_| writes.returns_rows),
+                            ));
+                        }
+                    }
+                    Ok(_) => return Err(Error::internal("a leader's reply does not match its request")),
+                    Err(Detour { failure: Some(failure), .. }) => {
+                        numbers
+                            .into_iter()
+                            .for_each(|number| results[number] = Some(Err(attempts.refusal(failure.clone().into()))));
+                    }
+                    Err(detour) => {
+                        attempts.note_write(&detour);
+                        obstacle = obstacle
+                            .filter(|(_, known)| known.kind() == detour::Kind::OtherDefinition)
+                            .or(Some((group, detour)));
+                    }
+                }
+            }
+            let Some((group, detour)) = obstacle else { return Ok((table, results.into_iter().flatten().collect())) };
+            if let Err(error) = attempts.retry(group, detour).await {
+                return Ok((
+                    table,
+                    results.into_iter().map(|result| result.unwrap_or_else(|| Err(error.clone()))).collect(),
+                ));
+            }
+            built = Some((table, operations));
+        }
+    }
+}
+
+/// Gives an answer the row that a `put` stored, which the group need not send back.
+fn result_of(mut answer: Answer, operation: Option<&Operation>) -> Result<Answer> {
+    if let Some(Operation { key, action: Some(Action::Put(body)), .. }) = operation.filter(|_| answer.row.is_none()) {
+        answer.row = Some(Pair { key: key.clone(), value: stored::join(answer.tick, body).into() });
+    }
+    answer.refusal.take().map_or(Ok(answer), |refusal| Err(refusal.into()))
+}

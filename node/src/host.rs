@@ -1,0 +1,125 @@
+//! What all tasks of a running node share.
+
+use std::collections::HashMap;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use parking_lot::RwLock;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use uuid::Uuid;
+use withy_model::{ClusterId, Error, GroupId, NodeId};
+use withy_store::{Group, Store};
+
+use crate::folder::local_fault;
+use crate::peer::Peers;
+use crate::replica::Replica;
+use crate::view::View;
+
+pub(crate) struct Host {
+    pub cluster: ClusterId,
+    pub id: NodeId,
+    pub folder: PathBuf,
+    pub store: Arc<Store>,
+    pub meta: Arc<Group>,
+    pub peers: Peers,
+    /// The replicas that run.
+    pub replicas: watch::Sender<HashMap<GroupId, Arc<Replica>>>,
+    /// For each group, the node that last led it or that is to be tried next.
+    pub hints: RwLock<HashMap<GroupId, NodeId>>,
+    /// Held while a snapshot is checked against the other groups and installed, and while a replica is stopped.
+    pub installing: tokio::sync::Mutex<()>,
+    /// Held while this node changes the meta group, so that its own changes do not undo each other's work.
+    pub changing_meta: tokio::sync::Mutex<()>,
+    /// Set once the node hands over its leaderships in order to stop.
+    pub leaving: AtomicBool,
+    /// What the disk can still take.
+    pub spare_bytes: AtomicU64,
+    pub stop: CancellationToken,
+    pub tasks: TaskTracker,
+    /// The first fault that the node cannot go on after.
+    pub failure: watch::Sender<Option<Error>>,
+    view: RwLock<Arc<View>>,
+}
+
+pub(crate) fn random_uuid() -> Uuid {
+    uuid::Builder::from_random_bytes(rand::random()).into_uuid()
+}
+
+pub(crate) fn now_micros() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros() as u64)
+}
+
+/// Runs work that reads or writes the disk, or takes long.
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}
+
+impl Host {
+    pub fn new(cluster: ClusterId, id: NodeId, folder: PathBuf, store: Arc<Store>, meta: Arc<Group>) -> Arc<Self> {
+        Arc::new(Self {
+            cluster,
+            id,
+            folder,
+            store,
+            meta,
+            peers: Peers::default(),
+            replicas: watch::Sender::default(),
+            hints: RwLock::default(),
+            installing: tokio::sync::Mutex::default(),
+            changing_meta: tokio::sync::Mutex::default(),
+            leaving: AtomicBool::new(false),
+            spare_bytes: AtomicU64::new(u64::MAX),
+            stop: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+            failure: watch::Sender::default(),
+            view: RwLock::default(),
+        })
+    }
+
+    /// The cluster's state as this node last heard it. It never goes back, even while a snapshot is installed.
+    pub fn view(&self) -> Arc<View> {
+        let view = self.view.read().clone();
+        let Some(state) = self.meta.shape().cluster.clone().filter(|state| state.version > view.state.version) else {
+            return view;
+        };
+        let mut current = self.view.write();
+        if state.version > current.state.version {
+            *current = Arc::new(View::new(state, &view));
+        }
+        current.clone()
+    }
+
+    pub fn replica(&self, group: GroupId) -> Option<Arc<Replica>> {
+        self.replicas.borrow().get(&group).cloned()
+    }
+
+    pub fn running(&self) -> Vec<Arc<Replica>> {
+        self.replicas.borrow().values().cloned().collect()
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.leaving.load(Ordering::Relaxed)
+    }
+
+    /// Runs a task until the node stops.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(task));
+    }
+
+    /// Ends all work, so that nothing more is acknowledged.
+    pub fn fail(&self, error: Error) {
+        self.failure.send_if_modified(|first| first.is_none() && first.replace(error).is_none());
+        self.stop.cancel();
+    }
+
+    pub fn fail_on_disk(&self, cause: io::Error) {
+        self.fail(local_fault(&self.folder, cause));
+    }
+}

@@ -1,0 +1,199 @@
+//! Starting and stopping a node.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio::net::{TcpListener, lookup_host};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep, timeout};
+use withy_client::Client;
+use withy_model::{ClusterId, Error, GroupId, NodeId, Result};
+use withy_proto::store;
+use withy_store::{Options, Store};
+
+use crate::api::{self, Guard};
+use crate::folder::{Folder, local_fault};
+use crate::host::{Host, blocking};
+use crate::{Config, admission, founding, roster};
+
+const DEFAULT_LISTEN: &str = "127.0.0.1:7440";
+
+/// A running node. Dropping it stops it in the background, and hands over nothing.
+pub struct Node {
+    address: String,
+    name: String,
+    running: Running,
+}
+
+/// Ends the node's work when it is dropped, whether or not the start was finished.
+struct Running {
+    host: Arc<Host>,
+    guard: Guard,
+    /// Ends once the folder is free again.
+    supervisor: Option<JoinHandle<()>>,
+}
+
+impl Node {
+    /// Founds a cluster, joins one or starts again in one, and returns once the node serves.
+    ///
+    /// A new node with `join` addresses waits until one of them answers.
+    pub async fn start(config: Config) -> Result<Self> {
+        config.check()?;
+        let fault = |cause| local_fault(&config.data_dir, cause);
+        let mut folder = Folder::open(&config.data_dir, config.engine)?;
+        if let Some((member, name)) =
+            folder.identity.member.as_ref().zip(config.name.as_ref()).filter(|(it, name)| it.name != **name)
+        {
+            return Err(Error::invalid(format!(
+                "the folder belongs to the node {}, not to {name}; leave --name out",
+                member.name
+            )));
+        }
+        let (listener, address) = listen(&config, &mut folder).await?;
+        folder.identity.joins |= folder.identity.member.is_none() && !config.join.is_empty();
+        if folder.identity.member.is_none() {
+            folder.save()?;
+        }
+        let options = Options { engine: folder.identity.engine.parse()?, memory_bytes: config.memory_bytes / 2 };
+        let path = folder.path.clone();
+        let store = blocking(move || Store::open(&path, options)).await.map_err(fault)?;
+        let folder_id = folder.identity.folder_id.clone().into();
+        let me = store::Node { name: config.name.clone().unwrap_or_default(), address: address.clone(), folder_id };
+        let member = founding::settle(&config, &mut folder, &store, me).await?;
+
+        let damaged =
+            |what: &str| fault(std::io::Error::new(std::io::ErrorKind::InvalidData, format!("it is damaged: {what}")));
+        let cluster = ClusterId(member.cluster_id.parse().map_err(|_| damaged("its cluster id is malformed"))?);
+        let meta = store.group(GroupId::META).ok_or_else(|| damaged("its rows are missing"))?;
+        let host = Host::new(cluster, NodeId(member.node_id), folder.path.clone(), store, meta);
+        if let Some(settings) = &host.view().state.settings {
+            admission::check_settings(settings, config.partitions.unwrap_or(0), 0)?;
+        }
+        folder.save()?;
+        let guard = Guard::new(host.clone(), config.memory_bytes / 4);
+        let supervisor = Some(tokio::spawn(supervise(host.clone(), guard.clone(), listener, folder)));
+        let node = Self { address, name: member.name, running: Running { host, guard, supervisor } };
+        tokio::select! {
+            error = node.failed() => {
+                node.stop().await;
+                Err(error)
+            }
+            () = node.running.ready() => Ok(node),
+        }
+    }
+
+    /// Where clients and other nodes reach it.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn cluster_id(&self) -> ClusterId {
+        self.running.host.cluster
+    }
+
+    /// A client of the node's cluster.
+    pub async fn client(&self) -> Result<Client> {
+        Client::connect([&self.address]).await
+    }
+
+    /// Returns if the node has stopped by itself, such as after a fault of its disk.
+    pub async fn failed(&self) -> Error {
+        let mut failure = self.running.host.failure.subscribe();
+        let first = failure.wait_for(Option::is_some).await.ok().and_then(|first| first.clone());
+        first.unwrap_or_else(|| Error::internal("the node has stopped"))
+    }
+
+    /// Hands over the groups that it leads, finishes the requests that run, and closes its folder.
+    pub async fn stop(mut self) {
+        let host = self.running.host.clone();
+        host.leaving.store(true, Ordering::Relaxed);
+        let hand_over = host.running().into_iter().map(|replica| {
+            let host = &host;
+            async move {
+                replica.raft.runtime_config().elect(false);
+                replica.hand_over(host, replica.heirs()).await;
+            }
+        });
+        host.stop.run_until_cancelled(join_all(hand_over.collect::<Vec<_>>())).await;
+        self.running.guard.close().await;
+        let supervisor = self.running.supervisor.take();
+        drop((host, self));
+        if let Some(supervisor) = supervisor {
+            supervisor.await.ok();
+        }
+    }
+}
+
+impl Running {
+    /// Returns once the replicas run and the node knows its cluster.
+    async fn ready(&self) {
+        self.host.replicas.subscribe().wait_for(|running| running.len() >= self.host.store.groups().len()).await.ok();
+        self.host.meta.watch_shape().wait_for(|shape| shape.cluster.is_some()).await.ok();
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.host.stop.cancel();
+    }
+}
+
+/// Takes the port, and returns the address to advertise.
+async fn listen(config: &Config, folder: &mut Folder) -> Result<(TcpListener, String)> {
+    let identity = &mut folder.identity;
+    let wanted = config.listen.clone().or(identity.listen.clone()).unwrap_or_else(|| DEFAULT_LISTEN.to_owned());
+    let refused = |why: String| Error::invalid(format!("cannot listen on {wanted}: {why}"));
+    let found =
+        lookup_host(wanted.trim()).await.map_err(|cause| refused(format!("{cause}; write it as {DEFAULT_LISTEN}")))?;
+    let mut socket =
+        found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| refused("the name has no address".to_owned()))?;
+    if !socket.ip().is_loopback() && !config.insecure {
+        return Err(refused(
+            "anyone who reaches that address could read and change all data; add --insecure to allow it".to_owned(),
+        ));
+    }
+    let remembered = identity.listen.as_ref().and_then(|text| text.parse::<SocketAddr>().ok());
+    let is_same = remembered.is_some_and(|old| old.ip() == socket.ip() && [0, old.port()].contains(&socket.port()));
+    identity.advertise = config.advertise.clone().or(identity.advertise.take().filter(|_| is_same));
+    if socket.ip().is_unspecified() && identity.advertise.is_none() {
+        return Err(refused("other nodes cannot call that address; name one with --advertise".to_owned()));
+    }
+    socket = remembered.filter(|_| is_same).unwrap_or(socket);
+    let listener =
+        TcpListener::bind(socket).await.map_err(|cause| refused(format!("{cause}; choose another with --listen")))?;
+    let bound = listener.local_addr().map_err(|cause| refused(cause.to_string()))?.to_string();
+    identity.listen = Some(bound.clone());
+    Ok((listener, identity.advertise.clone().unwrap_or(bound)))
+}
+
+/// Runs the node until it stops or fails, and then closes everything in order.
+async fn supervise(host: Arc<Host>, guard: Guard, listener: TcpListener, folder: Folder) {
+    let serving = host.clone();
+    let server = tokio::spawn(async move {
+        if let Err(cause) = api::serve(serving.clone(), guard, listener).await {
+            serving.fail(Error::internal(format!("the server stopped: {cause}")));
+        }
+    });
+    roster::run(&host).await;
+    join_all(host.running().iter().map(|replica| host.stop_replica(replica.group.id)).collect::<Vec<_>>()).await;
+    host.tasks.close();
+    host.tasks.wait().await;
+    let abort = server.abort_handle();
+    timeout(Duration::from_secs(1), server).await.ok();
+    abort.abort();
+    // Connections end in tasks of their own, and each holds the store until then.
+    let (store, patience) = (host.store.clone(), Instant::now() + Duration::from_secs(2));
+    drop(host);
+    while Arc::strong_count(&store) > 1 && Instant::now() < patience {
+        sleep(Duration::from_millis(5)).await;
+    }
+    blocking(move || store.sync()).await.ok();
+    drop(folder);
+}

@@ -1,0 +1,69 @@
+//! The gRPC service for other nodes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, future};
+use tokio::time::Instant;
+use tonic::{Request, Response, Status, Streaming};
+use withy_model::GroupId;
+use withy_proto::peer::peer_server::{Peer, PeerServer};
+use withy_proto::peer::{Call, Calls, JoinRequest, JoinResponse, Replies, Reply, SnapshotPart, reply};
+use withy_proto::{status_of, store};
+
+use crate::admission;
+use crate::gateway::Attempts;
+use crate::host::Host;
+
+pub(crate) struct Service(Arc<Host>);
+
+pub(crate) fn server(host: &Arc<Host>) -> PeerServer<Service> {
+    PeerServer::new(Service(host.clone())).max_decoding_message_size(usize::MAX)
+}
+
+#[tonic::async_trait]
+impl Peer for Service {
+    type ExchangeStream = BoxStream<'static, Result<Replies, Status>>;
+
+    async fn exchange(&self, request: Request<Streaming<Calls>>) -> Result<Response<Self::ExchangeStream>, Status> {
+        let from = self.0.recognize(request.metadata())?;
+        let (host, doorman) = (self.0.clone(), self.0.clone());
+        let answer = move |call: Call| {
+            let host = host.clone();
+            async move {
+                let (id, deadline) = (call.id, Instant::now() + Duration::from_millis(call.timeout_ms.into()));
+                Reply { id, kind: Some(host.answer(call, deadline).await.unwrap_or_else(reply::Kind::Detour)) }
+            }
+        };
+        // The caller's own limits bound the calls in flight. A bound here would let writes starve the Raft calls
+        // that they wait for.
+        let replies = request
+            .into_inner()
+            .take_while(move |batch| future::ready(batch.is_ok() && !doorman.view().was_removed(from)))
+            .flat_map(|batch| stream::iter(batch.unwrap_or_default().calls))
+            .map(answer)
+            .buffer_unordered(usize::MAX)
+            .ready_chunks(256)
+            .map(|replies| Ok(Replies { replies }));
+        Ok(Response::new(replies.take_until(self.0.stop.clone().cancelled_owned()).boxed()))
+    }
+
+    async fn snapshot(&self, request: Request<Streaming<SnapshotPart>>) -> Result<Response<store::Vote>, Status> {
+        let from = self.0.recognize(request.metadata())?;
+        let received = self.0.stop.run_until_cancelled(self.0.receive_snapshot(from, request.into_inner())).await;
+        received.ok_or_else(|| Status::unavailable("the node is stopping"))?.map(Response::new)
+    }
+
+    async fn join(&self, request: Request<JoinRequest>) -> Result<Response<JoinResponse>, Status> {
+        let (request, mut node) = (request.into_inner(), 0);
+        let admit = |state: &mut _| admission::admit(state, &request).map(|id| node = id);
+        let view = self.0.change_meta(None, &mut Attempts::default(), admit).await.map_err(status_of)?;
+        let meta = view.group(GroupId::META).and_then(|meta| meta.wanted.iter().find(|member| member.node == node));
+        let meta_replica = meta.ok_or_else(|| Status::unavailable("the node was removed as it joined"))?.replica;
+        let (cluster_id, name) = (Bytes::copy_from_slice(self.0.cluster.0.as_bytes()), view.name(node.into()));
+        tracing::info!("{name} joined the cluster");
+        Ok(Response::new(JoinResponse { cluster_id, node, meta_replica, name }))
+    }
+}

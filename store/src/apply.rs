@@ -1,0 +1,151 @@
+//! Applying log entries. Each is one batch of the engine, with the index that it reaches.
+
+use std::io;
+use std::sync::Arc;
+
+use openraft::EntryPayload;
+use withy_model::{GroupId, KeyRange, PartitionId, RangePartition, Table, TableId};
+use withy_proto::store::{CatalogChange, Command, MetaChange, Writes, catalog_change, command};
+
+use crate::engine::{Batch, put};
+use crate::group::Ledger;
+use crate::keys::{self, Part};
+use crate::raft::{self, Entry, LogId, Outcome, StoredMembership};
+use crate::usage::Usages;
+use crate::{Group, Shape, Store, damaged, decode, meta};
+
+/// The next shape of a group, and what goes with it.
+pub(crate) struct Reshaping {
+    pub shape: Shape,
+    pub usage: Usages,
+    pub batch: Batch,
+    /// Rows that no group on this node owns afterwards.
+    pub abandoned: Vec<KeyRange>,
+    /// A group whose first state is in the batch.
+    pub born: Option<GroupId>,
+}
+
+/// An entry, decoded.
+pub(crate) enum Work {
+    Blank,
+    Membership(raft::Membership),
+    Writes(Writes),
+    Command(Box<command::Kind>),
+}
+
+impl Work {
+    pub fn decode(entry: Entry) -> io::Result<Self> {
+        Ok(match entry.payload {
+            EntryPayload::Blank => Self::Blank,
+            EntryPayload::Membership(members) => Self::Membership(members),
+            EntryPayload::Normal(proposal) => match decode::<Command>(proposal.0)?.kind {
+                Some(command::Kind::Writes(writes)) => Self::Writes(writes),
+                Some(other) => Self::Command(Box::new(other)),
+                None => return Err(damaged("the log holds a command of a newer release")),
+            },
+        })
+    }
+}
+
+impl Store {
+    pub(crate) fn apply(&self, group: &Group, ledger: &mut Ledger, id: LogId, work: Work) -> io::Result<Outcome> {
+        ledger.progress.applied = Some(raft::encode_id(id));
+        let _placing = matches!(&work, Work::Command(kind) if matches!(**kind, command::Kind::SplitGroup(_)))
+            .then(|| self.placing.lock());
+        let mut batch = Batch::new();
+        let (outcome, usage) = match work {
+            Work::Writes(writes) => group.write(ledger, writes, id.leader_id.term, &mut batch)?,
+            work => match self.reshape(group, ledger, id, work)? {
+                Some(next) => return self.commit_shape(group, ledger, next).map(|()| Outcome::Accepted(true)),
+                None => (Outcome::Accepted(false), Usages::new()),
+            },
+        };
+        put(&mut batch, keys::part(group.id, Part::Progress), &ledger.progress);
+        self.engine.commit(batch)?;
+        group.usage.lock().extend(usage);
+        group.progress.send_replace(ledger.progress);
+        Ok(outcome)
+    }
+
+    /// `None` if the entry changes nothing.
+    fn reshape(&self, group: &Group, ledger: &Ledger, id: LogId, work: Work) -> io::Result<Option<Reshaping>> {
+        let (shape, usage) = (Shape::clone(&group.shape()), group.usage.lock().clone());
+        let mut next = Reshaping { shape, usage, batch: Batch::new(), abandoned: Vec::new(), born: None };
+        if !matches!(&work, Work::Command(kind) if matches!(**kind, command::Kind::Meta(_))) {
+            next.shape.descriptor.epoch += 1;
+        }
+        let changed = match work {
+            Work::Membership(members) => {
+                next.shape.set_membership(StoredMembership::new(Some(id), members));
+                true
+            }
+            Work::Command(kind) => match *kind {
+                command::Kind::Meta(change) => next.change_meta(change),
+                command::Kind::Catalog(change) => next.change_catalog(change)?,
+                command::Kind::SplitRange(split) => next.split_range(group, split)?,
+                command::Kind::SplitGroup(split) => next.split_group(self, group, ledger, id, split)?,
+                command::Kind::Writes(_) => false,
+            },
+            Work::Blank | Work::Writes(_) => false,
+        };
+        Ok(changed.then_some(next))
+    }
+
+    fn commit_shape(&self, group: &Group, ledger: &mut Ledger, next: Reshaping) -> io::Result<()> {
+        let Reshaping { shape, usage, mut batch, abandoned, born } = next;
+        shape.save(group.id, &group.shape(), &mut batch);
+        let old = group.usage.lock().clone();
+        ledger.uncounted.extend(old.keys().chain(usage.keys()).filter(|slot| old.get(slot) != usage.get(slot)));
+        group.save_usage(ledger, &usage, &mut batch);
+        put(&mut batch, keys::part(group.id, Part::Progress), &ledger.progress);
+        let noted = self.clearing.note(abandoned, &mut batch);
+        self.engine.commit(batch)?;
+        if born.is_some() {
+            // The child's log must never hold what the parent could seed anew after a power cut.
+            self.engine.sync()?;
+        }
+        group.publish(ledger, shape, usage);
+        self.clearing.begin(noted);
+        born.map_or(Ok(()), |child| self.adopt(child, group.replica))
+    }
+}
+
+impl Reshaping {
+    fn change_meta(&mut self, change: MetaChange) -> bool {
+        let Some(cluster) = self.shape.cluster.as_mut().filter(|it| it.version == change.base_version) else {
+            return false;
+        };
+        meta::apply(Arc::make_mut(cluster), change);
+        true
+    }
+
+    fn change_catalog(&mut self, change: CatalogChange) -> io::Result<bool> {
+        let shape = &mut self.shape;
+        if change.number != shape.descriptor.catalog_number + 1 {
+            return Ok(false);
+        }
+        shape.descriptor.catalog_number = change.number;
+        match change.kind.ok_or_else(|| damaged("the log holds a catalog change of a newer release"))? {
+            catalog_change::Kind::Define(message) => {
+                let table = Table::try_from(message).map_err(damaged)?;
+                shape.tables.insert(table.id(), Arc::new(table));
+            }
+            catalog_change::Kind::Drop(id) => {
+                if let Some(table) = shape.tables.remove(&TableId(id)) {
+                    self.abandoned = shape.spans_of(&table);
+                }
+                shape.descriptor.ranges.retain(|range| range.table.0 != id);
+                self.usage.retain(|(table, _), _| table.0 != id);
+            }
+        }
+        let descriptor = &mut shape.descriptor;
+        for new in change.ranges {
+            let is_ours = new
+                .bucket
+                .map_or(descriptor.group == GroupId::REPLICATED, |it| descriptor.owns_bucket(PartitionId(it)));
+            descriptor.ranges.extend(new.range.filter(|_| is_ours).map(RangePartition::from));
+        }
+        descriptor.ranges.sort_by(|a, b| (a.table, &a.keys.start).cmp(&(b.table, &b.keys.start)));
+        Ok(true)
+    }
+}

@@ -1,0 +1,108 @@
+//! Disk faults for tests. It is compiled only with the feature `faults`, and acts only if `WITHY_FAULTS` is set.
+//!
+//! Writes stay in memory until they are synced, so killing the process is a power cut. Files in the node's
+//! `faults` folder switch on more: `stall-log` blocks the log's syncs, and `fail-sync` fails every sync.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::RwLock;
+use withy_model::KeyRange;
+
+use crate::engine::{Batch, Engine, Pairs, Slice, View, bounds};
+
+struct Volatile {
+    disk: Arc<dyn Engine>,
+    unsynced: RwLock<Arc<Batch>>,
+    folder: PathBuf,
+    name: String,
+}
+
+struct Overlay(Box<dyn View>, Arc<Batch>);
+
+fn is_enabled() -> bool {
+    std::env::var_os("WITHY_FAULTS").is_some()
+}
+
+/// Whether the node in `folder` is to suffer `fault` now.
+pub fn is_on(folder: &Path, fault: &str) -> bool {
+    is_enabled() && folder.join("faults").join(fault).exists()
+}
+
+pub(crate) fn wrap(disk: Arc<dyn Engine>, folder: &Path, name: &str) -> Arc<dyn Engine> {
+    if !is_enabled() {
+        return disk;
+    }
+    Arc::new(Volatile { disk, unsynced: RwLock::default(), folder: folder.into(), name: name.into() })
+}
+
+impl Volatile {
+    fn write_out(&self) -> io::Result<()> {
+        self.disk.commit(Arc::unwrap_or_clone(std::mem::take(&mut *self.unsynced.write())))
+    }
+}
+
+impl Engine for Volatile {
+    fn get(&self, key: &[u8]) -> io::Result<Option<Slice>> {
+        self.unsynced.read().get(key).map_or_else(|| self.disk.get(key), |value| Ok(value.clone()))
+    }
+
+    fn view(&self) -> Box<dyn View> {
+        let unsynced = self.unsynced.read();
+        Box::new(Overlay(self.disk.view(), unsynced.clone()))
+    }
+
+    fn commit(&self, batch: Batch) -> io::Result<()> {
+        Arc::make_mut(&mut self.unsynced.write()).extend(batch);
+        Ok(())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        while is_on(&self.folder, &format!("stall-{}", self.name)) {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        if is_on(&self.folder, "fail-sync") {
+            return Err(rustix::io::Errno::NOSPC.into());
+        }
+        self.write_out()?;
+        self.disk.sync()
+    }
+
+    fn ingest(&self, pairs: Pairs<'_>) -> io::Result<()> {
+        self.write_out()?;
+        self.disk.ingest(pairs)
+    }
+
+    fn reclaim(&self, freed_bytes: u64) -> io::Result<bool> {
+        self.write_out()?;
+        self.disk.reclaim(freed_bytes)
+    }
+}
+
+impl View for Overlay {
+    fn is_frozen(&self) -> bool {
+        self.0.is_frozen()
+    }
+
+    fn range(&self, keys: &KeyRange, reverse: bool) -> Pairs<'_> {
+        let mut below = self.0.range(keys, reverse).peekable();
+        let above = self.1.range::<[u8], _>(bounds(keys));
+        let above: Box<dyn Iterator<Item = _>> = if reverse { Box::new(above.rev()) } else { Box::new(above) };
+        let mut above = above.peekable();
+        Box::new(std::iter::from_fn(move || {
+            loop {
+                let is_next = |(key, _): &(&Slice, _)| match below.peek() {
+                    Some(Ok((other, _))) => *key == other || (*key < other) != reverse,
+                    other => other.is_none(),
+                };
+                let Some((key, value)) = above.next_if(is_next) else { return below.next() };
+                below.next_if(|pair| pair.as_ref().is_ok_and(|(other, _)| other == key));
+                if let Some(value) = value {
+                    return Some(Ok((key.clone(), value.clone())));
+                }
+            }
+        }))
+    }
+}

@@ -1,0 +1,86 @@
+//! The keys of the row engine. Numbers in them are big-endian.
+//!
+//! | Key | Value |
+//! |---|---|
+//! | `c` number(8) | `Pair`: the bounds of a span that is being cleared |
+//! | `f` | the bytes cleared since space was last given back (8) |
+//! | `g` group(8) `d` | `GroupState` |
+//! | `g` group(8) `m` | `ClusterState`, in the meta group |
+//! | `g` group(8) `p` | `Progress` |
+//! | `g` group(8) `r` number(8) | `Record` |
+//! | `g` group(8) `s` table(4) partition(4) | `Usage` |
+//! | `g` group(8) `t` table(4) | `Table` |
+//! | `n` group(8) | `Placement` |
+//! | `r` table(4) bucket(2) key | a row of a hash or round-robin table |
+//! | `r` table(4) key | a row of a range or replicated table |
+//!
+//! No row's key names its group, so a split copies no row.
+
+use withy_model::{GroupId, PartitionId, TableId};
+
+pub const CLEARING: &[u8] = b"c";
+pub const FREED: &[u8] = b"f";
+pub const PLACEMENTS: &[u8] = b"n";
+
+/// The parts of a group's state.
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub enum Part {
+    State = b'd',
+    Cluster = b'm',
+    Progress = b'p',
+    Records = b'r',
+    Usage = b's',
+    Tables = b't',
+}
+
+pub fn clearing(number: u64) -> Vec<u8> {
+    [CLEARING, &number.to_be_bytes()].concat()
+}
+
+pub fn placement(group: GroupId) -> Vec<u8> {
+    [PLACEMENTS, &group.0.to_be_bytes()].concat()
+}
+
+/// What all parts of a group's state start with.
+pub fn group(group: GroupId) -> Vec<u8> {
+    let mut key = Vec::with_capacity(18);
+    key.push(b'g');
+    key.extend(group.0.to_be_bytes());
+    key
+}
+
+pub fn part(id: GroupId, part: Part) -> Vec<u8> {
+    item(id, part, &[])
+}
+
+fn item(id: GroupId, part: Part, name: &[u8]) -> Vec<u8> {
+    let mut key = group(id);
+    key.push(part as u8);
+    key.extend(name);
+    key
+}
+
+pub fn record(group: GroupId, number: u64) -> Vec<u8> {
+    item(group, Part::Records, &number.to_be_bytes())
+}
+
+pub fn usage(group: GroupId, table: TableId, partition: PartitionId) -> Vec<u8> {
+    item(group, Part::Usage, &(u64::from(table.0) << 32 | u64::from(partition.0)).to_be_bytes())
+}
+
+pub fn table(group: GroupId, table: TableId) -> Vec<u8> {
+    item(group, Part::Tables, &table.0.to_be_bytes())
+}
+
+/// The key of a row. With an empty `key`, what the rows of that partition start with.
+pub fn row(table: TableId, partition: PartitionId, key: &[u8]) -> Vec<u8> {
+    let bucket = (partition.0 as u16).to_be_bytes();
+    [&b"r"[..], &table.0.to_be_bytes()[..], if partition < PartitionId::FIRST_RANGE { &bucket[..] } else { &[] }, key]
+        .concat()
+}
+
+/// The number that ends a key.
+pub fn last_number(key: &[u8]) -> u64 {
+    key.last_chunk().copied().map_or(0, u64::from_be_bytes)
+}

@@ -1,0 +1,57 @@
+//! The meta group's state changes by differences, each good only on the version that it was worked out from.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use withy_proto::store::{ClusterState, MetaChange};
+
+/// How many requests are remembered, so that a retried one is not carried out twice.
+const RECENT_REQUESTS: usize = 256;
+
+/// What turns `old` into `new`.
+pub fn diff(old: &ClusterState, new: &ClusterState, request_id: Bytes) -> MetaChange {
+    fn changed<K: Ord + Copy, V: PartialEq + Clone>(old: &BTreeMap<K, V>, new: &BTreeMap<K, V>) -> BTreeMap<K, V> {
+        new.iter()
+            .filter(|(key, value)| old.get(key) != Some(value))
+            .map(|(key, value)| (*key, value.clone()))
+            .collect()
+    }
+    fn removed<K: Ord + Copy, V>(old: &BTreeMap<K, V>, new: &BTreeMap<K, V>) -> Vec<K> {
+        old.keys().filter(|key| !new.contains_key(key)).copied().collect()
+    }
+    MetaChange {
+        base_version: old.version,
+        request_id,
+        put: Some(ClusterState {
+            settings: new.settings.clone(),
+            nodes: changed(&old.nodes, &new.nodes),
+            groups: changed(&old.groups, &new.groups),
+            tables: changed(&old.tables, &new.tables),
+            catalog_changes: changed(&old.catalog_changes, &new.catalog_changes),
+            ..ClusterState::default()
+        }),
+        removed_nodes: removed(&old.nodes, &new.nodes),
+        removed_groups: removed(&old.groups, &new.groups),
+        removed_tables: removed(&old.tables, &new.tables),
+        removed_catalog_changes: removed(&old.catalog_changes, &new.catalog_changes),
+    }
+}
+
+pub(crate) fn apply(state: &mut ClusterState, change: MetaChange) {
+    fn patch<K: Ord, V>(map: &mut BTreeMap<K, V>, put: BTreeMap<K, V>, removed: Vec<K>) {
+        map.extend(put);
+        removed.iter().for_each(|key| drop(map.remove(key)));
+    }
+    let put = change.put.unwrap_or_default();
+    state.version += 1;
+    state.settings = put.settings;
+    patch(&mut state.nodes, put.nodes, change.removed_nodes);
+    patch(&mut state.groups, put.groups, change.removed_groups);
+    patch(&mut state.tables, put.tables, change.removed_tables);
+    patch(&mut state.catalog_changes, put.catalog_changes, change.removed_catalog_changes);
+    if !change.request_id.is_empty() {
+        // A copy, so that the state does not keep the whole entry alive.
+        state.recent_requests.push(Bytes::copy_from_slice(&change.request_id));
+        state.recent_requests.drain(..state.recent_requests.len().saturating_sub(RECENT_REQUESTS));
+    }
+}

@@ -1,0 +1,105 @@
+//! Splitting a range and splitting a group. Neither copies a row.
+
+use std::io;
+
+use withy_model::{GroupId, KeyRange, PartitionId, RangePartition, TableId};
+use withy_proto::store::group_state::{Ancestor, Child};
+use withy_proto::store::{Progress, SplitGroup, SplitRange, Usage};
+
+use crate::apply::Reshaping;
+use crate::engine::put;
+use crate::group::Ledger;
+use crate::keys::{self, Part};
+use crate::raft::{self, LogId, SEED, StoredMembership};
+use crate::usage::{self, Usages};
+use crate::{Group, Shape, Store};
+
+impl Reshaping {
+    pub(crate) fn split_range(&mut self, group: &Group, split: SplitRange) -> io::Result<bool> {
+        let (table, id, at) = (TableId(split.table), PartitionId(split.id), split.at.to_vec());
+        let ranges = &mut self.shape.descriptor.ranges;
+        let is_cut = |range: &RangePartition| range.table == table && range.keys.start < at && range.keys.contains(&at);
+        let Some(place) = ranges.iter().position(is_cut) else { return Ok(false) };
+        let keys = KeyRange { start: at.clone(), end: ranges[place].keys.end.replace(at) };
+        let prefix = keys::row(table, id, &[]);
+        let lower = self.usage.entry((table, ranges[place].id)).or_insert(usage::empty((table, ranges[place].id)));
+        let mut upper = Usage { last_tick: lower.last_tick, ..usage::empty((table, id)) };
+        for pair in group.engine.view().range(&keys.under(&prefix), false) {
+            let (key, row) = pair?;
+            upper.rows += 1;
+            upper.bytes += (key.len() - prefix.len() + row.len()) as u64;
+        }
+        (lower.rows, lower.bytes) = (lower.rows.saturating_sub(upper.rows), lower.bytes.saturating_sub(upper.bytes));
+        self.usage.insert((table, id), upper);
+        ranges.insert(place + 1, RangePartition { id, table, keys });
+        Ok(true)
+    }
+
+    pub(crate) fn split_group(
+        &mut self,
+        store: &Store,
+        parent: &Group,
+        ledger: &Ledger,
+        at: LogId,
+        mut split: SplitGroup,
+    ) -> io::Result<bool> {
+        let members = self.shape.membership.membership().clone();
+        let is_repeat =
+            self.shape.children.iter().filter_map(|it| it.descriptor.as_ref()).any(|it| it.group == split.child);
+        if is_repeat || members.get_joint_config().len() != 1 {
+            return Ok(false);
+        }
+        split.partitions.sort_unstable();
+        let leaves = |partition: &PartitionId| split.partitions.binary_search(&partition.0).is_ok();
+        let id = GroupId(split.child);
+        let mut child = Shape { children: Vec::new(), ..self.shape.clone() };
+        child.descriptor.group = id;
+        child.descriptor.buckets = self.shape.descriptor.buckets.extract_if(.., |bucket| leaves(bucket)).collect();
+        child.descriptor.ranges = self.shape.descriptor.ranges.extract_if(.., |range| leaves(&range.id)).collect();
+        child.ancestors.push(Ancestor { group: parent.id.0, index: at.index });
+        child.set_membership(StoredMembership::new(Some(raft::decode_id(SEED)), members));
+        let usage: Usages = self.usage.extract_if(.., |(_, partition), _| leaves(partition)).collect();
+        self.shape
+            .children
+            .push(Child { split: Some(raft::encode_id(at)), descriptor: Some(child.descriptor.clone().into()) });
+
+        let is_member = child.membership.get_node(&parent.replica).is_some();
+        if !is_member || !store.place(id, parent.replica)? {
+            self.abandoned = child.row_spans();
+            return Ok(true);
+        }
+        let batch = &mut self.batch;
+        child.save(id, &Shape::default(), batch);
+        let progress =
+            Progress { applied: Some(SEED), first_uncounted_record: ledger.progress.next_record, ..ledger.progress };
+        put(batch, keys::part(id, Part::Progress), &progress);
+        for (&(table, partition), total) in &usage {
+            put(batch, keys::usage(id, table, partition), total);
+        }
+        // A retry may come to either half, so both remember every request.
+        for pair in parent.engine.view().range(&KeyRange::prefix(&keys::part(parent.id, Part::Records)), false) {
+            let (key, record) = pair?;
+            batch.insert(keys::record(id, keys::last_number(&key)).into(), Some(record));
+        }
+        self.born = Some(id);
+        Ok(true)
+    }
+}
+
+impl Group {
+    /// The key at which to cut a range so that about `lower_bytes` lie below it. `None` if it has one row at most.
+    pub fn split_point(&self, range: &RangePartition, lower_bytes: u64) -> io::Result<Option<Vec<u8>>> {
+        let prefix = keys::row(range.table, range.id, &[]);
+        let (mut below, mut point) = (0, None);
+        for pair in self.engine.view().range(&range.keys.under(&prefix), false) {
+            let (key, row) = pair?;
+            let size = (key.len() - prefix.len() + row.len()) as u64;
+            point = Some(key).filter(|_| below > 0);
+            if below >= lower_bytes.max(1) {
+                break;
+            }
+            below += size;
+        }
+        Ok(point.map(|key| key[prefix.len()..].to_vec()))
+    }
+}

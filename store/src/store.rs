@@ -1,0 +1,194 @@
+//! A node's rows and logs, and which replicas it holds.
+//!
+//! A node has at most one replica of a group. Its placement is synced before the replica runs, and stays as a
+//! tombstone afterwards, so that a replica which was removed never comes back with an empty log.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use parking_lot::{Mutex, ReentrantMutex};
+use tokio::sync::Notify;
+use withy_model::{Descriptor, GroupId, KeyRange, ReplicaId, Table};
+use withy_proto::store::{ClusterState, Placement, Progress};
+
+use crate::clearing::Clearing;
+use crate::engine::{self, Batch, Engine, EngineKind, put};
+use crate::group::Ledger;
+use crate::keys::{self, Part};
+use crate::log::Logs;
+use crate::raft::{self, Membership, SEED, StoredMembership};
+use crate::usage::Usages;
+use crate::{Group, Log, Shape, damaged, decode};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub engine: EngineKind,
+    /// For the caches and write buffers of both engines.
+    pub memory_bytes: u64,
+}
+
+pub struct Store {
+    pub(crate) folder: PathBuf,
+    pub(crate) engine: Arc<dyn Engine>,
+    pub(crate) clearing: Arc<Clearing>,
+    /// Held by the one async worker that may be applying an entry itself.
+    pub(crate) inline: Mutex<()>,
+    logs: Arc<Logs>,
+    cleaner: Option<JoinHandle<()>>,
+    groups: Mutex<BTreeMap<GroupId, Arc<Group>>>,
+    /// Held while a replica is placed, seeded or removed.
+    pub(crate) placing: ReentrantMutex<()>,
+    /// Told when a split has seeded a group.
+    pub born: Notify,
+}
+
+impl Store {
+    /// The caller makes sure that no other process uses `folder`.
+    pub fn open(folder: &Path, options: Options) -> io::Result<Arc<Self>> {
+        let logs =
+            Logs::new(engine::open(EngineKind::Fjall, folder, "log", (options.memory_bytes / 8).min(80 << 20))?)?;
+        let engine = engine::open(options.engine, folder, "rows", options.memory_bytes / 8 * 7)?;
+        // What a killed process wrote may be in the system's memory only, and Raft takes it for synced.
+        engine.sync()?;
+        let mut groups = BTreeMap::new();
+        for pair in engine.view().range(&KeyRange::prefix(keys::PLACEMENTS), false) {
+            let (key, value) = pair?;
+            let (id, Placement { replica, removed }) = (GroupId(keys::last_number(&key)), decode(&*value)?);
+            logs.remove(id, ReplicaId(replica - u64::from(!removed)))?;
+            if !removed {
+                groups.insert(id, Group::open(engine.clone(), id, ReplicaId(replica))?);
+            }
+        }
+        let clearing = Arc::new(Clearing::open(engine.clone())?);
+        let (folder, groups, (inline, placing, born)) = (folder.to_owned(), Mutex::new(groups), Default::default());
+        let mut store =
+            Self { folder, engine, clearing: clearing.clone(), inline, logs, cleaner: None, groups, placing, born };
+        store.resume_installs()?;
+        store.cleaner = Some(std::thread::Builder::new().name("withy-clear".into()).spawn(move || {
+            if let Some(cause) = clearing.run().err().filter(|cause| cause.kind() != io::ErrorKind::Interrupted) {
+                tracing::error!("cannot free the space of removed rows until the next start: {cause}");
+            }
+        })?);
+        Ok(Arc::new(store))
+    }
+
+    pub fn group(&self, id: GroupId) -> Option<Arc<Group>> {
+        self.groups.lock().get(&id).cloned()
+    }
+
+    pub fn groups(&self) -> Vec<Arc<Group>> {
+        self.groups.lock().values().cloned().collect()
+    }
+
+    /// Opens a replica's log. No other handle to it may be in use.
+    pub fn log(&self, group: &Group) -> io::Result<Log> {
+        let log = self.logs.open(group.id, group.replica)?;
+        if log.cut() > group.applied() {
+            return Err(damaged(format_args!(
+                "the rows of group {} are damaged: they are older than its log",
+                group.id
+            )));
+        }
+        Ok(log)
+    }
+
+    pub fn sync(&self) -> io::Result<()> {
+        self.engine.sync()
+    }
+
+    /// Seeds every group of a new cluster, each with its one member on this node.
+    pub fn found(&self, cluster: &ClusterState) -> io::Result<()> {
+        let mut batch = Batch::new();
+        let descriptors: Vec<Descriptor> =
+            cluster.groups.values().filter_map(|it| it.descriptor.clone()).map(Into::into).collect();
+        for descriptor in &descriptors {
+            let (id, member, kv) = (descriptor.group, descriptor.members[0], Table::kv());
+            let members =
+                Membership::new(vec![[member.replica].into()], BTreeMap::from([(member.replica, member.node)]));
+            let shape = Shape {
+                descriptor: descriptor.clone(),
+                membership: StoredMembership::new(Some(raft::decode_id(SEED)), members.map_err(damaged)?),
+                tables: (id != GroupId::META).then(|| (kv.id(), Arc::new(kv))).into_iter().collect(),
+                cluster: (id == GroupId::META).then(|| Arc::new(cluster.clone())),
+                hash_partitions: cluster.settings.as_ref().map_or(0, |settings| settings.hash_partitions),
+                ..Shape::default()
+            };
+            shape.save(id, &Shape::default(), &mut batch);
+            put(&mut batch, keys::part(id, Part::Progress), &Progress { applied: Some(SEED), ..Progress::default() });
+            put(&mut batch, keys::placement(id), &Placement { replica: member.replica.0, removed: false });
+        }
+        self.engine.commit(batch)?;
+        self.engine.sync()?;
+        descriptors.iter().try_for_each(|it| self.adopt(it.group, it.members[0].replica))
+    }
+
+    /// Makes a blank replica. Returns whether the node has this replica now: not if it has another of the group, or
+    /// once had this one or a later one.
+    pub fn place(&self, id: GroupId, replica: ReplicaId) -> io::Result<bool> {
+        let _placing = self.placing.lock();
+        match self.engine.get(&keys::placement(id))?.map(|it| decode::<Placement>(&*it)).transpose()? {
+            Some(known) if !known.removed || known.replica >= replica.0 => {
+                return Ok(!known.removed && known.replica == replica.0);
+            }
+            _ => {}
+        }
+        let mut batch = Batch::new();
+        put(&mut batch, keys::placement(id), &Placement { replica: replica.0, removed: false });
+        self.engine.commit(batch)?;
+        self.engine.sync()?;
+        let group = Group::open(self.engine.clone(), id, replica)?;
+        self.groups.lock().insert(id, group);
+        Ok(true)
+    }
+
+    /// Reads a group's state after it was seeded.
+    pub(crate) fn adopt(&self, id: GroupId, replica: ReplicaId) -> io::Result<()> {
+        match self.group(id) {
+            Some(group) => group.load(&mut group.ledger.lock())?,
+            None => {
+                let group = Group::open(self.engine.clone(), id, replica)?;
+                self.groups.lock().insert(id, group);
+            }
+        }
+        self.born.notify_one();
+        Ok(())
+    }
+
+    /// Removes a replica for good. It must not be running.
+    pub fn remove(&self, group: &Group) -> io::Result<()> {
+        let _placing = self.placing.lock();
+        let mut batch = Batch::new();
+        put(&mut batch, keys::placement(group.id), &Placement { replica: group.replica.0, removed: true });
+        self.vacate(group, &mut group.ledger.lock(), Vec::new(), batch)?;
+        self.engine.sync()?;
+        self.groups.lock().remove(&group.id);
+        self.logs.remove(group.id, group.replica)
+    }
+
+    /// Makes a group blank, and has all its keys and the spans in `more` cleared.
+    pub(crate) fn vacate(
+        &self,
+        group: &Group,
+        ledger: &mut Ledger,
+        more: Vec<KeyRange>,
+        mut batch: Batch,
+    ) -> io::Result<()> {
+        let noted = self.clearing.note([group.shape().spans(group.id), more].concat(), &mut batch);
+        batch.insert(keys::part(group.id, Part::State).into(), None);
+        self.engine.commit(batch)?;
+        *ledger = Ledger::default();
+        group.publish(ledger, Shape::default(), Usages::new());
+        self.clearing.begin(noted);
+        Ok(())
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.clearing.stop();
+        self.cleaner.take().map(JoinHandle::join);
+    }
+}
