@@ -121,6 +121,10 @@ impl Memory {
         self.first + self.sizes.len() as u64
     }
 
+    fn held(&self, wanted: Range<u64>) -> Range<u64> {
+        wanted.start.max(self.first)..wanted.end.min(self.end())
+    }
+
     fn tail_start(&self) -> u64 {
         self.end() - self.tail.len() as u64
     }
@@ -213,7 +217,7 @@ impl Log {
                 raft::decode_entry(decode(bytes::Bytes::from_owner(stored))?)
             }
         };
-        (wanted.start.max(memory.first)..wanted.end.min(memory.end())).map(read).collect()
+        memory.held(wanted).map(read).collect()
     }
 }
 
@@ -240,7 +244,7 @@ impl RaftLogReader<Types> for Log {
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
         let (wanted, log) = (indexes(range), self.clone());
-        let held = wanted.start.max(self.memory.lock().first)..wanted.end.min(self.memory.lock().end());
+        let held = self.memory.lock().held(wanted);
         futures::stream::iter(
             held.map_while(move |index| log.read(index..index + 1).map(|mut it| it.pop()).transpose()),
         )
