@@ -1,1 +1,13 @@
+//! The store without a network. Every test that touches rows runs on both engines.
 
+mod engines;
+mod format;
+mod rig;
+mod snapshots;
+mod splits;
+mod suite;
+mod writes;
+
+use crate::EngineKind;
+
+const ENGINES: [EngineKind; 2] = [EngineKind::Fjall, EngineKind::Sled];
