@@ -49,6 +49,14 @@ reasons! {
     ConditionFailed = "CONDITION_FAILED", "FAILED_PRECONDITION";
     /// A key that must be unique is taken.
     UniqueViolation = "UNIQUE_VIOLATION", "ALREADY_EXISTS";
+    /// No node has that name.
+    NodeNotFound = "NODE_NOT_FOUND", "NOT_FOUND";
+    /// No partition has that id.
+    PartitionNotFound = "PARTITION_NOT_FOUND", "NOT_FOUND";
+    /// The cluster has changed since the plan was made, or does not know the plan.
+    StalePlan = "STALE_PLAN", "FAILED_PRECONDITION";
+    /// The change is unsafe or impossible as the cluster is now. The message says why.
+    Refused = "REFUSED", "FAILED_PRECONDITION";
 
     // Fix the request.
     /// The request is malformed, or a value does not suit its column.

@@ -1,6 +1,7 @@
 //! How a node is to run.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use withy_model::{Error, Result, limits};
 use withy_store::EngineKind;
@@ -26,6 +27,16 @@ pub struct Config {
     pub memory_bytes: u64,
     /// Allows an address that other machines can reach, although nothing is encrypted and no caller is checked.
     pub insecure: bool,
+    /// The rack or site. Copies of a partition are spread over zones. It counts when the node first joins.
+    pub zone: Option<String>,
+    /// Its share of the data is in proportion to this; 1 by default. It counts when the node first joins.
+    pub weight: Option<f64>,
+    /// The node holds no partitions until another is lost. It counts when the node first joins.
+    pub standby: bool,
+    /// How long another node may be down before its replicas are rebuilt elsewhere; 5 minutes by default.
+    pub repair_after: Option<Duration>,
+    /// The size past which a range that this node leads is cut in two; 64 MiB by default.
+    pub range_bytes: Option<u64>,
 }
 
 pub(crate) const MOST_REPLICAS: u32 = 9;
@@ -44,6 +55,11 @@ impl Config {
             engine: None,
             memory_bytes: 2 << 30,
             insecure: false,
+            zone: None,
+            weight: None,
+            standby: false,
+            repair_after: None,
+            range_bytes: None,
         }
     }
 

@@ -1,7 +1,8 @@
-//! From a key to its partition, its group and its nodes. Everything here is pure.
+//! From a key to its partition, its group and its nodes, and the planner that moves them. Everything here is pure.
 
 mod bucket;
 mod lookup;
+pub mod plan;
 
 pub use bucket::{bucket_of, uses_buckets};
 pub use lookup::{Lookup, Route};
