@@ -98,6 +98,7 @@ mod tests {
             "withy put -1 -1e-3",
             "withy scan --eq -1 --from -1e-3 --to -.5 --count",
             "withy table create t --columns x --split-at -Infinity --split-at -1",
+            "withy partition split --table t --at -1 --at -1e-3 --output json",
         ] {
             let command = allow_negative_numbers(Arguments::command());
             assert!(command.try_get_matches_from(mark_numbers(words(line))).is_ok(), "{line}");

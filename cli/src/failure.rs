@@ -19,6 +19,11 @@ pub enum Failure {
     Fault(Error),
     /// The cluster is not healthy, for this cause.
     Unhealthy(String),
+    /// What the command waited for did not come about.
+    Unfinished {
+        reason: &'static str,
+        message: String,
+    },
     /// Nothing reads the results any more, which is no fault.
     ClosedPipe,
     /// The signal of this number cut the command short.
@@ -41,11 +46,12 @@ impl Failure {
         match self {
             Self::Error(error) => match error.reason {
                 RowNotFound | TableNotFound | AlreadyExists | ConditionFailed | UniqueViolation => NO,
+                NodeNotFound | PartitionNotFound | StalePlan | Refused => NO,
                 InvalidArgument | ColumnNotFound | LimitExceeded | Overflow | WrongCluster | NodeRemoved => BAD_INPUT,
                 _ => UNAVAILABLE,
             },
             Self::Fault(_) => UNAVAILABLE,
-            Self::Unhealthy(_) => NO,
+            Self::Unhealthy(_) | Self::Unfinished { .. } => NO,
             Self::ClosedPipe => 0,
             Self::Interrupted(signal) => 128 + signal,
         }
@@ -56,6 +62,7 @@ impl Failure {
         let (code, reason, message) = match self {
             Self::Error(error) | Self::Fault(error) => (error.reason.code(), error.reason.name(), &error.message),
             Self::Unhealthy(message) => ("FAILED_PRECONDITION", "UNHEALTHY", message),
+            Self::Unfinished { reason, message } => ("FAILED_PRECONDITION", *reason, message),
             Self::ClosedPipe | Self::Interrupted(_) => return self.status().into(),
         };
         let text = match output {

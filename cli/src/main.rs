@@ -10,9 +10,11 @@ mod failure;
 mod grid;
 mod output;
 mod progress;
+mod reports;
 mod selection;
 mod signals;
 mod target;
+mod wait;
 
 use std::process::ExitCode;
 

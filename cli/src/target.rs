@@ -39,6 +39,14 @@ pub fn key(table: &Table, words: Vec<String>) -> Result<Vec<Value>, Error> {
     table.key_columns().zip(words).map(|(column, word)| column.coerce(Value::Text(word))).collect()
 }
 
+/// The values of a key's leading columns.
+pub fn key_prefix(table: &Table, words: Vec<String>) -> Result<Vec<Value>, Error> {
+    if words.len() >= table.key().len() {
+        return key(table, words);
+    }
+    table.key_columns().zip(words).map(|(column, word)| column.coerce(Value::Text(word))).collect()
+}
+
 /// Turns the text typed for a value of `kv` into its bytes.
 pub fn typed(table: &Table, column: &str, value: Value) -> Value {
     let is_bytes = || table.position(column).is_ok_and(|position| table.columns()[position].ty == Type::Bytes);

@@ -18,7 +18,7 @@ pub struct Status {
     /// How many more nodes may fail, whichever they are, with every group keeping a majority.
     pub can_lose: u32,
     pub unavailable_groups: u32,
-    /// Whether each node holds about its share.
+    /// Whether a plan would move no replica.
     pub balanced: bool,
     pub replicas: u32,
     pub hash_partitions: u32,
@@ -33,14 +33,23 @@ pub struct NodeStatus {
     pub id: u64,
     pub name: String,
     pub address: String,
-    /// `up` or `down`. Later releases may add states.
+    /// `up`, `down`, `draining` (also once it is empty) or `standby`. Later releases may add states.
     pub state: String,
+    pub zone: Option<String>,
+    /// Its share of the data is in proportion to this.
+    pub weight: f64,
     /// The partitions that it has a replica of, replicated tables left out.
     pub partitions: u32,
     /// The groups that it leads.
     pub leaders: u32,
     /// The encoded size of its rows, before compression.
     pub bytes: u64,
+    /// It is draining, holds no partition and has no vote, so it may be stopped.
+    pub drained: bool,
+    /// The rows in the snapshots of partitions that it installed since it started, measured as `bytes` is.
+    pub bytes_received: u64,
+    /// The replicas that it runs, those of the two groups on every node included.
+    pub replicas: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
@@ -59,6 +68,13 @@ pub struct Partition {
     pub from: Vec<Value>,
     /// For a range: the key that it stays below. Empty means no bound.
     pub to: Vec<Value>,
+    /// Whether it was placed by hand, so that plans leave it where it is.
+    pub pinned: bool,
+}
+
+/// The API spells a missing name or remark as empty text.
+pub(crate) fn unless_empty(text: String) -> Option<String> {
+    (!text.is_empty()).then_some(text)
 }
 
 impl Client {
@@ -66,14 +82,19 @@ impl Client {
     pub async fn status(&self) -> Result<Status> {
         let it =
             self.call(Aim::Any, Effect::Reads, v1::GetStatusRequest {}, method!(ClusterClient::get_status)).await?;
-        let node = |v1::NodeStatus { id, name, address, state, partitions, leaders, bytes }| NodeStatus {
-            id,
-            name,
-            address,
-            state,
-            partitions,
-            leaders,
-            bytes,
+        let node = |node: v1::NodeStatus| NodeStatus {
+            id: node.id,
+            name: node.name,
+            address: node.address,
+            state: node.state,
+            zone: unless_empty(node.zone),
+            weight: node.weight,
+            partitions: node.partitions,
+            leaders: node.leaders,
+            bytes: node.bytes,
+            drained: node.drained,
+            bytes_received: node.bytes_received,
+            replicas: node.replicas,
         };
         Ok(Status {
             cluster_id: it.cluster_id,
@@ -103,12 +124,13 @@ impl Client {
                     id: it.id,
                     group: it.group,
                     nodes: it.nodes,
-                    leader: Some(it.leader).filter(|name| !name.is_empty()),
+                    leader: unless_empty(it.leader),
                     rows: it.rows,
                     bytes: it.bytes,
-                    table: Some(it.table).filter(|name| !name.is_empty()),
+                    table: unless_empty(it.table),
                     from: decode_all(it.from)?,
                     to: decode_all(it.to)?,
+                    pinned: it.pinned,
                 });
             }
             if page.next_page_token.is_empty() {

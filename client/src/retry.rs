@@ -42,13 +42,25 @@ pub(crate) fn new_request_id() -> String {
 /// Whether another attempt may end otherwise.
 pub(crate) fn is_passing(reason: Reason) -> bool {
     use Reason::*;
-    matches!(reason, NoMajority | Unreachable | OutcomeUnknown | StaleRoute | Overloaded | WrongCluster)
+    matches!(reason, NoMajority | Unreachable | OutcomeUnknown | StaleRoute | Overloaded | WrongCluster | NodeRemoved)
 }
 
 impl Client {
     /// Sends `message` by way of `send` until there is an answer.
     pub(crate) async fn call<M: Clone, R, F: Future<Output = Result<Response<R>, Status>>>(
         &self,
+        aim: Aim,
+        effect: Effect,
+        message: M,
+        send: impl Fn(Channel, Request<M>) -> F,
+    ) -> Result<R> {
+        self.call_with(None, aim, effect, message, send).await
+    }
+
+    /// The same, but an attempt that starts within the timeout may take all of `long_attempt`, if that is given.
+    pub(crate) async fn call_with<M: Clone, R, F: Future<Output = Result<Response<R>, Status>>>(
+        &self,
+        long_attempt: Option<Duration>,
         aim: Aim,
         effect: Effect,
         message: M,
@@ -73,7 +85,7 @@ impl Client {
                 self.shared.want_refresh();
             }
             let began = Instant::now();
-            let allowed = deadline.saturating_duration_since(began).min(ATTEMPT);
+            let allowed = long_attempt.unwrap_or(deadline.saturating_duration_since(began).min(ATTEMPT));
             let mut request = Request::new(message.clone());
             request.set_timeout(allowed);
             request.metadata_mut().insert(CLUSTER_HEADER, self.shared.cluster.clone());

@@ -10,7 +10,7 @@ use crate::signals::Signals;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// How many nodes to start, from 1 to 9. Surviving the loss of one takes 3
+    /// How many nodes to start, from 1 to 9. With 3 or more, the tour also kills one and adds another
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..=9))]
     nodes: u8,
 

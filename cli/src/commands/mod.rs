@@ -1,13 +1,16 @@
 //! The commands. Each has a file with its `Args` and its `run`, a variant here, and a line in the dispatch.
 
 mod bench;
+mod cluster;
 mod delete;
 mod demo;
 mod export;
 mod get;
 mod import;
+mod node;
 mod partition;
 mod put;
+mod rebalance;
 mod scan;
 mod start;
 mod status;
@@ -22,7 +25,7 @@ pub enum Command {
     /// Take a tour of a temporary cluster
     ///
     /// Starts real nodes in a temporary folder, loads sample tables, shows commands with their results, kills a node
-    /// to show that writes go on, and cleans up.
+    /// to show that writes go on, adds a node and rebalances, and cleans up.
     Demo(Box<demo::Args>),
     /// Run a node: found a cluster, join one, or resume from a data folder
     ///
@@ -49,8 +52,14 @@ pub enum Command {
     Import(Box<import::Args>),
     /// Write a table out as CSV or JSON Lines
     Export(Box<export::Args>),
-    /// Show where partitions and rows lie
+    /// Show where partitions and rows lie, move and split partitions, and find hot spots
     Partition(Box<partition::Args>),
+    /// Give each node its fair share of the data, moving as little as possible
+    Rebalance(Box<rebalance::Args>),
+    /// List, change, drain and remove nodes
+    Node(Box<node::Args>),
+    /// Change the number of replicas, or recover from a lost majority
+    Cluster(Box<cluster::Args>),
     /// Measure throughput and latency under a workload
     Bench(Box<bench::Args>),
 }
@@ -70,6 +79,9 @@ impl Command {
             Self::Import(args) => import::run(*args, context).await,
             Self::Export(args) => export::run(*args, context).await,
             Self::Partition(args) => partition::run(*args, context).await,
+            Self::Rebalance(args) => rebalance::run(*args, context).await,
+            Self::Node(args) => node::run(*args, context).await,
+            Self::Cluster(args) => cluster::run(*args, context).await,
             Self::Bench(args) => bench::run(*args, context).await,
         }
     }

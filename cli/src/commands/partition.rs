@@ -1,12 +1,17 @@
-//! `withy partition`: where partitions and rows lie.
+//! `withy partition`: where partitions and rows lie, placing and splitting them by hand, and hot spots.
+
+use std::io;
 
 use serde_json::json;
+use withy_client::Partition;
 use withy_model::Value;
 
 use crate::arguments::unmarked;
 use crate::context::Context;
 use crate::failure::Failure;
-use crate::target::Target;
+use crate::output::Output;
+use crate::target::{Target, key_prefix};
+use crate::{reports, wait};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,19 +36,80 @@ enum Action {
         #[command(flatten)]
         target: Target,
     },
+    /// Move one replica of a partition, and pin the partition so that plans leave it there
+    Move {
+        /// The partition
+        id: u32,
+
+        /// A node that holds it
+        #[arg(long, value_name = "NODE")]
+        from: String,
+
+        /// A node that does not
+        #[arg(long, value_name = "NODE")]
+        to: String,
+
+        /// Return once the job has started, not once it has ended
+        #[arg(long)]
+        no_wait: bool,
+    },
+    /// Let plans move a pinned partition again
+    Release {
+        /// The partition
+        id: u32,
+    },
+    /// Cut a range of a range table in two
+    Split {
+        /// The table
+        #[arg(long, short)]
+        table: String,
+
+        /// The value of the key's first column where the upper range starts; repeat it for the next ones
+        #[arg(long, required = true, value_name = "VALUE", allow_hyphen_values = true)]
+        at: Vec<String>,
+    },
+    /// Show the busiest partitions and keys, and the skew of each table, with remedies
+    Hot,
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
-    let partitions = match args.action {
-        Action::List { table: None } => context.connect().await?.partitions().await?,
-        Action::List { table: Some(table) } => Target { table }.open(context).await?.partitions().await?,
+    let (client, output) = (context.connect().await?, context.output);
+    match args.action {
+        Action::List { table: None } => list(&client.partitions().await?, output)?,
+        Action::List { table: Some(table) } => list(&client.table(&table).await?.partitions().await?, output)?,
         Action::Locate { key, target } => {
-            vec![target.open(context).await?.locate(key.into_iter().map(Value::Text).collect()).await?]
+            let table = client.table(&target.table).await?;
+            list(&[table.locate(key.into_iter().map(Value::Text).collect()).await?], output)?;
         }
-    };
-    let mut names = vec!["id", "group", "nodes", "leader", "rows", "bytes"];
+        Action::Move { id, from, to, no_wait } => {
+            let job = client.move_partition(id, &from, &to).await?;
+            if no_wait {
+                reports::job::print(&job, output)?;
+            } else {
+                wait::job::wait(&client, job, context).await?;
+            }
+        }
+        Action::Release { id } => {
+            client.release_partition(id).await?;
+            let sentence = format!("released partition {id}; plans may move it again");
+            output.report(&json!({"id": id, "pinned": false}), sentence)?;
+        }
+        Action::Split { table: name, at } => {
+            let table = client.table(&name).await?;
+            let sentence = format!("split table {name} at {}", at.join(", "));
+            let at = key_prefix(table.definition(), at)?;
+            table.split(at.clone()).await?;
+            output.report(&json!({"table": name, "at": at}), sentence)?;
+        }
+        Action::Hot => reports::hot::print(&client.hot_spots().await?, output)?,
+    }
+    Ok(())
+}
+
+fn list(partitions: &[Partition], output: Output) -> io::Result<()> {
+    let mut names = vec!["id", "group", "nodes", "leader", "rows", "bytes", "pinned"];
     if partitions.iter().any(|partition| partition.table.is_some()) {
         names.extend(["table", "from", "to"]);
     }
-    Ok(context.output.list(&names, partitions.iter().map(|partition| json!(partition)))?)
+    output.list(&names, partitions.iter().map(|partition| json!(partition)))
 }

@@ -1,18 +1,21 @@
-//! `withy start`: runs a node until a signal or a fault ends it.
+//! `withy start`: runs a node until a signal, a fault or its removal ends it.
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use serde_json::json;
 use tokio::signal::unix::SignalKind;
 use tokio::sync::mpsc;
 use tracing_subscriber::EnvFilter;
+use withy_model::Reason;
 use withy_node::{Config, EngineKind, Node};
 
-use crate::context::Context;
+use crate::context::{Context, parse_duration};
 use crate::failure::Failure;
 use crate::output::{self, Output};
+use crate::progress;
 use crate::signals::Signals;
 
 const DEFAULT_LOG: &str = "off,withy=info";
@@ -59,6 +62,26 @@ pub struct Args {
     #[arg(long)]
     insecure: bool,
 
+    /// The node's rack or site, set when it first joins. Copies of a partition are spread over zones
+    #[arg(long)]
+    zone: Option<String>,
+
+    /// The node's share of the data is in proportion to this, set when it first joins [default: 1]
+    #[arg(long)]
+    weight: Option<f64>,
+
+    /// Join as a spare, which holds no partitions until another node is lost
+    #[arg(long)]
+    standby: bool,
+
+    /// How long another node may be down before its replicas are rebuilt elsewhere [default: 5m]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    repair_after: Option<Duration>,
+
+    /// The size past which a range partition is cut in two [default: 64MiB]
+    #[arg(long, value_name = "SIZE")]
+    range_size: Option<ByteSize>,
+
     /// Stop when stdin closes, so that the node never outlives the program that started it
     #[arg(long, hide = true)]
     tethered: bool,
@@ -82,7 +105,12 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
     // A node serves whether or not anything reads its stdout.
     output::line(announcement).ok();
     tokio::select! {
-        error = node.failed() => return Err(Failure::Fault(error)),
+        error = node.failed() => {
+            if error.reason != Reason::NodeRemoved {
+                return Err(Failure::Fault(error));
+            }
+            progress::notice(format_args!("{name} was removed from the cluster, so it stops"));
+        }
         _ = stop.recv() => {}
     }
     node.stop().await;
@@ -101,6 +129,11 @@ impl Args {
         config.engine = self.engine;
         config.memory_bytes = self.memory.0;
         config.insecure = self.insecure;
+        config.zone = self.zone;
+        config.weight = self.weight;
+        config.standby = self.standby;
+        config.repair_after = self.repair_after;
+        config.range_bytes = self.range_size.map(|size| size.0);
         config
     }
 }

@@ -1,21 +1,15 @@
 //! `withy status`: the cluster's health, now or once it is good.
 
 use std::io;
-use std::time::Duration;
 
-use bytesize::ByteSize;
 use serde_json::json;
-use tokio::time::{sleep, timeout};
-use withy_client::{Client, Status};
-use withy_model::{Error, Reason};
+use withy_client::{NodeStatus, Status};
 
 use crate::context::Context;
 use crate::failure::Failure;
-use crate::output::{self, Output, counted, printable};
-use crate::progress;
-
-const PAUSE: Duration = Duration::from_millis(200);
-const NODE_FIELDS: [&str; 6] = ["name", "address", "state", "partitions", "leaders", "bytes"];
+use crate::output::{self, Output, counted};
+use crate::reports;
+use crate::wait::health;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,65 +19,40 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
-    let status = if args.wait { wait(context).await? } else { ask(&mut None, context).await? };
+    let status =
+        if args.wait { health::wait(None, None, context).await? } else { context.connect().await?.status().await? };
     let printed = print(&status, context.output);
-    if !status.healthy {
-        let message = match &status.problems[..] {
-            [] => "the cluster is not healthy".to_owned(),
-            [only] => format!("the cluster is not healthy: {only}"),
-            [first, rest @ ..] => format!("the cluster is not healthy: {first}, and {} more", rest.len()),
-        };
-        return Err(Failure::Unhealthy(message));
-    }
+    health::check(&status, None)?;
     Ok(printed?)
 }
 
-/// Connects unless an earlier call did.
-async fn ask(connection: &mut Option<Client>, context: &Context) -> Result<Status, Failure> {
-    let client = match connection.take() {
-        Some(client) => client,
-        None => context.connect().await?,
-    };
-    Ok(connection.insert(client).status().await?)
-}
-
-/// Returns a healthy status, or else the last outcome before `--timeout`.
-async fn wait(context: &Context) -> Result<Status, Failure> {
-    let spinner = progress::spinner("waiting for the cluster");
-    let silence = format!("no node answered in time ({})", context.endpoints.join(", "));
-    let mut last: Result<Status, Failure> = Err(Error::new(Reason::Unreachable, silence).into());
-    let mut connection = None;
-    let polling = async {
-        loop {
-            last = ask(&mut connection, context).await;
-            match &last {
-                Ok(status) if status.healthy => return,
-                Ok(status) => spinner.set_message(printable(&status.problems.join("; ")).into_owned()),
-                Err(failure) if failure.is_bad_input() => return,
-                Err(_) => spinner.set_message("no node answers"),
-            }
-            sleep(PAUSE).await;
-        }
-    };
-    timeout(context.timeout.unwrap_or(Duration::MAX), polling).await.ok();
-    last
-}
-
 fn print(status: &Status, output: Output) -> io::Result<()> {
+    let names = node_fields(&status.nodes);
     match output {
         Output::Json => output::line(json!(status)),
-        Output::Csv => output.list(&NODE_FIELDS, status.nodes.iter().map(|node| json!(node))),
+        Output::Csv => reports::nodes::print(&status.nodes, &names, output),
         Output::Table => {
             output::paragraph(summary(status))?;
             output::line("")?;
-            let nodes = status.nodes.iter().map(|node| {
-                let mut fields = json!(node);
-                fields["bytes"] = ByteSize(node.bytes).to_string().into();
-                fields
-            });
-            output.list(&NODE_FIELDS, nodes)
+            reports::nodes::print(&status.nodes, &names, output)?;
+            if !status.balanced {
+                output::line("\n`withy rebalance plan` shows how to even out the nodes.")?;
+            }
+            Ok(())
         }
     }
+}
+
+/// Zones and weights come last, so that the other columns keep their places in CSV.
+fn node_fields(nodes: &[NodeStatus]) -> Vec<&'static str> {
+    let mut names = vec!["name", "address", "state", "partitions", "leaders", "bytes"];
+    if nodes.iter().any(|node| node.zone.is_some()) {
+        names.push("zone");
+    }
+    if nodes.iter().any(|node| node.weight != 1.0) {
+        names.push("weight");
+    }
+    names
 }
 
 fn summary(status: &Status) -> String {

@@ -16,6 +16,7 @@ enum Step {
     /// Of the node at this index.
     Kill(usize),
     Restart(usize),
+    AddNode,
 }
 
 /// Steps that are left out together if the cluster is too small for them.
@@ -70,6 +71,20 @@ const TOUR: &[Chapter] = &[
             Run("get greeting"),
         ],
     },
+    // A smaller cluster gives a new node a copy of everything, which leaves nothing to plan.
+    Chapter {
+        least_nodes: 3,
+        steps: &[
+            Say("Add a node. Every partition has its three copies already, so it starts empty."),
+            AddNode,
+            Run("status --wait --timeout 60s"),
+            Say("A plan gives each node its fair share, and moves as little as it can."),
+            Run("rebalance plan"),
+            Say("The cluster runs the plan, and serves reads and writes meanwhile."),
+            Run("rebalance apply --wait --timeout 60s"),
+            Run("status --wait --timeout 60s"),
+        ],
+    },
 ];
 
 pub async fn give(cluster: &mut Cluster) -> Result<(), Failure> {
@@ -81,6 +96,7 @@ pub async fn give(cluster: &mut Cluster) -> Result<(), Failure> {
             No(typed) => cluster.run(typed, 1).await?,
             Kill(index) => cluster.kill(index).await?,
             Restart(index) => cluster.restart(index).await?,
+            AddNode => cluster.add_node().await?,
         }
     }
     Ok(())
