@@ -1,7 +1,9 @@
-//! Where keys lie: their hash partitions, and the lookup table.
+//! Where keys lie: their hash partitions, the lookup table, and the plans that move them.
 
 mod buckets;
 mod lookup;
+mod planner;
+mod simulator;
 
 use proptest::test_runner::{Config, RngSeed};
 use withy_model::{Table, TableId, TableSpec, parse_columns};
