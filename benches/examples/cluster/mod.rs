@@ -2,6 +2,8 @@
 //!
 //! Dropping a cluster kills its processes and then removes its folder.
 
+#![allow(dead_code, reason = "each example uses a part of this")]
+
 mod process;
 mod withy;
 

@@ -67,8 +67,17 @@ impl Process {
     }
 
     pub fn resident_bytes(&self) -> Result<u64> {
+        self.status_bytes("VmRSS:")
+    }
+
+    /// Resident memory without the files that it maps.
+    pub fn anonymous_bytes(&self) -> Result<u64> {
+        self.status_bytes("RssAnon:")
+    }
+
+    fn status_bytes(&self, label: &str) -> Result<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).ok_or("/proc shows no VmRSS")?;
+        let line = status.lines().find_map(|line| line.strip_prefix(label)).ok_or("/proc shows no memory use")?;
         Ok(line.trim_end_matches("kB").trim().parse::<u64>()? * 1_024)
     }
 

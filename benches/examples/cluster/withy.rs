@@ -1,4 +1,4 @@
-//! A withy cluster with default settings.
+//! A withy cluster with default settings, unless flags are given.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -17,14 +17,21 @@ pub struct Node {
 pub struct Withy {
     pub nodes: Vec<Node>,
     binary: PathBuf,
+    flags: Vec<String>,
     folder: TempDir,
 }
 
 impl Withy {
     /// Returns once the cluster has settled.
     pub async fn start(binary: &Path, nodes: usize) -> Result<Self> {
+        Self::start_with(binary, nodes, &[]).await
+    }
+
+    /// Every node gets these flags of `withy start`, those added later too.
+    pub async fn start_with(binary: &Path, nodes: usize, flags: &[&str]) -> Result<Self> {
+        let flags = flags.iter().map(|&flag| flag.to_owned()).collect();
         let folder = TempDir::with_prefix("withy-bench-")?;
-        let mut cluster = Self { nodes: Vec::new(), binary: binary.to_owned(), folder };
+        let mut cluster = Self { nodes: Vec::new(), binary: binary.to_owned(), flags, folder };
         for _ in 0..nodes {
             cluster.add_node().await?;
         }
@@ -36,7 +43,7 @@ impl Withy {
         let label = format!("node-{}", self.nodes.len() + 1);
         let mut command = Command::new(&self.binary);
         command.args(["start", "--listen", "127.0.0.1:0", "--output", "json", "--data-dir"]);
-        command.arg(self.folder.path().join(&label));
+        command.arg(self.folder.path().join(&label)).args(&self.flags);
         if let Some(founder) = self.nodes.first() {
             command.arg("--join").arg(&founder.address);
         }

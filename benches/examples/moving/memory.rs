@@ -1,0 +1,34 @@
+//! The most memory that a process takes while something goes on, by sampling.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use crate::cluster::{Process, Result};
+
+const PAUSE: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Copy)]
+pub struct Usage {
+    before_bytes: u64,
+    pub peak_bytes: u64,
+}
+
+impl Usage {
+    pub fn rise_bytes(self) -> u64 {
+        self.peak_bytes - self.before_bytes
+    }
+}
+
+pub async fn watch<T>(process: &Process, work: impl Future<Output = Result<T>>) -> Result<(T, Usage)> {
+    let before_bytes = process.anonymous_bytes()?;
+    let mut usage = Usage { before_bytes, peak_bytes: before_bytes };
+    let mut work = pin!(work);
+    loop {
+        tokio::select! {
+            outcome = &mut work => return Ok((outcome?, usage)),
+            () = sleep(PAUSE) => usage.peak_bytes = usage.peak_bytes.max(process.anonymous_bytes()?),
+        }
+    }
+}
