@@ -48,6 +48,19 @@ impl Descriptor {
         ranges[..ranges.partition_point(|range| *range.keys.start <= *key)].last().filter(|it| it.keys.contains(key))
     }
 
+    /// Whether both claim some row.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let is_shared = |range: &RangePartition| {
+            other.ranges_of(range.table).iter().any(|theirs| !theirs.keys.intersect(&range.keys).is_empty())
+        };
+        self.buckets.iter().any(|&bucket| other.owns_bucket(bucket)) || self.ranges.iter().any(is_shared)
+    }
+
+    /// Its buckets, then its ranges.
+    pub fn partitions(&self) -> impl Iterator<Item = PartitionId> {
+        self.buckets.iter().copied().chain(self.ranges.iter().map(|range| range.id))
+    }
+
     pub fn voters(&self) -> impl Iterator<Item = &Member> {
         self.members.iter().filter(|member| member.voter)
     }

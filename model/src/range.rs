@@ -30,6 +30,16 @@ impl KeyRange {
         Self { start: (&self.start).max(&other.start).clone(), end: self.end.iter().chain(&other.end).min().cloned() }
     }
 
+    /// The parts of this range that lie in none of `others`, in order.
+    pub fn without<'a>(&self, others: impl IntoIterator<Item = &'a Self>) -> Vec<Self> {
+        others.into_iter().fold(vec![self.clone()], |parts, other| {
+            let below = Self { start: Vec::new(), end: Some(other.start.clone()) };
+            let above = other.end.clone().map(|start| Self { start, end: None });
+            let sides = |part: &Self| [Some(part.intersect(&below)), above.as_ref().map(|it| part.intersect(it))];
+            parts.iter().flat_map(sides).flatten().filter(|part| !part.is_empty()).collect()
+        })
+    }
+
     /// The same range among keys that have `prefix` in front.
     pub fn under(&self, prefix: &[u8]) -> Self {
         let end = self.end.as_ref().map(|end| [prefix, end].concat()).or_else(|| Self::prefix(prefix).end);

@@ -39,7 +39,7 @@ pub struct Config {
     pub range_bytes: Option<u64>,
 }
 
-pub(crate) const MOST_REPLICAS: u32 = 9;
+const MOST_REPLICAS: u32 = 9;
 const LEAST_MEMORY_BYTES: u64 = 64 << 20;
 
 impl Config {
@@ -64,8 +64,17 @@ impl Config {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        if self.replicas.is_some_and(|count| !(1..=MOST_REPLICAS).contains(&count)) {
-            return Err(Error::invalid(format!("--replicas must be from 1 to {MOST_REPLICAS}")));
+        self.replicas.map(check_replicas).transpose()?;
+        self.weight.map(check_weight).transpose()?;
+        self.zone.as_deref().map(|zone| check_label("zone", zone)).transpose()?;
+        if self.standby && self.join.is_empty() && !self.data_dir.join(crate::folder::IDENTITY).exists() {
+            return Err(Error::invalid("a standby cannot found a cluster; give it --join"));
+        }
+        if self.range_bytes.is_some_and(|bytes| bytes < 1 << 10) {
+            return Err(Error::invalid("--range-size must be at least 1 KiB"));
+        }
+        if self.repair_after.is_some_and(|time| time < Duration::from_secs(1)) {
+            return Err(Error::invalid("--repair-after must be at least 1s"));
         }
         if self.partitions.is_some_and(|count| !(1..=limits::HASH_PARTITIONS).contains(&count)) {
             return Err(Error::invalid(format!("--partitions must be from 1 to {}", limits::HASH_PARTITIONS)));
@@ -76,6 +85,15 @@ impl Config {
         self.name.as_deref().map_or(Ok(()), |name| check_label("name", name))?;
         self.join.iter().chain(&self.advertise).try_for_each(|address| withy_client::open_channel(address).map(drop))
     }
+}
+
+pub(crate) fn check_replicas(count: u32) -> Result<u32> {
+    let refusal = || Error::invalid(format!("--replicas must be from 1 to {MOST_REPLICAS}"));
+    (1..=MOST_REPLICAS).contains(&count).then_some(count).ok_or_else(refusal)
+}
+
+pub(crate) fn check_weight(weight: f64) -> Result<()> {
+    (0.001..=1000.0).contains(&weight).then_some(()).ok_or_else(|| Error::invalid("--weight must be from 0.001 to 1000"))
 }
 
 /// Commands take lists of names with commas between them.

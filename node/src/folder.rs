@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use withy_model::{Error, Reason, Result};
 use withy_store::{EngineKind, FORMAT};
 
-const IDENTITY: &str = "node.json";
+pub(crate) const IDENTITY: &str = "node.json";
 
 /// What `node.json` holds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -22,6 +22,8 @@ pub(crate) struct Identity {
     /// Set before the node first asks to join, so that it never founds a cluster afterwards.
     pub joins: bool,
     pub member: Option<Membership>,
+    pub repair_after_ms: Option<u64>,
+    pub range_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -40,6 +40,7 @@ pub(crate) fn first_state(config: &Config, mut founder: store::Node) -> ClusterS
                     descriptor: Some(descriptor.into()),
                     wanted: encode_all(members.clone()),
                     preferred_leader: 1,
+                    ..store::Group::default()
                 },
             )
         },
@@ -47,6 +48,7 @@ pub(crate) fn first_state(config: &Config, mut founder: store::Node) -> ClusterS
     if founder.name.is_empty() {
         founder.name = "node1".to_owned();
     }
+    (founder.weight, founder.standby) = (config.weight.unwrap_or(1.0), false);
     ClusterState {
         version: 1,
         settings: Some(Settings {
@@ -58,7 +60,7 @@ pub(crate) fn first_state(config: &Config, mut founder: store::Node) -> ClusterS
             last_replica: 1,
             last_table: TableId::KV.0,
             last_range: PartitionId::FIRST_RANGE.0,
-            last_catalog_change: 0,
+            ..Settings::default()
         }),
         nodes: [(1, founder)].into(),
         groups: groups.collect(),

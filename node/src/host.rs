@@ -5,7 +5,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use parking_lot::RwLock;
 use tokio::sync::watch;
@@ -20,9 +20,19 @@ use crate::peer::Peers;
 use crate::replica::Replica;
 use crate::view::View;
 
+/// What a start of the node decides.
+pub(crate) struct Tuning {
+    pub address: String,
+    /// The `--join` addresses.
+    pub seeds: Vec<String>,
+    pub repair_after: Duration,
+    pub range_bytes: u64,
+}
+
 pub(crate) struct Host {
     pub cluster: ClusterId,
     pub id: NodeId,
+    pub tuning: Tuning,
     pub folder: PathBuf,
     pub store: Arc<Store>,
     pub meta: Arc<Group>,
@@ -39,6 +49,10 @@ pub(crate) struct Host {
     pub leaving: AtomicBool,
     /// What the disk can still take.
     pub spare_bytes: AtomicU64,
+    /// The rows in the snapshots of partitions that were installed.
+    pub received_bytes: AtomicU64,
+    /// Held while this node runs a recovery.
+    pub recovering: tokio::sync::Mutex<()>,
     pub stop: CancellationToken,
     pub tasks: TaskTracker,
     /// The first fault that the node cannot go on after.
@@ -62,10 +76,11 @@ pub(crate) async fn blocking<T: Send + 'static>(
 }
 
 impl Host {
-    pub fn new(cluster: ClusterId, id: NodeId, folder: PathBuf, store: Arc<Store>, meta: Arc<Group>) -> Arc<Self> {
+    pub fn new(cluster: ClusterId, id: NodeId, tuning: Tuning, folder: PathBuf, store: Arc<Store>, meta: Arc<Group>) -> Arc<Self> {
         Arc::new(Self {
             cluster,
             id,
+            tuning,
             folder,
             store,
             meta,
@@ -76,6 +91,8 @@ impl Host {
             changing_meta: tokio::sync::Mutex::default(),
             leaving: AtomicBool::new(false),
             spare_bytes: AtomicU64::new(u64::MAX),
+            received_bytes: AtomicU64::new(0),
+            recovering: tokio::sync::Mutex::default(),
             stop: CancellationToken::new(),
             tasks: TaskTracker::new(),
             failure: watch::Sender::default(),
@@ -106,6 +123,23 @@ impl Host {
 
     pub fn is_leaving(&self) -> bool {
         self.leaving.load(Ordering::Relaxed)
+    }
+
+    /// Whether a test holds this node at a step of a split or a move.
+    #[cfg(feature = "faults")]
+    pub fn is_held(&self, point: &str, group: GroupId) -> bool {
+        withy_store::faults::holds(&self.folder, point, group)
+    }
+
+    #[cfg(not(feature = "faults"))]
+    pub fn is_held(&self, _point: &str, _group: GroupId) -> bool {
+        false
+    }
+
+    pub async fn wait_while_held(&self, point: &str, group: GroupId) {
+        while self.is_held(point, group) {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
     }
 
     /// Runs a task until the node stops.

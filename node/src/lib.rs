@@ -17,11 +17,15 @@ mod founding;
 mod gateway;
 mod health;
 mod host;
+mod hot;
 mod meta;
 mod node;
 mod peer;
+mod recovery;
 mod replica;
 mod roster;
+mod steward;
+mod survey;
 mod view;
 
 pub use config::Config;

@@ -16,8 +16,8 @@ use withy_store::{Options, Store};
 
 use crate::api::{self, Guard};
 use crate::folder::{Folder, local_fault};
-use crate::host::{Host, blocking};
-use crate::{Config, admission, founding, roster};
+use crate::host::{Host, Tuning, blocking};
+use crate::{Config, admission, founding, roster, steward};
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:7440";
 
@@ -61,22 +61,38 @@ impl Node {
         let path = folder.path.clone();
         let store = blocking(move || Store::open(&path, options)).await.map_err(fault)?;
         let folder_id = folder.identity.folder_id.clone().into();
-        let me = store::Node { name: config.name.clone().unwrap_or_default(), address: address.clone(), folder_id };
+        let me = store::Node {
+            name: config.name.clone().unwrap_or_default(),
+            address: address.clone(),
+            folder_id,
+            zone: config.zone.clone().unwrap_or_default(),
+            weight: config.weight.unwrap_or(0.0),
+            standby: config.standby,
+            ..store::Node::default()
+        };
         let member = founding::settle(&config, &mut folder, &store, me).await?;
 
         let damaged =
             |what: &str| fault(std::io::Error::new(std::io::ErrorKind::InvalidData, format!("it is damaged: {what}")));
         let cluster = ClusterId(member.cluster_id.parse().map_err(|_| damaged("its cluster id is malformed"))?);
         let meta = store.group(GroupId::META).ok_or_else(|| damaged("its rows are missing"))?;
-        let host = Host::new(cluster, NodeId(member.node_id), folder.path.clone(), store, meta);
+        let tuning = tune(&config, &mut folder, &address);
+        let host = Host::new(cluster, NodeId(member.node_id), tuning, folder.path.clone(), store, meta);
         if let Some(settings) = &host.view().state.settings {
             admission::check_settings(settings, config.partitions.unwrap_or(0), 0)?;
+        }
+        if let Some(known) = host.view().state.nodes.get(&host.id.0)
+            && (config.zone.as_ref().is_some_and(|zone| *zone != known.zone)
+                || config.weight.is_some_and(|weight| weight != known.weight))
+        {
+            tracing::warn!("--zone and --weight count only when a node joins; change them with `withy node set`");
         }
         folder.save()?;
         let guard = Guard::new(host.clone(), config.memory_bytes / 4);
         let supervisor = Some(tokio::spawn(supervise(host.clone(), guard.clone(), listener, folder)));
         let node = Self { address, name: member.name, running: Running { host, guard, supervisor } };
         tokio::select! {
+            biased;
             error = node.failed() => {
                 node.stop().await;
                 Err(error)
@@ -145,6 +161,20 @@ impl Drop for Running {
     }
 }
 
+/// The folder remembers what was given, so that a restart needs no flags.
+fn tune(config: &Config, folder: &mut Folder, address: &str) -> Tuning {
+    let identity = &mut folder.identity;
+    let given_ms = config.repair_after.map(|time| u64::try_from(time.as_millis()).unwrap_or(u64::MAX));
+    identity.repair_after_ms = given_ms.or(identity.repair_after_ms);
+    identity.range_bytes = config.range_bytes.or(identity.range_bytes);
+    Tuning {
+        address: address.to_owned(),
+        seeds: config.join.clone(),
+        repair_after: identity.repair_after_ms.map_or(Duration::from_secs(300), Duration::from_millis),
+        range_bytes: identity.range_bytes.unwrap_or(64 << 20),
+    }
+}
+
 /// Takes the port, and returns the address to advertise.
 async fn listen(config: &Config, folder: &mut Folder) -> Result<(TcpListener, String)> {
     let identity = &mut folder.identity;
@@ -181,6 +211,10 @@ async fn supervise(host: Arc<Host>, guard: Guard, listener: TcpListener, folder:
             serving.fail(Error::internal(format!("the server stopped: {cause}")));
         }
     });
+    // A node that was removed must hear so before its replicas vote.
+    host.stop.run_until_cancelled(host.greet_all()).await;
+    host.spawn(host.clone().keep_in_touch());
+    host.spawn(steward::run(host.clone()));
     roster::run(&host).await;
     join_all(host.running().iter().map(|replica| host.stop_replica(replica.group.id)).collect::<Vec<_>>()).await;
     host.tasks.close();

@@ -43,7 +43,7 @@ pub(crate) async fn run(host: &Arc<Host>) {
 /// A leader reports its committed members before it makes any of them a voter. So a replica that is neither
 /// reported nor wanted has been removed by a committed change, or will never vote.
 fn is_retired(view: &View, group: &Group) -> bool {
-    let Some(known) = view.group(group.id) else { return false };
+    let Some(known) = view.group(group.id) else { return view.settings.lost_groups.contains(&group.id.0) };
     let mut members = known.wanted.iter().chain(known.descriptor.iter().flat_map(|descriptor| &descriptor.members));
     group.id != GroupId::META
         && group.replica.0 <= view.settings.last_replica
@@ -54,7 +54,7 @@ impl Host {
     pub async fn match_roster(self: &Arc<Self>) -> io::Result<()> {
         let view = self.view();
         for group in self.store.groups() {
-            let retired = is_retired(&view, &group);
+            let retired = is_retired(&view, &group) && !self.is_held("clear", group.id);
             // Raft reads a replica's state only when it starts, and a split may seed one that was blank.
             let outdated = self.replica(group.id).is_some_and(|running| running.was_seeded_since_start());
             if !retired && !outdated {
@@ -72,16 +72,26 @@ impl Host {
         for (&id, known) in view.state.groups.iter().filter(|(id, _)| self.store.group(GroupId(**id)).is_none()) {
             let members = known.wanted.iter().chain(known.descriptor.iter().flat_map(|descriptor| &descriptor.members));
             if let Some(replica) = members.filter(|member| member.node == self.id.0).map(|member| member.replica).max()
+                && !self.awaits_split(&view, GroupId(id))
             {
                 let store = self.store.clone();
                 blocking(move || store.place(GroupId(id), ReplicaId(replica))).await?;
             }
         }
-        for group in self.store.groups().into_iter().filter(|group| self.replica(group.id).is_none()) {
+        for group in self.store.groups().into_iter().filter(|it| self.replica(it.id).is_none() && !self.is_held("start", it.id)) {
             let replica = Replica::start(self, group).await?;
             self.replicas.send_modify(|running| drop(running.insert(replica.group.id, replica)));
         }
         Ok(())
+    }
+
+    /// Whether another replica here still has the group's rows. A blank one would be sent them for nothing.
+    fn awaits_split(&self, view: &View, group: GroupId) -> bool {
+        #[cfg(feature = "faults")]
+        if withy_store::faults::is_on(&self.folder, "eager-place") {
+            return false;
+        }
+        view.lookup.group(group).is_some_and(|descriptor| self.store.overlapping(descriptor).is_some())
     }
 
     pub async fn stop_replica(&self, group: GroupId) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use withy_model::{Error, GroupId, NodeId, Reason, Result, Table};
+use withy_model::{Error, GroupId, NodeId, Reason, Result, Table, TableId};
 use withy_proto::store::{self, ClusterState, Settings};
 use withy_router::Lookup;
 
@@ -14,6 +14,11 @@ pub(crate) struct View {
     pub lookup: Lookup,
     /// By name.
     pub tables: BTreeMap<String, Arc<Table>>,
+}
+
+/// What to call a node in a message.
+pub(crate) fn name(state: &ClusterState, node: NodeId) -> String {
+    state.nodes.get(&node.0).map_or_else(|| format!("node #{node}"), |known| known.name.clone())
 }
 
 impl View {
@@ -41,13 +46,16 @@ impl View {
         })
     }
 
+    pub fn table_with_id(&self, id: TableId) -> Option<&Arc<Table>> {
+        self.tables.get(&self.state.tables.get(&id.0)?.name)
+    }
+
     pub fn group(&self, group: GroupId) -> Option<&store::Group> {
         self.state.groups.get(&group.0)
     }
 
-    /// What to call a node in a message.
     pub fn name(&self, node: NodeId) -> String {
-        self.state.nodes.get(&node.0).map_or_else(|| format!("node #{node}"), |known| known.name.clone())
+        name(&self.state, node)
     }
 
     /// Whether the node was once part of the cluster, and no longer is.

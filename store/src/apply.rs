@@ -50,8 +50,12 @@ impl Work {
 impl Store {
     pub(crate) fn apply(&self, group: &Group, ledger: &mut Ledger, id: LogId, work: Work) -> io::Result<Outcome> {
         ledger.progress.applied = Some(raft::encode_id(id));
-        let _placing = matches!(&work, Work::Command(kind) if matches!(**kind, command::Kind::SplitGroup(_)))
-            .then(|| self.placing.lock());
+        let splits = matches!(&work, Work::Command(kind) if matches!(**kind, command::Kind::SplitGroup(_)));
+        #[cfg(feature = "faults")]
+        while splits && crate::faults::holds(&self.folder, "apply-split", group.id) {
+            std::thread::sleep(std::time::Duration::from_millis(5));
+        }
+        let _placing = splits.then(|| self.placing.lock());
         let mut batch = Batch::new();
         let (outcome, usage) = match work {
             Work::Writes(writes) => group.write(ledger, writes, id.leader_id.term, &mut batch)?,
@@ -84,6 +88,7 @@ impl Store {
                 command::Kind::Catalog(change) => next.change_catalog(change)?,
                 command::Kind::SplitRange(split) => next.split_range(group, split)?,
                 command::Kind::SplitGroup(split) => next.split_group(self, group, ledger, id, split)?,
+                command::Kind::Reset(reset) => next.reset(group, reset)?,
                 command::Kind::Writes(_) => false,
             },
             Work::Blank | Work::Writes(_) => false,

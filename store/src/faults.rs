@@ -1,7 +1,8 @@
 //! Disk faults for tests. It is compiled only with the feature `faults`, and acts only if `WITHY_FAULTS` is set.
 //!
 //! Writes stay in memory until they are synced, so killing the process is a power cut. Files in the node's
-//! `faults` folder switch on more: `stall-log` blocks the log's syncs, and `fail-sync` fails every sync.
+//! `faults` folder switch on more: `stall-log` blocks the log's syncs, `fail-sync` fails every sync, and `hold-POINT`
+//! or `hold-POINT-GROUP` stops a split or a move at one of its steps.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -9,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::RwLock;
-use withy_model::KeyRange;
+use withy_model::{GroupId, KeyRange};
 
 use crate::engine::{Batch, Engine, Pairs, Slice, View, bounds};
 
@@ -29,6 +30,23 @@ fn is_enabled() -> bool {
 /// Whether the node in `folder` is to suffer `fault` now.
 pub fn is_on(folder: &Path, fault: &str) -> bool {
     is_enabled() && folder.join("faults").join(fault).exists()
+}
+
+/// Whether the node is to wait at `point` for this group. If so, it leaves the file `held-POINT`.
+pub fn holds(folder: &Path, point: &str, group: GroupId) -> bool {
+    let is_held = is_on(folder, &format!("hold-{point}")) || is_on(folder, &format!("hold-{point}-{group}"));
+    if is_held {
+        mark(folder, point);
+    }
+    is_held
+}
+
+/// Leaves the file `held-POINT`.
+pub fn mark(folder: &Path, point: &str) {
+    if is_enabled() {
+        let faults = folder.join("faults");
+        std::fs::create_dir_all(&faults).and_then(|()| std::fs::write(faults.join(format!("held-{point}")), "")).ok();
+    }
 }
 
 pub(crate) fn wrap(disk: Arc<dyn Engine>, folder: &Path, name: &str) -> Arc<dyn Engine> {

@@ -111,6 +111,11 @@ impl Group {
         self.progress.subscribe().wait_for(is_there).await.ok();
     }
 
+    /// The last tick.
+    pub fn clock(&self) -> u64 {
+        self.progress.borrow().clock
+    }
+
     /// Whether the group holds request ids, which only new entries can age.
     pub fn remembers_requests(&self) -> bool {
         let progress = self.progress.borrow();

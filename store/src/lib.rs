@@ -15,6 +15,7 @@ pub mod meta;
 pub mod raft;
 mod read;
 mod requests;
+mod reset;
 mod scan;
 mod shape;
 mod snapshot;

@@ -28,12 +28,15 @@ pub fn diff(old: &ClusterState, new: &ClusterState, request_id: Bytes) -> MetaCh
             groups: changed(&old.groups, &new.groups),
             tables: changed(&old.tables, &new.tables),
             catalog_changes: changed(&old.catalog_changes, &new.catalog_changes),
+            job: new.job.as_ref().filter(|_| new.job != old.job).cloned(),
+            plans: changed(&old.plans, &new.plans),
             ..ClusterState::default()
         }),
         removed_nodes: removed(&old.nodes, &new.nodes),
         removed_groups: removed(&old.groups, &new.groups),
         removed_tables: removed(&old.tables, &new.tables),
         removed_catalog_changes: removed(&old.catalog_changes, &new.catalog_changes),
+        removed_plans: removed(&old.plans, &new.plans),
     }
 }
 
@@ -49,6 +52,8 @@ pub(crate) fn apply(state: &mut ClusterState, change: MetaChange) {
     patch(&mut state.groups, put.groups, change.removed_groups);
     patch(&mut state.tables, put.tables, change.removed_tables);
     patch(&mut state.catalog_changes, put.catalog_changes, change.removed_catalog_changes);
+    patch(&mut state.plans, put.plans, change.removed_plans);
+    state.job = put.job.or(state.job.take());
     if !change.request_id.is_empty() {
         // A copy, so that the state does not keep the whole entry alive.
         state.recent_requests.push(Bytes::copy_from_slice(&change.request_id));

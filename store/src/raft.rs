@@ -69,7 +69,7 @@ pub fn decode_vote(vote: store::Vote) -> Vote {
     Vote { committed: vote.committed, ..Vote::new(vote.term, ReplicaId(vote.replica)) }
 }
 
-pub(crate) fn encode_membership(membership: &Membership) -> store::Membership {
+pub fn encode_membership(membership: &Membership) -> store::Membership {
     let configs = membership.get_joint_config().iter();
     store::Membership {
         configs: configs

@@ -94,7 +94,7 @@ impl Shape {
     }
 
     /// The partition of a row, if the group owns it.
-    pub(crate) fn partition_of(&self, table: &Table, key: &[u8]) -> Result<PartitionId, Detour> {
+    pub fn partition_of(&self, table: &Table, key: &[u8]) -> Result<PartitionId, Detour> {
         let partition = match uses_buckets(table) {
             true => bucket_of(table, key, self.hash_partitions).filter(|&bucket| self.descriptor.owns_bucket(bucket)),
             false => self.descriptor.range_holding(table.id(), key).map(|range| range.id),

@@ -187,7 +187,9 @@ impl Store {
         let is_ahead = |other: &Arc<Group>| {
             other.shape().ancestors.iter().any(|it| it.group == group.0 && it.index > spool.applied.index)
         };
-        behind.map(|(ancestor, _)| ancestor).or_else(|| self.groups().into_iter().find(is_ahead)).map(|rival| rival.id)
+        let related = behind.map(|(ancestor, _)| ancestor).or_else(|| self.groups().into_iter().find(is_ahead));
+        // After a recovery, a group may have passed the index of a split that it never saw.
+        related.map(|rival| rival.id).or_else(|| self.overlapping(&spool.shape.descriptor))
     }
 
     pub(crate) fn install(&self, group: &Group, data: SnapshotData) -> io::Result<()> {

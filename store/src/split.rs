@@ -19,19 +19,15 @@ impl Reshaping {
         let (table, id, at) = (TableId(split.table), PartitionId(split.id), split.at.to_vec());
         let ranges = &mut self.shape.descriptor.ranges;
         let is_cut = |range: &RangePartition| range.table == table && range.keys.start < at && range.keys.contains(&at);
-        let Some(place) = ranges.iter().position(is_cut) else { return Ok(false) };
+        let is_repeat = ranges.iter().any(|range| range.id == id);
+        let Some(place) = ranges.iter().position(is_cut).filter(|_| !is_repeat) else { return Ok(false) };
         let keys = KeyRange { start: at.clone(), end: ranges[place].keys.end.replace(at) };
-        let prefix = keys::row(table, id, &[]);
+        let range = RangePartition { id, table, keys };
         let lower = self.usage.entry((table, ranges[place].id)).or_insert(usage::empty((table, ranges[place].id)));
-        let mut upper = Usage { last_tick: lower.last_tick, ..usage::empty((table, id)) };
-        for pair in group.engine.view().range(&keys.under(&prefix), false) {
-            let (key, row) = pair?;
-            upper.rows += 1;
-            upper.bytes += (key.len() - prefix.len() + row.len()) as u64;
-        }
+        let upper = Usage { last_tick: lower.last_tick, ..group.measure(&range)? };
         (lower.rows, lower.bytes) = (lower.rows.saturating_sub(upper.rows), lower.bytes.saturating_sub(upper.bytes));
         self.usage.insert((table, id), upper);
-        ranges.insert(place + 1, RangePartition { id, table, keys });
+        ranges.insert(place + 1, range);
         Ok(true)
     }
 
@@ -87,6 +83,17 @@ impl Reshaping {
 }
 
 impl Group {
+    /// Counts the rows of a range.
+    pub(crate) fn measure(&self, range: &RangePartition) -> io::Result<Usage> {
+        let (prefix, mut total) = (keys::row(range.table, range.id, &[]), usage::empty((range.table, range.id)));
+        for pair in self.engine.view().range(&range.keys.under(&prefix), false) {
+            let (key, row) = pair?;
+            total.rows += 1;
+            total.bytes += (key.len() - prefix.len() + row.len()) as u64;
+        }
+        Ok(total)
+    }
+
     /// The key at which to cut a range so that about `lower_bytes` lie below it. `None` if it has one row at most.
     pub fn split_point(&self, range: &RangePartition, lower_bytes: u64) -> io::Result<Option<Vec<u8>>> {
         let prefix = keys::row(range.table, range.id, &[]);

@@ -13,6 +13,7 @@ use parking_lot::{Mutex, ReentrantMutex};
 use tokio::sync::Notify;
 use withy_model::{Descriptor, GroupId, KeyRange, ReplicaId, Table};
 use withy_proto::store::{ClusterState, Placement, Progress};
+use withy_proto::v1;
 
 use crate::clearing::Clearing;
 use crate::engine::{self, Batch, Engine, EngineKind, put};
@@ -99,19 +100,21 @@ impl Store {
         self.engine.sync()
     }
 
-    /// Seeds every group of a new cluster, each with its one member on this node.
-    pub fn found(&self, cluster: &ClusterState) -> io::Result<()> {
+    /// Seeds groups that hold no rows yet, each with its one member on this node, as `cluster` describes them.
+    pub fn seed(&self, cluster: &ClusterState, descriptors: &[Descriptor]) -> io::Result<()> {
+        self.clearing.finish()?;
+        let _placing = self.placing.lock();
         let mut batch = Batch::new();
-        let descriptors: Vec<Descriptor> =
-            cluster.groups.values().filter_map(|it| it.descriptor.clone()).map(Into::into).collect();
-        for descriptor in &descriptors {
-            let (id, member, kv) = (descriptor.group, descriptor.members[0], Table::kv());
+        let table = |message: &v1::Table| Table::try_from(message.clone()).map(|it| (it.id(), Arc::new(it)));
+        let tables: BTreeMap<_, _> = cluster.tables.values().map(table).collect::<Result<_, _>>().map_err(damaged)?;
+        for descriptor in descriptors {
+            let (id, member) = (descriptor.group, descriptor.members[0]);
             let members =
                 Membership::new(vec![[member.replica].into()], BTreeMap::from([(member.replica, member.node)]));
             let shape = Shape {
                 descriptor: descriptor.clone(),
                 membership: StoredMembership::new(Some(raft::decode_id(SEED)), members.map_err(damaged)?),
-                tables: (id != GroupId::META).then(|| (kv.id(), Arc::new(kv))).into_iter().collect(),
+                tables: if id == GroupId::META { BTreeMap::new() } else { tables.clone() },
                 cluster: (id == GroupId::META).then(|| Arc::new(cluster.clone())),
                 hash_partitions: cluster.settings.as_ref().map_or(0, |settings| settings.hash_partitions),
                 ..Shape::default()
@@ -123,6 +126,18 @@ impl Store {
         self.engine.commit(batch)?;
         self.engine.sync()?;
         descriptors.iter().try_for_each(|it| self.adopt(it.group, it.members[0].replica))
+    }
+
+    /// Seeds every group of a new cluster.
+    pub fn found(&self, cluster: &ClusterState) -> io::Result<()> {
+        let descriptors = cluster.groups.values().filter_map(|it| it.descriptor.clone()).map(Into::into);
+        self.seed(cluster, &descriptors.collect::<Vec<_>>())
+    }
+
+    /// Another group here that owns some of what `descriptor` claims.
+    pub fn overlapping(&self, descriptor: &Descriptor) -> Option<GroupId> {
+        let overlaps = |other: &Arc<Group>| other.id != descriptor.group && other.shape().descriptor.overlaps(descriptor);
+        self.groups().into_iter().find(overlaps).map(|other| other.id)
     }
 
     /// Makes a blank replica. Returns whether the node has this replica now: not if it has another of the group, or

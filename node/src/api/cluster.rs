@@ -1,22 +1,26 @@
 //! The service `Cluster`.
 
-use std::collections::HashMap;
-
 use tonic::{Request, Response, Status};
-use withy_model::{Error, GroupId, KeyRange, PartitionId, Result, Table, TableId};
+use withy_model::{GroupId, Result};
 use withy_proto::v1::{self, cluster_server::Cluster};
-use withy_proto::{decode_all, encode_all, status_of};
-use withy_router::{bucket_of, uses_buckets};
+use withy_proto::status_of;
 
-use super::{Api, attempts_of, page_of};
-use crate::health::Survey;
+use super::{Api, attempts_of, partitions};
+use crate::config::check_replicas;
+use crate::hot;
+use crate::steward::{job, nodes, plans};
+use crate::survey::Detail;
 
 type Reply<T> = Result<Response<T>, Status>;
+
+fn reply<T>(result: Result<T>) -> Reply<T> {
+    result.map(Response::new).map_err(status_of)
+}
 
 #[tonic::async_trait]
 impl Cluster for Api {
     async fn get_status(&self, request: Request<v1::GetStatusRequest>) -> Reply<v1::Status> {
-        Ok(Response::new(self.0.survey(attempts_of(&request).deadline, false).await.status(self.0.cluster)))
+        Ok(Response::new(self.0.survey(attempts_of(&request).deadline, Detail::Usage).await.status(self.0.cluster)))
     }
 
     async fn get_layout(&self, _: Request<v1::GetLayoutRequest>) -> Reply<v1::Layout> {
@@ -32,60 +36,86 @@ impl Cluster for Api {
     }
 
     async fn list_partitions(&self, request: Request<v1::ListPartitionsRequest>) -> Reply<v1::ListPartitionsResponse> {
-        let survey = self.0.survey(attempts_of(&request).deadline, true).await;
-        list_partitions(&survey, request.into_inner()).map(Response::new).map_err(status_of)
+        let survey = self.0.survey(attempts_of(&request).deadline, Detail::Usage).await;
+        reply(partitions::list(&survey, request.into_inner()))
     }
-}
 
-fn list_partitions(survey: &Survey, request: v1::ListPartitionsRequest) -> Result<v1::ListPartitionsResponse> {
-    let (view, lookup) = (&survey.view, &survey.view.lookup);
-    let only = (!request.table.is_empty() || !request.key_values.is_empty())
-        .then(|| view.table(&request.table))
-        .transpose()?;
-    let located = only.as_ref().filter(|_| !request.key_values.is_empty()).map(|table| {
-        let key = table.encode_key_prefix(decode_all(request.key_values)?)?;
-        if uses_buckets(table) && bucket_of(table, &key, lookup.hash_partitions()).is_none() {
-            let names: Vec<_> =
-                table.key_columns().take(table.partition_columns()).map(|it| it.name.as_str()).collect();
-            return Err(Error::invalid(format!(
-                "locating a row of {} needs values for {}",
-                table.name(),
-                names.join(", ")
-            )));
-        }
-        Ok(lookup.route(table, &key).map(|route| route.partition))
-    });
-    let located = located.transpose()?;
-
-    let mut totals = HashMap::<u32, (u64, u64)>::new();
-    for usage in survey.usage().filter(|usage| only.as_ref().is_none_or(|table| table.id() == TableId(usage.table))) {
-        let total = totals.entry(usage.partition).or_default();
-        *total = (total.0 + usage.rows, total.1 + usage.bytes);
+    async fn plan_rebalance(&self, request: Request<v1::PlanRebalanceRequest>) -> Reply<v1::Plan> {
+        reply(self.plan(attempts_of(&request)).await)
     }
-    let describe = |id: PartitionId, group: GroupId| {
-        let (rows, bytes) = totals.get(&id.0).copied().unwrap_or_default();
-        let nodes =
-            lookup.group(group).iter().flat_map(|it| &it.members).map(|member| view.name(member.node)).collect();
-        let leader = survey.leader(group).map(|(node, _)| view.name(node)).unwrap_or_default();
-        v1::Partition { id: id.0, group: group.0, nodes, leader, rows, bytes, ..v1::Partition::default() }
-    };
-    let is_wanted = |id: PartitionId| located.is_none_or(|found| found == Some(id));
-    let bucket_count = if only.as_deref().is_none_or(uses_buckets) { lookup.hash_partitions() } else { 0 };
-    let buckets = (0..bucket_count).map(PartitionId).filter(|&id| is_wanted(id));
-    let buckets =
-        buckets.filter_map(|id| Some((u64::from(id.0).to_be_bytes().to_vec(), describe(id, lookup.bucket_owner(id)?))));
-    let mut tables: Vec<&Table> =
-        only.as_deref().map_or_else(|| view.tables.values().map(|it| &**it).collect(), |table| vec![table]);
-    tables.sort_by_key(|table| table.id());
-    let ranges = tables.into_iter().flat_map(|table| lookup.ranges(table.id()).iter().map(move |range| (table, range)));
-    let ranges = ranges.filter(|(_, (range, _))| is_wanted(range.id)).map(|(table, (range, group))| {
-        let KeyRange { start, end } = &range.keys;
-        let [from, to] =
-            [start, end.as_deref().unwrap_or_default()].map(|key| encode_all(table.decode_key_prefix(key)));
-        let partition = v1::Partition { table: table.name().to_owned(), from, to, ..describe(range.id, *group) };
-        ([&table.id().0.to_be_bytes(), &start[..]].concat(), partition)
-    });
-    let list = only.as_ref().map_or(u64::MAX, |table| table.id().0.into());
-    let (partitions, next_page_token) = page_of(buckets.chain(ranges), list, request.page_size, &request.page_token)?;
-    Ok(v1::ListPartitionsResponse { partitions, next_page_token })
+
+    async fn apply_rebalance(&self, request: Request<v1::ApplyRebalanceRequest>) -> Reply<v1::Rebalance> {
+        let (attempts, it) = (attempts_of(&request), request.get_ref());
+        let rate_bytes = it.rate_bytes.unwrap_or(job::DEFAULT_RATE_BYTES);
+        reply(self.steer(&it.request_id, attempts, |state, survey| plans::apply(state, survey, &it.plan_id, rate_bytes)).await)
+    }
+
+    async fn get_rebalance(&self, request: Request<v1::GetRebalanceRequest>) -> Reply<v1::Rebalance> {
+        reply(self.progress(attempts_of(&request)).await)
+    }
+
+    async fn pause_rebalance(&self, request: Request<v1::PauseRebalanceRequest>) -> Reply<v1::Rebalance> {
+        reply(self.steer(&request.get_ref().request_id, attempts_of(&request), |state, _| job::pause(state)).await)
+    }
+
+    async fn resume_rebalance(&self, request: Request<v1::ResumeRebalanceRequest>) -> Reply<v1::Rebalance> {
+        let (attempts, it) = (attempts_of(&request), request.get_ref());
+        reply(self.steer(&it.request_id, attempts, |state, _| job::resume(state, it.rate_bytes)).await)
+    }
+
+    async fn cancel_rebalance(&self, request: Request<v1::CancelRebalanceRequest>) -> Reply<v1::Rebalance> {
+        let (attempts, it) = (attempts_of(&request), request.get_ref());
+        let cancelled = self.steer(&it.request_id, attempts, |state, _| {
+            job::cancel(state);
+            Ok(())
+        });
+        reply(cancelled.await)
+    }
+
+    async fn update_cluster(&self, request: Request<v1::UpdateClusterRequest>) -> Reply<v1::UpdateClusterResponse> {
+        let (attempts, it) = (attempts_of(&request), request.get_ref());
+        let updated = self.steer(&it.request_id, attempts, |state, _| {
+            let settings = state.settings.get_or_insert_default();
+            settings.replicas = check_replicas(it.replicas.unwrap_or(settings.replicas))?;
+            settings.auto_rebalance = it.auto_rebalance.unwrap_or(settings.auto_rebalance);
+            Ok(())
+        });
+        reply(updated.await.map(|_| v1::UpdateClusterResponse {}))
+    }
+
+    async fn update_node(&self, request: Request<v1::UpdateNodeRequest>) -> Reply<v1::UpdateNodeResponse> {
+        let (attempts, it) = (attempts_of(&request), request.get_ref());
+        let updated = self.steer(&it.request_id, attempts, |state, _| nodes::update(state, it));
+        reply(updated.await.map(|_| v1::UpdateNodeResponse {}))
+    }
+
+    async fn drain_node(&self, request: Request<v1::DrainNodeRequest>) -> Reply<v1::Rebalance> {
+        let (attempts, it) = (attempts_of(&request), request.get_ref());
+        reply(self.steer(&it.request_id, attempts, |state, survey| nodes::drain(state, survey, &it.name, it.remove)).await)
+    }
+
+    async fn move_partition(&self, request: Request<v1::MovePartitionRequest>) -> Reply<v1::Rebalance> {
+        let (attempts, it) = (attempts_of(&request), request.get_ref());
+        let moved = self.steer(&it.request_id, attempts, |state, survey| plans::move_partition(state, survey, it.id, &it.from, &it.to));
+        reply(moved.await)
+    }
+
+    async fn release_partition(&self, request: Request<v1::ReleasePartitionRequest>) -> Reply<v1::ReleasePartitionResponse> {
+        let (attempts, it) = (attempts_of(&request), request.get_ref());
+        let released = self.steer(&it.request_id, attempts, |state, _| plans::release(state, it.id));
+        reply(released.await.map(|_| v1::ReleasePartitionResponse {}))
+    }
+
+    async fn split_partition(&self, request: Request<v1::SplitPartitionRequest>) -> Reply<v1::SplitPartitionResponse> {
+        let attempts = attempts_of(&request);
+        reply(partitions::split(&self.0, request.into_inner(), attempts).await.map(|()| v1::SplitPartitionResponse {}))
+    }
+
+    async fn get_hot_spots(&self, request: Request<v1::GetHotSpotsRequest>) -> Reply<v1::HotSpots> {
+        Ok(Response::new(hot::spots(&self.0.survey(attempts_of(&request).deadline, Detail::Usage).await)))
+    }
+
+    async fn recover_cluster(&self, request: Request<v1::RecoverClusterRequest>) -> Reply<v1::Recovery> {
+        reply(self.0.recover(request.into_inner()).await)
+    }
 }

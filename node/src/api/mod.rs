@@ -4,6 +4,8 @@ mod catalog;
 mod cluster;
 mod guard;
 mod kv;
+mod partitions;
+mod rebalance;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -53,7 +55,7 @@ pub(crate) async fn serve(
         .layer(guard)
         .add_service(KvServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(CatalogServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
-        .add_service(ClusterServer::new(api))
+        .add_service(ClusterServer::new(api).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(peer::server(&host))
         .add_service(health)
         .add_service(reflection().build_v1()?)

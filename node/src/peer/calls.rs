@@ -42,11 +42,15 @@ impl Host {
                     );
                     return Err(Error::new(Reason::DiskFull, message).into());
                 }
+                if replica.leading_term().is_some() {
+                    replica.heat.note(request.table, request.operations.iter().map(|it| &it.key), true);
+                }
                 reply::Kind::Answers(Answers { answers: replica.write(request).await? })
             }
             call::Kind::Get(get) => {
                 let replica = here()?;
                 replica.barrier().await?;
+                replica.heat.note(get.table, get.keys.iter(), false);
                 reply::Kind::Found(match get.keys.len() {
                     ..=INLINE_KEYS => replica.group.get(&get)?,
                     _ => blocking(move || Ok(replica.group.get(&get))).await.map_err(stopped)??,
@@ -62,7 +66,11 @@ impl Host {
                 let outcome = Box::pin(here()?.propose(command::Kind::Meta(change))).await?;
                 reply::Kind::Accepted(matches!(outcome, Outcome::Accepted(true)))
             }
-            call::Kind::Report(request) => reply::Kind::Report(self.report(request.usage)),
+            call::Kind::Report(request) => reply::Kind::Report(self.report(request)),
+            call::Kind::Force(force) => {
+                Box::pin(self.named(group, call.replica).await?.force(force)).await.map_err(stopped)?;
+                reply::Kind::Accepted(true)
+            }
             call::Kind::Append(append) => {
                 reply::Kind::Append(self.named(group, call.replica).await?.append(append).await?)
             }

@@ -14,8 +14,13 @@ use crate::host::Host;
 
 const FROM: &str = "withy-from";
 const TO: &str = "withy-to";
+const ADDRESS: &str = "withy-address";
 const PROTOCOL: &str = "withy-protocol";
 const OWN_PROTOCOL: u64 = 1;
+
+pub(super) fn removed() -> Error {
+    Error::new(Reason::NodeRemoved, "this node was removed from its cluster; to join again, start with an empty folder")
+}
 
 impl Host {
     /// A client with a connection of its own.
@@ -23,14 +28,16 @@ impl Host {
         let view = self.view();
         let known =
             view.state.nodes.get(&node.0).ok_or_else(|| Error::new(Reason::Unreachable, "it is not in the cluster"))?;
-        Ok(PeerClient::new(withy_client::open_channel(&known.address)?).max_decoding_message_size(usize::MAX))
+        let moved = self.peers.moved.read().get(&node).filter(|(old, _)| *old == known.address).map(|it| it.1.clone());
+        let channel = withy_client::open_channel(moved.as_ref().unwrap_or(&known.address))?;
+        Ok(PeerClient::new(channel).max_decoding_message_size(usize::MAX))
     }
 
     pub(super) fn introduce<T>(&self, to: NodeId, message: T) -> Request<T> {
         let mut request = Request::new(message);
         let headers = request.metadata_mut();
-        if let Ok(cluster) = AsciiMetadataValue::try_from(self.cluster.to_string()) {
-            headers.insert(CLUSTER_HEADER, cluster);
+        for (name, text) in [(CLUSTER_HEADER, &self.cluster.to_string()), (ADDRESS, &self.tuning.address)] {
+            AsciiMetadataValue::try_from(text).map(|value| headers.insert(name, value)).ok();
         }
         for (name, number) in [(FROM, self.id.0), (TO, to.0), (PROTOCOL, OWN_PROTOCOL)] {
             headers.insert(name, number.into());
@@ -49,16 +56,23 @@ impl Host {
         } else if number(PROTOCOL) != OWN_PROTOCOL {
             Error::invalid(format!("that node speaks only protocol {OWN_PROTOCOL}"))
         } else if self.view().was_removed(from) {
-            Error::new(
-                Reason::NodeRemoved,
-                "this node was removed from its cluster; to join again, start with an empty folder",
-            )
-        } else if number(TO) != self.id.0 {
+            removed()
+        } else if ![0, self.id.0].contains(&number(TO)) {
             Error::new(Reason::Unreachable, "another node has that address now")
         } else {
+            self.note_address(from, text(ADDRESS));
             return Ok(from);
         };
         Err(status_of(error))
+    }
+
+    /// A node on a new address must be reached there before the meta group can record that.
+    fn note_address(&self, node: NodeId, address: &str) {
+        let mut moved = self.peers.moved.write();
+        match self.view().state.nodes.get(&node.0).filter(|known| known.address != address && !address.is_empty()) {
+            Some(known) => moved.insert(node, (known.address.clone(), address.to_owned())),
+            None => moved.remove(&node),
+        };
     }
 
     fn complain_of(&self, cluster: &str) {

@@ -1,9 +1,11 @@
 //! Calls between nodes.
 
 mod calls;
+mod greeting;
 mod handshake;
 mod link;
 mod network;
+mod pace;
 mod service;
 mod snapshot;
 
@@ -20,8 +22,10 @@ pub(crate) use service::server;
 #[derive(Default)]
 pub(crate) struct Peers {
     links: RwLock<HashMap<NodeId, link::Queue>>,
+    /// For nodes that called from another address than the meta group has: that one, and the new one.
+    moved: RwLock<HashMap<NodeId, (String, String)>>,
     /// When a stranger's call was last logged.
     complained: Mutex<Option<Instant>>,
-    /// The time up to which snapshots have used their allowance of bytes.
-    paced_until: Mutex<Option<Instant>>,
+    /// Shared by the snapshots that are no part of a job.
+    pace: pace::Pace,
 }

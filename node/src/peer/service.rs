@@ -10,12 +10,13 @@ use tokio::time::Instant;
 use tonic::{Request, Response, Status, Streaming};
 use withy_model::GroupId;
 use withy_proto::peer::peer_server::{Peer, PeerServer};
-use withy_proto::peer::{Call, Calls, JoinRequest, JoinResponse, Replies, Reply, SnapshotPart, reply};
+use withy_proto::peer::{Call, Calls, Greeting, JoinRequest, JoinResponse, Replies, Reply, SnapshotPart, reply};
 use withy_proto::{status_of, store};
 
 use crate::admission;
 use crate::gateway::Attempts;
 use crate::host::Host;
+use crate::survey::Detail;
 
 pub(crate) struct Service(Arc<Host>);
 
@@ -56,10 +57,16 @@ impl Peer for Service {
         received.ok_or_else(|| Status::unavailable("the node is stopping"))?.map(Response::new)
     }
 
+    async fn greet(&self, request: Request<Greeting>) -> Result<Response<Greeting>, Status> {
+        self.0.recognize(request.metadata()).map(|_| Response::new(Greeting {}))
+    }
+
     async fn join(&self, request: Request<JoinRequest>) -> Result<Response<JoinResponse>, Status> {
         let (request, mut node) = (request.into_inner(), 0);
-        let admit = |state: &mut _| admission::admit(state, &request).map(|id| node = id);
-        let view = self.0.change_meta(None, &mut Attempts::default(), admit).await.map_err(status_of)?;
+        let mut attempts = Attempts::default();
+        let survey = self.0.survey(attempts.deadline, Detail::Usage).await;
+        let admit = |state: &mut _| admission::admit(state, &survey, &request).map(|id| node = id);
+        let view = self.0.change_meta(None, &mut attempts, admit).await.map_err(status_of)?;
         let meta = view.group(GroupId::META).and_then(|meta| meta.wanted.iter().find(|member| member.node == node));
         let meta_replica = meta.ok_or_else(|| Status::unavailable("the node was removed as it joined"))?.replica;
         let (cluster_id, name) = (Bytes::copy_from_slice(self.0.cluster.0.as_bytes()), view.name(node.into()));

@@ -2,11 +2,12 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::StreamExt;
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 use withy_model::{GroupId, NodeId};
@@ -16,11 +17,10 @@ use withy_store::raft::{self, Snapshot, Vote};
 use withy_store::{SnapshotData, Spool};
 
 use super::network::Remote;
+use super::pace::Pacer;
 use crate::host::{Host, blocking};
 use crate::replica::Replica;
-
-/// What all of a node's snapshots send in a second.
-const RATE_BYTES: u64 = 64 << 20;
+use crate::survey::Detail;
 
 impl Remote {
     /// Returns the receiver's vote.
@@ -28,8 +28,8 @@ impl Remote {
         let (host, group, replica) = (self.host.clone(), self.group.0, self.replica.0);
         let own = host.replica(self.group).ok_or_else(|| io::Error::other("the replica has stopped"))?;
         // Taking a snapshot can be costly, and Raft tries again and again while the receiver is down.
-        let report = host.report_of(self.node, false).await.unwrap_or_default();
-        if !report.replicas.iter().any(|it| (it.group, it.replica) == (group, replica)) || report.disk_full {
+        let report = host.report_of(self.node, Detail::Brief).await.unwrap_or_default();
+        if !report.replicas.iter().any(|it| (it.group, it.replica) == (group, replica)) || report.spare_bytes == 0 {
             return Err(io::Error::other("it does not answer, has no such replica yet, or has no space"));
         }
         let _sending = own.sending.clone();
@@ -45,11 +45,11 @@ impl Remote {
             }
             Ok(())
         });
-        let (pacer, vote) = (host.clone(), Some(raft::encode_vote(vote)));
+        let (pacer, vote) = (Arc::new(Pacer::new(host.clone(), self.group, self.node)), Some(raft::encode_vote(vote)));
         let parts = ReceiverStream::new(queue).then(move |chunk| {
-            let turn = pacer.pace(chunk.len());
+            let pacer = pacer.clone();
             async move {
-                sleep_until(turn).await;
+                pacer.wait(chunk.len()).await;
                 SnapshotPart { group, replica, vote, chunk }
             }
         });
@@ -66,14 +66,6 @@ impl Remote {
 }
 
 impl Host {
-    /// When `bytes` more may be sent.
-    fn pace(&self, bytes: usize) -> Instant {
-        let mut until = self.peers.paced_until.lock();
-        let turn = until.map_or_else(Instant::now, |until| until.max(Instant::now() - Duration::from_millis(10)));
-        *until = Some(turn + Duration::from_secs_f64(bytes as f64 / RATE_BYTES as f64));
-        turn
-    }
-
     pub(super) async fn receive_snapshot(
         self: &Arc<Self>,
         from: NodeId,
@@ -85,16 +77,19 @@ impl Host {
             self.named(group, first.replica).await.map_err(|_| Status::unavailable("there is no such replica"))?;
         let store = self.store.clone();
         let spool = self.admit(group, blocking(move || store.spool(first.chunk)).await?).await?;
+        self.wait_while_held("copy", group).await;
 
         let (chunks, mut queue) = mpsc::channel(2);
         let writer = tokio::task::spawn_blocking(move || spool.fill(std::iter::from_fn(|| queue.blocking_recv())));
         let mut bytes = 0;
         while let Some(part) = parts.message().await? {
             bytes += part.chunk.len();
+            replica.arrived_bytes.store(bytes as u64, Ordering::Relaxed);
             let Ok(()) = chunks.send(part.chunk).await else { break };
         }
         drop(chunks);
         let spool = writer.await.map_err(io::Error::from)??;
+        self.wait_while_held("install", group).await;
 
         // The lock must be held to the end of the install, even if the sender goes away.
         let host = self.clone();
@@ -110,11 +105,11 @@ impl Host {
     /// Refuses a snapshot whose rows another group on this node holds. Its sender tries again.
     async fn admit(&self, group: GroupId, spool: Spool) -> io::Result<Spool> {
         let store = self.store.clone();
-        blocking(move || match store.rival(group, &spool) {
-            Some(rival) => Err(io::Error::other(format!("its partitions overlap those of group {rival} here"))),
-            None => Ok(spool),
-        })
-        .await
+        let (rival, spool) = blocking(move || Ok((store.rival(group, &spool), spool))).await?;
+        let Some(rival) = rival else { return Ok(spool) };
+        #[cfg(feature = "faults")]
+        withy_store::faults::mark(&self.folder, "refused");
+        Err(io::Error::other(format!("its partitions overlap those of group {rival} here")))
     }
 
     async fn install(&self, replica: &Replica, vote: store::Vote, spool: Spool) -> io::Result<store::Vote> {
@@ -135,6 +130,9 @@ impl Host {
         let snapshot = Snapshot { meta: spool.meta(), snapshot: SnapshotData::Received(spool.into()) };
         let reply =
             replica.raft.install_full_snapshot(raft::decode_vote(vote), snapshot).await.map_err(io::Error::other)?;
+        if !replica.group.id.is_everywhere() {
+            self.received_bytes.fetch_add(replica.group.bytes(), Ordering::Relaxed);
+        }
         Ok(raft::encode_vote(reply.vote))
     }
 }

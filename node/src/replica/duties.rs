@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use openraft::async_runtime::WatchReceiver;
 use tokio::time::sleep;
 use withy_model::limits;
-use withy_proto::store::{ClusterState, command};
+use withy_proto::store::{ClusterState, Group, command};
 use withy_store::Shape;
 
-use super::Replica;
+use super::{Replica, orders};
 use crate::catalog;
 use crate::gateway::Attempts;
 use crate::host::Host;
@@ -60,30 +60,51 @@ impl Replica {
         let (view, shape) = (host.view(), self.group.shape());
         let Some(known) = view.group(self.group.id) else { return Next::Later };
         let done = |succeeded: bool| if succeeded { Next::Now } else { Next::Soon };
+        if shape.membership.get_joint_config().len() > 1 {
+            return done(self.leave_joint(&shape).await);
+        }
         let change = view.state.catalog_changes.get(&(shape.descriptor.catalog_number + 1));
         if let Some(change) = change.filter(|_| shape.cluster.is_none()) {
             return done(self.propose(command::Kind::Catalog(change.clone())).await.is_ok());
         }
-        if shape.membership.get_joint_config().len() > 1 {
-            return done(self.leave_joint(&shape).await);
-        }
-        if known.descriptor.as_ref().is_none_or(|reported| reported.epoch < shape.descriptor.epoch) {
+        if known.parent != 0 || known.descriptor.as_ref().is_none_or(|it| it.epoch < shape.descriptor.epoch) {
             let report = |state: &mut ClusterState| {
                 report(state, &shape);
                 Ok(())
             };
             return done(host.change_meta(None, &mut Attempts::default(), report).await.is_ok());
         }
-        self.match_members(host, &shape, known).await
+        if let Some(order) = &known.order {
+            return done(self.obey(host, &shape, order).await);
+        }
+        // A replica that has a split only in its log holds the child's rows. It must stay until a majority has applied it.
+        if view.state.groups.values().any(|other| other.parent == self.group.id.0) {
+            return Next::Later;
+        }
+        match self.match_members(host, &shape, known).await {
+            Next::Later if self.order_cut(host, &shape).await => Next::Now,
+            next => next,
+        }
     }
 }
 
-/// Enters a group's account of itself, unless a newer one is there.
+/// Enters a group's account of itself, unless a newer one is there, together with the groups that were split off it.
+///
+/// Only a leader that has committed an entry reports.
 fn report(state: &mut ClusterState, shape: &Shape) {
-    let Some(group) = state.groups.get_mut(&shape.descriptor.group.0) else { return };
+    let id = shape.descriptor.group.0;
+    let Some(mut group) = state.groups.remove(&id) else { return };
     if group.descriptor.as_ref().is_none_or(|reported| reported.epoch < shape.descriptor.epoch) {
         group.descriptor = Some(shape.descriptor.clone().into());
     }
+    let lost = state.settings.as_ref().map_or(&[][..], |settings| &settings.lost_groups);
+    for child in shape.children.iter().filter_map(|it| it.descriptor.as_ref()).filter(|it| !lost.contains(&it.group)) {
+        let newborn = || Group { descriptor: Some(child.clone()), order: None, parent: id, ..group.clone() };
+        state.groups.entry(child.group).or_insert_with(newborn);
+    }
+    group.parent = 0;
+    group.order.take_if(|order| orders::is_done(order, shape));
+    state.groups.insert(id, group);
     let everywhere = catalog::number_everywhere(state);
     state.catalog_changes.retain(|&number, _| number > everywhere);
 }

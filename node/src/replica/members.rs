@@ -16,6 +16,7 @@ use withy_store::Shape;
 use super::duties::Next;
 use super::{LEASE, Replica};
 use crate::host::Host;
+use crate::survey::Detail;
 
 #[derive(Debug, PartialEq)]
 enum Step {
@@ -55,6 +56,15 @@ fn next_step(me: ReplicaId, members: &[Member], wanted: &[Member], caught_up: &B
     }
 }
 
+fn name_of(change: &ChangeMembers<ReplicaId, NodeId>) -> &'static str {
+    match change {
+        ChangeMembers::AddNodes(_) => "add",
+        ChangeMembers::AddVoterIds(_) => "promote",
+        ChangeMembers::RemoveNodes(_) => "drop",
+        _ => "demote",
+    }
+}
+
 impl Replica {
     /// `shape` is the one that the meta group knows.
     pub(super) async fn match_members(&self, host: &Arc<Host>, shape: &Shape, known: &store::Group) -> Next {
@@ -62,6 +72,7 @@ impl Replica {
         let is_preferred = |member: &Member| member.node.0 == known.preferred_leader;
         let (heirs, otherwise) =
             match next_step(self.group.replica, &shape.descriptor.members, &wanted, &self.caught_up()) {
+                Step::Change(change) if host.is_held(name_of(&change), self.group.id) => return Next::Soon,
                 Step::Change(change) => {
                     return if self.change_members(shape, change).await { Next::Now } else { Next::Soon };
                 }
@@ -100,7 +111,7 @@ impl Replica {
     pub async fn hand_over(&self, host: &Arc<Host>, heirs: Vec<Member>) {
         for heir in heirs.into_iter().filter(|heir| heir.replica != self.group.replica) {
             let can_lead = self.caught_up().contains(&heir.replica)
-                && host.report_of(heir.node, false).await.is_some_and(|it| it.can_lead);
+                && host.report_of(heir.node, Detail::Brief).await.is_some_and(|it| it.can_lead);
             if can_lead && self.leads() {
                 self.raft.trigger().transfer_leader(heir.replica).await.ok();
                 let deadline = Instant::now() + LEASE;

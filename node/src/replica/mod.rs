@@ -2,12 +2,16 @@
 
 mod barrier;
 mod duties;
+mod force;
+mod heat;
 mod members;
+mod orders;
 mod proposer;
 
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
@@ -17,10 +21,11 @@ use openraft::{Instant as _, LogIdOptionExt, RaftMetrics, ServerState, SnapshotP
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use withy_model::{NodeId, ReplicaId};
-use withy_proto::peer::{Detour, ReplicaReport, detour};
+use withy_proto::peer::{Detour, ReplicaReport, ReportRequest, detour};
 use withy_store::raft::{Raft, Types};
 use withy_store::{Group, Log, Machine};
 
+pub(crate) use self::orders::place_cut;
 use crate::host::{Host, blocking};
 use crate::peer::Network;
 
@@ -45,6 +50,9 @@ pub(crate) struct Replica {
     reads: mpsc::UnboundedSender<barrier::Waiting>,
     /// Each snapshot that is being sent holds a clone.
     pub sending: Arc<()>,
+    /// How much of a snapshot has arrived.
+    pub arrived_bytes: AtomicU64,
+    pub heat: heat::Heat,
     stop: CancellationToken,
 }
 
@@ -82,7 +90,8 @@ impl Replica {
             Raft::new(group.replica, raft_config()?, network, log.clone(), machine).await.map_err(io::Error::other)?;
         let ((writes, write_queue), (reads, read_queue)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let (role, stop) = (raft.server_metrics(), host.stop.child_token());
-        let replica = Arc::new(Self { group, raft, log, role, writes, reads, sending: Arc::default(), stop });
+        let (sending, arrived_bytes, heat) = Default::default();
+        let replica = Arc::new(Self { group, raft, log, role, writes, reads, sending, arrived_bytes, heat, stop });
         replica.spawn(host, proposer::run(replica.clone(), write_queue));
         replica.spawn(host, barrier::run(host.clone(), replica.clone(), read_queue));
         replica.spawn(host, duties::run(host.clone(), replica.clone()));
@@ -130,7 +139,7 @@ impl Replica {
     }
 
     /// The term, if this replica believes that it leads.
-    fn leading_term(&self) -> Option<u64> {
+    pub fn leading_term(&self) -> Option<u64> {
         let role = self.role.borrow_watched();
         (role.state == ServerState::Leader).then_some(role.vote.leader_id.term)
     }
@@ -161,7 +170,7 @@ impl Replica {
         })
     }
 
-    pub fn report(&self, with_usage: bool) -> ReplicaReport {
+    pub fn report(&self, request: ReportRequest) -> ReplicaReport {
         let leads = self.leads();
         ReplicaReport {
             group: self.group.id.0,
@@ -170,7 +179,10 @@ impl Replica {
             applied: self.group.applied().map_or(0, |id| id.index),
             caught_up: if leads { self.caught_up().iter().map(|id| id.0).collect() } else { Vec::new() },
             bytes: self.group.bytes(),
-            usage: if with_usage { self.group.usage() } else { Vec::new() },
+            usage: if request.usage { self.group.usage() } else { Vec::new() },
+            loads: if request.usage { self.heat.loads(&self.group.shape()) } else { Vec::new() },
+            arrived_bytes: self.arrived_bytes.load(Ordering::Relaxed),
+            account: request.accounts.then(|| self.account()).flatten(),
         }
     }
 
