@@ -14,7 +14,7 @@ use withy_proto::{encode_all, status_of};
 use crate::retry::{Aim, Effect, is_passing, method, new_request_id};
 use crate::rows::{check_size, named_row};
 use crate::write::{delete_message, put_message};
-use crate::{TableClient, Write};
+use crate::{Client, TableClient, Write};
 
 /// The size of a request, unless one write is larger.
 const REQUEST_BYTES: usize = 2 << 20;
@@ -51,12 +51,18 @@ impl TableClient {
         let sequences = parts.into_iter().map(async |(group, parts)| {
             let mut done = Vec::new();
             for Part { places, writes, .. } in parts {
-                done.extend(places.into_iter().zip(self.send(group, &names, writes).await));
+                let request = v1::BatchWriteRequest {
+                    table: self.name(),
+                    writes,
+                    column_names: names.to_vec(),
+                    ..Default::default()
+                };
+                done.extend(places.into_iter().zip(self.client.send_batch(group, request).await));
             }
             done
         });
         for (place, result) in join_all(sequences).await.into_iter().flatten() {
-            results[place] = result;
+            results[place] = result.map(|written| written.version);
         }
         results
     }
@@ -71,33 +77,34 @@ impl TableClient {
             Aim::Any => None,
         }
     }
+}
 
+impl Client {
     /// Repeats the whole request while any of its writes lacks an answer. Its id keeps the others from a second effect.
-    async fn send(&self, group: Option<GroupId>, names: &[String], writes: Vec<v1::Write>) -> Vec<Result<u64>> {
-        let known: Mutex<Vec<Option<Result<u64>>>> = Mutex::new(vec![None; writes.len()]);
-        let request = v1::BatchWriteRequest {
-            table: self.name(),
-            writes,
-            column_names: names.to_vec(),
-            request_id: new_request_id(),
-        };
+    pub(crate) async fn send_batch(
+        &self,
+        group: Option<GroupId>,
+        mut request: v1::BatchWriteRequest,
+    ) -> Vec<Result<v1::WriteResult>> {
+        let known: Mutex<Vec<Option<Result<v1::WriteResult>>>> = Mutex::new(vec![None; request.writes.len()]);
+        request.request_id = new_request_id();
         let attempt = |channel, request| async {
             let reply: Response<v1::BatchWriteResponse> = method!(KvClient::batch_write)(channel, request).await?;
             let mut known = known.lock();
             let mut pending: Option<Error> = None;
-            for (slot, result) in known.iter_mut().zip(reply.into_inner().results) {
-                match result.failure.map(Error::from) {
+            for (slot, mut result) in known.iter_mut().zip(reply.into_inner().results) {
+                match result.failure.take().map(Error::from) {
                     Some(_) if slot.is_some() => {}
                     Some(error) if is_passing(error.reason) || error.reason == Reason::DiskFull => {
                         pending = pending.filter(|worst| worst.reason == Reason::OutcomeUnknown).or(Some(error));
                     }
-                    failure => *slot = Some(failure.map_or(Ok(result.version), Err)),
+                    failure => *slot = Some(failure.map_or(Ok(result), Err)),
                 }
             }
             pending.map_or(Ok(Response::new(())), |error| Err(status_of(error)))
         };
         let outcome = match check_size(&request) {
-            Ok(()) => self.client.call(group.map_or(Aim::Any, Aim::Near), Effect::Writes, request, attempt).await,
+            Ok(()) => self.call(group.map_or(Aim::Any, Aim::Near), Effect::Writes, request, attempt).await,
             Err(error) => Err(error),
         };
         let unanswered = outcome.err().unwrap_or_else(|| Error::internal("a node's reply lacks a result"));

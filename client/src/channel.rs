@@ -2,8 +2,13 @@
 
 use std::time::Duration;
 
-use tonic::transport::{Channel, Endpoint};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tonic::transport::{Channel, Endpoint, Uri};
 use withy_model::{Error, Result};
+
+use crate::Socket;
 
 /// A connection to `host:port` that is made on first use and again after a failure.
 ///
@@ -14,13 +19,16 @@ pub fn open_channel(address: &str) -> Result<Channel> {
         .ok()
         .filter(|endpoint| endpoint.uri().port().is_some())
         .ok_or_else(|| Error::invalid(format!("{address:?} is not an address such as 127.0.0.1:7440")))?;
+    let connect = |uri: Uri| async move {
+        let address = uri.authority().map_or("", |authority| authority.as_str());
+        Socket::new(timeout(Duration::from_secs(1), TcpStream::connect(address)).await??).map(TokioIo::new)
+    };
     Ok(endpoint
-        .connect_timeout(Duration::from_secs(1))
         .http2_keep_alive_interval(Duration::from_secs(1))
         .keep_alive_timeout(Duration::from_secs(2))
         .initial_stream_window_size(4 << 20)
         .initial_connection_window_size(16 << 20)
-        .connect_lazy())
+        .connect_with_connector_lazy(tower::service_fn(connect)))
 }
 
 fn causes(status: &tonic::Status) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {

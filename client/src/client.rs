@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use parking_lot::RwLock;
+use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tonic::metadata::AsciiMetadataValue;
@@ -13,6 +14,8 @@ use withy_model::{Error, Reason, Result};
 use withy_proto::v1::{self, cluster_client::ClusterClient};
 
 use crate::describe;
+use crate::lanes::Lanes;
+use crate::merged::Change;
 use crate::topology::{Target, Topology};
 
 /// How long `connect` waits for other endpoints after one answered, to compare their clusters.
@@ -48,6 +51,10 @@ pub struct Client {
 pub(crate) struct Shared {
     pub cluster: AsciiMetadataValue,
     pub topology: RwLock<Topology>,
+    pub gets: Lanes<v1::GetRequest>,
+    pub changes: Lanes<Change>,
+    /// Where the connections run.
+    pub runtime: Handle,
     /// Holds one wish for a fresh layout, so that many stale requests cause one refresh.
     refresh: mpsc::Sender<()>,
 }
@@ -73,7 +80,8 @@ impl Client {
         targets.iter().filter(|it| !answered.contains(&it.address)).for_each(|silent| topology.shun(silent));
         topology.learn(layout);
         let (refresh, wishes) = mpsc::channel(1);
-        let shared = Arc::new(Shared { cluster, topology: RwLock::new(topology), refresh });
+        let (topology, (gets, changes), runtime) = (RwLock::new(topology), Default::default(), Handle::current());
+        let shared = Arc::new(Shared { cluster, topology, gets, changes, runtime, refresh });
         tokio::spawn(refresh_layout(Arc::downgrade(&shared), wishes));
         Ok(Self { shared, timeout: request_time })
     }

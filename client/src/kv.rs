@@ -2,11 +2,11 @@
 
 use std::sync::LazyLock;
 
-use withy_model::{Reason, Result, Table, Value};
-use withy_proto::v1::{self, kv_client::KvClient};
+use withy_model::{Reason, Result, Table, TableId, Value};
+use withy_proto::v1;
 
-use crate::retry::{Aim, Effect, method, new_request_id};
-use crate::rows::check_size;
+use crate::merged::Change;
+use crate::retry::Aim;
 use crate::{Client, Condition};
 
 static KV: LazyLock<Table> = LazyLock::new(Table::kv);
@@ -35,8 +35,8 @@ impl Client {
 
     pub async fn get(&self, key: &str) -> Result<Option<Entry>> {
         let request = v1::GetRequest { key: key.into(), ..Default::default() };
-        let reply = self.call(self.aim_at(key)?, Effect::Reads, request, method!(KvClient::get)).await;
-        Ok(optional(reply)?.map(|found| Entry { value: found.value, version: found.version }))
+        let found = self.merged(TableId::KV, self.aim_at(key)?, request).await?;
+        Ok(found.map(|found| Entry { value: found.value, version: found.version }))
     }
 
     /// Stores a value, and returns its version.
@@ -49,16 +49,14 @@ impl Client {
             key: key.into(),
             value: value.into(),
             condition: condition.into_message(),
-            request_id: new_request_id(),
             ..Default::default()
         };
-        check_size(&request)?;
-        Ok(self.call(self.aim_at(key)?, Effect::Writes, request, method!(KvClient::put)).await?.version)
+        Ok(self.merged(TableId::KV, self.aim_at(key)?, Change::Put(request)).await?.version)
     }
 
     /// Returns whether the key had a value.
     pub async fn delete(&self, key: &str) -> Result<bool> {
-        let request = v1::DeleteRequest { key: key.into(), request_id: new_request_id(), ..Default::default() };
-        Ok(self.call(self.aim_at(key)?, Effect::Writes, request, method!(KvClient::delete)).await?.deleted)
+        let request = v1::DeleteRequest { key: key.into(), ..Default::default() };
+        Ok(self.merged(TableId::KV, self.aim_at(key)?, Change::Delete(request)).await?.version != 0)
     }
 }

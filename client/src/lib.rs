@@ -1,7 +1,8 @@
 //! The async Rust client of withy.
 //!
 //! It sends each request to the leader of its key, gives every write a request id, and repeats a request on other
-//! nodes until its timeout, so a failover shows only as latency. A [`Client`] is cheap to clone and to share.
+//! nodes until its timeout, so a failover shows only as latency. A [`Client`] is cheap to clone and to share, and
+//! sharing it pays: gets, puts and deletes that are made at the same time travel in one request.
 //!
 //! ```no_run
 //! # async fn example() -> withy_client::Result<()> {
@@ -25,12 +26,15 @@ mod client;
 mod cluster;
 mod hot;
 mod kv;
+mod lanes;
+mod merged;
 mod placement;
 mod rebalance;
 mod recovery;
 mod retry;
 mod rows;
 mod scan;
+mod socket;
 mod topology;
 mod write;
 
@@ -45,6 +49,8 @@ pub use rebalance::{Plan, Rebalance, Share, Step};
 pub use recovery::{Recovery, StrandedGroup};
 pub use rows::TableClient;
 pub use scan::Scan;
+#[doc(hidden)]
+pub use socket::Socket;
 pub use withy_model::{
     Column, ColumnDefault, Comparison, Decimal, Error, Filter, Partitioning, Reason, Result, Row, Table, TableSpec,
     Type, Value, parse_columns,

@@ -7,7 +7,7 @@ use withy_model::{Error, Result, Row, Table, Value, limits};
 use withy_proto::encode_all;
 use withy_proto::v1::{self, kv_client::KvClient};
 
-use crate::kv::optional;
+use crate::merged::Change;
 use crate::retry::{Aim, Effect, method, new_request_id};
 use crate::write::{delete_message, put_message};
 use crate::{Client, Condition, Update};
@@ -73,9 +73,7 @@ impl TableClient {
     pub async fn get(&self, key: Vec<Value>) -> Result<Option<Row>> {
         let aim = self.aim_at(Some(key.clone()));
         let request = v1::GetRequest { table: self.name(), key_values: encode_all(key), key: Vec::new() };
-        check_size(&request)?;
-        let reply = self.client.call(aim, Effect::Reads, request, method!(KvClient::get)).await;
-        optional(reply)?.map(|found| self.row_from(found.row)).transpose()
+        self.client.merged(self.table.id(), aim, request).await?.map(|found| self.row_from(found.row)).transpose()
     }
 
     /// Reads up to 10,000 rows, in the order of their keys in `keys`. They are not read at one instant.
@@ -90,13 +88,8 @@ impl TableClient {
     /// Replaces the whole row, and returns it as stored, with its defaults and version.
     pub async fn put(&self, row: Row, condition: Condition) -> Result<Row> {
         let aim = self.aim_at(self.key_of(&row));
-        let request = v1::PutRequest {
-            table: self.name(),
-            request_id: new_request_id(),
-            ..put_message(named_row(row)?, condition)
-        };
-        check_size(&request)?;
-        self.row_from(self.client.call(aim, Effect::Writes, request, method!(KvClient::put)).await?.row)
+        let request = v1::PutRequest { table: self.name(), ..put_message(named_row(row)?, condition) };
+        self.row_from(self.client.merged(self.table.id(), aim, Change::Put(request)).await?.row)
     }
 
     /// Changes a row atomically, and returns it. A missing row is an error.
@@ -114,10 +107,8 @@ impl TableClient {
     /// Returns whether there was a row.
     pub async fn delete(&self, key: Vec<Value>, condition: Condition) -> Result<bool> {
         let aim = self.aim_at(Some(key.clone()));
-        let request =
-            v1::DeleteRequest { table: self.name(), request_id: new_request_id(), ..delete_message(key, condition) };
-        check_size(&request)?;
-        Ok(self.client.call(aim, Effect::Writes, request, method!(KvClient::delete)).await?.deleted)
+        let request = v1::DeleteRequest { table: self.name(), ..delete_message(key, condition) };
+        Ok(self.client.merged(self.table.id(), aim, Change::Delete(request)).await?.version != 0)
     }
 }
 

@@ -54,8 +54,9 @@ pub(crate) fn admit(state: &mut ClusterState, survey: &Survey, request: &JoinReq
     }
     check_weight(node.weight)?;
     if node.name.is_empty() {
-        let free =
-            (state.nodes.len() + 1..).map(|number| format!("node{number}")).find(|name| state.nodes.values().all(|it| it.name != *name));
+        let free = (state.nodes.len() + 1..)
+            .map(|number| format!("node{number}"))
+            .find(|name| state.nodes.values().all(|it| it.name != *name));
         node.name = free.unwrap_or_default();
     }
     check_label("name", &node.name)?;

@@ -93,7 +93,10 @@ pub(crate) fn check_replicas(count: u32) -> Result<u32> {
 }
 
 pub(crate) fn check_weight(weight: f64) -> Result<()> {
-    (0.001..=1000.0).contains(&weight).then_some(()).ok_or_else(|| Error::invalid("--weight must be from 0.001 to 1000"))
+    (0.001..=1000.0)
+        .contains(&weight)
+        .then_some(())
+        .ok_or_else(|| Error::invalid("--weight must be from 0.001 to 1000"))
 }
 
 /// Commands take lists of names with commas between them.

@@ -10,7 +10,12 @@ use crate::survey::Survey;
 
 impl Survey {
     /// How many voters of a group may still fail, or `None` if it is unavailable. Notes what is amiss.
-    fn spare_voters(&self, group: &Descriptor, copies: usize, problems: &mut BTreeMap<String, BTreeSet<GroupId>>) -> Option<usize> {
+    fn spare_voters(
+        &self,
+        group: &Descriptor,
+        copies: usize,
+        problems: &mut BTreeMap<String, BTreeSet<GroupId>>,
+    ) -> Option<usize> {
         let mut note = |problem: String| problems.entry(problem).or_default().extend([group.group]);
         let voters = group.voters().count();
         let answering = group.voters().filter(|member| self.reports.contains_key(&member.node)).count();
@@ -22,7 +27,9 @@ impl Survey {
             let is_caught_up = leader.is_none_or(|(_, leader)| leader.caught_up.contains(&member.replica.0));
             match self.reports.contains_key(&member.node) {
                 false if member.voter => note(format!("{} is down, and votes in", self.view.name(member.node))),
-                true if !is_caught_up && (member.voter || !is_moving) => note(format!("{} is catching up in", self.view.name(member.node))),
+                true if !is_caught_up && (member.voter || !is_moving) => {
+                    note(format!("{} is catching up in", self.view.name(member.node)))
+                }
                 is_up => sound += usize::from(is_up && member.voter),
             }
         }

@@ -76,7 +76,14 @@ pub(crate) async fn blocking<T: Send + 'static>(
 }
 
 impl Host {
-    pub fn new(cluster: ClusterId, id: NodeId, tuning: Tuning, folder: PathBuf, store: Arc<Store>, meta: Arc<Group>) -> Arc<Self> {
+    pub fn new(
+        cluster: ClusterId,
+        id: NodeId,
+        tuning: Tuning,
+        folder: PathBuf,
+        store: Arc<Store>,
+        meta: Arc<Group>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             cluster,
             id,

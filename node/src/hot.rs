@@ -32,7 +32,8 @@ fn remedy(table: &Table) -> String {
             format!("cut it with `withy partition split --table {} --at VALUE`, then rebalance", table.name())
         }
         Partitioning::Hash(_) if table.partition_columns() < table.key().len() => {
-            "few values of its partition columns have most of the rows or requests: hash on more columns of the key".to_owned()
+            "few values of its partition columns have most of the rows or requests: hash on more columns of the key"
+                .to_owned()
         }
         Partitioning::Replicated => String::new(),
         _ => "put it on a node of its own with `withy partition move`".to_owned(),
@@ -54,8 +55,10 @@ pub(crate) fn spots(survey: &Survey) -> v1::HotSpots {
         let (table, share) = (survey.view.table_with_id(id)?, (reads + writes) / totals[&id]);
         let count = partitions_of(survey, table);
         let is_hot = share >= HOT_SHARE && (count == 1 || share * count as f64 >= SKEW.min(0.9 * count as f64));
-        let is_one_key = keys.iter().any(|(key, rate)| (key.0, key.1) == (id, partition) && *rate > (reads + writes) / 2.0);
-        let mut owners = survey.view.lookup.groups().filter(|it| it.partitions().any(|id| id == PartitionId(partition)));
+        let is_one_key =
+            keys.iter().any(|(key, rate)| (key.0, key.1) == (id, partition) && *rate > (reads + writes) / 2.0);
+        let mut owners =
+            survey.view.lookup.groups().filter(|it| it.partitions().any(|id| id == PartitionId(partition)));
         let leader = owners.next().and_then(|group| survey.leader(group.group));
         Some(v1::HotPartition {
             id: partition,
@@ -97,7 +100,8 @@ fn skews(survey: &Survey) -> Vec<v1::TableSkew> {
     survey.usage().for_each(|usage| sizes.entry(usage.table).or_default().push(usage));
     let skew = |table: &Table| {
         let sizes = sizes.get(&table.id().0)?;
-        let (bytes, largest) = (sizes.iter().map(|it| it.bytes).sum(), sizes.iter().max_by_key(|it| (it.bytes, it.partition))?);
+        let (bytes, largest) =
+            (sizes.iter().map(|it| it.bytes).sum(), sizes.iter().max_by_key(|it| (it.bytes, it.partition))?);
         let partitions = partitions_of(survey, table);
         let skew = largest.bytes as f64 * partitions as f64 / bytes as f64;
         Some(v1::TableSkew {

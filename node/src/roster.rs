@@ -78,7 +78,9 @@ impl Host {
                 blocking(move || store.place(GroupId(id), ReplicaId(replica))).await?;
             }
         }
-        for group in self.store.groups().into_iter().filter(|it| self.replica(it.id).is_none() && !self.is_held("start", it.id)) {
+        for group in
+            self.store.groups().into_iter().filter(|it| self.replica(it.id).is_none() && !self.is_held("start", it.id))
+        {
             let replica = Replica::start(self, group).await?;
             self.replicas.send_modify(|running| drop(running.insert(replica.group.id, replica)));
         }

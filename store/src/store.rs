@@ -136,7 +136,8 @@ impl Store {
 
     /// Another group here that owns some of what `descriptor` claims.
     pub fn overlapping(&self, descriptor: &Descriptor) -> Option<GroupId> {
-        let overlaps = |other: &Arc<Group>| other.id != descriptor.group && other.shape().descriptor.overlaps(descriptor);
+        let overlaps =
+            |other: &Arc<Group>| other.id != descriptor.group && other.shape().descriptor.overlaps(descriptor);
         self.groups().into_iter().find(overlaps).map(|other| other.id)
     }
 

@@ -26,6 +26,8 @@ pub struct Setup {
 pub struct Cluster {
     /// Named `n0`, `n1` and so on. They come before the folder, so that they are dropped first.
     pub nodes: Vec<Node>,
+    /// How many ever joined, so that no name comes twice.
+    joined: usize,
     setup: Setup,
     host: String,
     folder: TempDir,
@@ -61,7 +63,7 @@ impl Setup {
     /// Returns once the cluster is healthy.
     pub async fn start(self) -> Cluster {
         let folder = tempfile::tempdir().unwrap();
-        let mut cluster = Cluster { nodes: Vec::new(), setup: self, host: unused_host(), folder };
+        let mut cluster = Cluster { nodes: Vec::new(), joined: 0, setup: self, host: unused_host(), folder };
         while cluster.nodes.len() < cluster.setup.nodes {
             cluster.add_node(&[]).await;
         }
@@ -86,7 +88,8 @@ impl Cluster {
 
     /// Joins one more node, with `extra` flags, and returns its index.
     pub async fn add_node(&mut self, extra: &[&str]) -> usize {
-        let mut node = self.spare_node(&format!("n{}", self.nodes.len()));
+        let mut node = self.spare_node(&format!("n{}", self.joined));
+        self.joined += 1;
         let endpoints = self.endpoints().join(",");
         let mut flags: Vec<&str> = self.setup.flags.iter().map(String::as_str).collect();
         flags.extend(extra);
@@ -96,6 +99,10 @@ impl Cluster {
         node.start(&flags).await.unwrap();
         self.nodes.push(node);
         self.nodes.len() - 1
+    }
+
+    pub fn index_of(&self, name: &str) -> usize {
+        self.nodes.iter().position(|node| node.name == name).unwrap_or_else(|| panic!("no node is named {name}"))
     }
 
     /// Kills every node at as nearly one instant as can be.

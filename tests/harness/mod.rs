@@ -2,17 +2,24 @@
 
 mod cluster;
 mod command;
+mod hold;
 mod node;
+mod operator;
 mod rows;
+mod scanners;
 mod seed;
+mod survey;
 mod wait;
 mod workload;
 
 pub use cluster::{Cluster, Setup};
 pub use command::{Output, withy};
+pub use hold::Hold;
 pub use node::{Fault, Node};
-pub use rows::{assert_refused, create_table, put_all, scan_values};
+pub use rows::{assert_refused, check_filled, create_table, fill, filler, partition_of, put_all, scan_values};
+pub use scanners::Scanners;
 pub use seed::seeded_rng;
+pub use survey::Survey;
 pub use wait::{ensure, eventually};
 pub use workload::Workload;
 

@@ -14,7 +14,7 @@ use super::{Output, eventually};
 /// The end of a node's log that a failing test shows.
 const SHOWN_LINES: usize = 80;
 
-/// A fault of the disk. It needs [`Setup::faults`](super::Setup::faults).
+/// A fault of the disk or of the node. It needs [`Setup::faults`](super::Setup::faults).
 #[derive(Clone, Copy)]
 pub enum Fault {
     /// Syncs of the Raft log block.
@@ -23,6 +23,8 @@ pub enum Fault {
     FailSync,
     /// The node sees no free space.
     DiskFull,
+    /// The node places a blank replica of a new group even while its replica of the parent owns the partitions.
+    EagerPlace,
 }
 
 pub struct Node {
@@ -65,7 +67,7 @@ impl Node {
     }
 
     /// Starts the process with its folder and `flags` alone, and does not wait for it.
-    pub(super) fn launch(&mut self, flags: &[&str]) {
+    pub fn launch(&mut self, flags: &[&str]) {
         assert!(!self.is_running(), "{} is running", self.name);
         let last_log = self.log();
         self.earlier_log.push_str(&last_log);
@@ -76,7 +78,7 @@ impl Node {
         self.process = Some(command.spawn().unwrap());
     }
 
-    pub(super) async fn serving(&mut self) -> Result<(), Output> {
+    pub async fn serving(&mut self) -> Result<(), Output> {
         let what = format!("{} serves or exits", self.name);
         let outcome = eventually(&what, async || {
             if let Some(output) = self.reap() {
@@ -92,6 +94,12 @@ impl Node {
         self.address = address.to_owned();
         self.cluster_id = announcement["cluster_id"].as_str().unwrap().to_owned();
         Ok(())
+    }
+
+    /// Starts the node from its folder, and checks that it ends because it is no member any more.
+    pub async fn check_turned_away(&mut self) {
+        self.launch(&[]);
+        self.exited().await.exits(2).says("removed");
     }
 
     pub fn is_running(&self) -> bool {
@@ -147,6 +155,7 @@ impl Node {
             Fault::StallLog => "stall-log",
             Fault::FailSync => "fail-sync",
             Fault::DiskFull => "disk-full",
+            Fault::EagerPlace => "eager-place",
         })
     }
 
@@ -157,6 +166,16 @@ impl Node {
 
     pub fn end(&self, fault: Fault) {
         fs::remove_file(self.fault_file(fault)).unwrap();
+    }
+
+    /// Whether it has refused a snapshot that overlaps another of its groups.
+    pub fn has_refused_snapshot(&self) -> bool {
+        self.dir.join("faults/held-refused").exists()
+    }
+
+    /// Whether it has installed a snapshot of `group` since it last started.
+    pub fn has_installed(&self, group: u64) -> bool {
+        self.log().contains(&format!("installed a snapshot of group {group} from"))
     }
 
     /// What the node has logged since it last started.

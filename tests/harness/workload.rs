@@ -17,6 +17,7 @@ const WRITERS: usize = 12;
 const READERS: usize = 2;
 /// Keeps the readers from taking the machine from the writers.
 const READ_PAUSE: Duration = Duration::from_millis(5);
+const GENTLE_PAUSE: Duration = Duration::from_millis(100);
 
 /// Dropping it stops the writers and readers at once.
 pub struct Workload {
@@ -31,6 +32,8 @@ struct Shared {
     /// For each writer, its acknowledged steps.
     steps: [AtomicI64; WRITERS],
     stopping: AtomicBool,
+    /// What each writer and reader waits after a step.
+    pause: Option<Duration>,
 }
 
 /// All that a finished workload had acknowledged.
@@ -54,6 +57,15 @@ fn deleting_step(step: i64) -> Option<i64> {
 
 impl Workload {
     pub async fn start(cluster: &Cluster) -> Self {
+        Self::with_pause(cluster, None).await
+    }
+
+    /// For long tests: it leaves most of the machine to the nodes, and adds little to their data.
+    pub async fn gentle(cluster: &Cluster) -> Self {
+        Self::with_pause(cluster, Some(GENTLE_PAUSE)).await
+    }
+
+    async fn with_pause(cluster: &Cluster, pause: Option<Duration>) -> Self {
         let client = cluster.client().await;
         let mut tables = Vec::new();
         for (name, partitioning) in [
@@ -70,7 +82,8 @@ impl Workload {
             create_table(&client, "load_counters", "writer int, steps int default 0", &["writer"], hash).await;
         put_all(&counters, (0..WRITERS).map(|writer| Row::from([("writer", Value::Int(writer as i64))]))).await;
 
-        let shared = Arc::new(Shared { tables, counters, steps: Default::default(), stopping: AtomicBool::new(false) });
+        let shared =
+            Arc::new(Shared { tables, counters, steps: Default::default(), stopping: AtomicBool::new(false), pause });
         let mut tasks = JoinSet::new();
         for writer in 0..WRITERS {
             tasks.spawn(shared.clone().write(writer));
@@ -127,6 +140,9 @@ impl Shared {
                 self.counters.update(vec![Value::Int(writer as i64)], add, Condition::default()).await.unwrap();
             assert_eq!(counter.get("steps"), Some(&Value::Int(step + 1)), "the counter of writer {writer}");
             self.steps[writer].store(step + 1, SeqCst);
+            if let Some(pause) = self.pause {
+                sleep(pause).await;
+            }
         }
     }
 
@@ -144,7 +160,7 @@ impl Shared {
                 assert_eq!(row.map(Row::into_values), Some(values(writer, before - 1)));
             }
             writer = (writer + READERS) % WRITERS;
-            sleep(READ_PAUSE).await;
+            sleep(self.pause.unwrap_or(READ_PAUSE)).await;
         }
     }
 }

@@ -36,6 +36,12 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
+    fn without_leaves_just_the_keys_in_no_other_range(whole in range(), a in range(), b in range(), key in bytes(3)) {
+        let holding = whole.without([&a, &b]).iter().filter(|part| part.contains(&key)).count();
+        prop_assert_eq!(holding, usize::from(whole.contains(&key) && !a.contains(&key) && !b.contains(&key)));
+    }
+
+    #[test]
     fn key_range_equals_brute_force(
         (equal, fixed) in (select(every_key()), select(vec![0usize, 1, 1, 2, 3])),
         prefix in option::of(select(BYTES.to_vec())),

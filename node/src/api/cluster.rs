@@ -2,8 +2,8 @@
 
 use tonic::{Request, Response, Status};
 use withy_model::{GroupId, Result};
-use withy_proto::v1::{self, cluster_server::Cluster};
 use withy_proto::status_of;
+use withy_proto::v1::{self, cluster_server::Cluster};
 
 use super::{Api, attempts_of, partitions};
 use crate::config::check_replicas;
@@ -47,7 +47,10 @@ impl Cluster for Api {
     async fn apply_rebalance(&self, request: Request<v1::ApplyRebalanceRequest>) -> Reply<v1::Rebalance> {
         let (attempts, it) = (attempts_of(&request), request.get_ref());
         let rate_bytes = it.rate_bytes.unwrap_or(job::DEFAULT_RATE_BYTES);
-        reply(self.steer(&it.request_id, attempts, |state, survey| plans::apply(state, survey, &it.plan_id, rate_bytes)).await)
+        reply(
+            self.steer(&it.request_id, attempts, |state, survey| plans::apply(state, survey, &it.plan_id, rate_bytes))
+                .await,
+        )
     }
 
     async fn get_rebalance(&self, request: Request<v1::GetRebalanceRequest>) -> Reply<v1::Rebalance> {
@@ -91,16 +94,24 @@ impl Cluster for Api {
 
     async fn drain_node(&self, request: Request<v1::DrainNodeRequest>) -> Reply<v1::Rebalance> {
         let (attempts, it) = (attempts_of(&request), request.get_ref());
-        reply(self.steer(&it.request_id, attempts, |state, survey| nodes::drain(state, survey, &it.name, it.remove)).await)
+        reply(
+            self.steer(&it.request_id, attempts, |state, survey| nodes::drain(state, survey, &it.name, it.remove))
+                .await,
+        )
     }
 
     async fn move_partition(&self, request: Request<v1::MovePartitionRequest>) -> Reply<v1::Rebalance> {
         let (attempts, it) = (attempts_of(&request), request.get_ref());
-        let moved = self.steer(&it.request_id, attempts, |state, survey| plans::move_partition(state, survey, it.id, &it.from, &it.to));
+        let moved = self.steer(&it.request_id, attempts, |state, survey| {
+            plans::move_partition(state, survey, it.id, &it.from, &it.to)
+        });
         reply(moved.await)
     }
 
-    async fn release_partition(&self, request: Request<v1::ReleasePartitionRequest>) -> Reply<v1::ReleasePartitionResponse> {
+    async fn release_partition(
+        &self,
+        request: Request<v1::ReleasePartitionRequest>,
+    ) -> Reply<v1::ReleasePartitionResponse> {
         let (attempts, it) = (attempts_of(&request), request.get_ref());
         let released = self.steer(&it.request_id, attempts, |state, _| plans::release(state, it.id));
         reply(released.await.map(|_| v1::ReleasePartitionResponse {}))

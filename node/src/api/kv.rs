@@ -121,11 +121,11 @@ impl Kv for Api {
         attempts.direct = false;
         let id = check_count(request.writes.len()).and_then(|()| request_id(&request.request_id)).map_err(status_of)?;
         let v1::BatchWriteRequest { table, writes, column_names, .. } = &request;
-        let writes = Writes { id, table, writes, column_names, returns_rows: false };
-        let (_, results) = self.0.write(&writes, &mut attempts).await.map_err(status_of)?;
-        let result = |result: Result<Answer>| match result {
-            Ok(answer) => v1::WriteResult { version: answer.tick, failure: None },
-            Err(error) => v1::WriteResult { version: 0, failure: Some(error.into()) },
+        let writes = Writes { id, table, writes, column_names, returns_rows: request.return_rows };
+        let (table, results) = self.0.write(&writes, &mut attempts).await.map_err(status_of)?;
+        let result = |result: Result<Answer>| match result.and_then(|it| Ok((it.tick, stored_row(&table, &it)?))) {
+            Ok((version, row)) => v1::WriteResult { version, row, failure: None },
+            Err(error) => v1::WriteResult { failure: Some(error.into()), ..Default::default() },
         };
         Ok(Response::new(v1::BatchWriteResponse { results: results.into_iter().map(result).collect() }))
     }

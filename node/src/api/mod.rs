@@ -10,11 +10,13 @@ mod rebalance;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::StreamExt;
 use prost::Message;
 use tokio::net::TcpListener;
 use tonic::Request;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
+use withy_client::Socket;
 use withy_model::{Error, RequestId, Result, limits};
 use withy_proto::peer::Position;
 use withy_proto::v1::{catalog_server::CatalogServer, cluster_server::ClusterServer, kv_server::KvServer};
@@ -41,6 +43,7 @@ pub(crate) async fn serve(
     let reflection = || {
         let builder =
             tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(FILE_DESCRIPTOR_SET);
+        let builder = builder.register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET);
         builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let api = Api(host.clone());
@@ -60,7 +63,10 @@ pub(crate) async fn serve(
         .add_service(health)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
-        .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), host.stop.cancelled())
+        .serve_with_incoming_shutdown(
+            TcpIncoming::from(listener).map(|stream| Socket::new(stream?)),
+            host.stop.cancelled(),
+        )
         .await
         .map_err(Into::into)
 }

@@ -51,7 +51,8 @@ impl Api {
                 partitions_before: it.partitions_before as u32,
                 partitions_after: it.partitions_after as u32,
             };
-            let under_way = job::is_open(state).then(|| "a rebalance is under way; its running moves count as done".to_owned());
+            let under_way =
+                job::is_open(state).then(|| "a rebalance is under way; its running moves count as done".to_owned());
             described = v1::Plan {
                 steps: plans::steps_of(&plan).iter().map(|step| describe_step(state, step)).collect(),
                 shares: plan.shares.iter().map(share).collect(),
@@ -122,7 +123,8 @@ fn describe_step(state: &ClusterState, step: &Step) -> v1::Step {
             ("split_group", summary, v1::Step { partitions: split.partitions, ..base })
         }
         Some(Kind::Move(copy)) => {
-            let (what, from, to) = (format!("group {group} ({})", count(&copy.partitions)), node(copy.from), node(copy.to));
+            let (what, from, to) =
+                (format!("group {group} ({})", count(&copy.partitions)), node(copy.from), node(copy.to));
             let summary = match (copy.from, copy.to) {
                 (0, _) => format!("copy {what} to {to}"),
                 (_, 0) => format!("drop {what} from {from}"),
@@ -130,7 +132,9 @@ fn describe_step(state: &ClusterState, step: &Step) -> v1::Step {
             };
             ("move", summary, v1::Step { partitions: copy.partitions, from, to, bytes: copy.bytes, ..base })
         }
-        Some(Kind::Lead(id)) => ("lead", format!("let {} lead group {group}", node(id)), v1::Step { to: node(id), ..base }),
+        Some(Kind::Lead(id)) => {
+            ("lead", format!("let {} lead group {group}", node(id)), v1::Step { to: node(id), ..base })
+        }
         None => ("unknown", "a step of a newer release".to_owned(), base),
     };
     v1::Step { kind: kind.to_owned(), summary, ..rest }

@@ -38,8 +38,9 @@ type Accounts = BTreeMap<GroupId, Account>;
 
 fn survivors(survey: &Survey) -> BTreeMap<GroupId, Survivor<'_>> {
     let replicas = survey.reports.iter().flat_map(|(&node, all)| all.replicas.iter().map(move |it| (node, it)));
-    let mut all: Vec<_> =
-        replicas.filter_map(|(node, report)| Some(Survivor { node, report, account: report.account.as_ref()? })).collect();
+    let mut all: Vec<_> = replicas
+        .filter_map(|(node, report)| Some(Survivor { node, report, account: report.account.as_ref()? }))
+        .collect();
     all.sort_by_key(|it| (it.account.last.map(|id| (id.term, id.replica, id.index)), it.report.applied));
     all.into_iter().map(|it| (GroupId(it.report.group), it)).collect()
 }
@@ -57,7 +58,9 @@ impl Survivor<'_> {
 
     fn is_stranded(&self, survey: &Survey) -> bool {
         let (living, mut configs) = (self.living(survey), self.account.membership.iter().flat_map(|it| &it.configs));
-        configs.any(|voters| voters.replicas.iter().filter(|id| living.contains_key(id)).count() * 2 <= voters.replicas.len())
+        configs.any(|voters| {
+            voters.replicas.iter().filter(|id| living.contains_key(id)).count() * 2 <= voters.replicas.len()
+        })
     }
 
     /// Whether the group has a leader, and no member lacks a change of what it owns.
@@ -65,7 +68,8 @@ impl Survivor<'_> {
         let (group, living) = (GroupId(self.report.group), self.living(survey));
         let epoch = |account: &Account| account.descriptor.as_ref().map(|it| it.epoch);
         let members = survey.replicas(group).filter(|(_, it)| living.contains_key(&it.replica));
-        let has_applied = self.account.last.is_some_and(|last| last.term == self.account.term) && self.report.applied > 0;
+        let has_applied =
+            self.account.last.is_some_and(|last| last.term == self.account.term) && self.report.applied > 0;
         survey.leader(group).is_some()
             && has_applied
             && members.filter_map(|(_, it)| it.account.as_ref()).all(|it| epoch(it) == epoch(self.account))
@@ -121,7 +125,9 @@ impl Host {
                 }
             }
             if is_whole && !request.confirm {
-                outcome.lost_partitions = settle::settle(&mut ClusterState::clone(&survey.view.state), &accounts(&survey), &dead, self.id).lost;
+                outcome.lost_partitions =
+                    settle::settle(&mut ClusterState::clone(&survey.view.state), &accounts(&survey), &dead, self.id)
+                        .lost;
                 break dead;
             }
             // A split shows on each node at another moment, so only two equal surveys show that none is under way.
@@ -173,7 +179,8 @@ impl Host {
     async fn settle(self: &Arc<Self>, survey: &Survey, dead: &BTreeSet<u64>, lost: &mut Vec<u32>) -> Result<bool> {
         let (accounts, mut verdict) = (accounts(survey), None);
         let edit = |state: &mut ClusterState| {
-            let is_quiet = state.groups.iter().all(|(id, it)| it.order.is_none() || !accounts.contains_key(&GroupId(*id)));
+            let is_quiet =
+                state.groups.iter().all(|(id, it)| it.order.is_none() || !accounts.contains_key(&GroupId(*id)));
             let is_current = state.version == survey.view.state.version && is_quiet;
             verdict = is_current.then(|| settle::settle(state, &accounts, dead, self.id));
             Ok(())
@@ -191,7 +198,9 @@ impl Host {
                 sleep(PAUSE).await;
             }
             let (store, state) = (self.store.clone(), view.state.clone());
-            blocking(move || store.seed(&state, &[descriptor])).await.map_err(|cause| local_fault(&self.folder, cause))?;
+            blocking(move || store.seed(&state, &[descriptor]))
+                .await
+                .map_err(|cause| local_fault(&self.folder, cause))?;
             return Ok(false);
         }
         Ok(wanted::data_groups(&view.state).all(|(_, group)| group.order.is_none()) && !verdict.resets)

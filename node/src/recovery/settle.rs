@@ -41,7 +41,11 @@ impl Claims {
         let part = |keys| {
             let keeps_id = range.id >= PartitionId::FIRST_RANGE && self.range_ids.insert(range.id);
             settings.last_range += u32::from(!keeps_id);
-            RangePartition { id: if keeps_id { range.id } else { PartitionId(settings.last_range) }, table: range.table, keys }
+            RangePartition {
+                id: if keeps_id { range.id } else { PartitionId(settings.last_range) },
+                table: range.table,
+                keys,
+            }
         };
         parts.into_iter().map(part).collect()
     }
@@ -49,9 +53,14 @@ impl Claims {
 
 pub(super) fn settle(state: &mut ClusterState, accounts: &Accounts, dead: &BTreeSet<u64>, home: NodeId) -> Verdict {
     let known: Vec<Descriptor> = state.groups.values().filter_map(|it| it.descriptor.clone()).map(Into::into).collect();
-    let mut groups: Vec<Descriptor> = accounts.values().filter_map(|it| it.descriptor.clone()).map(Into::into).collect();
+    let mut groups: Vec<Descriptor> =
+        accounts.values().filter_map(|it| it.descriptor.clone()).map(Into::into).collect();
     job::cancel(state);
-    state.nodes.iter_mut().filter(|(id, _)| dead.contains(id)).for_each(|(_, it)| (it.lost, it.removing) = (true, false));
+    state
+        .nodes
+        .iter_mut()
+        .filter(|(id, _)| dead.contains(id))
+        .for_each(|(_, it)| (it.lost, it.removing) = (true, false));
     let mut settings = state.settings.take().unwrap_or_default();
     let newest = groups.iter().max_by_key(|it| it.catalog_number);
     if let Some(newest) = newest.filter(|it| it.catalog_number > settings.last_catalog_change) {
@@ -60,7 +69,9 @@ pub(super) fn settle(state: &mut ClusterState, accounts: &Accounts, dead: &BTree
     }
     state.catalog_changes.clear();
     leap(&mut settings, state, &groups);
-    settings.lost_groups.extend(state.groups.extract_if(.., |id, _| !accounts.contains_key(&GroupId(*id))).map(|(id, _)| id));
+    settings
+        .lost_groups
+        .extend(state.groups.extract_if(.., |id, _| !accounts.contains_key(&GroupId(*id))).map(|(id, _)| id));
 
     let mut claims = Claims::default();
     for group in groups.iter_mut().rev().filter(|group| group.group != GroupId::META) {
@@ -82,7 +93,8 @@ pub(super) fn settle(state: &mut ClusterState, accounts: &Accounts, dead: &BTree
         let whole = RangePartition { id: PartitionId(0), table: table.id(), keys: KeyRange::default() };
         for hole in claims.take(&whole, &mut settings) {
             let was = known.iter().flat_map(|group| group.ranges_of(table.id()));
-            let was: Vec<_> = was.filter(|old| !old.keys.intersect(&hole.keys).is_empty()).map(|old| old.id.0).collect();
+            let was: Vec<_> =
+                was.filter(|old| !old.keys.intersect(&hole.keys).is_empty()).map(|old| old.id.0).collect();
             lost.extend(if was.is_empty() { vec![hole.id.0] } else { was });
             owner.ranges.push(hole);
         }
@@ -96,7 +108,8 @@ pub(super) fn settle(state: &mut ClusterState, accounts: &Accounts, dead: &BTree
         let actual = accounts[&group.group].descriptor.clone().unwrap_or_default();
         let entry = state.groups.entry(group.group.0).or_default();
         // The dead stay wanted until they are barred, so that they are replaced as lost nodes are.
-        let gone = entry.wanted.iter().filter(|it| dead.contains(&it.node) && wanted::on(&actual.members, it.node).is_none());
+        let gone =
+            entry.wanted.iter().filter(|it| dead.contains(&it.node) && wanted::on(&actual.members, it.node).is_none());
         let members = actual.members.iter().filter(|it| state.nodes.contains_key(&it.node)).chain(gone);
         let votes = |it: &withy_proto::v1::Member| it.voter || !group.group.is_everywhere();
         entry.wanted = members.map(|it| withy_proto::v1::Member { voter: votes(it), ..*it }).collect();
@@ -117,7 +130,10 @@ pub(super) fn settle(state: &mut ClusterState, accounts: &Accounts, dead: &BTree
         let member = wanted::new_member(state, home.0, true);
         fresh.members = vec![member.into()];
         let descriptor = Some(fresh.clone().into());
-        state.groups.insert(fresh.group.0, Group { descriptor, wanted: vec![member], preferred_leader: home.0, ..Group::default() });
+        state.groups.insert(
+            fresh.group.0,
+            Group { descriptor, wanted: vec![member], preferred_leader: home.0, ..Group::default() },
+        );
     }
     verdict
 }

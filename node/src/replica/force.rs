@@ -34,7 +34,8 @@ impl Replica {
         let nodes: BTreeMap<_, _> = force.members.into_iter().map(|(id, node)| (ReplicaId(id), NodeId(node))).collect();
         let members = Membership::new(vec![[self.group.replica].into()], nodes).map_err(io::Error::other)?;
         let (vote, last) = (Vote::new_committed(force.term, ReplicaId(0)), self.last_id());
-        let log_id = LogId::new(vote.leader_id, last.ok_or_else(|| io::Error::other("the replica is blank"))?.index + 1);
+        let log_id =
+            LogId::new(vote.leader_id, last.ok_or_else(|| io::Error::other("the replica is blank"))?.index + 1);
         let entries = vec![Entry { log_id, payload: EntryPayload::Membership(members) }];
         let request = AppendEntriesRequest { vote, prev_log_id: last, entries, leader_commit: Some(log_id) };
         if !matches!(self.raft.append_entries(request).await, Ok(AppendEntriesResponse::Success)) {

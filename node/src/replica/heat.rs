@@ -32,7 +32,8 @@ impl Heat {
     pub fn note<'a>(&self, table: u32, keys: impl Iterator<Item = &'a Bytes>, is_write: bool) {
         for key in keys.filter(|_| rand::random::<u8>().is_multiple_of(SAMPLING)) {
             // A copy, so that the sample does not keep the whole request alive.
-            let sample = Sample { at: Instant::now(), table: TableId(table), key: Bytes::copy_from_slice(key), is_write };
+            let sample =
+                Sample { at: Instant::now(), table: TableId(table), key: Bytes::copy_from_slice(key), is_write };
             let mut samples = self.0.lock();
             if samples.len() == SAMPLES {
                 samples.pop_front();
@@ -82,7 +83,8 @@ fn rises(keys: &[&Bytes]) -> bool {
     let (earlier, later) = keys.split_at(keys.len() / 2);
     let mut earlier = earlier.to_vec();
     earlier.sort_unstable();
-    earlier.len() >= EVIDENCE && later.iter().filter(|&&key| key > earlier[earlier.len() * 4 / 5]).count() * 5 >= later.len() * 4
+    earlier.len() >= EVIDENCE
+        && later.iter().filter(|&&key| key > earlier[earlier.len() * 4 / 5]).count() * 5 >= later.len() * 4
 }
 
 #[cfg(test)]

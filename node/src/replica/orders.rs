@@ -74,12 +74,17 @@ impl Replica {
         if self.group.id.is_everywhere() || shape.descriptor.ranges.is_empty() {
             return false;
         }
-        let ranges = self.group.usage().into_iter().filter(|it| it.partition >= PartitionId::FIRST_RANGE.0 && it.rows > 1);
+        let ranges =
+            self.group.usage().into_iter().filter(|it| it.partition >= PartitionId::FIRST_RANGE.0 && it.rows > 1);
         let Some(large) = ranges.max_by_key(|it| it.bytes).filter(|it| it.bytes > host.tuning.range_bytes) else {
             return false;
         };
         let order = |state: &mut ClusterState| {
-            place_cut(state, &shape.descriptor, Cut { split: None, range: large.partition, lower_bytes: large.bytes / 2 });
+            place_cut(
+                state,
+                &shape.descriptor,
+                Cut { split: None, range: large.partition, lower_bytes: large.bytes / 2 },
+            );
             Ok(())
         };
         let view = host.change_meta(None, &mut Attempts::default(), order).await;

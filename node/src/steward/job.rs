@@ -51,7 +51,9 @@ fn reserve_ids(cluster: &mut ClusterState, steps: &[Step]) {
     for kind in steps.iter().filter_map(|step| step.kind.as_ref()) {
         match kind {
             Kind::Split(split) => settings.last_group = settings.last_group.max(split.child),
-            Kind::Cut(cut) => settings.last_range = cut.split.iter().map(|it| it.id).fold(settings.last_range, u32::max),
+            Kind::Cut(cut) => {
+                settings.last_range = cut.split.iter().map(|it| it.id).fold(settings.last_range, u32::max)
+            }
             Kind::Move(_) | Kind::Lead(_) => {}
         }
     }
@@ -68,7 +70,8 @@ pub(crate) fn start_unasked(cluster: &mut ClusterState, survey: &Survey) {
         return;
     }
     let plan = plans::make(cluster, survey);
-    let drains = |step: &plan::Step| matches!(step, plan::Step::Move { from: Some(from), .. } if undrained.contains(from));
+    let drains =
+        |step: &plan::Step| matches!(step, plan::Step::Move { from: Some(from), .. } if undrained.contains(from));
     if plan.steps.iter().any(drains) || undrained.is_empty() && !plan.steps.is_empty() {
         start(cluster, plans::steps_of(&plan), DEFAULT_RATE_BYTES, false);
     } else if !undrained.is_empty() {
@@ -222,7 +225,9 @@ fn obstacle(cluster: &ClusterState, survey: &Survey, steps: &[Step]) -> Option<S
         let (Some(Kind::Move(copy)), group) = (&step.kind, cluster.groups.get(&step.group)) else { return None };
         match step.state() {
             step::State::Done => None,
-            step::State::Running => unfit_target(cluster, survey, copy, false).filter(|_| group.is_some_and(|it| is_copying(it, copy))),
+            step::State::Running => {
+                unfit_target(cluster, survey, copy, false).filter(|_| group.is_some_and(|it| is_copying(it, copy)))
+            }
             step::State::Waiting => unfit_target(cluster, survey, copy, true)
                 .or_else(|| misfit(cluster, group.filter(|_| next.binary_search(&place).is_ok())?, copy)),
         }
@@ -251,7 +256,9 @@ fn start_steps(cluster: &mut ClusterState, survey: &Survey, steps: &mut [Step]) 
     }
     for place in next_steps(steps) {
         let step = &mut steps[place];
-        let Some(group) = cluster.groups.get_mut(&step.group).filter(|group| wanted::is_settled(group)) else { continue };
+        let Some(group) = cluster.groups.get_mut(&step.group).filter(|group| wanted::is_settled(group)) else {
+            continue;
+        };
         match step.kind.clone() {
             Some(Kind::Cut(cut)) => group.order = Some(group::Order::Cut(cut)),
             Some(Kind::Split(split)) => group.order = Some(group::Order::Split(split)),

@@ -88,7 +88,9 @@ fn log_changes(old: &ClusterState, new: &ClusterState) {
         let name = &before.name;
         match new.nodes.get(id) {
             None => tracing::info!("{name} was removed from the cluster"),
-            Some(now) if now.lost && !before.lost => tracing::warn!("{name} stays down; rebuilding its replicas where there is room"),
+            Some(now) if now.lost && !before.lost => {
+                tracing::warn!("{name} stays down; rebuilding its replicas where there is room")
+            }
             Some(now) if before.standby && !now.standby => tracing::info!("the standby {name} now holds partitions"),
             Some(_) => {}
         }

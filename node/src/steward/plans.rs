@@ -37,7 +37,10 @@ pub(crate) fn describe(state: &ClusterState, survey: &Survey, relief: &BTreeSet<
         nodes: known.wanted.iter().map(|member| NodeId(member.node)).collect(),
         leader: NodeId(known.preferred_leader),
         is_available: survey.has_majority(known),
-        partitions: Descriptor::from(known.descriptor.clone().unwrap_or_default()).partitions().map(partition).collect(),
+        partitions: Descriptor::from(known.descriptor.clone().unwrap_or_default())
+            .partitions()
+            .map(partition)
+            .collect(),
     };
     plan::Cluster {
         replicas: settings.replicas as usize,
@@ -112,7 +115,8 @@ fn premises(state: &ClusterState) -> u64 {
 
 /// Stores a plan, and returns its id. The same steps on the same premises have the same id.
 pub(crate) fn remember(state: &mut ClusterState, plan: &plan::Plan) -> String {
-    let stored = store::Plan { steps: steps_of(plan), premises: premises(state), total_bytes: plan.total_bytes, version: 0 };
+    let stored =
+        store::Plan { steps: steps_of(plan), premises: premises(state), total_bytes: plan.total_bytes, version: 0 };
     let id = xxh3_64(&stored.encode_to_vec()) >> 16;
     state.plans.entry(id).or_insert(store::Plan { version: state.version, ..stored });
     if state.plans.len() > KEPT_PLANS
@@ -131,7 +135,9 @@ pub(crate) fn apply(state: &mut ClusterState, survey: &Survey, id: &str, rate_by
         job::start(state, steps_of(&fresh), rate_bytes, false);
         return Ok(());
     }
-    let stale = |why: &str| Error::new(Reason::StalePlan, format!("the plan is stale: {why}; run `withy rebalance plan` again"));
+    let stale = |why: &str| {
+        Error::new(Reason::StalePlan, format!("the plan is stale: {why}; run `withy rebalance plan` again"))
+    };
     let stored = u64::from_str_radix(id.trim(), 16).ok().and_then(|id| state.plans.get(&id));
     let stored = stored.ok_or_else(|| stale("the cluster knows no plan with that id"))?;
     if stored.premises != premises(state) {
@@ -192,6 +198,8 @@ pub(crate) fn drop_void_pins(state: &mut ClusterState) {
         return;
     }
     let mut pins = std::mem::take(&mut state.settings.get_or_insert_default().pins);
-    pins.retain(|&id, node| owner(state, id).is_ok_and(|(group, _)| wanted::on(&state.groups[&group].wanted, *node).is_some()));
+    pins.retain(|&id, node| {
+        owner(state, id).is_ok_and(|(group, _)| wanted::on(&state.groups[&group].wanted, *node).is_some())
+    });
     state.settings.get_or_insert_default().pins = pins;
 }

@@ -36,7 +36,9 @@ pub(crate) fn mend(state: &mut ClusterState, survey: &Survey) {
             Step::Move { group, from, to, .. } => {
                 wanted::shift(state, group.0, from.unwrap_or_default().0, to.unwrap_or_default().0);
             }
-            Step::Lead { group, node } => drop(state.groups.entry(group.0).and_modify(|it| it.preferred_leader = node.0)),
+            Step::Lead { group, node } => {
+                state.groups.entry(group.0).and_modify(|it| it.preferred_leader = node.0);
+            }
             Step::SplitRange { .. } | Step::SplitGroup { .. } => {}
         }
     }
@@ -45,11 +47,14 @@ pub(crate) fn mend(state: &mut ClusterState, survey: &Survey) {
 /// Makes one standby active for each lost node whose replicas can be rebuilt, from its zone if there is one.
 fn call_up_standbys(state: &mut ClusterState, survey: &Survey) -> BTreeSet<u64> {
     let mut relief = BTreeSet::new();
-    let lost: Vec<_> = state.nodes.iter().filter(|(_, node)| node.lost).map(|(&id, it)| (id, it.zone.clone())).collect();
+    let lost: Vec<_> =
+        state.nodes.iter().filter(|(_, node)| node.lost).map(|(&id, it)| (id, it.zone.clone())).collect();
     for (lost, zone) in lost {
-        let held = wanted::data_groups(state).filter(|(_, it)| on(&it.wanted, lost).is_some() && survey.has_majority(it));
+        let held =
+            wanted::data_groups(state).filter(|(_, it)| on(&it.wanted, lost).is_some() && survey.has_majority(it));
         let Some(bytes) = held.map(|(id, _)| survey.bytes(GroupId(id))).reduce(|a, b| a + b) else { continue };
-        let standbys = state.nodes.iter_mut().filter(|(id, it)| it.standby && !it.draining && survey.room(NodeId(**id)) > bytes);
+        let standbys =
+            state.nodes.iter_mut().filter(|(id, it)| it.standby && !it.draining && survey.room(NodeId(**id)) > bytes);
         if let Some((&id, standby)) = standbys.min_by_key(|(_, node)| node.zone != zone) {
             standby.standby = false;
             relief.insert(id);
@@ -72,7 +77,14 @@ pub(crate) fn staff_shared_groups(state: &mut ClusterState, survey: &Survey) {
                 let crowd = voters.iter().filter(|other| state.nodes[other].zone == node.zone).count();
                 let may_vote = votes || wanted::is_active(node) && survey.room(NodeId(id)) > 0;
                 // A voter that should go stays until another node can take its place.
-                (may_vote && !voters.contains(&id)).then_some((node.lost, !wanted::is_active(node), crowd, !votes, !survey.is_up(NodeId(id)), id))
+                (may_vote && !voters.contains(&id)).then_some((
+                    node.lost,
+                    !wanted::is_active(node),
+                    crowd,
+                    !votes,
+                    !survey.is_up(NodeId(id)),
+                    id,
+                ))
             };
             let Some((.., best)) = state.nodes.iter().filter_map(rank).min() else { break };
             voters.push(best);

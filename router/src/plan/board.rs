@@ -99,13 +99,22 @@ impl<'a> Board<'a> {
             let mut home: Vec<_> = group.nodes.iter().filter_map(|id| places.get(id).copied()).collect();
             home.sort_unstable();
             let (leader, parts) = (places.get(&group.leader).copied(), group.partitions.clone());
-            board.add(Piece { origin, nodes: home.clone(), home, leader, parts, bytes: 0, tallies: Default::default() });
+            board.add(Piece {
+                origin,
+                nodes: home.clone(),
+                home,
+                leader,
+                parts,
+                bytes: 0,
+                tallies: Default::default(),
+            });
         }
-        board.bytes_before.clone_from(&board.scale(Measure::Bytes).held);
+        board.bytes_before = board.scale(Measure::Bytes).held.clone();
         for (measure, one_copy) in [(Measure::Bytes, bytes), (Measure::Count, light)] {
             let scale = &mut board.scales[measure as usize];
             let room = |spare: u64| if measure == Measure::Count && spare > 0 { f64::MAX } else { spare as f64 };
-            let most: Vec<_> = cluster.nodes.iter().zip(&scale.held).map(|(it, held)| held + room(it.spare_bytes)).collect();
+            let most: Vec<_> =
+                cluster.nodes.iter().zip(&scale.held).map(|(it, held)| held + room(it.spare_bytes)).collect();
             scale.fair = shares::fair(cluster, &board.zones, one_copy as f64, &most);
         }
         board

@@ -184,7 +184,8 @@ impl Search<'_, '_> {
             self.board.cut(piece, place, rest as u64);
             chosen.push(true);
         } else if sum == 0.0 {
-            let fitting = weights.iter().enumerate().filter_map(|(place, it)| Some((place, it.filter(|&it| it <= most)?)));
+            let fitting =
+                weights.iter().enumerate().filter_map(|(place, it)| Some((place, it.filter(|&it| it <= most)?)));
             chosen[fitting.min_by(|a, b| a.1.total_cmp(&b.1))?.0] = true;
         }
         Some(self.board.carve(piece, &chosen))

@@ -34,7 +34,7 @@ pub(super) fn place(board: &mut Board, scope: Scope) {
         {
             board.shift(piece, None, Some(to));
         }
-        if scope == Scope::Everything {
+        if scope == Scope::Everything && board.pieces[piece].parts.iter().all(|part| part.pin.is_none()) {
             spread_over_zones(board, piece);
         }
     }
@@ -42,7 +42,7 @@ pub(super) fn place(board: &mut Board, scope: Scope) {
 
 fn spread_over_zones(board: &mut Board, piece: usize) {
     loop {
-        let is_crowded = |node| board.in_zone(piece, node, None) > board.zones.limit && !is_pinned(board, piece, node);
+        let is_crowded = |node| board.in_zone(piece, node, None) > board.zones.limit;
         let Some(from) = least_missed(board, piece, is_crowded) else { return };
         match neediest(board, piece, Some(from)).filter(|&to| board.in_zone(piece, to, None) < board.zones.limit) {
             Some(to) => board.shift(piece, Some(from), Some(to)),

@@ -35,7 +35,8 @@ fn even_numbers(board: &mut Board, led: &mut [f64]) -> bool {
     for id in 0..board.pieces.len() {
         let piece = &board.pieces[id];
         // What one more group adds to the sum of the squared numbers, by weight.
-        let cost = |node: usize| (2.0 * led[node] + if piece.leader == Some(node) { -1.0 } else { 1.0 }) / nodes[node].weight;
+        let cost =
+            |node: usize| (2.0 * led[node] + if piece.leader == Some(node) { -1.0 } else { 1.0 }) / nodes[node].weight;
         let candidates = piece.nodes.iter().copied().filter(|&node| may_lead(board, node));
         let Some(best) = candidates.min_by(|&a, &b| cost(a).total_cmp(&cost(b))) else { continue };
         let stays = piece.leader.is_some_and(|leader| board.is_active(leader) && cost(leader) <= cost(best));

@@ -79,12 +79,30 @@ pub struct Partition {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     /// `lower_bytes` stay in `range`, and the rows above them become the range `new`, in the same group.
-    SplitRange { group: GroupId, range: PartitionId, lower_bytes: u64, new: PartitionId },
+    SplitRange {
+        group: GroupId,
+        range: PartitionId,
+        lower_bytes: u64,
+        new: PartitionId,
+    },
     /// The new group has the nodes and the leader of the old one.
-    SplitGroup { group: GroupId, child: GroupId, partitions: Vec<PartitionId> },
+    SplitGroup {
+        group: GroupId,
+        child: GroupId,
+        partitions: Vec<PartitionId>,
+    },
     /// With no `from` the group gains a replica. With no `to` it loses one, and `bytes` is 0.
-    Move { group: GroupId, from: Option<NodeId>, to: Option<NodeId>, partitions: Vec<PartitionId>, bytes: u64 },
-    Lead { group: GroupId, node: NodeId },
+    Move {
+        group: GroupId,
+        from: Option<NodeId>,
+        to: Option<NodeId>,
+        partitions: Vec<PartitionId>,
+        bytes: u64,
+    },
+    Lead {
+        group: GroupId,
+        node: NodeId,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -14,7 +14,8 @@ pub(super) fn ranges(board: &mut Board) {
     let most_bytes = board.pieces.iter().map(|piece| piece.bytes).sum::<u64>() / nodes;
     let mut piece = 0;
     while let Some(parts) = board.pieces.get(piece).map(|it| &it.parts) {
-        let is_loose = |&place: &usize| is_range(&parts[place]) && board.loose_weight(Measure::Bytes, &parts[place]).is_some();
+        let is_loose =
+            |&place: &usize| is_range(&parts[place]) && board.loose_weight(Measure::Bytes, &parts[place]).is_some();
         let mut ranges: Vec<_> = (0..parts.len()).filter(is_loose).collect();
         let bytes: u64 = ranges.iter().map(|&place| parts[place].bytes).sum();
         if ranges.len() < 2 || bytes <= most_bytes || !board.is_available(piece) {

@@ -66,7 +66,16 @@ pub(super) fn write(mut board: Board) -> Plan {
         (moved_partitions as f64, lacking.sum(), before().sum())
     };
     let (moved_fraction, minimum_fraction) = (moved / total.max(1.0), minimum / total.max(1.0));
-    Plan { steps, shares, total_bytes, moved_bytes, minimum_bytes, moved_fraction, minimum_fraction, notes: notes(&board) }
+    Plan {
+        steps,
+        shares,
+        total_bytes,
+        moved_bytes,
+        minimum_bytes,
+        moved_fraction,
+        minimum_fraction,
+        notes: notes(&board),
+    }
 }
 
 fn notes(board: &Board) -> Vec<Note> {
@@ -75,9 +84,13 @@ fn notes(board: &Board) -> Vec<Note> {
     let one_copy = board.pieces.iter().map(|piece| piece.tallies[measure as usize].total).sum();
     let unbounded = shares::fair(cluster, &board.zones, one_copy, &vec![f64::MAX; cluster.nodes.len()]);
     let of_nodes = cluster.nodes.iter().enumerate().filter_map(|(place, node)| match node.role {
-        Role::Standby | Role::Draining | Role::Lost => (!board.holdings[place].is_empty()).then_some(Note::NoPlace(node.id)),
+        Role::Standby | Role::Draining | Role::Lost => {
+            (!board.holdings[place].is_empty()).then_some(Note::NoPlace(node.id))
+        }
         _ if board.scale(measure).fair[place] < unbounded[place] * (1.0 - PROMISE) => Some(Note::NoRoom(node.id)),
         _ => (board.deviation(measure, place).abs() > PROMISE).then_some(Note::Uneven(node.id)),
     });
-    of_nodes.chain(cluster.groups.iter().filter(|group| !group.is_available).map(|it| Note::Unavailable(it.id))).collect()
+    of_nodes
+        .chain(cluster.groups.iter().filter(|group| !group.is_available).map(|it| Note::Unavailable(it.id)))
+        .collect()
 }

@@ -1,0 +1,43 @@
+//! Restarting nodes on purpose shows only as latency.
+
+use std::net::TcpListener;
+
+use crate::harness::{Setup, Workload};
+
+#[tokio::test]
+async fn a_rolling_restart_fails_no_request() {
+    let mut cluster = Setup::nodes(3).start().await;
+    let mut workload = Workload::gentle(&cluster).await;
+    for index in 0..3_usize {
+        cluster.settled_where("the node leads", |survey| survey.status.nodes[index].leaders > 0).await;
+        cluster.nodes[index].stop().await;
+        // The workload's client would wait out an election too. This shows that none is needed.
+        let status = cluster.survey().await.status;
+        assert_eq!(status.unavailable_groups, 0, "{status:?}");
+        workload.advance(2).await;
+        cluster.restart(&[index]).await;
+    }
+    workload.advance(2).await;
+    workload.finish().await.check(&cluster.client().await).await;
+}
+
+#[tokio::test]
+async fn a_node_comes_back_on_a_new_address() {
+    let mut cluster = Setup::nodes(3).start().await;
+    let mut workload = Workload::gentle(&cluster).await;
+    let id = cluster.settled().await.node("n0").id;
+
+    let any_port = cluster.spare_node("unused").address.clone();
+    let address = TcpListener::bind(any_port).unwrap().local_addr().unwrap().to_string();
+    cluster.nodes[0].stop().await;
+    workload.advance(2).await;
+    cluster.nodes[0].address.clone_from(&address);
+    cluster.nodes[0].start(&[]).await.unwrap();
+    let survey = cluster.settled_where("the address is known", |survey| survey.node("n0").address == address).await;
+    assert_eq!((survey.node("n0").id, survey.status.nodes.len()), (id, 3));
+
+    // From now on every write needs it.
+    cluster.nodes[1].stop().await;
+    workload.advance(2).await;
+    workload.finish().await.check(&cluster.client().await).await;
+}
