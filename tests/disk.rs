@@ -98,7 +98,8 @@ async fn dropping_a_table_frees_its_space() {
     let client = cluster.client().await;
     client.put("kept", "yes").await.unwrap();
     let blobs = create_table(&client, "blobs", "id int, noise bytes", &["id"], Partitioning::Hash(Vec::new())).await;
-    let rows = (0..1_000).map(|id| {
+    // Well over the 64 MB that fjall's journal may keep.
+    let rows = (0..6_000).map(|id| {
         let mut noise = vec![0u8; 30_000];
         rng.fill_bytes(&mut noise);
         Row::from([("id", Value::Int(id)), ("noise", Value::Bytes(noise))])
@@ -108,7 +109,7 @@ async fn dropping_a_table_frees_its_space() {
     let folder = cluster.nodes[0].dir.join("rows");
     let full_bytes = eventually("the rows are on disk", async || {
         let bytes = disk_bytes(&folder);
-        ensure(bytes > 25_000_000, bytes).map(|()| bytes)
+        ensure(bytes > 175_000_000, bytes).map(|()| bytes)
     })
     .await;
     client.drop_table("blobs").await.unwrap();

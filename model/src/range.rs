@@ -32,7 +32,7 @@ impl KeyRange {
 
     /// The parts of this range that lie in none of `others`, in order.
     pub fn without<'a>(&self, others: impl IntoIterator<Item = &'a Self>) -> Vec<Self> {
-        others.into_iter().fold(vec![self.clone()], |parts, other| {
+        others.into_iter().filter(|other| !other.is_empty()).fold(vec![self.clone()], |parts, other| {
             let below = Self { start: Vec::new(), end: Some(other.start.clone()) };
             let above = other.end.clone().map(|start| Self { start, end: None });
             let sides = |part: &Self| [Some(part.intersect(&below)), above.as_ref().map(|it| part.intersect(it))];

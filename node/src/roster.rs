@@ -78,9 +78,12 @@ impl Host {
                 blocking(move || store.place(GroupId(id), ReplicaId(replica))).await?;
             }
         }
-        for group in
-            self.store.groups().into_iter().filter(|it| self.replica(it.id).is_none() && !self.is_held("start", it.id))
-        {
+        if self.store.groups().iter().all(|group| self.replica(group.id).is_some()) {
+            return Ok(());
+        }
+        let store = self.store.clone();
+        let groups = blocking(move || Ok(store.settled_groups())).await?;
+        for group in groups.into_iter().filter(|it| self.replica(it.id).is_none() && !self.is_held("start", it.id)) {
             let replica = Replica::start(self, group).await?;
             self.replicas.send_modify(|running| drop(running.insert(replica.group.id, replica)));
         }

@@ -84,6 +84,12 @@ impl Store {
         self.groups.lock().values().cloned().collect()
     }
 
+    /// Waits for a split that is being applied, whose child is blank for a moment.
+    pub fn settled_groups(&self) -> Vec<Arc<Group>> {
+        let _placing = self.placing.lock();
+        self.groups()
+    }
+
     /// Opens a replica's log. No other handle to it may be in use.
     pub fn log(&self, group: &Group) -> io::Result<Log> {
         let log = self.logs.open(group.id, group.replica)?;

@@ -28,7 +28,7 @@ pub(crate) fn is_open(cluster: &ClusterState) -> bool {
 }
 
 pub(crate) fn check_none_runs(cluster: &ClusterState) -> Result<()> {
-    let message = "a rebalance is under way; wait for it, or run `withy rebalance cancel`";
+    let message = "a rebalance job is under way; wait for it, or run `withy rebalance cancel`";
     if is_open(cluster) { Err(Error::new(Reason::Refused, message)) } else { Ok(()) }
 }
 

@@ -71,7 +71,11 @@ pub(crate) fn drain(state: &mut ClusterState, survey: &Survey, name: &str, remov
         ));
     }
     let pins = state.settings.iter().flat_map(|settings| &settings.pins);
-    if let Some((partition, _)) = pins.filter(|_| !state.nodes[&id].lost).find(|(_, node)| **node == id) {
+    // A move by hand that is still under way fails instead.
+    let has_arrived =
+        |partition| plans::owner(state, partition).is_ok_and(|(_, it)| it.voters().any(|it| it.node.0 == id));
+    let mut pins = pins.filter(|_| !state.nodes[&id].lost);
+    if let Some((partition, _)) = pins.find(|(partition, node)| **node == id && has_arrived(**partition)) {
         return refused(format!("partition {partition} is pinned to it; run `withy partition release {partition}`"));
     }
     match plans::make(state, survey).notes.into_iter().find(|&note| note == Note::NoPlace(NodeId(id))) {

@@ -151,7 +151,7 @@ pub(crate) fn apply(state: &mut ClusterState, survey: &Survey, id: &str, rate_by
 }
 
 /// The group that owns a partition, and all that it owns.
-fn owner(state: &ClusterState, partition: u32) -> Result<(u64, Descriptor)> {
+pub(super) fn owner(state: &ClusterState, partition: u32) -> Result<(u64, Descriptor)> {
     let descriptors = state.groups.iter().filter_map(|(&id, it)| Some((id, Descriptor::from(it.descriptor.clone()?))));
     let mut owners = descriptors.filter(|(_, descriptor)| descriptor.partitions().any(|id| id.0 == partition));
     owners.next().ok_or_else(|| Error::new(Reason::PartitionNotFound, format!("there is no partition {partition}")))

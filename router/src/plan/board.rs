@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use withy_model::{NodeId, PartitionId};
 
 use super::shares::{self, Zones};
-use super::{Cluster, Partition, Role, Step};
+use super::{Cluster, Group, Partition, Role, Step};
 
 /// Below this, sizes say nothing about what is to come, and partitions are counted instead.
 const NEARLY_EMPTY_BYTES: u64 = 64 << 10;
@@ -24,9 +24,12 @@ pub(super) enum Measure {
     Count,
 }
 
+#[derive(Default)]
 pub(super) struct Piece {
     /// Its group's place in the cluster's list.
     pub origin: usize,
+    /// Pieces that were parted on purpose differ in this, and are not joined again.
+    pub lineage: usize,
     /// The nodes before the plan, and after it, in order.
     pub home: Vec<usize>,
     pub nodes: Vec<usize>,
@@ -65,6 +68,8 @@ pub(super) struct Board<'a> {
     pub bytes_before: Vec<f64>,
     /// The ranges that were cut, in order.
     pub cuts: Vec<Step>,
+    /// Counts every shift and every carving.
+    pub changes: usize,
     light_bytes: u64,
 }
 
@@ -78,46 +83,44 @@ pub(super) fn can_cut(part: &Partition) -> bool {
 
 impl<'a> Board<'a> {
     pub fn new(cluster: &'a Cluster) -> Self {
-        let parts = || cluster.groups.iter().flat_map(|group| &group.partitions);
-        let (count, bytes) = (parts().count() as u64, parts().map(|part| part.bytes).sum::<u64>());
-        let light_bytes = if bytes < NEARLY_EMPTY_BYTES { u64::MAX } else { bytes / (count * LIGHTNESS) };
-        let light = parts().filter(|part| part.bytes <= light_bytes).count() as u64;
-        let size = cluster.nodes.len();
-        let scale = |matters| Scale { held: vec![0.0; size], fair: Vec::new(), matters };
-        let mut board = Self {
-            cluster,
-            zones: Zones::new(cluster),
-            pieces: Vec::new(),
-            holdings: vec![Vec::new(); size],
-            scales: [scale(bytes >= NEARLY_EMPTY_BYTES), scale(light * 4 >= count)],
-            bytes_before: Vec::new(),
-            cuts: Vec::new(),
-            light_bytes,
-        };
         let places: HashMap<NodeId, usize> = cluster.nodes.iter().map(|node| node.id).zip(0..).collect();
-        for (origin, group) in cluster.groups.iter().enumerate() {
+        let piece = |(origin, group): (usize, &Group)| {
             let mut home: Vec<_> = group.nodes.iter().filter_map(|id| places.get(id).copied()).collect();
             home.sort_unstable();
             let (leader, parts) = (places.get(&group.leader).copied(), group.partitions.clone());
-            board.add(Piece {
-                origin,
-                nodes: home.clone(),
-                home,
-                leader,
-                parts,
-                bytes: 0,
-                tallies: Default::default(),
-            });
-        }
-        board.bytes_before = board.scale(Measure::Bytes).held.clone();
-        for (measure, one_copy) in [(Measure::Bytes, bytes), (Measure::Count, light)] {
-            let scale = &mut board.scales[measure as usize];
-            let room = |spare: u64| if measure == Measure::Count && spare > 0 { f64::MAX } else { spare as f64 };
-            let most: Vec<_> =
-                cluster.nodes.iter().zip(&scale.held).map(|(it, held)| held + room(it.spare_bytes)).collect();
-            scale.fair = shares::fair(cluster, &board.zones, one_copy as f64, &most);
-        }
+            Piece { origin, nodes: home.clone(), home, leader, parts, ..Piece::default() }
+        };
+        let (zones, (pieces, holdings, scales, bytes_before, cuts)) = (Zones::new(cluster), Default::default());
+        let mut board =
+            Self { cluster, zones, pieces, holdings, scales, bytes_before, cuts, changes: 0, light_bytes: 0 };
+        board.lay_out(cluster.groups.iter().enumerate().map(piece).collect());
         board
+    }
+
+    /// Measures everything anew, since cuts change what counts as light.
+    fn lay_out(&mut self, pieces: Vec<Piece>) {
+        let (cluster, size) = (self.cluster, self.cluster.nodes.len());
+        let parts = || pieces.iter().flat_map(|piece| &piece.parts);
+        let (count, bytes) = (parts().count() as u64, parts().map(|part| part.bytes).sum::<u64>());
+        self.light_bytes = if bytes < NEARLY_EMPTY_BYTES { u64::MAX } else { bytes / (count * LIGHTNESS) };
+        let light = parts().filter(|part| part.bytes <= self.light_bytes).count() as u64;
+        let scale = |matters| Scale { held: vec![0.0; size], fair: Vec::new(), matters };
+        self.scales = [scale(bytes >= NEARLY_EMPTY_BYTES), scale(light * 4 >= count)];
+        (self.pieces, self.holdings) = (Vec::new(), vec![Vec::new(); size]);
+        for piece in pieces {
+            self.add(Piece { tallies: Default::default(), ..piece });
+        }
+        if self.bytes_before.is_empty() {
+            self.bytes_before = self.scale(Measure::Bytes).held.clone();
+        }
+        for (measure, one_copy) in [(Measure::Bytes, bytes), (Measure::Count, light)] {
+            let room = |node| match self.room(node) {
+                room if measure == Measure::Count && room > 0.0 => f64::MAX,
+                room => room,
+            };
+            let most: Vec<_> = (0..size).map(|node| self.scale(measure).held[node] + room(node)).collect();
+            self.scales[measure as usize].fair = shares::fair(cluster, &self.zones, one_copy as f64, &most);
+        }
     }
 
     pub fn scale(&self, measure: Measure) -> &Scale {
@@ -138,14 +141,12 @@ impl<'a> Board<'a> {
         self.cluster.groups[self.pieces[piece].origin].is_available
     }
 
-    /// The bytes that a node can still take. A replica that leaves frees its space too late to count.
+    /// The bytes that a node can still take. One with none at all may be down, and gains none.
     pub fn room(&self, node: usize) -> f64 {
-        let spare = self.cluster.nodes[node].spare_bytes;
-        if spare == u64::MAX {
-            return f64::MAX;
+        match self.cluster.nodes[node].spare_bytes {
+            0 => 0.0,
+            spare => spare as f64 + self.bytes_before[node] - self.scale(Measure::Bytes).held[node],
         }
-        let arriving = self.holdings[node].iter().map(|&it| &self.pieces[it]).filter(|it| !it.home.contains(&node));
-        spare as f64 - arriving.map(|piece| piece.bytes as f64).sum::<f64>()
     }
 
     /// Whether a node may get a replica of a piece, its size and its zones aside.
@@ -206,6 +207,7 @@ impl<'a> Board<'a> {
     }
 
     pub fn shift(&mut self, piece: usize, from: Option<usize>, to: Option<usize>) {
+        self.changes += 1;
         if let Some(from) = from {
             self.count(piece, from, -1.0);
             self.holdings[from].retain(|&held| held != piece);
@@ -225,6 +227,7 @@ impl<'a> Board<'a> {
         if chosen.iter().all(|&is_chosen| is_chosen) {
             return id;
         }
+        self.changes += 1;
         let (piece, mut chosen) = (&mut self.pieces[id], chosen.iter());
         let parts = piece.parts.extract_if(.., |_| chosen.next() == Some(&true)).collect();
         let (home, nodes) = (piece.home.clone(), piece.nodes.clone());
@@ -249,19 +252,14 @@ impl<'a> Board<'a> {
 
     /// Puts the pieces of a group that ended on the same nodes together again.
     pub fn join_equal_pieces(&mut self) {
-        let mut joined = BTreeMap::<(usize, Vec<usize>), usize>::new();
-        self.holdings.iter_mut().for_each(Vec::clear);
-        self.scales.iter_mut().for_each(|scale| scale.held.fill(0.0));
-        let mut pieces: Vec<Piece> = Vec::new();
+        let (mut joined, mut pieces) = (BTreeMap::new(), Vec::<Piece>::new());
         for piece in std::mem::take(&mut self.pieces) {
-            let place = *joined.entry((piece.origin, piece.nodes.clone())).or_insert(pieces.len());
+            let place = *joined.entry((piece.origin, piece.lineage, piece.nodes.clone())).or_insert(pieces.len());
             match pieces.get_mut(place) {
                 Some(first) => first.parts.extend(piece.parts),
-                None => pieces.push(Piece { tallies: Default::default(), ..piece }),
+                None => pieces.push(piece),
             }
         }
-        for piece in pieces {
-            self.add(piece);
-        }
+        self.lay_out(pieces);
     }
 }

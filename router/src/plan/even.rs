@@ -45,11 +45,10 @@ struct Transfer {
     window: Window,
 }
 
-/// Returns whether anything moved.
-pub(super) fn out(board: &mut Board, measure: Measure) -> bool {
+pub(super) fn out(board: &mut Board, measure: Measure) {
     let (scale, size) = (board.scale(measure), board.cluster.nodes.len());
     if !scale.matters {
-        return false;
+        return;
     }
     let mut order: Vec<_> = (0..size).filter(|&node| scale.fair[node] > 0.0).collect();
     order.sort_by(|&a, &b| board.deviation(measure, a).total_cmp(&board.deviation(measure, b)));
@@ -60,11 +59,7 @@ pub(super) fn out(board: &mut Board, measure: Measure) -> bool {
     };
     let slack = (0..size).map(slack).collect();
     let mut search = Search { board, measure, order, slack, is_worked: vec![false; size] };
-    let mut rounds = 0;
-    while search.round() {
-        rounds += 1;
-    }
-    rounds > 0
+    while search.round() {}
 }
 
 impl Search<'_, '_> {
@@ -72,6 +67,7 @@ impl Search<'_, '_> {
         self.board.deviation(self.measure, node)
     }
 
+    /// Returns whether anything moved.
     fn round(&mut self) -> bool {
         let (mut is_stuck, mut moved) = (vec![false; self.slack.len()], false);
         loop {
@@ -172,16 +168,16 @@ impl Search<'_, '_> {
             }
         }
         let rest = wanted - sum;
+        // Each side of a cut keeps a few rows.
+        let margin = |place: usize| 2.0 * parts[place].bytes as f64 / parts[place].rows as f64;
         let is_cut = |&place: &usize| {
-            let (part, row_bytes) = (&parts[place], parts[place].bytes as f64 / parts[place].rows as f64);
-            let leaves_rows = rest >= 2.0 * row_bytes && part.bytes as f64 - rest >= 2.0 * row_bytes;
-            !chosen[place] && weights[place].is_some() && can_cut(part) && leaves_rows
+            !chosen[place] && weights[place].is_some() && can_cut(&parts[place]) && rest >= margin(place)
         };
         if self.measure == Measure::Bytes
             && rest >= crumb * if sum > 0.0 { 3.0 } else { 1.0 }
             && let Some(place) = (0..parts.len()).filter(is_cut).max_by_key(|&place| parts[place].bytes)
         {
-            self.board.cut(piece, place, rest as u64);
+            self.board.cut(piece, place, rest.min(parts[place].bytes as f64 - margin(place)) as u64);
             chosen.push(true);
         } else if sum == 0.0 {
             let fitting =

@@ -65,9 +65,14 @@ fn fullness(board: &Board, piece: usize, node: usize) -> f64 {
 fn least_missed(board: &Board, piece: usize, may_go: impl Fn(usize) -> bool) -> Option<usize> {
     let rank = |node: usize| {
         let known = &board.cluster.nodes[node];
-        let is_unwanted = (known.role == Role::Lost, !board.is_active(node), known.spare_bytes == 0);
         let crowd = board.in_zone(piece, node, None).max(board.zones.limit);
-        (is_unwanted, !is_pinned(board, piece, node), crowd)
+        (
+            known.role == Role::Lost,
+            !board.is_active(node),
+            !is_pinned(board, piece, node),
+            known.spare_bytes == 0,
+            crowd,
+        )
     };
     let nodes = board.pieces[piece].nodes.iter().copied().filter(|&node| may_go(node));
     nodes.max_by(|&a, &b| rank(a).cmp(&rank(b)).then(fullness(board, piece, a).total_cmp(&fullness(board, piece, b))))

@@ -19,10 +19,7 @@ pub(super) fn choose(board: &mut Board) {
             board.pieces[id].leader = None;
         }
     }
-    while even_numbers(board, &mut led) {}
-    if board.scale(Measure::Bytes).matters {
-        even_work(board);
-    }
+    while even_numbers(board, &mut led) || board.scale(Measure::Bytes).matters && even_work(board) {}
 }
 
 fn may_lead(board: &Board, node: usize) -> bool {
@@ -51,7 +48,8 @@ fn even_numbers(board: &mut Board, led: &mut [f64]) -> bool {
     changed
 }
 
-fn even_work(board: &mut Board) {
+/// Returns whether a leader changed.
+fn even_work(board: &mut Board) -> bool {
     let nodes = &board.cluster.nodes;
     let loads: Vec<f64> = board.pieces.iter().map(|piece| piece.parts.iter().map(|part| part.load).sum()).collect();
     let (all_load, all_bytes) = (loads.iter().sum::<f64>(), board.pieces.iter().map(|it| it.bytes as f64).sum::<f64>());
@@ -66,28 +64,27 @@ fn even_work(board: &mut Board) {
         piece.leader.into_iter().for_each(|leader| borne[leader] += work);
     }
     let strain = |node: usize, work: f64| work * all_weight / nodes[node].weight;
-    let mut changed = true;
-    while std::mem::take(&mut changed) {
-        for node in 0..nodes.len() {
-            let now = strain(node, borne[node]);
-            if now <= OVERWORKED || !may_lead(board, node) {
-                continue;
-            }
-            let held = || board.holdings[node].iter().copied().filter(|&piece| board.is_available(piece));
-            let own = held().filter(|&piece| board.pieces[piece].leader == Some(node));
-            let swaps = own.flat_map(|given| held().map(move |taken| (given, taken))).filter_map(|(given, taken)| {
-                let other = board.pieces[taken].leader.filter(|&other| other != node && may_lead(board, other))?;
-                let passed = work[given] - work[taken];
-                let then = strain(node, borne[node] - passed).max(strain(other, borne[other] + passed));
-                board.pieces[given].nodes.contains(&other).then_some((then, given, taken, other, passed))
-            });
-            if let Some((_, given, taken, other, passed)) =
-                swaps.min_by(|a, b| a.0.total_cmp(&b.0)).filter(|swap| swap.0 <= now * RELIEVED)
-            {
-                (board.pieces[given].leader, board.pieces[taken].leader) = (Some(other), Some(node));
-                (borne[node], borne[other]) = (borne[node] - passed, borne[other] + passed);
-                changed = true;
-            }
+    let mut changed = false;
+    for node in 0..nodes.len() {
+        let now = strain(node, borne[node]);
+        if now <= OVERWORKED || !may_lead(board, node) {
+            continue;
+        }
+        let held = || board.holdings[node].iter().copied().filter(|&piece| board.is_available(piece));
+        let own = held().filter(|&piece| board.pieces[piece].leader == Some(node));
+        let swaps = own.flat_map(|given| held().map(move |taken| (given, taken))).filter_map(|(given, taken)| {
+            let other = board.pieces[taken].leader.filter(|&other| other != node && may_lead(board, other))?;
+            let passed = work[given] - work[taken];
+            let then = strain(node, borne[node] - passed).max(strain(other, borne[other] + passed));
+            board.pieces[given].nodes.contains(&other).then_some((then, given, taken, other, passed))
+        });
+        if let Some((_, given, taken, other, passed)) =
+            swaps.min_by(|a, b| a.0.total_cmp(&b.0)).filter(|swap| swap.0 <= now * RELIEVED)
+        {
+            (board.pieces[given].leader, board.pieces[taken].leader) = (Some(other), Some(node));
+            (borne[node], borne[other]) = (borne[node] - passed, borne[other] + passed);
+            changed = true;
         }
     }
+    changed
 }

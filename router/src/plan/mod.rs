@@ -152,16 +152,18 @@ impl Plan {
 /// Empties draining and lost nodes, spreads copies over zones, and evens out bytes, partitions and leaders.
 pub fn plan(cluster: &Cluster) -> Plan {
     let mut board = Board::new(cluster);
-    forced::place(&mut board, forced::Scope::Everything);
-    // Each pass can upset the other a little.
-    for _ in 0..8 {
+    // Each pass can upset the others a little. One that changes nothing is what the next plan would be.
+    for _ in 0..12 {
+        let changes = board.changes;
+        forced::place(&mut board, forced::Scope::Everything);
         even::out(&mut board, Measure::Bytes);
-        if !even::out(&mut board, Measure::Count) {
+        even::out(&mut board, Measure::Count);
+        board.join_equal_pieces();
+        spread::ranges(&mut board);
+        if board.changes == changes {
             break;
         }
     }
-    board.join_equal_pieces();
-    spread::ranges(&mut board);
     leaders::choose(&mut board);
     steps::write(board)
 }

@@ -28,6 +28,7 @@ pub(super) fn ranges(board: &mut Board) {
             chosen[place] = halves[1] < halves[0];
             halves[usize::from(chosen[place])] += parts[place].bytes;
         }
-        board.carve(piece, &chosen);
+        let half = board.carve(piece, &chosen);
+        board.pieces[half].lineage = board.changes;
     }
 }

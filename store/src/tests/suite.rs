@@ -40,7 +40,7 @@ async fn a_log_reads_the_same_from_memory_and_after_a_restart() {
     let rig = Rig::new(EngineKind::Fjall, &[]);
     let mut log = rig.store.log(&rig.group(GROUP)).unwrap();
     log.blocking_append((0..40).map(|index| entry(1, index))).await.unwrap();
-    log.purge(id(0, 1)).await.unwrap();
+    log.purge(raft::decode_id(raft::SEED)).await.unwrap();
     log.truncate_after(Some(id(1, 29))).await.unwrap();
     log.blocking_append((30..33).map(|index| entry(2, index))).await.unwrap();
     log.save_vote(&Vote::new(2, ReplicaId(7))).await.unwrap();
