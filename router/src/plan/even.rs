@@ -11,6 +11,8 @@ const TROUBLE: f64 = 0.07;
 const SPLIT: f64 = 0.06;
 /// A node within this is left alone.
 const AIM: f64 = 0.04;
+/// Two nodes that cannot both reach their shares are brought no closer to each other than this.
+const GAP: f64 = 0.1;
 /// Nothing smaller than this part of a share is split off.
 const CRUMB: f64 = 0.01;
 /// How many nodes are tried as the other end, once one of them will do.
@@ -110,19 +112,21 @@ impl Search<'_, '_> {
         let room = board.room(to);
         // Past twice the best amount, a transfer makes things worse.
         let helpful = (1.98 * slope / curve).min(if self.measure == Measure::Bytes { room } else { f64::MAX });
+        // The share of a node with no room is capped at what it holds, so it would sink with every gift.
+        let helpful = if board.room(from) == 0.0 { helpful.min(excess) } else { helpful };
         let most = helpful.min(excess + self.slack[from]).min(lack + self.slack[to]);
         let wanted = match node == from {
             true => excess.min(lack + self.slack[to] / 2.0),
             false => lack.min(excess + self.slack[from] / 2.0),
         };
-        let crumb = CRUMB * scale.fair[from].min(scale.fair[to]);
+        let crumb = CRUMB * scale.fair[node];
         let close = Window { wanted: wanted.min(most), most, crumb };
         let loose = Window { wanted: (slope / curve).min(helpful), most: helpful, crumb };
         for &id in &board.holdings[from] {
             let (piece, tally) = (&board.pieces[id], &board.pieces[id].tallies[self.measure as usize]);
             let copies_more = piece.home.contains(&from) && !piece.home.contains(&to);
             let is_allowed = (self.is_worked[node] || !copies_more)
-                && tally.total > 0.0
+                && tally.loose > 0.0
                 && board.may_hold(id, to)
                 && board.is_available(id)
                 && board.in_zone(id, to, Some(from)) < board.zones.limit
@@ -133,7 +137,7 @@ impl Search<'_, '_> {
             for (overshoots, window) in [(false, close), (true, loose)] {
                 let is_whole = tally.moves_whole && tally.total <= window.most;
                 let is_carved = distance > SPLIT && tally.least <= window.most && window.wanted >= crumb;
-                if overshoots && distance <= TROUBLE || !is_whole && !is_carved {
+                if overshoots && (distance <= TROUBLE || slope < GAP) || !is_whole && !is_carved {
                     continue;
                 }
                 let amount = if is_whole { tally.total } else { window.wanted.min(tally.loose).max(tally.least) };
