@@ -43,12 +43,16 @@ reasons! {
     RowNotFound = "ROW_NOT_FOUND", "NOT_FOUND";
     /// No table has that name.
     TableNotFound = "TABLE_NOT_FOUND", "NOT_FOUND";
-    /// A table or column of that name exists.
+    /// A table, column or index of that name exists.
     AlreadyExists = "ALREADY_EXISTS", "ALREADY_EXISTS";
     /// The write's condition did not hold, so nothing was written.
     ConditionFailed = "CONDITION_FAILED", "FAILED_PRECONDITION";
     /// A key that must be unique is taken.
     UniqueViolation = "UNIQUE_VIOLATION", "ALREADY_EXISTS";
+    /// No index has that name.
+    IndexNotFound = "INDEX_NOT_FOUND", "NOT_FOUND";
+    /// The index is still being built.
+    IndexNotReady = "INDEX_NOT_READY", "FAILED_PRECONDITION";
     /// No node has that name.
     NodeNotFound = "NODE_NOT_FOUND", "NOT_FOUND";
     /// No partition has that id.
@@ -75,6 +79,10 @@ reasons! {
     Unreachable = "UNREACHABLE", "UNAVAILABLE";
     /// The write may or may not be applied. A prompt retry with the same request id tells which.
     OutcomeUnknown = "OUTCOME_UNKNOWN", "UNAVAILABLE";
+    /// Other transactions kept the keys locked until the time was up. A write was surely not applied.
+    Contended = "CONTENDED", "ABORTED";
+    /// The snapshot was closed, or its lease ran out. Open another.
+    SnapshotExpired = "SNAPSHOT_EXPIRED", "ABORTED";
     /// A request that asked not to be forwarded came to a node that does not lead its group.
     StaleRoute = "STALE_ROUTE", "UNAVAILABLE";
     /// The node has no memory to spare for the request. A write was surely not applied.

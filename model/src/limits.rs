@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-/// The values of a row's key columns, together.
+/// The values of a row's key columns, together, and those of an index's term.
 pub const KEY_BYTES: usize = 4 << 10;
 /// The values of a row's other columns, together.
 pub const ROW_BYTES: usize = 4 << 20;
 /// One gRPC request, and the rows of one batch get.
 pub const REQUEST_BYTES: usize = 16 << 20;
-/// The keys of a batch get, the writes of a batch write, and the rows of a page.
+/// The keys of a batch get, the writes of a batch write, the parts of a transaction, and the rows of a page.
 pub const BATCH_ROWS: usize = 10_000;
 /// Arrays and objects inside one another in a `json` value.
 pub const JSON_DEPTH: usize = 64;
@@ -22,6 +22,10 @@ pub const DEFAULT_BYTES: usize = 1 << 10;
 pub const SPLIT_POINTS: usize = 1_024;
 /// The digits of a `decimal`.
 pub const DECIMAL_DIGITS: u8 = 38;
+/// The indexes of a table.
+pub const INDEXES: usize = 16;
+/// The snapshots that are open at once.
+pub const SNAPSHOTS: usize = 256;
 /// The hash partitions of a cluster.
 pub const HASH_PARTITIONS: u32 = 16_384;
 

@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use crate::error::excerpt;
-use crate::{Error, Reason, Result, TableId, Type, Value, limits};
+use crate::{Error, Index, Reason, Result, TableId, Type, Value, limits};
 
 /// The generated key of a round-robin table.
 pub const ID_COLUMN: &str = "_id";
@@ -62,7 +62,7 @@ pub struct TableSpec {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Table {
     id: TableId,
-    version: u32,
+    pub(crate) version: u32,
     spec: TableSpec,
     /// The spec's columns, after `_id` if there is one.
     columns: Vec<Column>,
@@ -70,6 +70,8 @@ pub struct Table {
     others: Vec<usize>,
     /// By name as written, and by name in lower case.
     positions: HashMap<String, usize>,
+    pub(crate) indexes: Vec<Index>,
+    pub(crate) index_of: Option<TableId>,
 }
 
 impl Column {
@@ -120,7 +122,7 @@ impl Column {
     }
 }
 
-fn check_name(what: &str, name: &str) -> Result<()> {
+pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
     if name.len() > limits::NAME_BYTES {
         let message = format!("the {what} name {} is over the limit of {} bytes", excerpt(name), limits::NAME_BYTES);
         return Err(Error::limit(message));
@@ -180,7 +182,17 @@ impl Table {
             }
             positions.insert(column.name.clone(), position);
         }
-        let mut table = Self { id, version, spec, columns, key: Vec::new(), others: Vec::new(), positions };
+        let mut table = Self {
+            id,
+            version,
+            spec,
+            columns,
+            key: Vec::new(),
+            others: Vec::new(),
+            positions,
+            indexes: Vec::new(),
+            index_of: None,
+        };
         table.set_key(&key_names)?;
         table.spec.partitioning = table.checked_partitioning()?;
         Ok(table)
@@ -260,7 +272,7 @@ impl Table {
         column.added = Some(Added { version, fill });
         let mut spec = self.spec.clone();
         spec.columns.push(column);
-        Self::new(self.id, version, spec)
+        Ok(Self { indexes: self.indexes.clone(), ..Self::new(self.id, version, spec)? })
     }
 
     pub fn id(&self) -> TableId {

@@ -20,6 +20,7 @@ fn code_of(reason: Reason) -> Code {
         "FAILED_PRECONDITION" => Code::FailedPrecondition,
         "INVALID_ARGUMENT" => Code::InvalidArgument,
         "OUT_OF_RANGE" => Code::OutOfRange,
+        "ABORTED" => Code::Aborted,
         "UNAVAILABLE" => Code::Unavailable,
         "RESOURCE_EXHAUSTED" => Code::ResourceExhausted,
         _ => Code::Internal,

@@ -1,8 +1,11 @@
 //! Table definitions.
 
-use withy_model::{Added, Column, ColumnDefault, Error, Partitioning, Result, Table, TableId, TableSpec};
+use withy_model::{
+    Added, Column, ColumnDefault, Error, Index, IndexKind, IndexSpec, Partitioning, Result, Table, TableId, TableSpec,
+};
 
 use crate::v1::column::{Default as DefaultMessage, Function};
+use crate::v1::index;
 use crate::v1::table::Partitioning as Kind;
 use crate::{decode_all, encode_all, v1};
 
@@ -53,7 +56,7 @@ impl From<TableSpec> for v1::Table {
             Partitioning::Replicated => (Kind::Replicated, Vec::new(), Vec::new()),
         };
         let (name, columns, key) = (spec.name, encode_all(spec.columns), spec.key);
-        Self { name, columns, key, partitioning: kind.into(), hash_columns, split_at, id: 0, version: 0 }
+        Self { name, columns, key, partitioning: kind.into(), hash_columns, split_at, ..Self::default() }
     }
 }
 
@@ -78,15 +81,18 @@ impl TryFrom<v1::Table> for TableSpec {
 
 impl From<&Table> for v1::Table {
     fn from(table: &Table) -> Self {
-        Self { id: table.id().0, version: table.version(), ..table.spec().clone().into() }
+        let index = |index: &Index| v1::Index { id: index.id().0, ..index.spec().clone().into() };
+        let (indexes, index_of) = (table.indexes().iter().map(index).collect(), table.index_of().unwrap_or_default().0);
+        Self { id: table.id().0, version: table.version(), indexes, index_of, ..table.spec().clone().into() }
     }
 }
 
 impl TryFrom<v1::Table> for Table {
     type Error = Error;
 
-    fn try_from(message: v1::Table) -> Result<Self> {
-        let (id, version) = (TableId(message.id), message.version);
+    fn try_from(mut message: v1::Table) -> Result<Self> {
+        let (id, version, index_of) = (TableId(message.id), message.version, message.index_of);
+        let indexes = std::mem::take(&mut message.indexes).into_iter().map(|it| Ok((TableId(it.id), it.try_into()?)));
         let added: Vec<_> = message.columns.iter().map(|it| (it.added_version, it.added_fill.clone())).collect();
         let mut spec = TableSpec::try_from(message)?;
         for (column, (version, fill)) in spec.columns.iter_mut().zip(added) {
@@ -94,6 +100,36 @@ impl TryFrom<v1::Table> for Table {
                 column.added = Some(Added { version, fill: column.coerce(fill.try_into()?)? });
             }
         }
-        Self::new(id, version, spec)
+        let index_of = (index_of != 0).then_some(TableId(index_of));
+        Self::new(id, version, spec)?.restore(indexes.collect::<Result<_>>()?, index_of)
+    }
+}
+
+impl From<IndexSpec> for v1::Index {
+    fn from(spec: IndexSpec) -> Self {
+        let kind = match spec.kind {
+            IndexKind::Local => index::Kind::Local,
+            IndexKind::GlobalHash => index::Kind::GlobalHash,
+            IndexKind::GlobalRange => index::Kind::GlobalRange,
+        };
+        let IndexSpec { name, table, columns, unique, include, .. } = spec;
+        Self { name, table, columns, kind: kind.into(), unique, include, ..Self::default() }
+    }
+}
+
+/// Ignores the fields that are output only.
+impl TryFrom<v1::Index> for IndexSpec {
+    type Error = Error;
+
+    fn try_from(message: v1::Index) -> Result<Self> {
+        let kind = match message.kind() {
+            index::Kind::Local => IndexKind::Local,
+            index::Kind::GlobalHash => IndexKind::GlobalHash,
+            index::Kind::GlobalRange => IndexKind::GlobalRange,
+            index::Kind::Unspecified => return Err(Error::invalid("an index needs a kind: local or global")),
+        };
+        let mut spec = Self::new(message.name, message.table, &message.columns, kind);
+        (spec.unique, spec.include) = (message.unique, message.include);
+        Ok(spec)
     }
 }
