@@ -19,6 +19,8 @@ pub enum Failure {
     Fault(Error),
     /// The cluster is not healthy, for this cause.
     Unhealthy(String),
+    /// A verify found differences that are still there.
+    Differs(String),
     /// What the command waited for did not come about.
     Unfinished {
         reason: &'static str,
@@ -46,12 +48,12 @@ impl Failure {
         match self {
             Self::Error(error) => match error.reason {
                 RowNotFound | TableNotFound | AlreadyExists | ConditionFailed | UniqueViolation => NO,
-                NodeNotFound | PartitionNotFound | StalePlan | Refused => NO,
+                IndexNotFound | IndexNotReady | NodeNotFound | PartitionNotFound | StalePlan | Refused => NO,
                 InvalidArgument | ColumnNotFound | LimitExceeded | Overflow | WrongCluster | NodeRemoved => BAD_INPUT,
                 _ => UNAVAILABLE,
             },
             Self::Fault(_) => UNAVAILABLE,
-            Self::Unhealthy(_) | Self::Unfinished { .. } => NO,
+            Self::Unhealthy(_) | Self::Differs(_) | Self::Unfinished { .. } => NO,
             Self::ClosedPipe => 0,
             Self::Interrupted(signal) => 128 + signal,
         }
@@ -62,6 +64,7 @@ impl Failure {
         let (code, reason, message) = match self {
             Self::Error(error) | Self::Fault(error) => (error.reason.code(), error.reason.name(), &error.message),
             Self::Unhealthy(message) => ("FAILED_PRECONDITION", "UNHEALTHY", message),
+            Self::Differs(message) => ("DATA_LOSS", "DIFFERENCE_FOUND", message),
             Self::Unfinished { reason, message } => ("FAILED_PRECONDITION", *reason, message),
             Self::ClosedPipe | Self::Interrupted(_) => return self.status().into(),
         };

@@ -72,12 +72,17 @@ pub fn shown(table: &Table, output: Output, row: Row) -> Vec<Value> {
 pub fn print_row(table: &Table, output: Output, row: Row) -> io::Result<()> {
     let names: Vec<&str> = row.names().iter().map(String::as_str).chain(["_version"]).collect();
     let mut rows = output.rows(&names)?;
-    // The text of a JSON number holds any u64, which an int does not.
-    let version = i64::try_from(row.version()).map_or_else(|_| Value::Json(row.version().to_string()), Value::Int);
+    let version = version_of(&row);
     let mut values = shown(table, output, row);
     values.push(version);
     rows.push(&values)?;
     rows.finish()
+}
+
+/// A row's `_version`.
+pub fn version_of(row: &Row) -> Value {
+    // The text of a JSON number holds any u64, which an int does not.
+    i64::try_from(row.version()).map_or_else(|_| Value::Json(row.version().to_string()), Value::Int)
 }
 
 /// A row of `kv`.

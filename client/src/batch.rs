@@ -12,7 +12,7 @@ use withy_proto::v1::{self, kv_client::KvClient, write::Kind};
 use withy_proto::{encode_all, status_of};
 
 use crate::retry::{Aim, Effect, is_passing, method, new_request_id};
-use crate::rows::{check_size, named_row};
+use crate::rows::{check_size, key_of, named_row};
 use crate::write::{delete_message, put_message};
 use crate::{Client, TableClient, Write};
 
@@ -69,7 +69,7 @@ impl TableClient {
 
     fn group_of(&self, write: &Write) -> Option<GroupId> {
         let key: Vec<Value> = match write {
-            Write::Put(row, _) => self.key_of(row)?,
+            Write::Put(row, _) => key_of(&self.table, row)?,
             Write::Update(key, ..) | Write::Delete(key, _) => key.clone(),
         };
         match self.client.aim(&self.table, &self.table.encode_key(key).ok()?) {

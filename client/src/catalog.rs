@@ -11,7 +11,9 @@ use crate::{Client, TableClient};
 
 impl Client {
     fn handle(&self, table: Table) -> TableClient {
-        TableClient { client: self.clone(), table: Arc::new(table) }
+        let table = Arc::new(table);
+        self.shared.definitions.remember(table.clone());
+        TableClient { client: self.clone(), table }
     }
 
     /// Opens a table; `kv` is one too.
@@ -55,6 +57,7 @@ impl Client {
     }
 
     pub async fn drop_table(&self, name: &str) -> Result<()> {
+        self.shared.definitions.forget(name);
         let request = v1::DropTableRequest { name: name.to_owned(), request_id: new_request_id() };
         self.call(Aim::Any, Effect::Writes, request, method!(CatalogClient::drop_table)).await.map(drop)
     }

@@ -13,6 +13,7 @@ use tonic::metadata::AsciiMetadataValue;
 use withy_model::{Error, Reason, Result};
 use withy_proto::v1::{self, cluster_client::ClusterClient};
 
+use crate::definitions::Definitions;
 use crate::describe;
 use crate::lanes::Lanes;
 use crate::merged::Change;
@@ -51,6 +52,7 @@ pub struct Client {
 pub(crate) struct Shared {
     pub cluster: AsciiMetadataValue,
     pub topology: RwLock<Topology>,
+    pub definitions: Definitions,
     pub gets: Lanes<v1::GetRequest>,
     pub changes: Lanes<Change>,
     /// Where the connections run.
@@ -81,7 +83,8 @@ impl Client {
         topology.learn(layout);
         let (refresh, wishes) = mpsc::channel(1);
         let (topology, (gets, changes), runtime) = (RwLock::new(topology), Default::default(), Handle::current());
-        let shared = Arc::new(Shared { cluster, topology, gets, changes, runtime, refresh });
+        let definitions = Definitions::default();
+        let shared = Arc::new(Shared { cluster, topology, definitions, gets, changes, runtime, refresh });
         tokio::spawn(refresh_layout(Arc::downgrade(&shared), wishes));
         Ok(Self { shared, timeout: request_time })
     }

@@ -50,6 +50,10 @@ pub struct NodeStatus {
     pub bytes_received: u64,
     /// The replicas that it runs, those of the two groups on every node included.
     pub replicas: u32,
+    /// The keys that transactions have locked in those replicas, and the commits that are still being settled.
+    pub intents: u64,
+    /// The most snapshots that are open in one of those replicas.
+    pub snapshots: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
@@ -95,6 +99,8 @@ impl Client {
             drained: node.drained,
             bytes_received: node.bytes_received,
             replicas: node.replicas,
+            intents: node.intents,
+            snapshots: node.snapshots,
         };
         Ok(Status {
             cluster_id: it.cluster_id,

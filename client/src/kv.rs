@@ -1,6 +1,6 @@
 //! The built-in table `kv`, with plain keys and values.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use withy_model::{Reason, Result, Table, TableId, Value};
 use withy_proto::v1;
@@ -9,7 +9,7 @@ use crate::merged::Change;
 use crate::retry::Aim;
 use crate::{Client, Condition};
 
-static KV: LazyLock<Table> = LazyLock::new(Table::kv);
+pub(crate) static KV: LazyLock<Arc<Table>> = LazyLock::new(|| Arc::new(Table::kv()));
 
 /// A value of `kv`.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -7,7 +7,7 @@
 //! ```no_run
 //! # async fn example() -> withy_client::Result<()> {
 //! use futures::TryStreamExt;
-//! use withy_client::{Client, Condition, Scan, Update};
+//! use withy_client::{Client, Condition, Scan, Txn, Update};
 //!
 //! let client = Client::connect(["127.0.0.1:7440"]).await?;
 //! client.put("greeting", "hello").await?;
@@ -16,6 +16,11 @@
 //! towns.put([("name", "Leeds".into()), ("visits", 0.into())].into(), Condition::absent()).await?;
 //! towns.update(vec!["Leeds".into()], Update::default().plus("visits", 1), Condition::default()).await?;
 //! let rows: Vec<_> = towns.scan(Scan::default().prefix("L")).try_collect().await?;
+//!
+//! let visit = Txn::default()
+//!     .when("kv", vec!["closed".into()], Condition::absent())
+//!     .update("towns", vec!["Leeds".into()], Update::default().plus("visits", 1));
+//! let counted = client.txn(visit).await?.committed;
 //! # Ok(()) }
 //! ```
 
@@ -24,35 +29,50 @@ mod catalog;
 mod channel;
 mod client;
 mod cluster;
+mod definitions;
+mod find;
 mod hot;
+mod indexes;
 mod kv;
 mod lanes;
 mod merged;
+mod modify;
+mod pages;
 mod placement;
 mod rebalance;
 mod recovery;
 mod retry;
 mod rows;
 mod scan;
+mod snapshot;
 mod socket;
+mod stats;
 mod topology;
+mod txn;
+mod verify;
 mod write;
 
 #[doc(hidden)]
 pub use channel::{describe, open_channel};
 pub use client::{Client, Options};
 pub use cluster::{NodeStatus, Partition, Status};
+pub use find::IndexClient;
 pub use hot::{HotKey, HotPartition, HotSpots, TableSkew};
+pub use indexes::IndexStatus;
 pub use kv::Entry;
 pub use placement::NodeUpdate;
 pub use rebalance::{Plan, Rebalance, Share, Step};
 pub use recovery::{Recovery, StrandedGroup};
 pub use rows::TableClient;
 pub use scan::Scan;
+pub use snapshot::Snapshot;
 #[doc(hidden)]
 pub use socket::Socket;
+pub use stats::Stats;
+pub use txn::{Txn, TxnOutcome};
+pub use verify::{Difference, Verification};
 pub use withy_model::{
-    Column, ColumnDefault, Comparison, Decimal, Error, Filter, Partitioning, Reason, Result, Row, Table, TableSpec,
-    Type, Value, parse_columns,
+    Column, ColumnDefault, Comparison, Decimal, Error, Filter, Index, IndexKind, IndexSpec, Partitioning, Reason,
+    Result, Row, Table, TableSpec, Type, Value, parse_columns,
 };
 pub use write::{Condition, Update, Write};

@@ -42,7 +42,10 @@ pub(crate) fn new_request_id() -> String {
 /// Whether another attempt may end otherwise.
 pub(crate) fn is_passing(reason: Reason) -> bool {
     use Reason::*;
-    matches!(reason, NoMajority | Unreachable | OutcomeUnknown | StaleRoute | Overloaded | WrongCluster | NodeRemoved)
+    matches!(
+        reason,
+        NoMajority | Unreachable | OutcomeUnknown | StaleRoute | Overloaded | Contended | WrongCluster | NodeRemoved
+    )
 }
 
 impl Client {
@@ -108,13 +111,16 @@ impl Client {
                         self.shared.topology.write().set_leader(group, leader);
                     }
                 }
-                Reason::Overloaded => {}
+                Reason::Overloaded | Reason::Contended => {}
                 Reason::DiskFull if maybe_applied => return Err(unknown(error)),
                 reason if is_passing(reason) => self.shared.topology.write().shun(&target),
                 _ => return Err(error),
             }
-            self.shared.want_refresh();
-            aim = Aim::Any;
+            // A locked key is no sign of a stale route, and is just as locked by way of another node.
+            if error.reason != Reason::Contended {
+                self.shared.want_refresh();
+                aim = Aim::Any;
+            }
             if error.reason == Reason::OutcomeUnknown && !maybe_applied {
                 maybe_applied = true;
                 deadline = deadline.min(began + limits::RETRY_WINDOW);

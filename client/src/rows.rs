@@ -38,6 +38,14 @@ impl Client {
         }
         route.map_or(Aim::Any, |route| Aim::Direct(route.group))
     }
+
+    /// For a request that starts at `key`, and may need other groups too.
+    pub(crate) fn near(&self, table: &Table, key: &[u8]) -> Aim {
+        match self.aim(table, key) {
+            Aim::Direct(group) if !group.is_everywhere() => Aim::Near(group),
+            _ => Aim::Any,
+        }
+    }
 }
 
 impl TableClient {
@@ -56,18 +64,8 @@ impl TableClient {
         key.map_or(Aim::Any, |key| self.client.aim(&self.table, &key))
     }
 
-    /// The row's key, unless it is left to a default.
-    pub(crate) fn key_of(&self, row: &Row) -> Option<Vec<Value>> {
-        self.table.key_columns().map(|column| row.get(&column.name).cloned()).collect()
-    }
-
-    /// Puts a reply's columns in the table's order.
     fn row_from(&self, row: Option<v1::Row>) -> Result<Row> {
-        let row = row.ok_or_else(|| Error::internal("a node's reply lacks its row"))?;
-        let mut cells: Vec<_> = row.columns.into_iter().collect();
-        cells.sort_by_cached_key(|(name, _)| self.table.position(name).unwrap_or(usize::MAX));
-        let cells = cells.into_iter().map(|(name, value)| Ok((name, value.try_into()?)));
-        Ok(cells.collect::<Result<Row>>()?.with_version(row.version))
+        row_from(Some(self.definition()), row.ok_or_else(|| Error::internal("a node's reply lacks its row"))?)
     }
 
     pub async fn get(&self, key: Vec<Value>) -> Result<Option<Row>> {
@@ -87,7 +85,7 @@ impl TableClient {
 
     /// Replaces the whole row, and returns it as stored, with its defaults and version.
     pub async fn put(&self, row: Row, condition: Condition) -> Result<Row> {
-        let aim = self.aim_at(self.key_of(&row));
+        let aim = self.aim_at(key_of(&self.table, &row));
         let request = v1::PutRequest { table: self.name(), ..put_message(named_row(row)?, condition) };
         self.row_from(self.client.merged(self.table.id(), aim, Change::Put(request)).await?.row)
     }
@@ -110,6 +108,21 @@ impl TableClient {
         let request = v1::DeleteRequest { table: self.name(), ..delete_message(key, condition) };
         Ok(self.client.merged(self.table.id(), aim, Change::Delete(request)).await?.version != 0)
     }
+}
+
+/// The row's key, unless it is left to a default.
+pub(crate) fn key_of(table: &Table, row: &Row) -> Option<Vec<Value>> {
+    table.key_columns().map(|column| row.get(&column.name).cloned()).collect()
+}
+
+/// Puts a reply's columns in the table's order, if that is known.
+pub(crate) fn row_from(table: Option<&Table>, row: v1::Row) -> Result<Row> {
+    let mut cells: Vec<_> = row.columns.into_iter().collect();
+    if let Some(table) = table {
+        cells.sort_by_cached_key(|(name, _)| table.position(name).unwrap_or(usize::MAX));
+    }
+    let cells = cells.into_iter().map(|(name, value)| Ok((name, value.try_into()?)));
+    Ok(cells.collect::<Result<Row>>()?.with_version(row.version))
 }
 
 /// A map would keep one of two values for a name in silence.

@@ -1,20 +1,17 @@
-//! Scans, as streams of rows that fetch a page ahead.
+//! Which rows to read, and scans of a table.
 
-use std::sync::Arc;
+use futures::TryStreamExt;
+use futures::stream::BoxStream;
+use withy_model::{Error, Filter, Reason, Result, Row, Value};
 
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
-use withy_model::{Error, Filter, Reason, Result, Row, Value, limits};
-use withy_proto::v1::{self, kv_client::KvClient};
-use withy_proto::{decode_all, encode_all};
-
-use crate::retry::{Aim, Effect, method};
-use crate::rows::check_size;
-use crate::{Condition, TableClient, Write};
+use crate::pages::Source;
+use crate::retry::Aim;
+use crate::{Condition, Snapshot, TableClient, Write};
 
 /// Which rows to read. The default is all of them, in key order.
 ///
-/// A scan returns, once and in order, every row that exists throughout it. It is not a snapshot.
+/// A scan returns, once and in order, every row that exists throughout it. It reads one instant only
+/// [`at`](Self::at) a snapshot.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Scan {
@@ -36,6 +33,7 @@ pub struct Scan {
     pub limit: Option<u64>,
     /// The most rows to fetch at a time.
     pub page_size: Option<u32>,
+    pub(crate) snapshot: Option<Snapshot>,
 }
 
 impl Scan {
@@ -69,24 +67,23 @@ impl Scan {
     pub fn limit(self, rows: u64) -> Self {
         Self { limit: Some(rows), ..self }
     }
+
+    /// Reads `snapshot`, and holds it until the scan is over.
+    pub fn at(self, snapshot: &Snapshot) -> Self {
+        Self { snapshot: Some(snapshot.clone()), ..self }
+    }
 }
 
 impl TableClient {
     /// Streams rows. After a failover it goes on where it was.
     pub fn scan(&self, scan: Scan) -> BoxStream<'static, Result<Row>> {
-        let rows = self.pages(scan, false).map_ok(|page| {
-            let names: Arc<[String]> = page.column_names.into();
-            let row =
-                move |row: v1::Row| Ok(Row::new(names.clone(), decode_all(row.values)?)?.with_version(row.version));
-            stream::iter(page.rows.into_iter().map(row))
-        });
-        rows.try_flatten().boxed()
+        self.source(&scan).rows(scan)
     }
 
     /// Counts the rows that [`scan`](Self::scan) would return, where they lie.
     pub async fn count(&self, scan: Scan) -> Result<u64> {
-        let limit = scan.limit.unwrap_or(u64::MAX);
-        Ok(self.pages(scan, true).try_fold(0, async |sum, page| Ok(sum + page.count)).await?.min(limit))
+        let source = self.source(&scan);
+        source.count(scan).await
     }
 
     /// Deletes the rows that a scan finds, each only if it still passes the filters. Not atomic. Returns how many.
@@ -111,51 +108,11 @@ impl TableClient {
         Ok(deleted)
     }
 
-    fn pages(&self, scan: Scan, count_only: bool) -> BoxStream<'static, Result<v1::ScanResponse>> {
+    fn source(&self, scan: &Scan) -> Source {
         let aim = match self.table.encode_key_prefix(scan.equal.clone()) {
-            Ok(key) if self.table.partition_key(&key).is_some() => match self.client.aim(&self.table, &key) {
-                Aim::Direct(group) if !group.is_everywhere() => Aim::Near(group),
-                _ => Aim::Any,
-            },
+            Ok(key) if self.table.partition_key(&key).is_some() => self.client.near(&self.table, &key),
             _ => Aim::Any,
         };
-        let page_size = scan.page_size.filter(|&rows| rows > 0).map_or(2_000, u64::from).min(limits::BATCH_ROWS as u64);
-        let request = v1::ScanRequest {
-            table: self.name(),
-            equal: encode_all(scan.equal),
-            prefix: scan.prefix.map(Into::into),
-            from: encode_all(scan.from),
-            to: encode_all(scan.to),
-            filters: encode_all(scan.filters),
-            columns: scan.columns,
-            reverse: scan.reverse,
-            unordered: scan.unordered,
-            count_only,
-            compact: true,
-            ..Default::default()
-        };
-        let client = self.client.clone();
-        let fetch = move |page_token: String, left: u64| {
-            let (client, page_size) = (client.clone(), page_size.min(left).max(1) as i32);
-            let request = v1::ScanRequest { page_token, page_size, ..request.clone() };
-            let page = async move {
-                check_size(&request)?;
-                client.call(aim, Effect::Reads, request, method!(KvClient::scan)).await
-            };
-            (tokio::spawn(page), left)
-        };
-        let first = stream::once(async move { (Some(fetch(String::new(), scan.limit.unwrap_or(u64::MAX))), fetch) });
-        let pages = first.flat_map(|start| {
-            stream::try_unfold(start, async |(coming, fetch)| {
-                let Some((page, left)) = coming else { return Ok(None) };
-                let mut page = page.await.map_err(|cause| Error::internal(cause.to_string()))??;
-                page.rows.truncate(left.try_into().unwrap_or(usize::MAX));
-                let left = left.saturating_sub(page.count);
-                let token = std::mem::take(&mut page.next_page_token);
-                let coming = (left > 0 && !token.is_empty()).then(|| fetch(token, left));
-                Ok(Some((page, (coming, fetch))))
-            })
-        });
-        pages.boxed()
+        Source { client: self.client.clone(), aim, table: self.name(), index: None, stats: None }
     }
 }

@@ -33,6 +33,12 @@ impl Condition {
         Self { filters, ..Self::exists() }
     }
 
+    /// The row must also exist and pass this filter.
+    pub fn and(mut self, filter: Filter) -> Self {
+        self.filters.push(filter);
+        self
+    }
+
     pub(crate) fn into_message(self) -> Option<v1::Condition> {
         let is_set = self != Self::default();
         is_set.then(|| v1::Condition { exists: self.exists, version: self.version, filters: encode_all(self.filters) })

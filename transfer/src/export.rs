@@ -1,4 +1,4 @@
-//! A table's rows, written out in key order. A file takes its name only when it is whole.
+//! One snapshot of a table's rows, written out in key order. A file takes its name only when it is whole.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
@@ -21,7 +21,7 @@ const BUFFER_BYTES: usize = 64 << 10;
 /// Writes every row to `file`, or else to standard output, and calls `progress` with the number so far after each.
 /// Returns that number. A closed pipe ends it early, and is no error.
 ///
-/// It is a scan, not a snapshot.
+/// The rows are those of one instant, whatever is written meanwhile.
 pub async fn export(
     table: &TableClient,
     file: Option<&Path>,
@@ -33,8 +33,9 @@ pub async fn export(
         return Err(Error::invalid("--spreadsheet-safe is for CSV and TSV, not JSON Lines"));
     }
     let names: Vec<String> = table.definition().spec().columns.iter().map(|column| column.name.clone()).collect();
+    let snapshot = table.snapshot().await?;
     // Named, so that a column added meanwhile cannot make later rows wider than the header.
-    let mut scan = Scan::default();
+    let mut scan = Scan::default().at(&snapshot);
     scan.columns.clone_from(&names);
     let (mut stream, runtime, path) = (table.scan(scan), Handle::current(), file.map(Path::to_owned));
     let writing = spawn_blocking(move || {
@@ -58,7 +59,10 @@ pub async fn export(
             _ => Ok(count),
         }
     });
-    writing.await.map_err(crashed)?
+    let outcome = writing.await;
+    // One that cannot be closed ends with its lease, and takes nothing from what was written.
+    snapshot.close().await.ok();
+    outcome.map_err(crashed)?
 }
 
 /// The failure of a row comes back inside the `io::Error`.

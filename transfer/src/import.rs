@@ -35,7 +35,8 @@ struct Chunk {
 struct Tally {
     stored: u64,
     unknown: u64,
-    /// The gravest failure, and of those the earliest, with its line.
+    /// The gravest failure, and of those the earliest, with its line. A key that the table holds is kept as
+    /// `ConditionFailed`, apart from an index's `UniqueViolation`, since only the first is cured by replacing rows.
     failure: Option<(u64, Error)>,
 }
 
@@ -146,7 +147,7 @@ async fn send(target: TableClient, chunk: Chunk) -> Tally {
                     let table = target.definition();
                     let key = describe_key(table, &chunk.keys[key_start..key_end]);
                     let message = format!("line {line}: table {} already holds the key {key}", table.name());
-                    tally.fail(line, Error::new(Reason::UniqueViolation, message));
+                    tally.fail(line, Error::new(Reason::ConditionFailed, message));
                 }
             }
             Err(error) => {
@@ -176,7 +177,7 @@ impl Tally {
     fn fail(&mut self, line: u64, error: Error) {
         let rank = |line: u64, error: &Error| match error.reason {
             Reason::OutcomeUnknown => (0, line),
-            Reason::UniqueViolation => (2, line),
+            Reason::ConditionFailed => (2, line),
             _ => (1, line),
         };
         if self.failure.as_ref().is_none_or(|(known_line, known)| rank(line, &error) < rank(*known_line, known)) {
@@ -193,11 +194,15 @@ impl Tally {
         };
         let doubt = if unknown > 0 { format!(", and {unknown} more may have") } else { String::new() };
         let advice = match (checked.is_keyed, stored + unknown) {
+            (true, _) if matches!(error.reason, Reason::UniqueViolation | Reason::LimitExceeded) => {
+                ". Mend that row or drop the index, then run it again with --on-duplicate replace to finish it"
+            }
             (true, _) => ". Run it again with --on-duplicate replace to finish it, overwriting rows of the same keys",
             (false, 0) => "",
             (false, _) => ". The file does not give the rows their keys, so running it again would add those twice",
         };
         let message = format!("{error}. The import stopped: {stored} of {} rows went in{doubt}{advice}", checked.rows);
-        Err(Error::new(error.reason, message))
+        let reason = if error.reason == Reason::ConditionFailed { Reason::UniqueViolation } else { error.reason };
+        Err(Error::new(reason, message))
     }
 }

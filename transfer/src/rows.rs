@@ -1,4 +1,4 @@
-//! A file's records as rows of a table. A row that comes out here is one that a node will accept.
+//! A file's records as rows of a table. A node will accept a row that comes out here, unless an index refuses it.
 //!
 //! A column that a record lacks is left to its default. One that it gives as NULL is NULL.
 

@@ -5,8 +5,10 @@ mod cluster;
 mod delete;
 mod demo;
 mod export;
+mod find;
 mod get;
 mod import;
+mod index;
 mod node;
 mod partition;
 mod put;
@@ -15,7 +17,9 @@ mod scan;
 mod start;
 mod status;
 mod table;
+mod txn;
 mod update;
+mod verify;
 
 use crate::context::Context;
 use crate::failure::Failure;
@@ -24,8 +28,8 @@ use crate::failure::Failure;
 pub enum Command {
     /// Take a tour of a temporary cluster
     ///
-    /// Starts real nodes in a temporary folder, loads sample tables, shows commands with their results, kills a node
-    /// to show that writes go on, adds a node and rebalances, and cleans up.
+    /// Starts real nodes in a temporary folder, loads and indexes sample tables, shows commands with their results,
+    /// kills a node to show that writes go on, adds a node and rebalances, verifies the data, and cleans up.
     Demo(Box<demo::Args>),
     /// Run a node: found a cluster, join one, or resume from a data folder
     ///
@@ -46,11 +50,23 @@ pub enum Command {
     Delete(Box<delete::Args>),
     /// List or count rows, in key order
     Scan(Box<scan::Args>),
+    /// List or count the rows that an index finds, in the index's order
+    ///
+    /// --eq, --prefix, --from and --to are over the index's columns. A global index that is partitioned by hash needs
+    /// --eq for each of them. If the index holds all of --columns, no rows are fetched.
+    Find(Box<find::Args>),
+    /// Check, read and write rows of any tables, all at one instant or not at all
+    ///
+    /// It reads the transaction as JSON and answers in JSON. If a condition does not hold, nothing is written and it
+    /// exits 1.
+    Txn(Box<txn::Args>),
     /// Create, list, describe, change and drop tables
     Table(Box<table::Args>),
+    /// Create, list and drop indexes
+    Index(Box<index::Args>),
     /// Load a CSV, TSV or JSON Lines file into a table
     Import(Box<import::Args>),
-    /// Write a table out as CSV or JSON Lines
+    /// Write a snapshot of a table out as CSV or JSON Lines
     Export(Box<export::Args>),
     /// Show where partitions and rows lie, move and split partitions, and find hot spots
     Partition(Box<partition::Args>),
@@ -60,6 +76,10 @@ pub enum Command {
     Node(Box<node::Args>),
     /// Change the number of replicas, or recover from a lost majority
     Cluster(Box<cluster::Args>),
+    /// Compare the replicas of each group, and each index with its table
+    ///
+    /// It reads all of the data, however long that takes, and exits 1 if it finds a difference that is not repaired.
+    Verify(Box<verify::Args>),
     /// Measure throughput and latency under a workload
     Bench(Box<bench::Args>),
 }
@@ -75,13 +95,17 @@ impl Command {
             Self::Update(args) => update::run(*args, context).await,
             Self::Delete(args) => delete::run(*args, context).await,
             Self::Scan(args) => scan::run(*args, context).await,
+            Self::Find(args) => find::run(*args, context).await,
+            Self::Txn(args) => txn::run(*args, context).await,
             Self::Table(args) => table::run(*args, context).await,
+            Self::Index(args) => index::run(*args, context).await,
             Self::Import(args) => import::run(*args, context).await,
             Self::Export(args) => export::run(*args, context).await,
             Self::Partition(args) => partition::run(*args, context).await,
             Self::Rebalance(args) => rebalance::run(*args, context).await,
             Self::Node(args) => node::run(*args, context).await,
             Self::Cluster(args) => cluster::run(*args, context).await,
+            Self::Verify(args) => verify::run(*args, context).await,
             Self::Bench(args) => bench::run(*args, context).await,
         }
     }

@@ -8,6 +8,7 @@ use withy_model::{Column, Error, Partitioning, Table, TableSpec, Value, parse_co
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::output::{self, Output};
+use crate::reports::indexes;
 
 const COLUMN_FIELDS: [&str; 4] = ["name", "type", "not_null", "default"];
 
@@ -23,7 +24,7 @@ enum Action {
     Create(Definition),
     /// List the tables
     List,
-    /// Show a table's definition, and the command that makes the same table
+    /// Show a table's definition and its indexes, and the commands that make the same
     Describe {
         /// The table's name
         table: String,
@@ -123,7 +124,10 @@ fn describe(table: &Table, output: Output) -> io::Result<()> {
             let key = if table.is_round_robin() { "no key".to_owned() } else { format!("key {}", key_names(table)) };
             output::paragraph(format_args!("table {}: {key}, {}\n\n", table.name(), table.partitioning()))?;
             output.list(&COLUMN_FIELDS, columns)?;
-            create_command(table).map_or(Ok(()), |command| output::paragraph(format_args!("\n{command}")))
+            indexes::print_definitions(table)?;
+            let of_indexes = table.indexes().iter().filter_map(|index| indexes::create_command(index.spec()));
+            let commands: Vec<String> = create_command(table).into_iter().chain(of_indexes).collect();
+            output::paragraph(format_args!("\n{}", commands.join("\n")))
         }
     }
 }
@@ -136,6 +140,7 @@ fn fields(table: &Table) -> Json {
         "partition": table.partitioning().to_string(),
         "split_at": split_points(table),
         "command": create_command(table),
+        "indexes": table.indexes().iter().map(|index| indexes::fields(index.spec())).collect::<Vec<_>>(),
     })
 }
 

@@ -104,6 +104,12 @@ impl Cluster {
         child.kill().await
     }
 
+    /// Shows a file of the folder.
+    pub fn show(&self, file: &str) -> io::Result<()> {
+        output::line(format_args!("$ cat {file}"))?;
+        output::paragraph(fs::read_to_string(self.folder().join(file))?)
+    }
+
     /// Shows a command and all that it prints. Any exit status but `expected` is a failure.
     pub async fn run(&self, typed: &str, expected: i32) -> Result<(), Failure> {
         output::line(format_args!("$ withy {typed}"))?;

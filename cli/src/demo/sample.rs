@@ -1,4 +1,4 @@
-//! The tour's CSV files: invented towns and universities, the same on every run.
+//! The tour's files: invented towns and universities, the same on every run, and a transaction.
 
 use std::path::Path;
 use std::{fs, io};
@@ -7,6 +7,11 @@ const TREES: [&str; 8] = ["Alder", "Birch", "Elm", "Hazel", "Osier", "Rowan", "S
 const SITES: [(&str, &str); 5] =
     [("bridge", "North"), ("ford", "Midlands"), ("mouth", "Coast"), ("stead", "South"), ("wick", "West")];
 const KINDS: [&str; 5] = ["University", "Polytechnic", "School of Art", "Medical School", "Conservatoire"];
+
+const TRANSFER: &str = r#"{"if":   [{"table": "uni_sizes", "key": ["Osierford University"], "where": "students >= 50"}],
+ "then": [{"update": {"table": "uni_sizes", "key": ["Osierford University"], "add": {"students": -50}}},
+          {"update": {"table": "uni_sizes", "key": ["Elmwick Polytechnic"], "add": {"students": 50}}}]}
+"#;
 
 pub fn write(folder: &Path) -> io::Result<()> {
     let mut towns = String::from("town,region\n");
@@ -32,6 +37,7 @@ pub fn write(folder: &Path) -> io::Result<()> {
             }
         }
     }
+    fs::write(folder.join("transfer.json"), TRANSFER)?;
     [("towns.csv", towns), ("uni_sizes.csv", sizes), ("uni_places.csv", places), ("intakes.csv", intakes)]
         .into_iter()
         .try_for_each(|(name, text)| fs::write(folder.join(name), text))

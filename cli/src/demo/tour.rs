@@ -13,6 +13,8 @@ enum Step {
     Run(&'static str),
     /// The same, of a command whose answer is no.
     No(&'static str),
+    /// Prints the sample file of this name.
+    Show(&'static str),
     /// Of the node at this index.
     Kill(usize),
     Restart(usize),
@@ -55,6 +57,17 @@ const TOUR: &[Chapter] = &[
             Say("A small table can be replicated: whole on every node."),
             Run("import towns.csv --table towns --key town --partition replicated"),
             Run("table list"),
+            Say("A local index lies beside the rows. A write costs no extra round, but a lookup asks every group."),
+            Run("index create by_campuses --table uni_places --on campuses --local"),
+            Run("find --index by_campuses --eq 4 --limit 3 --stats"),
+            Say("A global index is partitioned by its own columns, so a lookup reads one partition of it."),
+            Run("index create by_name --table uni_places --on name --global --unique --include campuses"),
+            Run("find --index by_name --eq 'Osierford University' --stats"),
+            Say("This one is unique across the whole cluster."),
+            No(r#"put --table uni_places --row '{"town": "Elmwick", "name": "Osierford University"}'"#),
+            Say("A transaction changes rows of any partitions together, or not at all."),
+            Show("transfer.json"),
+            Run("txn transfer.json"),
         ],
     },
     Chapter {
@@ -85,6 +98,10 @@ const TOUR: &[Chapter] = &[
             Run("status --wait --timeout 60s"),
         ],
     },
+    Chapter {
+        least_nodes: 1,
+        steps: &[Say("After all that, the replicas agree, and each index matches its table."), Run("verify")],
+    },
 ];
 
 pub async fn give(cluster: &mut Cluster) -> Result<(), Failure> {
@@ -94,6 +111,7 @@ pub async fn give(cluster: &mut Cluster) -> Result<(), Failure> {
             Say(remark) => output::line(format_args!("\n# {remark}"))?,
             Run(typed) => cluster.run(typed, 0).await?,
             No(typed) => cluster.run(typed, 1).await?,
+            Show(file) => cluster.show(file)?,
             Kill(index) => cluster.kill(index).await?,
             Restart(index) => cluster.restart(index).await?,
             AddNode => cluster.add_node().await?,

@@ -1,6 +1,7 @@
 //! The cluster's longer answers, in each form of output. Only the table form rounds numbers or shortens lists.
 
 pub mod hot;
+pub mod indexes;
 pub mod job;
 pub mod nodes;
 pub mod plan;

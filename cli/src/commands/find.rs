@@ -1,0 +1,43 @@
+//! `withy find`: streams or counts the rows that an index finds.
+
+use serde_json::json;
+
+use crate::context::Context;
+use crate::failure::Failure;
+use crate::listing::{Listing, Source};
+use crate::progress;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The index. Its columns are the key that the other flags speak of
+    #[arg(long, value_name = "NAME")]
+    index: String,
+
+    /// The table that the index must be on [default: whichever it is on]
+    #[arg(long, short, value_name = "TABLE")]
+    table: Option<String>,
+
+    #[command(flatten)]
+    listing: Listing,
+
+    /// End stderr with a JSON object that counts the nodes and the partitions of the index that were read
+    #[arg(long)]
+    stats: bool,
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
+    let client = context.connect().await?;
+    let index = client.index(&args.index).await?;
+    let table = index.table().name();
+    if let Some(asked) = args.table.as_deref().filter(|&asked| asked != table) {
+        return Err(Failure::usage(format!("index {} is on table {table}, not {asked}", args.index)));
+    }
+    let stats = args.listing.print(&client, Source::Index(&index), context.output).await?;
+    if args.stats
+        && let Some(stats) = stats
+    {
+        let (nodes, partitions) = (stats.nodes_contacted(), stats.index_partitions_read());
+        progress::notice(json!({"nodes_contacted": nodes, "index_partitions_read": partitions}));
+    }
+    Ok(())
+}

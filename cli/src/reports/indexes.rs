@@ -1,0 +1,127 @@
+//! Indexes, a row each, and the commands that make them.
+
+use std::io;
+
+use serde_json::{Value as Json, json};
+use withy_client::IndexStatus;
+use withy_model::{IndexKind, IndexSpec, Table, quote_name};
+
+use crate::output::{self, Output};
+
+const FIELDS: [&str; 10] =
+    ["name", "table", "columns", "kind", "partition", "unique", "include", "state", "rows_done", "rows_total"];
+
+pub fn print_list(indexes: &[IndexStatus], output: Output) -> io::Result<()> {
+    if output != Output::Table {
+        return output.list(&FIELDS, indexes.iter().map(status_fields));
+    }
+    let rows = indexes.iter().map(|index| {
+        let mut row = for_people(&index.spec);
+        row["state"] = json!(match index.state.as_str() {
+            "building" => format!("building: {} of {} rows", index.rows_done, index.rows_total),
+            state => state.to_owned(),
+        });
+        row
+    });
+    output.list(&["name", "table", "columns", "kind", "unique", "include", "state"], rows)
+}
+
+pub fn print_created(index: &IndexStatus, output: Output) -> io::Result<()> {
+    if output != Output::Table {
+        return output.list(&FIELDS, [status_fields(index)]);
+    }
+    let spec = &index.spec;
+    let what = format!("index {} on {} ({}; {})", spec.name, spec.table, names(&spec.columns), kind_in_words(spec));
+    output::paragraph(match index.state.as_str() {
+        "ready" => format!("built {what}"),
+        _ => format!("started to build {what}; `withy index list` shows how far it is"),
+    })
+}
+
+/// Prints a table's indexes for people, after a blank line, if it has any.
+pub fn print_definitions(table: &Table) -> io::Result<()> {
+    if table.indexes().is_empty() {
+        return Ok(());
+    }
+    output::line("")?;
+    let rows = table.indexes().iter().map(|index| {
+        let mut row = for_people(index.spec());
+        row["index"] = json!(index.spec().name);
+        row
+    });
+    Output::Table.list(&["index", "columns", "kind", "unique", "include"], rows)
+}
+
+pub fn fields(spec: &IndexSpec) -> Json {
+    let (kind, partition) = kind_and_partition(spec);
+    json!({
+        "name": spec.name,
+        "table": spec.table,
+        "columns": spec.columns,
+        "kind": kind,
+        "partition": partition,
+        "unique": spec.unique,
+        "include": spec.include,
+        "command": create_command(spec),
+    })
+}
+
+fn status_fields(index: &IndexStatus) -> Json {
+    let mut object = fields(&index.spec);
+    object["state"] = json!(index.state);
+    object["rows_done"] = json!(index.rows_done);
+    object["rows_total"] = json!(index.rows_total);
+    object
+}
+
+fn for_people(spec: &IndexSpec) -> Json {
+    let mut object = fields(spec);
+    object["kind"] = json!(kind_in_words(spec));
+    object
+}
+
+fn kind_and_partition(spec: &IndexSpec) -> (&'static str, Option<&'static str>) {
+    match spec.kind {
+        IndexKind::Local => ("local", None),
+        IndexKind::GlobalHash => ("global", Some("hash")),
+        IndexKind::GlobalRange => ("global", Some("range")),
+    }
+}
+
+fn kind_in_words(spec: &IndexSpec) -> String {
+    match kind_and_partition(spec) {
+        (kind, Some(partition)) => format!("{kind} by {partition}"),
+        (kind, None) => kind.to_owned(),
+    }
+}
+
+fn names(columns: &[String]) -> String {
+    columns.iter().map(|name| quote_name(name)).collect::<Vec<_>>().join(",")
+}
+
+/// The shell command that makes the same index. There is none if a name holds a zero byte.
+pub fn create_command(spec: &IndexSpec) -> Option<String> {
+    let (kind, partition) = kind_and_partition(spec);
+    let mut flags = if spec.table.starts_with('-') {
+        vec![format!("--table={}", spec.table)]
+    } else {
+        vec!["--table".to_owned(), spec.table.clone()]
+    };
+    flags.extend(["--on".to_owned(), names(&spec.columns), format!("--{kind}")]);
+    if let Some(partition) = partition {
+        flags.extend(["--partition".to_owned(), partition.to_owned()]);
+    }
+    if spec.unique {
+        flags.push("--unique".to_owned());
+    }
+    if !spec.include.is_empty() {
+        flags.extend(["--include".to_owned(), names(&spec.include)]);
+    }
+    let flags = shlex::try_join(flags.iter().map(String::as_str)).ok()?;
+    let name = shlex::try_quote(&spec.name).ok()?;
+    Some(if spec.name.starts_with('-') {
+        format!("withy index create {flags} -- {name}")
+    } else {
+        format!("withy index create {name} {flags}")
+    })
+}

@@ -1,0 +1,36 @@
+//! The definitions of the tables that a client has opened. They only aim requests and order columns, so they may be
+//! stale.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use withy_model::Table;
+
+use crate::kv::KV;
+
+const MOST_TABLES: usize = 1_024;
+
+#[derive(Default)]
+pub(crate) struct Definitions(RwLock<HashMap<String, Arc<Table>>>);
+
+impl Definitions {
+    pub fn get(&self, name: &str) -> Option<Arc<Table>> {
+        match name {
+            "" | "kv" => Some(KV.clone()),
+            _ => self.0.read().get(name).cloned(),
+        }
+    }
+
+    pub fn remember(&self, table: Arc<Table>) {
+        let mut known = self.0.write();
+        if known.len() >= MOST_TABLES && !known.contains_key(table.name()) {
+            known.clear();
+        }
+        known.insert(table.name().to_owned(), table);
+    }
+
+    pub fn forget(&self, name: &str) {
+        self.0.write().remove(name);
+    }
+}
