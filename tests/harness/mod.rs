@@ -2,7 +2,11 @@
 
 mod cluster;
 mod command;
+mod crew;
+mod damage;
 mod hold;
+mod indexes;
+mod items;
 mod node;
 mod operator;
 mod rows;
@@ -14,7 +18,13 @@ mod workload;
 
 pub use cluster::{Cluster, Setup};
 pub use command::{Output, withy};
+pub use crew::Crew;
+pub use damage::Damage;
 pub use hold::Hold;
+pub use indexes::{
+    INDEX_KINDS, build_index, check_lookups, count_found, find_values, finish_build, index_sizes, locate_term,
+};
+pub use items::{SIZES, create_items, int_in, item, key, stored_size};
 pub use node::{Fault, Node};
 pub use rows::{assert_refused, check_filled, create_table, fill, filler, partition_of, put_all, scan_values};
 pub use scanners::Scanners;

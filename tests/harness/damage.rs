@@ -1,0 +1,27 @@
+//! Making nodes lose writes in silence. It needs [`Setup::faults`](super::Setup::faults).
+
+use std::fs;
+use std::path::PathBuf;
+
+use withy_model::TableId;
+
+use super::Node;
+
+/// While it lives, a node's engine drops the puts and deletes of one table's rows or of one index's entries.
+pub struct Damage(PathBuf);
+
+impl Damage {
+    pub fn to(id: TableId, node: &Node) -> Self {
+        let folder = node.dir.join("faults");
+        fs::create_dir_all(&folder).unwrap();
+        let file = folder.join("lose-writes");
+        fs::write(&file, id.to_string()).unwrap();
+        Self(file)
+    }
+}
+
+impl Drop for Damage {
+    fn drop(&mut self) {
+        fs::remove_file(&self.0).ok();
+    }
+}

@@ -1,0 +1,184 @@
+//! What a transaction promises when nothing fails.
+
+use std::cell::Cell;
+
+use futures::future::join_all;
+use withy_client::{Client, Condition, Error, Partitioning, Reason, Row, Scan, TableClient, Txn, Update, Value};
+
+use crate::harness::{
+    Cluster, Setup, assert_refused, create_items, create_table, int_in, item, key, scan_values, stored_size,
+};
+
+const ROWS: i64 = 10;
+
+/// The rows of `hashed` lie in many groups, and those of `ranged` in one.
+async fn start() -> (Cluster, Client, [TableClient; 2]) {
+    let cluster = Setup::nodes(1).start().await;
+    let client = cluster.client().await;
+    let hashed = create_items(&client, "hashed", Partitioning::Hash(Vec::new()), ROWS).await;
+    let ranged = create_items(&client, "ranged", Partitioning::Range(Vec::new()), ROWS).await;
+    (cluster, client, [hashed, ranged])
+}
+
+fn add(delta: i64) -> Update {
+    Update::default().plus("size", delta)
+}
+
+fn size_is(size: i64) -> Condition {
+    Condition::matches(vec![format!("size = {size}").parse().unwrap()])
+}
+
+fn sizes_in(results: &[Option<Row>]) -> Vec<Option<i64>> {
+    results.iter().map(|result| result.as_ref().map(|row| int_in(row, "size"))).collect()
+}
+
+#[tokio::test]
+async fn the_first_condition_that_fails_is_named_and_nothing_is_written() {
+    let (cluster, client, tables) = start().await;
+    for table in &tables {
+        let name = table.definition().name();
+        let before = scan_values(table, Scan::default()).await;
+        for first_failing in 0..ROWS {
+            let check = |txn: Txn, id| txn.when(name, key(id), size_is(if id < first_failing { id } else { -1 }));
+            // The last one fails too, and lies in the home.
+            let checks = (0..ROWS).fold(Txn::default(), check).when(name, key(0), Condition::absent());
+            let outcome = client.txn((0..ROWS).fold(checks, |txn, id| txn.delete(name, key(id)))).await.unwrap();
+            assert_eq!((outcome.committed, outcome.failed_condition), (false, Some(first_failing as usize)), "{name}");
+            assert!(outcome.results.is_empty() && !outcome.message.is_empty(), "{name}");
+        }
+        assert_eq!(scan_values(table, Scan::default()).await, before);
+
+        let version = table.get(key(1)).await.unwrap().unwrap().version();
+        let guarded = || {
+            Txn::default()
+                .when(name, key(0), Condition::exists())
+                .when(name, key(ROWS), Condition::absent())
+                .when(name, key(2), size_is(2))
+                .when(name, key(1), Condition::version(version))
+                .update(name, key(1), add(0))
+        };
+        let outcome = client.txn(guarded()).await.unwrap();
+        assert_eq!((outcome.committed, outcome.failed_condition), (true, None), "{name}");
+        assert_eq!(client.txn(guarded()).await.unwrap().failed_condition, Some(3), "{name}");
+    }
+    cluster.unlocked().await;
+}
+
+#[tokio::test]
+async fn reads_see_the_state_before_and_writes_apply_in_order() {
+    let (_cluster, client, tables) = start().await;
+    for table in &tables {
+        let name = table.definition().name();
+        let txn = Txn::default()
+            .put(name, item(1, 50))
+            .update(name, key(1), add(5))
+            .get(name, key(1))
+            .put(name, item(ROWS, 60))
+            .update(name, key(ROWS), add(6))
+            .get(name, key(ROWS))
+            .delete(name, key(ROWS + 1))
+            .delete(name, key(2))
+            .put(name, item(2, 70))
+            .put(name, item(3, 80))
+            .delete(name, key(3))
+            .get(name, key(3));
+        let results = client.txn(txn).await.unwrap().results;
+        assert_eq!(sizes_in(&results[..7]), [Some(50), Some(55), Some(1), Some(60), Some(66), None, None], "{name}");
+        assert_eq!(sizes_in(&results[11..]), [Some(3)], "{name}");
+        for (id, size) in [(1, Some(55)), (2, Some(70)), (3, None), (ROWS, Some(66))] {
+            assert_eq!(stored_size(table, id).await, size, "row {id} of {name}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_refused_write_undoes_all() {
+    let (cluster, client, tables) = start().await;
+    for table in &tables {
+        let name = table.definition().name();
+        let before = scan_values(table, Scan::default()).await;
+        let writes = || (0..ROWS).fold(Txn::default(), |txn, id| txn.update(name, key(id), add(1)));
+        let mut refused = vec![
+            (writes().delete(name, key(4)).update(name, key(4), add(1)), Reason::RowNotFound),
+            (writes().put(name, item(ROWS, "large")), Reason::InvalidArgument),
+            (writes().put("nothing", item(0, 0)), Reason::TableNotFound),
+        ];
+        // In the home, and in each of the other groups.
+        refused.extend((0..ROWS).map(|id| (writes().update(name, key(id), add(i64::MAX)), Reason::Overflow)));
+        for (txn, reason) in refused {
+            assert_eq!(client.txn(txn).await.err().map(|error| error.reason), Some(reason), "{name}");
+            assert_eq!(scan_values(table, Scan::default()).await, before, "after {reason:?}");
+        }
+    }
+    cluster.unlocked().await;
+}
+
+#[tokio::test]
+async fn one_transaction_spans_tables_of_every_partitioning() {
+    let (_cluster, client, [hashed, ranged]) = start().await;
+    let replicated = create_items(&client, "replicated", Partitioning::Replicated, ROWS).await;
+    let dealt = create_table(&client, "dealt", "id int, size int, note text", &[], Partitioning::RoundRobin).await;
+    let keyed = [("hashed", &hashed), ("ranged", &ranged), ("replicated", &replicated)];
+
+    for (done, (home, _)) in (1..).zip(keyed) {
+        let everywhere = |condition: Condition| {
+            let start = Txn::default().when(home, key(0), Condition::exists()).when("replicated", key(1), condition);
+            let plain = Row::from([("key", Value::from(home)), ("value", Value::Bytes(vec![7]))]);
+            let txn = keyed.iter().fold(start, |txn, &(name, _)| txn.update(name, key(0), add(1)));
+            txn.put("dealt", item(0, 0)).put("kv", plain)
+        };
+        assert!(!client.txn(everywhere(Condition::absent())).await.unwrap().committed);
+        assert!(client.get(home).await.unwrap().is_none());
+
+        assert!(client.txn(everywhere(Condition::exists())).await.unwrap().committed);
+        for (name, table) in keyed {
+            assert_eq!(stored_size(table, 0).await, Some(done), "{name}, with the home in {home}");
+        }
+        assert_eq!(dealt.count(Scan::default()).await.unwrap(), done as u64);
+        assert_eq!(client.get(home).await.unwrap().unwrap().value, vec![7_u8]);
+    }
+}
+
+#[tokio::test]
+async fn opposite_orders_of_keys_do_not_deadlock() {
+    const CLIENTS: i64 = 8;
+    const ROUNDS: i64 = 10;
+    let (cluster, client, [hashed, _]) = start().await;
+    let work = async |number: i64| {
+        let ids: Vec<i64> = if number % 2 == 0 { (0..ROWS).collect() } else { (0..ROWS).rev().collect() };
+        for _ in 0..ROUNDS {
+            let txn = ids.iter().fold(Txn::default(), |txn, &id| txn.update("hashed", key(id), add(1)));
+            let rows = client.txn(txn).await.unwrap().results;
+            let added: Vec<i64> = rows.iter().flatten().map(|row| int_in(row, "size") - int_in(row, "id")).collect();
+            assert_eq!(added, [added[0]; ROWS as usize], "a transaction saw a part of another");
+        }
+    };
+    join_all((0..CLIENTS).map(work)).await;
+    for id in 0..ROWS {
+        assert_eq!(stored_size(&hashed, id).await, Some(id + CLIENTS * ROUNDS));
+    }
+    cluster.unlocked().await;
+}
+
+#[tokio::test]
+async fn modify_runs_again_after_a_conflict_and_loses_no_write() {
+    const CLIENTS: i64 = 8;
+    let (_cluster, client, [hashed, ranged]) = start().await;
+    // The first row is missing at the start, and the second is only read.
+    let keys = [("hashed", key(ROWS)), ("ranged", key(1))];
+    let runs = Cell::new(0_i64);
+    let add_once = async |_: i64| {
+        let outcome = client.modify(&keys, |rows: &[Option<Row>]| {
+            runs.set(runs.get() + 1);
+            let sum: i64 = sizes_in(rows).into_iter().flatten().sum();
+            Ok(Txn::default().put("hashed", item(ROWS, sum)).put("ranged", item(ROWS, sum)))
+        });
+        assert!(outcome.await.unwrap().committed);
+    };
+    join_all((0..CLIENTS).map(add_once)).await;
+    assert!(runs.get() > CLIENTS, "no two clients met");
+    assert_eq!((stored_size(&hashed, ROWS).await, stored_size(&ranged, ROWS).await), (Some(CLIENTS), Some(CLIENTS)));
+
+    let given_up = client.modify(&keys, |_: &[Option<Row>]| Err(Error::invalid("not today"))).await;
+    assert_refused(given_up, Reason::InvalidArgument, "not today");
+}
