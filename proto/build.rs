@@ -15,6 +15,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("public.bin"), public.encode_file_descriptor_set())?;
 
     let all = protox::compile(PUBLIC.into_iter().chain(["withy/peer/v1/peer.proto"]), ["."])?;
-    tonic_prost_build::configure().btree_map(".").bytes(".withy.store").bytes(".withy.peer").compile_fds(all)?;
+    tonic_prost_build::configure()
+        .btree_map(".")
+        .bytes(".withy.store")
+        .bytes(".withy.peer")
+        .boxed(".withy.peer.v1.Detour.lock")
+        .compile_fds(all)?;
     Ok(())
 }

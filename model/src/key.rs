@@ -37,7 +37,7 @@ pub(crate) fn encode_bytes(bytes: &[u8], out: &mut Vec<u8>) {
 }
 
 /// Appends what every text or bytes value that starts with `bytes` starts with.
-pub(crate) fn escape(bytes: &[u8], out: &mut Vec<u8>) {
+pub fn escape(bytes: &[u8], out: &mut Vec<u8>) {
     for run in bytes.split_inclusive(|&byte| byte == 0) {
         out.extend(run);
         if run.ends_with(&[0]) {

@@ -11,17 +11,29 @@ use withy_proto::v1;
 const MOST_TABLES: usize = 1_000;
 
 pub(crate) fn create(state: &mut ClusterState, spec: TableSpec) -> Result<()> {
-    if state.tables.values().any(|table| table.name == spec.name) {
+    let own = || state.tables.values().filter(|table| table.index_of == 0);
+    if own().any(|table| table.name == spec.name) {
         return Err(Error::new(Reason::AlreadyExists, format!("there is already a table {}", spec.name)));
     }
-    if state.tables.len() >= MOST_TABLES {
+    if own().count() >= MOST_TABLES {
         return Err(Error::limit(format!("the cluster is at the limit of {MOST_TABLES} tables")));
     }
+    let table = Table::new(new_id(state), 1, spec)?;
+    place(state, &table)
+}
+
+/// Tables and indexes share their ids.
+pub(crate) fn new_id(state: &mut ClusterState) -> TableId {
     let settings = state.settings.get_or_insert_default();
     settings.last_table += 1;
-    let table = Table::new(TableId(settings.last_table), 1, spec)?;
+    TableId(settings.last_table)
+}
+
+/// Defines a new table, and deals its ranges over the groups.
+pub(crate) fn place(state: &mut ClusterState, table: &Table) -> Result<()> {
+    let settings = state.settings.get_or_insert_default();
     let (cuts, homes) = match table.partitioning() {
-        Partitioning::Hash(_) | Partitioning::RoundRobin => return define(state, &table, Vec::new()),
+        Partitioning::Hash(_) | Partitioning::RoundRobin => (Vec::new(), Vec::new()),
         Partitioning::Replicated => (Vec::new(), vec![None]),
         Partitioning::Range(points) => {
             let cuts = points.iter().map(|point| table.encode_key_prefix([point.clone()])).collect::<Result<_>>()?;
@@ -30,41 +42,47 @@ pub(crate) fn create(state: &mut ClusterState, spec: TableSpec) -> Result<()> {
         }
     };
     let starts = std::iter::once(Vec::new()).chain(cuts.clone());
-    let ranges = starts.zip(cuts.into_iter().map(Some).chain([None])).map(|(start, end)| {
-        settings.last_range += 1;
-        let range = v1::RangePartition { id: settings.last_range, table: table.id().0, start, end };
-        NewRange { bucket: homes[range.id as usize % homes.len()], range: Some(range) }
-    });
+    let ranges =
+        starts.zip(cuts.into_iter().map(Some).chain([None])).filter(|_| !homes.is_empty()).map(|(start, end)| {
+            settings.last_range += 1;
+            let range = v1::RangePartition { id: settings.last_range, table: table.id().0, start, end };
+            NewRange { bucket: homes[range.id as usize % homes.len()], range: Some(range) }
+        });
     let ranges = ranges.collect();
-    define(state, &table, ranges)
+    define(state, table, ranges);
+    Ok(())
 }
 
 pub(crate) fn add_column(state: &mut ClusterState, name: &str, column: Column, now_micros: i64) -> Result<()> {
-    define(state, &changeable(state, name)?.with_column(column, now_micros)?, Vec::new())
+    define(state, &changeable(state, name)?.with_column(column, now_micros)?, Vec::new());
+    Ok(())
 }
 
 pub(crate) fn drop_table(state: &mut ClusterState, name: &str) -> Result<()> {
     let id = changeable(state, name)?.id().0;
-    state.tables.remove(&id);
-    announce(state, Kind::Drop(id), Vec::new());
+    state.builds.retain(|_, build| build.table != id);
+    for (dropped, _) in
+        state.tables.extract_if(.., |_, table| id == table.id || id == table.index_of).collect::<Vec<_>>()
+    {
+        announce(state, Kind::Drop(dropped), Vec::new());
+    }
     Ok(())
 }
 
-fn changeable(state: &ClusterState, name: &str) -> Result<Table> {
+pub(crate) fn changeable(state: &ClusterState, name: &str) -> Result<Table> {
     if name.is_empty() || name == "kv" {
-        return Err(Error::invalid("the table kv is built in, and cannot be changed or dropped"));
+        return Err(Error::invalid("the table kv is built in, and cannot be changed, indexed or dropped"));
     }
-    let table = state.tables.values().find(|table| table.name == name).cloned();
+    let table = state.tables.values().find(|table| table.name == name && table.index_of == 0).cloned();
     table.ok_or_else(|| Error::new(Reason::TableNotFound, format!("there is no table {name}")))?.try_into()
 }
 
-fn define(state: &mut ClusterState, table: &Table, ranges: Vec<NewRange>) -> Result<()> {
+pub(crate) fn define(state: &mut ClusterState, table: &Table, ranges: Vec<NewRange>) {
     state.tables.insert(table.id().0, table.into());
     announce(state, Kind::Define(table.into()), ranges);
-    Ok(())
 }
 
-fn announce(state: &mut ClusterState, kind: Kind, ranges: Vec<NewRange>) {
+pub(crate) fn announce(state: &mut ClusterState, kind: Kind, ranges: Vec<NewRange>) {
     let settings = state.settings.get_or_insert_default();
     settings.last_catalog_change += 1;
     let number = settings.last_catalog_change;

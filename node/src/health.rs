@@ -101,6 +101,8 @@ impl Survey {
             drained: known.draining && nodes::is_empty(&self.view.state, node.0),
             bytes_received: report.map_or(0, |report| report.received_bytes),
             replicas: replicas.len() as u32,
+            intents: replicas.iter().map(|replica| replica.unsettled).sum(),
+            snapshots: replicas.iter().map(|replica| replica.pins).max().unwrap_or(0),
         }
     }
 }

@@ -18,6 +18,7 @@ mod gateway;
 mod health;
 mod host;
 mod hot;
+mod indexes;
 mod meta;
 mod node;
 mod peer;
@@ -26,6 +27,8 @@ mod replica;
 mod roster;
 mod steward;
 mod survey;
+mod transactions;
+mod verify;
 mod view;
 
 pub use config::Config;

@@ -17,7 +17,7 @@ use withy_store::{Options, Store};
 use crate::api::{self, Guard};
 use crate::folder::{Folder, local_fault};
 use crate::host::{Host, Tuning, blocking};
-use crate::{Config, admission, founding, roster, steward};
+use crate::{Config, admission, founding, indexes, roster, steward};
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:7440";
 
@@ -215,6 +215,7 @@ async fn supervise(host: Arc<Host>, guard: Guard, listener: TcpListener, folder:
     host.stop.run_until_cancelled(host.greet_all()).await;
     host.spawn(host.clone().keep_in_touch());
     host.spawn(steward::run(host.clone()));
+    host.spawn(indexes::builder::run(host.clone()));
     roster::run(&host).await;
     join_all(host.running().iter().map(|replica| host.stop_replica(replica.group.id)).collect::<Vec<_>>()).await;
     host.tasks.close();

@@ -129,7 +129,9 @@ impl Survey {
             }
         }
         let totals = best.into_values().flat_map(|replica| &replica.usage);
-        let totals = totals.filter(|usage| self.view.state.tables.contains_key(&usage.table));
+        let totals = totals.filter(|usage| {
+            self.view.state.tables.contains_key(&usage.table) || self.view.index_with_id(TableId(usage.table)).is_some()
+        });
         totals.map(|usage| ((usage.table, usage.partition), usage)).collect::<HashMap<_, _>>().into_values()
     }
 

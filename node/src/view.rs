@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use withy_model::{Error, GroupId, NodeId, Reason, Result, Table, TableId};
+use withy_model::{Error, GroupId, Index, NodeId, Reason, Result, Table, TableId};
 use withy_proto::store::{self, ClusterState, Settings};
 use withy_router::Lookup;
 
@@ -14,6 +14,11 @@ pub(crate) struct View {
     pub lookup: Lookup,
     /// By name.
     pub tables: BTreeMap<String, Arc<Table>>,
+    /// The tables of global indexes too.
+    pub by_id: BTreeMap<TableId, Arc<Table>>,
+    pub index_ids: BTreeMap<String, TableId>,
+    /// The table of each index.
+    indexed: BTreeMap<TableId, Arc<Table>>,
 }
 
 /// What to call a node in a message.
@@ -26,15 +31,25 @@ impl View {
     pub fn new(state: Arc<ClusterState>, old: &Self) -> Self {
         let settings = state.settings.clone().unwrap_or_default();
         let descriptors = state.groups.values().filter_map(|group| group.descriptor.clone()).map(Into::into);
-        let tables = state.tables.values().filter_map(|message| {
-            let known =
-                old.tables.get(&message.name).filter(|it| (it.id().0, it.version()) == (message.id, message.version));
-            Some((
-                message.name.clone(),
-                known.cloned().or_else(|| Table::try_from(message.clone()).ok().map(Arc::new))?,
-            ))
-        });
-        Self { lookup: Lookup::new(settings.hash_partitions, descriptors), tables: tables.collect(), settings, state }
+        let table = |message: &withy_proto::v1::Table| {
+            let known = old.by_id.get(&TableId(message.id)).filter(|it| it.version() == message.version);
+            known.cloned().or_else(|| Table::try_from(message.clone()).ok().map(Arc::new))
+        };
+        let by_id: BTreeMap<_, _> = state.tables.values().filter_map(table).map(|table| (table.id(), table)).collect();
+        let own = || by_id.values().filter(|table| table.index_of().is_none());
+        let tables = own().map(|table| (table.name().to_owned(), table.clone())).collect();
+        let indexes = own().flat_map(|table| table.indexes().iter().map(move |index| (index, table)));
+        let index_ids = indexes.clone().map(|(index, _)| (index.spec().name.clone(), index.id())).collect();
+        let indexed = indexes.map(|(index, table)| (index.id(), table.clone())).collect();
+        Self {
+            lookup: Lookup::new(settings.hash_partitions, descriptors),
+            tables,
+            by_id,
+            index_ids,
+            indexed,
+            settings,
+            state,
+        }
     }
 
     /// No name means `kv`.
@@ -47,7 +62,15 @@ impl View {
     }
 
     pub fn table_with_id(&self, id: TableId) -> Option<&Arc<Table>> {
-        self.tables.get(&self.state.tables.get(&id.0)?.name)
+        self.by_id.get(&id)
+    }
+
+    pub fn index_with_id(&self, id: TableId) -> Option<(&Arc<Table>, &Index)> {
+        self.indexed.get(&id).and_then(|table| Some((table, table.index(id)?)))
+    }
+
+    pub fn index(&self, name: &str) -> Result<(&Arc<Table>, &Index)> {
+        self.index_ids.get(name).and_then(|&id| self.index_with_id(id)).ok_or_else(|| crate::indexes::missing(name))
     }
 
     pub fn group(&self, group: GroupId) -> Option<&store::Group> {

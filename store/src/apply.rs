@@ -12,6 +12,7 @@ use crate::group::Ledger;
 use crate::keys::{self, Part};
 use crate::raft::{self, Entry, LogId, Outcome, StoredMembership};
 use crate::usage::Usages;
+use crate::writes::Aftermath;
 use crate::{Group, Shape, Store, damaged, decode, meta};
 
 /// The next shape of a group, and what goes with it.
@@ -23,6 +24,8 @@ pub(crate) struct Reshaping {
     pub abandoned: Vec<KeyRange>,
     /// A group whose first state is in the batch.
     pub born: Option<GroupId>,
+    /// What a split hands on, whether or not this node has a replica of the child.
+    pub child: Option<Shape>,
 }
 
 /// An entry, decoded.
@@ -57,25 +60,26 @@ impl Store {
         }
         let _placing = splits.then(|| self.placing.lock());
         let mut batch = Batch::new();
-        let (outcome, usage) = match work {
+        let (outcome, after) = match work {
             Work::Writes(writes) => group.write(ledger, writes, id.leader_id.term, &mut batch)?,
             work => match self.reshape(group, ledger, id, work)? {
                 Some(next) => return self.commit_shape(group, ledger, next).map(|()| Outcome::Accepted(true)),
-                None => (Outcome::Accepted(false), Usages::new()),
+                None => (Outcome::Accepted(false), Aftermath::default()),
             },
         };
         put(&mut batch, keys::part(group.id, Part::Progress), &ledger.progress);
         self.engine.commit(batch)?;
-        group.usage.lock().extend(usage);
+        group.usage.lock().extend(after.usage);
+        group.locks.lock().change(after.locks);
         group.progress.send_replace(ledger.progress);
         Ok(outcome)
     }
 
     /// `None` if the entry changes nothing.
-    fn reshape(&self, group: &Group, ledger: &Ledger, id: LogId, work: Work) -> io::Result<Option<Reshaping>> {
+    fn reshape(&self, group: &Group, ledger: &mut Ledger, id: LogId, work: Work) -> io::Result<Option<Reshaping>> {
         let (shape, usage) = (Shape::clone(&group.shape()), group.usage.lock().clone());
-        let mut next = Reshaping { shape, usage, batch: Batch::new(), abandoned: Vec::new(), born: None };
-        if !matches!(&work, Work::Command(kind) if matches!(**kind, command::Kind::Meta(_))) {
+        let mut next = Reshaping { shape, usage, batch: Batch::new(), abandoned: Vec::new(), born: None, child: None };
+        if !matches!(&work, Work::Command(kind) if matches!(**kind, command::Kind::Meta(_) | command::Kind::Pin(_))) {
             next.shape.descriptor.epoch += 1;
         }
         let changed = match work {
@@ -85,10 +89,12 @@ impl Store {
             }
             Work::Command(kind) => match *kind {
                 command::Kind::Meta(change) => next.change_meta(change),
-                command::Kind::Catalog(change) => next.change_catalog(change)?,
+                command::Kind::Catalog(change) => next.change_catalog(group, change)?,
                 command::Kind::SplitRange(split) => next.split_range(group, split)?,
                 command::Kind::SplitGroup(split) => next.split_group(self, group, ledger, id, split)?,
                 command::Kind::Reset(reset) => next.reset(group, reset)?,
+                command::Kind::Pin(change) => next.change_pins(ledger, change),
+                command::Kind::Audit(audit) => group.audit(&audit).map(|()| false)?,
                 command::Kind::Writes(_) => false,
             },
             Work::Blank | Work::Writes(_) => false,
@@ -97,7 +103,8 @@ impl Store {
     }
 
     fn commit_shape(&self, group: &Group, ledger: &mut Ledger, next: Reshaping) -> io::Result<()> {
-        let Reshaping { shape, usage, mut batch, abandoned, born } = next;
+        let Reshaping { shape, usage, mut batch, abandoned, born, child } = next;
+        let sheds = group.shed_locks(&shape, child.as_ref().map(|child| (child, born.is_some())), &mut batch)?;
         shape.save(group.id, &group.shape(), &mut batch);
         let old = group.usage.lock().clone();
         ledger.uncounted.extend(old.keys().chain(usage.keys()).filter(|slot| old.get(slot) != usage.get(slot)));
@@ -110,6 +117,10 @@ impl Store {
             self.engine.sync()?;
         }
         group.publish(ledger, shape, usage);
+        if sheds {
+            group.load_locks()?;
+            group.progress.send_replace(ledger.progress);
+        }
         self.clearing.begin(noted);
         born.map_or(Ok(()), |child| self.adopt(child, group.replica))
     }
@@ -124,7 +135,7 @@ impl Reshaping {
         true
     }
 
-    fn change_catalog(&mut self, change: CatalogChange) -> io::Result<bool> {
+    fn change_catalog(&mut self, group: &Group, change: CatalogChange) -> io::Result<bool> {
         let shape = &mut self.shape;
         if change.number != shape.descriptor.catalog_number + 1 {
             return Ok(false);
@@ -136,11 +147,8 @@ impl Reshaping {
                 shape.tables.insert(table.id(), Arc::new(table));
             }
             catalog_change::Kind::Drop(id) => {
-                if let Some(table) = shape.tables.remove(&TableId(id)) {
-                    self.abandoned = shape.spans_of(&table);
-                }
+                shape.tables.remove(&TableId(id));
                 shape.descriptor.ranges.retain(|range| range.table.0 != id);
-                self.usage.retain(|(table, _), _| table.0 != id);
             }
         }
         let descriptor = &mut shape.descriptor;
@@ -151,6 +159,14 @@ impl Reshaping {
             descriptor.ranges.extend(new.range.filter(|_| is_ours).map(RangePartition::from));
         }
         descriptor.ranges.sort_by(|a, b| (a.table, &a.keys.start).cmp(&(b.table, &b.keys.start)));
+        let old = group.shape();
+        let shrinks = |table: &Arc<Table>| {
+            shape.tables.get(&table.id()).is_none_or(|new| new.indexes().len() < table.indexes().len())
+        };
+        if old.tables.values().any(shrinks) {
+            self.abandoned = old.spans_without(shape);
+            self.usage.retain(|&slot, _| shape.has_slot(slot));
+        }
         Ok(true)
     }
 }

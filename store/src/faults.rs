@@ -2,7 +2,8 @@
 //!
 //! Writes stay in memory until they are synced, so killing the process is a power cut. Files in the node's
 //! `faults` folder switch on more: `stall-log` blocks the log's syncs, `fail-sync` fails every sync, and `hold-POINT`
-//! or `hold-POINT-GROUP` stops a split or a move at one of its steps.
+//! or `hold-POINT-GROUP` stops a split, a move, a commit or a build at one of its steps. `lose-writes` holds the id of a
+//! table or an index whose writes the engine drops.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -72,7 +73,11 @@ impl Engine for Volatile {
         Box::new(Overlay(self.disk.view(), unsynced.clone()))
     }
 
-    fn commit(&self, batch: Batch) -> io::Result<()> {
+    fn commit(&self, mut batch: Batch) -> io::Result<()> {
+        let lost = std::fs::read_to_string(self.folder.join("faults/lose-writes"));
+        if let Some(table) = lost.ok().and_then(|text| text.trim().parse::<u32>().ok()) {
+            batch.retain(|key, _| !(matches!(key[0], b'r' | b'x') && key[1..].starts_with(&table.to_be_bytes())));
+        }
         Arc::make_mut(&mut self.unsynced.write()).extend(batch);
         Ok(())
     }
@@ -102,6 +107,10 @@ impl Engine for Volatile {
 impl View for Overlay {
     fn is_frozen(&self) -> bool {
         self.0.is_frozen()
+    }
+
+    fn get(&self, key: &[u8]) -> io::Result<Option<Slice>> {
+        self.1.get(key).map_or_else(|| self.0.get(key), |value| Ok(value.clone()))
     }
 
     fn range(&self, keys: &KeyRange, reverse: bool) -> Pairs<'_> {

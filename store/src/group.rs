@@ -12,8 +12,10 @@ use tokio::sync::watch;
 use withy_model::{GroupId, KeyRange, ReplicaId};
 use withy_proto::store::{Progress, Record, Usage};
 
+use crate::audit::Audits;
 use crate::engine::Engine;
 use crate::keys::{self, Part};
+use crate::locks::Locks;
 use crate::raft::{self, LogId};
 use crate::requests::Requests;
 use crate::usage::{Slot, Usages, slot_of};
@@ -28,6 +30,8 @@ pub struct Group {
     pub(crate) usage: Mutex<Usages>,
     pub(crate) shape: watch::Sender<Arc<Shape>>,
     pub(crate) progress: watch::Sender<Progress>,
+    pub(crate) locks: Mutex<Locks>,
+    pub(crate) audits: Mutex<Audits>,
     /// Only a machine that was made in the present generation may apply entries.
     pub(crate) generation: AtomicU64,
 }
@@ -43,8 +47,8 @@ pub(crate) struct Ledger {
 
 impl Group {
     pub(crate) fn open(engine: Arc<dyn Engine>, id: GroupId, replica: ReplicaId) -> io::Result<Arc<Self>> {
-        let (ledger, usage, shape, progress, generation) = Default::default();
-        let group = Self { id, replica, engine, ledger, usage, shape, progress, generation };
+        let (ledger, usage, shape, progress, locks, audits, generation) = Default::default();
+        let group = Self { id, replica, engine, ledger, usage, shape, progress, locks, audits, generation };
         group.load(&mut group.ledger.lock())?;
         Ok(Arc::new(group))
     }
@@ -70,11 +74,12 @@ impl Group {
                 usage.extend(record.usage.into_iter().map(|total| (slot_of(&total), total)));
             }
         }
+        self.load_locks()?;
         self.publish(ledger, shape, usage);
         Ok(())
     }
 
-    fn read_part<M: prost::Message + Default>(&self, part: Part) -> impl Iterator<Item = io::Result<M>> {
+    pub(crate) fn read_part<M: prost::Message + Default>(&self, part: Part) -> impl Iterator<Item = io::Result<M>> {
         let view = self.engine.view();
         let pairs = view.range(&KeyRange::prefix(&keys::part(self.id, part)), false);
         pairs.map(|pair| decode(&*pair?.1)).collect::<Vec<_>>().into_iter()

@@ -4,17 +4,21 @@
 //! |---|---|
 //! | `c` number(8) | `Pair`: the bounds of a span that is being cleared |
 //! | `f` | the bytes cleared since space was last given back (8) |
+//! | `g` group(8) `c` attempt(8) | `Decision` |
 //! | `g` group(8) `d` | `GroupState` |
+//! | `g` group(8) `i` table(4) key | `Intent` |
 //! | `g` group(8) `m` | `ClusterState`, in the meta group |
 //! | `g` group(8) `p` | `Progress` |
 //! | `g` group(8) `r` number(8) | `Record` |
 //! | `g` group(8) `s` table(4) partition(4) | `Usage` |
 //! | `g` group(8) `t` table(4) | `Table` |
 //! | `n` group(8) | `Placement` |
+//! | `o` generation(8), a key of `r` or `x`, tick(8) | the version that the write with that tick replaced |
 //! | `r` table(4) bucket(2) key | a row of a hash or round-robin table |
 //! | `r` table(4) key | a row of a range or replicated table |
+//! | `x` index(4) partition(4) key | an entry of a local index |
 //!
-//! No row's key names its group, so a split copies no row.
+//! No row's key names its group, so a split copies no row. A global index is a table.
 
 use withy_model::{GroupId, PartitionId, TableId};
 
@@ -26,7 +30,9 @@ pub const PLACEMENTS: &[u8] = b"n";
 #[derive(Clone, Copy)]
 #[repr(u8)]
 pub enum Part {
+    Decisions = b'c',
     State = b'd',
+    Intents = b'i',
     Cluster = b'm',
     Progress = b'p',
     Records = b'r',
@@ -78,6 +84,28 @@ pub fn row(table: TableId, partition: PartitionId, key: &[u8]) -> Vec<u8> {
     let bucket = (partition.0 as u16).to_be_bytes();
     [&b"r"[..], &table.0.to_be_bytes()[..], if partition < PartitionId::FIRST_RANGE { &bucket[..] } else { &[] }, key]
         .concat()
+}
+
+/// The key of an entry of a local index.
+pub fn entry(index: TableId, partition: PartitionId, key: &[u8]) -> Vec<u8> {
+    [&b"x"[..], &index.0.to_be_bytes(), &partition.0.to_be_bytes(), key].concat()
+}
+
+pub fn intent(group: GroupId, table: TableId, key: &[u8]) -> Vec<u8> {
+    item(group, Part::Intents, &[&table.0.to_be_bytes()[..], key].concat())
+}
+
+pub fn decision(group: GroupId, attempt: u64) -> Vec<u8> {
+    item(group, Part::Decisions, &attempt.to_be_bytes())
+}
+
+/// What the old versions of a generation start with.
+pub fn old_versions(generation: u64) -> Vec<u8> {
+    [&b"o"[..], &generation.to_be_bytes()].concat()
+}
+
+pub fn old_version(generation: u64, key: &[u8], replaced_at: u64) -> Vec<u8> {
+    [&old_versions(generation), key, &replaced_at.to_be_bytes()].concat()
 }
 
 /// The number that ends a key.

@@ -3,19 +3,26 @@
 //! An `io::Error` from here is a local fault, after which the node must stop. A refusal is a value.
 
 mod apply;
+mod audit;
 mod clearing;
+mod effect;
 mod engine;
 #[cfg(feature = "faults")]
 pub mod faults;
+mod forecast;
 mod group;
+mod intents;
 mod keys;
+mod locks;
 mod log;
 mod machine;
 pub mod meta;
+mod pins;
 pub mod raft;
 mod read;
 mod requests;
 mod reset;
+mod rows;
 mod scan;
 mod shape;
 mod snapshot;
@@ -24,10 +31,12 @@ mod store;
 mod usage;
 mod writes;
 
+pub use effect::digest;
 pub use engine::EngineKind;
 pub use group::Group;
 pub use log::Log;
 pub use machine::Machine;
+pub use pins::expired;
 pub use shape::Shape;
 pub use snapshot::{Export, SnapshotData, Spool};
 pub use store::{Options, Store};

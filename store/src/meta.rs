@@ -30,6 +30,7 @@ pub fn diff(old: &ClusterState, new: &ClusterState, request_id: Bytes) -> MetaCh
             catalog_changes: changed(&old.catalog_changes, &new.catalog_changes),
             job: new.job.as_ref().filter(|_| new.job != old.job).cloned(),
             plans: changed(&old.plans, &new.plans),
+            builds: changed(&old.builds, &new.builds),
             ..ClusterState::default()
         }),
         removed_nodes: removed(&old.nodes, &new.nodes),
@@ -37,6 +38,7 @@ pub fn diff(old: &ClusterState, new: &ClusterState, request_id: Bytes) -> MetaCh
         removed_tables: removed(&old.tables, &new.tables),
         removed_catalog_changes: removed(&old.catalog_changes, &new.catalog_changes),
         removed_plans: removed(&old.plans, &new.plans),
+        removed_builds: removed(&old.builds, &new.builds),
     }
 }
 
@@ -53,6 +55,7 @@ pub(crate) fn apply(state: &mut ClusterState, change: MetaChange) {
     patch(&mut state.tables, put.tables, change.removed_tables);
     patch(&mut state.catalog_changes, put.catalog_changes, change.removed_catalog_changes);
     patch(&mut state.plans, put.plans, change.removed_plans);
+    patch(&mut state.builds, put.builds, change.removed_builds);
     state.job = put.job.or(state.job.take());
     if !change.request_id.is_empty() {
         // A copy, so that the state does not keep the whole entry alive.

@@ -9,8 +9,8 @@ use openraft::EntryPayload;
 use openraft::type_config::alias;
 use prost::Message;
 use withy_model::{NodeId, ReplicaId};
-use withy_proto::peer::Detour;
-use withy_proto::store::{self, Answer, Command, command, entry};
+use withy_proto::peer::{Detour, Done};
+use withy_proto::store::{self, Command, command, entry};
 
 use crate::damaged;
 
@@ -35,7 +35,7 @@ pub enum Outcome {
     /// Whether a command other than writes changed anything.
     Accepted(bool),
     /// One result for each request.
-    Written(Vec<Result<Vec<Answer>, Detour>>),
+    Written(Vec<Result<Done, Detour>>),
 }
 
 /// What a new group has applied. No log holds this entry, so a replica that lacks it gets a snapshot.

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use withy_model::{Descriptor, PartitionId, Table};
+use withy_model::{Descriptor, Table};
 use withy_proto::store::{Reset, Usage};
 
 use crate::apply::Reshaping;
@@ -19,16 +19,12 @@ impl Reshaping {
         let shape = &mut self.shape;
         shape.tables = reset.tables.into_iter().map(table).collect::<io::Result<_>>()?;
         shape.descriptor = Descriptor { epoch: wanted.epoch + 1, members: old.descriptor.members.clone(), ..wanted };
-        let kept = shape.row_spans();
-        self.abandoned = old.row_spans().iter().flat_map(|span| span.without(&kept)).collect();
-        self.usage.retain(|(table, partition), _| {
-            *partition < PartitionId::FIRST_RANGE
-                && shape.tables.contains_key(table)
-                && shape.descriptor.owns_bucket(*partition)
-        });
+        self.abandoned = old.spans_without(shape);
         for range in &shape.descriptor.ranges {
             self.usage.insert((range.table, range.id), Usage { last_tick: group.clock(), ..group.measure(range)? });
         }
+        old.descriptor.ranges.iter().try_for_each(|range| self.sort_entries(group, range.table, range.id))?;
+        self.usage.retain(|&slot, _| self.shape.has_slot(slot));
         Ok(true)
     }
 }

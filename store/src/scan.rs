@@ -1,4 +1,5 @@
-//! One group's part of one page of a scan, filtered and projected. The caller has passed the read barrier.
+//! One group's part of one page of a scan, filtered and projected. The caller has passed the read barrier, and
+//! waited for intents.
 
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
@@ -6,14 +7,16 @@ use std::collections::binary_heap::PeekMut;
 use std::io;
 
 use bytes::Bytes;
-use withy_model::{BoundFilter, KeyRange, PartitionId, Table, Value, stored};
+use withy_indexer::{entry_of, owner_of};
+use withy_model::{BoundFilter, Index, KeyRange, PartitionId, Table, Value, stored};
 use withy_proto::decode_all;
 use withy_proto::peer::{self, Detour, Page, Position, detour};
 use withy_proto::store::Pair;
-use withy_router::uses_buckets;
+use withy_router::{bucket_of, uses_buckets};
 
-use crate::engine::{Pairs, Slice, View};
-use crate::read::unreadable;
+use crate::engine::{Pairs, Slice};
+use crate::pins::Reading;
+use crate::read::{local_index, unreadable};
 use crate::{Group, Shape, keys};
 
 /// How much a page may look at, so that it is answered in time when filters pass few rows.
@@ -25,6 +28,10 @@ const ROW_COST_BYTES: usize = 128;
 struct Reader<'a> {
     call: &'a peer::Scan,
     table: &'a Table,
+    /// The local index whose entries are walked.
+    index: Option<&'a Index>,
+    rows: &'a Reading<'a>,
+    hash_partitions: u32,
     filters: Vec<BoundFilter>,
     /// For each column: whether it is returned, and whether it is tested.
     returned: Vec<bool>,
@@ -40,22 +47,32 @@ struct Reader<'a> {
 impl Group {
     pub fn scan(&self, call: &peer::Scan) -> Result<Page, Detour> {
         self.under_one_shape(|shape| {
-            let mut reader = Reader::new(call, shape.table(call.table, call.table_version)?)?;
+            let table = shape.table(call.table, call.table_version)?;
+            let index = local_index(table, call.index)?;
+            let rows = self.reading(shape, shape.tick_of(call.snapshot, index.map_or(table.id(), Index::id))?);
+            let mut reader = Reader::new(call, table, index, &rows, shape.hash_partitions)?;
             let keys = KeyRange { start: call.start.to_vec(), end: call.end.as_deref().map(Vec::from) };
             let first_keys = call.cut.as_ref().map_or_else(|| keys.clone(), |cut| keys.resumed(cut, call.reverse));
-            let view = self.engine.view();
-            if !uses_buckets(reader.table) {
-                self.scan_range(shape, &*view, &mut reader, &first_keys)?;
-            } else if !call.buckets.iter().all(|&bucket| shape.descriptor.owns_bucket(PartitionId(bucket))) {
+            let owns_all = match uses_buckets(table) {
+                true => call.buckets.iter().all(|&bucket| shape.descriptor.owns_bucket(PartitionId(bucket))),
+                // A range that was cut since has only a part of the entries that the caller expects.
+                false => {
+                    index.is_none()
+                        || shape.descriptor.ranges_of(table.id()).iter().map(|it| &it.id.0).eq(&call.buckets)
+                }
+            };
+            if !owns_all {
                 return Err(detour::Kind::NotOwner.into());
             } else if call.merge {
-                let open = |&bucket: &u32| reader.open(&*view, PartitionId(bucket), &first_keys);
+                let open = |&bucket: &u32| reader.open(PartitionId(bucket), &first_keys);
                 let merged = merge(call.buckets.iter().map(open).collect(), call.reverse).map_err(unreadable)?;
                 reader.read(PartitionId(0), merged)?;
+            } else if !uses_buckets(table) {
+                self.scan_range(shape, &mut reader, &first_keys)?;
             } else {
                 for (place, bucket) in call.buckets.iter().copied().map(PartitionId).enumerate() {
                     let keys = if place == 0 { &first_keys } else { &keys };
-                    if !self.scan_partition(&*view, &mut reader, bucket, keys, *keys == KeyRange::default())? {
+                    if !self.scan_partition(&mut reader, bucket, keys, *keys == KeyRange::default())? {
                         break;
                     }
                 }
@@ -64,18 +81,12 @@ impl Group {
         })
     }
 
-    fn scan_range(
-        &self,
-        shape: &Shape,
-        view: &dyn View,
-        reader: &mut Reader<'_>,
-        keys: &KeyRange,
-    ) -> Result<(), Detour> {
+    fn scan_range(&self, shape: &Shape, reader: &mut Reader<'_>, keys: &KeyRange) -> Result<(), Detour> {
         let reverse = reader.call.reverse;
         let ranges = shape.descriptor.ranges_of(reader.table.id());
         let range = ranges.iter().find(|range| range.keys.opens(keys, reverse)).ok_or(detour::Kind::NotOwner)?;
         let inside = range.keys.intersect(keys);
-        if self.scan_partition(view, reader, range.id, &inside, inside == range.keys)? {
+        if self.scan_partition(reader, range.id, &inside, inside == range.keys)? {
             let edge = if reverse { Some(&range.keys.start) } else { range.keys.end.as_ref() };
             let edge = edge.filter(|edge| !keys.resumed(edge, reverse).is_empty());
             reader.page.rest = edge.map(|edge| Position { bucket: 0, cut: Some(edge.clone().into()) });
@@ -86,22 +97,27 @@ impl Group {
     /// Returns whether it reached the end of `keys`.
     fn scan_partition(
         &self,
-        view: &dyn View,
         reader: &mut Reader<'_>,
         partition: PartitionId,
         keys: &KeyRange,
         is_whole: bool,
     ) -> Result<bool, Detour> {
-        if is_whole && reader.call.count_only && reader.filters.is_empty() {
+        if is_whole && reader.call.count_only && reader.filters.is_empty() && reader.call.snapshot == 0 {
             reader.page.count += self.usage.lock().get(&(reader.table.id(), partition)).map_or(0, |total| total.rows);
             return Ok(true);
         }
-        reader.read(partition, reader.open(view, partition, keys))
+        reader.read(partition, reader.open(partition, keys))
     }
 }
 
 impl<'a> Reader<'a> {
-    fn new(call: &'a peer::Scan, table: &'a Table) -> Result<Self, Detour> {
+    fn new(
+        call: &'a peer::Scan,
+        table: &'a Table,
+        index: Option<&'a Index>,
+        rows: &'a Reading<'a>,
+        hash_partitions: u32,
+    ) -> Result<Self, Detour> {
         let filters = table.bind(decode_all(call.filters.clone())?)?;
         let (mut returned, mut tested) = (vec![false; table.columns().len()], vec![false; table.columns().len()]);
         for &position in &call.columns {
@@ -110,14 +126,51 @@ impl<'a> Reader<'a> {
         filters.iter().for_each(|filter| tested[filter.position] = true);
         let projects = table.others().iter().any(|&position| !returned[position]);
         let (row, page) = Default::default();
-        Ok(Self { call, table, filters, returned, tested, projects, row, page, page_bytes: 0, examined_bytes: 0 })
+        Ok(Self {
+            call,
+            table,
+            index,
+            rows,
+            hash_partitions,
+            filters,
+            returned,
+            tested,
+            projects,
+            row,
+            page,
+            page_bytes: 0,
+            examined_bytes: 0,
+        })
     }
 
     /// The rows of one partition, by their own keys.
-    fn open<'v>(&self, view: &'v dyn View, partition: PartitionId, keys: &KeyRange) -> Pairs<'v> {
-        let prefix = keys::row(self.table.id(), partition, &[]);
-        let pairs = view.range(&keys.under(&prefix), self.call.reverse);
+    fn open(&self, partition: PartitionId, keys: &KeyRange) -> Pairs<'a> {
+        let prefix = match self.index {
+            Some(index) => keys::entry(index.id(), partition, &[]),
+            None => keys::row(self.table.id(), partition, &[]),
+        };
+        let pairs = self.rows.range(&keys.under(&prefix), self.call.reverse);
         Box::new(pairs.map(move |pair| pair.map(|(key, row)| (Slice::new(&key[prefix.len()..]), row))))
+    }
+
+    /// Takes the row of a local entry, if it still has that entry.
+    fn follow(&mut self, index: &Index, entry_key: Slice) -> Result<(), Detour> {
+        let key = owner_of(index, &entry_key, &[])?;
+        let partition = bucket_of(self.table, &key, self.hash_partitions).unwrap_or(PartitionId::FIRST_RANGE);
+        let Some(row) = self.rows.get(&keys::row(self.table.id(), partition, &key)).map_err(unreadable)? else {
+            return Ok(());
+        };
+        self.examined_bytes += ROW_COST_BYTES + row.len();
+        self.table.decode_into(
+            &key,
+            stored::split(&row)?.1,
+            |position| index.term().contains(&position),
+            &mut self.row,
+        )?;
+        if entry_of(index, &key, &self.row).is_some_and(|entry| entry.key == *entry_key) {
+            self.take(entry_key, &key, row)?;
+        }
+        Ok(())
     }
 
     /// Returns whether it reached the end of `rows`. Otherwise the page says where to go on.
@@ -134,15 +187,20 @@ impl<'a> Reader<'a> {
                 return Ok(false);
             }
             self.examined_bytes += ROW_COST_BYTES + key.len() + row.len();
-            self.take(key, row)?;
+            match self.index {
+                Some(_) if self.call.entries_only => self.push(key, Bytes::from_owner(row)),
+                Some(index) => self.follow(index, key)?,
+                None => self.take(key.clone(), &key, row)?,
+            }
         }
         Ok(true)
     }
 
-    fn take(&mut self, key: Slice, row: Slice) -> withy_model::Result<()> {
+    /// `place` is the key that the scan is ordered by.
+    fn take(&mut self, place: Slice, key: &[u8], row: Slice) -> withy_model::Result<()> {
         let (tick, body) = stored::split(&row)?;
         if !self.filters.is_empty() {
-            self.table.decode_into(&key, body, |position| self.tested[position], &mut self.row)?;
+            self.table.decode_into(key, body, |position| self.tested[position], &mut self.row)?;
             if !self.filters.iter().all(|filter| filter.matches(&self.row)) {
                 return Ok(());
             }
@@ -152,14 +210,18 @@ impl<'a> Reader<'a> {
             return Ok(());
         }
         let value = if self.projects {
-            self.table.decode_into(&key, body, |position| self.returned[position], &mut self.row)?;
+            self.table.decode_into(key, body, |position| self.returned[position], &mut self.row)?;
             stored::join(tick, &self.table.reencode_body(&self.row)).into()
         } else {
             Bytes::from_owner(row)
         };
+        self.push(place, value);
+        Ok(())
+    }
+
+    fn push(&mut self, key: Slice, value: Bytes) {
         self.page_bytes += key.len() + value.len();
         self.page.rows.push(Pair { key: Bytes::from_owner(key), value });
-        Ok(())
     }
 }
 

@@ -1,4 +1,4 @@
-//! The part of a group's state that seldom changes: what it owns, its members and its tables.
+//! The part of a group's state that seldom changes: what it owns, its members, its tables and its pins.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use withy_model::{Descriptor, GroupId, KeyRange, Member, PartitionId, Table, TableId};
 use withy_proto::peer::{Detour, detour};
 use withy_proto::store::group_state::{Ancestor, Child};
-use withy_proto::store::{ClusterState, GroupState};
+use withy_proto::store::{ClusterState, GroupState, Pin};
 use withy_proto::v1;
 use withy_router::{bucket_of, uses_buckets};
 
@@ -15,6 +15,7 @@ use crate::damaged;
 use crate::engine::{Batch, put};
 use crate::keys::{self, Part};
 use crate::raft::{self, StoredMembership};
+use crate::usage::Slot;
 
 /// A shape is replaced whole, so a reader that finds the same one before and after it read knows that it held.
 #[derive(Clone, Debug, Default)]
@@ -23,6 +24,8 @@ pub struct Shape {
     pub membership: StoredMembership,
     pub tables: BTreeMap<TableId, Arc<Table>>,
     pub children: Vec<Child>,
+    pub pins: Vec<Pin>,
+    pub(crate) generation: u64,
     /// Only in the meta group.
     pub cluster: Option<Arc<ClusterState>>,
     pub(crate) hash_partitions: u32,
@@ -48,6 +51,8 @@ impl Shape {
             membership: StoredMembership::new(state.membership_id.map(raft::decode_id), members),
             tables: tables.into_iter().map(table).collect::<io::Result<_>>()?,
             children: state.children,
+            pins: state.pins,
+            generation: state.generation,
             cluster: None,
             hash_partitions: state.hash_partitions,
             ancestors: state.ancestors,
@@ -62,6 +67,8 @@ impl Shape {
             membership_id: self.membership.log_id().map(raft::encode_id),
             ancestors: self.ancestors.clone(),
             children: self.children.clone(),
+            pins: self.pins.clone(),
+            generation: self.generation,
         }
     }
 
@@ -102,20 +109,75 @@ impl Shape {
         partition.ok_or_else(|| detour::Kind::NotOwner.into())
     }
 
-    /// The engine's keys that hold the group's rows of one table, in order.
-    pub(crate) fn spans_of(&self, table: &Table) -> Vec<KeyRange> {
-        let prefix = |partition| keys::row(table.id(), partition, &[]);
-        if !uses_buckets(table) {
-            return self.descriptor.ranges_of(table.id()).iter().map(|it| it.keys.under(&prefix(it.id))).collect();
+    /// The engine's keys that hold each partition's part of a table, and of each of its local indexes.
+    pub(crate) fn slots_of(&self, table: &Table) -> Vec<(Slot, KeyRange)> {
+        let id = table.id();
+        let mut slots: Vec<_> = match uses_buckets(table) {
+            true => self
+                .descriptor
+                .buckets
+                .iter()
+                .map(|&it| ((id, it), KeyRange::prefix(&keys::row(id, it, &[]))))
+                .collect(),
+            false => self
+                .descriptor
+                .ranges_of(id)
+                .iter()
+                .map(|it| ((id, it.id), it.keys.under(&keys::row(id, it.id, &[]))))
+                .collect(),
+        };
+        let partitions: Vec<_> = slots.iter().map(|((_, partition), _)| *partition).collect();
+        for index in table.indexes().iter().filter(|index| index.is_local()).map(|index| index.id()) {
+            slots.extend(partitions.iter().map(|&it| ((index, it), KeyRange::prefix(&keys::entry(index, it, &[])))));
         }
-        let runs = self.descriptor.buckets.chunk_by(|a, b| a.0 + 1 == b.0);
-        runs.map(|run| KeyRange { start: prefix(run[0]), end: KeyRange::prefix(&prefix(run[run.len() - 1])).end })
-            .collect()
+        slots
     }
 
-    /// The engine's keys that hold the group's rows, in order.
+    /// The engine's keys that hold the present rows and local entries, in order and in as few spans as can be.
+    fn present_spans(&self) -> Vec<KeyRange> {
+        let mut spans: Vec<_> =
+            self.tables.values().flat_map(|table| self.slots_of(table)).map(|(_, span)| span).collect();
+        spans.sort_by(|a, b| a.start.cmp(&b.start));
+        spans.dedup_by(|next, run| {
+            let follows = run.end.as_ref() == Some(&next.start);
+            if follows {
+                run.end = next.end.take();
+            }
+            follows
+        });
+        spans
+    }
+
+    /// The engine's keys that hold old versions, in order.
+    pub(crate) fn old_spans(&self) -> Vec<KeyRange> {
+        let spans = if self.pins.is_empty() { Vec::new() } else { self.present_spans() };
+        spans.iter().map(|span| span.under(&keys::old_versions(self.generation))).collect()
+    }
+
+    /// The engine's keys that hold the group's rows, local entries and old versions, in order.
     pub(crate) fn row_spans(&self) -> Vec<KeyRange> {
-        self.tables.values().flat_map(|table| self.spans_of(table)).collect()
+        [self.old_spans(), self.present_spans()].concat()
+    }
+
+    /// The parts of those that `next` does not have.
+    pub(crate) fn spans_without(&self, next: &Self) -> Vec<KeyRange> {
+        let kept = next.row_spans();
+        let rest = |span: KeyRange| {
+            let first = kept.partition_point(|other| other.end.as_ref().is_some_and(|end| *end <= span.start));
+            span.without(
+                kept[first..].iter().take_while(|other| span.end.as_ref().is_none_or(|end| other.start < *end)),
+            )
+        };
+        self.row_spans().into_iter().flat_map(rest).collect()
+    }
+
+    /// Whether the group holds a table's or a local index's part of a partition.
+    pub(crate) fn has_slot(&self, (id, partition): Slot) -> bool {
+        let has_index = |table: &&Arc<Table>| table.index(id).is_some_and(|index| index.is_local());
+        self.tables.get(&id).or_else(|| self.tables.values().find(has_index)).is_some_and(|table| {
+            self.descriptor.owns_bucket(partition)
+                || self.descriptor.ranges_of(table.id()).iter().any(|it| it.id == partition)
+        })
     }
 
     /// The engine's keys that hold all of the group, in order.

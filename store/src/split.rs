@@ -1,7 +1,8 @@
-//! Splitting a range and splitting a group. Neither copies a row.
+//! Splitting a range and splitting a group. Neither copies a row, but a range's local index entries lie under its id.
 
 use std::io;
 
+use withy_indexer::owner_of;
 use withy_model::{GroupId, KeyRange, PartitionId, RangePartition, TableId};
 use withy_proto::store::group_state::{Ancestor, Child};
 use withy_proto::store::{Progress, SplitGroup, SplitRange, Usage};
@@ -12,7 +13,7 @@ use crate::group::Ledger;
 use crate::keys::{self, Part};
 use crate::raft::{self, LogId, SEED, StoredMembership};
 use crate::usage::{self, Usages};
-use crate::{Group, Shape, Store};
+use crate::{Group, Shape, Store, damaged};
 
 impl Reshaping {
     pub(crate) fn split_range(&mut self, group: &Group, split: SplitRange) -> io::Result<bool> {
@@ -28,7 +29,39 @@ impl Reshaping {
         (lower.rows, lower.bytes) = (lower.rows.saturating_sub(upper.rows), lower.bytes.saturating_sub(upper.bytes));
         self.usage.insert((table, id), upper);
         ranges.insert(place + 1, range);
-        Ok(true)
+        let lower = ranges[place].id;
+        self.sort_entries(group, table, lower).map(|()| true)
+    }
+
+    /// Moves a range's local entries, and their old versions, to the ranges that have their rows now.
+    pub(crate) fn sort_entries(&mut self, group: &Group, table: TableId, range: PartitionId) -> io::Result<()> {
+        let Some(table) = self.shape.tables.get(&table) else { return Ok(()) };
+        let (view, old_versions) = (group.engine.view(), keys::old_versions(self.shape.generation));
+        for index in table.indexes().iter().filter(|index| index.is_local()) {
+            for (outer, is_present) in [(&[][..], true), (&old_versions[..], false)] {
+                let prefix = [outer, &keys::entry(index.id(), range, &[])].concat();
+                for pair in view.range(&KeyRange::prefix(&prefix), false) {
+                    let (key, entry) = pair?;
+                    let own = &key[prefix.len()..];
+                    let home = self.shape.partition_of(table, &owner_of(index, own, &[]).map_err(damaged)?).ok();
+                    if home == Some(range) {
+                        continue;
+                    }
+                    let (rows, bytes) = if is_present { (1, (own.len() + entry.len()) as u64) } else { (0, 0) };
+                    if let Some(total) = self.usage.get_mut(&(index.id(), range)) {
+                        (total.rows, total.bytes) =
+                            (total.rows.saturating_sub(rows), total.bytes.saturating_sub(bytes));
+                    }
+                    if let Some(home) = home {
+                        let total = self.usage.entry((index.id(), home)).or_insert(usage::empty((index.id(), home)));
+                        (total.rows, total.bytes) = (total.rows + rows, total.bytes + bytes);
+                        self.batch.insert([outer, &keys::entry(index.id(), home, own)].concat().into(), Some(entry));
+                    }
+                    self.batch.insert(key, None);
+                }
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn split_group(
@@ -59,6 +92,7 @@ impl Reshaping {
             .children
             .push(Child { split: Some(raft::encode_id(at)), descriptor: Some(child.descriptor.clone().into()) });
 
+        self.child = Some(child.clone());
         let is_member = child.membership.get_node(&parent.replica).is_some();
         if !is_member || !store.place(id, parent.replica)? {
             self.abandoned = child.row_spans();

@@ -4,18 +4,19 @@ use std::collections::HashMap;
 use std::io;
 
 use bytes::Bytes;
-use withy_model::{ColumnDefault, Error, PartitionId, Reason, Result, Table, Value, limits, stored};
-use withy_proto::peer::Detour;
-use withy_proto::store::operation::Action;
+use withy_model::{ColumnDefault, Error, Reason, limits};
+use withy_proto::peer::{Detour, Done, detour};
 use withy_proto::store::record::Answered;
-use withy_proto::store::{Answer, Operation, Pair, Record, Request, Update, Writes};
-use withy_proto::{decode_all, v1};
+use withy_proto::store::request::Step;
+use withy_proto::store::{Answer, Commit, Operation, Record, Request, Writes};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::engine::{Batch, Slice, put};
+use crate::effect::{Effect, Target, Trial, digest, note, stamp};
+use crate::engine::{Batch, put};
 use crate::group::Ledger;
+use crate::locks::LockChanges;
 use crate::raft::Outcome;
-use crate::usage::{self, Usages};
+use crate::usage::Usages;
 use crate::{Group, Shape, damaged, decode, keys};
 
 /// Small updates can rewrite large rows. Past this much in one entry, writes are turned away to come again.
@@ -26,43 +27,52 @@ const FORGOTTEN_AT_ONCE: u64 = 16_384;
 const UNCOUNTED_RECORDS: u64 = 1_024;
 
 /// One entry on its way into a batch.
-struct Writer<'a> {
-    group: &'a Group,
-    shape: &'a Shape,
-    ledger: &'a mut Ledger,
-    batch: &'a mut Batch,
+pub(crate) struct Writer<'a> {
+    pub group: &'a Group,
+    pub shape: &'a Shape,
+    pub ledger: &'a mut Ledger,
+    pub batch: &'a mut Batch,
+    pub after: Aftermath,
+    pub output_bytes: usize,
+    term: u64,
     now_micros: u64,
     record: Record,
-    usage: Usages,
-    output_bytes: usize,
 }
 
+/// What readers may see once the batch is committed.
+#[derive(Default)]
+pub(crate) struct Aftermath {
+    pub usage: Usages,
+    pub locks: LockChanges,
+}
+
+/// A request has an answer or is turned away, unless the disk fails.
+pub(crate) type Taken = io::Result<Result<Done, Detour>>;
+
 impl Group {
-    /// Returns the outcome, and the totals that change once `batch` is committed.
     pub(crate) fn write(
         &self,
         ledger: &mut Ledger,
         writes: Writes,
         term: u64,
         batch: &mut Batch,
-    ) -> io::Result<(Outcome, Usages)> {
+    ) -> io::Result<(Outcome, Aftermath)> {
         // A proposal that waited through an election counts time that another leader may have counted too.
         ledger.progress.age_ms += if writes.term == term { writes.elapsed_ms } else { 0 };
         self.forget_old_requests(ledger, batch);
-        let (shape, now_micros) = (&*self.shape(), writes.now_micros);
+        let (shape, now_micros, after) = (&*self.shape(), writes.now_micros, Aftermath::default());
         let record = Record { age_ms: ledger.progress.age_ms, ..Record::default() };
-        let mut writer =
-            Writer { group: self, shape, ledger, batch, now_micros, record, usage: Usages::new(), output_bytes: 0 };
+        let mut writer = Writer { group: self, shape, ledger, batch, after, output_bytes: 0, term, now_micros, record };
         let results = writes.requests.into_iter().map(|request| writer.request(request)).collect::<io::Result<_>>()?;
-        let Writer { mut record, usage, .. } = writer;
-        if !record.requests.is_empty() {
-            record.usage = usage.values().copied().collect();
+        let Writer { mut record, after, .. } = writer;
+        if !record.requests.is_empty() || !after.usage.is_empty() {
+            record.usage = after.usage.values().copied().collect();
             put(batch, keys::record(self.id, ledger.progress.next_record), &record);
             ledger.requests.remember(ledger.progress.next_record, &record);
-            ledger.uncounted.extend(usage.keys());
+            ledger.uncounted.extend(after.usage.keys());
             ledger.progress.next_record += 1;
         }
-        Ok((Outcome::Written(results), usage))
+        Ok((Outcome::Written(results), after))
     }
 
     fn forget_old_requests(&self, ledger: &mut Ledger, batch: &mut Batch) {
@@ -81,41 +91,162 @@ impl Group {
     }
 }
 
-impl Writer<'_> {
-    /// A request is turned away whole, so that its writes to one key stay in order when it comes again.
-    fn request(&mut self, request: Request) -> io::Result<Result<Vec<Answer>, Detour>> {
-        let shape = self.shape;
-        let placed = shape.table(request.table, request.table_version).and_then(|table| {
-            let partitions = request.operations.iter().map(|operation| shape.partition_of(table, &operation.key));
-            Ok((table, partitions.collect::<Result<Vec<_>, _>>()?))
-        });
-        let (table, partitions) = match placed {
-            Ok(placed) => placed,
-            Err(detour) => return Ok(Err(detour)),
+/// A hash of the table and key, so that an id reused for another row does not swallow the write.
+fn fingerprint(Target { table, .. }: Target<'_>, operation: &Operation) -> u32 {
+    // A retry fills in another time, so then only the columns that chose the partition tell the row.
+    let has_clock = table.key_columns().any(|column| column.default == Some(ColumnDefault::Now));
+    let named = if has_clock { table.partition_key(&operation.key).unwrap_or_default() } else { &operation.key };
+    xxh3_64_with_seed(named, table.id().0.into()) as u32
+}
+
+fn crowded() -> Error {
+    Error::new(Reason::Overloaded, "too many large rows at once; try again")
+}
+
+impl<'a> Writer<'a> {
+    fn request(&mut self, mut request: Request) -> Taken {
+        let commit = match request.step.take() {
+            None => Commit::default(),
+            Some(Step::Commit(commit)) => commit,
+            Some(Step::Prepare(attempt)) => return self.prepare(&request, &attempt),
+            Some(Step::Settle(verdict)) => return self.settle(&request, &verdict),
+            Some(Step::Inquire(attempt)) => return Ok(self.inquire(&attempt)),
+            Some(Step::Forget(attempt)) => return Ok(Ok(self.forget(attempt))),
         };
+        // Whoever asks a later leader about the attempt is told that it was aborted.
+        if commit.attempt.is_some() && commit.term != self.term {
+            return Ok(Err(detour::Kind::Blocked.into()));
+        }
+        match self.unlocked(&request, None) {
+            Ok(targets) if commit.atomic => self.all_or_nothing(request, targets, commit).map(Ok),
+            Ok(targets) => self.one_by_one(request, targets, commit).map(Ok),
+            Err(detour) => Ok(Err(detour)),
+        }
+    }
+
+    /// The next tick, which is no lower than `least`.
+    pub fn tick(&mut self, least: u64) -> u64 {
+        let clock = &mut self.ledger.progress.clock;
+        *clock = self.now_micros.max(*clock + 1).max(least);
+        *clock
+    }
+
+    fn one_by_one(&mut self, request: Request, targets: Vec<Target<'a>>, commit: Commit) -> io::Result<Done> {
         let earlier = self.earlier_answers(&request.id)?;
-        // A retry fills in another time, so then only the columns that chose the partition tell the row.
-        let has_clock = table.key_columns().any(|column| column.default == Some(ColumnDefault::Now));
-        let (mut answers, mut fresh) = (Vec::with_capacity(partitions.len()), Vec::new());
-        for (operation, partition) in request.operations.into_iter().zip(partitions) {
-            let named =
-                if has_clock { table.partition_key(&operation.key).unwrap_or_default() } else { &operation.key };
-            let fingerprint = xxh3_64_with_seed(named, request.table.into()) as u32;
-            let mut answer = Answer { number: operation.number, fingerprint, ..Answer::default() };
-            if let Some(given) = earlier.get(&(operation.number, fingerprint)) {
+        // Rows and their entries elsewhere share one tick, so that no snapshot falls between them.
+        let shared_tick = commit.attempt.is_some().then(|| self.tick(commit.tick));
+        let (mut answers, mut fresh, mut skipped) = (Vec::with_capacity(targets.len()), Vec::new(), Vec::new());
+        for (operation, target) in request.operations.iter().zip(targets) {
+            let (number, fingerprint) = (operation.number, fingerprint(target, operation));
+            let mut answer = Answer { number, fingerprint, ..Answer::default() };
+            let mut is_applied = false;
+            if let Some(given) = earlier.get(&(number, fingerprint)) {
                 answer = given.clone();
             } else if self.output_bytes > ENTRY_OUTPUT_BYTES {
-                answer.refusal = Some(Error::new(Reason::Overloaded, "too many large rows at once; try again").into());
+                answer.refusal = Some(crowded().into());
             } else {
-                self.operation(table, partition, operation, &mut answer)?;
-                fresh.push(answer.clone());
+                is_applied = self.operation(target, operation, shared_tick, &mut answer)?;
+                fresh.extend((!answer.again && !request.id.is_empty()).then(|| answer.clone()));
             }
+            skipped.extend((!is_applied && shared_tick.is_some()).then_some(number));
             answers.push(answer);
         }
-        if !fresh.is_empty() {
-            self.record.requests.push(Answered { id: request.id, answers: fresh });
+        self.remember(request.id, fresh);
+        Ok(Done {
+            answers,
+            verdict: shared_tick.and_then(|tick| self.decide(commit, tick, skipped)),
+            ..Done::default()
+        })
+    }
+
+    /// Returns whether it was applied.
+    fn operation(
+        &mut self,
+        target: Target<'a>,
+        operation: &Operation,
+        tick: Option<u64>,
+        answer: &mut Answer,
+    ) -> io::Result<bool> {
+        let mut effect = Effect::new(target, operation, self.read(&target.row_key(&operation.key))?);
+        let mut result = effect.perform(operation, answer).and_then(|()| effect.finish());
+        if result.is_ok() {
+            result = self.check_local_terms(std::slice::from_ref(&effect))?;
         }
-        Ok(Ok(answers))
+        if result.is_ok() && digest(&effect.global_changes().collect::<Vec<_>>()) != operation.changes {
+            *answer = Answer { number: answer.number, again: true, ..Answer::default() };
+            return Ok(false);
+        }
+        note(answer, result.and_then(|()| operation.violation.clone().map_or(Ok(()), |it| Err(it.into()))))?;
+        if answer.refusal.is_none() && (effect.new.is_some() || !effect.changes.is_empty()) {
+            let tick = tick.unwrap_or_else(|| self.tick(0));
+            stamp(answer, tick);
+            self.store(effect, tick)?;
+        }
+        Ok(answer.refusal.is_none())
+    }
+
+    /// Answers with every operation's answer, or with the first refusal alone.
+    fn all_or_nothing(&mut self, request: Request, targets: Vec<Target<'a>>, mut commit: Commit) -> io::Result<Done> {
+        let only = |answer: Answer| Done { answers: vec![answer], ..Done::default() };
+        let Some(fingerprint) =
+            targets.first().zip(request.operations.first()).map(|(&it, first)| fingerprint(it, first))
+        else {
+            return Ok(Done::default());
+        };
+        let mut answers: Vec<_> =
+            self.earlier_answers(&request.id)?.into_values().filter(|it| it.fingerprint == fingerprint).collect();
+        answers.sort_by_key(|answer| answer.number);
+        if !answers.is_empty() {
+            return Ok(Done { answers, ..Done::default() });
+        }
+        if self.output_bytes > ENTRY_OUTPUT_BYTES {
+            return Ok(only(Answer { number: u32::MAX, refusal: Some(crowded().into()), ..Answer::default() }));
+        }
+        let trial = self.try_out(targets, &request.operations)?;
+        let changes = digest(&trial.global_changes());
+        let Trial { effects, mut answers } = trial;
+        answers.append(&mut commit.answers);
+        answers.iter_mut().for_each(|answer| answer.fingerprint = fingerprint);
+        answers.sort_by_key(|answer| answer.number);
+        let refusal = match answers.iter().find(|answer| answer.refusal.is_some()) {
+            Some(first) => Some(first.clone()),
+            None if changes != commit.changes => return Ok(only(Answer { again: true, ..Answer::default() })),
+            None => commit.violation.take().map(|it| Answer {
+                number: u32::MAX,
+                fingerprint,
+                refusal: Some(it),
+                ..Answer::default()
+            }),
+        };
+        if let Some(refusal) = refusal {
+            self.remember(request.id, vec![refusal.clone()]);
+            return Ok(only(refusal));
+        }
+        let tick = self.tick(commit.tick);
+        effects.into_iter().try_for_each(|effect| self.store(effect, tick))?;
+        answers.iter_mut().for_each(|answer| stamp(answer, tick));
+        self.remember(request.id, answers.clone());
+        Ok(Done { answers, verdict: self.decide(commit, tick, Vec::new()), ..Done::default() })
+    }
+
+    /// A refusal of the operations as a whole stands in the last answer.
+    pub fn try_out(&mut self, targets: Vec<Target<'a>>, operations: &[Operation]) -> io::Result<Trial<'a>> {
+        let mut trial = Trial::new(targets, operations, |key| self.read(key))?;
+        let bytes: usize = trial.answers.iter().flat_map(|answer| &answer.row).map(|row| row.value.len()).sum();
+        self.output_bytes += bytes;
+        let mut result = self.check_local_terms(&trial.effects)?;
+        if bytes > limits::REQUEST_BYTES {
+            trial.answers.iter_mut().for_each(|answer| answer.row = None);
+            result = Err(Error::limit("the rows that the transaction returns are over the limit of 16 MiB"));
+        }
+        trial.answers.last_mut().filter(|last| last.refusal.is_none()).map_or(Ok(()), |last| note(last, result))?;
+        Ok(trial)
+    }
+
+    fn remember(&mut self, id: Bytes, answers: Vec<Answer>) {
+        if !answers.is_empty() {
+            self.record.requests.push(Answered { id, answers });
+        }
     }
 
     /// By number and fingerprint.
@@ -128,88 +259,4 @@ impl Writer<'_> {
         }
         Ok(requests.into_iter().flat_map(|it| it.answers).map(|it| ((it.number, it.fingerprint), it)).collect())
     }
-
-    fn operation(
-        &mut self,
-        table: &Table,
-        partition: PartitionId,
-        operation: Operation,
-        answer: &mut Answer,
-    ) -> io::Result<()> {
-        let key = Slice::from(keys::row(table.id(), partition, &operation.key));
-        let old = match self.batch.get(&key) {
-            Some(written) => written.clone(),
-            None => self.group.engine.get(&key)?,
-        };
-        let (row_key, echo) = (operation.key.clone(), operation.echo);
-        let body = match decide(table, operation, old.as_deref()) {
-            Ok(None) if old.is_none() => return Ok(()),
-            Ok(body) => body,
-            // Other replicas may not have the damage, so it must not become an answer.
-            Err(error) if error.reason == Reason::Internal => return Err(damaged(error)),
-            Err(error) => {
-                answer.refusal = Some(error.into());
-                return Ok(());
-            }
-        };
-        let clock = &mut self.ledger.progress.clock;
-        *clock = self.now_micros.max(*clock + 1);
-        answer.tick = *clock;
-        let new = body.map(|body| Slice::from(stored::join(answer.tick, &body)));
-        let size = |row: &Option<Slice>| row.as_ref().map_or(0, |row| (row_key.len() + row.len()) as u64);
-        let slot = (table.id(), partition);
-        let known = || self.group.usage.lock().get(&slot).copied().unwrap_or_else(|| usage::empty(slot));
-        let total = self.usage.entry(slot).or_insert_with(known);
-        total.rows = (total.rows + u64::from(new.is_some())).saturating_sub(old.is_some().into());
-        total.bytes = (total.bytes + size(&new)).saturating_sub(size(&old));
-        total.last_tick = answer.tick;
-        self.output_bytes += size(&new) as usize;
-        answer.row = new.clone().filter(|_| echo).map(|row| Pair { key: row_key, value: Bytes::from_owner(row) });
-        self.batch.insert(key, new);
-        Ok(())
-    }
-}
-
-/// The body that the key has after an operation, if any.
-fn decide(table: &Table, operation: Operation, old: Option<&[u8]>) -> Result<Option<Bytes>> {
-    let old = old.map(stored::split).transpose()?;
-    let row = |body| table.decode_row(&operation.key, body);
-    let missing = || Error::new(Reason::RowNotFound, format!("table {} has no row with that key", table.name()));
-    if let Some(v1::Condition { exists, version, filters }) = operation.condition {
-        let failed = |why: &str| Err(Error::new(Reason::ConditionFailed, format!("the condition failed: {why}")));
-        match old {
-            None if exists == Some(true) || version.is_some() || !filters.is_empty() => {
-                return failed("there is no such row");
-            }
-            Some(_) if exists == Some(false) => return failed("the row exists"),
-            Some((tick, _)) if version.is_some_and(|version| version != tick) => {
-                return failed(&format!("the row is at version {tick}"));
-            }
-            Some((_, body)) if !filters.is_empty() => {
-                let row = row(body)?;
-                if !table.bind(decode_all(filters)?)?.iter().all(|filter| filter.matches(&row)) {
-                    return failed("the row does not pass the filters");
-                }
-            }
-            _ => {}
-        }
-    }
-    match operation.action.ok_or_else(|| Error::internal("a write is of a kind that this release does not know"))? {
-        Action::Put(body) => Ok(Some(body)),
-        Action::Delete(_) => Ok(None),
-        Action::Update(update) => {
-            Ok(Some(table.encode_body(&updated(table, row(old.ok_or_else(missing)?.1)?, update)?)?.into()))
-        }
-    }
-}
-
-fn updated(table: &Table, mut row: Vec<Value>, update: Update) -> Result<Vec<Value>> {
-    for change in update.changes {
-        let position = change.position as usize;
-        let column = table.columns().get(position).ok_or_else(|| Error::invalid("an update names no column"))?;
-        let value = column.admit(change.value.unwrap_or_default().try_into()?)?;
-        row[position] =
-            if change.add { row[position].add(&value, column.ty).map_err(|it| column.blame(it))? } else { value };
-    }
-    Ok(row)
 }

@@ -126,6 +126,10 @@ impl Cluster for Api {
         Ok(Response::new(hot::spots(&self.0.survey(attempts_of(&request).deadline, Detail::Usage).await)))
     }
 
+    async fn verify(&self, request: Request<v1::VerifyRequest>) -> Reply<v1::Verification> {
+        reply(self.0.verify(request.get_ref()).await)
+    }
+
     async fn recover_cluster(&self, request: Request<v1::RecoverClusterRequest>) -> Reply<v1::Recovery> {
         reply(self.0.recover(request.into_inner()).await)
     }

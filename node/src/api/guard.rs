@@ -73,7 +73,7 @@ impl Gate {
         if self.host.view().state.version == 0 {
             return Err(away("starting"));
         }
-        let returns_rows = ["Scan", "BatchGet"].iter().any(|method| request.uri().path().ends_with(method));
+        let returns_rows = ["Scan", "BatchGet", "Find"].iter().any(|method| request.uri().path().ends_with(method));
         let (parts, body) = request.into_parts();
         let (length, body) = peek_length(body).await?;
         if length > limits::REQUEST_BYTES {

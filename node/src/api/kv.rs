@@ -5,13 +5,13 @@ use std::sync::Arc;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use tonic::{Request, Response, Status};
-use withy_model::{Error, Reason, Result, Table, Value, limits, stored};
+use withy_model::{Error, Reason, Result, Table, limits};
 use withy_proto::status_of;
-use withy_proto::store::{Answer, Pair};
+use withy_proto::store::Answer;
 use withy_proto::v1::{self, kv_server::Kv, write::Kind};
 
 use super::{Api, attempts_of, request_id};
-use crate::gateway::{Attempts, Key, Writes, named_row};
+use crate::gateway::{Attempts, Key, Writes, found, named_row};
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -22,21 +22,6 @@ fn check_count(count: usize) -> Result<()> {
     }
 }
 
-/// A row in the form that its key was named in. A missing one has version 0.
-fn found(table: &Table, key: Key<'_>, row: &Pair) -> Result<v1::GetResponse> {
-    if row.value.is_empty() {
-        return Ok(v1::GetResponse::default());
-    }
-    let (version, body) = stored::split(&row.value)?;
-    if !key.values.is_empty() {
-        return Ok(v1::GetResponse { version, row: Some(named_row(table, row)?), value: Vec::new() });
-    }
-    let mut cells = Vec::new();
-    table.decode_into(&row.key, body, |position| position == 1, &mut cells)?;
-    let value = if let Some(Value::Bytes(value)) = cells.pop() { value } else { Vec::new() };
-    Ok(v1::GetResponse { version, value, row: None })
-}
-
 fn stored_row(table: &Table, answer: &Answer) -> Result<Option<v1::Row>> {
     answer.row.as_ref().map(|row| named_row(table, row)).transpose()
 }
@@ -45,7 +30,7 @@ impl Api {
     async fn read(&self, table: &str, keys: &[Key<'_>], attempts: &mut Attempts) -> Result<Vec<v1::GetResponse>> {
         check_count(keys.len())?;
         let (table, rows) = self.0.get(table, keys, attempts).await?;
-        keys.iter().zip(&rows).map(|(&key, row)| found(&table, key, row)).collect()
+        keys.iter().zip(&rows).map(|(&key, row)| found(&table, key.values.is_empty(), row)).collect()
     }
 
     async fn write_one(
@@ -132,6 +117,35 @@ impl Kv for Api {
 
     async fn scan(&self, request: Request<v1::ScanRequest>) -> Reply<v1::ScanResponse> {
         self.0.scan(request.get_ref(), &mut attempts_of(&request)).await.map(Response::new).map_err(status_of)
+    }
+
+    async fn find(&self, request: Request<v1::FindRequest>) -> Reply<v1::ScanResponse> {
+        let (mut attempts, request) = (attempts_of(&request), request.into_inner());
+        self.0
+            .find(&request.index, &request.scan.unwrap_or_default(), &mut attempts)
+            .await
+            .map(Response::new)
+            .map_err(status_of)
+    }
+
+    async fn txn(&self, request: Request<v1::TxnRequest>) -> Reply<v1::TxnResponse> {
+        let (mut attempts, request) = (attempts_of(&request), request.into_inner());
+        let id = request_id(&request.request_id).map_err(status_of)?;
+        self.0.transact(id, request, &mut attempts).await.map(Response::new).map_err(status_of)
+    }
+
+    async fn open_snapshot(&self, request: Request<v1::OpenSnapshotRequest>) -> Reply<v1::Snapshot> {
+        self.0.open_snapshot(request.get_ref(), &mut attempts_of(&request)).await.map(Response::new).map_err(status_of)
+    }
+
+    async fn renew_snapshot(&self, request: Request<v1::Snapshot>) -> Reply<v1::Snapshot> {
+        self.0.renew_snapshot(request.get_ref(), &mut attempts_of(&request)).await.map_err(status_of)?;
+        Ok(Response::new(request.into_inner()))
+    }
+
+    async fn close_snapshot(&self, request: Request<v1::Snapshot>) -> Reply<v1::CloseSnapshotResponse> {
+        self.0.close_snapshot(request.get_ref(), &mut attempts_of(&request)).await.map_err(status_of)?;
+        Ok(Response::new(v1::CloseSnapshotResponse {}))
     }
 
     type StreamScanStream = BoxStream<'static, Result<v1::ScanResponse, Status>>;

@@ -62,7 +62,8 @@ pub(super) fn list(survey: &Survey, request: v1::ListPartitionsRequest) -> Resul
     let mut totals = HashMap::<u32, (u64, u64)>::new();
     for usage in survey.usage().filter(|usage| only.as_ref().is_none_or(|table| table.id() == TableId(usage.table))) {
         let total = totals.entry(usage.partition).or_default();
-        *total = (total.0 + usage.rows, total.1 + usage.bytes);
+        let rows = if view.index_with_id(TableId(usage.table)).is_some() && only.is_none() { 0 } else { usage.rows };
+        *total = (total.0 + rows, total.1 + usage.bytes);
     }
     let describe = |id: PartitionId, group: GroupId| {
         let (rows, bytes) = totals.get(&id.0).copied().unwrap_or_default();
@@ -78,7 +79,7 @@ pub(super) fn list(survey: &Survey, request: v1::ListPartitionsRequest) -> Resul
     let buckets =
         buckets.filter_map(|id| Some((u64::from(id.0).to_be_bytes().to_vec(), describe(id, lookup.bucket_owner(id)?))));
     let mut tables: Vec<&Table> =
-        only.as_deref().map_or_else(|| view.tables.values().map(|it| &**it).collect(), |table| vec![table]);
+        only.as_deref().map_or_else(|| view.by_id.values().map(|it| &**it).collect(), |table| vec![table]);
     tables.sort_by_key(|table| table.id());
     let ranges = tables.into_iter().flat_map(|table| lookup.ranges(table.id()).iter().map(move |range| (table, range)));
     let ranges = ranges.filter(|(_, (range, _))| is_wanted(range.id)).map(|(table, (range, group))| {

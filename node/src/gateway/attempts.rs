@@ -43,7 +43,7 @@ impl Attempts {
     /// Waits before the next attempt. Fails if another cannot help, or there is no time for it.
     pub async fn retry(&mut self, group: GroupId, detour: Detour) -> Result<()> {
         self.doubts_catalog |= detour.kind() == detour::Kind::OtherDefinition;
-        if let Some(failure) = detour.failure {
+        if let Some(failure) = detour.failure.clone() {
             return Err(self.refusal(failure.into()));
         }
         let (least, most) = (Duration::from_millis(1), Duration::from_millis(40));
@@ -57,7 +57,17 @@ impl Attempts {
         };
         let pause = self.pauses.get_or_insert_with(backoff).next().unwrap_or(most);
         if Instant::now() + pause + LAST_CHANCE > self.deadline {
-            return Err(self.give_up(group));
+            return Err(match detour.kind() {
+                detour::Kind::Locked => self.refusal(Error::new(
+                    Reason::Contended,
+                    "other transactions kept the keys locked until the time was up",
+                )),
+                detour::Kind::Blocked => self.refusal(Error::new(
+                    Reason::NoMajority,
+                    "a group that the request needs did not answer in time; `withy status` shows which nodes are down",
+                )),
+                _ => self.give_up(group),
+            });
         }
         sleep(pause).await;
         Ok(())
@@ -65,7 +75,7 @@ impl Attempts {
 
     /// An error that says "not applied", unless an earlier attempt may have been.
     pub fn refusal(&self, error: Error) -> Error {
-        match self.maybe_applied {
+        match self.maybe_applied && error.reason != Reason::OutcomeUnknown {
             true => Error::new(Reason::OutcomeUnknown, format!("the write may or may not be applied: {error}")),
             false => error,
         }

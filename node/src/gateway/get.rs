@@ -1,15 +1,28 @@
 //! Reading named keys from their groups.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::future::join_all;
-use withy_model::{Error, GroupId, Result, Table, limits};
-use withy_proto::peer::{Detour, Get, call, detour, reply};
+use tokio::time::Instant;
+use withy_indexer::owner_of;
+use withy_model::{Error, GroupId, Index, NodeId, Reason, Result, Table, limits};
+use withy_proto::peer::{Get, call, reply};
 use withy_proto::store::Pair;
 
+use super::walk::{Obstacle, unrouted};
 use super::{Attempts, Key};
 use crate::host::Host;
+
+/// What keys are read from.
+#[derive(Clone, Copy)]
+pub(crate) struct Source<'a> {
+    pub table: &'a Table,
+    /// The keys are those of entries of this local index.
+    pub index: Option<&'a Index>,
+    /// 0 is the present.
+    pub snapshot: u64,
+}
 
 impl Host {
     /// Returns each key with its stored row, which is empty if there is none, and the definition to read them with.
@@ -24,45 +37,75 @@ impl Host {
                 keys.iter().map(|key| Ok(Pair { key: key.encode(table)?, ..Pair::default() })).collect()
             };
             let (table, mut rows): (_, Vec<Pair>) = self.with_table(name, attempts, encode, |_| true).await?;
-            match self.fetch(&table, &mut rows, attempts).await? {
-                None => return Ok((table, rows)),
-                Some((group, detour)) => attempts.retry(group, detour).await?,
+            if attempts.direct
+                && let Some(route) = rows.first().and_then(|row| self.view().lookup.route(&table, &row.key))
+                && !route.group.is_everywhere()
+            {
+                self.redirect(route.group, attempts)?;
+            }
+            match self.fetch(Source { table: &table, index: None, snapshot: 0 }, &mut rows, attempts.deadline).await {
+                Ok(_) => return Ok((table, rows)),
+                Err((group, detour)) => attempts.retry(group, detour).await?,
             }
         }
     }
 
-    /// One attempt. Returns what stood in its way.
+    /// One attempt at as many of the first keys as fit in one reply. The others are taken off `rows`.
+    pub async fn fetch_some(
+        self: &Arc<Self>,
+        source: Source<'_>,
+        rows: &mut Vec<Pair>,
+        nodes: &mut BTreeSet<NodeId>,
+        deadline: Instant,
+    ) -> Result<(), Obstacle> {
+        loop {
+            match self.fetch(source, rows, deadline).await {
+                Ok(groups) => {
+                    nodes.extend(groups.into_iter().filter_map(|group| self.reader_of(group)));
+                    return Ok(());
+                }
+                Err((_, detour))
+                    if rows.len() > 1
+                        && detour.failure.as_ref().is_some_and(|it| it.reason == Reason::LimitExceeded.name()) =>
+                {
+                    rows.truncate(rows.len().div_ceil(4));
+                }
+                Err(obstacle) => return Err(obstacle),
+            }
+        }
+    }
+
+    /// One attempt. Returns the groups that it read.
     async fn fetch(
         self: &Arc<Self>,
-        table: &Table,
+        source: Source<'_>,
         rows: &mut [Pair],
-        attempts: &mut Attempts,
-    ) -> Result<Option<(GroupId, Detour)>> {
+        deadline: Instant,
+    ) -> Result<Vec<GroupId>, Obstacle> {
+        let (Source { table, index, snapshot }, failed) = (source, |error: Error| (GroupId::META, error.into()));
         let (view, mut parts) = (self.view(), BTreeMap::<GroupId, Vec<usize>>::new());
         for (place, row) in rows.iter().enumerate() {
-            let Some(route) = view.lookup.route(table, &row.key) else {
-                return Ok(Some((GroupId::META, detour::Kind::OtherDefinition.into())));
-            };
+            let owner = index.map(|index| owner_of(index, &row.key, &[])).transpose().map_err(failed)?;
+            let route = view.lookup.route(table, owner.as_deref().unwrap_or(&row.key)).ok_or_else(unrouted)?;
             parts.entry(route.group).or_default().push(place);
         }
-        parts.keys().filter(|group| !group.is_everywhere()).try_for_each(|&group| self.redirect(group, attempts))?;
         let asking = parts.iter().map(|(&group, places)| {
-            let keys = places.iter().map(|&place| rows[place].key.clone()).collect();
-            let get = Get { table: table.id().0, table_version: table.version(), keys };
-            self.ask_reader(group, call::Kind::Get(get), attempts.deadline)
+            let (keys, index) =
+                (places.iter().map(|&place| rows[place].key.clone()).collect(), index.map_or(0, |it| it.id().0));
+            let get = Get { table: table.id().0, table_version: table.version(), keys, snapshot, index };
+            self.ask_reader(group, call::Kind::Get(get), deadline)
         });
         for (reply, (&group, places)) in join_all(asking).await.into_iter().zip(&parts) {
-            match reply {
-                Ok(reply::Kind::Found(found)) if found.rows.len() == places.len() => {
+            match reply.map_err(|detour| (group, detour))? {
+                reply::Kind::Found(found) if found.rows.len() == places.len() => {
                     places.iter().zip(found.rows).for_each(|(&place, row)| rows[place].value = row);
                 }
-                Ok(_) => return Err(Error::internal("a leader's reply does not match its request")),
-                Err(detour) => return Ok(Some((group, detour))),
+                _ => return Err(failed(Error::internal("a leader's reply does not match its request"))),
             }
         }
         if rows.iter().map(|row| row.value.len()).sum::<usize>() > limits::REQUEST_BYTES {
-            return Err(Error::limit("the rows are over the limit of 16 MiB for one batch get"));
+            return Err(failed(Error::limit("the rows are over the limit of 16 MiB for one batch get")));
         }
-        Ok(None)
+        Ok(parts.into_keys().collect())
     }
 }

@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use tokio::time::{Instant, timeout};
 use withy_model::{Error, GroupId, NodeId, Reason, Result};
 use withy_proto::peer::{Call, Detour, call, detour, reply};
@@ -31,6 +32,30 @@ impl Host {
             return Err(Error::new(Reason::StaleRoute, "this node does not lead the key's group"));
         }
         Ok(())
+    }
+
+    /// The node that [`ask_reader`](Self::ask_reader) asks.
+    pub(super) fn reader_of(&self, group: GroupId) -> Option<NodeId> {
+        if group.is_everywhere() { Some(self.id) } else { self.leader_of(group) }
+    }
+
+    /// As [`ask_leader`](Self::ask_leader), for work that answering a call can lead to, whose type must not hold its own.
+    pub fn ask_leader_again(
+        self: &Arc<Self>,
+        group: GroupId,
+        kind: call::Kind,
+        deadline: Instant,
+    ) -> BoxFuture<'_, Result<reply::Kind, Detour>> {
+        Box::pin(self.ask_leader(group, kind, deadline))
+    }
+
+    pub async fn call_node(
+        self: &Arc<Self>,
+        node: NodeId,
+        call: Call,
+        deadline: Instant,
+    ) -> Result<reply::Kind, Detour> {
+        if node == self.id { self.answer(call, deadline).await } else { self.call_peer(node, call, deadline).await }
     }
 
     /// One attempt to read: from this node's replica where every node has one, otherwise from the leader.

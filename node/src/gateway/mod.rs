@@ -1,11 +1,15 @@
 //! Carrying out a client's request from any node: finding the groups, calling their leaders, and trying again.
 
 mod attempts;
+mod find;
 mod get;
 mod leaders;
 mod operation;
 mod page;
 mod scan;
+mod snapshots;
+mod txn;
+mod walk;
 mod write;
 
 use std::sync::Arc;
@@ -13,8 +17,11 @@ use std::sync::Arc;
 use withy_model::{Result, Table, TableId};
 
 pub(crate) use attempts::Attempts;
+pub(crate) use get::Source;
 pub(crate) use operation::{Key, Writes};
-pub(crate) use page::{named_row, open_token, seal_token};
+pub(crate) use page::{found, named_row, open_token, seal_token};
+pub(crate) use snapshots::snapshot_id;
+pub(crate) use walk::{Obstacle, Walk};
 
 use crate::host::Host;
 

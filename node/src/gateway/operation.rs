@@ -8,7 +8,7 @@ use withy_proto::store::{Operation, Update, update};
 use withy_proto::v1::{self, write::Kind};
 
 /// Defaults can make rows far larger than the request that names them.
-const BUILT_BYTES: usize = 64 << 20;
+pub(super) const BUILT_BYTES: usize = 64 << 20;
 
 /// A key as a request names it: a plain key of `kv`, or one value for each column.
 #[derive(Clone, Copy)]
@@ -38,6 +38,12 @@ impl Key<'_> {
     }
 }
 
+pub(super) fn check_condition(table: &Table, condition: Option<&v1::Condition>) -> Result<()> {
+    condition
+        .filter(|it| !it.filters.is_empty())
+        .map_or(Ok(()), |it| table.bind(decode_all(it.filters.clone())?).map(drop))
+}
+
 fn plain_key(table: &Table, key: &[u8]) -> Result<Value> {
     if table.id() != TableId::KV {
         return Err(Error::invalid(format!("{} is a typed table, so it needs key_values or a row", table.name())));
@@ -63,7 +69,7 @@ impl Writes<'_> {
         self.writes.iter().zip(0..).map(build).collect()
     }
 
-    fn operation(
+    pub(super) fn operation(
         &self,
         table: &Table,
         write: &v1::Write,
@@ -85,15 +91,14 @@ impl Writes<'_> {
         if !own_table.is_empty() && own_table != table.name() || !own_id.is_empty() && own_id.parse() != Ok(self.id.0) {
             return Err(Error::invalid("the table and request_id of a write must be empty or the batch's"));
         }
-        if let Some(condition) = condition.as_ref().filter(|condition| !condition.filters.is_empty()) {
-            table.bind(decode_all(condition.filters.clone())?)?;
-        }
+        check_condition(table, condition.as_ref())?;
         Ok(Operation {
             number: origin.number,
             key,
             action: Some(action),
             condition: condition.clone(),
             echo: echo && self.returns_rows,
+            ..Operation::default()
         })
     }
 }

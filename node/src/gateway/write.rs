@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::future::join_all;
-use withy_model::{Error, GroupId, Result, Table, stored};
+use withy_model::{Error, GroupId, Reason, Result, Table, stored};
 use withy_proto::peer::{Detour, call, detour, reply};
 use withy_proto::store::operation::Action;
-use withy_proto::store::{Answer, Operation, Pair, Request};
+use withy_proto::store::{Answer, Mend, Operation, Pair, Request};
 
 use super::{Attempts, Writes};
 use crate::host::{Host, now_micros};
@@ -20,17 +20,39 @@ impl Host {
         writes: &Writes<'_>,
         attempts: &mut Attempts,
     ) -> Result<(Arc<Table>, Vec<Result<Answer>>)> {
-        let mut results: Vec<Option<Result<Answer>>> = vec![None; writes.writes.len()];
-        let id = Bytes::copy_from_slice(writes.id.0.as_bytes());
+        let (id, build) =
+            (Bytes::copy_from_slice(writes.id.0.as_bytes()), |table: &Table| writes.build(table, now_micros() as i64));
+        self.send_writes(writes.table, id, writes.returns_rows, build, attempts).await
+    }
+
+    /// Puts or removes index entries as their rows demand. That can be repeated, so it needs no request id.
+    pub async fn mend(self: &Arc<Self>, table: &Table, mends: &[(Bytes, Mend)]) -> Result<Vec<Result<Answer>>> {
+        let operation = |((key, mend), number): (&(Bytes, Mend), u32)| {
+            Ok(Operation { number, key: key.clone(), action: Some(Action::Mend(mend.clone())), ..Operation::default() })
+        };
+        let build = |now: &Table| match now.id() == table.id() {
+            true => Ok(mends.iter().zip(0..).map(operation).collect()),
+            false => Err(Error::new(Reason::TableNotFound, format!("table {} was dropped", table.name()))),
+        };
+        Ok(self.send_writes(table.name(), Bytes::new(), false, build, &mut Attempts::default()).await?.1)
+    }
+
+    async fn send_writes(
+        self: &Arc<Self>,
+        name: &str,
+        id: Bytes,
+        returns_rows: bool,
+        build: impl Fn(&Table) -> Result<Vec<Result<Operation>>>,
+        attempts: &mut Attempts,
+    ) -> Result<(Arc<Table>, Vec<Result<Answer>>)> {
+        let (mut results, age) = (Vec::<Option<Result<Answer>>>::new(), now_micros());
         let mut built: Option<(Arc<Table>, Vec<Result<Operation>>)> = None;
         loop {
             let (table, operations) = match built.take().filter(|_| !attempts.doubts_catalog) {
                 Some(built) => built,
-                None => {
-                    let build = |table: &Table| writes.build(table, now_micros() as i64);
-                    self.with_table(writes.table, attempts, build, |all| all.iter().all(Result::is_ok)).await?
-                }
+                None => self.with_table(name, attempts, &build, |all| all.iter().all(Result::is_ok)).await?,
             };
+            results.resize(operations.len(), None);
             let (view, mut parts) = (self.view(), BTreeMap::<GroupId, Vec<Operation>>::new());
             let mut obstacle: Option<(GroupId, Detour)> = None;
             for (operation, result) in operations.iter().zip(&mut results).filter(|(_, result)| result.is_none()) {
@@ -45,17 +67,15 @@ impl Host {
             let (deadline, table_id, table_version) = (attempts.deadline, table.id().0, table.version());
             let sending = parts.into_iter().map(|(group, operations)| {
                 let numbers: Vec<_> = operations.iter().map(|operation| operation.number as usize).collect();
-                let request = Request { id: id.clone(), table: table_id, table_version, operations };
+                let request = Request { id: id.clone(), table: table_id, table_version, operations, step: None, age };
                 async move { (group, numbers, self.ask_leader(group, call::Kind::Write(request), deadline).await) }
             });
             for (group, numbers, reply) in join_all(sending).await {
                 match reply {
-                    Ok(reply::Kind::Answers(reply)) if reply.answers.len() == numbers.len() => {
+                    Ok(reply::Kind::Done(reply)) if reply.answers.len() == numbers.len() => {
                         for (number, answer) in numbers.into_iter().zip(reply.answers) {
-                            results[number] = Some(result_of(
-                                answer,
-                                operations[number].as_ref().ok().filter(|_| writes.returns_rows),
-                            ));
+                            results[number] =
+                                Some(result_of(answer, operations[number].as_ref().ok().filter(|_| returns_rows)));
                         }
                     }
                     Ok(_) => return Err(Error::internal("a leader's reply does not match its request")),
@@ -85,7 +105,7 @@ impl Host {
 }
 
 /// Gives an answer the row that a `put` stored, which the group need not send back.
-fn result_of(mut answer: Answer, operation: Option<&Operation>) -> Result<Answer> {
+pub(super) fn result_of(mut answer: Answer, operation: Option<&Operation>) -> Result<Answer> {
     if let Some(Operation { key, action: Some(Action::Put(body)), .. }) = operation.filter(|_| answer.row.is_none()) {
         answer.row = Some(Pair { key: key.clone(), value: stored::join(answer.tick, body).into() });
     }

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest};
 use tokio::time::{Instant, timeout, timeout_at};
-use withy_model::{Error, GroupId, Reason, ReplicaId};
-use withy_proto::peer::{self, Answers, AppendReply, Call, Detour, VoteReply, call, detour, reply};
-use withy_proto::store::{command, operation};
+use withy_model::{Error, GroupId, KeyRange, ReplicaId};
+use withy_proto::peer::{self, AppendReply, Call, Detour, VoteReply, call, detour, reply};
+use withy_proto::store::command;
 use withy_store::raft::{self, Outcome};
 
 use crate::host::{Host, blocking};
@@ -24,42 +24,24 @@ fn stopped<E>(_: E) -> Detour {
 
 impl Host {
     pub async fn answer(self: &Arc<Self>, call: Call, deadline: Instant) -> Result<reply::Kind, Detour> {
-        timeout_at(deadline, self.dispatch(call)).await.map_err(stopped)?
+        timeout_at(deadline, self.dispatch(call, deadline)).await.map_err(stopped)?
     }
 
-    async fn dispatch(self: &Arc<Self>, call: Call) -> Result<reply::Kind, Detour> {
+    async fn dispatch(self: &Arc<Self>, call: Call, deadline: Instant) -> Result<reply::Kind, Detour> {
         let group = GroupId(call.group);
         let here = || self.replica(group).ok_or(detour::Kind::NotLeader);
         Ok(match call.kind.ok_or_else(|| Error::internal("a node made a call that this release does not know"))? {
-            call::Kind::Write(request) => {
-                let only_deletes =
-                    || request.operations.iter().all(|it| matches!(it.action, Some(operation::Action::Delete(_))));
+            call::Kind::Write(request) => reply::Kind::Done(self.take_write(here()?, request, deadline).await?),
+            call::Kind::Get(get) => reply::Kind::Found(self.serve_get(here()?, get, deadline).await?),
+            call::Kind::Scan(scan) => reply::Kind::Page(Box::pin(self.serve_scan(here()?, scan, deadline)).await?),
+            call::Kind::Pin(change) => reply::Kind::Logged(Box::pin(here()?.change_pins(change)).await?),
+            call::Kind::Audit(audit) => {
                 let replica = here()?;
-                if self.is_disk_full() && replica.leads() && !only_deletes() {
-                    let message = format!(
-                        "the disk of {} is nearly full; free some space or delete rows",
-                        self.view().name(self.id)
-                    );
-                    return Err(Error::new(Reason::DiskFull, message).into());
-                }
-                if replica.leading_term().is_some() {
-                    replica.heat.note(request.table, request.operations.iter().map(|it| &it.key), true);
-                }
-                reply::Kind::Answers(Answers { answers: replica.write(request).await? })
+                Box::pin(replica.propose(command::Kind::Audit(audit))).await?;
+                reply::Kind::Logged(replica.logged())
             }
-            call::Kind::Get(get) => {
-                let replica = here()?;
-                replica.barrier().await?;
-                replica.heat.note(get.table, get.keys.iter(), false);
-                reply::Kind::Found(match get.keys.len() {
-                    ..=INLINE_KEYS => replica.group.get(&get)?,
-                    _ => blocking(move || Ok(replica.group.get(&get))).await.map_err(stopped)??,
-                })
-            }
-            call::Kind::Scan(scan) => {
-                let replica = here()?;
-                replica.barrier().await?;
-                reply::Kind::Page(blocking(move || Ok(replica.group.scan(&scan))).await.map_err(stopped)??)
+            call::Kind::Sums(request) => {
+                reply::Kind::Sums(Box::pin(self.named(group, call.replica).await?.sums(request)).await?)
             }
             call::Kind::ReadIndex(_) => reply::Kind::ReadIndex(here()?.read_index().await?),
             call::Kind::ChangeMeta(change) => {
@@ -92,6 +74,49 @@ impl Host {
         })
     }
 
+    async fn serve_get(
+        self: &Arc<Self>,
+        replica: Arc<Replica>,
+        get: peer::Get,
+        deadline: Instant,
+    ) -> Result<peer::Found, Detour> {
+        replica.barrier().await?;
+        replica.heat.note(get.table, get.keys.iter().filter(|_| get.index == 0), false);
+        // An intent on any row may change a local entry.
+        let spans = get.keys.iter().map(|key| if get.index == 0 { KeyRange::prefix(key) } else { KeyRange::default() });
+        let spans = spans.take(if get.index == 0 { usize::MAX } else { 1 });
+        self.outwait_writes(&replica, (get.table.into(), replica.tick_of(get.snapshot)), spans, deadline).await?;
+        match get.keys.len() {
+            ..=INLINE_KEYS if get.snapshot == 0 => replica.group.get(&get),
+            _ => blocking(move || Ok(replica.group.get(&get))).await.map_err(stopped)?,
+        }
+    }
+
+    async fn serve_scan(
+        self: &Arc<Self>,
+        replica: Arc<Replica>,
+        scan: peer::Scan,
+        deadline: Instant,
+    ) -> Result<peer::Page, Detour> {
+        replica.barrier().await?;
+        let keys = KeyRange { start: scan.start.to_vec(), end: scan.end.as_deref().map(Vec::from) };
+        let spans = [if scan.index == 0 { keys } else { KeyRange::default() }];
+        self.outwait_writes(&replica, (scan.table.into(), replica.tick_of(scan.snapshot)), spans, deadline).await?;
+        // Most lookups of one term find a few entries, and are not worth another thread.
+        if scan.snapshot == 0
+            && scan.buckets.len() == 1
+            && replica.group.shape().tables.get(&scan.table.into()).is_some_and(|it| it.index_of().is_some())
+        {
+            let few = replica
+                .group
+                .scan(&peer::Scan { limit_rows: scan.limit_rows.min(INLINE_KEYS as u32), ..scan.clone() })?;
+            if few.rest.is_none() {
+                return Ok(few);
+            }
+        }
+        blocking(move || Ok(replica.group.scan(&scan))).await.map_err(stopped)?
+    }
+
     /// The replica that a Raft call means, and never another of its group.
     pub(super) async fn named(&self, group: GroupId, replica: u64) -> Result<Arc<Replica>, Detour> {
         let find = || self.replica(group).filter(|it| it.group.replica.0 == replica);
@@ -104,6 +129,12 @@ impl Host {
 }
 
 impl Replica {
+    /// The highest tick that a read can see.
+    fn tick_of(&self, snapshot: u64) -> u64 {
+        let pinned = || self.group.shape().pins.iter().find(|pin| pin.id == snapshot).map_or(0, |pin| pin.tick);
+        if snapshot == 0 { u64::MAX } else { pinned() }
+    }
+
     pub(super) async fn append(&self, append: peer::Append) -> Result<AppendReply, Detour> {
         let request = AppendEntriesRequest {
             vote: raft::decode_vote(append.vote.unwrap_or_default()),

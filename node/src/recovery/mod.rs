@@ -169,10 +169,7 @@ impl Host {
         members.insert(replica, survivor.node.0);
         let force = Force { term: terms.max().unwrap_or(0) + TERM_LEAP, members };
         let call = Call { group, replica, kind: Some(call::Kind::Force(force)), ..Call::default() };
-        match survivor.node == self.id {
-            true => self.answer(call, deadline).await.ok(),
-            false => self.call_peer(survivor.node, call, deadline).await.ok(),
-        };
+        self.call_node(survivor.node, call, deadline).await.ok();
     }
 
     /// Makes the meta group agree with the groups. Returns whether they all agreed with each other.

@@ -28,6 +28,7 @@ use withy_store::{Group, Log, Machine};
 pub(crate) use self::orders::place_cut;
 use crate::host::{Host, blocking};
 use crate::peer::Network;
+use crate::transactions::{Desk, janitor};
 
 const HEARTBEAT_MS: u64 = 200;
 /// Followers wait out the leader's lease, which is the upper bound, and then a time between the two.
@@ -53,6 +54,7 @@ pub(crate) struct Replica {
     /// How much of a snapshot has arrived.
     pub arrived_bytes: AtomicU64,
     pub heat: heat::Heat,
+    pub desk: Desk,
     stop: CancellationToken,
 }
 
@@ -90,11 +92,13 @@ impl Replica {
             Raft::new(group.replica, raft_config()?, network, log.clone(), machine).await.map_err(io::Error::other)?;
         let ((writes, write_queue), (reads, read_queue)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let (role, stop) = (raft.server_metrics(), host.stop.child_token());
-        let (sending, arrived_bytes, heat) = Default::default();
-        let replica = Arc::new(Self { group, raft, log, role, writes, reads, sending, arrived_bytes, heat, stop });
+        let (sending, arrived_bytes, heat, desk) = Default::default();
+        let replica =
+            Arc::new(Self { group, raft, log, role, writes, reads, sending, arrived_bytes, heat, desk, stop });
         replica.spawn(host, proposer::run(replica.clone(), write_queue));
         replica.spawn(host, barrier::run(host.clone(), replica.clone(), read_queue));
         replica.spawn(host, duties::run(host.clone(), replica.clone()));
+        replica.spawn(host, janitor::run(host.clone(), replica.clone()));
         if replica.is_first_to_stand(host) {
             replica.raft.trigger().elect(false).await.ok();
         }
@@ -152,7 +156,7 @@ impl Replica {
         })
     }
 
-    fn not_leader(&self) -> Detour {
+    pub fn not_leader(&self) -> Detour {
         let other = self.leader().filter(|_| self.leading_term().is_none());
         Detour { leader: other.unwrap_or_default().0, ..detour::Kind::NotLeader.into() }
     }
@@ -182,6 +186,8 @@ impl Replica {
             usage: if request.usage { self.group.usage() } else { Vec::new() },
             loads: if request.usage { self.heat.loads(&self.group.shape()) } else { Vec::new() },
             arrived_bytes: self.arrived_bytes.load(Ordering::Relaxed),
+            unsettled: self.group.unsettled() as u64,
+            pins: self.group.shape().pins.len() as u32,
             account: request.accounts.then(|| self.account()).flatten(),
         }
     }

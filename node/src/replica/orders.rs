@@ -3,6 +3,7 @@
 //! A leader obeys only while the meta group has its latest descriptor, and changes no member meanwhile. So an order
 //! that it saw late has no second effect.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use withy_model::{Descriptor, PartitionId};
@@ -14,6 +15,15 @@ use withy_store::raft::Outcome;
 use super::Replica;
 use crate::gateway::Attempts;
 use crate::host::{Host, blocking};
+
+/// Of one range.
+#[derive(Default)]
+struct Size {
+    rows: u64,
+    row_bytes: u64,
+    /// With its local indexes.
+    all_bytes: u64,
+}
 
 pub(super) fn is_done(order: &Order, shape: &Shape) -> bool {
     match order {
@@ -64,9 +74,22 @@ impl Replica {
             return Some(split);
         }
         let range = shape.descriptor.ranges.iter().find(|range| range.id.0 == cut.range)?.clone();
-        let (group, table) = (self.group.clone(), range.table.0);
-        let found = blocking(move || group.split_point(&range, cut.lower_bytes)).await;
+        let (group, table, size) = (self.group.clone(), range.table.0, self.sizes(shape).remove(&cut.range)?);
+        let lower_bytes = (cut.lower_bytes as f64 * size.row_bytes as f64 / size.all_bytes as f64) as u64;
+        let found = blocking(move || group.split_point(&range, lower_bytes)).await;
         Some(SplitRange { table, at: found.map_err(|cause| host.fail_on_disk(cause)).ok()??.into(), ..split })
+    }
+
+    fn sizes(&self, shape: &Shape) -> BTreeMap<u32, Size> {
+        let mut sizes = BTreeMap::<u32, Size>::new();
+        for usage in self.group.usage().into_iter().filter(|it| it.partition >= PartitionId::FIRST_RANGE.0) {
+            let size = sizes.entry(usage.partition).or_default();
+            size.all_bytes += usage.bytes;
+            if shape.tables.contains_key(&usage.table.into()) {
+                (size.rows, size.row_bytes) = (usage.rows, usage.bytes);
+            }
+        }
+        sizes
     }
 
     /// Orders the largest range halved, if it is past the size. Returns whether it did.
@@ -74,17 +97,14 @@ impl Replica {
         if self.group.id.is_everywhere() || shape.descriptor.ranges.is_empty() {
             return false;
         }
-        let ranges =
-            self.group.usage().into_iter().filter(|it| it.partition >= PartitionId::FIRST_RANGE.0 && it.rows > 1);
-        let Some(large) = ranges.max_by_key(|it| it.bytes).filter(|it| it.bytes > host.tuning.range_bytes) else {
+        let sizes = self.sizes(shape).into_iter().filter(|(_, size)| size.rows > 1);
+        let Some((range, large)) =
+            sizes.max_by_key(|(_, it)| it.all_bytes).filter(|(_, it)| it.all_bytes > host.tuning.range_bytes)
+        else {
             return false;
         };
         let order = |state: &mut ClusterState| {
-            place_cut(
-                state,
-                &shape.descriptor,
-                Cut { split: None, range: large.partition, lower_bytes: large.bytes / 2 },
-            );
+            place_cut(state, &shape.descriptor, Cut { split: None, range, lower_bytes: large.all_bytes / 2 });
             Ok(())
         };
         let view = host.change_meta(None, &mut Attempts::default(), order).await;

@@ -8,8 +8,8 @@ use openraft::errors::{ClientWriteError, ForwardReason, RaftError};
 use prost::Message;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
-use withy_proto::peer::{Detour, detour};
-use withy_proto::store::{Answer, Request, Writes, command};
+use withy_proto::peer::{Detour, Done, detour};
+use withy_proto::store::{Request, Writes, command};
 use withy_store::raft::Outcome;
 
 use super::{LEASE, Replica};
@@ -19,17 +19,17 @@ use crate::host::now_micros;
 const ENTRY_BYTES: usize = 1 << 20;
 
 /// With no request, it only lets the group's time pass.
-pub(super) type Waiting = (Option<Request>, oneshot::Sender<Result<Vec<Answer>, Detour>>);
+pub(super) type Waiting = (Option<Request>, oneshot::Sender<Result<Done, Detour>>);
 
 impl Replica {
-    pub async fn write(&self, request: Request) -> Result<Vec<Answer>, Detour> {
+    pub async fn write(&self, request: Request) -> Result<Done, Detour> {
         let (reply, answers) = oneshot::channel();
         self.writes.send((Some(request), reply)).map_err(|_| self.not_leader())?;
         answers.await.map_err(|_| detour::Kind::Unknown)?
     }
 
-    /// Logs an entry with no writes, so that old request ids are forgotten.
-    pub(super) async fn pass_time(&self) {
+    /// Logs an entry with no writes, so that request ids and leases age.
+    pub async fn pass_time(&self) {
         let (reply, done) = oneshot::channel();
         self.writes.send((None, reply)).ok();
         done.await.ok();

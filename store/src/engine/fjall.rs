@@ -136,6 +136,10 @@ impl View for Frozen {
         true
     }
 
+    fn get(&self, key: &[u8]) -> io::Result<Option<Slice>> {
+        self.0.get(&self.1, key).map_err(failed)
+    }
+
     fn range(&self, keys: &KeyRange, reverse: bool) -> Pairs<'_> {
         directed(self.0.range::<&[u8], _>(&self.1, bounds(keys)).map(|it| it.into_inner().map_err(failed)), reverse)
     }

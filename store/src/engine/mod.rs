@@ -52,6 +52,8 @@ pub(crate) trait View: Send {
     /// Whether later batches stay out of it.
     fn is_frozen(&self) -> bool;
 
+    fn get(&self, key: &[u8]) -> io::Result<Option<Slice>>;
+
     fn range(&self, keys: &KeyRange, reverse: bool) -> Pairs<'_>;
 }
 

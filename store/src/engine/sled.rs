@@ -23,7 +23,7 @@ impl Sled {
 
 impl Engine for Sled {
     fn get(&self, key: &[u8]) -> io::Result<Option<Slice>> {
-        Ok(self.database.get(key)?.map(|value| Slice::new(&value)))
+        View::get(&self.database, key)
     }
 
     fn view(&self) -> Box<dyn View> {
@@ -68,6 +68,10 @@ impl Engine for Sled {
 impl View for sled::Db {
     fn is_frozen(&self) -> bool {
         false
+    }
+
+    fn get(&self, key: &[u8]) -> io::Result<Option<Slice>> {
+        Ok(sled::Tree::get(self, key)?.map(|value| Slice::new(&value)))
     }
 
     fn range(&self, keys: &KeyRange, reverse: bool) -> Pairs<'_> {

@@ -53,7 +53,13 @@ pub fn delete(table: &Table, id: i64) -> Operation {
 
 pub fn request(id: &str, table: &Table, operations: impl IntoIterator<Item = Operation>) -> Request {
     let operations = operations.into_iter().zip(0..).map(|(it, number)| Operation { number, ..it }).collect();
-    Request { id: id.to_owned().into(), table: table.id().0, table_version: table.version(), operations }
+    Request {
+        id: id.to_owned().into(),
+        table: table.id().0,
+        table_version: table.version(),
+        operations,
+        ..Request::default()
+    }
 }
 
 impl Rig {
@@ -111,7 +117,7 @@ impl Rig {
 
     pub fn entry(&self, group: GroupId, writes: Writes) -> Vec<Result<Vec<Answer>, Detour>> {
         let Outcome::Written(results) = self.apply(group, command::Kind::Writes(writes)) else { panic!("no results") };
-        results
+        results.into_iter().map(|result| result.map(|done| done.answers)).collect()
     }
 
     pub fn write(&self, group: GroupId, request: Request) -> Result<Vec<Answer>, Detour> {
@@ -126,7 +132,12 @@ impl Rig {
 
     /// The column `n` of a row.
     pub fn read(&self, group: GroupId, table: &Table, id: i64) -> Result<Option<Value>, Detour> {
-        let get = peer::Get { table: table.id().0, table_version: table.version(), keys: vec![key(table, id).into()] };
+        let get = peer::Get {
+            table: table.id().0,
+            table_version: table.version(),
+            keys: vec![key(table, id).into()],
+            ..Default::default()
+        };
         let row = self.group(group).get(&get)?.rows.remove(0);
         Ok(stored::split(&row).ok().map(|(_, body)| table.decode_row(&get.keys[0], body).unwrap().remove(1)))
     }

@@ -1,0 +1,51 @@
+//! From a lookup to the keys of its entries.
+
+use withy_model::{Error, Index, IndexKind, KeyRange, Result, Table, Type, Value, key};
+
+/// Whole values of leading columns of the term, and bounds on those after them, as in a scan.
+#[derive(Clone, Debug, Default)]
+pub struct Bounds {
+    pub equal: Vec<Value>,
+    pub prefix: Option<Value>,
+    pub from: Vec<Value>,
+    pub to: Vec<Value>,
+}
+
+/// What the keys of the entries whose terms start with `term` start with.
+fn escaped(term: &[u8]) -> Vec<u8> {
+    let mut key = Vec::new();
+    key::escape(term, &mut key);
+    key
+}
+
+pub fn key_range(table: &Table, index: &Index, bounds: &Bounds) -> Result<KeyRange> {
+    let Bounds { equal, prefix, from, to } = bounds;
+    let (spec, is_bounded) = (index.spec(), prefix.is_some() || !from.is_empty() || !to.is_empty());
+    let mut shared = index.encode_lookup(table, equal)?;
+    if equal.len() == index.term().len() && !is_bounded {
+        return crate::term_keys(&Index::entry_key(&shared, &[]));
+    }
+    if spec.kind == IndexKind::GlobalHash {
+        return Err(Error::invalid(format!(
+            "index {} is hashed, so it finds only whole terms: give --eq for each of ({}), or use an index that is \
+             --local or has --partition range",
+            spec.name,
+            spec.columns.join(", ")
+        )));
+    }
+    if let Some(prefix) = prefix {
+        let next = index.term().get(equal.len()).map(|&position| table.columns()[position].ty);
+        if !matches!(next, Some(Type::Text | Type::Bytes)) {
+            return Err(Error::invalid("a prefix needs the next column of the index to be text or bytes"));
+        }
+        // Without the two bytes that end a value, it is what every longer one starts with.
+        shared = index.encode_lookup(table, &[equal, std::slice::from_ref(prefix)].concat())?;
+        shared.truncate(shared.len() - 2);
+    } else if is_bounded {
+        // No bound holds for NULL.
+        shared.push(1);
+    }
+    let bound = |values: &[Value]| index.encode_lookup(table, &[equal, values].concat()).map(|term| escaped(&term));
+    let end = (!to.is_empty()).then(|| bound(to)).transpose()?;
+    Ok(KeyRange::prefix(&escaped(&shared)).intersect(&KeyRange { start: bound(from)?, end }))
+}

@@ -1,0 +1,133 @@
+//! Opening, renewing and closing snapshots.
+//!
+//! Every group first pins and tells its clock. The highest is the snapshot's tick, so it covers every acknowledged
+//! write. Each group then raises its clock to that tick, after which nothing new can be written at or below it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::future::join_all;
+use withy_model::{Error, GroupId, Result, Table, limits};
+use withy_proto::peer::{Detour, Logged, call, reply};
+use withy_proto::store::pin_change::{Kind, Tables};
+use withy_proto::store::{PinChange, command};
+use withy_proto::v1;
+use withy_store::raft::Outcome;
+
+use super::Attempts;
+use crate::host::Host;
+use crate::replica::Replica;
+
+/// No id is the present, which is 0.
+pub(crate) fn snapshot_id(text: &str) -> Result<u64> {
+    let id = if text.is_empty() { Some(0) } else { u64::from_str_radix(text, 16).ok().filter(|&id| id != 0) };
+    id.ok_or_else(|| Error::invalid("that is not the id of a snapshot"))
+}
+
+impl Replica {
+    /// At the leader.
+    pub async fn change_pins(&self, change: PinChange) -> Result<Logged, Detour> {
+        let refusal = match change.kind {
+            Some(Kind::Open(_)) => {
+                Error::limit(format!("the cluster is at the limit of {} open snapshots", limits::SNAPSHOTS))
+            }
+            _ => withy_store::expired(),
+        };
+        // A lease starts from the group's age, which stands still while the group is idle.
+        if !matches!(change.kind, Some(Kind::Close(_))) {
+            self.pass_time().await;
+        }
+        match self.propose(command::Kind::Pin(change)).await? {
+            Outcome::Accepted(true) => Ok(self.logged()),
+            _ => Err(refusal.into()),
+        }
+    }
+
+    pub fn logged(&self) -> Logged {
+        let children = self.group.shape().children.iter().flat_map(|it| &it.descriptor).map(|it| it.group).collect();
+        Logged { clock: self.group.clock(), index: self.group.applied().map_or(0, |id| id.index), children }
+    }
+}
+
+impl Host {
+    /// Makes a call that can be repeated at the leader of every group with rows.
+    ///
+    /// Each names the groups that were split off it, so one that this node has yet to hear of is not missed.
+    pub async fn ask_every_group(
+        self: &Arc<Self>,
+        kind: call::Kind,
+        attempts: &mut Attempts,
+    ) -> Result<BTreeMap<GroupId, Logged>> {
+        let mut answered = BTreeMap::<GroupId, Logged>::new();
+        loop {
+            let view = self.view();
+            let named = view.state.groups.keys().chain(answered.values().flat_map(|logged| &logged.children));
+            let named = named.filter(|id| !view.settings.lost_groups.contains(id)).copied().map(GroupId);
+            let mut pending: Vec<_> = named.filter(|id| *id != GroupId::META && !answered.contains_key(id)).collect();
+            pending.sort_unstable();
+            pending.dedup();
+            if pending.is_empty() {
+                return Ok(answered);
+            }
+            let asking = pending.iter().map(|&group| self.ask_leader(group, kind.clone(), attempts.deadline));
+            let mut obstacle = None;
+            for (outcome, group) in join_all(asking.collect::<Vec<_>>()).await.into_iter().zip(pending) {
+                match outcome {
+                    Ok(reply::Kind::Logged(logged)) => drop(answered.insert(group, logged)),
+                    Ok(_) => return Err(Error::internal("a leader's reply does not match its request")),
+                    Err(detour) => obstacle = Some((group, detour)),
+                }
+            }
+            if let Some((group, detour)) = obstacle {
+                attempts.retry(group, detour).await?;
+            }
+        }
+    }
+
+    async fn pin(self: &Arc<Self>, snapshot: &v1::Snapshot, kind: Kind, attempts: &mut Attempts) -> Result<u64> {
+        let lease_ms = 1_000
+            * match snapshot.lease_seconds {
+                0 => 60,
+                seconds @ ..=3_600 => u64::from(seconds),
+                _ => return Err(Error::limit("a snapshot's lease is over the limit of 3,600 seconds")),
+            };
+        let change = PinChange { id: snapshot_id(&snapshot.id)?, lease_ms, kind: Some(kind) };
+        let groups = self.ask_every_group(call::Kind::Pin(change), attempts).await?;
+        Ok(groups.values().map(|logged| logged.clock).fold(1, u64::max))
+    }
+
+    pub async fn open_snapshot(
+        self: &Arc<Self>,
+        request: &v1::OpenSnapshotRequest,
+        attempts: &mut Attempts,
+    ) -> Result<v1::Snapshot> {
+        let view = self.fresh_view(attempts).await?;
+        let tables: Vec<Arc<Table>> = match request.tables.is_empty() {
+            true => view.tables.values().cloned().collect(),
+            false => request.tables.iter().map(|name| view.table(name)).collect::<Result<_>>()?,
+        };
+        let ids =
+            tables.iter().flat_map(|table| table.indexes().iter().map(|index| index.id().0).chain([table.id().0]));
+        let ids: std::collections::BTreeSet<_> = ids.filter(|id| !view.state.builds.contains_key(id)).collect();
+        let lease_seconds = if request.lease_seconds == 0 { 60 } else { request.lease_seconds };
+        let snapshot = v1::Snapshot { id: format!("{:016x}", rand::random::<u64>().max(1)), lease_seconds };
+        let opening = async {
+            let tick = self.pin(&snapshot, Kind::Open(Tables { ids: ids.into_iter().collect() }), attempts).await?;
+            self.pin(&snapshot, Kind::Fix(tick), attempts).await
+        };
+        if let Err(error) = opening.await {
+            let host = self.clone();
+            self.spawn(async move { drop(host.close_snapshot(&snapshot, &mut Attempts::default()).await) });
+            return Err(error);
+        }
+        Ok(snapshot)
+    }
+
+    pub async fn renew_snapshot(self: &Arc<Self>, snapshot: &v1::Snapshot, attempts: &mut Attempts) -> Result<()> {
+        self.pin(snapshot, Kind::Renew(true), attempts).await.map(drop)
+    }
+
+    pub async fn close_snapshot(self: &Arc<Self>, snapshot: &v1::Snapshot, attempts: &mut Attempts) -> Result<()> {
+        self.pin(snapshot, Kind::Close(true), attempts).await.map(drop)
+    }
+}
