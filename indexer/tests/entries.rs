@@ -32,9 +32,13 @@ proptest! {
         for (row, is_kept) in writes {
             let (key, new) = (table.row_key(&row).unwrap(), is_kept.then_some(row));
             for change in changes(&table, &key, rows.get(&key).map(Vec::as_slice), new.as_deref()) {
-                change.body.map_or(entries.remove(&change.key), |body| entries.insert(change.key, body));
+                match change.body {
+                    Some(body) => entries.insert(change.key, body),
+                    None => entries.remove(&change.key),
+                };
             }
-            new.map_or(rows.remove(&key), |row| rows.insert(key, row));
+            rows.remove(&key);
+            rows.extend(new.map(|row| (key, row)));
         }
         let text = |row: &[Value]| if let Value::Text(text) = &row[1] { Some(text.clone()) } else { None };
         let int = |row: &[Value]| if let Value::Int(int) = row[2] { Some(int) } else { None };

@@ -40,6 +40,7 @@ pub use pins::expired;
 pub use shape::Shape;
 pub use snapshot::{Export, SnapshotData, Spool};
 pub use store::{Options, Store};
+pub use writes::too_many_rows;
 
 /// The version of everything that is stored.
 pub const FORMAT: u32 = 1;

@@ -99,6 +99,10 @@ fn fingerprint(Target { table, .. }: Target<'_>, operation: &Operation) -> u32 {
     xxh3_64_with_seed(named, table.id().0.into()) as u32
 }
 
+pub fn too_many_rows() -> Error {
+    Error::limit("the rows that the transaction returns are over the limit of 16 MiB")
+}
+
 fn crowded() -> Error {
     Error::new(Reason::Overloaded, "too many large rows at once; try again")
 }
@@ -236,8 +240,8 @@ impl<'a> Writer<'a> {
         self.output_bytes += bytes;
         let mut result = self.check_local_terms(&trial.effects)?;
         if bytes > limits::REQUEST_BYTES {
-            trial.answers.iter_mut().for_each(|answer| answer.row = None);
-            result = Err(Error::limit("the rows that the transaction returns are over the limit of 16 MiB"));
+            trial.answers.iter_mut().for_each(|answer| (answer.row, answer.refusal) = (None, None));
+            result = Err(too_many_rows());
         }
         trial.answers.last_mut().filter(|last| last.refusal.is_none()).map_or(Ok(()), |last| note(last, result))?;
         Ok(trial)

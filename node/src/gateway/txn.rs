@@ -89,14 +89,15 @@ impl Host {
             )));
         }
         let sort = |operation: v1::txn_request::Operation| match operation.kind {
-            Some(Kind::Get(get)) => Ok(get),
-            Some(Kind::Put(it)) => Err(v1::Write { kind: Some(write::Kind::Put(it)) }),
-            Some(Kind::Update(it)) => Err(v1::Write { kind: Some(write::Kind::Update(it)) }),
-            Some(Kind::Delete(it)) => Err(v1::Write { kind: Some(write::Kind::Delete(it)) }),
-            None => Err(v1::Write::default()),
+            Some(Kind::Get(get)) => (Some(get), None),
+            Some(Kind::Put(it)) => (None, Some(write::Kind::Put(it))),
+            Some(Kind::Update(it)) => (None, Some(write::Kind::Update(it))),
+            Some(Kind::Delete(it)) => (None, Some(write::Kind::Delete(it))),
+            None => (None, None),
         };
-        let operations: Vec<_> = request.operations.into_iter().map(sort).collect();
-        let operations = operations.iter().map(|it| it.as_ref().map_or_else(Part::Write, Part::Get));
+        let operations: Vec<_> =
+            request.operations.into_iter().map(sort).map(|(get, kind)| (get, v1::Write { kind })).collect();
+        let operations = operations.iter().map(|(get, write)| get.as_ref().map_or(Part::Write(write), Part::Get));
         let parts: Vec<_> = request.conditions.iter().map(Part::Check).chain(operations).collect();
         let age = now_micros();
         while !parts.is_empty() {

@@ -106,6 +106,9 @@ impl Host {
 
 /// Gives an answer the row that a `put` stored, which the group need not send back.
 pub(super) fn result_of(mut answer: Answer, operation: Option<&Operation>) -> Result<Answer> {
+    if answer.again {
+        return Err(Error::internal("a write to a table with a global index had no coordinator"));
+    }
     if let Some(Operation { key, action: Some(Action::Put(body)), .. }) = operation.filter(|_| answer.row.is_none()) {
         answer.row = Some(Pair { key: key.clone(), value: stored::join(answer.tick, body).into() });
     }

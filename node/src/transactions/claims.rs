@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use withy_indexer::{owner_of, violation};
-use withy_model::{Comparison, Filter, TableId, stored};
+use withy_model::{Comparison, Error, Filter, Reason, TableId, stored};
 use withy_proto::peer::{Detour, detour};
 use withy_proto::store::operation::Action;
 use withy_proto::store::{Change, Operation};
@@ -53,13 +53,14 @@ impl Attempt<'_> {
             }));
         }
         let (answers, _) = self.prepare(&operations).await?;
+        // The entries may be too large to come back together, and then none of them was seen.
+        let mut refused = answers.iter().filter_map(|answer| answer.refusal.clone().map(Error::from));
+        if let Some(error) = refused.find(|error| error.reason != Reason::ConditionFailed) {
+            return Err(error.into());
+        }
         let (view, mut refusals) = (self.host.view(), BTreeMap::new());
         for (place, Net { puts, removals }) in checks {
             let (table, index) = view.index_with_id(TableId(puts[0].index)).ok_or(detour::Kind::OtherDefinition)?;
-            // The entry was too large to come back together with the others.
-            if let Some(refusal) = &answers[place].refusal {
-                return Err(withy_model::Error::from(refusal.clone()).into());
-            }
             let holder =
                 answers[place].row.as_ref().map(|entry| owner_of(index, &entry.key, stored::split(&entry.value)?.1));
             let holder =

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::MutexGuard;
 use tokio::time::{Instant, sleep, timeout_at};
-use withy_model::TableId;
+use withy_model::{TableId, limits};
 use withy_proto::peer::{Detour, Done, detour};
 use withy_proto::store::{Answer, Change, Commit, Operation, Place, Request};
 use withy_store::digest;
@@ -120,6 +120,11 @@ impl Coordinator {
     async fn try_transaction(&self, own: &[Operation], others: &[Operation]) -> Result<Vec<Answer>, Detour> {
         let mut attempt = self.begin(own[0].table, &own[0])?;
         let (answers, mut changes) = attempt.prepare(others).await?;
+        if answers.iter().flat_map(|answer| &answer.row).map(|row| row.value.len()).sum::<usize>()
+            > limits::REQUEST_BYTES
+        {
+            return Err(withy_store::too_many_rows().into());
+        }
         let mut commit = Commit { atomic: true, ..Commit::default() };
         if answers.iter().all(|answer| answer.refusal.is_none()) {
             let foreseen = self.forecast(own, withy_store::Group::forecast).await?;

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
+use futures::FutureExt;
+use futures::future::{BoxFuture, join_all};
 use tokio::time::{Instant, sleep};
-use withy_proto::store::{PinChange, command, pin_change};
+use withy_proto::store::{Decision, PinChange, command, pin_change};
 
 use crate::host::Host;
 use crate::replica::Replica;
 
 /// How often it looks, and how old something must be.
 const TICK: Duration = Duration::from_secs(1);
-const AT_ONCE: usize = 64;
 
 pub(crate) async fn run(host: Arc<Host>, replica: Arc<Replica>) {
     loop {
@@ -20,15 +20,15 @@ pub(crate) async fn run(host: Arc<Host>, replica: Arc<Replica>) {
         if replica.leading_term().is_none() {
             continue;
         }
-        let (host, replica, deadline) = (&host, &replica, || Instant::now() + 2 * TICK);
-        let (locks, decisions) = replica.group.lingering(TICK);
-        let resolving = stream::iter(locks).for_each_concurrent(AT_ONCE, |lock| async move {
-            host.resolve(&lock, deadline()).await.ok();
-        });
-        let finishing = stream::iter(decisions).for_each_concurrent(AT_ONCE, |decision| async move {
-            host.finish_commit(replica, decision.verdict.unwrap_or_default(), &decision.places, deadline()).await;
-        });
-        tokio::join!(resolving, finishing);
+        let ((locks, decisions), deadline) = (replica.group.lingering(TICK), Instant::now() + 2 * TICK);
+        let mut work: Vec<BoxFuture<'_, ()>> = Vec::new();
+        for lock in &locks {
+            work.push(host.resolve(lock, deadline).map(drop).boxed());
+        }
+        for Decision { verdict, places, .. } in &decisions {
+            work.push(host.finish_commit(&replica, verdict.clone().unwrap_or_default(), places, deadline).boxed());
+        }
+        join_all(work).await;
         if !replica.group.shape().pins.is_empty() {
             replica.pass_time().await;
         }

@@ -59,10 +59,10 @@ impl Host {
             None => {
                 replica.heat.note(request.table, request.operations.iter().map(|it| &it.key), true);
                 let shape = replica.group.shape();
-                shape
-                    .tables
-                    .get(&TableId(request.table))
-                    .is_some_and(|it| it.indexes().iter().any(|index| !index.is_local()))
+                // The definition that the request was built on may come before the request is applied.
+                let table =
+                    shape.tables.get(&TableId(request.table)).filter(|it| it.version() == request.table_version);
+                table.ok_or(detour::Kind::OtherDefinition)?.indexes().iter().any(|index| !index.is_local())
             }
             Some(Step::Inquire(attempt)) => {
                 let running = replica.desk.running.lock().get(&attempt.id).cloned();

@@ -46,7 +46,7 @@ impl Host {
             let members = view
                 .lookup
                 .group(group)
-                .iter()
+                .into_iter()
                 .flat_map(|it| &it.members)
                 .filter(|it| it.voter || group.is_everywhere());
             let members: Vec<Member> = members.copied().collect();
