@@ -3,15 +3,4 @@
 #
 # It needs Linux, and about five times --size free under TMPDIR, which must be on a real disk for syncs to cost
 # anything. See --help for the flags.
-set -eu
-
-root=$(cd "$(dirname "$0")/.." && pwd)
-target=${CARGO_TARGET_DIR:-$root/target}
-build() {
-    cargo build --release --manifest-path "$root/Cargo.toml" --target-dir "$target" "$@"
-}
-
-# Built together, the example's dependencies would add their features to the binary that is measured.
-build -p withy
-build -p withy-benches --example moving
-exec "$target/release/examples/moving" --withy "$target/release/withy" "$@"
+exec "$(dirname "$0")/measure.sh" moving "$@"

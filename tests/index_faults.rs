@@ -9,8 +9,8 @@ use withy_client::{Client, IndexKind, IndexSpec, Partitioning, Scan, TableClient
 use withy_proto::v1;
 
 use crate::harness::{
-    Cluster, Hold, Node, SIZES, Setup, build_index, check_lookups, create_items, find_values, index_sizes, item, key,
-    locate_term, partition_of, stored_size,
+    Cluster, Hold, Node, SIZES, Setup, build_index, check_lookups, create_items, create_table, ensure, eventually,
+    find_values, index_sizes, item, key, locate_term, partition_of, stored_size,
 };
 
 const ROWS: i64 = 100;
@@ -124,4 +124,25 @@ async fn a_split_between_reading_the_index_and_fetching_its_rows() {
     assert_eq!(found[1], ids);
     cluster.settled().await;
     check_lookups(&client, "items", 0..SIZES).await;
+}
+
+#[tokio::test]
+async fn writes_go_on_while_a_drop_waits_for_a_group_that_they_do_not_need() {
+    let mut cluster = Setup::nodes(2).flag("--replicas", "1").start().await;
+    let client = cluster.client().await;
+    let ranged = Partitioning::Range(Vec::new());
+    let table = create_table(&client, "t", "id int, n int", &["id"], ranged).await;
+    client.create_index(IndexSpec::new("by_n", "t", &["n"], IndexKind::GlobalRange)).await.unwrap();
+    client.wait_for_index("by_n").await.unwrap();
+    // The ranges stay behind when one hash partition gets a group of its own.
+    cluster.move_partition(0, "n0", "n1").await;
+    cluster.nodes[1].kill();
+
+    let impatient = cluster.client_with_timeout(Duration::from_secs(2)).await;
+    impatient.drop_index("by_n").await.unwrap_err();
+    assert_eq!(client.index_status("by_n").await.unwrap().state, "dropping");
+    table.put([("id", 1.into()), ("n", 2.into())].into(), Default::default()).await.unwrap();
+
+    cluster.restart(&[1]).await;
+    eventually("the drop ends", async || ensure(client.indexes().await?.is_empty(), "an index")).await;
 }

@@ -23,6 +23,7 @@ mod indexed_flights;
 mod indexes;
 mod interruptions;
 mod jobs;
+mod large_rows;
 mod leaving;
 mod limits;
 mod lookups;

@@ -1,6 +1,5 @@
 //! What operations would do to one key, worked out before anything is written.
 
-use std::collections::HashMap;
 use std::io;
 
 use bytes::Bytes;
@@ -35,13 +34,6 @@ pub(crate) struct Effect<'a> {
     /// The body afterwards, if the row is written.
     pub new: Option<Option<Bytes>>,
     pub changes: Vec<Change<'a>>,
-}
-
-/// Operations that are taken together.
-pub(crate) struct Trial<'a> {
-    pub effects: Vec<Effect<'a>>,
-    /// One for each operation.
-    pub answers: Vec<Answer>,
 }
 
 impl Shape {
@@ -200,39 +192,6 @@ impl<'a> Effect<'a> {
             row: self.key.clone(),
             number: self.number,
         })
-    }
-}
-
-impl<'a> Trial<'a> {
-    pub fn new(
-        targets: Vec<Target<'a>>,
-        operations: &[Operation],
-        read: impl Fn(&[u8]) -> io::Result<Option<Slice>>,
-    ) -> io::Result<Self> {
-        let (mut effects, mut answers) = (Vec::new(), Vec::new());
-        // For each key: its effect, and its last operation.
-        let mut places = HashMap::<_, (usize, usize)>::new();
-        for (place, (target, operation)) in targets.into_iter().zip(operations).enumerate() {
-            let (effect, last) = places.entry((target.table.id(), &operation.key)).or_insert((effects.len(), place));
-            if *effect == effects.len() {
-                effects.push(Effect::new(target, operation, read(&target.row_key(&operation.key))?));
-            }
-            *last = place;
-            let mut answer = Answer { number: operation.number, ..Answer::default() };
-            let result = effects[*effect].perform(operation, &mut answer);
-            note(&mut answer, result)?;
-            answers.push(answer);
-        }
-        for (effect, last) in places.into_values() {
-            if answers[last].refusal.is_none() {
-                note(&mut answers[last], effects[effect].finish())?;
-            }
-        }
-        Ok(Self { effects, answers })
-    }
-
-    pub fn global_changes(&self) -> Vec<store::Change> {
-        self.effects.iter().flat_map(Effect::global_changes).collect()
     }
 }
 

@@ -8,8 +8,8 @@ use withy_proto::peer::Detour;
 use withy_proto::store::{Change, Operation, Request};
 
 use crate::Group;
-use crate::effect::Trial;
 use crate::read::unreadable;
+use crate::trial::Trial;
 
 /// A wave takes no more operations once its entries are this large.
 const WAVE_BYTES: usize = 4 << 20;

@@ -97,8 +97,10 @@ impl<'a> Writer<'a> {
     pub fn settle(&mut self, request: &Request, verdict: &Verdict) -> Taken {
         let (shape, mut found) = (self.shape, Vec::new());
         for operation in &request.operations {
-            // Intents go with their table.
-            let Some(table) = shape.tables.get(&TableId(operation.table)) else { continue };
+            // A table that is missing may be one that only this group's child has so far.
+            let Some(table) = shape.tables.get(&TableId(operation.table)) else {
+                return Ok(Err(detour::Kind::OtherDefinition.into()));
+            };
             match shape.partition_of(table, &operation.key) {
                 Ok(partition) => found.push((Target { table, partition }, operation)),
                 Err(detour) => return Ok(Err(detour)),

@@ -28,6 +28,7 @@ mod shape;
 mod snapshot;
 mod split;
 mod store;
+mod trial;
 mod usage;
 mod writes;
 
@@ -40,7 +41,7 @@ pub use pins::expired;
 pub use shape::Shape;
 pub use snapshot::{Export, SnapshotData, Spool};
 pub use store::{Options, Store};
-pub use writes::too_many_rows;
+pub use trial::too_many_rows;
 
 /// The version of everything that is stored.
 pub const FORMAT: u32 = 1;

@@ -11,11 +11,12 @@ use withy_proto::store::request::Step;
 use withy_proto::store::{Answer, Commit, Operation, Record, Request, Writes};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::effect::{Effect, Target, Trial, digest, note, stamp};
+use crate::effect::{Effect, Target, digest, note, stamp};
 use crate::engine::{Batch, put};
 use crate::group::Ledger;
 use crate::locks::LockChanges;
 use crate::raft::Outcome;
+use crate::trial::Trial;
 use crate::usage::Usages;
 use crate::{Group, Shape, damaged, decode, keys};
 
@@ -97,10 +98,6 @@ fn fingerprint(Target { table, .. }: Target<'_>, operation: &Operation) -> u32 {
     let has_clock = table.key_columns().any(|column| column.default == Some(ColumnDefault::Now));
     let named = if has_clock { table.partition_key(&operation.key).unwrap_or_default() } else { &operation.key };
     xxh3_64_with_seed(named, table.id().0.into()) as u32
-}
-
-pub fn too_many_rows() -> Error {
-    Error::limit("the rows that the transaction returns are over the limit of 16 MiB")
 }
 
 fn crowded() -> Error {
@@ -236,13 +233,8 @@ impl<'a> Writer<'a> {
     /// A refusal of the operations as a whole stands in the last answer.
     pub fn try_out(&mut self, targets: Vec<Target<'a>>, operations: &[Operation]) -> io::Result<Trial<'a>> {
         let mut trial = Trial::new(targets, operations, |key| self.read(key))?;
-        let bytes: usize = trial.answers.iter().flat_map(|answer| &answer.row).map(|row| row.value.len()).sum();
-        self.output_bytes += bytes;
-        let mut result = self.check_local_terms(&trial.effects)?;
-        if bytes > limits::REQUEST_BYTES {
-            trial.answers.iter_mut().for_each(|answer| (answer.row, answer.refusal) = (None, None));
-            result = Err(too_many_rows());
-        }
+        self.output_bytes += trial.answers.iter().flat_map(|it| &it.row).map(|row| row.value.len()).sum::<usize>();
+        let result = self.check_local_terms(&trial.effects)?;
         trial.answers.last_mut().filter(|last| last.refusal.is_none()).map_or(Ok(()), |last| note(last, result))?;
         Ok(trial)
     }

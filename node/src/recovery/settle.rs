@@ -149,3 +149,50 @@ fn leap(settings: &mut Settings, state: &ClusterState, groups: &[Descriptor]) {
     let ranges = groups.iter().flat_map(|group| &group.ranges).map(|range| range.id.0);
     settings.last_range = ranges.fold(settings.last_range, u32::max) + ID_LEAP;
 }
+
+#[cfg(test)]
+mod tests {
+    use withy_model::{TableSpec, parse_columns};
+    use withy_proto::peer::Account;
+
+    use super::*;
+    use crate::{Config, founding};
+
+    fn range(id: u32, start: &[u8], end: Option<&[u8]>) -> RangePartition {
+        let keys = KeyRange { start: start.into(), end: end.map(Vec::from) };
+        RangePartition { id: PartitionId(id), table: TableId(2), keys }
+    }
+
+    /// Group 3 missed a range split and the split of group 9. Group 4 is lost, and the meta group missed a table.
+    #[test]
+    fn the_younger_group_keeps_what_two_claim_and_a_new_one_gets_what_none_does() {
+        let config = Config { partitions: Some(3), ..Config::new("") };
+        let mut state = founding::first_state(&config, Default::default());
+        let spec = TableSpec::new("t", parse_columns("k bytes").unwrap(), &["k"]);
+        let table = Table::new(TableId(2), 1, spec.partitioned(Partitioning::Range(Vec::new()))).unwrap();
+        let account = |group, buckets: &[u32], ranges| {
+            let (group, buckets) = (GroupId(group), buckets.iter().copied().map(PartitionId).collect());
+            let catalog_number = u64::from(group != GroupId::META);
+            let descriptor = Descriptor { group, epoch: 5, catalog_number, buckets, ranges, members: Vec::new() };
+            let tables = vec![(&Table::kv()).into(), (&table).into()];
+            (group, Account { descriptor: Some(descriptor.into()), tables, ..Account::default() })
+        };
+        let accounts = Accounts::from([
+            account(1, &[], Vec::new()),
+            account(2, &[], Vec::new()),
+            account(3, &[0, 2], vec![range(100_001, b"", Some(b"t"))]),
+            account(9, &[2], vec![range(100_001, b"", Some(b"m"))]),
+        ]);
+        let verdict = settle(&mut state, &accounts, &BTreeSet::new(), NodeId(1));
+
+        let Some(Order::Reset(reset)) = state.groups[&3].order.clone() else { panic!("{:?}", state.groups[&3]) };
+        let (kept, fresh) = (Descriptor::from(reset.descriptor.unwrap()), verdict.fresh.unwrap());
+        assert_eq!((kept.buckets, fresh.buckets), (vec![PartitionId(0)], vec![PartitionId(1)]));
+        assert_eq!(kept.ranges, [range(100_102, b"m", Some(b"t"))]);
+        assert_eq!(fresh.ranges, [range(100_103, b"t", None)]);
+        assert_eq!(verdict.lost, [1, 100_103]);
+        assert_eq!(state.groups.keys().copied().collect::<Vec<_>>(), [1, 2, 3, 9, fresh.group.0]);
+        assert!(state.groups[&9].order.is_none() && state.tables.contains_key(&2));
+        assert_eq!(state.settings.unwrap().lost_groups, [4, 5]);
+    }
+}

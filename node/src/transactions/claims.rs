@@ -10,6 +10,7 @@ use withy_proto::store::{Change, Operation};
 use withy_proto::v1;
 
 use super::attempt::Attempt;
+use crate::view::View;
 
 /// What the writes together do to one entry.
 #[derive(Default)]
@@ -18,11 +19,22 @@ struct Net<'a> {
     removals: Vec<&'a Change>,
 }
 
+/// Whether the entry's group has dropped its part of the index, so that no lookup can read it. Other groups may be slow
+/// to do so, and the write need not wait for them.
+fn is_dropped(view: &View, change: &Change) -> bool {
+    let build = view.state.builds.get(&change.index).filter(|build| build.dropping);
+    build.zip(view.index_with_id(TableId(change.index))).is_some_and(|(build, (_, index))| {
+        let owner = view.lookup.route(index.entries(), &change.key).and_then(|route| view.lookup.group(route.group));
+        owner.is_none_or(|owner| owner.catalog_number >= build.catalog_number)
+    })
+}
+
 impl Attempt<'_> {
     /// Returns the refusals, by the numbers of their operations. The entries stay locked, so they hold at the commit.
     pub async fn claim(&mut self, changes: &[Change]) -> Result<BTreeMap<u32, v1::Failure>, Detour> {
         let mut entries = BTreeMap::<_, Net<'_>>::new();
-        for change in changes {
+        let view = self.host.view();
+        for change in changes.iter().filter(|change| !is_dropped(&view, change)) {
             let net = entries.entry((change.index, &change.key)).or_default();
             if change.body.is_some() { &mut net.puts } else { &mut net.removals }.push(change);
         }
@@ -58,7 +70,7 @@ impl Attempt<'_> {
         if let Some(error) = refused.find(|error| error.reason != Reason::ConditionFailed) {
             return Err(error.into());
         }
-        let (view, mut refusals) = (self.host.view(), BTreeMap::new());
+        let mut refusals = BTreeMap::new();
         for (place, Net { puts, removals }) in checks {
             let (table, index) = view.index_with_id(TableId(puts[0].index)).ok_or(detour::Kind::OtherDefinition)?;
             let holder =

@@ -8,6 +8,7 @@ use tokio::sync::MutexGuard;
 use tokio::time::{Instant, sleep, timeout_at};
 use withy_model::{TableId, limits};
 use withy_proto::peer::{Detour, Done, detour};
+use withy_proto::store::operation::Action;
 use withy_proto::store::{Answer, Change, Commit, Operation, Place, Request};
 use withy_store::digest;
 use xxhash_rust::xxh3::xxh3_64;
@@ -105,7 +106,13 @@ impl Coordinator {
             return Err(detour::Kind::NotOwner.into());
         }
         let (own, others): (Vec<_>, Vec<_>) = operations.into_iter().partition(is_own);
-        own.iter().for_each(|it| self.replica.heat.note(it.table, std::iter::once(&it.key), true));
+        for Operation { table, key, action, .. } in &own {
+            self.replica.heat.note(
+                *table,
+                std::iter::once(key),
+                !matches!(action, Some(Action::Read(_) | Action::Check(_))),
+            );
+        }
         let is_plain = others.is_empty() && self.forecast(&own, withy_store::Group::forecast).await?.is_empty();
         let _turns = self.queue_for(if is_plain { &[] } else { &own }).await?;
         let mut conflicts = 0;

@@ -2,6 +2,7 @@
 
 mod engines;
 mod format;
+mod intents;
 mod rig;
 mod snapshots;
 mod splits;
