@@ -77,3 +77,11 @@ async fn a_client_keeps_to_one_cluster() {
     assert_ne!(founder.cluster_id, old_id);
     assert_refused(client.get("anything").await, Reason::WrongCluster, "cluster");
 }
+
+#[tokio::test]
+async fn a_joiner_cannot_take_the_address_of_a_node_that_runs() {
+    let cluster = Setup::nodes(3).start().await;
+    let flags = ["--join", cluster.nodes[0].address.as_str(), "--advertise", cluster.nodes[2].address.as_str()];
+    cluster.spare_node("n3").start(&flags).await.unwrap_err().fails().says("n2 is running");
+    assert_eq!(cluster.settled().await.names(), ["n0", "n1", "n2"]);
+}

@@ -84,3 +84,18 @@ async fn a_move_by_hand_fails_and_says_why() {
     .await;
     assert_eq!(cluster.settled().await.holders(0), ["n1", "n2", "n3"]);
 }
+
+#[tokio::test]
+async fn a_target_that_dies_and_is_removed_leaves_the_only_copy_where_it_was() {
+    let mut cluster = Setup::nodes(2).flag("--replicas", "1").faults().start().await;
+    let table = fill(&cluster.client().await, "filled", Partitioning::Hash(Vec::new()), 300).await;
+    let copying = Hold::at("copy", &cluster.nodes);
+    cluster.run("rebalance apply").await.exits(0);
+    copying.reached().await;
+    cluster.nodes[1].kill();
+    drop(copying);
+
+    cluster.run("node remove n1 --wait").await.exits(0);
+    assert_eq!(cluster.settled().await.names(), ["n0"]);
+    check_filled(&table, 0..300).await;
+}

@@ -35,8 +35,11 @@ pub(crate) fn admit(state: &mut ClusterState, survey: &Survey, request: &JoinReq
     let settings = state.settings.get_or_insert_default();
     settings.last_node += 1;
     let id = settings.last_node;
-    // The new node listens at that address, so the old one is gone from it.
     if let Some((&old, known)) = state.nodes.iter().find(|(_, known)| known.address == node.address) {
+        if survey.reports.contains_key(&old.into()) {
+            let message = format!("{} is running at {}; give this node its own --advertise", known.name, known.address);
+            return Err(Error::new(Reason::AlreadyExists, message));
+        }
         if node.name.is_empty() {
             node.name.clone_from(&known.name);
         }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use withy_model::KeyRange;
@@ -16,7 +16,10 @@ use withy_proto::store::Pair;
 use crate::engine::{Batch, Engine, put};
 use crate::{decode, keys};
 
-const KEYS_AT_ONCE: usize = 1_000;
+const KEYS_AT_ONCE: usize = 256;
+/// In the background, clearing rests this many times as long as it works; far longer while a snapshot is being sent.
+const REST: u32 = 2;
+const REST_UNDER_EXPORT: u32 = 30;
 /// Compaction waits this long for more spans, since a dropped table or a rebalance brings many.
 const LULL: Duration = Duration::from_secs(2);
 
@@ -30,13 +33,16 @@ pub(crate) struct Clearing {
     /// The bytes removed since space was last given back. Whoever removes rows holds the lock.
     freed_bytes: Mutex<u64>,
     stopping: AtomicBool,
+    /// Whoever waits for the clearing holds a clone of the first, and each snapshot that is being sent of the second.
+    awaited: Arc<()>,
+    pub exporting: Arc<()>,
 }
 
 /// Removes every key of a span in small batches, calling `between` before each. Returns how many bytes went.
 pub(crate) fn remove_span(
     engine: &dyn Engine,
     span: &KeyRange,
-    between: impl Fn() -> io::Result<()>,
+    mut between: impl FnMut() -> io::Result<()>,
 ) -> io::Result<u64> {
     let (mut rest, mut bytes) = (span.clone(), 0);
     loop {
@@ -67,6 +73,8 @@ impl Clearing {
             changed: Condvar::new(),
             freed_bytes: Mutex::new(engine.get(keys::FREED)?.map_or(0, |bytes| keys::last_number(&bytes))),
             stopping: AtomicBool::new(false),
+            awaited: Arc::default(),
+            exporting: Arc::default(),
             engine,
         })
     }
@@ -91,10 +99,26 @@ impl Clearing {
 
     /// Returns once every span that was begun is empty.
     pub fn finish(&self) -> io::Result<()> {
-        let mut freed_bytes = self.freed_bytes.lock();
-        let go_on = || if self.is_stopping() { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) };
+        let _awaited = self.awaited.clone();
+        self.clear()
+    }
+
+    fn is_exporting(&self) -> bool {
+        Arc::strong_count(&self.exporting) > 1
+    }
+
+    fn clear(&self) -> io::Result<()> {
+        let (mut freed_bytes, mut began) = (self.freed_bytes.lock(), Instant::now());
+        let mut go_on = || {
+            if Arc::strong_count(&self.awaited) == 1 {
+                let rest = began.elapsed() * if self.is_exporting() { REST_UNDER_EXPORT } else { REST };
+                std::thread::sleep(rest.min(Duration::from_millis(100)));
+            }
+            began = Instant::now();
+            if self.is_stopping() { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
+        };
         while let Some((number, span)) = self.first_span() {
-            *freed_bytes += remove_span(&*self.engine, &span, go_on)?;
+            *freed_bytes += remove_span(&*self.engine, &span, &mut go_on)?;
             let freed = (keys::FREED.into(), Some(freed_bytes.to_be_bytes().into()));
             self.engine.commit(Batch::from([(keys::clearing(number).into(), None), freed]))?;
             self.spans.lock().remove(&number);
@@ -114,8 +138,9 @@ impl Clearing {
     pub fn run(&self) -> io::Result<()> {
         let is_idle = |spans: &mut Spans| spans.is_empty() && !self.is_stopping();
         while !self.is_stopping() {
-            self.finish()?;
-            if self.changed.wait_while_for(&mut self.spans.lock(), is_idle, LULL).timed_out() {
+            self.clear()?;
+            // A snapshot that is being sent keeps the old files in use, so compacting now would free nothing.
+            if self.changed.wait_while_for(&mut self.spans.lock(), is_idle, LULL).timed_out() && !self.is_exporting() {
                 let freed_bytes = *self.freed_bytes.lock();
                 if self.engine.reclaim(freed_bytes)? {
                     let mut left = self.freed_bytes.lock();

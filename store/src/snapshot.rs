@@ -36,6 +36,7 @@ pub enum SnapshotData {
 pub struct Export {
     pub applied: LogId,
     chunks: Box<dyn Iterator<Item = io::Result<Bytes>> + Send>,
+    _exporting: Arc<()>,
 }
 
 /// A snapshot in a file. Each chunk follows its length (4 bytes) and its xxh3 (8), both big-endian.
@@ -155,15 +156,15 @@ impl Store {
         let is_frozen = view.is_frozen();
         let mut rest = Chunks { view, spans: Some(shape.spans(group.id).into_iter().rev().collect()) };
         let chunks = std::iter::once(Ok(header)).chain(std::iter::from_fn(move || rest.read().transpose()));
-        let applied = raft::decode_id(applied);
+        let (applied, _exporting) = (raft::decode_id(applied), self.clearing.exporting.clone());
         if is_frozen {
-            return Ok(Export { applied, chunks: Box::new(chunks) });
+            return Ok(Export { applied, chunks: Box::new(chunks), _exporting });
         }
         // Applying waits while the rows are copied, which is far shorter than sending them.
         let mut file = tempfile::tempfile_in(self.spool_folder())?;
         chunks.into_iter().try_for_each(|chunk| write_chunk(&mut file, &chunk?))?;
         file.rewind()?;
-        Ok(Export { applied, chunks: Box::new(read_chunks(file)) })
+        Ok(Export { applied, chunks: Box::new(read_chunks(file)), _exporting })
     }
 
     /// Begins to receive a snapshot, given its first chunk.

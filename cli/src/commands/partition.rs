@@ -96,7 +96,7 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
         }
         Action::Split { table: name, at } => {
             let table = client.table(&name).await?;
-            let sentence = format!("split table {name} at {}", at.join(", "));
+            let sentence = format!("table {name} now has a boundary at {}", at.join(", "));
             let at = key_prefix(table.definition(), at)?;
             table.split(at.clone()).await?;
             output.report(&json!({"table": name, "at": at}), sentence)?;

@@ -19,8 +19,14 @@ pub(super) async fn split(host: &Arc<Host>, request: v1::SplitPartitionRequest, 
     loop {
         let view = host.fresh_view(&mut attempts).await?;
         let table = view.table(&request.table)?;
-        if !matches!(table.partitioning(), Partitioning::Range(_)) || request.at.is_empty() {
-            return Err(Error::invalid("a split needs a table that is partitioned by range, and a key to cut at"));
+        if !matches!(table.partitioning(), Partitioning::Range(_)) {
+            return Err(Error::invalid(format!(
+                "table {} is not partitioned by range, so it has none to split",
+                table.name()
+            )));
+        }
+        if request.at.is_empty() {
+            return Err(Error::invalid("a split needs a key to cut at"));
         }
         let at = table.encode_key_prefix(decode_all(request.at.clone())?)?;
         if view.lookup.ranges(table.id()).iter().any(|(range, _)| range.keys.start == at) {

@@ -56,9 +56,11 @@ pub(crate) fn swap(group: &mut Group, from: u64, member: Option<Member>) {
     }
 }
 
-/// Wants a new replica on `to` in place of the one on `from`. Either may be 0, for no node.
+/// Wants a replica on `to` in place of the one on `from`. Either may be 0, for no node.
 pub(crate) fn shift(state: &mut ClusterState, group: u64, from: u64, to: u64) {
-    let member = (to != 0).then(|| new_member(state, to, true));
+    // A voter that was about to leave stays. A new replica on its node would wait for it, and it may be the only one.
+    let leaving = state.groups.get(&group).and_then(|group| on(present(group), to)).copied().filter(|it| it.voter);
+    let member = leaving.or_else(|| (to != 0).then(|| new_member(state, to, true)));
     if let Some(group) = state.groups.get_mut(&group) {
         swap(group, from, member);
     }
