@@ -7,9 +7,8 @@ use std::time::{Duration, Instant};
 use openraft::errors::{ClientWriteError, ForwardReason, RaftError};
 use prost::Message;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{timeout, timeout_at};
+use tokio::time::timeout;
 use withy_proto::peer::{Detour, Done, detour};
-use withy_proto::store::request::Step;
 use withy_proto::store::{Request, Writes, command};
 use withy_store::raft::Outcome;
 
@@ -61,25 +60,14 @@ impl Replica {
     }
 }
 
-/// How long a request may wait for others to share its entry. No caller waits for the steps after a commit.
-fn patience(request: Option<&Request>) -> Duration {
-    match request.and_then(|request| request.step.as_ref()) {
-        Some(Step::Settle(verdict)) if verdict.tick != 0 => Duration::from_millis(2),
-        Some(Step::Forget(_)) => Duration::from_millis(50),
-        _ => Duration::ZERO,
-    }
-}
-
 pub(super) async fn run(replica: Arc<Replica>, mut queue: mpsc::UnboundedReceiver<Waiting>) {
     // The term of the last entry, and the moment up to which entries have counted time.
     let mut counted = (0, Instant::now());
     while let Some(first) = queue.recv().await {
         let (mut requests, mut replies, mut bytes) = (Vec::new(), Vec::new(), 0);
         let mut next = Some(first);
-        let (mut timers, mut send_by) = (Vec::new(), None::<tokio::time::Instant>);
+        let mut timers = Vec::new();
         while let Some((request, reply)) = next {
-            let due = tokio::time::Instant::now() + patience(request.as_ref());
-            let due = *send_by.insert(send_by.map_or(due, |earlier| earlier.min(due)));
             match request {
                 // Its caller has given up, and may already have tried elsewhere.
                 _ if reply.is_closed() => {}
@@ -90,10 +78,7 @@ pub(super) async fn run(replica: Arc<Replica>, mut queue: mpsc::UnboundedReceive
                 }
                 None => timers.push(reply),
             }
-            next = if bytes < ENTRY_BYTES { queue.try_recv().ok() } else { break };
-            if next.is_none() && due > tokio::time::Instant::now() {
-                next = timeout_at(due, queue.recv()).await.ok().flatten();
-            }
+            next = if bytes < ENTRY_BYTES { queue.try_recv().ok() } else { None };
         }
         let term = replica.leading_term().unwrap_or(0);
         if term != counted.0 {
