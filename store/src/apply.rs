@@ -37,6 +37,10 @@ pub(crate) enum Work {
 }
 
 impl Work {
+    pub fn splits_group(&self) -> bool {
+        matches!(self, Self::Command(kind) if matches!(**kind, command::Kind::SplitGroup(_)))
+    }
+
     pub fn decode(entry: Entry) -> io::Result<Self> {
         Ok(match entry.payload {
             EntryPayload::Blank => Self::Blank,
@@ -53,12 +57,7 @@ impl Work {
 impl Store {
     pub(crate) fn apply(&self, group: &Group, ledger: &mut Ledger, id: LogId, work: Work) -> io::Result<Outcome> {
         ledger.progress.applied = Some(raft::encode_id(id));
-        let splits = matches!(&work, Work::Command(kind) if matches!(**kind, command::Kind::SplitGroup(_)));
-        #[cfg(feature = "faults")]
-        while splits && crate::faults::holds(&self.folder, "apply-split", group.id) {
-            std::thread::sleep(std::time::Duration::from_millis(5));
-        }
-        let _placing = splits.then(|| self.placing.lock());
+        let _placing = work.splits_group().then(|| self.placing.lock());
         let mut batch = Batch::new();
         let (outcome, after) = match work {
             Work::Writes(writes) => group.write(ledger, writes, id.leader_id.term, &mut batch)?,

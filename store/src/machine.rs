@@ -78,6 +78,11 @@ impl RaftStateMachine<Types> for Machine {
         while let Some((entry, responder)) = entries.try_next().await? {
             let (id, is_small) = (entry.log_id, raft::size_of(&entry) <= INLINE_BYTES);
             let work = Work::decode(entry)?;
+            // Before any lock, since a snapshot's check for overlap waits for the entry that is being applied.
+            #[cfg(feature = "faults")]
+            while work.splits_group() && crate::faults::holds(&self.store.folder, "apply-split", self.group.id) {
+                tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+            }
             let is_quick = is_small && matches!(work, Work::Writes(_));
             // The engine can block on the disk, so at most one async worker is ever inside it.
             let inline =
