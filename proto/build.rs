@@ -4,7 +4,8 @@ use std::error::Error;
 use std::path::PathBuf;
 use std::{env, fs};
 
-const PUBLIC: [&str; 3] = ["withy/v1/kv.proto", "withy/v1/catalog.proto", "withy/v1/cluster.proto"];
+const PUBLIC: [&str; 4] =
+    ["withy/v1/kv.proto", "withy/v1/catalog.proto", "withy/v1/cluster.proto", "withy/v1/query.proto"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=withy");

@@ -83,6 +83,8 @@ reasons! {
     Contended = "CONTENDED", "ABORTED";
     /// The snapshot was closed, or its lease ran out. Open another.
     SnapshotExpired = "SNAPSHOT_EXPIRED", "ABORTED";
+    /// A node failed while a query ran, and it could not be run again. The rows so far are not all. Run it again.
+    QueryInterrupted = "QUERY_INTERRUPTED", "ABORTED";
     /// A request that asked not to be forwarded came to a node that does not lead its group.
     StaleRoute = "STALE_ROUTE", "UNAVAILABLE";
     /// The node has no memory to spare for the request. A write was surely not applied.

@@ -26,6 +26,10 @@ pub const DECIMAL_DIGITS: u8 = 38;
 pub const INDEXES: usize = 16;
 /// The snapshots that are open at once.
 pub const SNAPSHOTS: usize = 256;
+/// The text of one SQL statement.
+pub const SQL_BYTES: usize = 256 << 10;
+/// Expressions and queries inside one another in SQL, where each further `AND`, `+`, `JOIN` or `UNION` is a level.
+pub const SQL_DEPTH: usize = 256;
 /// The hash partitions of a cluster.
 pub const HASH_PARTITIONS: u32 = 16_384;
 
