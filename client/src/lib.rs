@@ -7,7 +7,7 @@
 //! ```no_run
 //! # async fn example() -> withy_client::Result<()> {
 //! use futures::TryStreamExt;
-//! use withy_client::{Client, Condition, Scan, Txn, Update};
+//! use withy_client::{Client, Condition, Scan, Sql, Txn, Update};
 //!
 //! let client = Client::connect(["127.0.0.1:7440"]).await?;
 //! client.put("greeting", "hello").await?;
@@ -21,6 +21,11 @@
 //!     .when("kv", vec!["closed".into()], Condition::absent())
 //!     .update("towns", vec!["Leeds".into()], Update::default().plus("visits", 1));
 //! let counted = client.txn(visit).await?.committed;
+//!
+//! let mut busy = client.sql(Sql::new("select name from towns where visits > $1").bind(100)).await?;
+//! while let Some(row) = busy.next().await? {
+//!     println!("{}", row.values()[0]);
+//! }
 //! # Ok(()) }
 //! ```
 
@@ -33,12 +38,15 @@ mod definitions;
 mod find;
 mod hot;
 mod indexes;
+mod join;
 mod kv;
 mod lanes;
 mod merged;
 mod modify;
 mod pages;
 mod placement;
+mod query;
+mod query_result;
 mod rebalance;
 mod recovery;
 mod retry;
@@ -46,6 +54,7 @@ mod rows;
 mod scan;
 mod snapshot;
 mod socket;
+mod sql;
 mod stats;
 mod topology;
 mod txn;
@@ -59,8 +68,11 @@ pub use cluster::{NodeStatus, Partition, Status};
 pub use find::IndexClient;
 pub use hot::{HotKey, HotPartition, HotSpots, TableSkew};
 pub use indexes::IndexStatus;
+pub use join::{Explanation, Join, JoinType};
 pub use kv::Entry;
 pub use placement::NodeUpdate;
+pub use query::Strategy;
+pub use query_result::{QueryResult, QueryStats};
 pub use rebalance::{Plan, Rebalance, Share, Step};
 pub use recovery::{Recovery, StrandedGroup};
 pub use rows::TableClient;
@@ -68,6 +80,7 @@ pub use scan::Scan;
 pub use snapshot::Snapshot;
 #[doc(hidden)]
 pub use socket::Socket;
+pub use sql::Sql;
 pub use stats::Stats;
 pub use txn::{Txn, TxnOutcome};
 pub use verify::{Difference, Verification};

@@ -17,7 +17,7 @@ use crate::channel::never_sent;
 use crate::{Client, describe};
 
 /// The most time for one attempt. A node that is cut off from the others must not use up the whole timeout.
-const ATTEMPT: Duration = Duration::from_secs(5);
+pub(crate) const ATTEMPT: Duration = Duration::from_secs(5);
 
 /// Where a request goes first.
 #[derive(Clone, Copy)]
@@ -113,6 +113,11 @@ impl Client {
                 }
                 Reason::Overloaded | Reason::Contended => {}
                 Reason::DiskFull if maybe_applied => return Err(unknown(error)),
+                // The caller decides whether to start a query again, and then it goes to another node.
+                Reason::QueryInterrupted => {
+                    self.shared.topology.write().shun(&target);
+                    return Err(error);
+                }
                 reason if is_passing(reason) => self.shared.topology.write().shun(&target),
                 _ => return Err(error),
             }
