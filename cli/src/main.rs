@@ -11,6 +11,7 @@ mod grid;
 mod listing;
 mod output;
 mod progress;
+mod querying;
 mod reports;
 mod script;
 mod selection;

@@ -9,11 +9,13 @@ mod find;
 mod get;
 mod import;
 mod index;
+mod join;
 mod node;
 mod partition;
 mod put;
 mod rebalance;
 mod scan;
+mod sql;
 mod start;
 mod status;
 mod table;
@@ -55,6 +57,16 @@ pub enum Command {
     /// --eq, --prefix, --from and --to are over the index's columns. A global index that is partitioned by hash needs
     /// --eq for each of them. If the index holds all of --columns, no rows are fetched.
     Find(Box<find::Args>),
+    /// Join two tables where their rows lie
+    ///
+    /// A column that both tables have is named TABLE.COLUMN, or left.COLUMN and right.COLUMN in a self-join. Rows come
+    /// in no order. --timeout bounds reaching a node, not the join.
+    Join(Box<join::Args>),
+    /// Run SQL statements, or open a shell
+    ///
+    /// It takes SELECT, EXPLAIN, SHOW TABLES, SHOW COLUMNS, DESCRIBE, CREATE TABLE, DROP TABLE and INSERT. Statements
+    /// run in turn until the first error. --timeout bounds reaching a node, not a query.
+    Sql(Box<sql::Args>),
     /// Check, read and write rows of any tables, all at one instant or not at all
     ///
     /// It reads the transaction as JSON and answers in JSON. If a condition does not hold, nothing is written and it
@@ -96,6 +108,8 @@ impl Command {
             Self::Delete(args) => delete::run(*args, context).await,
             Self::Scan(args) => scan::run(*args, context).await,
             Self::Find(args) => find::run(*args, context).await,
+            Self::Join(args) => join::run(*args, context).await,
+            Self::Sql(args) => sql::run(*args, context).await,
             Self::Txn(args) => txn::run(*args, context).await,
             Self::Table(args) => table::run(*args, context).await,
             Self::Index(args) => index::run(*args, context).await,

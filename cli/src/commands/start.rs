@@ -82,6 +82,10 @@ pub struct Args {
     #[arg(long, value_name = "SIZE")]
     range_size: Option<ByteSize>,
 
+    /// The most tasks of joins and SQL that run on this node at once; the rest queue
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    max_tasks: Option<u32>,
+
     /// Stop when stdin closes, so that the node never outlives the program that started it
     #[arg(long, hide = true)]
     tethered: bool,
@@ -92,7 +96,7 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
     let mut stop = stop_requests(args.tethered)?;
     let node = tokio::select! {
         biased;
-        node = Node::start(args.into_config()) => node?,
+        node = start_node(args) => node?,
         _ = stop.recv() => return Ok(()),
     };
     let (name, address) = (node.name(), node.address());
@@ -136,6 +140,23 @@ impl Args {
         config.range_bytes = self.range_size.map(|size| size.0);
         config
     }
+}
+
+#[cfg(feature = "sql")]
+async fn start_node(args: Args) -> withy_model::Result<Node> {
+    let mut engine = withy_query::Engine::new();
+    if let Some(tasks) = args.max_tasks {
+        engine = engine.max_tasks(tasks as usize);
+    }
+    engine.start(args.into_config()).await
+}
+
+#[cfg(not(feature = "sql"))]
+async fn start_node(args: Args) -> withy_model::Result<Node> {
+    if args.max_tasks.is_some() {
+        progress::notice("--max-tasks has no effect, since this build runs no joins or SQL");
+    }
+    Node::start(args.into_config()).await
 }
 
 fn start_logging() -> Result<(), Failure> {

@@ -77,10 +77,7 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
             let table = created.definition();
             report(table, output, format!("created table {} ({})", table.name(), table.partitioning()))?;
         }
-        Action::List => {
-            let tables = context.connect().await?.tables().await?;
-            output.list(&["name", "key", "partition"], tables.iter().map(fields))?;
-        }
+        Action::List => list(&context.connect().await?.tables().await?, output)?,
         Action::Describe { table } => describe(context.connect().await?.table(&table).await?.definition(), output)?,
         Action::AddColumn { table, column } => {
             let [column] = <[Column; 1]>::try_from(parse_columns(&column)?)
@@ -115,7 +112,11 @@ fn report(table: &Table, output: Output, sentence: String) -> io::Result<()> {
     if output == Output::Table { output::paragraph(sentence) } else { describe(table, output) }
 }
 
-fn describe(table: &Table, output: Output) -> io::Result<()> {
+pub fn list(tables: &[Table], output: Output) -> io::Result<()> {
+    output.list(&["name", "key", "partition"], tables.iter().map(fields))
+}
+
+pub fn describe(table: &Table, output: Output) -> io::Result<()> {
     let columns = table.spec().columns.iter().map(column_fields);
     match output {
         Output::Json => output::line(fields(table)),

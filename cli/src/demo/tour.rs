@@ -27,6 +27,18 @@ struct Chapter {
     steps: &'static [Step],
 }
 
+const QUERIES: &[Step] = &[
+    Say("A join runs where the rows lie. uni_sizes is hashed on the name already, so only uni_places has to move."),
+    Run("join uni_sizes uni_places --on name --explain"),
+    Run("join uni_sizes uni_places --on name --columns uni_sizes.name,town,students --limit 4"),
+    Say("The stats count what really crossed between nodes."),
+    Run("join uni_sizes uni_places --on name --count --stats"),
+    Say("SQL is planned the same way, and reads all its tables at one instant."),
+    Run("sql 'select region, count(*) as universities, sum(students) as total \
+         from uni_sizes s join uni_places p on p.name = s.name join towns t on t.town = p.town \
+         group by region order by total desc'"),
+];
+
 const TOUR: &[Chapter] = &[
     Chapter {
         least_nodes: 1,
@@ -57,6 +69,12 @@ const TOUR: &[Chapter] = &[
             Say("A small table can be replicated: whole on every node."),
             Run("import towns.csv --table towns --key town --partition replicated"),
             Run("table list"),
+        ],
+    },
+    Chapter { least_nodes: 1, steps: if cfg!(feature = "sql") { QUERIES } else { &[] } },
+    Chapter {
+        least_nodes: 1,
+        steps: &[
             Say("A local index lies beside the rows. A write costs no extra round, but a lookup asks every group."),
             Run("index create by_campuses --table uni_places --on campuses --local"),
             Run("find --index by_campuses --eq 4 --limit 3 --stats"),

@@ -1,0 +1,148 @@
+//! `withy join`: streams, counts or explains a join of two tables.
+
+use std::io;
+
+use serde_json::json;
+use withy_client::{Explanation, Join, JoinType, QueryResult};
+use withy_model::{Error, Filter, parse_names};
+
+use crate::context::Context;
+use crate::failure::Failure;
+use crate::output::Output;
+use crate::querying::{Breaks, Querying, print_rows};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The left table
+    left: String,
+
+    /// The right table
+    right: String,
+
+    /// A left and a right column that must be equal, or one name that both have; repeats must all hold
+    #[arg(long, required = true, value_name = "LCOL=RCOL", value_parser = parse_pair)]
+    on: Vec<Pair>,
+
+    /// inner, left, right, full, semi (left rows with a match) or anti (left rows with none)
+    #[arg(long = "type", value_name = "TYPE", default_value = "inner")]
+    join_type: JoinType,
+
+    /// 'COLUMN OP VALUE' with = != < <= > >=, or 'COLUMN is [not] null'; repeats must all hold of a joined row
+    #[arg(long = "where", value_name = "FILTER")]
+    filters: Vec<Filter>,
+
+    /// The columns to show, in this order [default: the left table's, then the right's]
+    #[arg(long, value_name = "A,B")]
+    columns: Option<String>,
+
+    /// Stop after this many rows
+    #[arg(long, value_name = "N")]
+    limit: Option<u64>,
+
+    /// Print only how many rows there are
+    #[arg(long)]
+    count: bool,
+
+    /// Print no rows, but which strategy is chosen, why, and what moves. The join runs only if --stats is given too
+    #[arg(long)]
+    explain: bool,
+
+    #[command(flatten)]
+    querying: Querying,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Pair {
+    left: String,
+    right: String,
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
+    let (join, output) = (args.to_join()?, context.output);
+    let client = context.connect().await?;
+    if args.explain {
+        print_explanation(&client.explain_join(join.clone()).await?, output)?;
+        if !args.querying.stats {
+            return Ok(());
+        }
+    }
+    let mut result = client.join(join).await?;
+    if args.explain {
+        while result.next().await?.is_some() {}
+    } else if args.count {
+        print_count(&mut result, output).await?;
+    } else {
+        print_rows(&mut result, output, Breaks::Escaped).await?;
+    }
+    args.querying.print_stats(&result);
+    Ok(())
+}
+
+impl Args {
+    fn to_join(&self) -> Result<Join, Error> {
+        let mut join = Join::new(&self.left, &self.right).join_type(self.join_type).strategy(self.querying.strategy);
+        join = self.on.iter().fold(join, |join, pair| join.on(&pair.left, &pair.right));
+        join = self.filters.iter().cloned().fold(join, Join::filter);
+        if let Some(names) = &self.columns {
+            join = join.columns(parse_names(names)?);
+        }
+        if let Some(rows) = self.limit {
+            join = join.limit(rows);
+        }
+        Ok(if self.count { join.count_only() } else { join })
+    }
+}
+
+/// Reads `a=b`, or `a` for `a=a`. A name that holds `=` or a comma goes in double quotes.
+fn parse_pair(text: &str) -> Result<Pair, Error> {
+    let malformed = || Error::invalid("write LCOL=RCOL, or one name that both tables have; repeat --on for more pairs");
+    let name = |side: &str| match parse_names(side)?.as_slice() {
+        [name] => Ok(name.clone()),
+        _ => Err(malformed()),
+    };
+    let mut quoted = false;
+    let parts = text.split(|c: char| {
+        quoted ^= c == '"';
+        c == '=' && !quoted
+    });
+    let sides: Vec<&str> = parts.collect();
+    match sides[..] {
+        [both] => Ok(Pair { left: name(both)?, right: name(both)? }),
+        [left, right] => Ok(Pair { left: name(left)?, right: name(right)? }),
+        _ => Err(malformed()),
+    }
+}
+
+async fn print_count(result: &mut QueryResult, output: Output) -> Result<(), Failure> {
+    let mut count = None;
+    while let Some(row) = result.next().await? {
+        count = row.into_values().pop();
+    }
+    let count = count.ok_or_else(|| Error::internal("a node's reply lacks its count"))?;
+    Ok(output.report(&json!({"count": count}), count)?)
+}
+
+fn print_explanation(explanation: &Explanation, output: Output) -> io::Result<()> {
+    let Explanation { strategy, reason, moves, plan, .. } = explanation;
+    let words = match strategy.as_str() {
+        "" => "The answer needs no rows joined.".to_owned(),
+        _ => format!("Strategy:   {strategy}\nWhy:        {reason}\nWhat moves: {moves}"),
+    };
+    let object = json!({"strategy": strategy, "reason": reason, "moves": moves, "plan": plan});
+    output.report(&object, format_args!("{words}\n\n{plan}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pair_is_two_names_or_one_for_both() {
+        for (text, left, right) in [("name", "name", "name"), ("a = t.b", "a", "t.b"), (r#""x=y"=z"#, "x=y", "z")] {
+            assert_eq!(parse_pair(text).unwrap(), Pair { left: left.to_owned(), right: right.to_owned() });
+        }
+        for text in ["", "a=", "=b", "a=b=c", "a,b", "a=b,c=d"] {
+            assert!(parse_pair(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! The SQL shell. An error or Ctrl-C ends only what was just entered.
+
+use std::env;
+use std::fs::DirBuilder;
+use std::io::{self, IsTerminal};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+
+use rustyline::error::ReadlineError;
+use rustyline::{Behavior, Config, DefaultEditor};
+use tokio::signal::unix::SignalKind;
+use withy_model::{Error, parse_names};
+
+use super::Runner;
+use super::statements::Statements;
+use crate::commands::table;
+use crate::failure::Failure;
+use crate::progress;
+use crate::signals::Signals;
+
+const HISTORY_ENTRIES: usize = 1_000;
+const HELP: &str = r"End a statement with a semicolon. \d lists the tables, \d TABLE describes one, and \q quits.";
+
+struct Prompt {
+    editor: DefaultEditor,
+    /// The editor lets only its owner read this file.
+    history: Option<PathBuf>,
+}
+
+enum Entry {
+    Statements(Vec<String>),
+    /// What follows a backslash.
+    Command(String),
+}
+
+pub(super) async fn run(mut runner: Runner) -> Result<(), Failure> {
+    let mut prompt = Prompt::open().map_err(terminal_error)?;
+    progress::notice(HELP);
+    while let Some(entry) = prompt.read().map_err(terminal_error)? {
+        // Listening anew forgets a Ctrl-C that came too late for the entry before.
+        let mut interrupts = Signals::listen(&[SignalKind::interrupt()])?;
+        let outcome = tokio::select! {
+            biased;
+            signal = interrupts.next() => Err(Failure::Interrupted(signal)),
+            outcome = obey(&mut runner, entry) => outcome,
+        };
+        match outcome {
+            Ok(()) => {}
+            Err(Failure::ClosedPipe) => break,
+            Err(Failure::Interrupted(_)) => progress::notice("\ncancelled; a write may or may not be applied"),
+            Err(failure) => _ = failure.report(runner.output),
+        }
+    }
+    Ok(())
+}
+
+async fn obey(runner: &mut Runner, entry: Entry) -> Result<(), Failure> {
+    match entry {
+        Entry::Statements(statements) => {
+            for statement in statements {
+                runner.run(&statement).await?;
+            }
+        }
+        Entry::Command(command) => match command.split_once(char::is_whitespace).unwrap_or((command.as_str(), "")) {
+            ("d", "") => table::list(&runner.client.tables().await?, runner.output)?,
+            ("d", names) => {
+                for name in parse_names(names)? {
+                    table::describe(runner.client.table(&name).await?.definition(), runner.output)?;
+                }
+            }
+            _ => progress::notice(HELP),
+        },
+    }
+    Ok(())
+}
+
+impl Prompt {
+    fn open() -> rustyline::Result<Self> {
+        // Prompts stay out of results that go to a file.
+        let behavior = if io::stdout().is_terminal() { Behavior::Stdio } else { Behavior::PreferTerm };
+        let config = Config::builder().max_history_size(HISTORY_ENTRIES)?.behavior(behavior).build();
+        let mut editor = DefaultEditor::with_config(config)?;
+        let history = history_file();
+        if let Some(file) = &history {
+            // There is none on the first run.
+            editor.load_history(file).ok();
+        }
+        Ok(Self { editor, history })
+    }
+
+    /// Reads lines until no statement is left open. `None` means that the user is done.
+    fn read(&mut self) -> rustyline::Result<Option<Entry>> {
+        let (mut statements, mut ended, mut typed) = (Statements::default(), Vec::new(), Vec::new());
+        loop {
+            let line = match self.editor.readline(if typed.is_empty() { "withy> " } else { "    -> " }) {
+                Ok(line) => line,
+                Err(ReadlineError::Interrupted) => return Ok(Some(Entry::Statements(Vec::new()))),
+                Err(ReadlineError::Eof) => return Ok(None),
+                Err(error) => return Err(error),
+            };
+            match line.trim().trim_end_matches(';').strip_prefix('\\') {
+                Some("q") => return Ok(None),
+                Some(command) if typed.is_empty() => {
+                    self.remember(&line);
+                    return Ok(Some(Entry::Command(command.trim().to_owned())));
+                }
+                _ => {}
+            }
+            ended.extend(statements.push(&line));
+            typed.push(line);
+            if statements.unfinished().is_empty() {
+                self.remember(&typed.join("\n"));
+                return Ok(Some(Entry::Statements(ended)));
+            }
+        }
+    }
+
+    /// Saves at once, so that a shell that is killed loses nothing.
+    fn remember(&mut self, entry: &str) {
+        self.editor.add_history_entry(entry.trim()).ok();
+        let Some(file) = &self.history else { return };
+        if let Err(cause) = self.editor.append_history(file) {
+            progress::notice(format_args!("the history is not saved to {}: {cause}", file.display()));
+            self.history = None;
+        }
+    }
+}
+
+/// Makes the file's folder. Without one, the history lasts as long as the shell.
+fn history_file() -> Option<PathBuf> {
+    let absolute = |variable: &str| env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    let state = absolute("XDG_STATE_HOME").or_else(|| absolute("HOME").map(|home| home.join(".local/state")))?;
+    let folder = state.join("withy");
+    DirBuilder::new().recursive(true).mode(0o700).create(&folder).ok()?;
+    Some(folder.join("sql_history"))
+}
+
+fn terminal_error(cause: ReadlineError) -> Error {
+    Error::internal(format!("cannot use the terminal: {cause}"))
+}
