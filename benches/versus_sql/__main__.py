@@ -1,0 +1,134 @@
+"""Loads the engines, then runs each query on one after another, so that they meet the machine in the same state."""
+
+import argparse
+import os
+import signal
+import sys
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from versus_sql import queries, report, tables
+from versus_sql.cluster import Cluster
+from versus_sql.duck import Duck
+from versus_sql.postgres import Postgres
+from versus_sql.process import Failure
+from versus_sql.report import Line
+from versus_sql.timing import Timing, measure
+
+
+@dataclass(frozen=True)
+class Engines:
+    cluster: Cluster | None
+    postgres: Postgres
+    duck: Duck
+    runs: int
+
+    def load(self, data: list[tables.Table]) -> None:
+        for table in data:
+            _notice(f"loading {table.name}")
+            for engine in filter(None, (self.cluster, self.postgres, self.duck)):
+                engine.load(table)
+        if self.cluster:
+            self.cluster.load(tables.orders_by_customer(data))
+            self.cluster.settle()
+        self.postgres.settle()
+
+    def query(self, label: str, sql: str) -> Line:
+        timings = {}
+        if self.cluster:
+            timings["withy"] = measure(partial(self.cluster.query, sql), self.duck.reference(sql), self.runs)
+        return _told(Line(label, timings | self._peers(sql)))
+
+    def join(self, join: queries.Join) -> Line:
+        timings, notes = {}, ["", ""]
+        if self.cluster:
+            run = partial(self.cluster.join, join.withy_sql, join.strategy)
+            timings["withy"] = measure(run, self.duck.reference(join.sql), self.runs)
+            if timings["withy"].median_ms:
+                strategies, rows_shuffled = self.cluster.last_join
+                notes = [strategies, f"{rows_shuffled:,}"]
+        return _told(Line(f"{join.label}, {join.strategy}", timings | self._peers(join.sql), notes))
+
+    def _peers(self, sql: str) -> dict[str, Timing]:
+        reference = self.duck.reference(sql)
+        return {
+            "PostgreSQL": measure(partial(self.postgres.query, sql), reference, self.runs),
+            "DuckDB": measure(partial(self.duck.query, sql), reference, self.runs),
+        }
+
+
+def _notice(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def _told(line: Line) -> Line:
+    _notice(f"ran {line.label}")
+    for engine, timing in line.timings.items():
+        if timing.outcome:
+            _notice(f"  {engine}: {timing.outcome}: {timing.detail}")
+    return line
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="versus-sql.sh", description="Joins and TPC-H beside PostgreSQL and DuckDB.")
+    parser.add_argument("--withy", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--tpch-packages", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--scale", type=float, default=0.1, help="of TPC-H (default 0.1)")
+    parser.add_argument("--runs", type=int, default=3, help="timed runs of each query, after a warm-up (default 3)")
+    parser.add_argument("--timeout", type=float, help="seconds for a statement (default 100 times the scale, or 10)")
+    parser.add_argument("--peers-only", action="store_true", help="leave withy out")
+    arguments = parser.parse_args()
+    if arguments.timeout is None:
+        arguments.timeout = max(100 * arguments.scale, 10)
+    if not (arguments.scale > 0 and arguments.runs > 0 and arguments.timeout > 0):
+        parser.error("--scale, --runs and --timeout must be above 0")
+    return arguments
+
+
+def _compare(cleanup: ExitStack, arguments: argparse.Namespace) -> bool:
+    """Returns whether every answer was right. Only PostgreSQL may time out, since withy's answers must be checked."""
+    texts = queries.tpch(arguments.tpch_packages)
+    data = tables.tpch(arguments.scale, Path(cleanup.enter_context(TemporaryDirectory(prefix="withy-bench-tpch-"))))
+    if real_data := os.environ.get("WITHY_DATA"):
+        data += tables.flights(Path(real_data))
+    else:
+        _notice("WITHY_DATA is not set, so flights ⋈ planes is left out")
+    if missing := [table.file for table in data if not table.file.is_file()]:
+        raise Failure(f"{missing[0]} is missing")
+
+    postgres, duck = Postgres(cleanup, arguments.timeout), Duck()
+    cluster = None if arguments.peers_only else Cluster(cleanup, arguments.withy.absolute(), arguments.timeout)
+    engines = Engines(cluster, postgres, duck, arguments.runs)
+    engines.load(data)
+    joins = [engines.join(join) for join in queries.joins(with_flights=bool(real_data))]
+    tpch = [engines.query(name, sql) for name, sql in texts.items()]
+
+    versions = [f"three nodes of {cluster.version}"] if cluster else []
+    print(f"TPC-H at scale {arguments.scale:g} on {', '.join([*versions, postgres.version])} and {duck.version},")
+    print(f"with {len(os.sched_getaffinity(0))} cores. Times are medians of {arguments.runs} warm runs,", end=" ")
+    print(f"and `timeout` means over {arguments.timeout:g} s.\n")
+    print(report.table("Join", joins, ["Strategy", "Rows shuffled"]), end="\n\n")
+    print(report.table("TPC-H", [*tpch, *report.means(tpch)]))
+    outcomes = {(engine, timing.outcome) for line in joins + tpch for engine, timing in line.timings.items()}
+    return all(not outcome or (engine, outcome) == ("PostgreSQL", "timeout") for engine, outcome in outcomes)
+
+
+def main() -> int:
+    arguments = _arguments()
+    # Left alone, these would end this program without stopping its servers.
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(stop, signal.default_int_handler)
+    try:
+        with ExitStack() as cleanup:
+            return 0 if _compare(cleanup, arguments) else 1
+    except (Failure, OSError) as failure:
+        _notice(f"error: {failure}")
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+sys.exit(main())

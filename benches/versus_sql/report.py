@@ -1,0 +1,54 @@
+"""The figures as Markdown."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import geometric_mean
+
+from versus_sql.timing import Timing
+
+
+@dataclass(frozen=True)
+class Line:
+    label: str
+    timings: dict[str, Timing]
+    """By engine."""
+    notes: Sequence[str] = ()
+
+
+def table(title: str, lines: Sequence[Line], notes: Sequence[str] = ()) -> str:
+    """The first engine's time is divided by each other's."""
+    first, *others = engines = list(lines[0].timings)
+    header = [title, *(f"{engine}, ms" for engine in engines), *(f"{first} ÷ {other}" for other in others), *notes]
+    rows = [header]
+    for line in lines:
+        times = [_time(timing) for timing in line.timings.values()]
+        ratios = [_ratio(line.timings[first], line.timings[other]) for other in others]
+        rows.append([line.label, *times, *ratios, *line.notes])
+    text = [f"| {' | '.join(row)} |" for row in rows]
+    text.insert(1, "|---|" + "--:|" * (len(header) - 1))
+    return "\n".join(text)
+
+
+def means(lines: Sequence[Line]) -> list[Line]:
+    """Each mean is over one set of queries. An engine that missed some gets a line of its own, over the rest."""
+    engines = list(lines[0].timings)
+    finished = {engine: [line for line in lines if line.timings[engine].median_ms] for engine in engines}
+    found: dict[str, Line] = {}
+    for subset in filter(None, [list(lines), *finished.values()]):
+        missing = ", ".join(line.label for line in lines if line not in subset)
+        label = f"**Geometric mean** without {missing}" if missing else "**Geometric mean**"
+        found[label] = Line(label, {engine: _mean([line.timings[engine] for line in subset]) for engine in engines})
+    return list(found.values())
+
+
+def _mean(timings: list[Timing]) -> Timing:
+    times_ms = [timing.median_ms for timing in timings if timing.median_ms]
+    return Timing(geometric_mean(times_ms)) if len(times_ms) == len(timings) else Timing()
+
+
+def _time(timing: Timing) -> str:
+    return f"{timing.median_ms:,.1f}" if timing.median_ms else timing.outcome
+
+
+def _ratio(ours: Timing, theirs: Timing) -> str:
+    return f"{ours.median_ms / theirs.median_ms:.2f}" if ours.median_ms and theirs.median_ms else ""
