@@ -31,6 +31,8 @@ mod moving_scans;
 mod pages;
 mod placement;
 mod plans;
+#[cfg(feature = "sql")]
+mod query;
 mod ranges;
 mod recovery;
 mod repair;

@@ -30,6 +30,8 @@ pub use rows::{assert_refused, check_filled, create_table, fill, filler, partiti
 pub use scanners::Scanners;
 pub use seed::seeded_rng;
 pub use survey::Survey;
+#[cfg(feature = "sql")]
+pub use wait::PATIENCE;
 pub use wait::{ensure, eventually};
 pub use workload::Workload;
 

@@ -1,0 +1,25 @@
+//! Joins and SQL. `WITHY_UPDATE_SCRIPTS=1` rewrites the expected output of the scripts in `scripts/`.
+
+mod answer;
+mod calls;
+mod case;
+mod layouts;
+mod reference;
+
+mod commands;
+mod failures;
+mod flight_sql;
+mod flights;
+mod functions;
+mod grpc;
+mod joins;
+mod memory;
+mod moves;
+mod pushdown;
+mod random;
+mod refusals;
+mod scripts;
+mod tasks;
+mod tpch;
+mod traps;
+mod universities;

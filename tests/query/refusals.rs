@@ -1,0 +1,88 @@
+//! SQL that is too long or too deep, or that names a node's files, is refused and harms nothing.
+
+use std::fs;
+
+use withy_client::Strategy::Auto;
+use withy_model::limits::{SQL_BYTES, SQL_DEPTH};
+
+use super::answer::ask;
+use super::case::{Case, Mismatches};
+use crate::harness::Setup;
+
+/// A statement is its first part, the second many times, the third, and the fourth as many times.
+const NESTINGS: [[&str; 4]; 11] = [
+    ["select ", "(", "1", ")"],
+    ["select ", "abs(", "1", ")"],
+    ["select ", "1+", "1", ""],
+    ["select ", "not ", "true", ""],
+    ["select ", "", "1", "::int"],
+    ["select ", "case when true then ", "1", " end"],
+    ["select key from kv where ", "key > 'a' and ", "true", ""],
+    ["", "select * from (", "select 1", ")"],
+    ["", "select 1 union all ", "select 1", ""],
+    ["select 1 from kv", " cross join kv", "", ""],
+    ["", "explain ", "select 1", ""],
+];
+
+fn nest([start, open, core, close]: [&str; 4], levels: usize) -> String {
+    format!("{start}{}{core}{}", open.repeat(levels), close.repeat(levels))
+}
+
+#[tokio::test]
+async fn sql_past_its_length_or_depth_is_refused() {
+    let cluster = Setup::nodes(1).start().await;
+    let client = cluster.client().await;
+    let padded = |bytes: usize| format!("select 1{}", " ".repeat(bytes - "select 1".len()));
+
+    let mut statements = vec![padded(SQL_BYTES + 1)];
+    for parts in NESTINGS {
+        let deepest = (SQL_BYTES - 100) / (parts[1].len() + parts[3].len());
+        statements.extend([nest(parts, 2 * SQL_DEPTH), nest(parts, deepest)]);
+    }
+    let mut mismatches = Mismatches::default();
+    for statement in statements {
+        let outcome = ask(&client, statement.as_str()).await.map(|answer| answer.lines.len());
+        let is_refused = matches!(&outcome, Err(error) if error.reason.code() == "INVALID_ARGUMENT");
+        mismatches.expect(is_refused, format!("{statement:.60} of {} bytes gave {outcome:?}", statement.len()));
+    }
+
+    // A list is long, but not deep.
+    let list: Vec<String> = (0..4 * SQL_DEPTH).map(|number| format!("'{number}'")).collect();
+    let levels = SQL_DEPTH / 2;
+    client.put("7", "seven").await.unwrap();
+    for case in [
+        Case::new(padded(SQL_BYTES), ["1"]),
+        Case::new(nest(NESTINGS[0], levels), ["1"]),
+        Case::new(nest(NESTINGS[2], levels), [(levels + 1).to_string()]),
+        Case::new(format!("select key from kv where key in ({})", list.join(", ")), ["7"]),
+    ] {
+        mismatches.check(&client, &case, &[Auto]).await;
+    }
+}
+
+#[tokio::test]
+async fn no_statement_reads_or_writes_a_file() {
+    let cluster = Setup::nodes(1).start().await;
+    let client = cluster.client().await;
+    let (present, absent) = (cluster.path("present.csv"), cluster.path("absent.csv"));
+    fs::write(&present, "word\nhello\n").unwrap();
+    let (read, written) = (present.display(), absent.display());
+
+    let mut mismatches = Mismatches::default();
+    for statement in [
+        format!("select * from '{read}'"),
+        format!("select * from \"{read}\""),
+        format!("select * from read_csv('{read}')"),
+        format!("describe '{read}'"),
+        format!("create external table words stored as csv location '{read}'"),
+        format!("copy (select 1) to '{written}'"),
+        format!("copy kv to '{written}' stored as csv"),
+        format!("explain analyze copy (select 1) to '{written}'"),
+    ] {
+        let outcome = ask(&client, statement.as_str()).await;
+        let is_refused =
+            matches!(&outcome, Err(error) if matches!(error.reason.name(), "INVALID_ARGUMENT" | "TABLE_NOT_FOUND"));
+        mismatches.expect(is_refused, format!("{statement} gave {outcome:?}"));
+        mismatches.expect(!absent.exists(), format!("there is a new file after {statement}"));
+    }
+}

@@ -1,0 +1,78 @@
+//! Joins that other distributed stores have answered wrongly.
+
+use withy_client::Strategy::{Colocated, Lookup};
+use withy_client::{Condition, Decimal, Partitioning, Row, Value};
+
+use super::case::{Case, Mismatches, STRATEGIES};
+use super::layouts::{hashed, one_copy, spread};
+use crate::harness::{create_items, create_table, item, key, put_all};
+
+/// Equal numbers of different types hash apart, so they lie in different partitions.
+#[tokio::test]
+async fn keys_of_different_number_types_meet_under_every_strategy() {
+    let cluster = spread(one_copy(3)).await;
+    let client = cluster.client().await;
+    let half = |halves: i128| Value::Decimal(Decimal { units: halves * 50, scale: 2 });
+    let tables: [(&str, &str, Vec<Value>); 3] = [
+        ("wholes", "k int", (-20..=20).map(Value::Int).collect()),
+        ("halves", "k decimal(8,2)", (-60..=60).map(half).collect()),
+        ("quarters", "k float", (-40..=40).map(|quarters: i32| Value::Float(f64::from(quarters) / 4.0)).collect()),
+    ];
+    for (name, columns, keys) in tables {
+        let table = create_table(&client, name, columns, &["k"], hashed(&[])).await;
+        put_all(&table, keys.into_iter().map(|k| Row::from([("k", k)]))).await;
+    }
+
+    // All matches, and the negative ones.
+    let pairs = [("wholes", "halves", "41|20"), ("wholes", "quarters", "21|10"), ("halves", "quarters", "41|20")];
+    let mut mismatches = Mismatches::default();
+    for (one, other, expected) in pairs {
+        for (left, right) in [(one, other), (other, one)] {
+            let statement = format!(
+                "select count(*), count(case when l.k < 0 then 1 end) from {left} l join {right} r on l.k = r.k"
+            );
+            let case = Case::new(statement, [expected]).refusing(&[Colocated]).perhaps_refusing(&[Lookup]);
+            mismatches.check(&client, &case, &STRATEGIES).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn not_in_is_empty_when_one_partition_alone_holds_a_null() {
+    let cluster = spread(one_copy(3)).await;
+    let client = cluster.client().await;
+    // Its sizes are 0 to 9.
+    let taken = create_items(&client, "taken", hashed(&[]), 100).await;
+    let spread_out = create_items(&client, "spread_out", hashed(&[]), 60).await;
+    create_items(&client, "everywhere", Partitioning::Replicated, 60).await;
+    let not_in = |table: &str, column: &str, subquery: &str, count: &str| {
+        let statement = format!("select count(*) from {table} where {column} not in ({subquery})");
+        Case::new(statement, [count]).perhaps_refusing(&STRATEGIES[1..])
+    };
+
+    let mut mismatches = Mismatches::default();
+    for table in ["spread_out", "everywhere"] {
+        mismatches.check(&client, &not_in(table, "id", "select size from taken", "50"), &STRATEGIES).await;
+    }
+    for (index, node) in cluster.nodes.iter().enumerate() {
+        let mut id = 1_000;
+        while cluster.leader_of(&taken, Value::Int(id)).await != index {
+            id += 1;
+        }
+        taken.put(item(id, Value::Null), Condition::absent()).await.unwrap();
+        mismatches.setting = format!("a NULL on {},", node.name);
+        for table in ["spread_out", "everywhere"] {
+            mismatches.check(&client, &not_in(table, "id", "select size from taken", "0"), &STRATEGIES).await;
+        }
+        taken.delete(key(id), Condition::default()).await.unwrap();
+    }
+
+    // A NULL on the left is kept only if the whole subquery is empty, not if the part of it on one node is.
+    mismatches.setting = "NULLs on the left,".to_owned();
+    put_all(&spread_out, (100..130).map(|id| item(id, Value::Null))).await;
+    for (subquery, count) in
+        [("select size from taken where id = 3", "54"), ("select size from taken where id < 0", "90")]
+    {
+        mismatches.check(&client, &not_in("spread_out", "size", subquery, count), &STRATEGIES).await;
+    }
+}
