@@ -14,6 +14,16 @@ use crate::Socket;
 ///
 /// While calls wait, it pings the node, so that a frozen one fails them within three seconds.
 pub fn open_channel(address: &str) -> Result<Channel> {
+    open(address, 4 << 20)
+}
+
+/// As [`open_channel`], for many streams at once, each of which buffers little.
+pub fn open_bulk_channel(address: &str) -> Result<Channel> {
+    open(address, 512 << 10)
+}
+
+/// Only streams are limited, so that those whose readers wait never stop the others on their connection.
+fn open(address: &str, stream_window_bytes: u32) -> Result<Channel> {
     let address = address.trim();
     let endpoint = Endpoint::from_shared(format!("http://{}", address.strip_prefix("http://").unwrap_or(address)))
         .ok()
@@ -26,8 +36,8 @@ pub fn open_channel(address: &str) -> Result<Channel> {
     Ok(endpoint
         .http2_keep_alive_interval(Duration::from_secs(1))
         .keep_alive_timeout(Duration::from_secs(2))
-        .initial_stream_window_size(4 << 20)
-        .initial_connection_window_size(16 << 20)
+        .initial_stream_window_size(stream_window_bytes)
+        .initial_connection_window_size(1 << 30)
         .connect_with_connector_lazy(tower::service_fn(connect)))
 }
 

@@ -62,7 +62,7 @@ mod verify;
 mod write;
 
 #[doc(hidden)]
-pub use channel::{describe, open_channel};
+pub use channel::{describe, open_bulk_channel, open_channel};
 pub use client::{Client, Options};
 pub use cluster::{NodeStatus, Partition, Status};
 pub use find::IndexClient;

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use parking_lot::RwLock;
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -57,6 +58,8 @@ pub(crate) struct Host {
     pub tasks: TaskTracker,
     /// The first fault that the node cannot go on after.
     pub failure: watch::Sender<Option<Error>>,
+    /// The runtime that started the node. Its tasks run there, whichever runtime asks for them.
+    pub runtime: Handle,
     view: RwLock<Arc<View>>,
 }
 
@@ -103,6 +106,7 @@ impl Host {
             stop: CancellationToken::new(),
             tasks: TaskTracker::new(),
             failure: watch::Sender::default(),
+            runtime: Handle::current(),
             view: RwLock::default(),
         })
     }
@@ -132,7 +136,7 @@ impl Host {
         self.leaving.load(Ordering::Relaxed)
     }
 
-    /// Whether a test holds this node at a step of a split or a move.
+    /// Whether a test holds this node at a step of its work.
     #[cfg(feature = "faults")]
     pub fn is_held(&self, point: &str, group: GroupId) -> bool {
         withy_store::faults::holds(&self.folder, point, group)
@@ -151,7 +155,7 @@ impl Host {
 
     /// Runs a task until the node stops.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(task));
+        self.tasks.spawn_on(self.stop.clone().run_until_cancelled_owned(task), &self.runtime);
     }
 
     /// Ends all work, so that nothing more is acknowledged.

@@ -25,6 +25,8 @@ mod peer;
 mod recovery;
 mod replica;
 mod roster;
+#[doc(hidden)]
+pub mod site;
 mod steward;
 mod survey;
 mod transactions;

@@ -9,6 +9,7 @@ use futures::future::join_all;
 use tokio::net::{TcpListener, lookup_host};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
+use tonic::service::Routes;
 use withy_client::Client;
 use withy_model::{ClusterId, Error, GroupId, NodeId, Result};
 use withy_proto::store;
@@ -17,6 +18,7 @@ use withy_store::{Options, Store};
 use crate::api::{self, Guard};
 use crate::folder::{Folder, local_fault};
 use crate::host::{Host, Tuning, blocking};
+use crate::site::Site;
 use crate::{Config, admission, founding, indexes, roster, steward};
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:7440";
@@ -41,6 +43,12 @@ impl Node {
     ///
     /// A new node with `join` addresses waits until one of them answers.
     pub async fn start(config: Config) -> Result<Self> {
+        Self::start_with(config, |_| Ok(Routes::default())).await
+    }
+
+    /// Also serves what `mount` makes, on the same port and behind the same guard.
+    #[doc(hidden)]
+    pub async fn start_with(config: Config, mount: impl FnOnce(Site) -> Result<Routes>) -> Result<Self> {
         config.check()?;
         let fault = |cause| local_fault(&config.data_dir, cause);
         let mut folder = Folder::open(&config.data_dir, config.engine)?;
@@ -89,7 +97,8 @@ impl Node {
         }
         folder.save()?;
         let guard = Guard::new(host.clone(), config.memory_bytes / 4);
-        let supervisor = Some(tokio::spawn(supervise(host.clone(), guard.clone(), listener, folder)));
+        let mounted = mount(Site(host.clone()))?;
+        let supervisor = Some(tokio::spawn(supervise(host.clone(), guard.clone(), listener, mounted, folder)));
         let node = Self { address, name: member.name, running: Running { host, guard, supervisor } };
         tokio::select! {
             biased;
@@ -204,10 +213,10 @@ async fn listen(config: &Config, folder: &mut Folder) -> Result<(TcpListener, St
 }
 
 /// Runs the node until it stops or fails, and then closes everything in order.
-async fn supervise(host: Arc<Host>, guard: Guard, listener: TcpListener, folder: Folder) {
+async fn supervise(host: Arc<Host>, guard: Guard, listener: TcpListener, mounted: Routes, folder: Folder) {
     let serving = host.clone();
     let server = tokio::spawn(async move {
-        if let Err(cause) = api::serve(serving.clone(), guard, listener).await {
+        if let Err(cause) = api::serve(serving.clone(), guard, listener, mounted).await {
             serving.fail(Error::internal(format!("the server stopped: {cause}")));
         }
     });

@@ -69,6 +69,10 @@ impl Host {
         let time = deadline.saturating_duration_since(Instant::now());
         let view =
             self.fresh_view(&mut Attempts::new((time / 4).min(REPORT_TIME / 4))).await.unwrap_or_else(|_| self.view());
+        self.survey_of(view, deadline, detail).await
+    }
+
+    pub async fn survey_of(self: &Arc<Self>, view: Arc<View>, deadline: Instant, detail: Detail) -> Survey {
         let ask = |node| async move { Some((node, timeout_at(deadline, self.report_of(node, detail)).await.ok()??)) };
         let reports = join_all(view.state.nodes.keys().copied().map(NodeId).map(ask).collect::<Vec<_>>()).await;
         Survey { view, reports: reports.into_iter().flatten().collect(), detail }

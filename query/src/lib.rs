@@ -1,1 +1,31 @@
-//! Joins and SQL.
+//! Joins and SQL for withy nodes, planned and run by DataFusion.
+//!
+//! ```no_run
+//! # async fn example() -> withy_model::Result<()> {
+//! let node = withy_query::Engine::new().start(withy_node::Config::new("withy-data")).await?;
+//! let mut result = node.client().await?.sql(withy_client::Sql::new("select count(*) from kv")).await?;
+//! println!("{:?}", result.next().await?);
+//! # Ok(()) }
+//! ```
+//!
+//! A request becomes a logical plan in `sql` or `join`. `plan` decides where each operator runs, `coordinator` runs
+//! the plan on the nodes' `tasks`, and `api` sends the result. `steps` holds the operators that DataFusion lacks.
+
+mod api;
+mod coordinator;
+mod engine;
+mod errors;
+mod join;
+mod memory;
+mod plan;
+mod runtime;
+mod session;
+mod sql;
+mod station;
+mod steps;
+mod tasks;
+mod types;
+
+/// The release of DataFusion that a program's own functions are written against.
+pub use datafusion;
+pub use engine::Engine;

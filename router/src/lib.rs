@@ -4,5 +4,5 @@ mod bucket;
 mod lookup;
 pub mod plan;
 
-pub use bucket::{bucket_of, uses_buckets};
+pub use bucket::{bucket_of, bucket_of_range, bucket_of_values, uses_buckets};
 pub use lookup::{Lookup, Route};

@@ -35,6 +35,11 @@ impl Shape {
         self.pins.iter().any(|pin| pin.tables.contains(&table.0) && (pin.tick == 0 || ticks.contains(&pin.tick)))
     }
 
+    /// Whether the snapshot has its tick here. From then on every version that it reads is in a row or an intent.
+    pub fn has_fixed(&self, snapshot: u64) -> bool {
+        self.pins.iter().any(|pin| pin.id == snapshot && pin.tick != 0)
+    }
+
     /// The tick at which a table or an index is read. The snapshot 0 is the present.
     pub fn tick_of(&self, snapshot: u64, table: TableId) -> Result<u64, Detour> {
         match self.pins.iter().find(|pin| pin.id == snapshot && pin.tick != 0) {

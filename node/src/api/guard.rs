@@ -18,12 +18,16 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 use tonic::Status;
 use tonic::body::Body;
+use tonic::metadata::MetadataMap;
 use tower::{Layer, Service};
 use withy_model::{Error, Reason, limits};
 use withy_proto::{CLUSTER_HEADER, status_of};
 
 use crate::host::Host;
 
+const FOR_CLIENTS: [&str; 2] = ["/withy.v1.", "/arrow.flight."];
+/// Only a member of the cluster may call these.
+const MOUNTED_FOR_NODES: [&str; 2] = ["/withy.peer.v1.Tasks/", "/worker."];
 /// How long a call waits for memory before it is turned away.
 const PATIENCE: Duration = Duration::from_secs(1);
 /// What a request takes while it is decoded, built, logged and sent on, for each byte of its own.
@@ -124,7 +128,7 @@ impl<S> Layer<S> for Guard {
 
 impl<S> Service<Request<Body>> for Guarded<S>
 where
-    S: Service<Request<Body>, Response = Response<Body>, Future: Send> + Clone + Send + 'static,
+    S: Service<Request<Body>, Response = Response<Body>, Error: Send, Future: Send> + Clone + Send + 'static,
 {
     type Response = Response<Body>;
     type Error = S::Error;
@@ -135,7 +139,13 @@ where
     }
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        if !request.uri().path().starts_with("/withy.v1.") {
+        let is_under = |prefixes: &[&str]| prefixes.iter().any(|prefix| request.uri().path().starts_with(prefix));
+        if is_under(&MOUNTED_FOR_NODES)
+            && let Err(status) = self.0.0.host.recognize(&MetadataMap::from_headers(request.headers().clone()))
+        {
+            return Either::Right(std::future::ready(Ok(status.into_http())).boxed());
+        }
+        if !is_under(&FOR_CLIENTS) {
             return Either::Left(self.1.call(request));
         }
         let Self(Guard(gate), mut inner) = std::mem::replace(self, self.clone());

@@ -14,6 +14,7 @@ use futures::StreamExt;
 use prost::Message;
 use tokio::net::TcpListener;
 use tonic::Request;
+use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use withy_client::Socket;
@@ -28,13 +29,14 @@ use crate::host::{Host, random_uuid};
 use crate::peer;
 
 #[derive(Clone)]
-struct Api(Arc<Host>);
+pub(crate) struct Api(pub Arc<Host>);
 
 /// Serves until the node stops.
 pub(crate) async fn serve(
     host: Arc<Host>,
     guard: Guard,
     listener: TcpListener,
+    mounted: Routes,
 ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<KvServer<Api>>().await;
@@ -56,6 +58,7 @@ pub(crate) async fn serve(
         // Clients that time out under load reset many streams, which is no reason to drop the others.
         .http2_max_pending_accept_reset_streams(Some(4_096))
         .layer(guard)
+        .add_routes(mounted)
         .add_service(KvServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(CatalogServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(ClusterServer::new(api).max_decoding_message_size(limits::REQUEST_BYTES))
@@ -96,7 +99,7 @@ fn attempts_of<T>(request: &Request<T>) -> Attempts {
 }
 
 /// A request with no id gets one, so that the node's own retries are safe.
-fn request_id(text: &str) -> Result<RequestId> {
+pub(crate) fn request_id(text: &str) -> Result<RequestId> {
     match text {
         "" => Ok(RequestId(random_uuid())),
         _ => text.parse().map(RequestId).map_err(|_| Error::invalid("request_id must be a UUID")),

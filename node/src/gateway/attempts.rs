@@ -18,7 +18,7 @@ pub(crate) struct Attempts {
     pub direct: bool,
     pub maybe_applied: bool,
     /// Whether a group had another definition of the table than this node.
-    pub(super) doubts_catalog: bool,
+    pub doubts_catalog: bool,
     pub(super) redirect: Option<(GroupId, NodeId)>,
     pauses: Option<ExponentialBackoff>,
 }

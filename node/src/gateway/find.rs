@@ -142,7 +142,7 @@ impl Host {
             Err(error) => return Ok(Err(error)),
         };
         if !has_rows && !lookup.is_covered {
-            let source = Source { table, index: None, snapshot: paging.snapshot };
+            let source = Source::rows(table, paging.snapshot);
             self.fetch_some(source, &mut rows, &mut found.nodes, attempts.deadline).await?;
         }
         let mut page = Page::new(table, paging, request.compact);

@@ -1,6 +1,6 @@
 //! Reading named keys from their groups.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::future::join_all;
@@ -22,6 +22,14 @@ pub(crate) struct Source<'a> {
     pub index: Option<&'a Index>,
     /// 0 is the present.
     pub snapshot: u64,
+    /// Whether a follower may serve the snapshot.
+    pub any_replica: bool,
+}
+
+impl<'a> Source<'a> {
+    pub fn rows(table: &'a Table, snapshot: u64) -> Self {
+        Self { table, index: None, snapshot, any_replica: false }
+    }
 }
 
 impl Host {
@@ -43,7 +51,7 @@ impl Host {
             {
                 self.redirect(route.group, attempts)?;
             }
-            match self.fetch(Source { table: &table, index: None, snapshot: 0 }, &mut rows, attempts.deadline).await {
+            match self.fetch(Source::rows(&table, 0), &mut rows, attempts.deadline).await {
                 Ok(_) => return Ok((table, rows)),
                 Err((group, detour)) => attempts.retry(group, detour).await?,
             }
@@ -55,13 +63,13 @@ impl Host {
         self: &Arc<Self>,
         source: Source<'_>,
         rows: &mut Vec<Pair>,
-        nodes: &mut BTreeSet<NodeId>,
+        nodes: &mut BTreeMap<NodeId, u64>,
         deadline: Instant,
     ) -> Result<(), Obstacle> {
         loop {
             match self.fetch(source, rows, deadline).await {
-                Ok(groups) => {
-                    nodes.extend(groups.into_iter().filter_map(|group| self.reader_of(group)));
+                Ok(served) => {
+                    served.into_iter().for_each(|(node, rows)| *nodes.entry(node).or_default() += rows);
                     return Ok(());
                 }
                 Err((_, detour))
@@ -75,14 +83,14 @@ impl Host {
         }
     }
 
-    /// One attempt. Returns the groups that it read.
+    /// One attempt. Returns, for each group, the node that answered and how many rows it found.
     async fn fetch(
         self: &Arc<Self>,
         source: Source<'_>,
         rows: &mut [Pair],
         deadline: Instant,
-    ) -> Result<Vec<GroupId>, Obstacle> {
-        let (Source { table, index, snapshot }, failed) = (source, |error: Error| (GroupId::META, error.into()));
+    ) -> Result<Vec<(NodeId, u64)>, Obstacle> {
+        let (Source { table, index, snapshot, any_replica }, failed) = (source, |error: Error| (GroupId::META, error.into()));
         let (view, mut parts) = (self.view(), BTreeMap::<GroupId, Vec<usize>>::new());
         for (place, row) in rows.iter().enumerate() {
             let owner = index.map(|index| owner_of(index, &row.key, &[])).transpose().map_err(failed)?;
@@ -92,12 +100,14 @@ impl Host {
         let asking = parts.iter().map(|(&group, places)| {
             let (keys, index) =
                 (places.iter().map(|&place| rows[place].key.clone()).collect(), index.map_or(0, |it| it.id().0));
-            let get = Get { table: table.id().0, table_version: table.version(), keys, snapshot, index };
+            let get = Get { table: table.id().0, table_version: table.version(), keys, snapshot, index, any_replica };
             self.ask_reader(group, call::Kind::Get(get), deadline)
         });
+        let mut served = Vec::with_capacity(parts.len());
         for (reply, (&group, places)) in join_all(asking).await.into_iter().zip(&parts) {
             match reply.map_err(|detour| (group, detour))? {
-                reply::Kind::Found(found) if found.rows.len() == places.len() => {
+                (reply::Kind::Found(found), node) if found.rows.len() == places.len() => {
+                    served.push((node, found.rows.iter().filter(|row| !row.is_empty()).count() as u64));
                     places.iter().zip(found.rows).for_each(|(&place, row)| rows[place].value = row);
                 }
                 _ => return Err(failed(Error::internal("a leader's reply does not match its request"))),
@@ -106,6 +116,6 @@ impl Host {
         if rows.iter().map(|row| row.value.len()).sum::<usize>() > limits::REQUEST_BYTES {
             return Err(failed(Error::limit("the rows are over the limit of 16 MiB for one batch get")));
         }
-        Ok(parts.into_keys().collect())
+        Ok(served)
     }
 }

@@ -7,13 +7,15 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use tokio::time::{Instant, timeout};
 use withy_model::{Error, GroupId, NodeId, Reason, Result};
-use withy_proto::peer::{Call, Detour, call, detour, reply};
+use withy_proto::peer::{Call, Detour, Get, Scan, call, detour, reply};
 
 use super::Attempts;
 use crate::host::Host;
 
 /// How often a call that waits on another node looks whether a new leader was elected.
 const GLANCE: Duration = Duration::from_millis(250);
+/// How long a read waits for a follower on this node.
+const NEARBY: Duration = Duration::from_secs(8);
 
 impl Host {
     /// The best guess: what this node's replica knows, or what it was last told, or what the meta group prefers.
@@ -32,11 +34,6 @@ impl Host {
             return Err(Error::new(Reason::StaleRoute, "this node does not lead the key's group"));
         }
         Ok(())
-    }
-
-    /// The node that [`ask_reader`](Self::ask_reader) asks.
-    pub(super) fn reader_of(&self, group: GroupId) -> Option<NodeId> {
-        if group.is_everywhere() { Some(self.id) } else { self.leader_of(group) }
     }
 
     /// As [`ask_leader`](Self::ask_leader), for work that answering a call can lead to, whose type must not hold its own.
@@ -58,17 +55,28 @@ impl Host {
         if node == self.id { self.answer(call, deadline).await } else { self.call_peer(node, call, deadline).await }
     }
 
-    /// One attempt to read: from this node's replica where every node has one, otherwise from the leader.
+    /// One attempt to read, and the node that answered. This node's replica is asked if every node has one, or if
+    /// the call allows any replica and this one has its snapshot. Otherwise the leader is.
     pub(super) async fn ask_reader(
         self: &Arc<Self>,
         group: GroupId,
         kind: call::Kind,
         deadline: Instant,
-    ) -> Result<reply::Kind, Detour> {
-        if group.is_everywhere() && self.replica(group).is_some_and(|replica| replica.leader().is_some()) {
-            return self.answer(Call { group: group.0, kind: Some(kind), ..Call::default() }, deadline).await;
+    ) -> Result<(reply::Kind, NodeId), Detour> {
+        let call = |kind| Call { group: group.0, kind: Some(kind), ..Call::default() };
+        if let call::Kind::Get(Get { any_replica: true, snapshot, .. })
+        | call::Kind::Scan(Scan { any_replica: true, snapshot, .. }) = kind
+            && self.replica(group).is_some_and(|replica| replica.group.shape().has_fixed(snapshot))
+            // A follower that is behind, or cut off, must not keep the leader from being asked.
+            && let Ok(reply) = Box::pin(self.answer(call(kind.clone()), deadline.min(Instant::now() + NEARBY))).await
+        {
+            return Ok((reply, self.id));
         }
-        self.ask_leader(group, kind, deadline).await
+        if group.is_everywhere() && self.replica(group).is_some_and(|replica| replica.leader().is_some()) {
+            return Ok((self.answer(call(kind), deadline).await?, self.id));
+        }
+        let leader = self.leader_of(group).unwrap_or(self.id);
+        Ok((self.ask_leader(group, kind, deadline).await?, leader))
     }
 
     /// One attempt. After a detour the next one goes to a better guess.

@@ -20,8 +20,8 @@ pub(crate) use attempts::Attempts;
 pub(crate) use get::Source;
 pub(crate) use operation::{Key, Writes};
 pub(crate) use page::{found, named_row, open_token, seal_token};
-pub(crate) use snapshots::snapshot_id;
-pub(crate) use walk::{Obstacle, Walk};
+pub(crate) use snapshots::{new_snapshot_id, snapshot_id};
+pub(crate) use walk::{Obstacle, Order, Walk};
 
 use crate::host::Host;
 

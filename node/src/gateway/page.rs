@@ -114,7 +114,7 @@ impl<'a> Page<'a> {
             next_page_token: found.rest.map(|position| seal_token(self.paging.hash, position)).unwrap_or_default(),
             count: self.reply.count + found.counted,
             partitions_read: found.partitions,
-            nodes: found.nodes.into_iter().map(|node| node.0).collect(),
+            nodes: found.nodes.into_keys().map(|node| node.0).collect(),
             ..self.reply
         }
     }

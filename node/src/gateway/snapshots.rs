@@ -24,6 +24,10 @@ pub(crate) fn snapshot_id(text: &str) -> Result<u64> {
     id.ok_or_else(|| Error::invalid("that is not the id of a snapshot"))
 }
 
+pub(crate) fn new_snapshot_id() -> u64 {
+    rand::random::<u64>().max(1)
+}
+
 impl Replica {
     /// At the leader.
     pub async fn change_pins(&self, change: PinChange) -> Result<Logged, Detour> {
@@ -98,6 +102,7 @@ impl Host {
 
     pub async fn open_snapshot(
         self: &Arc<Self>,
+        id: u64,
         request: &v1::OpenSnapshotRequest,
         attempts: &mut Attempts,
     ) -> Result<v1::Snapshot> {
@@ -110,7 +115,7 @@ impl Host {
             tables.iter().flat_map(|table| table.indexes().iter().map(|index| index.id().0).chain([table.id().0]));
         let ids: std::collections::BTreeSet<_> = ids.filter(|id| !view.state.builds.contains_key(id)).collect();
         let lease_seconds = if request.lease_seconds == 0 { 60 } else { request.lease_seconds };
-        let snapshot = v1::Snapshot { id: format!("{:016x}", rand::random::<u64>().max(1)), lease_seconds };
+        let snapshot = v1::Snapshot { id: format!("{id:016x}"), lease_seconds };
         let opening = async {
             let tick = self.pin(&snapshot, Kind::Open(Tables { ids: ids.into_iter().collect() }), attempts).await?;
             self.pin(&snapshot, Kind::Fix(tick), attempts).await

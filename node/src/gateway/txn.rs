@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use withy_model::{Error, GroupId, Origin, Reason, RequestId, Result, Table, limits};
+use withy_model::{Error, GroupId, Origin, Reason, RequestId, Result, Table};
 use withy_proto::peer::{call, detour, reply};
 use withy_proto::store::operation::Action;
 use withy_proto::store::request::Step;
@@ -81,13 +81,7 @@ impl Host {
         request: v1::TxnRequest,
         attempts: &mut Attempts,
     ) -> Result<v1::TxnResponse> {
-        let (conditions, count) = (request.conditions.len(), request.conditions.len() + request.operations.len());
-        if count > limits::BATCH_ROWS {
-            return Err(Error::limit(format!(
-                "the transaction has {count} parts, over the limit of {}",
-                limits::BATCH_ROWS
-            )));
-        }
+        let conditions = request.conditions.len();
         let sort = |operation: v1::txn_request::Operation| match operation.kind {
             Some(Kind::Get(get)) => (Some(get), None),
             Some(Kind::Put(it)) => (None, Some(write::Kind::Put(it))),

@@ -4,7 +4,7 @@
 //! two pages changes nothing. Ranges, and hash partitions in no order, are read one after another. Partitions whose
 //! keys interleave are read from all groups at once and merged.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use withy_model::{Error, GroupId, Index, KeyRange, NodeId, PartitionId, Result, Table};
 use withy_proto::peer::{self, Detour, Position, call, detour, reply};
 use withy_proto::store::Pair;
-use withy_router::{bucket_of, uses_buckets};
+use withy_router::{bucket_of, bucket_of_range, uses_buckets};
 
 use super::page::PAGE_BYTES;
 use crate::host::Host;
@@ -32,6 +32,8 @@ pub(crate) enum Order {
     Bucket(PartitionId),
     /// One hash partition after another.
     Any,
+    /// The same, from the first of these to just before the second.
+    Buckets(u32, u32),
     Merged,
 }
 
@@ -53,7 +55,8 @@ pub(crate) struct Found {
     /// Where the next page begins.
     pub rest: Option<Position>,
     pub partitions: u32,
-    pub nodes: BTreeSet<NodeId>,
+    /// How many rows each node sent.
+    pub nodes: BTreeMap<NodeId, u64>,
 }
 
 /// One attempt at a page.
@@ -109,11 +112,20 @@ impl<'a> Walk<'a> {
         walk
     }
 
+    /// Keeps to one hash partition, if all its keys lie in that one.
+    pub fn narrow(&mut self, view: &View) {
+        if matches!(self.order, Order::Any)
+            && let Some(bucket) = bucket_of_range(self.table, &self.keys, view.lookup.hash_partitions())
+        {
+            self.order = Order::Bucket(bucket);
+        }
+    }
+
     /// The position from which the next row is the one at `key`.
     pub fn before(&self, view: &View, key: &[u8]) -> Position {
         let bucket = match self.order {
             Order::Bucket(bucket) => Some(bucket),
-            Order::Any => bucket_of(self.table, key, view.lookup.hash_partitions()),
+            Order::Any | Order::Buckets(..) => bucket_of(self.table, key, view.lookup.hash_partitions()),
             Order::Ranges | Order::Merged => None,
         };
         Position {
@@ -140,6 +152,7 @@ impl Host {
             Order::Ranges => scanner.walk_ranges().await?,
             Order::Bucket(bucket) => scanner.walk_buckets(bucket.0..bucket.0 + 1).await?,
             Order::Any => scanner.walk_buckets(0..count).await?,
+            Order::Buckets(start, end) => scanner.walk_buckets(start..end).await?,
             Order::Merged => scanner.merge().await?,
         };
         Ok(Found { rest, ..scanner.found })
@@ -152,9 +165,9 @@ pub(super) fn unrouted() -> Obstacle {
 }
 
 impl Scanner<'_> {
-    async fn ask(&self, group: GroupId, call: peer::Scan) -> Result<peer::Page, Obstacle> {
+    async fn ask(&self, group: GroupId, call: peer::Scan) -> Result<(peer::Page, NodeId), Obstacle> {
         match self.host.ask_reader(group, call::Kind::Scan(call), self.deadline).await {
-            Ok(reply::Kind::Page(page)) => Ok(page),
+            Ok((reply::Kind::Page(page), node)) => Ok((page, node)),
             Ok(_) => Err((group, Error::internal("a leader's reply does not match its request").into())),
             Err(detour) => Err((group, detour)),
         }
@@ -187,9 +200,9 @@ impl Scanner<'_> {
     }
 
     /// Adds what a group sent. Returns where to go on within its part.
-    fn take(&mut self, group: GroupId, page: peer::Page) -> Option<Position> {
+    fn take(&mut self, page: peer::Page, node: NodeId) -> Option<Position> {
         self.found.counted += if self.plan.call.count_only { page.count } else { 0 };
-        self.found.nodes.extend(self.host.reader_of(group));
+        *self.found.nodes.entry(node).or_default() += page.rows.len() as u64;
         page.rows.into_iter().find_map(|row| self.push(row)).or(page.rest)
     }
 
@@ -206,8 +219,8 @@ impl Scanner<'_> {
             }
             let route = self.view.lookup.first_range(self.plan.table.id(), &keys, reverse).ok_or_else(unrouted)?;
             self.found.partitions += u32::from(last_range.replace(route.partition) != Some(route.partition));
-            let found = self.ask(route.group, self.call(Vec::new(), position.cut, 1)).await?;
-            match self.take(route.group, found) {
+            let (found, node) = self.ask(route.group, self.call(Vec::new(), position.cut, 1)).await?;
+            match self.take(found, node) {
                 Some(rest) if !self.is_due() => position = rest,
                 rest => return Ok(rest),
             }
@@ -224,10 +237,10 @@ impl Scanner<'_> {
             let run: Vec<_> =
                 (position.bucket..buckets.end).take_while(|&bucket| owner(bucket) == Some(group)).collect();
             let after = position.bucket + run.len() as u32;
-            let found = self.ask(group, self.call(run, position.cut, 1)).await?;
+            let (found, node) = self.ask(group, self.call(run, position.cut, 1)).await?;
             self.found.partitions = found.rest.as_ref().map_or(after, |rest| rest.bucket + 1) - first;
             let next_run = (after < buckets.end).then_some(Position { bucket: after, cut: None });
-            match self.take(group, found).or(next_run) {
+            match self.take(found, node).or(next_run) {
                 Some(rest) if !self.is_due() => position = rest,
                 rest => return Ok(rest),
             }
@@ -258,14 +271,14 @@ impl Scanner<'_> {
                 let call =
                     peer::Scan { merge: true, ..scanner.call(source.buckets.clone(), source.rest.take()?.cut, shares) };
                 Some(async move {
-                    scanner
-                        .ask(source.group, call)
-                        .await
-                        .map(|found| (source.rows, source.rest) = (found.rows.into(), found.rest))
+                    let (found, node) = scanner.ask(source.group, call).await?;
+                    (source.rows, source.rest) = (found.rows.into(), found.rest);
+                    Ok::<_, Obstacle>((node, source.rows.len() as u64))
                 })
             });
-            try_join_all(refills.collect::<Vec<_>>()).await?;
-            self.found.nodes.extend(sources.iter().filter_map(|source| self.host.reader_of(source.group)));
+            for (node, rows) in try_join_all(refills.collect::<Vec<_>>()).await? {
+                *self.found.nodes.entry(node).or_default() += rows;
+            }
             // A row is next only while no group can still send an earlier one.
             let waited_for = loop {
                 let open = sources.iter_mut().filter(|source| source.frontier().is_some());

@@ -80,7 +80,7 @@ impl Host {
         get: peer::Get,
         deadline: Instant,
     ) -> Result<peer::Found, Detour> {
-        replica.barrier().await?;
+        replica.barrier_unless(get.any_replica, get.snapshot).await?;
         replica.heat.note(get.table, get.keys.iter().filter(|_| get.index == 0), false);
         // An intent on any row may change a local entry.
         let spans = get.keys.iter().map(|key| if get.index == 0 { KeyRange::prefix(key) } else { KeyRange::default() });
@@ -98,7 +98,7 @@ impl Host {
         scan: peer::Scan,
         deadline: Instant,
     ) -> Result<peer::Page, Detour> {
-        replica.barrier().await?;
+        replica.barrier_unless(scan.any_replica, scan.snapshot).await?;
         let keys = KeyRange { start: scan.start.to_vec(), end: scan.end.as_deref().map(Vec::from) };
         let spans = [if scan.index == 0 { keys } else { KeyRange::default() }];
         self.outwait_writes(&replica, (scan.table.into(), replica.tick_of(scan.snapshot)), spans, deadline).await?;
@@ -129,6 +129,10 @@ impl Host {
 }
 
 impl Replica {
+    async fn barrier_unless(&self, any_replica: bool, snapshot: u64) -> Result<(), Detour> {
+        if any_replica && self.group.shape().has_fixed(snapshot) { Ok(()) } else { self.barrier().await }
+    }
+
     /// The highest tick that a read can see.
     fn tick_of(&self, snapshot: u64) -> u64 {
         let pinned = || self.group.shape().pins.iter().find(|pin| pin.id == snapshot).map_or(0, |pin| pin.tick);

@@ -23,17 +23,34 @@ pub(super) fn removed() -> Error {
 }
 
 impl Host {
-    /// A client with a connection of its own.
-    pub(super) fn dial(&self, node: NodeId) -> Result<PeerClient<Channel>> {
+    fn address_of(&self, node: NodeId) -> Result<String> {
         let view = self.view();
         let known =
             view.state.nodes.get(&node.0).ok_or_else(|| Error::new(Reason::Unreachable, "it is not in the cluster"))?;
         let moved = self.peers.moved.read().get(&node).filter(|(old, _)| *old == known.address).map(|it| it.1.clone());
-        let channel = withy_client::open_channel(moved.as_ref().unwrap_or(&known.address))?;
+        Ok(moved.unwrap_or_else(|| known.address.clone()))
+    }
+
+    /// A client with a connection of its own.
+    pub(super) fn dial(&self, node: NodeId) -> Result<PeerClient<Channel>> {
+        let channel = withy_client::open_channel(&self.address_of(node)?)?;
         Ok(PeerClient::new(channel).max_decoding_message_size(usize::MAX))
     }
 
-    pub(super) fn introduce<T>(&self, to: NodeId, message: T) -> Request<T> {
+    /// The one connection to a node that queries share, so that their rows never queue in front of Raft's messages.
+    pub fn bulk_channel(&self, node: NodeId) -> Result<Channel> {
+        let (address, mut channels) = (self.address_of(node)?, self.peers.bulk.lock());
+        if let Some((_, channel)) = channels.get(&node).filter(|(known, _)| *known == address) {
+            return Ok(channel.clone());
+        }
+        // Its pings must not wait behind a query's work.
+        let _entered = self.runtime.enter();
+        let channel = withy_client::open_bulk_channel(&address)?;
+        channels.insert(node, (address, channel.clone()));
+        Ok(channel)
+    }
+
+    pub fn introduce<T>(&self, to: NodeId, message: T) -> Request<T> {
         let mut request = Request::new(message);
         let headers = request.metadata_mut();
         for (name, text) in [(CLUSTER_HEADER, &self.cluster.to_string()), (ADDRESS, &self.tuning.address)] {
@@ -46,7 +63,7 @@ impl Host {
     }
 
     /// Returns the caller, if it is a member of this cluster that means this node.
-    pub(super) fn recognize(&self, headers: &MetadataMap) -> Result<NodeId, Status> {
+    pub fn recognize(&self, headers: &MetadataMap) -> Result<NodeId, Status> {
         let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let number = |name| text(name).parse::<u64>().unwrap_or(0);
         let (cluster, from) = (text(CLUSTER_HEADER), NodeId(number(FROM)));

@@ -13,6 +13,7 @@ use std::collections::HashMap;
 
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
+use tonic::transport::Channel;
 use withy_model::NodeId;
 
 pub(crate) use network::Network;
@@ -22,6 +23,8 @@ pub(crate) use service::server;
 #[derive(Default)]
 pub(crate) struct Peers {
     links: RwLock<HashMap<NodeId, link::Queue>>,
+    /// The connections for queries, each with its address.
+    bulk: Mutex<HashMap<NodeId, (String, Channel)>>,
     /// For nodes that called from another address than the meta group has: that one, and the new one.
     moved: RwLock<HashMap<NodeId, (String, String)>>,
     /// When a stranger's call was last logged.

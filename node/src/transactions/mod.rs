@@ -81,7 +81,7 @@ impl Host {
         }
         // In a task of its own, so that a caller who goes away leaves no attempt half done.
         let work = self.clone().coordinate(replica, request, deadline);
-        let finished = self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(work)).await;
+        let finished = self.tasks.spawn_on(self.stop.clone().run_until_cancelled_owned(work), &self.runtime).await;
         finished.ok().flatten().unwrap_or_else(|| Err(detour::Kind::Unknown.into()))
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A repair goes by the rows as they are by then, so it is safe beside writers.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use withy_proto::peer::Position;
 use withy_proto::store::{Mend, Pair};
 use withy_proto::{encode_all, v1};
 
-use crate::gateway::{Attempts, Obstacle, Source, Walk, snapshot_id};
+use crate::gateway::{new_snapshot_id, Attempts, Obstacle, Source, Walk, snapshot_id};
 use crate::host::Host;
 
 const PAGE_ROWS: usize = 2_000;
@@ -47,7 +47,7 @@ impl Host {
         outcome: &mut v1::Verification,
     ) -> Result<()> {
         let request = v1::OpenSnapshotRequest { tables: vec![table.to_owned()], lease_seconds: 0 };
-        let snapshot = self.open_snapshot(&request, &mut Attempts::default()).await?;
+        let snapshot = self.open_snapshot(new_snapshot_id(), &request, &mut Attempts::default()).await?;
         let compared = self.compare_at(&snapshot, id, repair, outcome).await;
         self.close_snapshot(&snapshot, &mut Attempts::default()).await.ok();
         compared
@@ -108,7 +108,7 @@ impl Comparison<'_> {
         let mut done = 0;
         while done < keys.len() {
             let mut rows = keys[done..].iter().map(|key| Pair { key: key.clone(), ..Pair::default() }).collect();
-            self.host.fetch_some(source, &mut rows, &mut BTreeSet::new(), self.deadline).await?;
+            self.host.fetch_some(source, &mut rows, &mut BTreeMap::new(), self.deadline).await?;
             rows.iter().zip(done..).try_for_each(|(row, place)| judge(place, &row.value)).map_err(failed)?;
             done += rows.len();
         }
@@ -136,7 +136,7 @@ impl Comparison<'_> {
             );
             Ok(())
         };
-        self.fetch(Source { table: self.table, index: None, snapshot: self.snapshot }, &owners, judge).await?;
+        self.fetch(Source::rows(self.table, self.snapshot), &owners, judge).await?;
         Ok(Step { findings, entries: 0, rest: found.rest })
     }
 
@@ -163,7 +163,7 @@ impl Comparison<'_> {
         let (table, index) =
             if self.index.is_local() { (self.table, Some(self.index)) } else { (&**self.index.entries(), None) };
         let keys: Vec<_> = expected.iter().map(|(_, entry)| Bytes::from(entry.key.clone())).collect();
-        self.fetch(Source { table, index, snapshot: self.snapshot }, &keys, judge).await?;
+        self.fetch(Source { index, ..Source::rows(table, self.snapshot) }, &keys, judge).await?;
         Ok(Step { findings, entries: keys.len(), rest: found.rest })
     }
 

@@ -1,0 +1,60 @@
+//! Between withy's errors and DataFusion's.
+//!
+//! DataFusion sends errors from node to node as text, so withy's reason travels at the front of the message.
+
+use datafusion::common::SchemaError;
+use datafusion::error::DataFusionError;
+use withy_model::{Error, Reason};
+
+const MARK: &str = "withy-reason ";
+
+pub(crate) fn to_datafusion(error: Error) -> DataFusionError {
+    DataFusionError::Execution(format!("{MARK}{} {}", error.reason.name(), error.message))
+}
+
+pub(crate) fn interrupted(cause: impl std::fmt::Display) -> Error {
+    Error::new(Reason::QueryInterrupted, format!("the query was interrupted: {cause}"))
+}
+
+fn marked(text: &str) -> Option<Error> {
+    let (reason, message) = text.strip_prefix(MARK)?.split_once(' ')?;
+    Some(Error::new(Reason::from_name(reason)?, message))
+}
+
+pub(crate) fn from_datafusion(error: DataFusionError) -> Error {
+    let root = error.find_root();
+    let message = root.message();
+    match root {
+        DataFusionError::Execution(text) => marked(text).unwrap_or_else(|| Error::invalid(message)),
+        DataFusionError::Plan(text) => match text.strip_prefix("table '").and_then(|it| it.strip_suffix("' not found")) {
+            Some(name) => {
+                Error::new(Reason::TableNotFound, format!("there is no table {}", name.trim_start_matches("withy.public.")))
+            }
+            None => Error::invalid(message),
+        },
+        DataFusionError::SchemaError(cause, _) if matches!(**cause, SchemaError::FieldNotFound { .. }) => {
+            Error::new(Reason::ColumnNotFound, message)
+        }
+        DataFusionError::ResourcesExhausted(_) => Error::limit(format!(
+            "the query needs more than a node can give it: {message}. Narrow it, run fewer at once, or raise --memory"
+        )),
+        DataFusionError::NotImplemented(_) => Error::invalid(format!("not supported: {message}")),
+        DataFusionError::Internal(text) => Error::internal(text),
+        DataFusionError::IoError(_) | DataFusionError::ExecutionJoin(_) => Error::internal(message),
+        _ => Error::invalid(message),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    #[test]
+    fn a_reason_survives_being_wrapped() {
+        let error = Error::new(Reason::SnapshotExpired, "it ran out");
+        let wrapped = DataFusionError::Shared(Arc::new(to_datafusion(error.clone()).context("in a stage")));
+        assert_eq!(from_datafusion(wrapped), error);
+    }
+}

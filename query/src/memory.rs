@@ -1,0 +1,94 @@
+//! The memory that a node's tasks share.
+//!
+//! Operators that can spill are refused early, so that room is left for those that cannot, and for the buffers of
+//! the network, which cannot be refused at all. DataFusion's fair pool would let them take everything.
+
+use std::fmt;
+
+use datafusion::common::resources_err;
+use datafusion::error::Result;
+use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool, MemoryReservation};
+use parking_lot::Mutex;
+
+#[derive(Debug)]
+pub(crate) struct Pool {
+    pub limit_bytes: usize,
+    usage: Mutex<Usage>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Usage {
+    pub bytes: usize,
+    pub peak_bytes: usize,
+}
+
+impl Usage {
+    fn add(&mut self, bytes: usize) {
+        self.bytes += bytes;
+        self.peak_bytes = self.peak_bytes.max(self.bytes);
+    }
+}
+
+impl Pool {
+    pub fn new(limit_bytes: usize) -> Self {
+        Self { limit_bytes, usage: Mutex::default() }
+    }
+
+    pub fn usage(&self) -> Usage {
+        *self.usage.lock()
+    }
+
+    /// What one batch of rows should take at most.
+    pub fn batch_bytes(&self) -> usize {
+        (self.limit_bytes / 256).min(2 << 20)
+    }
+
+    /// How full the pool may get for a reservation to reach `size`.
+    fn ceiling(&self, can_spill: bool, size: usize) -> usize {
+        let eighth = self.limit_bytes / 8;
+        match size {
+            // Even one that spills needs a few batches to make progress.
+            _ if !can_spill || size <= eighth / 4 => 7 * eighth,
+            _ if size <= 3 * eighth => 5 * eighth,
+            _ => 0,
+        }
+    }
+}
+
+impl fmt::Display for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of {} bytes", self.reserved(), self.limit_bytes)
+    }
+}
+
+impl MemoryPool for Pool {
+    fn name(&self) -> &str {
+        "withy"
+    }
+
+    fn grow(&self, _: &MemoryReservation, bytes: usize) {
+        self.usage.lock().add(bytes);
+    }
+
+    fn shrink(&self, _: &MemoryReservation, bytes: usize) {
+        self.usage.lock().bytes -= bytes;
+    }
+
+    fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
+        let (consumer, size, mut usage) = (reservation.consumer(), reservation.size() + bytes, self.usage.lock());
+        if bytes > 0 && usage.bytes + bytes > self.ceiling(consumer.can_spill(), size) {
+            let (name, held, limit) = (consumer.name(), usage.bytes, self.limit_bytes);
+            return resources_err!("{name} wanted {size} bytes, while queries held {held} of their {limit}");
+        }
+        usage.add(bytes);
+        Ok(())
+    }
+
+    fn reserved(&self) -> usize {
+        self.usage().bytes
+    }
+
+    fn memory_limit(&self) -> MemoryLimit {
+        MemoryLimit::Finite(self.limit_bytes)
+    }
+}

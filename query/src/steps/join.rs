@@ -1,0 +1,134 @@
+//! One node's part of a join, within its memory.
+//!
+//! The left side is read into memory for a hash join. If it turns out not to fit, both sides are sorted and merged
+//! instead, which spills. So a wrong estimate costs time, and never the query.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::internal_datafusion_err;
+use datafusion::error::Result;
+use datafusion::execution::memory_pool::{MemoryConsumer, UnboundedMemoryPool};
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{LexOrdering, PhysicalExprRef, PhysicalSortExpr};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::joins::{HashJoinExec, SortMergeJoinExec};
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+use withy_proto::peer::JoinStep;
+
+use super::{Batches, Plan, lookup};
+use crate::tasks::Task;
+use crate::types::bytes_of;
+
+/// What the hash table takes for each row.
+const ENTRY_BYTES: usize = 32;
+
+pub(super) fn run(step: &JoinStep, plan: &Plan, task: Arc<Task>, context: Arc<TaskContext>) -> Result<Batches> {
+    let join = plan.downcast_ref::<HashJoinExec>().ok_or_else(|| internal_datafusion_err!("a join step has no join"))?;
+    let join = Joiner { pattern: join.builder().build()?, task, context };
+    Ok(match step.lookup.clone() {
+        Some(lookup) => lookup::run(lookup, join)?,
+        None => join.run().try_flatten_stream().boxed(),
+    })
+}
+
+pub(super) struct Joiner {
+    /// It is never run itself.
+    pub pattern: HashJoinExec,
+    pub task: Arc<Task>,
+    pub context: Arc<TaskContext>,
+}
+
+impl Joiner {
+    async fn run(self) -> Result<Batches> {
+        let mut left = self.pattern.left().execute(0, self.context.clone())?;
+        let memory = MemoryConsumer::new("Join").with_can_spill(true).register(self.context.memory_pool());
+        let mut held = Vec::new();
+        while let Some(batch) = left.try_next().await? {
+            // The hash join copies its batches into one.
+            let fits = memory.try_grow(2 * bytes_of(&batch) + ENTRY_BYTES * batch.num_rows()).is_ok();
+            held.push(batch);
+            if !fits {
+                memory.resize(memory.size() / 2);
+                let release = move |batch: RecordBatch| {
+                    memory.shrink(bytes_of(&batch).min(memory.size()));
+                    Ok(batch)
+                };
+                return self.merge(stream::iter(held).map(release).chain(left).boxed());
+            }
+        }
+        let joined = self.hash(held, self.pattern.right().clone())?;
+        Ok(stream::try_unfold((joined, memory), async |(mut joined, memory)| {
+            Ok(joined.try_next().await?.map(|batch| (batch, (joined, memory))))
+        })
+        .boxed())
+    }
+
+    /// The caller answers for the memory of `left`.
+    pub fn hash(&self, left: Vec<RecordBatch>, right: Plan) -> Result<Batches> {
+        let left = replay(self.pattern.left().schema(), stream::iter(left).map(Ok).boxed())?;
+        let right = replay(right.schema(), right.execute(0, self.context.clone())?.boxed())?;
+        let join = self.pattern.builder().reset_state().with_new_children(vec![left, right])?.build()?;
+        let memory_pool = Arc::new(UnboundedMemoryPool::default());
+        let resources = RuntimeEnv { memory_pool, ..RuntimeEnv::clone(&self.context.runtime_env()) };
+        let (config, (scalar, higher, aggregate, window)) = (self.context.session_config().clone(), Default::default());
+        let context = TaskContext::new(None, String::new(), config, scalar, higher, aggregate, window, resources.into());
+        Ok(join.execute(0, Arc::new(context))?.boxed())
+    }
+
+    fn merge(&self, left: Batches) -> Result<Batches> {
+        let join = &self.pattern;
+        let sorted = |keys: Vec<PhysicalExprRef>, input: Plan| -> Plan {
+            match LexOrdering::new(keys.into_iter().map(PhysicalSortExpr::new_default)) {
+                Some(order) => Arc::new(SortExec::new(order, input)),
+                None => input,
+            }
+        };
+        let (left_keys, right_keys) = join.on().iter().cloned().unzip();
+        let (schema, right, context) = (join.right().schema(), join.right().clone(), self.context.clone());
+        let right = stream::once(async move { right.execute(0, context) }).try_flatten().boxed();
+        let merge: Plan = Arc::new(SortMergeJoinExec::try_new(
+            sorted(left_keys, replay(join.left().schema(), left)?),
+            sorted(right_keys, replay(schema, right)?),
+            join.on().to_vec(),
+            join.filter().cloned(),
+            *join.join_type(),
+            vec![SortOptions::default(); join.on().len()],
+            join.null_equality(),
+        )?);
+        self.task.hold(merge.clone());
+        Ok(merge.execute(0, self.context.clone())?.boxed())
+    }
+}
+
+/// A plan whose rows are `batches`. It can be run once.
+fn replay(schema: SchemaRef, batches: Batches) -> Result<Plan> {
+    let source = Arc::new(Replay(schema.clone(), Mutex::new(Some(batches))));
+    Ok(Arc::new(StreamingTableExec::try_new(schema, vec![source], None, [], false, None)?))
+}
+
+struct Replay(SchemaRef, Mutex<Option<Batches>>);
+
+impl std::fmt::Debug for Replay {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Replay")
+    }
+}
+
+impl PartitionStream for Replay {
+    fn schema(&self) -> &SchemaRef {
+        &self.0
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let spent = || stream::iter([Err(internal_datafusion_err!("a side of a join was read twice"))]).boxed();
+        Box::pin(RecordBatchStreamAdapter::new(self.0.clone(), self.1.lock().take().unwrap_or_else(spent)))
+    }
+}

@@ -1,0 +1,92 @@
+//! Deciding which slot each row goes to.
+//!
+//! A key goes where withy's own hash would store it, so rows that move meet those that are in place. DataFusion
+//! repartitions by another hash, so each row gets a token that DataFusion sends to that slot.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
+use datafusion::arrow::compute::filter_record_batch;
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt32Type};
+use datafusion::error::Result;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::metrics::Time;
+use datafusion::physical_plan::repartition::BatchPartitioner;
+use futures::{StreamExt, TryStreamExt, stream};
+use withy_model::{Value, key};
+use withy_proto::peer::RouteStep;
+use withy_proto::peer::route_step::Kind;
+use withy_router::bucket_of_values;
+
+use super::Batches;
+use crate::tasks::Task;
+use crate::types::values_of;
+
+const TOKEN: &str = "slot";
+
+pub(super) fn schema(route: &RouteStep, input: SchemaRef) -> SchemaRef {
+    let token = (route.kind() != Kind::Keep).then(|| Arc::new(Field::new(TOKEN, DataType::UInt32, false)));
+    Arc::new(Schema::new(input.fields().iter().cloned().chain(token).collect::<Vec<_>>()))
+}
+
+/// For each slot, a number that lands there. DataFusion itself is asked, so a change of its hash does no harm.
+fn tokens(slots: usize) -> Result<Vec<u32>> {
+    let mut partitioner = BatchPartitioner::new_hash_partitioner(vec![Arc::new(Column::new(TOKEN, 0))], slots, Time::new())?;
+    let (mut tokens, mut tried) = (vec![None; slots], 0);
+    while tokens.contains(&None) {
+        let numbers: ArrayRef = Arc::new(UInt32Array::from_iter_values(tried..tried + 64));
+        partitioner.partition(RecordBatch::try_from_iter([(TOKEN, numbers)])?, |slot, batch| {
+            tokens[slot] = tokens[slot].or(batch.column(0).as_primitive::<UInt32Type>().values().first().copied());
+            Ok(())
+        })?;
+        tried += 64;
+    }
+    Ok(tokens.into_iter().flatten().collect())
+}
+
+fn slots_of(route: &RouteStep, batch: &RecordBatch) -> Result<Vec<u32>> {
+    let mut columns = Vec::with_capacity(route.keys.len());
+    for key in &route.keys {
+        let mut values = values_of(batch.column(key.column as usize))?;
+        for value in values.iter_mut().filter(|_| key.is_uuid) {
+            if let Value::Text(text) = value
+                && let Ok(uuid) = text.parse()
+            {
+                *value = Value::Uuid(uuid);
+            }
+        }
+        columns.push(values);
+    }
+    let (mut encoded, count) = (Vec::new(), route.bucket_slots.len() as u32);
+    let slot = |row: usize| {
+        encoded.clear();
+        columns.iter().for_each(|values| key::encode(&values[row], &mut encoded));
+        bucket_of_values(&encoded, count).map_or(0, |bucket| route.bucket_slots[bucket.0 as usize])
+    };
+    Ok((0..batch.num_rows()).map(slot).collect())
+}
+
+pub(super) fn run(route: &RouteStep, schema: SchemaRef, task: &Task, input: SendableRecordBatchStream) -> Result<Batches> {
+    let (route, own, tokens) = (route.clone(), task.start.slot, tokens(route.slots as usize)?);
+    let with_tokens = move |batch: &RecordBatch, tokens: UInt32Array| {
+        let columns = batch.columns().iter().cloned().chain([Arc::new(tokens) as ArrayRef]).collect();
+        Ok(RecordBatch::try_new(schema.clone(), columns)?)
+    };
+    let route = move |batch: RecordBatch| -> Result<Vec<Result<RecordBatch>>> {
+        Ok(match route.kind() {
+            Kind::Send => {
+                let slots = slots_of(&route, &batch)?.into_iter();
+                vec![with_tokens(&batch, slots.map(|slot| tokens[slot as usize]).collect())]
+            }
+            Kind::Copy => {
+                tokens.iter().map(|&it| with_tokens(&batch, UInt32Array::from_value(it, batch.num_rows()))).collect()
+            }
+            Kind::Keep => {
+                let is_own: BooleanArray = slots_of(&route, &batch)?.into_iter().map(|it| Some(it == own)).collect();
+                vec![Ok(filter_record_batch(&batch, &is_own)?)]
+            }
+        })
+    };
+    Ok(input.map(move |batch| batch.and_then(&route).map(stream::iter)).try_flatten().boxed())
+}
