@@ -49,7 +49,7 @@ pub(crate) fn base(engine: Engine, resources: Arc<RuntimeEnv>, pool: &Pool) -> d
         .with_default_features()
         // They would drop sorts and push filters on the belief that one process sees every row.
         .with_physical_optimizer_rules(Vec::new())
-        .with_query_planner(Arc::new(Placed::default()))
+        .with_query_planner(Arc::new(Placed))
         .with_distributed_planner()
         .build();
     for function in engine.scalar_functions {

@@ -15,11 +15,11 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{LexOrdering, PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::joins::{HashJoinExec, SortMergeJoinExec};
+use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use withy_proto::peer::JoinStep;
 
@@ -29,14 +29,31 @@ use crate::types::bytes_of;
 
 /// What the hash table takes for each row.
 const ENTRY_BYTES: usize = 32;
+const SLICE_ROWS: usize = 128;
 
 pub(super) fn run(step: &JoinStep, plan: &Plan, task: Arc<Task>, context: Arc<TaskContext>) -> Result<Batches> {
-    let join = plan.downcast_ref::<HashJoinExec>().ok_or_else(|| internal_datafusion_err!("a join step has no join"))?;
+    if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
+        return in_slices(join, context);
+    }
+    let Some(join) = plan.downcast_ref::<HashJoinExec>() else { return Ok(plan.execute(0, context)?.boxed()) };
     let join = Joiner { pattern: join.builder().build()?, task, context };
     Ok(match step.lookup.clone() {
         Some(lookup) => lookup::run(lookup, join)?,
         None => join.run().try_flatten_stream().boxed(),
     })
+}
+
+/// A nested loop never pauses within a batch of its right side, so those are kept short for it to be cancelled.
+fn in_slices(join: &NestedLoopJoinExec, context: Arc<TaskContext>) -> Result<Batches> {
+    let slices = |batch: RecordBatch| {
+        stream::iter((0..batch.num_rows()).step_by(SLICE_ROWS)).then(move |start| {
+            let slice = batch.slice(start, SLICE_ROWS.min(batch.num_rows() - start));
+            tokio::task::yield_now().map(|()| Ok(slice))
+        })
+    };
+    let right = replay(join.right().schema(), join.right().execute(0, context.clone())?.map_ok(slices).try_flatten().boxed())?;
+    let join = NestedLoopJoinExec::try_new(join.left().clone(), right, join.filter().cloned(), join.join_type(), None)?;
+    Ok(join.execute(0, context)?.boxed())
 }
 
 pub(super) struct Joiner {

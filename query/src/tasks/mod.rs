@@ -53,6 +53,10 @@ pub(crate) fn add(total: &mut Traffic, more: Traffic) {
     (total.rows, total.bytes) = (total.rows + more.rows, total.bytes + more.bytes);
 }
 
+pub(crate) fn batch_rows(station: &Station, row_bytes: u64) -> usize {
+    (station.pool.batch_bytes() / row_bytes.max(1) as usize).clamp(1, MOST_BATCH_ROWS)
+}
+
 fn gone() -> Error {
     interrupted("its task on a node has ended")
 }
@@ -104,8 +108,7 @@ impl Task {
 
     /// The settings of its stages.
     pub fn config(self: &Arc<Self>) -> SessionConfig {
-        let batch_rows = self.station.pool.batch_bytes() / self.start.row_bytes.max(1) as usize;
-        let config = self.station.state.config().clone().with_batch_size(batch_rows.clamp(1, MOST_BATCH_ROWS));
+        let config = self.station.state.config().clone().with_batch_size(batch_rows(&self.station, self.start.row_bytes));
         let config = config.with_extension(Arc::new(Arc::downgrade(self)));
         config.with_distributed_channel_resolver(channels::Resolver(Arc::downgrade(self)))
     }

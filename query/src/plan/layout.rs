@@ -1,0 +1,125 @@
+//! Which nodes run a query, and which of them reads each group.
+//!
+//! A node can read any row, from its own replica or from another's. So a layout that is out of date costs time only.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use withy_model::{GroupId, KeyRange, NodeId, PartitionId, Partitioning, Table};
+use withy_node::site::Chart;
+use withy_proto::peer::scan_step::Share;
+use withy_proto::peer::span::Buckets;
+use withy_proto::peer::{ScanStep, Span};
+use withy_proto::v1::Strategy;
+use withy_router::{Lookup, bucket_of_range, uses_buckets};
+
+use super::wanted::{keys_of, span_of};
+
+/// The most hash partitions in one span, so that a node's readers can share a group.
+const RUN_BUCKETS: u32 = 16;
+/// Fetching this many rows by key is quicker than starting a task where they lie.
+const FEW_KEYS: usize = 100;
+
+pub(super) struct Layout<'a> {
+    lookup: &'a Lookup,
+    strategy: Strategy,
+    /// The coordinator and the readers, in order of id.
+    pub slots: Vec<NodeId>,
+    readers: BTreeMap<GroupId, NodeId>,
+}
+
+impl<'a> Layout<'a> {
+    pub fn new(chart: &'a Chart, own: NodeId, strategy: Strategy, scans: &[(&Arc<Table>, &ScanStep)]) -> Self {
+        let mut layout = Self { lookup: chart.lookup(), strategy, slots: Vec::new(), readers: BTreeMap::new() };
+        let dealt = scans.iter().filter(|(table, scan)| layout.is_dealt(table, scan));
+        let groups: BTreeSet<_> = dealt.flat_map(|(table, scan)| layout.pieces(table, scan)).map(|it| it.0).collect();
+        let mut choices: Vec<_> = groups.into_iter().flatten().map(|group| (group, chart.readers(group))).collect();
+        choices.sort_by_key(|(_, nodes)| nodes.len());
+        let mut loads = BTreeMap::from([(own, 0)]);
+        for (group, nodes) in choices {
+            let least = nodes.into_iter().min_by_key(|node| (loads.get(node).copied().unwrap_or(0), *node != own));
+            *loads.entry(least.unwrap_or(own)).or_default() += 1;
+            layout.readers.insert(group, least.unwrap_or(own));
+        }
+        layout.slots = loads.into_keys().collect();
+        layout
+    }
+
+    /// Whether each slot reads a share of the scan. Otherwise whoever needs its rows reads them all.
+    pub fn is_dealt(&self, table: &Table, scan: &ScanStep) -> bool {
+        let is_fetched = |span: &Span| span.index != 0 || (1..=FEW_KEYS).contains(&span.keys.len());
+        let is_small = self.strategy == Strategy::Auto && scan.shares[0].spans.iter().all(is_fetched);
+        *table.partitioning() != Partitioning::Replicated && !is_small
+    }
+
+    pub fn deal(&self, table: &Table, scan: &ScanStep) -> Vec<Share> {
+        let (mut shares, owners) = (vec![Share::default(); self.slots.len()], self.bucket_slots());
+        for (group, span) in self.pieces(table, scan) {
+            let slot = span.buckets.map_or(self.slot_of(group).unwrap_or(0), |run| owners[run.start as usize]);
+            shares[slot as usize].spans.push(span);
+        }
+        shares
+    }
+
+    fn slot_of(&self, group: Option<GroupId>) -> Option<u32> {
+        self.slots.binary_search(self.readers.get(&group?)?).ok().map(|slot| slot as u32)
+    }
+
+    /// The slot of each hash partition, in every table and every move of the query.
+    pub fn bucket_slots(&self) -> Vec<u32> {
+        let slot = |bucket| self.slot_of(self.owner(bucket)).unwrap_or(bucket % self.slots.len() as u32);
+        (0..self.lookup.hash_partitions()).map(slot).collect()
+    }
+
+    fn owner(&self, bucket: u32) -> Option<GroupId> {
+        self.lookup.bucket_owner(PartitionId(bucket))
+    }
+
+    /// The spans of a scan, cut so that each lies in one group. Those of a hashed table name their partitions.
+    fn pieces(&self, table: &Table, scan: &ScanStep) -> Vec<(Option<GroupId>, Span)> {
+        let cut = |span: &Span| match (span.keys.is_empty(), uses_buckets(table)) {
+            (false, _) => self.cut_keys(table, span),
+            (true, true) => self.cut_buckets(table, span),
+            (true, false) => self.cut_ranges(table, span),
+        };
+        scan.shares[0].spans.iter().flat_map(cut).collect()
+    }
+
+    fn cut_keys(&self, table: &Table, span: &Span) -> Vec<(Option<GroupId>, Span)> {
+        let mut pieces = BTreeMap::<_, Span>::new();
+        for key in &span.keys {
+            let bucket = withy_router::bucket_of(table, key, self.lookup.hash_partitions());
+            let buckets = bucket.map(|it| Buckets { start: it.0, end: it.0 + 1 });
+            let group = self.lookup.route(table, key).map(|route| route.group);
+            let piece = pieces.entry((group, bucket.filter(|_| group.is_none())));
+            piece.or_insert_with(|| Span { buckets, ..Span::default() }).keys.push(key.clone());
+        }
+        pieces.into_iter().map(|((group, _), span)| (group, span)).collect()
+    }
+
+    fn cut_buckets(&self, table: &Table, span: &Span) -> Vec<(Option<GroupId>, Span)> {
+        let count = self.lookup.hash_partitions();
+        let buckets = bucket_of_range(table, &keys_of(span), count).map_or(0..count, |only| only.0..only.0 + 1);
+        let mut runs: Vec<(Option<GroupId>, Buckets)> = Vec::new();
+        for bucket in buckets {
+            let owner = self.owner(bucket);
+            match runs.last_mut() {
+                Some((group @ Some(_), run)) if *group == owner && run.end - run.start < RUN_BUCKETS => run.end += 1,
+                _ => runs.push((owner, Buckets { start: bucket, end: bucket + 1 })),
+            }
+        }
+        runs.into_iter().map(|(group, run)| (group, Span { buckets: Some(run), ..span.clone() })).collect()
+    }
+
+    /// It cuts only where a range starts, so that no key is lost if the ranges in view leave a gap.
+    fn cut_ranges(&self, table: &Table, span: &Span) -> Vec<(Option<GroupId>, Span)> {
+        let (mut rest, mut owner, mut pieces) = (keys_of(span), None, Vec::new());
+        for (range, group) in self.lookup.ranges(table.id()) {
+            pieces.push((owner, rest.intersect(&KeyRange { start: Vec::new(), end: Some(range.keys.start.clone()) })));
+            (rest, owner) = (rest.resumed(&range.keys.start, false), Some(*group));
+            pieces.pop_if(|(_, keys)| keys.is_empty());
+        }
+        pieces.extend(Some((owner, rest)).filter(|(_, keys)| !keys.is_empty()));
+        pieces.into_iter().map(|(group, keys)| (group, span_of(keys))).collect()
+    }
+}

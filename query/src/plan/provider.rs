@@ -1,0 +1,133 @@
+//! A table as DataFusion sees it, and the choice between its key and its indexes.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use withy_model::{IndexKind, Table};
+use withy_proto::encode_all;
+use withy_proto::peer::scan_step::Share;
+use withy_proto::peer::step::Kind;
+use withy_proto::peer::{ScanStep, Span};
+use withy_proto::v1::Strategy;
+use withy_router::uses_buckets;
+
+use super::conditions::wanted;
+use super::wanted::keys_of;
+use crate::session::Scope;
+use crate::steps::{Plan, StepExec};
+use crate::types::schema_of;
+
+/// An index is used if it finds at most this many rows, and at most one in `INDEX_SHARE` of the table's.
+const INDEX_ROWS: u64 = 50_000;
+const INDEX_SHARE: u64 = 10;
+/// The most spans that are worth asking every partition for, one by one.
+const MOST_WIDE_SPANS: usize = 16;
+const MOST_INDEX_SPANS: usize = 1_000;
+
+#[derive(Debug)]
+pub(crate) struct Provider {
+    scope: Scope,
+    pub table: Arc<Table>,
+    /// How many leading columns are left out: the generated key of a round-robin table, or none.
+    hidden: usize,
+    schema: SchemaRef,
+}
+
+/// A way to the rows.
+struct Access {
+    spans: Vec<Span>,
+    rows: u64,
+    words: String,
+}
+
+impl Provider {
+    pub fn new(scope: Scope, table: Arc<Table>, shows_id: bool) -> Self {
+        let hidden = usize::from(table.is_round_robin() && !shows_id);
+        Self { schema: schema_of(&table.columns()[hidden..]), scope, table, hidden }
+    }
+
+    async fn access(&self, filters: &[Expr]) -> Access {
+        let (table, rows) = (&*self.table, self.scope.chart.size(self.table.id()).rows);
+        let wanted = wanted(table, table.key(), filters);
+        let (spans, width) = (wanted.spans(table, None), wanted.width());
+        let by_key = |rows| Access { spans: spans.clone(), rows, words: format!("{} by its key", table.name()) };
+        if width >= table.key().len() {
+            return by_key(wanted.prefixes.len() as u64);
+        }
+        let is_wide = uses_buckets(table) && width < table.partition_columns();
+        if width > 0 && !is_wide {
+            return by_key(rows);
+        }
+        match self.by_index(filters, rows).await {
+            Some(access) => access,
+            None if (width > 0 || wanted.is_bounded()) && spans.len() <= MOST_WIDE_SPANS => by_key(rows),
+            None => Access { spans: vec![Span::default()], rows, words: table.name().to_owned() },
+        }
+    }
+
+    /// Rows that an index finds come to the coordinator, where a forced strategy does not expect them.
+    async fn by_index(&self, filters: &[Expr], table_rows: u64) -> Option<Access> {
+        let (table, site, mut best) = (&*self.table, &self.scope.station.site, None::<Access>);
+        'indexes: for index in self.scope.chart.indexes(table).filter(|_| self.scope.strategy == Strategy::Auto) {
+            let wanted = wanted(table, index.term(), filters);
+            let is_usable = match index.spec().kind {
+                IndexKind::GlobalHash => wanted.width() >= index.term().len(),
+                _ => wanted.width() > 0 || wanted.is_bounded(),
+            };
+            if !is_usable || wanted.prefixes.len() > if index.is_local() { MOST_WIDE_SPANS } else { MOST_INDEX_SPANS } {
+                continue;
+            }
+            let most = best.as_ref().map_or(INDEX_ROWS.min(table_rows / INDEX_SHARE), |it| it.rows);
+            let (spans, mut rows) = (wanted.spans(table, Some(index)), 0);
+            for span in &spans {
+                let Some(count) = site.count_entries(table, index, keys_of(span), most - rows).await else {
+                    continue 'indexes;
+                };
+                rows += count;
+            }
+            best = Some(Access { spans, rows, words: format!("{} by its index {}", table.name(), index.spec().name) });
+        }
+        best
+    }
+}
+
+#[async_trait]
+impl TableProvider for Provider {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Plan> {
+        let shown = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+        let positions = shown.iter().map(|place| place + self.hidden);
+        let Access { spans, rows, words } = self.access(filters).await;
+        let scan = ScanStep {
+            table: self.table.id().0,
+            columns: encode_all(positions.clone().map(|position| self.table.columns()[position].clone())),
+            positions: positions.map(|position| position as u32).collect(),
+            shares: vec![Share { spans }],
+            limit: limit.filter(|_| filters.is_empty()).map(|limit| limit as u64),
+            is_lookup: false,
+            rows,
+        };
+        StepExec::plan(Some(Kind::Scan(scan)), words, Vec::new())
+    }
+}
