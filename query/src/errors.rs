@@ -2,6 +2,7 @@
 //!
 //! DataFusion sends errors from node to node as text, so withy's reason travels at the front of the message.
 
+use datafusion::arrow::error::ArrowError;
 use datafusion::common::SchemaError;
 use datafusion::error::DataFusionError;
 use withy_model::{Error, Reason};
@@ -43,6 +44,10 @@ pub(crate) fn from_datafusion(error: DataFusionError) -> Error {
         DataFusionError::IoError(_) | DataFusionError::ExecutionJoin(_) => Error::internal(message),
         _ => Error::invalid(message),
     }
+}
+
+pub(crate) fn from_arrow(error: ArrowError) -> Error {
+    from_datafusion(error.into())
 }
 
 #[cfg(test)]

@@ -65,6 +65,15 @@ impl Runtime {
     }
 }
 
+/// What `work` sends, and then its error if it fails. It runs only while this is read.
+pub(crate) fn produce<T, F: Future<Output = Result<()>>>(
+    work: impl FnOnce(mpsc::Sender<T>) -> F,
+) -> impl Stream<Item = Result<T>> {
+    let (sender, receiver) = mpsc::channel(1);
+    let failure = stream::once(work(sender)).filter_map(|ended| std::future::ready(ended.err().map(Err)));
+    stream::select(tokio_stream::wrappers::ReceiverStream::new(receiver).map(Ok), failure)
+}
+
 async fn outcome<T>(work: AbortOnDropHandle<Option<T>>) -> Result<T> {
     match work.await {
         Ok(Some(value)) => Ok(value),

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::internal_datafusion_err;
+use datafusion::common::resources_err;
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::{MemoryConsumer, UnboundedMemoryPool};
 use datafusion::execution::runtime_env::RuntimeEnv;
@@ -52,7 +52,8 @@ fn in_slices(join: &NestedLoopJoinExec, context: Arc<TaskContext>) -> Result<Bat
         })
     };
     let right = replay(join.right().schema(), join.right().execute(0, context.clone())?.map_ok(slices).try_flatten().boxed())?;
-    let join = NestedLoopJoinExec::try_new(join.left().clone(), right, join.filter().cloned(), join.join_type(), None)?;
+    let left = replay(join.left().schema(), join.left().execute(0, context.clone())?.boxed())?;
+    let join = NestedLoopJoinExec::try_new(left, right, join.filter().cloned(), join.join_type(), None)?;
     Ok(join.execute(0, context)?.boxed())
 }
 
@@ -145,7 +146,8 @@ impl PartitionStream for Replay {
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let spent = || stream::iter([Err(internal_datafusion_err!("a side of a join was read twice"))]).boxed();
+        // A nested loop that runs out of memory asks again, but rows that came from other nodes come only once.
+        let spent = || stream::iter([resources_err!("a join without equal columns must hold one side in memory")]).boxed();
         Box::pin(RecordBatchStreamAdapter::new(self.0.clone(), self.1.lock().take().unwrap_or_else(spent)))
     }
 }

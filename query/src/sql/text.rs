@@ -1,0 +1,120 @@
+//! Parsing one statement, with its parameters put in as literals. They go in as tokens, so text stays text.
+
+use std::collections::HashMap;
+
+use datafusion::sql::sqlparser::ast::Statement;
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use withy_model::{Decimal, Error, ID_COLUMN, Result, Type, Value, limits};
+use withy_proto::{decode_all, v1};
+
+use super::{NO_FILES, depth};
+use crate::types::arrow_type;
+
+fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
+    if sql.len() > limits::SQL_BYTES {
+        return Err(Error::limit(format!("the statement is {} bytes, over the limit of 256 KiB", sql.len())));
+    }
+    let mut tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location().map_err(|it| unparsed(it.into()))?;
+    tokens.retain(|it| !matches!(it.token, Token::Whitespace(_)));
+    depth::check(tokens.iter().map(|it| &it.token))?;
+    Ok(tokens)
+}
+
+fn unparsed(error: ParserError) -> Error {
+    match error {
+        ParserError::TokenizerError(text) | ParserError::ParserError(text) => Error::invalid(format!("syntax error: {text}")),
+        ParserError::RecursionLimitExceeded => depth::too_deep(),
+    }
+}
+
+/// For each token, the number of the parameter that it stands for.
+fn parameter_numbers(tokens: &[TokenWithSpan]) -> Result<Vec<Option<usize>>> {
+    let (mut marks, mut is_numbered, mut numbers) = (0, false, Vec::new());
+    for token in tokens {
+        numbers.push(match &token.token {
+            Token::Placeholder(name) if name == "?" => {
+                marks += 1;
+                Some(marks)
+            }
+            Token::Placeholder(name) => {
+                is_numbered = true;
+                let number = name[1..].parse::<u16>().ok().filter(|&number| number > 0);
+                Some(number.ok_or_else(|| Error::invalid(format!("{name} is no parameter; use $1, $2 and so on, or ?")))?.into())
+            }
+            _ => None,
+        });
+    }
+    if marks > 0 && is_numbered { Err(Error::invalid("a statement has either $1, $2 and so on, or ?")) } else { Ok(numbers) }
+}
+
+pub(crate) fn count_parameters(sql: &str) -> Result<usize> {
+    Ok(parameter_numbers(&tokenize(sql)?)?.into_iter().flatten().max().unwrap_or(0))
+}
+
+fn literal(value: &Value) -> Vec<Token> {
+    let text = Token::SingleQuotedString;
+    let ty = match value {
+        Value::Null => return vec![Token::make_keyword("NULL")],
+        Value::Bool(flag) => return vec![Token::make_keyword(if *flag { "TRUE" } else { "FALSE" })],
+        Value::Int(int) => return vec![Token::Number(int.to_string(), false)],
+        Value::Text(_) | Value::Json(_) | Value::Uuid(_) => return vec![text(value.to_string())],
+        Value::Bytes(bytes) => return vec![Token::HexStringLiteral(bytes.iter().map(|it| format!("{it:02x}")).collect())],
+        Value::Float(_) => Type::Float,
+        Value::Decimal(Decimal { units, scale }) => {
+            Type::Decimal { precision: (units.unsigned_abs().to_string().len() as u8).max(*scale), scale: *scale }
+        }
+        Value::Date(_) => Type::Date,
+        Value::Timestamp(_) => Type::Timestamp,
+    };
+    let (value, ty) = (text(value.to_string()), text(arrow_type(ty).to_string()));
+    vec![Token::make_word("arrow_cast", None), Token::LParen, value, Token::Comma, ty, Token::RParen]
+}
+
+/// A number that would lose digits as the float that DataFusion makes of it.
+fn long_number(text: &str) -> Option<Value> {
+    let shortest = text.parse::<f64>().ok().filter(|_| text.len() > 15 && text.parse::<u64>().is_err())?.to_string();
+    let trimmed = if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { text };
+    let is_kept = shortest.trim_start_matches('0') == trimmed.trim_start_matches('0') && text.contains('.');
+    Decimal::parse(text).filter(|it| !is_kept && it.fit(limits::DECIMAL_DIGITS, it.scale).is_some()).map(Value::Decimal)
+}
+
+/// Returns the statement, with names in lower case, and how it spells those that it quotes.
+pub(super) fn parse(sql: &str, parameters: Vec<v1::Value>) -> Result<(Statement, HashMap<String, String>)> {
+    let (tokens, parameters) = (tokenize(sql)?, decode_all::<_, Value>(parameters)?);
+    let numbers = parameter_numbers(&tokens)?;
+    let (needed, given) = (numbers.iter().flatten().max().copied().unwrap_or(0), parameters.len());
+    if needed != given {
+        return Err(Error::invalid(format!("the statement has {needed} parameters, but {given} were given")));
+    }
+    if numbers.iter().flatten().map(|number| parameters[number - 1].size_bytes()).sum::<usize>() > limits::REQUEST_BYTES {
+        return Err(Error::limit("with each use of its parameters, the statement is over the limit of 16 MiB"));
+    }
+    let keywords = tokens.iter().take(2).map(|it| if let Token::Word(word) = &it.token { word.keyword } else { Keyword::NoKeyword });
+    let defines = match keywords.collect::<Vec<_>>()[..] {
+        [Keyword::COPY, ..] | [Keyword::CREATE, Keyword::EXTERNAL] => return Err(Error::invalid(NO_FILES)),
+        [first, ..] => first == Keyword::CREATE,
+        [] => return Err(Error::invalid("the statement is empty")),
+    };
+    let (mut plain, mut spellings) = (Vec::new(), HashMap::new());
+    for (TokenWithSpan { mut token, span }, number) in tokens.into_iter().zip(numbers) {
+        let mut value = number.map(|number| parameters[number - 1].clone());
+        match &mut token {
+            _ if defines => {}
+            Token::Word(word) if word.quote_style.is_some() || word.value.eq_ignore_ascii_case(ID_COLUMN) => {
+                let lower = word.value.to_lowercase();
+                spellings.insert(lower.clone(), std::mem::replace(&mut word.value, lower));
+            }
+            Token::Word(word) if !word.value.is_ascii() => word.value = word.value.to_lowercase(),
+            Token::Number(text, _) => value = long_number(text),
+            _ => {}
+        }
+        plain.extend(value.map_or(vec![token], |it| literal(&it)).into_iter().map(|token| TokenWithSpan { token, span }));
+    }
+    let mut parser = Parser::new(&GenericDialect).with_recursion_limit(4 * limits::SQL_DEPTH).with_tokens_with_locations(plain);
+    let mut statements = parser.parse_statements().map_err(unparsed)?;
+    let only = statements.pop().filter(|_| statements.is_empty());
+    Ok((only.ok_or_else(|| Error::invalid("a request holds one statement"))?, spellings))
+}
