@@ -15,7 +15,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     public.include_source_info(true).include_imports(true).open_files(PUBLIC)?;
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("public.bin"), public.encode_file_descriptor_set())?;
 
-    let all = protox::compile(PUBLIC.into_iter().chain(["withy/peer/v1/peer.proto", "withy/peer/v1/tasks.proto"]), ["."])?;
+    let all =
+        protox::compile(PUBLIC.into_iter().chain(["withy/peer/v1/peer.proto", "withy/peer/v1/tasks.proto"]), ["."])?;
     tonic_prost_build::configure()
         .btree_map(".")
         .bytes(".withy.store")

@@ -41,7 +41,9 @@ struct Run {
 
 /// Dropping the result cancels the query.
 pub(crate) fn run(query: Query) -> impl Stream<Item = Result<Event>> + Send {
-    produce(|events| Run { query, events, snapshot: rand::random_range(1..=u64::MAX), lease: None, has_sent: false }.finish())
+    produce(|events| {
+        Run { query, events, snapshot: rand::random_range(1..=u64::MAX), lease: None, has_sent: false }.finish()
+    })
 }
 
 impl Run {
@@ -55,7 +57,9 @@ impl Run {
                     self.send(Event::Stats(QueryStats { attempts, ..total(&placement, &reports) })).await?;
                     break;
                 }
-                Err(error) if !matches!(error.reason, Reason::QueryInterrupted | Reason::Unreachable) => return Err(error),
+                Err(error) if !matches!(error.reason, Reason::QueryInterrupted | Reason::Unreachable) => {
+                    return Err(error);
+                }
                 Err(error) if self.has_sent || attempts == ATTEMPTS => return Err(error),
                 Err(error) => tracing::info!("a query runs again: {error}"),
             }
@@ -71,7 +75,8 @@ impl Run {
 
     async fn attempt(&mut self, placement: &Placement) -> Result<Vec<TaskReport>> {
         let station = self.query.scope.station.clone();
-        let start = TaskStart { query: rand::random(), snapshot: self.snapshot, slot: 0, row_bytes: placement.row_bytes };
+        let start =
+            TaskStart { query: rand::random(), snapshot: self.snapshot, slot: 0, row_bytes: placement.row_bytes };
         let mut crew = Crew::gather(&station, &placement.slots, start).await?;
         // Only now, so that a query that waits its turn holds no old rows on disk.
         if self.lease.is_none() && !placement.tables.is_empty() {

@@ -27,10 +27,12 @@ pub(crate) fn from_datafusion(error: DataFusionError) -> Error {
     let message = root.message();
     match root {
         DataFusionError::Execution(text) => marked(text).unwrap_or_else(|| Error::invalid(message)),
-        DataFusionError::Plan(text) => match text.strip_prefix("table '").and_then(|it| it.strip_suffix("' not found")) {
-            Some(name) => {
-                Error::new(Reason::TableNotFound, format!("there is no table {}", name.trim_start_matches("withy.public.")))
-            }
+        DataFusionError::Plan(text) => match text.strip_prefix("table '").and_then(|it| it.strip_suffix("' not found"))
+        {
+            Some(name) => Error::new(
+                Reason::TableNotFound,
+                format!("there is no table {}", name.trim_start_matches("withy.public.")),
+            ),
             None => Error::invalid(message),
         },
         DataFusionError::SchemaError(cause, _) if matches!(**cause, SchemaError::FieldNotFound { .. }) => {

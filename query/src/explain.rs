@@ -24,7 +24,11 @@ fn draw(plan: &Plan, depth: usize, lines: &mut Vec<String>) {
         Some(boundary) => {
             let name = if plan.is::<NetworkShuffleExec>() { "Exchange" } else { "Gather" };
             let tasks = boundary.input_stage().task_count();
-            Some(if tasks == 1 { format!("{name}: from the coordinator") } else { format!("{name}: from {tasks} nodes") })
+            Some(if tasks == 1 {
+                format!("{name}: from the coordinator")
+            } else {
+                format!("{name}: from {tasks} nodes")
+            })
         }
         // These are how a move is done, and its line says that already.
         None if plan.is::<DistributedExec>() || plan.is::<RepartitionExec>() => None,
@@ -39,7 +43,8 @@ fn draw(plan: &Plan, depth: usize, lines: &mut Vec<String>) {
 /// The lines of EXPLAIN. With ANALYZE the query is run, and its rows are dropped.
 pub(crate) async fn lines(query: Query, analyzes: bool) -> Result<(Vec<String>, Option<QueryStats>)> {
     let ExplainResponse { joins, plan } = explain(&query).await?;
-    let joins = (1..).zip(joins).map(|(number, it)| format!("Join {number}: {}. {} {}", it.strategy, it.reason, it.moves));
+    let joins =
+        (1..).zip(joins).map(|(number, it)| format!("Join {number}: {}. {} {}", it.strategy, it.reason, it.moves));
     let (mut lines, mut stats): (Vec<_>, _) = (joins.chain(plan.lines().map(str::to_owned)).collect(), None);
     if analyzes {
         let (started, mut rows, mut events) = (Instant::now(), 0, Box::pin(coordinator::run(query)));

@@ -49,13 +49,21 @@ impl Tables {
     /// The column of one of `sides` that has this name, alone or after that of its table or its side.
     fn find(&self, name: &str, sides: &[usize]) -> Result<Named<'_>> {
         let qualified = |&side: &usize| {
-            let is_table = |table: &str| [SIDES[side], self.0[side].name()].iter().any(|it| it.to_lowercase() == table.to_lowercase());
-            name.match_indices('.').filter(|(dot, _)| is_table(&name[..*dot])).find_map(|(dot, _)| self.column(side, &name[dot + 1..]))
+            let is_table = |table: &str| {
+                [SIDES[side], self.0[side].name()].iter().any(|it| it.to_lowercase() == table.to_lowercase())
+            };
+            name.match_indices('.')
+                .filter(|(dot, _)| is_table(&name[..*dot]))
+                .find_map(|(dot, _)| self.column(side, &name[dot + 1..]))
         };
         let plain: Vec<_> = sides.iter().filter_map(|&side| self.column(side, name)).collect();
         match if plain.is_empty() { sides.iter().filter_map(qualified).collect() } else { plain }[..] {
             [only] => Ok(only),
-            [one, other] => Err(Error::invalid(format!("both sides have {name}; name {} or {}", self.label(one), self.label(other)))),
+            [one, other] => Err(Error::invalid(format!(
+                "both sides have {name}; name {} or {}",
+                self.label(one),
+                self.label(other)
+            ))),
             _ => {
                 let tables = sides.iter().map(|&side| self.0[side].name()).collect::<Vec<_>>().join(" or ");
                 Err(Error::new(Reason::ColumnNotFound, format!("there is no column {name} in {tables}")))
@@ -74,7 +82,9 @@ impl Tables {
         let (one, other) = (left.column.ty, right.column.ty);
         if kind(one) != kind(other) {
             let (left, right) = (self.label(left), self.label(right));
-            return Err(Error::invalid(format!("{left} is {one} and {right} is {other}, so they cannot be joined; SQL can cast one")));
+            return Err(Error::invalid(format!(
+                "{left} is {one} and {right} is {other}, so they cannot be joined; SQL can cast one"
+            )));
         }
         Ok(left.expr().eq(right.expr()))
     }
@@ -84,7 +94,9 @@ impl Tables {
         let named = self.find(&filter.column, &[0, 1])?;
         // It refuses what a scan would refuse.
         self.0[named.side].bind(vec![Filter { column: named.column.name.clone(), ..filter.clone() }])?;
-        let value = || scalar_of(&named.column.coerce(filter.value.clone())?, named.column.ty).map(lit).map_err(from_datafusion);
+        let value = || {
+            scalar_of(&named.column.coerce(filter.value.clone())?, named.column.ty).map(lit).map_err(from_datafusion)
+        };
         let condition = match filter.comparison {
             Comparison::Equal => named.expr().eq(value()?),
             Comparison::NotEqual => named.expr().not_eq(value()?),
@@ -146,7 +158,8 @@ pub(crate) async fn query(station: &Arc<Station>, request: JoinRequest) -> Resul
             let source = provider_as_source(Arc::new(Provider::new(scope.clone(), tables.0[side].clone(), true)));
             LogicalPlanBuilder::scan(TableReference::bare(SIDES[side]), source, None)
         });
-        let joined = after.into_iter().try_fold(left?.join_on(right?.build()?, join_type, on)?, LogicalPlanBuilder::filter)?;
+        let joined =
+            after.into_iter().try_fold(left?.join_on(right?.build()?, join_type, on)?, LogicalPlanBuilder::filter)?;
         let mut plan = joined.project(outputs)?;
         if let Some(limit) = request.limit {
             plan = plan.limit(0, Some(limit.min(i64::MAX as u64) as usize))?;

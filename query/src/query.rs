@@ -56,7 +56,8 @@ impl Query {
 
     /// Gives a batch of the result the schema that was promised.
     pub fn conform(&self, batch: &RecordBatch) -> datafusion::error::Result<RecordBatch> {
-        let (strict, pairs) = (CastOptions { safe: false, ..CastOptions::default() }, batch.columns().iter().zip(self.schema.fields()));
+        let (strict, pairs) =
+            (CastOptions { safe: false, ..CastOptions::default() }, batch.columns().iter().zip(self.schema.fields()));
         let columns = pairs.map(|(column, field)| cast_with_options(column, field.data_type(), &strict));
         let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
         Ok(RecordBatch::try_new_with_options(self.schema.clone(), columns.collect::<Result<_, _>>()?, &options)?)

@@ -92,10 +92,14 @@ impl Scope {
         match like[..] {
             [] => Ok(None),
             [only] => Ok(Some(only.clone())),
-            [first, second, ..] => like.iter().find(|it| it.name() == spelled).map(|&it| Some(it.clone())).ok_or_else(|| {
-                let (first, second) = (first.name(), second.name());
-                Error::invalid(format!("{name} could be {first} or {second}; a statement can name one, in double quotes"))
-            }),
+            [first, second, ..] => {
+                like.iter().find(|it| it.name() == spelled).map(|&it| Some(it.clone())).ok_or_else(|| {
+                    let (first, second) = (first.name(), second.name());
+                    Error::invalid(format!(
+                        "{name} could be {first} or {second}; a statement can name one, in double quotes"
+                    ))
+                })
+            }
         }
     }
 

@@ -72,8 +72,16 @@ impl Station {
         let runtime = Runtime::new(site.until_stop())
             .map_err(|cause| Error::internal(format!("cannot start the threads for queries: {cause}")))?;
         let (tasks, queued, coordinated) = Default::default();
-        Ok(Arc::new_cyclic(|station| {
-            Self { site, runtime, pool, state, worker: worker(station.clone()), turns, tasks, queued, coordinated }
+        Ok(Arc::new_cyclic(|station| Self {
+            site,
+            runtime,
+            pool,
+            state,
+            worker: worker(station.clone()),
+            turns,
+            tasks,
+            queued,
+            coordinated,
         }))
     }
 

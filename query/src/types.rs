@@ -141,7 +141,9 @@ impl Builder {
             Type::Bool => Self::Bool(BooleanBuilder::with_capacity(rows)),
             Type::Int => Self::Int(Int64Builder::with_capacity(rows)),
             Type::Float => Self::Float(Float64Builder::with_capacity(rows)),
-            Type::Decimal { .. } => Self::Decimal(Decimal128Builder::with_capacity(rows).with_data_type(arrow_type(ty))),
+            Type::Decimal { .. } => {
+                Self::Decimal(Decimal128Builder::with_capacity(rows).with_data_type(arrow_type(ty)))
+            }
             Type::Text | Type::Uuid | Type::Json => Self::Text(StringBuilder::with_capacity(rows, rows)),
             Type::Bytes => Self::Bytes(BinaryBuilder::with_capacity(rows, rows)),
             Type::Date => Self::Date(Date32Builder::with_capacity(rows)),
@@ -158,7 +160,9 @@ impl Builder {
             (Self::Float(column), Value::Float(it)) => column.append_value(if it.is_nan() { f64::NAN } else { *it }),
             (Self::Decimal(column), Value::Decimal(decimal)) => column.append_value(decimal.units),
             (Self::Text(column), Value::Text(text) | Value::Json(text)) => column.append_value(text),
-            (Self::Text(column), Value::Uuid(uuid)) => column.append_value(uuid.hyphenated().encode_lower(&mut [0; 36])),
+            (Self::Text(column), Value::Uuid(uuid)) => {
+                column.append_value(uuid.hyphenated().encode_lower(&mut [0; 36]))
+            }
             (Self::Bytes(column), Value::Bytes(bytes)) => column.append_value(bytes),
             (Self::Date(column), Value::Date(days)) => column.append_value(*days),
             (Self::Timestamp(column), Value::Timestamp(micros)) => column.append_value(*micros),

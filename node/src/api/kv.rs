@@ -133,13 +133,19 @@ impl Kv for Api {
         let id = request_id(&request.request_id).map_err(status_of)?;
         let (count, most) = (request.conditions.len() + request.operations.len(), limits::BATCH_ROWS);
         if count > most {
-            return Err(status_of(Error::limit(format!("the transaction has {count} parts, over the limit of {most}"))));
+            return Err(status_of(Error::limit(format!(
+                "the transaction has {count} parts, over the limit of {most}"
+            ))));
         }
         self.0.transact(id, request, &mut attempts).await.map(Response::new).map_err(status_of)
     }
 
     async fn open_snapshot(&self, request: Request<v1::OpenSnapshotRequest>) -> Reply<v1::Snapshot> {
-        self.0.open_snapshot(new_snapshot_id(), request.get_ref(), &mut attempts_of(&request)).await.map(Response::new).map_err(status_of)
+        self.0
+            .open_snapshot(new_snapshot_id(), request.get_ref(), &mut attempts_of(&request))
+            .await
+            .map(Response::new)
+            .map_err(status_of)
     }
 
     async fn renew_snapshot(&self, request: Request<v1::Snapshot>) -> Reply<v1::Snapshot> {

@@ -90,7 +90,8 @@ impl Host {
         rows: &mut [Pair],
         deadline: Instant,
     ) -> Result<Vec<(NodeId, u64)>, Obstacle> {
-        let (Source { table, index, snapshot, any_replica }, failed) = (source, |error: Error| (GroupId::META, error.into()));
+        let (Source { table, index, snapshot, any_replica }, failed) =
+            (source, |error: Error| (GroupId::META, error.into()));
         let (view, mut parts) = (self.view(), BTreeMap::<GroupId, Vec<usize>>::new());
         for (place, row) in rows.iter().enumerate() {
             let owner = index.map(|index| owner_of(index, &row.key, &[])).transpose().map_err(failed)?;

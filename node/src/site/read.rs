@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use withy_indexer::{entry_of, owner_of};
-use withy_model::{Error, GroupId, Index, KeyRange, NodeId, PartitionId, Reason, Result, Table, TableId, limits, stored};
+use withy_model::{
+    Error, GroupId, Index, KeyRange, NodeId, PartitionId, Reason, Result, Table, TableId, limits, stored,
+};
 use withy_proto::peer::{Position, Span};
 use withy_proto::store::Pair;
 
@@ -111,7 +113,9 @@ impl Site {
         if cursor.wanted.is_empty() {
             let mut walk = match (index, &cursor.span.buckets) {
                 (Some(index), _) => Walk::of_index(table, index, cursor.keys(), cursor.snapshot),
-                (None, Some(run)) => Walk::new(table, cursor.keys(), Order::Buckets(run.start, run.end), cursor.snapshot),
+                (None, Some(run)) => {
+                    Walk::new(table, cursor.keys(), Order::Buckets(run.start, run.end), cursor.snapshot)
+                }
                 (None, None) => Walk::in_any_order(table, cursor.keys(), cursor.snapshot),
             };
             walk.narrow(&self.0.view());
@@ -122,7 +126,10 @@ impl Site {
             let found = self.0.walk(&walk, cursor.position.clone(), most_rows, attempts.deadline).await?;
             if let Some(index) = index {
                 let owner = |entry: Pair| {
-                    Ok(Pair { key: owner_of(index, &entry.key, stored::split(&entry.value)?.1)?.into(), value: entry.key })
+                    Ok(Pair {
+                        key: owner_of(index, &entry.key, stored::split(&entry.value)?.1)?.into(),
+                        value: entry.key,
+                    })
                 };
                 cursor.wanted = found.rows.into_iter().map(owner).collect::<Result<_>>().map_err(failed)?;
             } else {

@@ -14,7 +14,7 @@ use withy_proto::peer::Position;
 use withy_proto::store::{Mend, Pair};
 use withy_proto::{encode_all, v1};
 
-use crate::gateway::{new_snapshot_id, Attempts, Obstacle, Source, Walk, snapshot_id};
+use crate::gateway::{Attempts, Obstacle, Source, Walk, new_snapshot_id, snapshot_id};
 use crate::host::Host;
 
 const PAGE_ROWS: usize = 2_000;

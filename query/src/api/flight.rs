@@ -58,13 +58,18 @@ async fn bind(handle: Bytes, upload: Upload) -> Result<FlightHandle, Status> {
     let (mut batches, mut runs) = (FlightRecordBatchStream::new_from_flight_data(data.err_into()), Vec::new());
     while let Some(batch) = batches.try_next().await? {
         if runs.len() + batch.num_rows() > limits::BATCH_ROWS {
-            return Err(status_of(Error::limit(format!("at most {} rows of parameters can be bound", limits::BATCH_ROWS))));
+            return Err(status_of(Error::limit(format!(
+                "at most {} rows of parameters can be bound",
+                limits::BATCH_ROWS
+            ))));
         }
         for row in rows_of(&batch).map_err(from_datafusion).map_err(status_of)? {
             let run = SqlRequest { parameters: encode_all(row), ..pattern.clone() };
             bytes += run.encoded_len();
             if bytes > limits::REQUEST_BYTES {
-                return Err(status_of(Error::limit("with the statement in each, the rows of parameters are over 16 MiB")));
+                return Err(status_of(Error::limit(
+                    "with the statement in each, the rows of parameters are over 16 MiB",
+                )));
             }
             runs.push(run);
         }
@@ -82,10 +87,15 @@ fn info(schema: &Schema, ticket: Any, descriptor: Request<FlightDescriptor>) -> 
     Ok(Response::new(info.with_endpoint(endpoint).with_descriptor(descriptor.into_inner())))
 }
 
-fn data(schema: SchemaRef, batches: impl Stream<Item = Result<RecordBatch>> + Send + 'static) -> impl Stream<Item = Result<FlightData>> {
+fn data(
+    schema: SchemaRef,
+    batches: impl Stream<Item = Result<RecordBatch>> + Send + 'static,
+) -> impl Stream<Item = Result<FlightData>> {
     let batches = batches.map_err(|error| FlightError::ExternalError(Box::new(error)));
     FlightDataEncoderBuilder::new().with_schema(schema).build(batches).map_err(|error| match error {
-        FlightError::ExternalError(cause) if cause.is::<Error>() => cause.downcast::<Error>().map_or_else(|it| Error::internal(it.to_string()), |it| *it),
+        FlightError::ExternalError(cause) if cause.is::<Error>() => {
+            cause.downcast::<Error>().map_or_else(|it| Error::internal(it.to_string()), |it| *it)
+        }
         other => Error::internal(other.to_string()),
     })
 }
@@ -131,11 +141,13 @@ impl Flight {
     }
 
     async fn offer(&self, mut handle: FlightHandle, descriptor: Request<FlightDescriptor>) -> Info {
-        let first = handle.runs.first().cloned().ok_or_else(|| status_of(Error::invalid("no row of parameters is bound")))?;
+        let first =
+            handle.runs.first().cloned().ok_or_else(|| status_of(Error::invalid("no row of parameters is bound")))?;
         let schema = match self.schema(first).await? {
             Some(schema) => schema,
             None => {
-                handle = FlightHandle { format: HANDLE_FORMAT, runs: Vec::new(), written: Some(self.update(handle).await?) };
+                handle =
+                    FlightHandle { format: HANDLE_FORMAT, runs: Vec::new(), written: Some(self.update(handle).await?) };
                 Answer::of_write(handle.written).map_err(status_of)?.schema
             }
         };
@@ -182,11 +194,19 @@ async fn fetch(station: Arc<Station>, handle: FlightHandle) -> Result<impl Strea
 impl FlightSqlService for Flight {
     type FlightService = Self;
 
-    async fn get_flight_info_statement(&self, command: CommandStatementQuery, request: Request<FlightDescriptor>) -> Info {
+    async fn get_flight_info_statement(
+        &self,
+        command: CommandStatementQuery,
+        request: Request<FlightDescriptor>,
+    ) -> Info {
         self.offer(handle_of(command.query), request).await
     }
 
-    async fn get_flight_info_prepared_statement(&self, command: CommandPreparedStatementQuery, request: Request<FlightDescriptor>) -> Info {
+    async fn get_flight_info_prepared_statement(
+        &self,
+        command: CommandPreparedStatementQuery,
+        request: Request<FlightDescriptor>,
+    ) -> Info {
         self.offer(decode(command.prepared_statement_handle)?, request).await
     }
 
@@ -208,7 +228,11 @@ impl FlightSqlService for Flight {
         Ok(DoPutPreparedStatementResult { prepared_statement_handle: Some(handle.encode_to_vec().into()) })
     }
 
-    async fn do_put_prepared_statement_update(&self, command: CommandPreparedStatementUpdate, upload: Upload) -> Result<i64, Status> {
+    async fn do_put_prepared_statement_update(
+        &self,
+        command: CommandPreparedStatementUpdate,
+        upload: Upload,
+    ) -> Result<i64, Status> {
         self.update(bind(command.prepared_statement_handle, upload).await?).await
     }
 
@@ -225,7 +249,8 @@ impl FlightSqlService for Flight {
             Err(status) if count > 0 && status.code() == tonic::Code::InvalidArgument => None,
             other => other?,
         };
-        let parameters: Vec<_> = (1..=count).map(|number| Field::new(format!("${number}"), DataType::Null, true)).collect();
+        let parameters: Vec<_> =
+            (1..=count).map(|number| Field::new(format!("${number}"), DataType::Null, true)).collect();
         Ok(ActionCreatePreparedStatementResult {
             prepared_statement_handle: handle.encode_to_vec().into(),
             dataset_schema: encode_schema(&columns.unwrap_or_else(|| Schema::empty().into()))?,
@@ -233,7 +258,11 @@ impl FlightSqlService for Flight {
         })
     }
 
-    async fn do_action_close_prepared_statement(&self, _: ActionClosePreparedStatementRequest, _: Request<Action>) -> Result<(), Status> {
+    async fn do_action_close_prepared_statement(
+        &self,
+        _: ActionClosePreparedStatementRequest,
+        _: Request<Action>,
+    ) -> Result<(), Status> {
         Ok(())
     }
 
@@ -249,7 +278,11 @@ impl FlightSqlService for Flight {
         self.offer_listing(Command::CommandGetTables(command), request).await
     }
 
-    async fn get_flight_info_table_types(&self, command: CommandGetTableTypes, request: Request<FlightDescriptor>) -> Info {
+    async fn get_flight_info_table_types(
+        &self,
+        command: CommandGetTableTypes,
+        request: Request<FlightDescriptor>,
+    ) -> Info {
         self.offer_listing(Command::CommandGetTableTypes(command), request).await
     }
 

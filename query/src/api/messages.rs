@@ -28,7 +28,8 @@ struct Encoder {
 pub(super) fn encode(answer: Answer, format: ResultFormat) -> Result<impl Stream<Item = Result<QueryResponse>>> {
     let Answer { schema, events } = answer;
     let fields = schema.fields().iter();
-    let columns: Vec<_> = fields.map(|it| Column { name: it.name().clone(), r#type: type_of(it).to_string() }).collect();
+    let columns: Vec<_> =
+        fields.map(|it| Column { name: it.name().clone(), r#type: type_of(it).to_string() }).collect();
     let extra_bytes = match format {
         ResultFormat::NamedRows => columns.iter().map(|column| column.name.len() + CELL_BYTES).sum(),
         ResultFormat::CompactRows => columns.len() * CELL_BYTES,

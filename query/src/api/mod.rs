@@ -28,7 +28,9 @@ type Messages = BoxStream<'static, Result<v1::QueryResponse, Status>>;
 
 pub(crate) fn routes(station: Arc<Station>) -> Routes {
     Routes::new(QueryServer::new(Queries(station.clone())).max_decoding_message_size(limits::REQUEST_BYTES))
-        .add_service(FlightServiceServer::new(flight::Flight(station.clone())).max_decoding_message_size(limits::REQUEST_BYTES))
+        .add_service(
+            FlightServiceServer::new(flight::Flight(station.clone())).max_decoding_message_size(limits::REQUEST_BYTES),
+        )
         .add_service(TasksServer::new(TaskService(station.clone())))
         .add_service(WorkerService(station))
 }

@@ -46,7 +46,10 @@ impl Join {
     /// Whether it returns a row of the side for having some match or none. Such a row must be joined in one place.
     pub fn keeps(&self, side: usize) -> bool {
         use JoinType::*;
-        matches!(if side == 0 { self.join_type } else { self.join_type.swap() }, Left | LeftSemi | LeftAnti | LeftMark | Full)
+        matches!(
+            if side == 0 { self.join_type } else { self.join_type.swap() },
+            Left | LeftSemi | LeftAnti | LeftMark | Full
+        )
     }
 
     /// The columns that must be equal, of the left side and of the right.
@@ -58,7 +61,8 @@ impl Join {
     pub fn partner_keys(&self, side: usize, place: &Place) -> Option<Vec<Key>> {
         let partner = |key: &Key| {
             let pairs = self.pairs().into_iter().filter(|pair| key.columns.contains(&pair[side]));
-            Some(Key { columns: pairs.map(|pair| pair[1 - side]).collect(), ..*key }).filter(|it| !it.columns.is_empty())
+            Some(Key { columns: pairs.map(|pair| pair[1 - side]).collect(), ..*key })
+                .filter(|it| !it.columns.is_empty())
         };
         place.keys().iter().map(partner).collect::<Option<Vec<_>>>().filter(|keys| !keys.is_empty())
     }
@@ -101,7 +105,8 @@ impl Join {
         }
         let starts = [0, if self.returns_both() { left_width } else { 0 }];
         // Where a side's columns may be NULL for want of a match, they do not say where the row lies.
-        let placing = [(0, left), (1, right)].into_iter().find(|(side, it)| !self.keeps(1 - side) && !it.keys().is_empty());
+        let placing =
+            [(0, left), (1, right)].into_iter().find(|(side, it)| !self.keeps(1 - side) && !it.keys().is_empty());
         let Some((side, place)) = placing else { return Place::Spread(Vec::new()) };
         let follow = |key: &Key| {
             let pairs = self.pairs().into_iter().filter(|it| !self.keeps(side) && key.columns.contains(&it[side]));

@@ -66,7 +66,8 @@ impl<'a> Planner<'a> {
         let key_for = |&position: &usize| {
             let stored = table.columns()[position].ty;
             let converts = |column| can_convert(input.schema().field(column).data_type(), stored);
-            let fits = |key: &usize| traced[*key].is_some_and(|it| it.1 == position) && columns[*key].is_some_and(converts);
+            let fits =
+                |key: &usize| traced[*key].is_some_and(|it| it.1 == position) && columns[*key].is_some_and(converts);
             (0..traced.len()).find(fits).map(|key| key as u32)
         };
         let by = |index: Option<&Index>| {
@@ -74,7 +75,8 @@ impl<'a> Planner<'a> {
                 None => (table.key(), if uses_buckets(table) { table.partition_columns() } else { 1 }),
                 Some(it) => (it.term(), if it.spec().kind == IndexKind::GlobalHash { it.term().len() } else { 1 }),
             };
-            let lookup = Lookup { index: index.map_or(0, |it| it.id().0), keys: positions.iter().map_while(key_for).collect() };
+            let lookup =
+                Lookup { index: index.map_or(0, |it| it.id().0), keys: positions.iter().map_while(key_for).collect() };
             let words = index.map_or("its key".to_owned(), |it| format!("its index {}", it.spec().name));
             (lookup.keys.len() >= needed).then_some(Target { side, table, lookup, words })
         };

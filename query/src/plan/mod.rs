@@ -71,7 +71,12 @@ pub(crate) fn optimize(state: &SessionState, plan: LogicalPlan) -> Result<Logica
 }
 
 /// Places an optimized plan on the nodes that `chart` shows to be up.
-pub(crate) async fn place(scope: &Scope, chart: &Chart, state: &SessionState, query: &LogicalPlan) -> Result<Placement> {
+pub(crate) async fn place(
+    scope: &Scope,
+    chart: &Chart,
+    state: &SessionState,
+    query: &LogicalPlan,
+) -> Result<Placement> {
     let plain = DefaultPhysicalPlanner::default().create_physical_plan(query, state).await?;
     let mut scans = Vec::new();
     plain.apply(|plan| {

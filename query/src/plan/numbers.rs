@@ -34,7 +34,9 @@ pub(super) fn align(plan: LogicalPlan) -> Result<LogicalPlan> {
 fn compared(expr: &mut Expr) -> Vec<&mut Expr> {
     use Operator::*;
     match expr {
-        Expr::BinaryExpr(it) if matches!(it.op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom) => {
+        Expr::BinaryExpr(it)
+            if matches!(it.op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom) =>
+        {
             vec![&mut it.left, &mut it.right]
         }
         Expr::Between(it) => vec![&mut it.expr, &mut it.low, &mut it.high],
@@ -64,8 +66,10 @@ fn align_operands(operands: Vec<&mut Expr>, schema: &DFSchema) -> bool {
         return false;
     }
     // Sums of literals, such as 0.06 - 0.01, are meant as decimals too, and rounding to 15 places makes them so.
-    let is_sum = |expr: &Expr| !expr.exists(|it| Ok(!matches!(it, Expr::BinaryExpr(_) | Expr::Literal(..)))).unwrap_or(true);
-    if floats.iter().all(|float| if float.as_literal().is_some() { as_decimal(float).is_some() } else { is_sum(float) }) {
+    let is_sum =
+        |expr: &Expr| !expr.exists(|it| Ok(!matches!(it, Expr::BinaryExpr(_) | Expr::Literal(..)))).unwrap_or(true);
+    if floats.iter().all(|float| if float.as_literal().is_some() { as_decimal(float).is_some() } else { is_sum(float) })
+    {
         floats.into_iter().for_each(|float| *float = as_decimal(float).unwrap_or_else(|| float.clone()));
     } else {
         decimals.into_iter().for_each(|decimal| *decimal = cast(decimal.clone(), DataType::Float64));

@@ -59,7 +59,8 @@ impl Place {
         let Self::Spread(keys) = self else { return self.clone() };
         let follow = |key: &Key| {
             let copies = |new: &usize| sources[*new].is_some_and(|old| key.columns.contains(&old));
-            Some(Key { columns: (0..sources.len()).filter(copies).collect(), ..*key }).filter(|it| !it.columns.is_empty())
+            Some(Key { columns: (0..sources.len()).filter(copies).collect(), ..*key })
+                .filter(|it| !it.columns.is_empty())
         };
         Self::Spread(keys.iter().map(follow).collect::<Option<_>>().unwrap_or_default())
     }

@@ -78,8 +78,10 @@ impl Meeting<'_> {
                 (Strategy::Colocated, format!("{left} and {right} are both partitioned on the join key."), nothing)
             }
             Choice::Repartition(anchor) => {
-                let moving = (0..2).filter(|&side| Some(side) != anchor && self.cost(side) > 0.0 && !self.is_colocated());
-                let target = anchor.map_or("the node of its join key".to_owned(), |it| format!("the partitions of {}", names[it]));
+                let moving =
+                    (0..2).filter(|&side| Some(side) != anchor && self.cost(side) > 0.0 && !self.is_colocated());
+                let target = anchor
+                    .map_or("the node of its join key".to_owned(), |it| format!("the partitions of {}", names[it]));
                 let moves = match moving.collect::<Vec<_>>()[..] {
                     [] => nothing,
                     [side] => format!("Only {} moves: each row goes to {target}.", names[side]),
@@ -126,7 +128,8 @@ impl<'a> Planner<'a> {
         let words = self.note(strategy, reason, moves);
         let mut sides = meeting.sides;
         let lookup = self.bring_together(&join, &mut sides, &choice)?;
-        let bytes_on_a_node = |side: &Part| side.bytes() / if self.is_apart(side) { self.layout.slots.len() as f64 } else { 1.0 };
+        let bytes_on_a_node =
+            |side: &Part| side.bytes() / if self.is_apart(side) { self.layout.slots.len() as f64 } else { 1.0 };
         let held = match choice {
             Choice::Lookup(target) => 1 - target.side,
             _ => usize::from(bytes_on_a_node(&sides[1]) < bytes_on_a_node(&sides[0])),

@@ -39,7 +39,8 @@ pub(super) fn spell_out(plan: LogicalPlan) -> Result<LogicalPlan> {
 /// After [`spell_out`], no anti join needs to know of NULLs that other nodes hold.
 pub(super) fn forget_nulls(plan: LogicalPlan) -> Result<LogicalPlan> {
     let plain = plan.transform_up(|mut plan| {
-        let was_aware = if let LogicalPlan::Join(join) = &mut plan { std::mem::take(&mut join.null_aware) } else { false };
+        let was_aware =
+            if let LogicalPlan::Join(join) = &mut plan { std::mem::take(&mut join.null_aware) } else { false };
         Ok(Transformed::new_transformed(plan, was_aware))
     });
     Ok(plain?.data)

@@ -64,7 +64,9 @@ pub(super) fn check<'a>(tokens: impl Iterator<Item = &'a Token>) -> Result<()> {
                 nest.chains[2].links += usize::from(*token == Token::LBracket);
                 outer.push(std::mem::replace(&mut nest, inner));
             }
-            (Token::RParen | Token::RBracket | Token::RBrace, _) | (_, END) if nest.is_case || keyword(token) != END => {
+            (Token::RParen | Token::RBracket | Token::RBrace, _) | (_, END)
+                if nest.is_case || keyword(token) != END =>
+            {
                 let depth = std::mem::replace(&mut nest, outer.pop().unwrap_or_default()).depth();
                 nest.chains[2].hold(depth);
                 wants_operand = false;

@@ -132,10 +132,13 @@ fn put(table: &Table, positions: &[usize], cells: Cells) -> Result<(Operation, O
 }
 
 pub(super) async fn run(scope: Scope, insert: ast::Insert, request_id: String) -> Result<i64> {
-    let has_clause = insert.on.is_some() || insert.or.is_some() || insert.returning.is_some() || insert.partitioned.is_some();
+    let has_clause =
+        insert.on.is_some() || insert.or.is_some() || insert.returning.is_some() || insert.partitioned.is_some();
     let is_plain = !(has_clause || insert.ignore || insert.overwrite || insert.replace_into);
     let (TableObject::TableName(name), Some(source), true) = (&insert.table, insert.source, is_plain) else {
-        return Err(Error::invalid("INSERT takes a table, columns, and VALUES or a query; to replace a row use `withy put`"));
+        return Err(Error::invalid(
+            "INSERT takes a table, columns, and VALUES or a query; to replace a row use `withy put`",
+        ));
     };
     let (table, station) = (scope.table(&table_name(name)?)?, scope.station.clone());
     let mut names = insert.columns.iter().map(table_name).collect::<Result<Vec<_>>>()?;
@@ -148,7 +151,10 @@ pub(super) async fn run(scope: Scope, insert: ast::Insert, request_id: String) -
     for (number, cells) in (1..).zip(rows) {
         let (put, key) = put(&table, &positions, cells).map_err(|error| error.context(format_args!("row {number}")))?;
         if let Some(key) = key.and_then(|key| keys.replace(key)) {
-            return Err(Error::new(Reason::UniqueViolation, format!("two rows have the key {}", name_row(&table, &key))));
+            return Err(Error::new(
+                Reason::UniqueViolation,
+                format!("two rows have the key {}", name_row(&table, &key)),
+            ));
         }
         request.operations.push(put);
     }

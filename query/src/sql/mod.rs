@@ -46,7 +46,9 @@ pub(crate) async fn prepare(station: &Arc<Station>, request: SqlRequest) -> Resu
             return Ok(Statement::Explain { query: query(scope, *statement).await?, analyzes: analyze });
         }
         ast::Statement::CreateTable(create) => Change::Create(create.into()),
-        ast::Statement::Drop { object_type: ObjectType::Table, names, if_exists, .. } => Change::Drop { names, if_exists },
+        ast::Statement::Drop { object_type: ObjectType::Table, names, if_exists, .. } => {
+            Change::Drop { names, if_exists }
+        }
         ast::Statement::Insert(insert) => Change::Insert(insert.into()),
         other => return query(scope, other).await.map(Statement::Query),
     };
@@ -55,13 +57,18 @@ pub(crate) async fn prepare(station: &Arc<Station>, request: SqlRequest) -> Resu
 
 async fn query(scope: Scope, statement: ast::Statement) -> Result<Query> {
     use ast::Statement::*;
-    if !matches!(statement, Query(_) | ShowTables { .. } | ShowColumns { .. } | ShowFunctions { .. } | ExplainTable { .. }) {
+    if !matches!(
+        statement,
+        Query(_) | ShowTables { .. } | ShowColumns { .. } | ShowFunctions { .. } | ExplainTable { .. }
+    ) {
         return Err(Error::invalid(instead(&statement)));
     }
     let state = scope.state().map_err(from_datafusion)?;
     let plan = state.statement_to_plan(Parsed::Statement(statement.into())).await.map_err(from_datafusion)?;
     let reads_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
-    reads_only.verify_plan(&plan).map_err(|_| Error::invalid("a query cannot write; use CREATE TABLE, and then INSERT"))?;
+    reads_only
+        .verify_plan(&plan)
+        .map_err(|_| Error::invalid("a query cannot write; use CREATE TABLE, and then INSERT"))?;
     crate::query::Query::new(scope, state, plan)
 }
 
@@ -73,14 +80,18 @@ fn instead(statement: &ast::Statement) -> &'static str {
         Update(_) | Merge(_) => "SQL does not change rows; use `withy update` or `withy txn`",
         Delete(_) | Truncate(_) => "SQL does not delete rows; use `withy delete`, which takes --where",
         AlterTable(_) => "SQL does not alter tables; use `withy table add-column`",
-        CreateIndex(_) | Drop { object_type: ObjectType::Index, .. } => "SQL does not manage indexes; use `withy index`",
+        CreateIndex(_) | Drop { object_type: ObjectType::Index, .. } => {
+            "SQL does not manage indexes; use `withy index`"
+        }
         CreateView(_) => "there are no views; use WITH in the query",
         Copy { .. } => NO_FILES,
         StartTransaction { .. } | Commit { .. } | Rollback { .. } => {
             "each statement is a transaction of its own; use `withy txn` to change several rows at once"
         }
         Explain { .. } | Insert(_) | CreateTable(_) => "EXPLAIN and EXPLAIN ANALYZE take a SELECT, and no options",
-        _ => "that statement is not supported; use SELECT, EXPLAIN, SHOW TABLES, DESCRIBE, CREATE TABLE, DROP TABLE or INSERT",
+        _ => {
+            "that statement is not supported; use SELECT, EXPLAIN, SHOW TABLES, DESCRIBE, CREATE TABLE, DROP TABLE or INSERT"
+        }
     }
 }
 
@@ -90,7 +101,9 @@ impl Write {
         let Self { scope, change, request_id } = self;
         match change {
             Change::Create(create) => tables::create(&scope, *create, request_id).await.map(|()| None),
-            Change::Drop { names, if_exists } => tables::drop(&scope, &names, if_exists, request_id).await.map(|()| None),
+            Change::Drop { names, if_exists } => {
+                tables::drop(&scope, &names, if_exists, request_id).await.map(|()| None)
+            }
             Change::Insert(insert) => insert::run(scope, *insert, request_id).await.map(Some),
         }
     }

@@ -115,7 +115,10 @@ pub(super) async fn create(scope: &Scope, create: ast::CreateTable, request_id: 
         spec.name = table.name().to_owned();
     }
     let request = Request::new(CreateTableRequest { table: Some(spec.into()), request_id });
-    outcome(scope.station.site.catalog().create_table(request).await, create.if_not_exists.then_some(Reason::AlreadyExists))
+    outcome(
+        scope.station.site.catalog().create_table(request).await,
+        create.if_not_exists.then_some(Reason::AlreadyExists),
+    )
 }
 
 pub(super) async fn drop(scope: &Scope, names: &[ObjectName], if_exists: bool, request_id: String) -> Result<()> {

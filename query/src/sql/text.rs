@@ -25,7 +25,9 @@ fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
 
 fn unparsed(error: ParserError) -> Error {
     match error {
-        ParserError::TokenizerError(text) | ParserError::ParserError(text) => Error::invalid(format!("syntax error: {text}")),
+        ParserError::TokenizerError(text) | ParserError::ParserError(text) => {
+            Error::invalid(format!("syntax error: {text}"))
+        }
         ParserError::RecursionLimitExceeded => depth::too_deep(),
     }
 }
@@ -42,12 +44,20 @@ fn parameter_numbers(tokens: &[TokenWithSpan]) -> Result<Vec<Option<usize>>> {
             Token::Placeholder(name) => {
                 is_numbered = true;
                 let number = name[1..].parse::<u16>().ok().filter(|&number| number > 0);
-                Some(number.ok_or_else(|| Error::invalid(format!("{name} is no parameter; use $1, $2 and so on, or ?")))?.into())
+                Some(
+                    number
+                        .ok_or_else(|| Error::invalid(format!("{name} is no parameter; use $1, $2 and so on, or ?")))?
+                        .into(),
+                )
             }
             _ => None,
         });
     }
-    if marks > 0 && is_numbered { Err(Error::invalid("a statement has either $1, $2 and so on, or ?")) } else { Ok(numbers) }
+    if marks > 0 && is_numbered {
+        Err(Error::invalid("a statement has either $1, $2 and so on, or ?"))
+    } else {
+        Ok(numbers)
+    }
 }
 
 pub(crate) fn count_parameters(sql: &str) -> Result<usize> {
@@ -61,7 +71,9 @@ fn literal(value: &Value) -> Vec<Token> {
         Value::Bool(flag) => return vec![Token::make_keyword(if *flag { "TRUE" } else { "FALSE" })],
         Value::Int(int) => return vec![Token::Number(int.to_string(), false)],
         Value::Text(_) | Value::Json(_) | Value::Uuid(_) => return vec![text(value.to_string())],
-        Value::Bytes(bytes) => return vec![Token::HexStringLiteral(bytes.iter().map(|it| format!("{it:02x}")).collect())],
+        Value::Bytes(bytes) => {
+            return vec![Token::HexStringLiteral(bytes.iter().map(|it| format!("{it:02x}")).collect())];
+        }
         Value::Float(_) => Type::Float,
         Value::Decimal(Decimal { units, scale }) => {
             Type::Decimal { precision: (units.unsigned_abs().to_string().len() as u8).max(*scale), scale: *scale }
@@ -89,10 +101,14 @@ pub(super) fn parse(sql: &str, parameters: Vec<v1::Value>) -> Result<(Statement,
     if needed != given {
         return Err(Error::invalid(format!("the statement has {needed} parameters, but {given} were given")));
     }
-    if numbers.iter().flatten().map(|number| parameters[number - 1].size_bytes()).sum::<usize>() > limits::REQUEST_BYTES {
+    if numbers.iter().flatten().map(|number| parameters[number - 1].size_bytes()).sum::<usize>() > limits::REQUEST_BYTES
+    {
         return Err(Error::limit("with each use of its parameters, the statement is over the limit of 16 MiB"));
     }
-    let keywords = tokens.iter().take(2).map(|it| if let Token::Word(word) = &it.token { word.keyword } else { Keyword::NoKeyword });
+    let keywords = tokens
+        .iter()
+        .take(2)
+        .map(|it| if let Token::Word(word) = &it.token { word.keyword } else { Keyword::NoKeyword });
     let defines = match keywords.collect::<Vec<_>>()[..] {
         [Keyword::COPY, ..] | [Keyword::CREATE, Keyword::EXTERNAL] => return Err(Error::invalid(NO_FILES)),
         [first, ..] => first == Keyword::CREATE,
@@ -111,9 +127,12 @@ pub(super) fn parse(sql: &str, parameters: Vec<v1::Value>) -> Result<(Statement,
             Token::Number(text, _) => value = long_number(text),
             _ => {}
         }
-        plain.extend(value.map_or(vec![token], |it| literal(&it)).into_iter().map(|token| TokenWithSpan { token, span }));
+        plain.extend(
+            value.map_or(vec![token], |it| literal(&it)).into_iter().map(|token| TokenWithSpan { token, span }),
+        );
     }
-    let mut parser = Parser::new(&GenericDialect).with_recursion_limit(4 * limits::SQL_DEPTH).with_tokens_with_locations(plain);
+    let mut parser =
+        Parser::new(&GenericDialect).with_recursion_limit(4 * limits::SQL_DEPTH).with_tokens_with_locations(plain);
     let mut statements = parser.parse_statements().map_err(unparsed)?;
     let only = statements.pop().filter(|_| statements.is_empty());
     Ok((only.ok_or_else(|| Error::invalid("a request holds one statement"))?, spellings))

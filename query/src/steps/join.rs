@@ -51,7 +51,8 @@ fn in_slices(join: &NestedLoopJoinExec, context: Arc<TaskContext>) -> Result<Bat
             tokio::task::yield_now().map(|()| Ok(slice))
         })
     };
-    let right = replay(join.right().schema(), join.right().execute(0, context.clone())?.map_ok(slices).try_flatten().boxed())?;
+    let right =
+        replay(join.right().schema(), join.right().execute(0, context.clone())?.map_ok(slices).try_flatten().boxed())?;
     let left = replay(join.left().schema(), join.left().execute(0, context.clone())?.boxed())?;
     let join = NestedLoopJoinExec::try_new(left, right, join.filter().cloned(), join.join_type(), None)?;
     Ok(join.execute(0, context)?.boxed())
@@ -97,7 +98,8 @@ impl Joiner {
         let memory_pool = Arc::new(UnboundedMemoryPool::default());
         let resources = RuntimeEnv { memory_pool, ..RuntimeEnv::clone(&self.context.runtime_env()) };
         let (config, (scalar, higher, aggregate, window)) = (self.context.session_config().clone(), Default::default());
-        let context = TaskContext::new(None, String::new(), config, scalar, higher, aggregate, window, resources.into());
+        let context =
+            TaskContext::new(None, String::new(), config, scalar, higher, aggregate, window, resources.into());
         Ok(join.execute(0, Arc::new(context))?.boxed())
     }
 
@@ -147,7 +149,8 @@ impl PartitionStream for Replay {
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         // A nested loop that runs out of memory asks again, but rows that came from other nodes come only once.
-        let spent = || stream::iter([resources_err!("a join without equal columns must hold one side in memory")]).boxed();
+        let spent =
+            || stream::iter([resources_err!("a join without equal columns must hold one side in memory")]).boxed();
         Box::pin(RecordBatchStreamAdapter::new(self.0.clone(), self.1.lock().take().unwrap_or_else(spent)))
     }
 }

@@ -32,7 +32,8 @@ pub(super) fn schema(route: &RouteStep, input: SchemaRef) -> SchemaRef {
 
 /// For each slot, a number that lands there. DataFusion itself is asked, so a change of its hash does no harm.
 fn tokens(slots: usize) -> Result<Vec<u32>> {
-    let mut partitioner = BatchPartitioner::new_hash_partitioner(vec![Arc::new(Column::new(TOKEN, 0))], slots, Time::new())?;
+    let mut partitioner =
+        BatchPartitioner::new_hash_partitioner(vec![Arc::new(Column::new(TOKEN, 0))], slots, Time::new())?;
     let (mut tokens, mut tried) = (vec![None; slots], 0);
     while tokens.contains(&None) {
         let numbers: ArrayRef = Arc::new(UInt32Array::from_iter_values(tried..tried + 64));
@@ -67,7 +68,12 @@ fn slots_of(route: &RouteStep, batch: &RecordBatch) -> Result<Vec<u32>> {
     Ok((0..batch.num_rows()).map(slot).collect())
 }
 
-pub(super) fn run(route: &RouteStep, schema: SchemaRef, task: &Task, input: SendableRecordBatchStream) -> Result<Batches> {
+pub(super) fn run(
+    route: &RouteStep,
+    schema: SchemaRef,
+    task: &Task,
+    input: SendableRecordBatchStream,
+) -> Result<Batches> {
     let (route, own, tokens) = (route.clone(), task.start.slot, tokens(route.slots as usize)?);
     let with_tokens = move |batch: &RecordBatch, tokens: UInt32Array| {
         let columns = batch.columns().iter().cloned().chain([Arc::new(tokens) as ArrayRef]).collect();

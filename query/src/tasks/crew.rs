@@ -55,7 +55,8 @@ impl Crew {
     /// Returns once some task has failed, or its node has.
     pub async fn failed(&mut self) -> Error {
         let unasked = || Error::internal("a node reported before it was asked to");
-        let others = self.others.iter_mut().map(|it| it.report().map(move |end| end.err().unwrap_or_else(unasked)).boxed());
+        let others =
+            self.others.iter_mut().map(|it| it.report().map(move |end| end.err().unwrap_or_else(unasked)).boxed());
         select_all(others.chain([self.own.task.failed().boxed()]).collect::<Vec<_>>()).await.0
     }
 
@@ -80,7 +81,10 @@ impl Member {
         let reports = TasksClient::new(channel).run(request).await.map_err(|status| match status.code() {
             Code::Unimplemented => {
                 let name = station.site.name_of(node);
-                Error::new(Reason::Refused, format!("node {name} was built without the `sql` feature, so it runs no queries"))
+                Error::new(
+                    Reason::Refused,
+                    format!("node {name} was built without the `sql` feature, so it runs no queries"),
+                )
             }
             _ => lost(station, node, &status),
         })?;

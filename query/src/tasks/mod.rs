@@ -108,7 +108,8 @@ impl Task {
 
     /// The settings of its stages.
     pub fn config(self: &Arc<Self>) -> SessionConfig {
-        let config = self.station.state.config().clone().with_batch_size(batch_rows(&self.station, self.start.row_bytes));
+        let config =
+            self.station.state.config().clone().with_batch_size(batch_rows(&self.station, self.start.row_bytes));
         let config = config.with_extension(Arc::new(Arc::downgrade(self)));
         config.with_distributed_channel_resolver(channels::Resolver(Arc::downgrade(self)))
     }
