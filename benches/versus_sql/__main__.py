@@ -29,8 +29,10 @@ class Engines:
     def load(self, data: list[tables.Table]) -> None:
         for table in data:
             _notice(f"loading {table.name}")
-            for engine in filter(None, (self.cluster, self.postgres, self.duck)):
-                engine.load(table)
+            self.duck.load(table)
+            self.postgres.load(table)
+            if self.cluster:
+                self.cluster.load(table)
         if self.cluster:
             self.cluster.load(tables.orders_by_customer(data))
             self.cluster.settle()
