@@ -11,6 +11,8 @@
 //! A request becomes a logical plan in `sql` or `join`. `plan` decides where each operator runs, `coordinator` runs
 //! the plan on the nodes' `tasks`, and `api` sends the result. `steps` holds the operators that DataFusion lacks.
 
+#![recursion_limit = "256"]
+
 mod api;
 mod coordinator;
 mod engine;

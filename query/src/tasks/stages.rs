@@ -27,12 +27,12 @@ pub(crate) fn worker(station: Weak<Station>) -> Worker {
         let place = context.builder.config().as_ref().and_then(|it| it.get_extension::<DistributedTaskContext>());
         let state = task.zip(place).map(|(task, place)| {
             let mut state = task.station.state.clone();
-            *state.config_mut() = task.config().with_extension(place);
+            *state.config_mut() = task.config().with_extension(place).with_distributed_worker_plan_rewrite_handler(hand_to_task);
             state
         });
         std::future::ready(state.ok_or_else(|| to_datafusion(gone())))
     };
-    Worker::from_session_builder(session).with_distributed_worker_plan_rewrite_handler(hand_to_task)
+    Worker::from_session_builder(session)
 }
 
 fn hand_to_task(event: WorkerPlanRewriteEvent<'_>) -> Result<WorkerPlanRewriteEventResponse> {
