@@ -11,7 +11,7 @@ use datafusion::catalog::{
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
-use datafusion_distributed::{DistributedExt, SessionStateBuilderExt};
+use datafusion_distributed::{DistributedConfig, DistributedExt, SessionStateBuilderExt};
 use withy_model::{Error, Result, Table};
 use withy_node::site::Chart;
 use withy_proto::v1::Strategy;
@@ -34,6 +34,7 @@ pub(crate) fn base(engine: Engine, resources: Arc<RuntimeEnv>, pool: &Pool) -> d
         .with_target_partitions(1)
         .with_sort_spill_reservation_bytes(2 * pool.batch_bytes())
         .with_sort_in_place_threshold_bytes(pool.batch_bytes())
+        .with_option_extension(DistributedConfig::default())
         .with_distributed_user_codec(Codec)
         .with_distributed_compression(None)?
         .with_distributed_metrics_collection(false)?

@@ -17,7 +17,9 @@ pub(super) fn align(plan: LogicalPlan) -> Result<LogicalPlan> {
     let aligned = plan.transform_up_with_subqueries(|mut plan| {
         let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
         if let LogicalPlan::Join(join) = &mut plan {
-            join.on.iter_mut().for_each(|(left, right)| drop(align_operands(vec![left, right], &schema)));
+            for (left, right) in &mut join.on {
+                align_operands(vec![left, right], &schema);
+            }
         }
         plan.map_expressions(|expr| {
             let name = names.save(&expr);

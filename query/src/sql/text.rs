@@ -118,6 +118,8 @@ pub(super) fn parse(sql: &str, parameters: Vec<v1::Value>) -> Result<(Statement,
     for (TokenWithSpan { mut token, span }, number) in tokens.into_iter().zip(numbers) {
         let mut value = number.map(|number| parameters[number - 1].clone());
         match &mut token {
+            // As a keyword, it would start another dialect's option.
+            Token::Word(word) if defines && word.keyword == Keyword::PARTITION => word.keyword = Keyword::NoKeyword,
             _ if defines => {}
             Token::Word(word) if word.quote_style.is_some() || word.value.eq_ignore_ascii_case(ID_COLUMN) => {
                 let lower = word.value.to_lowercase();
