@@ -1,0 +1,99 @@
+"""Any number of writes, cut into requests that are sent one after another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from withy._channel import Method, Node
+from withy._errors import BatchFailed, DiskFull, Error, Internal, InvalidArgument, OutcomeUnknown, error_for
+from withy._retry import PASSING, Caller, new_request_id, serialise
+from withy._values import encode
+from withy._writes import Delete, Put, Update, Write, condition_message, delete_message, put_message, update_message
+from withy.v1 import kv_pb2, value_pb2
+
+_BATCH_WRITE = Method("Kv/BatchWrite", kv_pb2.BatchWriteResponse)
+# The size of a request, unless one write is larger.
+_PART_BYTES = 2 << 20
+_PART_WRITES = 10_000
+
+
+def write_all(caller: Caller, table: str, writes: Iterable[Write]) -> list[int]:
+    results: list[int | Error] = []
+    part: dict[int, kv_pb2.Write] = {}
+    part_bytes = 0
+    names: list[str] = []
+
+    def flush() -> None:
+        request = kv_pb2.BatchWriteRequest(
+            table=table, writes=part.values(), column_names=names, request_id=new_request_id()
+        )
+        for place, result in zip(part, _send(caller, request), strict=True):
+            results[place] = result
+        part.clear()
+
+    for write in writes:
+        if not names and isinstance(write, Put):
+            names = list(write.row)
+        try:
+            message = _message(write, names)
+        except InvalidArgument as error:
+            results.append(error)
+            continue
+        size = message.ByteSize()
+        if part and (part_bytes + size > _PART_BYTES or len(part) == _PART_WRITES):
+            flush()
+            part_bytes = 0
+        part[len(results)] = message
+        part_bytes += size
+        results.append(0)
+    if part:
+        flush()
+
+    versions = [result for result in results if isinstance(result, int)]
+    if len(versions) == len(results):
+        return versions
+    place, first = next((place, result) for place, result in enumerate(results) if isinstance(result, Error))
+    failed = BatchFailed(f"{len(results) - len(versions)} of {len(results)} writes failed; write {place}: {first}")
+    failed.results = results
+    raise failed from first
+
+
+def _message(write: Write, names: list[str]) -> kv_pb2.Write:
+    match write:
+        case Put(row) if row and list(row) == names:
+            compact = value_pb2.Row(values=map(encode, row.values()))
+            return kv_pb2.Write(put=kv_pb2.PutRequest(row=compact, condition=condition_message(write.when)))
+        case Put():
+            return kv_pb2.Write(put=put_message(write))
+        case Update():
+            return kv_pb2.Write(update=update_message(write))
+        case Delete():
+            return kv_pb2.Write(delete=delete_message(write))
+    raise InvalidArgument(f"a write is a Put, an Update or a Delete, not a {type(write).__name__}")
+
+
+def _send(caller: Caller, request: kv_pb2.BatchWriteRequest) -> list[int | Error]:
+    """Repeats the whole request while any write lacks an answer. Its id keeps the others from a second effect."""
+    known: dict[int, int | Error] = {}
+
+    def attempt(node: Node, allowed_s: float) -> None:
+        pending: Error | None = None
+        for place, result in enumerate(node.unary(_BATCH_WRITE)(body, allowed_s, caller.topology.headers).results):
+            if not result.HasField("failure"):
+                known[place] = result.version
+            elif place not in known:
+                error = error_for(result.failure.reason, result.failure.message)
+                if error.reason not in PASSING and not isinstance(error, DiskFull):
+                    known[place] = error
+                elif not isinstance(pending, OutcomeUnknown):
+                    pending = error
+        if pending is not None:
+            raise pending
+
+    unanswered: Error = Internal("a node's reply lacks a result")
+    try:
+        body = serialise(request)
+        caller.repeat(attempt, writes=True)
+    except Error as error:
+        unanswered = error
+    return [known.get(place, unanswered) for place in range(len(request.writes))]

@@ -1,0 +1,91 @@
+"""The connection to one node, and what its failures mean."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Generic, TypeVar, cast
+
+import grpc
+from google.protobuf.message import DecodeError, Message
+from google.rpc import error_details_pb2, status_pb2
+
+from withy import _errors as errors
+
+Reply = TypeVar("Reply", bound=Message)
+Headers = tuple[tuple[str, str], ...]
+
+_OPTIONS = (
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.enable_retries", 0),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1_000),
+    # Despite its name, this is the time allowed for connecting.
+    ("grpc.min_reconnect_backoff_ms", 2_000),
+    # While calls wait the node is pinged, so that a frozen one fails them.
+    ("grpc.keepalive_time_ms", 1_000),
+    ("grpc.keepalive_timeout_ms", 2_000),
+    ("grpc.http2.ping_timeout_ms", 2_000),
+    ("grpc.http2.max_pings_without_data", 0),
+)
+
+# grpcio tells only in words that a call never left. Should they change, a sure failure is reported as unknown.
+_NEVER_SENT = ("failed to connect to all addresses", "DNS resolution failed", "errors resolving")
+
+
+@dataclass(frozen=True)
+class Method(Generic[Reply]):
+    """A call of the API, such as `Kv/Get`."""
+
+    name: str
+    reply: type[Reply]
+
+
+class Node:
+    """A connection that is made on first use, and again after a failure."""
+
+    def __init__(self, address: str) -> None:
+        self.address = address
+        self.failed_at = float("-inf")
+        # With no scheme, grpcio would take a host that is called `unix` for one.
+        target = f"dns:///{address}"
+        self.channel = grpc.insecure_channel(target, _OPTIONS)
+
+    def unary(self, method: Method[Reply]) -> grpc.UnaryUnaryMultiCallable[bytes, Reply]:
+        return self.channel.unary_unary(f"/withy.v1.{method.name}", None, method.reply.FromString)
+
+    def stream(self, method: Method[Reply]) -> grpc.UnaryStreamMultiCallable[bytes, Reply]:
+        return self.channel.unary_stream(f"/withy.v1.{method.name}", None, method.reply.FromString)
+
+    def error_of(self, failure: grpc.RpcError, *, writes: bool) -> errors.Error:
+        """What the node said, or else what the transport's failure means for the call."""
+        code, message = failure.code(), failure.details() or failure.code().name
+        if reason := _reason_of(failure):
+            return errors.error_for(reason, message)
+        if code == grpc.StatusCode.UNIMPLEMENTED:
+            return errors.Unimplemented(f"{self.address} does not have this call: {message}")
+        never_sent = code == grpc.StatusCode.UNAVAILABLE and message.startswith(_NEVER_SENT)
+        kind = errors.OutcomeUnknown if writes and not never_sent else errors.Unreachable
+        return kind(f"{self.address}: {message}")
+
+
+def _reason_of(failure: grpc.RpcError) -> str:
+    trailers = dict(cast("Iterable[tuple[str, bytes]]", failure.trailing_metadata() or ()))
+    info = error_details_pb2.ErrorInfo()
+    try:
+        for detail in status_pb2.Status.FromString(trailers.get("grpc-status-details-bin", b"")).details:
+            if detail.Unpack(info) and info.domain == "withy":
+                return str(info.reason)
+    except DecodeError:
+        return ""
+    return ""
+
+
+def parse_address(endpoint: str) -> str:
+    found = re.fullmatch(r"(?:http://)?((?:[\w.-]+|\[[\w:.%]+\]):(\d{1,5}))", endpoint.strip(), re.ASCII)
+    if not found or int(found[2]) > 65_535:
+        raise errors.InvalidArgument(f"{endpoint!r} is not an address such as 127.0.0.1:7440")
+    return found[1]

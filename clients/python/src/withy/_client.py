@@ -1,0 +1,217 @@
+"""The client, through which all else is reached."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from withy import _query, _txn
+from withy._channel import Method
+from withy._columns import Column, column_messages
+from withy._errors import InvalidArgument, RowNotFound
+from withy._index import GET_INDEX, Index
+from withy._query import JoinType, Query, Strategy
+from withy._retry import Caller, new_request_id
+from withy._snapshot import Snapshot
+from withy._table import DELETE, GET, PUT, Table
+from withy._topology import Topology
+from withy._txn import Txn, TxnOutcome
+from withy._values import Filter, Key, Row, Scalar, Value, chosen, encode_filters, encode_values, listed
+from withy._writes import Condition, condition_message
+from withy.v1 import catalog_pb2, kv_pb2, query_pb2
+
+_GET_TABLE = Method("Catalog/GetTable", catalog_pb2.Table)
+_LIST_TABLES = Method("Catalog/ListTables", catalog_pb2.ListTablesResponse)
+_CREATE_TABLE = Method("Catalog/CreateTable", catalog_pb2.Table)
+_DROP_TABLE = Method("Catalog/DropTable", catalog_pb2.DropTableResponse)
+_DROP_INDEX = Method("Catalog/DropIndex", catalog_pb2.DropIndexResponse)
+
+_PARTITIONINGS = {
+    "hash": catalog_pb2.Table.HASH,
+    "range": catalog_pb2.Table.RANGE,
+    "round-robin": catalog_pb2.Table.ROUND_ROBIN,
+    "replicated": catalog_pb2.Table.REPLICATED,
+}
+# Far enough to mean never, near enough to add to the clock.
+_LONGEST_TIMEOUT_S = 2.0**30
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A value of `kv`."""
+
+    value: bytes
+    version: int
+    """Rises with every write to the key."""
+
+
+class Client:
+    """A connection to a cluster. Threads may share it. A forked process needs one of its own."""
+
+    def __init__(
+        self,
+        endpoints: Sequence[str] | None = None,
+        *,
+        timeout: float = 10.0,
+    ) -> None:
+        """Connects through any of `endpoints`, and learns the other nodes from it.
+
+        `endpoints` is a list of `host:port`, or one string with commas. It defaults to WITHY_ENDPOINTS, or
+        else 127.0.0.1:7440. `timeout` is the most seconds for one request or page, retries included.
+        """
+        if endpoints is None:
+            endpoints = os.environ.get("WITHY_ENDPOINTS") or "127.0.0.1:7440"
+        if not timeout > 0:
+            raise InvalidArgument(f"timeout must be above 0 seconds, not {timeout}")
+        timeout = min(timeout, _LONGEST_TIMEOUT_S)
+        addresses = endpoints.split(",") if isinstance(endpoints, str) else endpoints
+        self._caller = Caller(Topology(addresses, timeout), timeout)
+
+    def close(self) -> None:
+        """Closes its connections. Snapshots that are still open end with their leases."""
+        self._caller.topology.close()
+
+    def __enter__(self) -> Client:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def get(self, key: str) -> Entry | None:
+        """Reads a key of `kv`."""
+        try:
+            reply = self._caller.call(GET, kv_pb2.GetRequest(key=_utf8(key)))
+        except RowNotFound:
+            return None
+        return Entry(reply.value, reply.version)
+
+    def put(self, key: str, value: bytes | str, *, when: Condition | None = None) -> int:
+        """Stores a value in `kv`, a `str` as UTF-8, and returns its version."""
+        request = kv_pb2.PutRequest(
+            key=_utf8(key), value=_utf8(value), condition=condition_message(when), request_id=new_request_id()
+        )
+        return self._caller.call(PUT, request, writes=True).version
+
+    def delete(self, key: str, *, when: Condition | None = None) -> bool:
+        """Removes a key of `kv`, and returns whether it had a value."""
+        request = kv_pb2.DeleteRequest(key=_utf8(key), condition=condition_message(when), request_id=new_request_id())
+        return self._caller.call(DELETE, request, writes=True).deleted
+
+    def table(self, name: str) -> Table:
+        """Opens a table; `kv` is one too."""
+        return Table(self._caller, self._caller.call(_GET_TABLE, catalog_pb2.GetTableRequest(name=name)))
+
+    def tables(self) -> list[Table]:
+        """Every table, in order of name."""
+        request = catalog_pb2.ListTablesRequest()
+        tables: list[Table] = []
+        while True:
+            page = self._caller.call(_LIST_TABLES, request)
+            tables.extend(Table(self._caller, definition) for definition in page.tables)
+            if not page.next_page_token:
+                return tables
+            request.page_token = page.next_page_token
+
+    def create_table(
+        self,
+        name: str,
+        columns: Mapping[str, str] | Sequence[Column],
+        *,
+        key: Sequence[str] = (),
+        partition: Literal["hash", "range", "round-robin", "replicated"] | None = None,
+        hash_columns: Sequence[str] = (),
+        split_at: Sequence[Scalar] = (),
+    ) -> Table:
+        """Creates a table. By default it is spread by the hash of its key, or round-robin if it has none."""
+        definition = catalog_pb2.Table(
+            name=name,
+            columns=column_messages(columns),
+            key=listed(key),
+            partitioning=None if partition is None else chosen("partition", partition, _PARTITIONINGS),
+            hash_columns=listed(hash_columns),
+            split_at=encode_values(split_at),
+        )
+        request = catalog_pb2.CreateTableRequest(table=definition, request_id=new_request_id())
+        return Table(self._caller, self._caller.call(_CREATE_TABLE, request, writes=True))
+
+    def drop_table(self, name: str) -> None:
+        self._caller.call(
+            _DROP_TABLE, catalog_pb2.DropTableRequest(name=name, request_id=new_request_id()), writes=True
+        )
+
+    def index(self, name: str) -> Index:
+        """Opens an index."""
+        return Index(self._caller, self._caller.call(GET_INDEX, catalog_pb2.GetIndexRequest(name=name)))
+
+    def drop_index(self, name: str) -> None:
+        self._caller.call(
+            _DROP_INDEX, catalog_pb2.DropIndexRequest(name=name, request_id=new_request_id()), writes=True
+        )
+
+    def snapshot(self, *tables: str) -> Snapshot:
+        """Opens a snapshot of these tables, or of all, for the `snapshot` of scans and finds."""
+        return Snapshot(self._caller, list(tables))
+
+    def txn(self, txn: Txn) -> TxnOutcome:
+        """Runs a transaction, strictly serializably and once.
+
+        A condition that does not hold is an outcome. A write that is refused is an error, and nothing is written.
+        """
+        return _txn.run(self._caller, txn)
+
+    def modify(self, keys: Sequence[tuple[str, Key]], change: Callable[[list[Row | None]], Txn]) -> TxnOutcome:
+        """Reads pairs of table and key at one instant, and commits what `change` makes of their rows.
+
+        If one of them has changed meanwhile it starts over, so `change` may be called many times. After the client's
+        timeout it raises `Contended`.
+        """
+        return _txn.modify(self._caller, keys, change)
+
+    def join(
+        self,
+        left: str,
+        right: str,
+        on: Sequence[str] | Mapping[str, str],
+        *,
+        how: JoinType = "inner",
+        where: Sequence[Filter] = (),
+        columns: Sequence[str] = (),
+        limit: int | None = None,
+        strategy: Strategy = "auto",
+        count: bool = False,
+    ) -> Query:
+        """Joins two tables. `on` names columns that both have, or maps left columns to right ones.
+
+        A column that both have is named `table.column`. With `count`, the result is one row with the column `count`.
+        """
+        if limit is not None and limit < 0:
+            raise InvalidArgument(f"limit must be 0 or more, not {limit}")
+        request = query_pb2.JoinRequest(
+            left=left,
+            right=right,
+            on=_query.join_keys(on),
+            type=chosen("how", how, _query.JOIN_TYPES),
+            filters=encode_filters(where),
+            columns=listed(columns),
+            limit=limit,
+            strategy=chosen("strategy", strategy, _query.STRATEGIES),
+            count_only=count,
+        )
+        return Query(self._caller, request)
+
+    def sql(self, statement: str, parameters: Sequence[Value] = (), *, strategy: Strategy = "auto") -> Query:
+        """A statement that reads. `parameters` are the values of $1, $2 and so on, or of each ? in turn."""
+        return _query.select(self._caller, statement, parameters, strategy)
+
+    def execute(self, statement: str, parameters: Sequence[Value] = ()) -> int:
+        """Runs CREATE TABLE, DROP TABLE or INSERT, once, and returns the number of rows inserted."""
+        return _query.execute(self._caller, statement, parameters)
+
+
+def _utf8(value: str | bytes) -> bytes:
+    try:
+        return value.encode() if isinstance(value, str) else bytes(memoryview(value))
+    except (TypeError, UnicodeError) as cause:
+        raise InvalidArgument(f"keys and values of kv are text or bytes: {cause}") from None

@@ -1,0 +1,50 @@
+"""The definitions of columns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from enum import Enum
+
+from withy._errors import InvalidArgument
+from withy._values import Value, decode, encode
+from withy.v1 import catalog_pb2
+
+
+class Default(Enum):
+    """A default that is worked out for each row."""
+
+    NOW = catalog_pb2.Column.NOW
+    UUID = catalog_pb2.Column.UUID
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str
+    """bool, int, float, decimal(p,s), text, bytes, date, timestamp, uuid or json."""
+    _: KW_ONLY
+    not_null: bool = False
+    default: Value | Default = None
+
+
+def column_message(column: Column) -> catalog_pb2.Column:
+    message = catalog_pb2.Column(name=column.name, type=column.type, not_null=column.not_null)
+    if isinstance(column.default, Default):
+        message.default_function = column.default.value
+    elif column.default is not None:
+        message.default_value.CopyFrom(encode(column.default))
+    return message
+
+
+def column_messages(columns: Mapping[str, str] | Sequence[Column]) -> list[catalog_pb2.Column]:
+    if isinstance(columns, str):
+        raise InvalidArgument("give columns as a dict of types by name, or as a list of Column")
+    if isinstance(columns, Mapping):
+        columns = [Column(name, type) for name, type in columns.items()]
+    return [column_message(column) for column in columns]
+
+
+def column_from(message: catalog_pb2.Column) -> Column:
+    default = Default(message.default_function) if message.default_function else decode(message.default_value)
+    return Column(message.name, message.type, not_null=message.not_null, default=default)

@@ -1,0 +1,173 @@
+"""Exceptions: a class for each reason, grouped by what the caller does next."""
+
+from __future__ import annotations
+
+
+class Error(Exception):
+    """Any failure. A reason that has no class of its own is raised as this one."""
+
+    reason: str = ""
+    """As in the API, such as `CONDITION_FAILED`. The message is for people, and may change."""
+
+
+class Rejected(Error):
+    """The answer is no. Nothing was written."""
+
+
+class RowNotFound(Rejected):
+    """No row has that key."""
+
+    reason = "ROW_NOT_FOUND"
+
+
+class TableNotFound(Rejected):
+    """No table has that name."""
+
+    reason = "TABLE_NOT_FOUND"
+
+
+class IndexNotFound(Rejected):
+    """No index has that name."""
+
+    reason = "INDEX_NOT_FOUND"
+
+
+class AlreadyExists(Rejected):
+    """A table, column or index of that name exists."""
+
+    reason = "ALREADY_EXISTS"
+
+
+class ConditionFailed(Rejected):
+    """The write's condition did not hold."""
+
+    reason = "CONDITION_FAILED"
+
+
+class UniqueViolation(Rejected):
+    """Another row has that term in a unique index."""
+
+    reason = "UNIQUE_VIOLATION"
+
+
+class IndexNotReady(Rejected):
+    """The index is still being built."""
+
+    reason = "INDEX_NOT_READY"
+
+
+class BadRequest(Error):
+    """The request must be fixed. Nothing was written."""
+
+
+class InvalidArgument(BadRequest):
+    """The request is malformed, or a value does not suit its column."""
+
+    reason = "INVALID_ARGUMENT"
+
+
+class ColumnNotFound(BadRequest):
+    """The table has no such column."""
+
+    reason = "COLUMN_NOT_FOUND"
+
+
+class LimitExceeded(BadRequest):
+    """The request is past a documented limit."""
+
+    reason = "LIMIT_EXCEEDED"
+
+
+class Overflow(BadRequest):
+    """The sum of an `add` does not fit its column."""
+
+    reason = "OVERFLOW"
+
+
+class Unimplemented(BadRequest):
+    """The node does not have this call."""
+
+    reason = "UNIMPLEMENTED"
+
+
+class Unavailable(Error):
+    """It may work later. Nothing was written."""
+
+
+class NoMajority(Unavailable):
+    """No leader with a majority was found in time."""
+
+    reason = "NO_MAJORITY"
+
+
+class Unreachable(Unavailable):
+    """No node answered, or the node is starting or stopping."""
+
+    reason = "UNREACHABLE"
+
+
+class Overloaded(Unavailable):
+    """The node has no memory to spare."""
+
+    reason = "OVERLOADED"
+
+
+class Contended(Unavailable):
+    """Others kept the rows locked, or kept changing them, until the time was up."""
+
+    reason = "CONTENDED"
+
+
+class DiskFull(Unavailable):
+    """The leader's disk is nearly full."""
+
+    reason = "DISK_FULL"
+
+
+class SnapshotExpired(Unavailable):
+    """The snapshot was closed, or its lease ran out."""
+
+    reason = "SNAPSHOT_EXPIRED"
+
+
+class QueryInterrupted(Unavailable):
+    """The query broke off, so the rows so far are not all."""
+
+    reason = "QUERY_INTERRUPTED"
+
+
+class OutcomeUnknown(Error):
+    """The write may or may not be applied, now or later."""
+
+    reason = "OUTCOME_UNKNOWN"
+
+
+class WrongCluster(Error):
+    """The node belongs to another cluster."""
+
+    reason = "WRONG_CLUSTER"
+
+
+class Internal(Error):
+    """Stored data is damaged, or withy has a bug."""
+
+    reason = "INTERNAL"
+
+
+class BatchFailed(Error):
+    """Some writes of a batch failed. The others are applied."""
+
+    reason = "BATCH_FAILED"
+    results: list[int | Error]
+    """For each write, the version that it took or why it failed."""
+
+
+_BY_REASON = {
+    kind.reason: kind for group in Error.__subclasses__() for kind in (group, *group.__subclasses__()) if kind.reason
+}
+
+
+def error_for(reason: str, message: str) -> Error:
+    error = _BY_REASON.get(reason, Error)(message)
+    error.reason = reason
+    return error

@@ -1,0 +1,153 @@
+"""Joins and SQL, and their results as rows, Arrow or pandas."""
+
+from __future__ import annotations
+
+import copy
+import importlib
+import re
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, fields
+from types import ModuleType
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from withy import _results
+from withy._channel import Method
+from withy._errors import InvalidArgument
+from withy._retry import Caller, new_request_id
+from withy._values import Row, Value, chosen, compact_rows, decode, encode, listed
+from withy.v1 import query_pb2
+
+if TYPE_CHECKING:
+    import pandas
+    import pyarrow
+
+Strategy: TypeAlias = Literal["auto", "colocated", "repartition", "broadcast", "lookup"]
+JoinType: TypeAlias = Literal["inner", "left", "right", "full", "semi", "anti"]
+
+STRATEGIES = {name.lower(): name for name in query_pb2.Strategy.DESCRIPTOR.values_by_name}
+JOIN_TYPES = {name.lower(): name for name in query_pb2.JoinRequest.Type.DESCRIPTOR.values_by_name}
+_EXPLAIN = Method("Query/Explain", query_pb2.ExplainResponse)
+_COMMENT_OR_WORD = re.compile(r"--[^\n]*|/\*.*?\*/|(\w+)", re.DOTALL)
+
+
+@dataclass(frozen=True, kw_only=True)
+class QueryStats:
+    """What a query really did. query.proto says what each field counts."""
+
+    nodes_contacted: int
+    strategies: list[str]
+    rows_shuffled: int
+    bytes_shuffled: int
+    rows_transferred: int
+    bytes_transferred: int
+    rows_read: int
+    bytes_spilled: int
+    attempts: int
+
+
+class Query:
+    """A join or a SELECT, from `Client.join` or `Client.sql`. It runs each time that it is read, on one snapshot."""
+
+    def __init__(self, caller: Caller, request: query_pb2.JoinRequest | query_pb2.SqlRequest) -> None:
+        self._caller = caller
+        self._request = request
+        self.columns: dict[str, str] = {}
+        """The type of each column by name, once a run has begun."""
+        self.stats: QueryStats | None = None
+        """Of the last run, if it was read to its end."""
+
+    def __iter__(self) -> Generator[Row, None, None]:
+        """Streams rows. Closing or dropping the iterator ends the query."""
+        with closing(self._run(query_pb2.COMPACT_ROWS)) as parts:
+            names: list[str] = []
+            for part in parts:
+                names = names or [column.name for column in part.columns]
+                yield from compact_rows(part.rows, names)
+
+    def batches(self) -> Generator[pyarrow.RecordBatch, None, None]:
+        """Streams Arrow batches. It needs the extra `arrow`."""
+        ipc = _extra("pyarrow.ipc", "arrow")
+        with closing(self._run(query_pb2.ARROW)) as parts:
+            yield from ipc.open_stream(_results.ArrowBytes(parts))
+            # Arrow's own end comes before the stats, which alone show that the result is whole.
+            for _ in parts:
+                pass
+
+    def to_arrow(self) -> pyarrow.Table:
+        """Reads the whole result. It needs the extra `arrow`."""
+        ipc = _extra("pyarrow.ipc", "arrow")
+        return ipc.open_stream(b"".join(part.arrow for part in self._run(query_pb2.ARROW))).read_all()
+
+    def to_pandas(self) -> pandas.DataFrame:
+        """Reads the whole result. It needs the extra `pandas`."""
+        frames, arrow = _extra("pandas", "pandas"), _extra("pyarrow", "pandas")
+        # By default a column of integers with a NULL would turn into floats, and lose digits.
+        nullable = {
+            arrow.int64(): frames.Int64Dtype(),
+            arrow.uint64(): frames.UInt64Dtype(),
+            arrow.bool_(): frames.BooleanDtype(),
+        }
+        frame: pandas.DataFrame = self.to_arrow().to_pandas(types_mapper=nullable.get)
+        return frame
+
+    def explain(self) -> str:
+        """Says how it would run, for people, and does not run it."""
+        if isinstance(self._request, query_pb2.JoinRequest):
+            request = query_pb2.ExplainRequest(join=self._request)
+        else:
+            request = query_pb2.ExplainRequest(sql=self._request)
+        reply = self._caller.call(_EXPLAIN, request)
+        return "\n".join([*(f"{join.strategy}: {join.reason} {join.moves}" for join in reply.joins), reply.plan])
+
+    def _run(self, form: query_pb2.ResultFormat) -> _results.Parts:
+        request = copy.deepcopy(self._request)
+        request.format = form
+        if isinstance(request, query_pb2.SqlRequest):
+            request.request_id = new_request_id()
+        self.stats = None
+        with closing(_results.read(self._caller, request)) as parts:
+            for part in parts:
+                if part.columns:
+                    self.columns = {column.name: column.type for column in part.columns}
+                if part.HasField("stats"):
+                    stats = {field.name: getattr(part.stats, field.name) for field in fields(QueryStats)}
+                    stats["strategies"] = list(part.stats.strategies)
+                    self.stats = QueryStats(**stats)
+                yield part
+
+
+def _extra(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as cause:
+        raise ImportError(f"this needs {module}; install withy with its extra, as withy[{extra}]") from cause
+
+
+def join_keys(on: Sequence[str] | Mapping[str, str]) -> list[query_pb2.JoinRequest.Key]:
+    pairs = list(on.items()) if isinstance(on, Mapping) else [(name, name) for name in listed(on)]
+    return [query_pb2.JoinRequest.Key(left=left, right=right) for left, right in pairs]
+
+
+def _statement(sql: str, parameters: Sequence[Value], strategy: Strategy) -> query_pb2.SqlRequest:
+    if isinstance(parameters, str | bytes | Mapping):
+        raise InvalidArgument("give parameters as a list, with one value for each placeholder")
+    values = [encode(value) for value in parameters]
+    return query_pb2.SqlRequest(sql=sql, parameters=values, strategy=chosen("strategy", strategy, STRATEGIES))
+
+
+def select(caller: Caller, sql: str, parameters: Sequence[Value], strategy: Strategy) -> Query:
+    # A query runs when it is read, so a write would be lost in silence, or be made twice.
+    verb = next((found[1].upper() for found in _COMMENT_OR_WORD.finditer(sql) if found[1]), "")
+    if verb in ("CREATE", "DROP", "INSERT"):
+        raise InvalidArgument(f"sql() only reads; run {verb} with execute()")
+    return Query(caller, _statement(sql, parameters, strategy))
+
+
+def execute(caller: Caller, sql: str, parameters: Sequence[Value]) -> int:
+    request = _statement(sql, parameters, "auto")
+    request.format, request.request_id = query_pb2.COMPACT_ROWS, new_request_id()
+    parts = _results.write(caller, request)
+    if [column.name for column in parts[0].columns] != ["count"]:
+        return 0
+    return sum(decode(row.values[0]) for part in parts for row in part.rows)

@@ -1,0 +1,112 @@
+"""Repeating a request until it has an answer or its time is up.
+
+A write keeps its request id through every attempt. Once an attempt may have been applied, the write is never reported
+as surely not applied, and it is repeated only while the cluster still remembers the id.
+"""
+
+from __future__ import annotations
+
+import random
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from withy._channel import Method, Node, Reply
+from withy._errors import Contended, DiskFull, Error, LimitExceeded, OutcomeUnknown, Overloaded, Unreachable
+from withy._topology import Topology
+
+Answer = TypeVar("Answer")
+
+REQUEST_BYTES = 16 << 20
+# The most time for one attempt. A node that is cut off from the others must not use up the whole timeout.
+_ATTEMPT_S = 5.0
+_RETRY_WINDOW_S = 30.0
+
+PASSING = frozenset(
+    {
+        "CONTENDED",
+        "NODE_REMOVED",
+        "NO_MAJORITY",
+        "OUTCOME_UNKNOWN",
+        "OVERLOADED",
+        "STALE_ROUTE",
+        "UNREACHABLE",
+        "WRONG_CLUSTER",
+    }
+)
+"""The reasons after which another attempt may end otherwise."""
+
+
+def new_request_id() -> str:
+    return str(uuid.uuid4())
+
+
+def serialise(request: Message) -> bytes:
+    body = request.SerializeToString()
+    if len(body) > REQUEST_BYTES:
+        raise LimitExceeded(f"the request is {len(body)} bytes, over the limit of 16 MiB; a row may have 4 MiB")
+    return body
+
+
+@dataclass(frozen=True)
+class Caller:
+    topology: Topology
+    timeout_s: float
+
+    def call(self, method: Method[Reply], request: Message, *, writes: bool = False) -> Reply:
+        body, headers = serialise(request), self.topology.headers
+        return self.repeat(lambda node, allowed_s: node.unary(method)(body, allowed_s, headers), writes=writes)
+
+    def repeat(self, attempt: Callable[[Node, float], Answer], *, writes: bool) -> Answer:
+        """Gives `attempt` a node and the seconds that it may take, until it returns or fails for good."""
+        deadline = time.monotonic() + self.timeout_s
+        pauses = _pauses()
+        maybe_applied = False
+        telling: Error | None = None
+        while True:
+            node, began = self.topology.pick(), time.monotonic()
+            try:
+                answer = attempt(node, min(deadline - began, _ATTEMPT_S))
+            except grpc.RpcError as failure:
+                error = node.error_of(failure, writes=writes)
+            except Error as failure:
+                error = failure
+            else:
+                self.topology.answered(node)
+                return answer
+            if error.reason not in PASSING:
+                # A full disk is found before the request id is looked at, so it settles no earlier attempt.
+                raise _unknown(error) if maybe_applied and isinstance(error, DiskFull) else error
+            if not isinstance(error, Overloaded | Contended):
+                self.topology.shun(node)
+            if isinstance(error, OutcomeUnknown) and not maybe_applied:
+                maybe_applied = True
+                deadline = min(deadline, began + _RETRY_WINDOW_S)
+            # What a live node said tells more than that another is dead.
+            if telling is None or not isinstance(error, Unreachable):
+                telling = error
+            pause = next(pauses)
+            # An attempt with next to no time would turn a sure failure into an unknown outcome.
+            if time.monotonic() + pause >= deadline - min(self.timeout_s / 8, 0.5):
+                raise _unknown(telling) if maybe_applied else telling
+            time.sleep(pause)
+
+
+def _pauses() -> Iterator[float]:
+    """The first retry goes at once, since it goes to another node."""
+    yield 0.0
+    pause = 0.005
+    while True:
+        yield pause * random.uniform(1, 2)
+        pause = min(pause * 2, 0.2)
+
+
+def _unknown(last: Error) -> Error:
+    if isinstance(last, OutcomeUnknown):
+        return last
+    return OutcomeUnknown(f"the write may or may not be applied; last: {last}")

@@ -1,0 +1,100 @@
+"""Which rows to read, and the pages of a scan or a find. Each page is a request, so a failover loses no place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypedDict
+
+from withy._channel import Method
+from withy._errors import InvalidArgument
+from withy._retry import Caller
+from withy._snapshot import Snapshot
+from withy._values import Filter, Key, Row, compact_rows, encode, encode_filters, encode_values, listed
+from withy.v1 import kv_pb2
+
+_SCAN = Method("Kv/Scan", kv_pb2.ScanResponse)
+_FIND = Method("Kv/Find", kv_pb2.ScanResponse)
+_PAGE_ROWS = 1_000
+_MOST_PAGE_ROWS = 10_000
+
+
+class ScanOptions(TypedDict, total=False):
+    """The keywords of `scan`, `find` and `count`. The first four are over the key's columns, or the index's."""
+
+    equal: Key
+    """Whole values of leading columns."""
+    prefix: str | bytes
+    """The start of the next column."""
+    start: Key
+    """The lowest values, included, of the columns after `equal`."""
+    stop: Key
+    """The values of the columns after `equal` that rows stay below."""
+    where: Sequence[Filter]
+    """All must hold."""
+    columns: Sequence[str]
+    """By default, all but `_id`."""
+    reverse: bool
+    """From the highest key down. `start` and `stop` keep their meaning."""
+    unordered: bool
+    """Any order will do, which is faster on a hash table."""
+    limit: int | None
+    page_size: int
+    snapshot: Snapshot | None
+
+
+@dataclass(frozen=True)
+class Source:
+    """A table, or one of its indexes."""
+
+    caller: Caller
+    table: str
+    index: str | None = None
+
+    def rows(self, options: ScanOptions) -> Iterator[Row]:
+        pages = self._pages(self._request(options, count_only=False), options)
+        return (row for page in pages for row in compact_rows(page.rows, list(page.column_names)))
+
+    def count(self, options: ScanOptions) -> int:
+        return sum(page.count for page in self._pages(self._request(options, count_only=True), options))
+
+    def _request(self, options: ScanOptions, *, count_only: bool) -> kv_pb2.ScanRequest:
+        if unknown := options.keys() - ScanOptions.__optional_keys__:
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        if (options.get("limit") or 0) < 0 or options.get("page_size", 1) < 1:
+            raise InvalidArgument("limit must be 0 or more, and page_size 1 or more")
+        snapshot = options.get("snapshot")
+        request = kv_pb2.ScanRequest(
+            table=self.table,
+            equal=encode_values(options.get("equal", ())),
+            prefix=encode(options["prefix"]) if "prefix" in options else None,
+            to=encode_values(options.get("stop", ())),
+            filters=encode_filters(options.get("where", ())),
+            columns=listed(options.get("columns", ())),
+            reverse=options.get("reverse", False),
+            unordered=options.get("unordered", False),
+            count_only=count_only,
+            compact=True,
+            snapshot=snapshot.id if snapshot else "",
+        )
+        # The name of this field is a keyword of Python.
+        getattr(request, "from").extend(encode_values(options.get("start", ())))
+        return request
+
+    def _pages(self, request: kv_pb2.ScanRequest, options: ScanOptions) -> Iterator[kv_pb2.ScanResponse]:
+        """It holds `options` to the end, and so their snapshot."""
+        limit = options.get("limit")
+        left = 2**63 if limit is None else limit
+        while left > 0:
+            request.page_size = min(options.get("page_size", _PAGE_ROWS), _MOST_PAGE_ROWS, left)
+            if self.index is None:
+                page = self.caller.call(_SCAN, request)
+            else:
+                page = self.caller.call(_FIND, kv_pb2.FindRequest(index=self.index, scan=request))
+            page.count = min(page.count, left)
+            del page.rows[page.count :]
+            left -= page.count
+            yield page
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token

@@ -1,0 +1,123 @@
+"""The nodes that a client knows: the endpoints that it was given, then the addresses that the cluster advertises."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+
+import grpc
+
+from withy._channel import Headers, Method, Node, parse_address
+from withy._errors import Error, InvalidArgument, Unreachable, WrongCluster
+from withy.v1.cluster_pb2 import Layout
+
+_GET_LAYOUT = Method("Cluster/GetLayout", Layout)
+# How long to wait for other endpoints after one has answered, to compare their clusters.
+_STRAGGLERS_S = 0.2
+_ASK_AGAIN_S = 0.05
+_REFRESH_S = 30.0
+_REFRESH_TIMEOUT_S = 3.0
+
+
+class Topology:
+    """It may be stale, which costs an attempt. Threads share it."""
+
+    def __init__(self, endpoints: Sequence[str], timeout_s: float) -> None:
+        self._endpoints = [parse_address(endpoint) for endpoint in endpoints]
+        if not self._endpoints:
+            raise InvalidArgument("no endpoint was given")
+        self._lock = threading.Lock()
+        self._nodes = {address: Node(address) for address in self._endpoints}
+        self._version = 0
+        self._refresh_at = time.monotonic() + _REFRESH_S
+        self._refresh: grpc.Future[Layout] | None = None
+        self.headers: Headers = ()
+        try:
+            layout = self._first_layout(timeout_s)
+        except BaseException:
+            self.close()
+            raise
+        self.headers = (("withy-cluster", layout.cluster_id),)
+        self._learn(layout)
+
+    def pick(self) -> Node:
+        """The first node that never failed, or else the one that failed longest ago."""
+        with self._lock:
+            if not self._nodes:
+                raise InvalidArgument("the client is closed")
+            if self._refresh is not None and self._refresh.done():
+                with suppress(grpc.RpcError):
+                    self._learn(self._refresh.result())
+                self._refresh = None
+            return min(self._nodes.values(), key=lambda node: node.failed_at)
+
+    def shun(self, node: Node) -> None:
+        node.failed_at = self._refresh_at = time.monotonic()
+
+    def answered(self, node: Node) -> None:
+        """Asks a node that is known to be up for the layout, if that is due. Nobody waits for the reply."""
+        with self._lock:
+            if time.monotonic() >= self._refresh_at and self._refresh is None and self._nodes:
+                self._refresh_at = time.monotonic() + _REFRESH_S
+                self._refresh = node.unary(_GET_LAYOUT).future(b"", _REFRESH_TIMEOUT_S, self.headers)
+
+    def close(self) -> None:
+        with self._lock:
+            nodes, self._nodes = self._nodes, {}
+        for node in nodes.values():
+            node.channel.close()
+
+    def _learn(self, layout: Layout) -> None:
+        if layout.version <= self._version:
+            return
+        self._version = layout.version
+        addresses = list(self._endpoints)
+        for _, address in sorted(layout.addresses.items()):
+            with suppress(InvalidArgument):
+                addresses.append(parse_address(address))
+        # A node that has left is not closed, since calls may be under way. Its channel ends with the last of them.
+        self._nodes = {it: self._nodes.get(it) or Node(it) for it in dict.fromkeys(addresses)}
+
+    def _first_layout(self, timeout_s: float) -> Layout:
+        deadline = time.monotonic() + timeout_s
+        causes: dict[str, Error] = {}
+        while (left := deadline - time.monotonic()) > (_ASK_AGAIN_S if causes else 0):
+            layouts = self._ask_all(left, causes)
+            if layouts:
+                (first, layout), *others = layouts.items()
+                for address, other in others:
+                    if other.cluster_id != layout.cluster_id:
+                        raise WrongCluster(
+                            f"{address} is in cluster {other.cluster_id} but {first} is in cluster "
+                            f"{layout.cluster_id}; use one"
+                        )
+                for address in self._nodes.keys() - layouts.keys():
+                    self._nodes[address].failed_at = time.monotonic()
+                return layout
+            time.sleep(_ASK_AGAIN_S)
+        raise Unreachable(f"no node answered within {timeout_s:g} s ({'; '.join(map(str, causes.values()))})")
+
+    def _ask_all(self, timeout_s: float, causes: dict[str, Error]) -> dict[str, Layout]:
+        """Asks every endpoint at once. Returns the answers, and notes why others gave none."""
+        nodes = self._nodes.values()
+        calls: dict[grpc.Future[Layout], Node] = {
+            node.unary(_GET_LAYOUT).future(b"", timeout_s, self.headers): node for node in nodes
+        }
+        ended: SimpleQueue[grpc.Future[Layout]] = SimpleQueue()
+        for call in calls:
+            call.add_done_callback(ended.put)
+        layouts: dict[str, Layout] = {}
+        with suppress(Empty):
+            for _ in calls:
+                reply = ended.get(timeout=_STRAGGLERS_S if layouts else None)
+                node = calls[reply]
+                try:
+                    layouts[node.address] = reply.result()
+                except grpc.RpcError as failure:
+                    causes[node.address] = node.error_of(failure, writes=False)
+        for call in calls:
+            call.cancel()
+        return layouts

@@ -1,0 +1,62 @@
+"""What is sent again, and what is reported, for each run of failures."""
+
+from itertools import chain, repeat
+
+import pytest
+
+import withy
+from withy.v1 import kv_pb2
+
+from scripted import Scripted, break_off, refuse
+
+
+def put_through(outcomes, timeout=60):
+    """Returns the version or the error, and each attempt's request id. The last outcome repeats."""
+    script, ids = chain(outcomes, repeat(outcomes[-1])), []
+
+    def answer(body, context):
+        ids.append(kv_pb2.PutRequest.FromString(body).request_id)
+        if (outcome := next(script)) == "broken":
+            break_off(context)
+        return kv_pb2.PutResponse(version=7) if outcome == "done" else refuse(context, outcome)
+
+    with Scripted({"Kv/Put": answer}) as node, withy.Client(node.address, timeout=timeout) as client:
+        try:
+            return client.put("key", "value"), ids
+        except withy.Error as error:
+            return error, ids
+
+
+def test_every_attempt_has_the_same_request_id():
+    version, ids = put_through(["NO_MAJORITY", "broken", "OVERLOADED", "OUTCOME_UNKNOWN", "done"])
+    assert (version, len(ids), len(set(ids))) == (7, 5, 1)
+    assert ids[0] not in ("", put_through(["done"])[1][0])
+
+
+@pytest.mark.parametrize(("reason", "kind"), [("CONDITION_FAILED", withy.ConditionFailed), ("NEWER", withy.Error)])
+def test_a_refusal_is_not_retried(reason, kind):
+    error, ids = put_through([reason, "done"])
+    assert (type(error), error.reason, len(ids)) == (kind, reason, 1)
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "kind"),
+    [
+        (["NO_MAJORITY"], withy.NoMajority),
+        (["broken", "NO_MAJORITY"], withy.OutcomeUnknown),
+        (["OUTCOME_UNKNOWN", "DISK_FULL"], withy.OutcomeUnknown),
+    ],
+)
+def test_a_write_that_may_be_applied_is_never_said_to_have_failed(outcomes, kind):
+    assert type(put_through(outcomes, timeout=4)[0]) is kind
+
+
+def test_a_write_is_not_repeated_once_its_id_may_be_forgotten(monkeypatch):
+    monkeypatch.setattr("withy._retry._RETRY_WINDOW_S", 0)
+    error, ids = put_through(["broken", "done"])
+    assert (type(error), len(ids)) == (withy.OutcomeUnknown, 1)
+
+
+def test_a_call_that_the_node_lacks_is_named_so():
+    with Scripted({}) as node, withy.Client(node.address) as client, pytest.raises(withy.Unimplemented):
+        client.get("key")
