@@ -151,6 +151,9 @@ impl<'a> Planner<'a> {
             Strategy::Auto => return Ok(self.choose(meeting)),
             Strategy::Repartition => Ok(Choice::Repartition(meeting.anchor())),
             Strategy::Colocated if meeting.is_colocated() => Ok(Choice::Colocated),
+            Strategy::Colocated if let Some(side) = meeting.copied().filter(|&it| meeting.cost(it) == 0.0) => {
+                Ok(Choice::Broadcast(side))
+            }
             Strategy::Colocated => Err(format!(
                 "{left} and {right} are not both hashed on columns that the join makes equal, in one order and of one type"
             )),

@@ -1,29 +1,26 @@
 //! One node's part of a join, within its memory.
 //!
-//! The left side is read into memory for a hash join. If it turns out not to fit, both sides are sorted and merged
-//! instead, which spills. So a wrong estimate costs time, and never the query.
+//! The left side is read into memory for a hash join. If it turns out not to fit, both sides spill. So a wrong
+//! estimate costs time, and never the query.
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::resources_err;
 use datafusion::error::Result;
-use datafusion::execution::memory_pool::{MemoryConsumer, UnboundedMemoryPool};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation, UnboundedMemoryPool};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::{LexOrdering, PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
-use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, PartitionMode};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use withy_proto::peer::JoinStep;
 
-use super::{Batches, Plan, lookup};
+use super::{Batches, Plan, lookup, spill};
 use crate::tasks::Task;
 use crate::types::bytes_of;
 
@@ -65,66 +62,55 @@ pub(super) struct Joiner {
     pub context: Arc<TaskContext>,
 }
 
+/// What a batch takes in a hash join, which copies its batches into one.
+pub(super) fn held_bytes(batch: &RecordBatch) -> usize {
+    2 * bytes_of(batch) + ENTRY_BYTES * batch.num_rows()
+}
+
+/// Frees `memory` once `batches` end.
+pub(super) fn holding(batches: Batches, memory: MemoryReservation) -> Batches {
+    let next = async |(mut batches, memory): (Batches, MemoryReservation)| {
+        Ok(batches.try_next().await?.map(|batch| (batch, (batches, memory))))
+    };
+    stream::try_unfold((batches, memory), next).boxed()
+}
+
 impl Joiner {
-    async fn run(self) -> Result<Batches> {
-        let mut left = self.pattern.left().execute(0, self.context.clone())?;
-        let memory = MemoryConsumer::new("Join").with_can_spill(true).register(self.context.memory_pool());
-        let mut held = Vec::new();
-        while let Some(batch) = left.try_next().await? {
-            // The hash join copies its batches into one.
-            let fits = memory.try_grow(2 * bytes_of(&batch) + ENTRY_BYTES * batch.num_rows()).is_ok();
-            held.push(batch);
-            if !fits {
-                memory.resize(memory.size() / 2);
-                let release = move |batch: RecordBatch| {
-                    memory.shrink(bytes_of(&batch).min(memory.size()));
-                    Ok(batch)
-                };
-                return self.merge(stream::iter(held).map(release).chain(left).boxed());
-            }
-        }
-        let joined = self.hash(held, self.pattern.right().clone())?;
-        Ok(stream::try_unfold((joined, memory), async |(mut joined, memory)| {
-            Ok(joined.try_next().await?.map(|batch| (batch, (joined, memory))))
-        })
-        .boxed())
+    pub fn schema(&self, side: usize) -> SchemaRef {
+        [self.pattern.left(), self.pattern.right()][side].schema()
     }
 
-    /// The caller answers for the memory of `left`.
-    pub fn hash(&self, left: Vec<RecordBatch>, right: Plan) -> Result<Batches> {
-        let left = replay(self.pattern.left().schema(), stream::iter(left).map(Ok).boxed())?;
-        let right = replay(right.schema(), right.execute(0, self.context.clone())?.boxed())?;
-        let join = self.pattern.builder().reset_state().with_new_children(vec![left, right])?.build()?;
+    pub fn reserve(&self) -> MemoryReservation {
+        MemoryConsumer::new("Join").with_can_spill(true).register(self.context.memory_pool())
+    }
+
+    async fn run(self) -> Result<Batches> {
+        let (mut left, memory) = (self.pattern.left().execute(0, self.context.clone())?, self.reserve());
+        let (right, context, mut held) = (self.pattern.right().clone(), self.context.clone(), Vec::new());
+        let right = stream::once(async move { right.execute(0, context) }).try_flatten().boxed();
+        while let Some(batch) = left.try_next().await? {
+            let fits = memory.try_grow(held_bytes(&batch)).is_ok();
+            held.push(Ok(batch));
+            if !fits {
+                let left = holding(stream::iter(held).boxed(), memory).chain(left).boxed();
+                return Ok(spill::run(Arc::new(self), [left, right], 0));
+            }
+        }
+        Ok(holding(self.hash([stream::iter(held).boxed(), right], 0)?, memory))
+    }
+
+    /// The caller answers for the memory of the side `held`.
+    pub fn hash(&self, [left, right]: [Batches; 2], held: usize) -> Result<Batches> {
+        let sides = vec![replay(self.schema(0), left)?, replay(self.schema(1), right)?];
+        let join = self.pattern.builder().reset_state().with_new_children(sides)?.build()?;
+        let join = if held == 0 { Arc::new(join) } else { join.swap_inputs(PartitionMode::CollectLeft)? };
         let memory_pool = Arc::new(UnboundedMemoryPool::default());
         let resources = RuntimeEnv { memory_pool, ..RuntimeEnv::clone(&self.context.runtime_env()) };
-        let (config, (scalar, higher, aggregate, window)) = (self.context.session_config().clone(), Default::default());
+        let config = self.context.session_config().clone();
+        let (scalar, higher, aggregate, window) = Default::default();
         let context =
             TaskContext::new(None, String::new(), config, scalar, higher, aggregate, window, resources.into());
         Ok(join.execute(0, Arc::new(context))?.boxed())
-    }
-
-    fn merge(&self, left: Batches) -> Result<Batches> {
-        let join = &self.pattern;
-        let sorted = |keys: Vec<PhysicalExprRef>, input: Plan| -> Plan {
-            match LexOrdering::new(keys.into_iter().map(PhysicalSortExpr::new_default)) {
-                Some(order) => Arc::new(SortExec::new(order, input)),
-                None => input,
-            }
-        };
-        let (left_keys, right_keys) = join.on().iter().cloned().unzip();
-        let (schema, right, context) = (join.right().schema(), join.right().clone(), self.context.clone());
-        let right = stream::once(async move { right.execute(0, context) }).try_flatten().boxed();
-        let merge: Plan = Arc::new(SortMergeJoinExec::try_new(
-            sorted(left_keys, replay(join.left().schema(), left)?),
-            sorted(right_keys, replay(schema, right)?),
-            join.on().to_vec(),
-            join.filter().cloned(),
-            *join.join_type(),
-            vec![SortOptions::default(); join.on().len()],
-            join.null_equality(),
-        )?);
-        self.task.hold(merge.clone());
-        Ok(merge.execute(0, self.context.clone())?.boxed())
     }
 }
 

@@ -10,7 +10,7 @@ use datafusion::arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::internal_datafusion_err;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 use withy_model::{Table, TableId, Type, Value};
 use withy_proto::peer::join_step::Lookup;
 use withy_proto::peer::scan_step::Share;
@@ -82,5 +82,5 @@ async fn join_batch(lookup: &Lookup, join: &Joiner, batch: RecordBatch) -> Resul
     let right = join.pattern.right().clone().transform_up(|plan| {
         Ok(if plan.children().is_empty() { Transformed::yes(scan.clone()) } else { Transformed::no(plan) })
     })?;
-    join.hash(vec![batch], right.data)
+    join.hash([stream::iter([Ok(batch)]).boxed(), right.data.execute(0, join.context.clone())?.boxed()], 0)
 }

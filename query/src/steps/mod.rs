@@ -4,6 +4,7 @@ mod join;
 mod lookup;
 mod route;
 mod scan;
+mod spill;
 
 use std::fmt;
 use std::sync::Arc;

@@ -27,7 +27,8 @@ pub(crate) fn worker(station: Weak<Station>) -> Worker {
         let place = context.builder.config().as_ref().and_then(|it| it.get_extension::<DistributedTaskContext>());
         let state = task.zip(place).map(|(task, place)| {
             let mut state = task.station.state.clone();
-            *state.config_mut() = task.config().with_extension(place).with_distributed_worker_plan_rewrite_handler(hand_to_task);
+            *state.config_mut() =
+                task.config().with_extension(place).with_distributed_worker_plan_rewrite_handler(hand_to_task);
             state
         });
         std::future::ready(state.ok_or_else(|| to_datafusion(gone())))
