@@ -45,6 +45,13 @@ async fn a_join_of_four_times_the_budget_finishes_within_it_even_with_half_its_r
         mismatches.check(&client, &case, &[Auto]).await;
     }
 
+    // The large key is on the side that an outer join does not keep, and odd ids alone are keys of one row.
+    let unmatched = "select count(*), count(b.pad), count(a.pad) from wide a left join wide b on a.id = b.hot";
+    let case = Case::new(unmatched, [format!("{0}|{rows}|{0}", rows + rows / 2 - 1)]);
+    mismatches.check(&client, &case, &[Auto]).await;
+    let nulls = "select count(*), count(b.pad), count(a.pad) from wide a full join wide b on nullif(a.hot, 0) = nullif(b.hot, 0)";
+    mismatches.check(&client, &Case::new(nulls, [format!("{}|{rows}|{rows}", rows + rows / 2)]), &[Auto]).await;
+
     // Nothing reads on, so this one stands still with its memory and its files until it is cancelled.
     let pads = Sql::new("select a.pad as own, b.pad as other from wide a join wide b on a.follower = b.id");
     let unread = client.sql(pads).await.unwrap();

@@ -82,7 +82,7 @@ pub struct Args {
     #[arg(long, value_name = "SIZE")]
     range_size: Option<ByteSize>,
 
-    /// The most tasks of joins and SQL that run on this node at once; the rest queue
+    /// The most tasks of joins and SQL that run on this node at once; the rest queue [default: twice the cores]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_tasks: Option<u32>,
 

@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use arrow_flight::decode::FlightRecordBatchStream;
 use arrow_flight::encode::FlightDataEncoderBuilder;
-use arrow_flight::error::FlightError;
 use arrow_flight::sql::server::{FlightSqlService, PeekableFlightDataStream};
 use arrow_flight::sql::*;
 use arrow_flight::{Action, FlightData, FlightDescriptor, FlightEndpoint, FlightInfo, IpcMessage, SchemaAsIpc, Ticket};
@@ -22,7 +21,7 @@ use tonic::{Request, Response, Status};
 use withy_model::{Error, Result, Value, limits};
 use withy_proto::peer::FlightHandle;
 use withy_proto::v1::SqlRequest;
-use withy_proto::{encode_all, status_of};
+use withy_proto::{encode_all, error_of, status_of};
 
 use super::answer::{Answer, pieces, plan_schema};
 use super::listings;
@@ -91,13 +90,10 @@ fn data(
     schema: SchemaRef,
     batches: impl Stream<Item = Result<RecordBatch>> + Send + 'static,
 ) -> impl Stream<Item = Result<FlightData>> {
-    let batches = batches.map_err(|error| FlightError::ExternalError(Box::new(error)));
-    FlightDataEncoderBuilder::new().with_schema(schema).build(batches).map_err(|error| match error {
-        FlightError::ExternalError(cause) if cause.is::<Error>() => {
-            cause.downcast::<Error>().map_or_else(|it| Error::internal(it.to_string()), |it| *it)
-        }
-        other => Error::internal(other.to_string()),
-    })
+    let encoded = FlightDataEncoderBuilder::new().with_schema(schema).build(batches.map_err(status_of).err_into());
+    encoded
+        .map_err(Status::from)
+        .map_err(|status| error_of(&status).unwrap_or_else(|| Error::internal(status.message())))
 }
 
 fn encode_schema(schema: &Schema) -> Result<Bytes, Status> {

@@ -12,6 +12,7 @@ mod lookup;
 mod moves;
 mod numbers;
 mod operators;
+mod overflow;
 mod part;
 mod provider;
 mod strategy;
@@ -39,6 +40,7 @@ use withy_node::site::Chart;
 use withy_proto::v1::explain_response;
 
 use self::layout::Layout;
+pub(crate) use self::overflow::{checked, checked_functions};
 pub(crate) use self::provider::Provider;
 pub(crate) use self::wanted::Wanted;
 use crate::session::Scope;
@@ -67,7 +69,7 @@ struct Planner<'a> {
 
 pub(crate) fn optimize(state: &SessionState, plan: LogicalPlan) -> Result<LogicalPlan> {
     let plan = numbers::align(subqueries::spell_out(plan)?)?;
-    subqueries::forget_nulls(state.optimize(&plan)?)
+    overflow::widen_sums(subqueries::forget_nulls(state.optimize(&plan)?)?)
 }
 
 /// Places an optimized plan on the nodes that `chart` shows to be up.

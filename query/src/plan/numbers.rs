@@ -13,6 +13,9 @@ use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, cast, lit};
 use withy_model::{Decimal, limits};
 
+use super::checked;
+
+/// It also makes integer arithmetic [`checked`].
 pub(super) fn align(plan: LogicalPlan) -> Result<LogicalPlan> {
     let aligned = plan.transform_up_with_subqueries(|mut plan| {
         let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
@@ -25,7 +28,7 @@ pub(super) fn align(plan: LogicalPlan) -> Result<LogicalPlan> {
             let name = names.save(&expr);
             let aligned = expr.transform_up(|mut expr| {
                 let is_changed = align_operands(compared(&mut expr), &schema);
-                Ok(Transformed::new_transformed(expr, is_changed))
+                Transformed::new_transformed(expr, is_changed).transform_data(|expr| Ok(checked(expr, &schema)))
             })?;
             Ok(if aligned.transformed { aligned.update_data(|expr| name.restore(expr)) } else { aligned })
         })

@@ -2,10 +2,13 @@
 
 use std::collections::HashSet;
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::DFSchema;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::sqlparser::ast::{self, Expr, SetExpr, TableObject, UnaryOperator};
 use futures::TryStreamExt;
 use withy_indexer::name_row;
@@ -16,6 +19,7 @@ use withy_proto::v1::{self, Condition, PutRequest, TxnRequest};
 use super::tables::table_name;
 use crate::coordinator::{self, Event};
 use crate::errors::from_datafusion;
+use crate::plan::checked;
 use crate::session::Scope;
 use crate::types::{rows_of, values_of};
 
@@ -62,13 +66,14 @@ pub(super) fn convert(value: Value, column: &Column) -> Result<Value> {
 fn compute(state: &SessionState, expr: Expr) -> datafusion::error::Result<Value> {
     let (columns, expr) = (DFSchema::empty(), ast::ExprWithAlias { expr, alias: None });
     let expr = state.create_logical_expr_from_sql_expr(expr, &columns)?;
-    let context = datafusion::logical_expr::simplify::SimplifyContext::builder()
+    let expr = expr.transform_up(|expr| Ok(checked(expr, &columns)))?.data;
+    let context = SimplifyContext::builder()
         .with_config_options(state.config_options().clone())
         .with_query_execution_start_time(state.execution_props().query_execution_start_time)
         .build();
-    let simplifier = datafusion::optimizer::simplify_expressions::ExprSimplifier::new(context);
+    let simplifier = ExprSimplifier::new(context);
     let expr = state.create_physical_expr(simplifier.simplify(simplifier.coerce(expr, &columns)?)?, &columns)?;
-    let options = datafusion::arrow::array::RecordBatchOptions::new().with_row_count(Some(1));
+    let options = RecordBatchOptions::new().with_row_count(Some(1));
     let row = RecordBatch::try_new_with_options(Schema::empty().into(), Vec::new(), &options)?;
     Ok(values_of(&expr.evaluate(&row)?.into_array(1)?)?.pop().unwrap_or_default())
 }

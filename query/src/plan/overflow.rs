@@ -1,0 +1,95 @@
+//! Integer arithmetic that fails where DataFusion's would wrap around.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, Datum};
+use datafusion::arrow::compute::kernels::numeric;
+use datafusion::arrow::datatypes::DataType::{Decimal128, Int64};
+use datafusion::arrow::error::ArrowError;
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::error::Result;
+use datafusion::logical_expr::expr::WindowFunctionDefinition;
+use datafusion::logical_expr::{
+    Aggregate, BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, Projection, ScalarUDF,
+    Volatility, Window, cast, create_udf, lit,
+};
+use datafusion::physical_expr_common::datum::apply;
+
+type Kernel = fn(&dyn Datum, &dyn Datum) -> Result<ArrayRef, ArrowError>;
+
+const OPERATIONS: [(Operator, &str, Kernel); 3] = [
+    (Operator::Plus, "checked_add", numeric::add),
+    (Operator::Minus, "checked_subtract", numeric::sub),
+    (Operator::Multiply, "checked_multiply", numeric::mul),
+];
+
+fn function((_, name, kernel): (Operator, &str, Kernel)) -> ScalarUDF {
+    let run = move |operands: &[ColumnarValue]| apply(&operands[0], &operands[1], kernel);
+    create_udf(name, vec![Int64, Int64], Int64, Volatility::Immutable, Arc::new(run))
+}
+
+/// Every node must know them.
+pub(crate) fn checked_functions() -> [ScalarUDF; 3] {
+    OPERATIONS.map(function)
+}
+
+/// Rewrites one operation, and not those below it.
+pub(crate) fn checked(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+    let zero = lit(0i64);
+    let (left, op, right) = match &expr {
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) => (&**left, *op, &**right),
+        Expr::Negative(operand) => (&zero, Operator::Minus, &**operand),
+        _ => return Transformed::no(expr),
+    };
+    let is_int = |operand: &Expr| operand.get_type(schema).is_ok_and(|ty| ty.is_signed_integer());
+    match OPERATIONS.into_iter().find(|it| it.0 == op).filter(|_| is_int(left) && is_int(right)) {
+        Some(operation) => Transformed::yes(function(operation).call(vec![left.clone(), right.clone()])),
+        None => Transformed::no(expr),
+    }
+}
+
+/// Adds integers up as decimals, which cannot overflow, and casts each total back. The plan must be optimized.
+pub(super) fn widen_sums(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let widened = plan.transform_up(|plan| {
+        let wide = match &plan {
+            LogicalPlan::Aggregate(Aggregate { input, group_expr, aggr_expr, .. }) => {
+                let totals = widen(aggr_expr, input.schema())?;
+                LogicalPlan::Aggregate(Aggregate::try_new(input.clone(), group_expr.clone(), totals)?)
+            }
+            LogicalPlan::Window(Window { input, window_expr, .. }) => {
+                LogicalPlan::Window(Window::try_new(widen(window_expr, input.schema())?, input.clone())?)
+            }
+            _ => return Ok(Transformed::no(plan)),
+        };
+        if wide.schema().logically_equivalent_names_and_types(plan.schema()) {
+            return Ok(Transformed::no(plan));
+        }
+        let columns = plan.schema().iter().zip(wide.schema().columns()).map(|((table, field), column)| {
+            Ok(Expr::Column(column)
+                .cast_to(field.data_type(), wide.schema())?
+                .alias_qualified(table.cloned(), field.name()))
+        });
+        let columns = columns.collect::<Result<_>>()?;
+        Ok(Transformed::yes(LogicalPlan::Projection(Projection::try_new(columns, Arc::new(wide))?)))
+    });
+    Ok(widened?.data)
+}
+
+fn widen(totals: &[Expr], schema: &DFSchema) -> Result<Vec<Expr>> {
+    let widen = |mut expr: Expr| {
+        let arguments = match &mut expr {
+            Expr::AggregateFunction(it) if it.func.name() == "sum" => &mut it.params.args[..],
+            Expr::WindowFunction(it) if matches!(&it.fun, WindowFunctionDefinition::AggregateUDF(f) if f.name() == "sum") => {
+                &mut it.params.args[..]
+            }
+            _ => &mut [],
+        };
+        let Some(argument) = arguments.first_mut().filter(|it| it.get_type(schema).is_ok_and(|ty| ty == Int64)) else {
+            return Ok(Transformed::no(expr));
+        };
+        *argument = cast(argument.clone(), Decimal128(28, 0));
+        Ok(Transformed::yes(expr))
+    };
+    totals.iter().map(|total| Ok(total.clone().transform_up(widen)?.data)).collect()
+}
