@@ -19,7 +19,7 @@ use withy_proto::v1::Strategy;
 use crate::Engine;
 use crate::errors::to_datafusion;
 use crate::memory::Pool;
-use crate::plan::{Placed, Provider, checked_functions};
+use crate::plan::{Placed, Provider, own_functions};
 use crate::station::Station;
 use crate::steps::Codec;
 
@@ -53,7 +53,7 @@ pub(crate) fn base(engine: Engine, resources: Arc<RuntimeEnv>, pool: &Pool) -> d
         .with_query_planner(Arc::new(Placed))
         .with_distributed_planner()
         .build();
-    for function in checked_functions().into_iter().chain(engine.scalar_functions) {
+    for function in own_functions().chain(engine.scalar_functions) {
         state.register_udf(Arc::new(function))?;
     }
     for function in engine.aggregate_functions {

@@ -6,15 +6,18 @@
 
 mod conditions;
 mod estimate;
+mod exact;
 mod join;
 mod layout;
 mod lookup;
 mod moves;
+mod nesting;
 mod numbers;
 mod operators;
 mod overflow;
 mod part;
 mod provider;
+mod sets;
 mod strategy;
 mod subqueries;
 mod wanted;
@@ -29,7 +32,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::execution::context::QueryPlanner;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{LogicalPlan, ScalarUDF};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::projection::ProjectionExec;
@@ -40,7 +43,7 @@ use withy_node::site::Chart;
 use withy_proto::v1::explain_response;
 
 use self::layout::Layout;
-pub(crate) use self::overflow::{checked, checked_functions};
+pub(crate) use self::overflow::checked;
 pub(crate) use self::provider::Provider;
 pub(crate) use self::wanted::Wanted;
 use crate::session::Scope;
@@ -61,15 +64,22 @@ pub(crate) struct Placement {
 struct Planner<'a> {
     scope: &'a Scope,
     layout: Layout<'a>,
-    /// Whether the operators at hand run many times, so that nothing can move between them.
-    is_looping: bool,
+    /// Whether the operators at hand must stay on the coordinator, which then reads the rows from where they lie.
+    is_local: bool,
     joins: Vec<explain_response::Join>,
     row_bytes: f64,
 }
 
 pub(crate) fn optimize(state: &SessionState, plan: LogicalPlan) -> Result<LogicalPlan> {
-    let plan = numbers::align(subqueries::spell_out(plan)?)?;
-    overflow::widen_sums(subqueries::forget_nulls(state.optimize(&plan)?)?)
+    let plan = numbers::align(subqueries::spell_out(sets::count_copies(plan)?)?)?;
+    let plan = exact::guard(state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?)?;
+    let plan = state.optimizer().optimize(plan, state, |_, _| {})?;
+    overflow::widen_sums(subqueries::finish(plan)?)
+}
+
+/// Those that [`optimize`] puts into a plan. Every node must know them.
+pub(crate) fn own_functions() -> impl Iterator<Item = ScalarUDF> {
+    overflow::functions().into_iter().chain([exact::float_text()])
 }
 
 /// Places an optimized plan on the nodes that `chart` shows to be up.
@@ -89,7 +99,7 @@ pub(crate) async fn place(
     })?;
     let tables = scans.iter().map(|(table, _)| table.name().to_owned()).collect();
     let layout = Layout::new(chart, scope.station.site.id(), scope.strategy, &scans);
-    let mut planner = Planner { scope, layout, is_looping: false, joins: Vec::new(), row_bytes: 1.0 };
+    let mut planner = Planner { scope, layout, is_local: false, joins: Vec::new(), row_bytes: 1.0 };
     let result = planner.place(&plain)?;
     let mut plan = StepExec::plan(None, "to the client".to_owned(), vec![planner.gather(result)?.plan])?;
     let Planner { layout, joins, row_bytes, .. } = planner;

@@ -1,8 +1,8 @@
-//! Comparing decimals with floats.
+//! Comparing decimals with floats, and dates with timestamps.
 //!
 //! DataFusion would turn the float into a decimal of 15 places, which fails for large ones and is inexact for many
 //! that were typed as `1234.56`. Here such a literal becomes the decimal that it spells, and a decimal that is compared
-//! with any other float becomes a float.
+//! with any other float becomes a float. Dates become microseconds, since DataFusion's nanoseconds end in 2262.
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -11,9 +11,10 @@ use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, cast, lit};
-use withy_model::{Decimal, limits};
+use withy_model::{Decimal, Type, limits};
 
 use super::checked;
+use crate::types::arrow_type;
 
 /// It also makes integer arithmetic [`checked`].
 pub(super) fn align(plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -59,13 +60,19 @@ fn as_decimal(expr: &Expr) -> Option<Expr> {
 
 /// Returns whether it changed any.
 fn align_operands(operands: Vec<&mut Expr>, schema: &DFSchema) -> bool {
-    let (mut decimals, mut floats) = (Vec::new(), Vec::new());
+    let (mut decimals, mut floats, mut dates, mut times) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for operand in operands {
         match operand.get_type(schema) {
             Ok(DataType::Decimal128(..)) => decimals.push(operand),
             Ok(DataType::Float64) => floats.push(operand),
+            Ok(DataType::Date32) => dates.push(operand),
+            Ok(DataType::Timestamp(..)) => times.push(operand),
             _ => {}
         }
+    }
+    if !dates.is_empty() && !times.is_empty() {
+        dates.into_iter().chain(times).for_each(|it| *it = cast(it.clone(), arrow_type(Type::Timestamp)));
+        return true;
     }
     if decimals.is_empty() || floats.is_empty() {
         return false;

@@ -7,6 +7,7 @@ use datafusion::physical_expr::{LexOrdering, PhysicalExprRef};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::projection::ProjectionExec;
@@ -16,7 +17,6 @@ use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMerge
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ChildrenPropertiesMode, ExecutionPlanProperties, ReplaceChildrenOptions};
-use datafusion_distributed::NetworkBoundaryExt;
 use withy_model::{Partitioning, Type};
 use withy_proto::peer::ScanStep;
 use withy_proto::peer::step::Kind;
@@ -24,18 +24,12 @@ use withy_proto::peer::step::Kind;
 use super::estimate::{Estimate, share_passing};
 use super::join::Join;
 use super::part::{Key, Part, Place, column_of};
-use super::{Planner, table_of};
+use super::{Planner, nesting, table_of};
 use crate::steps::{Plan, StepExec};
 use crate::tasks::batch_rows;
 
-/// A stage travels as nested messages, and Protocol Buffers refuses those past a depth of 100.
-const STAGE_DEPTH: usize = 32;
 /// How many rows a group is taken to have.
 const GROUP_ROWS: f64 = 5.0;
-
-fn depth(plan: &Plan) -> usize {
-    1 + plan.children().into_iter().filter(|_| !plan.is_network_boundary()).map(depth).max().unwrap_or(0)
-}
 
 fn replace(plan: &Plan, inputs: Vec<Plan>) -> Result<Plan> {
     if inputs.is_empty() {
@@ -59,6 +53,13 @@ fn over(plan: &Plan, inputs: Vec<Plan>) -> Result<Plan> {
     replace(&plan, sorted)
 }
 
+/// The same rows, with no column known to be constant or in order. DataFusion would go on believing that of a column
+/// after grouping sets have put NULLs in it.
+fn without_promises(plan: Plan) -> Result<Plan> {
+    let nothing = Arc::new(EmptyExec::new(plan.schema()));
+    Ok(Arc::new(CoalescePartitionsExec::new(UnionExec::try_new(vec![plan, nothing])?)))
+}
+
 impl Part {
     fn under(self, plan: &Plan) -> Result<Self> {
         Ok(Self { plan: over(plan, vec![self.plan.clone()])?, ..self })
@@ -71,9 +72,13 @@ impl Part {
 
 impl Planner<'_> {
     pub(super) fn place(&mut self, plan: &Plan) -> Result<Part> {
+        // A recursive query runs its operators many times, and rows can move between nodes only once.
+        let was_local = self.is_local;
+        self.is_local |= plan.is::<RecursiveQueryExec>() || nesting::is_unsendable(plan);
         let mut part = self.place_operator(plan)?;
+        self.is_local = was_local;
         self.row_bytes = self.row_bytes.max(part.row_bytes());
-        if depth(&part.plan) > STAGE_DEPTH {
+        if nesting::is_full(&part.plan) {
             part.place = part.place.once();
             if self.is_apart(&part) {
                 let any_column = (!part.plan.schema().fields().is_empty()).then(|| Key::plain(0));
@@ -126,7 +131,7 @@ impl Planner<'_> {
         let (table, mut scan) = (table_of(self.scope, scan.table)?, scan.clone());
         let size = self.scope.chart.size(table.id());
         let estimate = Estimate::of_scan(table, size, scan.rows);
-        let place = if self.layout.is_dealt(table, &scan) && !self.is_looping {
+        let place = if self.layout.is_dealt(table, &scan) && !self.is_local {
             scan.shares = self.layout.deal(table, &scan);
             let is_hashed = matches!(table.partitioning(), Partitioning::Hash(_));
             let hashed = &table.key()[..if is_hashed { table.partition_columns() } else { 0 }];
@@ -173,8 +178,13 @@ impl Planner<'_> {
         };
         let (mut part, groups) = (self.place(first.input())?, first.group_expr());
         let keys: Vec<_> = groups.expr().iter().filter(|_| groups.is_single()).map(|it| column_of(&it.0)).collect();
+        if groups.has_grouping_set() {
+            part.plan = without_promises(part.plan)?;
+        }
         let is_ordered = first.aggr_expr().iter().any(|function| !function.order_bys().is_empty());
-        if is_ordered || !self.is_apart(&part) || !part.place.projected(&keys).keys().is_empty() {
+        // DataFusion does not merge the partial results of grouping sets that are all empty.
+        let needs_all_rows = is_ordered || groups.has_grouping_set() && groups.expr().is_empty();
+        if needs_all_rows || !self.is_apart(&part) || !part.place.projected(&keys).keys().is_empty() {
             part = remake(AggregateMode::Single, first, self.meet(part, &keys)?)?;
             part.place = part.place.projected(&keys);
         } else {
@@ -202,10 +212,7 @@ impl Planner<'_> {
 
     /// A union stays spread if one of its inputs is. Anything else is gathered.
     fn combine(&mut self, plan: &Plan) -> Result<Part> {
-        let was_looping = self.is_looping;
-        self.is_looping |= plan.is::<RecursiveQueryExec>();
         let parts = plan.children().into_iter().map(|input| self.place(input)).collect::<Result<Vec<_>>>()?;
-        self.is_looping = was_looping;
         let is_spread = plan.is::<UnionExec>() && parts.iter().any(|part| part.place.is_spread());
         let estimate = parts.iter().map(|part| part.estimate).reduce(Estimate::plus).unwrap_or(Estimate::FEW);
         let tables = parts.iter().flat_map(|part| part.tables.clone()).collect();

@@ -29,8 +29,7 @@ fn function((_, name, kernel): (Operator, &str, Kernel)) -> ScalarUDF {
     create_udf(name, vec![Int64, Int64], Int64, Volatility::Immutable, Arc::new(run))
 }
 
-/// Every node must know them.
-pub(crate) fn checked_functions() -> [ScalarUDF; 3] {
+pub(super) fn functions() -> [ScalarUDF; 3] {
     OPERATIONS.map(function)
 }
 
@@ -42,9 +41,11 @@ pub(crate) fn checked(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
         Expr::Negative(operand) => (&zero, Operator::Minus, &**operand),
         _ => return Transformed::no(expr),
     };
-    let is_int = |operand: &Expr| operand.get_type(schema).is_ok_and(|ty| ty.is_signed_integer());
+    let is_int = |operand: &Expr| operand.get_type(schema).is_ok_and(|ty| ty.is_integer());
     match OPERATIONS.into_iter().find(|it| it.0 == op).filter(|_| is_int(left) && is_int(right)) {
-        Some(operation) => Transformed::yes(function(operation).call(vec![left.clone(), right.clone()])),
+        Some(operation) => {
+            Transformed::yes(function(operation).call([left, right].map(|it| cast(it.clone(), Int64)).into()))
+        }
         None => Transformed::no(expr),
     }
 }
@@ -80,7 +81,11 @@ fn widen(totals: &[Expr], schema: &DFSchema) -> Result<Vec<Expr>> {
     let widen = |mut expr: Expr| {
         let arguments = match &mut expr {
             Expr::AggregateFunction(it) if it.func.name() == "sum" => &mut it.params.args[..],
-            Expr::WindowFunction(it) if matches!(&it.fun, WindowFunctionDefinition::AggregateUDF(f) if f.name() == "sum") => {
+            // A sliding sum of distinct values exists only for integers.
+            Expr::WindowFunction(it)
+                if !it.params.distinct
+                    && matches!(&it.fun, WindowFunctionDefinition::AggregateUDF(f) if f.name() == "sum") =>
+            {
                 &mut it.params.args[..]
             }
             _ => &mut [],

@@ -115,7 +115,7 @@ impl Meeting<'_> {
 impl<'a> Planner<'a> {
     pub(super) fn join(&mut self, join: Join) -> Result<Part> {
         let meeting = Meeting { sides: [self.place(&join.inputs[0])?, self.place(&join.inputs[1])?], join: &join };
-        let forced = if join.on.is_empty() || self.is_looping { Strategy::Auto } else { self.scope.strategy };
+        let forced = if join.on.is_empty() || self.is_local { Strategy::Auto } else { self.scope.strategy };
         let choice = self.force(&meeting, forced)?;
         let Some(choice) = choice else {
             let [left, right] = meeting.sides.map(|side| self.gather(side));
@@ -181,7 +181,7 @@ impl<'a> Planner<'a> {
         let (sides, copied, anchor) = (&meeting.sides, meeting.copied(), meeting.anchor());
         let is_worth_it = |target: &Target<'_>| {
             let (keys, found) = (sides[1 - target.side].estimate.rows, &sides[target.side]);
-            let is_scanned = found.place.is_spread() || self.is_looping;
+            let is_scanned = found.place.is_spread() || self.is_local;
             is_scanned && keys <= LOOKUP_ROWS && keys * LOOKUP_SHARE < found.estimate.unfiltered
         };
         let is_small = |&side: &usize| {

@@ -4,16 +4,19 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::{DataType, Int64Type};
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, ScalarValue, exec_err};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, ScalarValue, exec_err, plan_err};
 use datafusion::error::Result;
 use datafusion::functions_aggregate::expr_fn::{count, first_value};
-use datafusion::logical_expr::expr::InSubquery;
+use datafusion::logical_expr::expr::{Exists, InSubquery};
 use datafusion::logical_expr::utils::{conjunction, merge_schema, split_conjunction_owned};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, Filter, LogicalPlan, LogicalPlanBuilder, Subquery, Volatility, cast, col,
     create_udf, exists, lit, not, scalar_subquery, when,
 };
+
+const UNSUPPORTED: &str = "this subquery is not supported; write it as a join. IN, EXISTS, ANY and ALL go in WHERE or \
+    HAVING, and a subquery for one value may use the outer query's columns only in an aggregate's WHERE, with =";
 
 pub(super) fn spell_out(plan: LogicalPlan) -> Result<LogicalPlan> {
     let spelled = plan.transform_up_with_subqueries(|plan| {
@@ -25,7 +28,24 @@ pub(super) fn spell_out(plan: LogicalPlan) -> Result<LogicalPlan> {
         {
             spell_out_condition(condition, &schema)?;
         }
+        let is_condition = matches!(plan, LogicalPlan::Filter(_) | LogicalPlan::Join(_));
+        // Every subquery is visited in this form, a lateral one too.
+        if let LogicalPlan::Subquery(subquery) = &plan {
+            check_correlated(subquery, true)?;
+        }
         let guard = |expr: Expr| match expr {
+            Expr::SetComparison(_) if !is_condition => plan_err!("{UNSUPPORTED}"),
+            Expr::SetComparison(mut test) => {
+                check_correlated(&test.subquery, false)?;
+                // Otherwise a column that has the name of the outer one is compared with itself.
+                let member = first_column(&test.subquery.subquery).alias("compared member");
+                let rows = LogicalPlanBuilder::from(test.subquery.subquery).project([member])?;
+                test.subquery.subquery = rows.alias("compared")?.build()?.into();
+                Ok(Transformed::yes(Expr::SetComparison(test)))
+            }
+            Expr::Exists(Exists { ref subquery, .. }) | Expr::InSubquery(InSubquery { ref subquery, .. }) => {
+                check_correlated(subquery, false).map(|()| Transformed::no(expr))
+            }
             Expr::ScalarSubquery(it) if !is_correlated(&it) && it.subquery.max_rows().is_none_or(|rows| rows > 1) => {
                 only_row(&it.subquery).map(Transformed::yes)
             }
@@ -36,14 +56,35 @@ pub(super) fn spell_out(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(spelled?.data)
 }
 
-/// After [`spell_out`], no anti join needs to know of NULLs that other nodes hold.
-pub(super) fn forget_nulls(plan: LogicalPlan) -> Result<LogicalPlan> {
+/// Takes the optimized plan. After [`spell_out`], no anti join needs to know of NULLs that other nodes hold.
+pub(super) fn finish(plan: LogicalPlan) -> Result<LogicalPlan> {
     let plain = plan.transform_up(|mut plan| {
-        let was_aware =
-            if let LogicalPlan::Join(join) = &mut plan { std::mem::take(&mut join.null_aware) } else { false };
-        Ok(Transformed::new_transformed(plan, was_aware))
+        plan.apply_subqueries(|_| plan_err!("{UNSUPPORTED}"))?;
+        let LogicalPlan::Join(join) = &mut plan else { return Ok(Transformed::no(plan)) };
+        join.null_aware = false;
+        Ok(Transformed::yes(plan))
     });
     Ok(plain?.data)
+}
+
+/// A correlated subquery becomes a join by lifting its conditions to the top, past whatever stands above them.
+fn check_correlated(subquery: &Subquery, is_value: bool) -> Result<()> {
+    let check = |plan: &LogicalPlan| {
+        let obstacle = match plan {
+            LogicalPlan::Window(_) => "a window function",
+            LogicalPlan::Limit(limit) if limit.skip.is_some() => "OFFSET",
+            LogicalPlan::Aggregate(it) if matches!(it.group_expr[..], [Expr::GroupingSet(_)]) => "grouping sets",
+            LogicalPlan::Aggregate(it) if it.group_expr.is_empty() && !is_value => {
+                "an aggregate without GROUP BY under EXISTS, IN, ANY or ALL; compare with (SELECT ...) itself"
+            }
+            _ => return Ok(TreeNodeRecursion::Continue),
+        };
+        if plan.exists(|below| Ok(below.contains_outer_reference()))? {
+            return plan_err!("a subquery that names a column of the outer query cannot have {obstacle}");
+        }
+        Ok(TreeNodeRecursion::Continue)
+    };
+    subquery.subquery.apply(check).map(drop)
 }
 
 fn is_correlated(subquery: &Subquery) -> bool {

@@ -2,6 +2,7 @@
 
 mod depth;
 mod insert;
+mod shapes;
 mod tables;
 mod text;
 
@@ -39,7 +40,8 @@ enum Change {
 }
 
 pub(crate) async fn prepare(station: &Arc<Station>, request: SqlRequest) -> Result<Statement> {
-    let (statement, spellings) = text::parse(&request.sql, request.parameters)?;
+    let (mut statement, spellings) = text::parse(&request.sql, request.parameters)?;
+    shapes::mend(&mut statement)?;
     let scope = Scope { spellings: Arc::new(spellings), ..Scope::new(station, request.strategy).await? };
     let change = match statement {
         ast::Statement::Explain { statement, analyze, options: None, format: None, .. } => {

@@ -1,0 +1,80 @@
+//! Keeping DataFusion's shortcuts from changing an answer. These run once its analyzer has put the casts in.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{AsArray, StringArray};
+use datafusion::arrow::datatypes::{DataType, Float64Type};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::error::Result;
+use datafusion::functions::core::expr_fn::nullif;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{
+    BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, ScalarUDF, Volatility, create_udf, lit,
+};
+
+pub(super) fn guard(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let guarded = plan.transform_up_with_subqueries(|plan| {
+        let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
+        let is_condition = matches!(plan, LogicalPlan::Filter(_) | LogicalPlan::Join(_));
+        plan.map_expressions(|expr| {
+            let name = names.save(&expr);
+            let guarded = guard_expr(expr, is_condition, &schema)?;
+            Ok(if guarded.transformed { guarded.update_data(|expr| name.restore(expr)) } else { guarded })
+        })
+    });
+    Ok(guarded?.data)
+}
+
+/// The shortest text that gives the float back.
+pub(super) fn float_text() -> ScalarUDF {
+    let spell = |floats: &[ColumnarValue]| {
+        let floats = floats[0].to_array(1)?;
+        let texts = floats.as_primitive::<Float64Type>().iter().map(|float| Some(float?.to_string()));
+        Ok(ColumnarValue::Array(Arc::new(texts.collect::<StringArray>())))
+    };
+    create_udf("float_text", vec![DataType::Float64], DataType::Utf8, Volatility::Immutable, Arc::new(spell))
+}
+
+/// The same value, in a form that the optimizer does not look into.
+fn hidden(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let null = ScalarValue::try_from(expr.get_type(schema)?)?;
+    Ok(Transformed::yes(nullif(expr, lit(null))))
+}
+
+/// `is_condition` says that an unknown counts the same as false here.
+fn guard_expr(expr: Expr, is_condition: bool, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    use DataType::{Decimal128, Float64, Timestamp};
+    let is_link = matches!(expr, Expr::BinaryExpr(BinaryExpr { op: Operator::And | Operator::Or, .. }));
+    let expr = expr.map_children(|operand| guard_expr(operand, is_condition && is_link, schema))?;
+    expr.transform_data(|mut expr| {
+        let target = expr.get_type(schema).ok().filter(|_| matches!(expr, Expr::Cast(_) | Expr::TryCast(_)));
+        let operand = match &mut expr {
+            // The optimizer merges lists on one column as sets, which forgets NULL.
+            Expr::InList(it) => {
+                let has_null = it.list.iter().any(|item| item.nullable(schema).unwrap_or(true));
+                return if it.negated || has_null || !is_condition {
+                    hidden(expr, schema)
+                } else {
+                    Ok(Transformed::no(expr))
+                };
+            }
+            Expr::Cast(it) => &mut it.expr,
+            Expr::TryCast(it) => &mut it.expr,
+            _ => return Ok(Transformed::no(expr)),
+        };
+        match (operand.get_type(schema).ok(), target) {
+            // Arrow multiplies the float by a power of ten, which invents digits.
+            (Some(Float64), Some(Decimal128(..))) => {
+                **operand = float_text().call(vec![Expr::clone(operand)]);
+                Ok(Transformed::yes(expr))
+            }
+            // The optimizer takes a cast out of a comparison even if the cast drops digits.
+            (Some(Decimal128(_, from)), Some(Decimal128(_, to))) if to < from => hidden(expr, schema),
+            (Some(Decimal128(_, 1..)), Some(to)) if to.is_integer() => hidden(expr, schema),
+            (Some(Timestamp(from, _)), Some(Timestamp(to, _))) if to < from => hidden(expr, schema),
+            _ => Ok(Transformed::no(expr)),
+        }
+    })
+}
