@@ -57,7 +57,7 @@ impl Encoder {
             }
         }
         if let Some(writer) = &mut self.arrow {
-            message.arrow = std::mem::take(writer.get_mut()).into();
+            message.arrow = std::mem::take(writer.get_mut());
         }
         Ok(message)
     }

@@ -67,7 +67,7 @@ impl Meeting<'_> {
     fn describe(&self, choice: &Choice<'_>) -> (Strategy, String, String) {
         let names = self.sides.each_ref().map(Part::name);
         let ([left, right], nothing) = (&names, "Nothing moves.".to_owned());
-        let replicated = (0..2).filter(|&side| self.sides[side].place == Place::Everywhere).next_back();
+        let replicated = (0..2).rfind(|&side| self.sides[side].place == Place::Everywhere);
         let lies_everywhere = |side: usize| format!("{} is replicated, so every node has it.", names[side]);
         match *choice {
             Choice::Together => match replicated {
