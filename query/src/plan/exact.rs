@@ -8,21 +8,16 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
 use datafusion::functions::core::expr_fn::nullif;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
     BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, ScalarUDF, Volatility, create_udf, lit,
 };
 
+use super::rewrite::rewrite;
+
 pub(super) fn guard(plan: LogicalPlan) -> Result<LogicalPlan> {
     let guarded = plan.transform_up_with_subqueries(|plan| {
-        let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
         let is_condition = matches!(plan, LogicalPlan::Filter(_) | LogicalPlan::Join(_));
-        plan.map_expressions(|expr| {
-            let name = names.save(&expr);
-            let guarded = guard_expr(expr, is_condition, &schema)?;
-            Ok(if guarded.transformed { guarded.update_data(|expr| name.restore(expr)) } else { guarded })
-        })
+        rewrite(plan, |expr, schema| guard_expr(expr, is_condition, schema))
     });
     Ok(guarded?.data)
 }

@@ -17,6 +17,7 @@ mod operators;
 mod overflow;
 mod part;
 mod provider;
+mod rewrite;
 mod sets;
 mod strategy;
 mod subqueries;
@@ -43,7 +44,7 @@ use withy_node::site::Chart;
 use withy_proto::v1::explain_response;
 
 use self::layout::Layout;
-pub(crate) use self::overflow::checked;
+pub(crate) use self::overflow::check_constant;
 pub(crate) use self::provider::Provider;
 pub(crate) use self::wanted::Wanted;
 use crate::session::Scope;
@@ -74,7 +75,7 @@ pub(crate) fn optimize(state: &SessionState, plan: LogicalPlan) -> Result<Logica
     let plan = numbers::align(subqueries::spell_out(sets::count_copies(plan)?)?)?;
     let plan = exact::guard(state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?)?;
     let plan = state.optimizer().optimize(plan, state, |_, _| {})?;
-    overflow::widen_sums(subqueries::finish(plan)?)
+    overflow::widen_sums(overflow::check_all(subqueries::finish(plan)?)?)
 }
 
 /// Those that [`optimize`] puts into a plan. Every node must know them.

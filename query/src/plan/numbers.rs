@@ -8,30 +8,28 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, cast, lit};
 use withy_model::{Decimal, Type, limits};
 
-use super::checked;
+use super::check_constant;
+use super::rewrite::rewrite;
 use crate::types::arrow_type;
 
-/// It also makes integer arithmetic [`checked`].
+/// It also readies integer arithmetic for the optimizer, with [`check_constant`].
 pub(super) fn align(plan: LogicalPlan) -> Result<LogicalPlan> {
     let aligned = plan.transform_up_with_subqueries(|mut plan| {
-        let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
+        let schema = merge_schema(&plan.inputs());
         if let LogicalPlan::Join(join) = &mut plan {
             for (left, right) in &mut join.on {
                 align_operands(vec![left, right], &schema);
             }
         }
-        plan.map_expressions(|expr| {
-            let name = names.save(&expr);
-            let aligned = expr.transform_up(|mut expr| {
-                let is_changed = align_operands(compared(&mut expr), &schema);
-                Transformed::new_transformed(expr, is_changed).transform_data(|expr| Ok(checked(expr, &schema)))
-            })?;
-            Ok(if aligned.transformed { aligned.update_data(|expr| name.restore(expr)) } else { aligned })
+        rewrite(plan, |expr, schema| {
+            expr.transform_up(|mut expr| {
+                let is_changed = align_operands(compared(&mut expr), schema);
+                Transformed::new_transformed(expr, is_changed).transform_data(|expr| Ok(check_constant(expr, schema)))
+            })
         })
     });
     Ok(aligned?.data)

@@ -6,25 +6,28 @@ use datafusion::arrow::array::{ArrayRef, Datum};
 use datafusion::arrow::compute::kernels::numeric;
 use datafusion::arrow::datatypes::DataType::{Decimal128, Int64};
 use datafusion::arrow::error::ArrowError;
-use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr::WindowFunctionDefinition;
 use datafusion::logical_expr::{
     Aggregate, BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, Projection, ScalarUDF,
-    Volatility, Window, cast, create_udf, lit,
+    Volatility, Window, binary_expr, cast, create_udf, lit,
 };
 use datafusion::physical_expr_common::datum::apply;
 
-type Kernel = fn(&dyn Datum, &dyn Datum) -> Result<ArrayRef, ArrowError>;
+use super::rewrite::rewrite;
 
-const OPERATIONS: [(Operator, &str, Kernel); 3] = [
+type Kernel = fn(&dyn Datum, &dyn Datum) -> Result<ArrayRef, ArrowError>;
+type Operation = (Operator, &'static str, Kernel);
+
+const OPERATIONS: [Operation; 3] = [
     (Operator::Plus, "checked_add", numeric::add),
     (Operator::Minus, "checked_subtract", numeric::sub),
     (Operator::Multiply, "checked_multiply", numeric::mul),
 ];
 
-fn function((_, name, kernel): (Operator, &str, Kernel)) -> ScalarUDF {
+fn function((_, name, kernel): Operation) -> ScalarUDF {
     let run = move |operands: &[ColumnarValue]| apply(&operands[0], &operands[1], kernel);
     create_udf(name, vec![Int64, Int64], Int64, Volatility::Immutable, Arc::new(run))
 }
@@ -33,21 +36,46 @@ pub(super) fn functions() -> [ScalarUDF; 3] {
     OPERATIONS.map(function)
 }
 
-/// Rewrites one operation, and not those below it.
-pub(crate) fn checked(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
-    let zero = lit(0i64);
-    let (left, op, right) = match &expr {
+/// The operands and the operation, if `expr` is one on integers that can overflow.
+fn arithmetic(expr: &Expr, schema: &DFSchema) -> Option<([Expr; 2], Operation)> {
+    let (left, op, right) = match expr {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) => (&**left, *op, &**right),
-        Expr::Negative(operand) => (&zero, Operator::Minus, &**operand),
-        _ => return Transformed::no(expr),
+        Expr::Negative(operand) => (&lit(0i64), Operator::Minus, &**operand),
+        _ => return None,
     };
-    let is_int = |operand: &Expr| operand.get_type(schema).is_ok_and(|ty| ty.is_integer());
-    match OPERATIONS.into_iter().find(|it| it.0 == op).filter(|_| is_int(left) && is_int(right)) {
-        Some(operation) => {
-            Transformed::yes(function(operation).call([left, right].map(|it| cast(it.clone(), Int64)).into()))
+    let operation = OPERATIONS.into_iter().find(|it| it.0 == op)?;
+    let widened = |operand: &Expr| match operand.get_type(schema).ok()? {
+        Int64 => Some(operand.clone()),
+        other => other.is_integer().then(|| cast(operand.clone(), Int64)),
+    };
+    Some(([widened(left)?, widened(right)?], operation))
+}
+
+/// Rewrites one operation before the optimizer sees it: to 64 bits, and checked if the optimizer would work it out.
+pub(crate) fn check_constant(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+    let Some(([left, right], operation)) = arithmetic(&expr, schema) else { return Transformed::no(expr) };
+    let value = || {
+        let [left, right] = [&left, &right].map(|operand| operand.as_literal()?.to_scalar().ok());
+        ScalarValue::try_from_array(&operation.2(&left?, &right?).ok()?, 0).ok()
+    };
+    let checked = match value() {
+        Some(value) => lit(value),
+        None if expr.any_column_refs() || expr.contains_outer() => binary_expr(left, operation.0, right),
+        None => function(operation).call(vec![left, right]),
+    };
+    let is_changed = checked != expr;
+    Transformed::new_transformed(checked, is_changed)
+}
+
+/// Checks the operations that are left in an optimized plan.
+pub(super) fn check_all(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let check = |expr: Expr, schema: &DFSchema| match arithmetic(&expr, schema) {
+        Some((operands, operation)) if expr.get_type(schema)? == Int64 => {
+            Ok(Transformed::yes(function(operation).call(operands.into())))
         }
-        None => Transformed::no(expr),
-    }
+        _ => Ok(Transformed::no(expr)),
+    };
+    Ok(plan.transform_up(|plan| rewrite(plan, |expr, schema| expr.transform_down(|expr| check(expr, schema))))?.data)
 }
 
 /// Adds integers up as decimals, which cannot overflow, and casts each total back. The plan must be optimized.

@@ -37,6 +37,9 @@ pub(super) fn spell_out(plan: LogicalPlan) -> Result<LogicalPlan> {
             Expr::SetComparison(_) if !is_condition => plan_err!("{UNSUPPORTED}"),
             Expr::SetComparison(mut test) => {
                 check_correlated(&test.subquery, false)?;
+                if !test.expr.column_refs().into_iter().any(|it| test.subquery.subquery.schema().has_column(it)) {
+                    return Ok(Transformed::no(Expr::SetComparison(test)));
+                }
                 // Otherwise a column that has the name of the outer one is compared with itself.
                 let member = first_column(&test.subquery.subquery).alias("compared member");
                 let rows = LogicalPlanBuilder::from(test.subquery.subquery).project([member])?;
@@ -59,7 +62,10 @@ pub(super) fn spell_out(plan: LogicalPlan) -> Result<LogicalPlan> {
 /// Takes the optimized plan. After [`spell_out`], no anti join needs to know of NULLs that other nodes hold.
 pub(super) fn finish(plan: LogicalPlan) -> Result<LogicalPlan> {
     let plain = plan.transform_up(|mut plan| {
-        plan.apply_subqueries(|_| plan_err!("{UNSUPPORTED}"))?;
+        // A scan's filters are only hints.
+        if !matches!(plan, LogicalPlan::TableScan(_)) {
+            plan.apply_subqueries(|_| plan_err!("{UNSUPPORTED}"))?;
+        }
         let LogicalPlan::Join(join) = &mut plan else { return Ok(Transformed::no(plan)) };
         join.null_aware = false;
         Ok(Transformed::yes(plan))

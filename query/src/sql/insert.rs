@@ -19,7 +19,7 @@ use withy_proto::v1::{self, Condition, PutRequest, TxnRequest};
 use super::tables::table_name;
 use crate::coordinator::{self, Event};
 use crate::errors::from_datafusion;
-use crate::plan::checked;
+use crate::plan::check_constant;
 use crate::session::Scope;
 use crate::types::{rows_of, values_of};
 
@@ -66,7 +66,7 @@ pub(super) fn convert(value: Value, column: &Column) -> Result<Value> {
 fn compute(state: &SessionState, expr: Expr) -> datafusion::error::Result<Value> {
     let (columns, expr) = (DFSchema::empty(), ast::ExprWithAlias { expr, alias: None });
     let expr = state.create_logical_expr_from_sql_expr(expr, &columns)?;
-    let expr = expr.transform_up(|expr| Ok(checked(expr, &columns)))?.data;
+    let expr = expr.transform_up(|expr| Ok(check_constant(expr, &columns)))?.data;
     let context = SimplifyContext::builder()
         .with_config_options(state.config_options().clone())
         .with_query_execution_start_time(state.execution_props().query_execution_start_time)
