@@ -7,7 +7,7 @@ use datafusion::arrow::compute::kernels::numeric;
 use datafusion::arrow::datatypes::DataType::{Decimal128, Int64};
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::common::{DFSchema, ScalarValue, plan_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr::WindowFunctionDefinition;
 use datafusion::logical_expr::{
@@ -109,11 +109,7 @@ fn widen(totals: &[Expr], schema: &DFSchema) -> Result<Vec<Expr>> {
     let widen = |mut expr: Expr| {
         let arguments = match &mut expr {
             Expr::AggregateFunction(it) if it.func.name() == "sum" => &mut it.params.args[..],
-            // A sliding sum of distinct values exists only for integers.
-            Expr::WindowFunction(it)
-                if !it.params.distinct
-                    && matches!(&it.fun, WindowFunctionDefinition::AggregateUDF(f) if f.name() == "sum") =>
-            {
+            Expr::WindowFunction(it) if matches!(&it.fun, WindowFunctionDefinition::AggregateUDF(f) if f.name() == "sum") => {
                 &mut it.params.args[..]
             }
             _ => &mut [],
@@ -122,6 +118,13 @@ fn widen(totals: &[Expr], schema: &DFSchema) -> Result<Vec<Expr>> {
             return Ok(Transformed::no(expr));
         };
         *argument = cast(argument.clone(), Decimal128(28, 0));
+        // DataFusion slides a sum of distinct values only as 64 bits that wrap.
+        if let Expr::WindowFunction(it) = &expr
+            && it.params.distinct
+            && !it.params.window_frame.is_ever_expanding()
+        {
+            return plan_err!("the window of a sum(DISTINCT ...) must start at UNBOUNDED PRECEDING");
+        }
         Ok(Transformed::yes(expr))
     };
     totals.iter().map(|total| Ok(total.clone().transform_up(widen)?.data)).collect()
