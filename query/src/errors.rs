@@ -5,7 +5,9 @@
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::SchemaError;
 use datafusion::error::DataFusionError;
+use tonic::Status;
 use withy_model::{Error, Reason};
+use withy_proto::error_of;
 
 const MARK: &str = "withy-reason ";
 
@@ -50,6 +52,11 @@ pub(crate) fn from_datafusion(error: DataFusionError) -> Error {
 
 pub(crate) fn from_arrow(error: ArrowError) -> Error {
     from_datafusion(error.into())
+}
+
+/// For a status that this node made itself.
+pub(crate) fn from_status(status: Status) -> Error {
+    error_of(&status).unwrap_or_else(|| Error::internal(status.message()))
 }
 
 #[cfg(test)]

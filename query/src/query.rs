@@ -4,7 +4,6 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
-use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::source_as_provider;
@@ -16,6 +15,7 @@ use withy_node::site::Chart;
 use crate::errors::from_datafusion;
 use crate::plan::{self, Placement, Provider};
 use crate::session::Scope;
+use crate::types::cast_strictly;
 
 /// A common table is counted each time that it is used, since it runs each time.
 const MOST_OPERATORS: usize = 2_048;
@@ -56,9 +56,8 @@ impl Query {
 
     /// Gives a batch of the result the schema that was promised.
     pub fn conform(&self, batch: &RecordBatch) -> datafusion::error::Result<RecordBatch> {
-        let (strict, pairs) =
-            (CastOptions { safe: false, ..CastOptions::default() }, batch.columns().iter().zip(self.schema.fields()));
-        let columns = pairs.map(|(column, field)| cast_with_options(column, field.data_type(), &strict));
+        let pairs = batch.columns().iter().zip(self.schema.fields());
+        let columns = pairs.map(|(column, field)| cast_strictly(column, field.data_type()));
         let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
         Ok(RecordBatch::try_new_with_options(self.schema.clone(), columns.collect::<Result<_, _>>()?, &options)?)
     }

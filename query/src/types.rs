@@ -68,6 +68,16 @@ pub(crate) fn type_of(field: &Field) -> Type {
     }
 }
 
+/// Fails where Arrow's own cast would give NULL.
+pub(crate) fn cast_strictly(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
+    Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
+}
+
+/// The least precision that holds a decimal.
+pub(crate) fn precision_of(decimal: Decimal) -> u8 {
+    (decimal.units.unsigned_abs().to_string().len() as u8).max(decimal.scale)
+}
+
 /// The cells of a column. Text stays text, and what has no type of withy's is spelled out.
 pub(crate) fn values_of(array: &dyn Array) -> Result<Vec<Value>> {
     fn each<T>(cells: impl IntoIterator<Item = Option<T>>, wrap: impl Fn(T) -> Value) -> Vec<Value> {
@@ -78,7 +88,7 @@ pub(crate) fn values_of(array: &dyn Array) -> Result<Vec<Value>> {
         let rows = (0..array.len()).map(|row| nulls.as_ref().is_none_or(|it| it.is_valid(row)).then_some(row));
         return Ok(each(rows, |row| speller.value(row).to_string().into()));
     };
-    let array = cast_with_options(array, &arrow_type(ty), &CastOptions { safe: false, ..CastOptions::default() })?;
+    let array = cast_strictly(array, &arrow_type(ty))?;
     Ok(match ty {
         Type::Bool => each(array.as_boolean(), Value::Bool),
         Type::Int => each(array.as_primitive::<Int64Type>(), Value::Int),

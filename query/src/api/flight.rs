@@ -21,12 +21,12 @@ use tonic::{Request, Response, Status};
 use withy_model::{Error, Result, Value, limits};
 use withy_proto::peer::FlightHandle;
 use withy_proto::v1::SqlRequest;
-use withy_proto::{encode_all, error_of, status_of};
+use withy_proto::{encode_all, status_of};
 
 use super::answer::{Answer, pieces, plan_schema};
 use super::listings;
 use crate::coordinator::Event;
-use crate::errors::{from_arrow, from_datafusion};
+use crate::errors::{from_arrow, from_datafusion, from_status};
 use crate::sql::{self, Statement};
 use crate::station::Station;
 use crate::types::rows_of;
@@ -91,9 +91,7 @@ fn data(
     batches: impl Stream<Item = Result<RecordBatch>> + Send + 'static,
 ) -> impl Stream<Item = Result<FlightData>> {
     let encoded = FlightDataEncoderBuilder::new().with_schema(schema).build(batches.map_err(status_of).err_into());
-    encoded
-        .map_err(Status::from)
-        .map_err(|status| error_of(&status).unwrap_or_else(|| Error::internal(status.message())))
+    encoded.map_err(Status::from).map_err(from_status)
 }
 
 fn encode_schema(schema: &Schema) -> Result<Bytes, Status> {

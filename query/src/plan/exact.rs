@@ -44,8 +44,7 @@ fn guard_expr(expr: Expr, is_condition: bool, schema: &DFSchema) -> Result<Trans
     let is_link = matches!(expr, Expr::BinaryExpr(BinaryExpr { op: Operator::And | Operator::Or, .. }));
     let expr = expr.map_children(|operand| guard_expr(operand, is_condition && is_link, schema))?;
     expr.transform_data(|mut expr| {
-        let target = expr.get_type(schema).ok().filter(|_| matches!(expr, Expr::Cast(_) | Expr::TryCast(_)));
-        let operand = match &mut expr {
+        let (operand, target) = match &mut expr {
             // The optimizer merges lists on one column as sets, which forgets NULL.
             Expr::InList(it) => {
                 let has_null = it.list.iter().any(|item| item.nullable(schema).unwrap_or(true));
@@ -55,20 +54,20 @@ fn guard_expr(expr: Expr, is_condition: bool, schema: &DFSchema) -> Result<Trans
                     Ok(Transformed::no(expr))
                 };
             }
-            Expr::Cast(it) => &mut it.expr,
-            Expr::TryCast(it) => &mut it.expr,
+            Expr::Cast(it) => (&mut it.expr, it.field.data_type().clone()),
+            Expr::TryCast(it) => (&mut it.expr, it.field.data_type().clone()),
             _ => return Ok(Transformed::no(expr)),
         };
         match (operand.get_type(schema).ok(), target) {
             // Arrow multiplies the float by a power of ten, which invents digits.
-            (Some(Float64), Some(Decimal128(..))) => {
+            (Some(Float64), Decimal128(..)) => {
                 **operand = float_text().call(vec![Expr::clone(operand)]);
                 Ok(Transformed::yes(expr))
             }
             // The optimizer takes a cast out of a comparison even if the cast drops digits.
-            (Some(Decimal128(_, from)), Some(Decimal128(_, to))) if to < from => hidden(expr, schema),
-            (Some(Decimal128(_, 1..)), Some(to)) if to.is_integer() => hidden(expr, schema),
-            (Some(Timestamp(from, _)), Some(Timestamp(to, _))) if to < from => hidden(expr, schema),
+            (Some(Decimal128(_, from)), Decimal128(_, to)) if to < from => hidden(expr, schema),
+            (Some(Decimal128(_, 1..)), to) if to.is_integer() => hidden(expr, schema),
+            (Some(Timestamp(from, _)), Timestamp(to, _)) if to < from => hidden(expr, schema),
             _ => Ok(Transformed::no(expr)),
         }
     })

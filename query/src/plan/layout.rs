@@ -26,11 +26,14 @@ pub(super) struct Layout<'a> {
     /// The coordinator and the readers, in order of id.
     pub slots: Vec<NodeId>,
     readers: BTreeMap<GroupId, NodeId>,
+    /// The slot of each hash partition, in every table and every move of the query.
+    pub bucket_slots: Vec<u32>,
 }
 
 impl<'a> Layout<'a> {
     pub fn new(chart: &'a Chart, own: NodeId, strategy: Strategy, scans: &[(&Arc<Table>, &ScanStep)]) -> Self {
-        let mut layout = Self { lookup: chart.lookup(), strategy, slots: Vec::new(), readers: BTreeMap::new() };
+        let (slots, readers, bucket_slots) = Default::default();
+        let mut layout = Self { lookup: chart.lookup(), strategy, slots, readers, bucket_slots };
         let dealt = scans.iter().filter(|(table, scan)| layout.is_dealt(table, scan));
         let groups: BTreeSet<_> = dealt.flat_map(|(table, scan)| layout.pieces(table, scan)).map(|it| it.0).collect();
         let mut choices: Vec<_> = groups.into_iter().flatten().map(|group| (group, chart.readers(group))).collect();
@@ -42,6 +45,8 @@ impl<'a> Layout<'a> {
             layout.readers.insert(group, least.unwrap_or(own));
         }
         layout.slots = loads.into_keys().collect();
+        let slot = |bucket| layout.slot_of(layout.owner(bucket)).unwrap_or(bucket % layout.slots.len() as u32);
+        layout.bucket_slots = (0..layout.lookup.hash_partitions()).map(slot).collect();
         layout
     }
 
@@ -53,9 +58,10 @@ impl<'a> Layout<'a> {
     }
 
     pub fn deal(&self, table: &Table, scan: &ScanStep) -> Vec<Share> {
-        let (mut shares, owners) = (vec![Share::default(); self.slots.len()], self.bucket_slots());
+        let mut shares = vec![Share::default(); self.slots.len()];
         for (group, span) in self.pieces(table, scan) {
-            let slot = span.buckets.map_or(self.slot_of(group).unwrap_or(0), |run| owners[run.start as usize]);
+            let slot =
+                span.buckets.map_or(self.slot_of(group).unwrap_or(0), |run| self.bucket_slots[run.start as usize]);
             shares[slot as usize].spans.push(span);
         }
         shares
@@ -63,12 +69,6 @@ impl<'a> Layout<'a> {
 
     fn slot_of(&self, group: Option<GroupId>) -> Option<u32> {
         self.slots.binary_search(self.readers.get(&group?)?).ok().map(|slot| slot as u32)
-    }
-
-    /// The slot of each hash partition, in every table and every move of the query.
-    pub fn bucket_slots(&self) -> Vec<u32> {
-        let slot = |bucket| self.slot_of(self.owner(bucket)).unwrap_or(bucket % self.slots.len() as u32);
-        (0..self.lookup.hash_partitions()).map(slot).collect()
     }
 
     fn owner(&self, bucket: u32) -> Option<GroupId> {

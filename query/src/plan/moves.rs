@@ -72,7 +72,7 @@ impl Planner<'_> {
         let step = RouteStep {
             kind: kind.into(),
             keys: keys.iter().map(|it| route_step::Key { column: it.columns[0] as u32, is_uuid: it.is_uuid }).collect(),
-            bucket_slots: if kind == route_step::Kind::Copy { Vec::new() } else { self.layout.bucket_slots() },
+            bucket_slots: if kind == route_step::Kind::Copy { Vec::new() } else { self.layout.bucket_slots.clone() },
             slots: slots as u32,
         };
         let routed = StepExec::plan(Some(step::Kind::Route(step)), words, vec![part.plan.clone()])?;

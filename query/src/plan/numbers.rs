@@ -14,7 +14,7 @@ use withy_model::{Decimal, Type, limits};
 
 use super::check_constant;
 use super::rewrite::rewrite;
-use crate::types::arrow_type;
+use crate::types::{arrow_type, precision_of};
 
 /// It also readies integer arithmetic for the optimizer, with [`check_constant`].
 pub(super) fn align(plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -51,8 +51,8 @@ fn compared(expr: &mut Expr) -> Vec<&mut Expr> {
 
 fn as_decimal(expr: &Expr) -> Option<Expr> {
     let Some(ScalarValue::Float64(Some(float))) = expr.as_literal() else { return None };
-    let Decimal { units, scale } = Decimal::parse(&float.to_string())?;
-    let digits = (units.unsigned_abs().to_string().len() as u8).max(scale);
+    let decimal @ Decimal { units, scale } = Decimal::parse(&float.to_string())?;
+    let digits = precision_of(decimal);
     (digits <= limits::DECIMAL_DIGITS).then(|| lit(ScalarValue::Decimal128(Some(units), digits, scale as i8)))
 }
 

@@ -126,13 +126,12 @@ impl<'a> Planner<'a> {
         let (strategy, reason, moves) = meeting.describe(&choice);
         let reason = if forced == Strategy::Auto { reason } else { format!("It was asked for. {reason}") };
         let words = self.note(strategy, reason, moves);
-        let mut sides = meeting.sides;
-        let lookup = self.bring_together(&join, &mut sides, &choice)?;
+        let sides = self.bring_together(meeting, &choice)?;
         let bytes_on_a_node =
             |side: &Part| side.bytes() / if self.is_apart(side) { self.layout.slots.len() as f64 } else { 1.0 };
-        let held = match choice {
-            Choice::Lookup(target) => 1 - target.side,
-            _ => usize::from(bytes_on_a_node(&sides[1]) < bytes_on_a_node(&sides[0])),
+        let (held, lookup) = match choice {
+            Choice::Lookup(target) => (1 - target.side, Some(target.lookup)),
+            _ => (usize::from(bytes_on_a_node(&sides[1]) < bytes_on_a_node(&sides[0])), None),
         };
         join.assemble(sides, held, lookup, words)
     }
@@ -204,16 +203,13 @@ impl<'a> Planner<'a> {
         })
     }
 
-    fn bring_together(
-        &self,
-        join: &Join,
-        sides: &mut [Part; 2],
-        choice: &Choice<'_>,
-    ) -> Result<Option<withy_proto::peer::join_step::Lookup>> {
+    fn bring_together(&self, meeting: Meeting<'_>, choice: &Choice<'_>) -> Result<[Part; 2]> {
+        let is_colocated = meeting.is_colocated();
+        let Meeting { join, mut sides } = meeting;
         let all_keys = |side: usize| join.pairs().iter().map(|pair| Key::plain(pair[side])).collect::<Vec<_>>();
         match *choice {
             Choice::Together | Choice::Colocated => {}
-            Choice::Repartition(_) if (Meeting { join, sides: sides.clone() }).is_colocated() => {}
+            Choice::Repartition(_) if is_colocated => {}
             Choice::Repartition(Some(anchor)) => {
                 let keys = join.partner_keys(anchor, &sides[anchor].place).unwrap_or_default();
                 // The columns that pair with one key are equal only in rows that match.
@@ -221,7 +217,7 @@ impl<'a> Planner<'a> {
                 sides[1 - anchor] = self.spread(sides[1 - anchor].clone(), keys)?;
             }
             Choice::Repartition(None) => {
-                *sides = [self.spread(sides[0].clone(), all_keys(0))?, self.spread(sides[1].clone(), all_keys(1))?];
+                sides = [self.spread(sides[0].clone(), all_keys(0))?, self.spread(sides[1].clone(), all_keys(1))?];
             }
             Choice::Broadcast(copied) => {
                 let kept = 1 - copied;
@@ -238,9 +234,8 @@ impl<'a> Planner<'a> {
                 // Any node can look up any row.
                 (sides[target.side].plan, sides[target.side].place) = (target.plan(join)?, Place::Everywhere);
                 sides[1 - target.side].place = sides[1 - target.side].place.clone().once();
-                return Ok(Some(target.lookup.clone()));
             }
         }
-        Ok(None)
+        Ok(sides)
     }
 }

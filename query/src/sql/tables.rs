@@ -6,11 +6,11 @@ use datafusion::sql::sqlparser::ast::{
 };
 use tonic::{Request, Status};
 use withy_model::{Column, ColumnDefault, Error, Partitioning, Reason, Result, TableSpec, Type};
-use withy_proto::error_of;
 use withy_proto::v1::catalog_server::Catalog;
 use withy_proto::v1::{CreateTableRequest, DropTableRequest};
 
 use super::insert::{constant, convert};
+use crate::errors::from_status;
 use crate::session::{CATALOG, SCHEMA, Scope};
 
 /// A table's own name, without those of the catalog and the schema.
@@ -104,7 +104,7 @@ fn spec_of(create: &ast::CreateTable) -> Result<TableSpec> {
 }
 
 fn outcome<T>(reply: Result<T, Status>, excused: Option<Reason>) -> Result<()> {
-    let error = reply.err().map(|status| error_of(&status).unwrap_or_else(|| Error::internal(status.message())));
+    let error = reply.err().map(from_status);
     error.filter(|error| Some(error.reason) != excused).map_or(Ok(()), Err)
 }
 

@@ -11,7 +11,7 @@ use withy_model::{Decimal, Error, ID_COLUMN, Result, Type, Value, limits};
 use withy_proto::{decode_all, v1};
 
 use super::{NO_FILES, depth};
-use crate::types::arrow_type;
+use crate::types::{arrow_type, precision_of};
 
 fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
     if sql.len() > limits::SQL_BYTES {
@@ -75,9 +75,7 @@ fn literal(value: &Value) -> Vec<Token> {
             return vec![Token::HexStringLiteral(bytes.iter().map(|it| format!("{it:02x}")).collect())];
         }
         Value::Float(_) => Type::Float,
-        Value::Decimal(Decimal { units, scale }) => {
-            Type::Decimal { precision: (units.unsigned_abs().to_string().len() as u8).max(*scale), scale: *scale }
-        }
+        Value::Decimal(it) => Type::Decimal { precision: precision_of(*it), scale: it.scale },
         Value::Date(_) => Type::Date,
         Value::Timestamp(_) => Type::Timestamp,
     };
