@@ -1,9 +1,11 @@
-//! Tests on the real data show as ignored unless `WITHY_DATA` says where it is.
+//! Tests show as ignored unless a variable says that what they need is there. CONTRIBUTING.md lists them.
 
 fn main() {
-    println!("cargo::rerun-if-env-changed=WITHY_DATA");
-    println!("cargo::rustc-check-cfg=cfg(has_data)");
-    if std::env::var_os("WITHY_DATA").is_some() {
-        println!("cargo::rustc-cfg=has_data");
+    for (variable, cfg) in [("WITHY_DATA", "has_data"), ("WITHY_TOOLS", "has_tools"), ("WITHY_NETNS", "has_netns")] {
+        println!("cargo::rerun-if-env-changed={variable}");
+        println!("cargo::rustc-check-cfg=cfg({cfg})");
+        if std::env::var_os(variable).is_some() {
+            println!("cargo::rustc-cfg={cfg}");
+        }
     }
 }

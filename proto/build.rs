@@ -17,6 +17,10 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let all =
         protox::compile(PUBLIC.into_iter().chain(["withy/peer/v1/peer.proto", "withy/peer/v1/tasks.proto"]), ["."])?;
+    fs::write(
+        PathBuf::from(env::var("OUT_DIR")?).join("all.bin"),
+        protox::prost_reflect::prost::Message::encode_to_vec(&all),
+    )?;
     tonic_prost_build::configure()
         .btree_map(".")
         .bytes(".withy.store")

@@ -1,10 +1,12 @@
 //! Tests that start real `withy` processes and use them as a user would.
 //!
 //! Each test has a cluster of its own, and prints its nodes' logs when it fails. `WITHY_SEED` repeats a random test,
-//! and `WITHY_DATA` names the folder that holds `nycflights13`.
+//! `WITHY_DATA` names the folder that holds `nycflights13`, and `WITHY_SEAWEED` the `weed` binary of seaweedfs.
 
 mod harness;
 
+mod access;
+mod backup;
 mod bank;
 mod builds;
 mod commands;
@@ -13,6 +15,7 @@ mod crowds;
 mod disk;
 mod durability;
 mod flights;
+mod formats;
 mod growth;
 mod grpc;
 mod hot_spots;
@@ -27,6 +30,7 @@ mod large_rows;
 mod leaving;
 mod limits;
 mod lookups;
+mod manual;
 mod moving_scans;
 mod pages;
 mod placement;
@@ -39,6 +43,7 @@ mod repair;
 mod restarts;
 mod retries;
 mod scans;
+mod settings;
 mod snapshots;
 mod space;
 mod splits;
@@ -48,4 +53,5 @@ mod tables;
 mod targets;
 mod transactions;
 mod verify;
+mod web;
 mod writes;

@@ -4,12 +4,14 @@ use std::convert::Infallible;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches};
 
 use crate::commands::Command;
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::output::Output;
+use crate::settings;
 
 /// Goes in front of a word that clap would take for a flag. No real argument can hold it.
 pub const MARK: &str = "\0";
@@ -17,7 +19,8 @@ pub const MARK: &str = "\0";
 const EPILOGUE: &str = "\
 Try `withy demo` for a tour, or `withy start` for a store of your own.
 
-Exit status: 0 done; 1 the answer is no; 2 bad usage or input; 3 cluster unavailable or outcome unknown.";
+Exit status: 0 done; 1 the answer is no; 2 bad usage or input; 3 cluster unavailable or outcome unknown;
+4 not allowed.";
 
 #[derive(clap::Parser)]
 #[command(name = "withy", version, about, after_help = EPILOGUE, max_term_width = 110)]
@@ -33,8 +36,7 @@ impl Arguments {
     /// Reads this process's arguments. Help and usage errors are printed here, and give the exit status.
     pub fn read() -> Result<Self, ExitCode> {
         let words = mark_numbers(std::env::args_os().collect());
-        let matches = allow_negative_numbers(Self::command()).try_get_matches_from(&words);
-        matches.and_then(|matches| Self::from_arg_matches(&matches)).map_err(|error| {
+        Self::parse(words.clone()).map_err(|error| {
             if error.use_stderr() && asks_for_json(&words) {
                 let text = error.to_string();
                 let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
@@ -43,6 +45,17 @@ impl Arguments {
             error.print().ok();
             ExitCode::from(if error.use_stderr() { 2u8 } else { 0 })
         })
+    }
+
+    fn parse(mut words: Vec<OsString>) -> Result<Self, clap::Error> {
+        let command = allow_negative_numbers(Self::command());
+        let mut matches = command.clone().try_get_matches_from(&words)?;
+        if let Some((start, typed)) = command.find_subcommand("start").zip(matches.subcommand_matches("start")) {
+            let more = settings::flags(start, typed);
+            words.extend(more.map_err(|why| clap::Error::raw(ErrorKind::InvalidValue, format!("{why}\n")))?);
+            matches = command.try_get_matches_from(words)?;
+        }
+        Self::from_arg_matches(&matches)
     }
 }
 

@@ -1,8 +1,9 @@
 //! The flags that every command takes, and the connection that they describe.
 
+use std::ffi::OsString;
 use std::time::Duration;
 
-use withy_client::{Client, Options};
+use withy_client::{Client, Options, Tls};
 
 use crate::failure::Failure;
 use crate::output::Output;
@@ -24,6 +25,14 @@ pub struct Context {
     /// The most time for each request, retries included, such as 500ms or 1m [default: 10s]
     #[arg(long, global = true, value_name = "TIME", value_parser = parse_duration)]
     pub timeout: Option<Duration>,
+
+    /// The CA's certificate, for a cluster with TLS
+    #[arg(long, global = true, env = "WITHY_CA_CERT", value_name = "FILE")]
+    ca_cert: Option<OsString>,
+
+    /// A token's secret, sent only with --ca-cert. Other users can see a flag, so prefer the variable
+    #[arg(long, global = true, env = "WITHY_TOKEN", hide_env_values = true)]
+    token: Option<String>,
 }
 
 impl Context {
@@ -38,8 +47,15 @@ impl Context {
 
     /// Connects with a request time other than `--timeout`.
     pub async fn connect_within(&self, request_time: Duration) -> withy_model::Result<Client> {
-        let endpoints = self.endpoints.iter().filter(|endpoint| !endpoint.trim().is_empty());
-        Client::connect_with(endpoints, Options::default().timeout(request_time)).await
+        let mut options = Options::default().timeout(request_time);
+        if let Some(file) = self.ca_cert.as_ref().filter(|file| !file.is_empty()) {
+            options = options.tls(Tls::trusting(file)?).token(self.token.as_deref().unwrap_or_default());
+        }
+        self.connect_with(options).await
+    }
+
+    pub async fn connect_with(&self, options: Options) -> withy_model::Result<Client> {
+        Client::connect_with(self.endpoints.iter().filter(|endpoint| !endpoint.trim().is_empty()), options).await
     }
 }
 

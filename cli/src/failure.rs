@@ -11,6 +11,7 @@ use crate::output::{Output, printable};
 const NO: u8 = 1;
 const BAD_INPUT: u8 = 2;
 const UNAVAILABLE: u8 = 3;
+const NOT_ALLOWED: u8 = 4;
 
 #[derive(Debug)]
 pub enum Failure {
@@ -39,8 +40,8 @@ impl Failure {
     }
 
     /// Whether trying again cannot help.
-    pub fn is_bad_input(&self) -> bool {
-        self.status() == BAD_INPUT
+    pub fn is_final(&self) -> bool {
+        matches!(self.status(), BAD_INPUT | NOT_ALLOWED)
     }
 
     pub fn status(&self) -> u8 {
@@ -50,6 +51,8 @@ impl Failure {
                 RowNotFound | TableNotFound | AlreadyExists | ConditionFailed | UniqueViolation => NO,
                 IndexNotFound | IndexNotReady | NodeNotFound | PartitionNotFound | StalePlan | Refused => NO,
                 InvalidArgument | ColumnNotFound | LimitExceeded | Overflow | WrongCluster | NodeRemoved => BAD_INPUT,
+                TokenNotFound => NO,
+                Unauthenticated | PermissionDenied => NOT_ALLOWED,
                 _ => UNAVAILABLE,
             },
             Self::Fault(_) => UNAVAILABLE,

@@ -3,6 +3,7 @@
 //! Results go to stdout. Progress, notices and errors go to stderr.
 
 mod arguments;
+mod authority;
 mod commands;
 mod context;
 mod demo;
@@ -15,6 +16,7 @@ mod querying;
 mod reports;
 mod script;
 mod selection;
+mod settings;
 mod signals;
 mod target;
 mod wait;

@@ -34,6 +34,7 @@ mod catalog;
 mod channel;
 mod client;
 mod cluster;
+mod credentials;
 mod definitions;
 mod find;
 mod hot;
@@ -56,15 +57,19 @@ mod snapshot;
 mod socket;
 mod sql;
 mod stats;
+mod tokens;
 mod topology;
 mod txn;
 mod verify;
 mod write;
 
 #[doc(hidden)]
-pub use channel::{describe, open_bulk_channel, open_channel};
+pub use channel::{describe, distrust, open_bulk_channel, open_channel};
 pub use client::{Client, Options};
 pub use cluster::{NodeStatus, Partition, Status};
+pub use credentials::Tls;
+#[doc(hidden)]
+pub use credentials::{CA_FILE, NODE_FILE, NODE_KEY_FILE, NODE_NAME};
 pub use find::IndexClient;
 pub use hot::{HotKey, HotPartition, HotSpots, TableSkew};
 pub use indexes::IndexStatus;
@@ -82,10 +87,11 @@ pub use snapshot::Snapshot;
 pub use socket::Socket;
 pub use sql::Sql;
 pub use stats::Stats;
+pub use tokens::Token;
 pub use txn::{Txn, TxnOutcome};
 pub use verify::{Difference, Verification};
 pub use withy_model::{
     Column, ColumnDefault, Comparison, Decimal, Error, Filter, Index, IndexKind, IndexSpec, Partitioning, Reason,
-    Result, Row, Table, TableSpec, Type, Value, parse_columns,
+    Result, Role, Row, Table, TableSpec, Type, Value, parse_columns,
 };
 pub use write::{Condition, Update, Write};

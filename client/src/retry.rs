@@ -89,7 +89,7 @@ impl Client {
             }
             let began = Instant::now();
             let allowed = long_attempt.unwrap_or(deadline.saturating_duration_since(began).min(ATTEMPT));
-            let mut request = Request::new(message.clone());
+            let mut request = self.shared.bearer.sign(message.clone());
             request.set_timeout(allowed);
             request.metadata_mut().insert(CLUSTER_HEADER, self.shared.cluster.clone());
             if direct {
@@ -112,7 +112,10 @@ impl Client {
                     }
                 }
                 Reason::Overloaded | Reason::Contended => {}
-                Reason::DiskFull if maybe_applied => return Err(unknown(error)),
+                // These are found before the request id is looked at, so they settle no earlier attempt.
+                Reason::DiskFull | Reason::Unauthenticated | Reason::PermissionDenied if maybe_applied => {
+                    return Err(unknown(error));
+                }
                 // The caller decides whether to start a query again, and then it goes to another node.
                 Reason::QueryInterrupted => {
                     self.shared.topology.write().shun(&target);

@@ -9,7 +9,7 @@ use withy_model::{GroupId, NodeId, Result};
 use withy_proto::v1;
 use withy_router::Lookup;
 
-use crate::open_channel;
+use crate::{Tls, open_channel};
 
 /// How long a node that failed a call is passed over.
 const SHUN: Duration = Duration::from_secs(2);
@@ -25,6 +25,7 @@ pub(crate) struct Topology {
     /// The endpoints that the user gave, then the addresses that nodes advertise.
     targets: Vec<Target>,
     endpoints: usize,
+    tls: Option<Tls>,
     failed_at: HashMap<Arc<str>, Instant>,
     nodes: HashMap<NodeId, Target>,
     leaders: HashMap<GroupId, NodeId>,
@@ -33,16 +34,17 @@ pub(crate) struct Topology {
 }
 
 impl Target {
-    pub fn open(address: &str) -> Result<Self> {
-        Ok(Self { address: address.trim().into(), channel: open_channel(address)? })
+    pub fn open(address: &str, tls: Option<&Tls>) -> Result<Self> {
+        Ok(Self { address: address.trim().into(), channel: open_channel(address, tls)? })
     }
 }
 
 impl Topology {
-    pub fn new(endpoints: Vec<Target>) -> Self {
+    pub fn new(endpoints: Vec<Target>, tls: Option<Tls>) -> Self {
         Self {
             endpoints: endpoints.len(),
             targets: endpoints,
+            tls,
             failed_at: HashMap::new(),
             nodes: HashMap::new(),
             leaders: HashMap::new(),
@@ -62,7 +64,10 @@ impl Topology {
         self.targets.truncate(self.endpoints);
         self.nodes.clear();
         for (node, address) in layout.addresses {
-            let Some(target) = known.get(&*address).cloned().or_else(|| Target::open(&address).ok()) else { continue };
+            let Some(target) = known.get(&*address).cloned().or_else(|| Target::open(&address, self.tls.as_ref()).ok())
+            else {
+                continue;
+            };
             if !self.targets[..self.endpoints].iter().any(|endpoint| endpoint.address == target.address) {
                 self.targets.push(target.clone());
             }

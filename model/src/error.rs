@@ -43,7 +43,7 @@ reasons! {
     RowNotFound = "ROW_NOT_FOUND", "NOT_FOUND";
     /// No table has that name.
     TableNotFound = "TABLE_NOT_FOUND", "NOT_FOUND";
-    /// A table, column or index of that name exists.
+    /// A table, column, index or token of that name exists.
     AlreadyExists = "ALREADY_EXISTS", "ALREADY_EXISTS";
     /// The write's condition did not hold, so nothing was written.
     ConditionFailed = "CONDITION_FAILED", "FAILED_PRECONDITION";
@@ -55,6 +55,8 @@ reasons! {
     IndexNotReady = "INDEX_NOT_READY", "FAILED_PRECONDITION";
     /// No node has that name.
     NodeNotFound = "NODE_NOT_FOUND", "NOT_FOUND";
+    /// No token has that name.
+    TokenNotFound = "TOKEN_NOT_FOUND", "NOT_FOUND";
     /// No partition has that id.
     PartitionNotFound = "PARTITION_NOT_FOUND", "NOT_FOUND";
     /// The cluster has changed since the plan was made, or does not know the plan.
@@ -71,6 +73,12 @@ reasons! {
     LimitExceeded = "LIMIT_EXCEEDED", "INVALID_ARGUMENT";
     /// The sum of an `add` does not fit its column.
     Overflow = "OVERFLOW", "OUT_OF_RANGE";
+
+    // Give other credentials.
+    /// The call has no valid token or no TLS, or the node's certificate is not trusted.
+    Unauthenticated = "UNAUTHENTICATED", "UNAUTHENTICATED";
+    /// The token's role does not allow the call.
+    PermissionDenied = "PERMISSION_DENIED", "PERMISSION_DENIED";
 
     // Try again.
     /// No leader with a majority was found in time. A write was surely not applied.

@@ -30,6 +30,8 @@ pub const SNAPSHOTS: usize = 256;
 pub const SQL_BYTES: usize = 256 << 10;
 /// Expressions and queries inside one another in SQL, where each further `AND`, `+`, `JOIN` or `UNION` is a level.
 pub const SQL_DEPTH: usize = 256;
+/// The tokens of a cluster.
+pub const TOKENS: usize = 1_000;
 /// The hash partitions of a cluster.
 pub const HASH_PARTITIONS: u32 = 16_384;
 

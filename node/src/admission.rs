@@ -29,7 +29,7 @@ pub(crate) fn admit(state: &mut ClusterState, survey: &Survey, request: &JoinReq
     check_settings(state.settings.get_or_insert_default(), request.hash_partitions, request.replicas)?;
     let mut node = request.node.clone().ok_or_else(|| Error::invalid("the request names no node"))?;
     if let Some((&id, known)) = state.nodes.iter_mut().find(|(_, known)| known.folder_id == node.folder_id) {
-        known.address = node.address;
+        (known.address, known.peer_address) = (node.address, node.peer_address);
         return Ok(id);
     }
     let settings = state.settings.get_or_insert_default();
@@ -62,7 +62,7 @@ pub(crate) fn admit(state: &mut ClusterState, survey: &Survey, request: &JoinReq
             .find(|name| state.nodes.values().all(|it| it.name != *name));
         node.name = free.unwrap_or_default();
     }
-    check_label("name", &node.name)?;
+    check_label("a node's name", &node.name)?;
     if state.nodes.values().any(|known| known.name == node.name) {
         return Err(Error::new(
             Reason::AlreadyExists,

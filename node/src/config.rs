@@ -26,7 +26,15 @@ pub struct Config {
     /// What caches, write buffers and requests share; 2 GiB by default.
     pub memory_bytes: u64,
     /// Allows an address that other machines can reach, although nothing is encrypted and no caller is checked.
+    ///
+    /// Without `certs_dir`, it also makes the folder forget the one that it remembers.
     pub insecure: bool,
+    /// Holds `ca.crt`, `node.crt` and `node.key`. With it the node takes only TLS, and clients need tokens.
+    pub certs_dir: Option<PathBuf>,
+    /// An address apart for calls between nodes. `off` makes the folder forget it.
+    pub peer_listen: Option<String>,
+    /// Where to serve metrics, probes and the status page. `off` makes the folder forget it.
+    pub http: Option<String>,
     /// The rack or site. Copies of a partition are spread over zones. It counts when the node first joins.
     pub zone: Option<String>,
     /// Its share of the data is in proportion to this; 1 by default. It counts when the node first joins.
@@ -55,6 +63,9 @@ impl Config {
             engine: None,
             memory_bytes: 2 << 30,
             insecure: false,
+            certs_dir: None,
+            peer_listen: None,
+            http: None,
             zone: None,
             weight: None,
             standby: false,
@@ -66,7 +77,7 @@ impl Config {
     pub(crate) fn check(&self) -> Result<()> {
         self.replicas.map(check_replicas).transpose()?;
         self.weight.map(check_weight).transpose()?;
-        self.zone.as_deref().map(|zone| check_label("zone", zone)).transpose()?;
+        self.zone.as_deref().map(|zone| check_label("a node's zone", zone)).transpose()?;
         if self.standby && self.join.is_empty() && !self.data_dir.join(crate::folder::IDENTITY).exists() {
             return Err(Error::invalid("a standby cannot found a cluster; give it --join"));
         }
@@ -82,8 +93,11 @@ impl Config {
         if self.memory_bytes < LEAST_MEMORY_BYTES {
             return Err(Error::invalid("--memory must be at least 64 MiB"));
         }
-        self.name.as_deref().map_or(Ok(()), |name| check_label("name", name))?;
-        self.join.iter().chain(&self.advertise).try_for_each(|address| withy_client::open_channel(address).map(drop))
+        self.name.as_deref().map_or(Ok(()), |name| check_label("a node's name", name))?;
+        self.join
+            .iter()
+            .chain(&self.advertise)
+            .try_for_each(|address| withy_client::open_channel(address, None).map(drop))
     }
 }
 
@@ -106,7 +120,7 @@ pub(crate) fn check_label(what: &str, label: &str) -> Result<()> {
         || label.contains(|c: char| c == ',' || c.is_whitespace() || c.is_control())
     {
         let limit = limits::NAME_BYTES;
-        return Err(Error::invalid(format!("a node's {what} has 1 to {limit} bytes, with no comma and no space")));
+        return Err(Error::invalid(format!("{what} has 1 to {limit} bytes, with no comma and no space")));
     }
     Ok(())
 }

@@ -24,6 +24,9 @@ pub(crate) struct Identity {
     pub member: Option<Membership>,
     pub repair_after_ms: Option<u64>,
     pub range_bytes: Option<u64>,
+    pub peer_listen: Option<String>,
+    pub http: Option<String>,
+    pub certs_dir: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

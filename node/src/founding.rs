@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
-use withy_client::{describe, open_channel};
+use withy_client::{Tls, describe, distrust, open_channel};
 use withy_model::{Descriptor, Error, GroupId, Member, NodeId, PartitionId, Reason, ReplicaId, Result, Table, TableId};
 use withy_proto::peer::peer_client::PeerClient;
 use withy_proto::peer::{JoinRequest, JoinResponse};
@@ -18,6 +18,7 @@ use withy_store::{FORMAT, Store};
 use crate::Config;
 use crate::folder::{Folder, Membership, local_fault};
 use crate::host::random_uuid;
+use crate::peer::in_protocol;
 
 /// Few groups batch best, and a rebalance splits them when it must.
 const FIRST_GROUPS: u32 = 6;
@@ -79,15 +80,16 @@ pub(crate) async fn settle(
     folder: &mut Folder,
     store: &Arc<Store>,
     me: store::Node,
+    tls: Option<&Tls>,
 ) -> Result<Membership> {
     let fault = |cause| local_fault(&config.data_dir, cause);
     if let Some(member) = folder.identity.member.clone() {
-        check_seeds(config, &member).await?;
+        check_seeds(config, &member, tls).await?;
         return Ok(member);
     }
     let founded = || store.group(GroupId::META).and_then(|meta| meta.shape().cluster.clone());
     let member = if folder.identity.joins {
-        let joined = join(config, me).await?;
+        let joined = join(config, me, tls).await?;
         store.place(GroupId::META, ReplicaId(joined.meta_replica)).map_err(fault)?;
         Membership { cluster_id: cluster_name(&joined.cluster_id), node_id: joined.node, name: joined.name }
     } else {
@@ -105,8 +107,12 @@ pub(crate) async fn settle(
 }
 
 /// Asks the `--join` nodes in turn, for as long as it takes.
-async fn join(config: &Config, me: store::Node) -> Result<JoinResponse> {
-    let seeds: Vec<_> = config.join.iter().filter(|seed| seed.trim() != me.address).collect();
+async fn join(config: &Config, me: store::Node, tls: Option<&Tls>) -> Result<JoinResponse> {
+    let seeds: Vec<_> = config
+        .join
+        .iter()
+        .filter(|seed| ![&me.address, &me.peer_address].iter().any(|own| *own == seed.trim()))
+        .collect();
     if seeds.is_empty() {
         return Err(Error::invalid("this node is to join a cluster; give --join the address of another node"));
     }
@@ -115,11 +121,11 @@ async fn join(config: &Config, me: store::Node) -> Result<JoinResponse> {
     let mut round = 0u64;
     loop {
         for seed in &seeds {
-            let status = match PeerClient::new(open_channel(seed)?).join(request.clone()).await {
+            let status = match PeerClient::new(open_channel(seed, tls)?).join(in_protocol(request.clone())).await {
                 Ok(joined) => return Ok(joined.into_inner()),
                 Err(status) => status,
             };
-            match error_of(&status) {
+            match error_of(&status).or_else(|| distrust(&status)) {
                 Some(error) if error.reason.code() != "UNAVAILABLE" => {
                     return Err(error.context(format_args!("cannot join through {seed}")));
                 }
@@ -133,9 +139,9 @@ async fn join(config: &Config, me: store::Node) -> Result<JoinResponse> {
 }
 
 /// A member needs no `--join`, but one that leads only to another cluster is a mistake.
-async fn check_seeds(config: &Config, member: &Membership) -> Result<()> {
+async fn check_seeds(config: &Config, member: &Membership, tls: Option<&Tls>) -> Result<()> {
     let ask = async |seed: &String| {
-        let mut service = ClusterClient::new(open_channel(seed).ok()?).max_decoding_message_size(usize::MAX);
+        let mut service = ClusterClient::new(open_channel(seed, tls).ok()?).max_decoding_message_size(usize::MAX);
         let layout = timeout(Duration::from_millis(500), service.get_layout(GetLayoutRequest {})).await.ok()?.ok()?;
         Some((seed.clone(), layout.into_inner().cluster_id))
     };

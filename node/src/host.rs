@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use parking_lot::RwLock;
@@ -13,21 +13,36 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use uuid::Uuid;
+use withy_client::Tls;
 use withy_model::{ClusterId, Error, GroupId, NodeId};
+use withy_proto::v1::Activity;
 use withy_store::{Group, Store};
 
+use crate::access::Certs;
 use crate::folder::local_fault;
 use crate::peer::Peers;
 use crate::replica::Replica;
 use crate::view::View;
+use crate::web::Requests;
 
 /// What a start of the node decides.
 pub(crate) struct Tuning {
     pub address: String,
+    /// Where other nodes reach this one, if not at `address`.
+    pub peer_address: Option<String>,
+    pub certs: Option<Certs>,
+    /// Whether `--http` is on loopback.
+    pub http_is_local: bool,
     /// The `--join` addresses.
     pub seeds: Vec<String>,
     pub repair_after: Duration,
     pub range_bytes: u64,
+}
+
+impl Tuning {
+    pub fn tls(&self) -> Option<&Tls> {
+        self.certs.as_ref().map(|certs| &certs.tls)
+    }
 }
 
 pub(crate) struct Host {
@@ -38,6 +53,9 @@ pub(crate) struct Host {
     pub store: Arc<Store>,
     pub meta: Arc<Group>,
     pub peers: Peers,
+    pub requests: Requests,
+    /// Says how busy queries keep the node, if it runs any.
+    pub activity: OnceLock<Box<dyn Fn() -> Activity + Send + Sync>>,
     /// The replicas that run.
     pub replicas: watch::Sender<HashMap<GroupId, Arc<Replica>>>,
     /// For each group, the node that last led it or that is to be tried next.
@@ -95,6 +113,8 @@ impl Host {
             store,
             meta,
             peers: Peers::default(),
+            requests: Requests::default(),
+            activity: OnceLock::new(),
             replicas: watch::Sender::default(),
             hints: RwLock::default(),
             installing: tokio::sync::Mutex::default(),

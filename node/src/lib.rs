@@ -8,6 +8,8 @@
 //! # Ok(()) }
 //! ```
 
+mod access;
+mod addresses;
 mod admission;
 mod api;
 mod catalog;
@@ -32,6 +34,7 @@ mod survey;
 mod transactions;
 mod verify;
 mod view;
+mod web;
 
 pub use config::Config;
 pub use node::Node;

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::future::join_all;
-use tokio::net::{TcpListener, lookup_host};
+use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::service::Routes;
@@ -15,17 +15,18 @@ use withy_model::{ClusterId, Error, GroupId, NodeId, Result};
 use withy_proto::store;
 use withy_store::{Options, Store};
 
+use crate::access::{Door, first_token};
+use crate::addresses::Addresses;
 use crate::api::{self, Guard};
 use crate::folder::{Folder, local_fault};
 use crate::host::{Host, Tuning, blocking};
 use crate::site::Site;
 use crate::{Config, admission, founding, indexes, roster, steward};
 
-const DEFAULT_LISTEN: &str = "127.0.0.1:7440";
-
 /// A running node. Dropping it stops it in the background, and hands over nothing.
 pub struct Node {
     address: String,
+    http_address: Option<SocketAddr>,
     name: String,
     running: Running,
 }
@@ -60,7 +61,9 @@ impl Node {
                 member.name
             )));
         }
-        let (listener, address) = listen(&config, &mut folder).await?;
+        let mut addresses = Addresses::take(&config, &mut folder.identity).await?;
+        let (listeners, address, http_address) =
+            (std::mem::take(&mut addresses.listeners), addresses.advertised.clone(), addresses.http);
         folder.identity.joins |= folder.identity.member.is_none() && !config.join.is_empty();
         if folder.identity.member.is_none() {
             folder.save()?;
@@ -72,19 +75,21 @@ impl Node {
         let me = store::Node {
             name: config.name.clone().unwrap_or_default(),
             address: address.clone(),
+            peer_address: addresses.peer.clone().unwrap_or_default(),
             folder_id,
             zone: config.zone.clone().unwrap_or_default(),
             weight: config.weight.unwrap_or(0.0),
             standby: config.standby,
             ..store::Node::default()
         };
-        let member = founding::settle(&config, &mut folder, &store, me).await?;
+        let tls = addresses.certs.as_ref().map(|certs| &certs.tls);
+        let member = founding::settle(&config, &mut folder, &store, me, tls).await?;
 
         let damaged =
             |what: &str| fault(std::io::Error::new(std::io::ErrorKind::InvalidData, format!("it is damaged: {what}")));
         let cluster = ClusterId(member.cluster_id.parse().map_err(|_| damaged("its cluster id is malformed"))?);
         let meta = store.group(GroupId::META).ok_or_else(|| damaged("its rows are missing"))?;
-        let tuning = tune(&config, &mut folder, &address);
+        let tuning = tune(&config, &mut folder, addresses);
         let host = Host::new(cluster, NodeId(member.node_id), tuning, folder.path.clone(), store, meta);
         if let Some(settings) = &host.view().state.settings {
             admission::check_settings(settings, config.partitions.unwrap_or(0), 0)?;
@@ -98,8 +103,9 @@ impl Node {
         folder.save()?;
         let guard = Guard::new(host.clone(), config.memory_bytes / 4);
         let mounted = mount(Site(host.clone()))?;
-        let supervisor = Some(tokio::spawn(supervise(host.clone(), guard.clone(), listener, mounted, folder)));
-        let node = Self { address, name: member.name, running: Running { host, guard, supervisor } };
+        first_token::begin(&host).map_err(fault)?;
+        let supervisor = Some(tokio::spawn(supervise(host.clone(), guard.clone(), listeners, mounted, folder)));
+        let node = Self { address, http_address, name: member.name, running: Running { host, guard, supervisor } };
         tokio::select! {
             biased;
             error = node.failed() => {
@@ -110,9 +116,14 @@ impl Node {
         }
     }
 
-    /// Where clients and other nodes reach it.
+    /// Where clients reach it.
     pub fn address(&self) -> &str {
         &self.address
+    }
+
+    /// Where it serves metrics, probes and the status page.
+    pub fn http_address(&self) -> Option<SocketAddr> {
+        self.http_address
     }
 
     pub fn name(&self) -> &str {
@@ -123,9 +134,11 @@ impl Node {
         self.running.host.cluster
     }
 
-    /// A client of the node's cluster.
+    /// A client of the node's cluster. It shows the node's certificate, if there is one, and so needs no token.
     pub async fn client(&self) -> Result<Client> {
-        Client::connect([&self.address]).await
+        let options = withy_client::Options::default();
+        let options = self.running.host.tuning.tls().cloned().into_iter().fold(options, withy_client::Options::tls);
+        Client::connect_with([&self.address], options).await
     }
 
     /// Returns if the node has stopped by itself, such as after a fault of its disk.
@@ -171,52 +184,33 @@ impl Drop for Running {
 }
 
 /// The folder remembers what was given, so that a restart needs no flags.
-fn tune(config: &Config, folder: &mut Folder, address: &str) -> Tuning {
+fn tune(config: &Config, folder: &mut Folder, addresses: Addresses) -> Tuning {
     let identity = &mut folder.identity;
     let given_ms = config.repair_after.map(|time| u64::try_from(time.as_millis()).unwrap_or(u64::MAX));
     identity.repair_after_ms = given_ms.or(identity.repair_after_ms);
     identity.range_bytes = config.range_bytes.or(identity.range_bytes);
     Tuning {
-        address: address.to_owned(),
+        address: addresses.advertised,
+        peer_address: addresses.peer,
+        certs: addresses.certs,
+        http_is_local: addresses.http.is_some_and(|it| it.ip().is_loopback()),
         seeds: config.join.clone(),
         repair_after: identity.repair_after_ms.map_or(Duration::from_secs(300), Duration::from_millis),
         range_bytes: identity.range_bytes.unwrap_or(64 << 20),
     }
 }
 
-/// Takes the port, and returns the address to advertise.
-async fn listen(config: &Config, folder: &mut Folder) -> Result<(TcpListener, String)> {
-    let identity = &mut folder.identity;
-    let wanted = config.listen.clone().or(identity.listen.clone()).unwrap_or_else(|| DEFAULT_LISTEN.to_owned());
-    let refused = |why: String| Error::invalid(format!("cannot listen on {wanted}: {why}"));
-    let found =
-        lookup_host(wanted.trim()).await.map_err(|cause| refused(format!("{cause}; write it as {DEFAULT_LISTEN}")))?;
-    let mut socket =
-        found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| refused("the name has no address".to_owned()))?;
-    if !socket.ip().is_loopback() && !config.insecure {
-        return Err(refused(
-            "anyone who reaches that address could read and change all data; add --insecure to allow it".to_owned(),
-        ));
-    }
-    let remembered = identity.listen.as_ref().and_then(|text| text.parse::<SocketAddr>().ok());
-    let is_same = remembered.is_some_and(|old| old.ip() == socket.ip() && [0, old.port()].contains(&socket.port()));
-    identity.advertise = config.advertise.clone().or(identity.advertise.take().filter(|_| is_same));
-    if socket.ip().is_unspecified() && identity.advertise.is_none() {
-        return Err(refused("other nodes cannot call that address; name one with --advertise".to_owned()));
-    }
-    socket = remembered.filter(|_| is_same).unwrap_or(socket);
-    let listener =
-        TcpListener::bind(socket).await.map_err(|cause| refused(format!("{cause}; choose another with --listen")))?;
-    let bound = listener.local_addr().map_err(|cause| refused(cause.to_string()))?.to_string();
-    identity.listen = Some(bound.clone());
-    Ok((listener, identity.advertise.clone().unwrap_or(bound)))
-}
-
 /// Runs the node until it stops or fails, and then closes everything in order.
-async fn supervise(host: Arc<Host>, guard: Guard, listener: TcpListener, mounted: Routes, folder: Folder) {
+async fn supervise(
+    host: Arc<Host>,
+    guard: Guard,
+    listeners: Vec<(Door, TcpListener)>,
+    mounted: Routes,
+    folder: Folder,
+) {
     let serving = host.clone();
     let server = tokio::spawn(async move {
-        if let Err(cause) = api::serve(serving.clone(), guard, listener, mounted).await {
+        if let Err(cause) = api::serve(serving.clone(), guard, listeners, mounted).await {
             serving.fail(Error::internal(format!("the server stopped: {cause}")));
         }
     });

@@ -1,11 +1,13 @@
 //! One version of the meta group's state, in the forms that requests need.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use withy_model::{Error, GroupId, Index, NodeId, Reason, Result, Table, TableId};
+use withy_model::{Error, GroupId, Index, NodeId, Reason, Result, Role, Table, TableId};
 use withy_proto::store::{self, ClusterState, Settings};
 use withy_router::Lookup;
+
+use crate::access::tokens::{self, Hash};
 
 #[derive(Default)]
 pub(crate) struct View {
@@ -17,6 +19,8 @@ pub(crate) struct View {
     /// The tables of global indexes too.
     pub by_id: BTreeMap<TableId, Arc<Table>>,
     pub index_ids: BTreeMap<String, TableId>,
+    /// Of the tokens.
+    pub roles: HashMap<Hash, Role>,
     /// The table of each index.
     indexed: BTreeMap<TableId, Arc<Table>>,
 }
@@ -47,6 +51,7 @@ impl View {
             by_id,
             index_ids,
             indexed,
+            roles: tokens::roles(&state),
             settings,
             state,
         }

@@ -33,6 +33,10 @@ pub use value::{decode_all, encode_all};
 /// The public API as an encoded `FileDescriptorSet`, for server reflection.
 pub const FILE_DESCRIPTOR_SET: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/public.bin"));
 
+/// The same, with the calls between nodes.
+#[doc(hidden)]
+pub const ALL_FILES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/all.bin"));
+
 /// The header that holds the id of the cluster that the caller expects.
 pub const CLUSTER_HEADER: &str = "withy-cluster";
 /// The header with which a client that routes asks not to be forwarded.

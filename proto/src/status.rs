@@ -23,6 +23,8 @@ fn code_of(reason: Reason) -> Code {
         "ABORTED" => Code::Aborted,
         "UNAVAILABLE" => Code::Unavailable,
         "RESOURCE_EXHAUSTED" => Code::ResourceExhausted,
+        "UNAUTHENTICATED" => Code::Unauthenticated,
+        "PERMISSION_DENIED" => Code::PermissionDenied,
         _ => Code::Internal,
     }
 }

@@ -1,7 +1,10 @@
 //! Starting a node that runs joins and SQL.
 
+use std::sync::Arc;
+
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 use withy_model::{Error, Result};
+use withy_node::site::Site;
 use withy_node::{Config, Node};
 
 use crate::api;
@@ -53,6 +56,12 @@ impl Engine {
             return Err(Error::invalid(format!("--max-tasks must be from 1 to {}", u16::MAX)));
         }
         let memory_bytes = usize::try_from(config.memory_bytes / 4).unwrap_or(usize::MAX);
-        Node::start_with(config, |site| Station::new(site, self, memory_bytes).map(api::routes)).await
+        let mount = |site: Site| {
+            let station = Station::new(site.clone(), self, memory_bytes)?;
+            let watched = Arc::downgrade(&station);
+            site.report_activity(move || watched.upgrade().map(|it| it.activity()).unwrap_or_default());
+            Ok(api::routes(station))
+        };
+        Node::start_with(config, mount).await
     }
 }

@@ -10,14 +10,14 @@ const RECENT_REQUESTS: usize = 256;
 
 /// What turns `old` into `new`.
 pub fn diff(old: &ClusterState, new: &ClusterState, request_id: Bytes) -> MetaChange {
-    fn changed<K: Ord + Copy, V: PartialEq + Clone>(old: &BTreeMap<K, V>, new: &BTreeMap<K, V>) -> BTreeMap<K, V> {
+    fn changed<K: Ord + Clone, V: PartialEq + Clone>(old: &BTreeMap<K, V>, new: &BTreeMap<K, V>) -> BTreeMap<K, V> {
         new.iter()
             .filter(|(key, value)| old.get(key) != Some(value))
-            .map(|(key, value)| (*key, value.clone()))
+            .map(|(key, value)| (key.clone(), value.clone()))
             .collect()
     }
-    fn removed<K: Ord + Copy, V>(old: &BTreeMap<K, V>, new: &BTreeMap<K, V>) -> Vec<K> {
-        old.keys().filter(|key| !new.contains_key(key)).copied().collect()
+    fn removed<K: Ord + Clone, V>(old: &BTreeMap<K, V>, new: &BTreeMap<K, V>) -> Vec<K> {
+        old.keys().filter(|key| !new.contains_key(key)).cloned().collect()
     }
     MetaChange {
         base_version: old.version,
@@ -31,6 +31,7 @@ pub fn diff(old: &ClusterState, new: &ClusterState, request_id: Bytes) -> MetaCh
             job: new.job.as_ref().filter(|_| new.job != old.job).cloned(),
             plans: changed(&old.plans, &new.plans),
             builds: changed(&old.builds, &new.builds),
+            tokens: changed(&old.tokens, &new.tokens),
             ..ClusterState::default()
         }),
         removed_nodes: removed(&old.nodes, &new.nodes),
@@ -39,6 +40,7 @@ pub fn diff(old: &ClusterState, new: &ClusterState, request_id: Bytes) -> MetaCh
         removed_catalog_changes: removed(&old.catalog_changes, &new.catalog_changes),
         removed_plans: removed(&old.plans, &new.plans),
         removed_builds: removed(&old.builds, &new.builds),
+        removed_tokens: removed(&old.tokens, &new.tokens),
     }
 }
 
@@ -56,6 +58,7 @@ pub(crate) fn apply(state: &mut ClusterState, change: MetaChange) {
     patch(&mut state.catalog_changes, put.catalog_changes, change.removed_catalog_changes);
     patch(&mut state.plans, put.plans, change.removed_plans);
     patch(&mut state.builds, put.builds, change.removed_builds);
+    patch(&mut state.tokens, put.tokens, change.removed_tokens);
     state.job = put.job.or(state.job.take());
     if !change.request_id.is_empty() {
         // A copy, so that the state does not keep the whole entry alive.

@@ -21,6 +21,7 @@ pub struct Setup {
     nodes: usize,
     flags: Vec<String>,
     environment: Vec<(&'static str, String)>,
+    is_secure: bool,
 }
 
 pub struct Cluster {
@@ -29,16 +30,16 @@ pub struct Cluster {
     /// How many ever joined, so that no name comes twice.
     joined: usize,
     setup: Setup,
-    host: String,
+    pub host: String,
     folder: TempDir,
 }
 
 impl Setup {
     pub fn nodes(nodes: usize) -> Self {
-        Self { nodes, flags: Vec::new(), environment: Vec::new() }
+        Self { nodes, flags: Vec::new(), environment: Vec::new(), is_secure: false }
     }
 
-    /// A flag for the first start of every node.
+    /// A flag for the first start of every node. `HOST` in its value stands for the cluster's address.
     pub fn flag(mut self, name: &str, value: &str) -> Self {
         self.flags.extend([name.to_owned(), value.to_owned()]);
         self
@@ -46,6 +47,11 @@ impl Setup {
 
     pub fn engine(self, engine: &str) -> Self {
         self.flag("--engine", engine)
+    }
+
+    /// With TLS and tokens. Clients and commands then have the first admin token.
+    pub fn secure(self) -> Self {
+        Self { is_secure: true, ..self }
     }
 
     /// Makes a kill lose whatever was not synced, and lets [`Node::begin`] work.
@@ -64,6 +70,10 @@ impl Setup {
     pub async fn start(self) -> Cluster {
         let folder = tempfile::tempdir().unwrap();
         let mut cluster = Cluster { nodes: Vec::new(), joined: 0, setup: self, host: unused_host(), folder };
+        if cluster.setup.is_secure {
+            let certs = cluster.create_certs("certs").await;
+            cluster.setup.flags.extend(["--certs-dir".to_owned(), certs]);
+        }
         while cluster.nodes.len() < cluster.setup.nodes {
             cluster.add_node(&[]).await;
         }
@@ -72,7 +82,7 @@ impl Setup {
     }
 }
 
-fn unused_host() -> String {
+pub fn unused_host() -> String {
     static CLUSTERS: AtomicU32 = AtomicU32::new(0);
     let (process, cluster) = (std::process::id(), CLUSTERS.fetch_add(1, Ordering::Relaxed));
     let host = format!("127.{}.{}.{}", 1 + process / 256 % 254, process % 256, 1 + cluster % 254);
@@ -91,7 +101,8 @@ impl Cluster {
         let mut node = self.spare_node(&format!("n{}", self.joined));
         self.joined += 1;
         let endpoints = self.endpoints().join(",");
-        let mut flags: Vec<&str> = self.setup.flags.iter().map(String::as_str).collect();
+        let given: Vec<_> = self.setup.flags.iter().map(|flag| flag.replace("HOST", &self.host)).collect();
+        let mut flags: Vec<&str> = given.iter().map(String::as_str).collect();
         flags.extend(extra);
         if !self.nodes.is_empty() {
             flags.extend(["--join", endpoints.as_str()]);
@@ -154,7 +165,8 @@ impl Cluster {
     }
 
     pub async fn client_with_timeout(&self, timeout: Duration) -> Client {
-        Client::connect_with(self.endpoints(), Options::default().timeout(timeout)).await.unwrap()
+        let options = self.admin_token().map_or_else(Options::default, |token| self.options(&token));
+        Client::connect_with(self.endpoints(), options.timeout(timeout)).await.unwrap()
     }
 
     /// Where a file lies that commands know by `name`.
@@ -167,6 +179,9 @@ impl Cluster {
         println!("$ withy {line}");
         let mut command = withy(line);
         command.env("WITHY_ENDPOINTS", self.endpoints().join(",")).current_dir(self.folder.path());
+        if let Some(token) = self.admin_token() {
+            command.env("WITHY_CA_CERT", self.ca_cert()).env("WITHY_TOKEN", token);
+        }
         command
     }
 

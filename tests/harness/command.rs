@@ -1,6 +1,7 @@
 //! Running the `withy` command and reading what it printed.
 
 use std::fmt;
+use std::path::Path;
 use std::process::Stdio;
 
 use serde_json::Value as Json;
@@ -10,10 +11,21 @@ use tokio::time::timeout;
 
 use super::wait::PATIENCE;
 
+/// A program that has the built `withy` on its path, and none of the `WITHY_*` variables of whoever runs the tests.
+pub fn isolated(program: &str) -> std::process::Command {
+    let mut command = std::process::Command::new(program);
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"WITHY_")) {
+        command.env_remove(name);
+    }
+    let built = Path::new(env!("CARGO_BIN_EXE_withy")).parent().unwrap().display();
+    command.env("PATH", format!("{built}:{}", std::env::var("PATH").unwrap()));
+    command
+}
+
 /// The command with the arguments in `line`, which are quoted as in a shell. It dies with its handle.
 pub fn withy(line: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_withy"));
-    command.args(shlex::split(line).expect("quotes are balanced")).env_remove("WITHY_ENDPOINTS").kill_on_drop(true);
+    let mut command = Command::from(isolated(env!("CARGO_BIN_EXE_withy")));
+    command.args(shlex::split(line).expect("quotes are balanced")).kill_on_drop(true);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }

@@ -1,5 +1,6 @@
 //! Real clusters on loopback addresses, faults to put them through, and load to keep on them meanwhile.
 
+mod access;
 mod cluster;
 mod command;
 mod crew;
@@ -10,14 +11,15 @@ mod items;
 mod node;
 mod operator;
 mod rows;
+mod sample;
 mod scanners;
 mod seed;
 mod survey;
 mod wait;
 mod workload;
 
-pub use cluster::{Cluster, Setup};
-pub use command::{Output, withy};
+pub use cluster::{Cluster, Setup, unused_host};
+pub use command::{Output, isolated, withy};
 pub use crew::Crew;
 pub use damage::Damage;
 pub use hold::Hold;
@@ -27,12 +29,11 @@ pub use indexes::{
 pub use items::{SIZES, create_items, int_in, item, key, stored_size};
 pub use node::{Fault, Node};
 pub use rows::{assert_refused, check_filled, create_table, fill, filler, partition_of, put_all, scan_values};
+pub use sample::{contents, create_sample};
 pub use scanners::Scanners;
 pub use seed::seeded_rng;
 pub use survey::Survey;
-#[cfg(feature = "sql")]
-pub use wait::PATIENCE;
-pub use wait::{ensure, eventually};
+pub use wait::{PATIENCE, ensure, eventually};
 pub use workload::Workload;
 
 /// Makes two tests of each `async fn(engine: &str)`.

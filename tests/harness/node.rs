@@ -2,14 +2,14 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value as Json;
 use tonic::transport::{Channel, Endpoint};
 use withy_proto::v1::kv_client::KvClient;
 
-use super::{Output, eventually};
+use super::{Output, eventually, isolated};
 
 /// The end of a node's log that a failing test shows.
 const SHOWN_LINES: usize = 80;
@@ -34,7 +34,9 @@ pub struct Node {
     pub address: String,
     /// Empty until the node has served.
     pub cluster_id: String,
-    environment: Vec<(&'static str, String)>,
+    /// Empty unless it serves HTTP.
+    pub http: String,
+    pub environment: Vec<(&'static str, String)>,
     stdout: PathBuf,
     stderr: PathBuf,
     /// The logs of the runs before the last.
@@ -49,6 +51,7 @@ impl Node {
             dir: folder.join(name),
             address: format!("{host}:0"),
             cluster_id: String::new(),
+            http: String::new(),
             environment,
             stdout: folder.join(format!("{name}.stdout")),
             stderr: folder.join(format!("{name}.stderr")),
@@ -71,9 +74,9 @@ impl Node {
         assert!(!self.is_running(), "{} is running", self.name);
         let last_log = self.log();
         self.earlier_log.push_str(&last_log);
-        let mut command = Command::new(env!("CARGO_BIN_EXE_withy"));
+        let mut command = isolated(env!("CARGO_BIN_EXE_withy"));
         command.args(["start", "--output", "json", "--data-dir"]).arg(&self.dir).args(flags);
-        command.env_remove("WITHY_LOG").envs(self.environment.clone()).stdin(Stdio::null());
+        command.envs(self.environment.clone()).stdin(Stdio::null());
         command.stdout(File::create(&self.stdout).unwrap()).stderr(File::create(&self.stderr).unwrap());
         self.process = Some(command.spawn().unwrap());
     }
@@ -92,6 +95,7 @@ impl Node {
         assert_eq!(announcement["name"], self.name.as_str());
         assert!(self.address.ends_with(":0") || self.address == address, "{} moved to {address}", self.name);
         self.address = address.to_owned();
+        self.http = announcement["http"].as_str().unwrap_or_default().to_owned();
         self.cluster_id = announcement["cluster_id"].as_str().unwrap().to_owned();
         Ok(())
     }

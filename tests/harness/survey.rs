@@ -82,7 +82,7 @@ impl Cluster {
     async fn ask<T>(&self, question: impl AsyncFn(ClusterClient<Channel>) -> Probe<T>) -> Probe<T> {
         let mut answer: Probe<T> = Err("no node runs".into());
         for node in self.nodes.iter().filter(|node| node.is_running()) {
-            answer = question(ClusterClient::new(open_channel(&node.address)?)).await;
+            answer = question(ClusterClient::new(open_channel(&node.address, None)?)).await;
             if answer.is_ok() {
                 break;
             }

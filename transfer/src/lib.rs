@@ -1,8 +1,9 @@
-//! Import and export of tables as CSV, TSV and JSON Lines, in bounded memory.
+//! Import and export of tables as CSV, TSV and JSON Lines, and backup and restore, all in bounded memory.
 //!
 //! An import reads its whole file before it writes anything, so a bad file loads nothing. Where a file can be read in
 //! two ways, it is refused with the flag that settles it. What an export writes, an import reads back as the same rows.
 
+mod backup;
 mod check;
 mod csv_reader;
 mod csv_writer;
@@ -24,6 +25,7 @@ mod source;
 #[cfg(test)]
 mod tests;
 
+pub use backup::{Location, Progress, RestoreOptions, Summary, backup, restore};
 pub use csv_writer::CsvWriter;
 pub use event::{Event, Stage};
 pub use export::export;

@@ -64,7 +64,7 @@ async fn largest_group_bytes(client: &Client) -> Result<u64> {
 
 /// A drain starts at the default rate, so the limit is lifted as soon as its job runs. The time includes that.
 async fn drain(client: &Client, from: &NodeStatus, to: &NodeStatus) -> Result<Duration> {
-    let mut service = ClusterClient::new(open_channel(&to.address)?);
+    let mut service = ClusterClient::new(open_channel(&to.address, None)?);
     let began = Instant::now();
     client.drain_node(&from.name).await?;
     wait_for("every new replica to vote", async || {

@@ -1,7 +1,10 @@
 //! The commands. Each has a file with its `Args` and its `run`, a variant here, and a line in the dispatch.
 
+mod backup;
 mod bench;
+mod certs;
 mod cluster;
+mod completions;
 mod delete;
 mod demo;
 mod export;
@@ -14,11 +17,13 @@ mod node;
 mod partition;
 mod put;
 mod rebalance;
+mod restore;
 mod scan;
 mod sql;
 mod start;
 mod status;
 mod table;
+mod token;
 mod txn;
 mod update;
 mod verify;
@@ -37,6 +42,8 @@ pub enum Command {
     ///
     /// With no flags it is a complete one-node store. It prints one line once it serves, and stops cleanly on Ctrl-C
     /// or SIGTERM. Logs go to stderr; WITHY_LOG sets their level, as in WITHY_LOG=withy=debug.
+    ///
+    /// A flag that is left out is taken from its variable, as --data-dir from WITHY_DATA_DIR, or else from --config.
     Start(Box<start::Args>),
     /// Show the cluster's health and its nodes
     ///
@@ -80,6 +87,15 @@ pub enum Command {
     Import(Box<import::Args>),
     /// Write a snapshot of a table out as CSV or JSON Lines
     Export(Box<export::Args>),
+    /// Write one snapshot of every table to a folder or an S3-compatible store
+    ///
+    /// Writes go on meanwhile. S3 needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and heeds AWS_REGION and
+    /// AWS_ENDPOINT_URL.
+    Backup(Box<backup::Args>),
+    /// Bring the tables of a backup into a cluster that does not have them
+    ///
+    /// It checks the backup before it writes, and overwrites nothing. If it is cut off, run it again to go on.
+    Restore(Box<restore::Args>),
     /// Show where partitions and rows lie, move and split partitions, and find hot spots
     Partition(Box<partition::Args>),
     /// Give each node its fair share of the data, moving as little as possible
@@ -92,6 +108,12 @@ pub enum Command {
     ///
     /// It reads all of the data, however long that takes, and exits 1 if it finds a difference that is not repaired.
     Verify(Box<verify::Args>),
+    /// Make and renew the certificates for TLS
+    Certs(Box<certs::Args>),
+    /// Create, list and revoke the tokens of a cluster with TLS
+    Token(Box<token::Args>),
+    /// Print the script that makes a shell complete commands and flags
+    Completions(Box<completions::Args>),
     /// Measure throughput and latency under a workload
     Bench(Box<bench::Args>),
 }
@@ -115,11 +137,16 @@ impl Command {
             Self::Index(args) => index::run(*args, context).await,
             Self::Import(args) => import::run(*args, context).await,
             Self::Export(args) => export::run(*args, context).await,
+            Self::Backup(args) => backup::run(*args, context).await,
+            Self::Restore(args) => restore::run(*args, context).await,
             Self::Partition(args) => partition::run(*args, context).await,
             Self::Rebalance(args) => rebalance::run(*args, context).await,
             Self::Node(args) => node::run(*args, context).await,
             Self::Cluster(args) => cluster::run(*args, context).await,
             Self::Verify(args) => verify::run(*args, context).await,
+            Self::Certs(args) => certs::run(*args, context),
+            Self::Token(args) => token::run(*args, context).await,
+            Self::Completions(args) => completions::run(*args),
             Self::Bench(args) => bench::run(*args, context).await,
         }
     }

@@ -22,7 +22,7 @@ const DEFAULT_LOG: &str = "off,withy=info";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The node's folder, made if it is missing. It remembers the node's addresses, name, engine and cluster
+    /// The node's folder, made if it is missing. It remembers the node's addresses, name, engine, certificates and cluster
     #[arg(long, value_name = "DIR", default_value = "withy-data")]
     data_dir: PathBuf,
 
@@ -58,7 +58,23 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", default_value = "2GiB")]
     memory: ByteSize,
 
-    /// Allow an address other than loopback, though traffic is neither encrypted nor authenticated
+    /// The folder from `withy certs create`. The node then takes only TLS, and clients need tokens
+    #[arg(long, value_name = "DIR")]
+    certs_dir: Option<PathBuf>,
+
+    /// An address apart for traffic between nodes, or `off`
+    #[arg(long, value_name = "ADDR")]
+    peer_listen: Option<String>,
+
+    /// The address for metrics, probes and the status page, or `off`
+    #[arg(long, value_name = "ADDR")]
+    http: Option<String>,
+
+    /// A TOML file whose keys are these flags, as in `data-dir = "/var/lib/withy"`
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Without --certs-dir: allow an address other than loopback, with neither encryption nor tokens
     #[arg(long)]
     insecure: bool,
 
@@ -99,13 +115,17 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
         node = start_node(args) => node?,
         _ = stop.recv() => return Ok(()),
     };
-    let (name, address) = (node.name(), node.address());
+    let (name, address, http) = (node.name(), node.address(), node.http_address());
     let announcement = match context.output {
         Output::Json => {
-            json!({"name": name, "address": address, "cluster_id": node.cluster_id().to_string()}).to_string()
+            json!({"name": name, "address": address, "cluster_id": node.cluster_id().to_string(), "http": http})
+                .to_string()
         }
         _ => format!("{name} is serving on {address}"),
     };
+    if let Some(http) = http {
+        progress::notice(format_args!("the status page and /metrics are on {http}"));
+    }
     // A node serves whether or not anything reads its stdout.
     output::line(announcement).ok();
     tokio::select! {
@@ -133,6 +153,9 @@ impl Args {
         config.engine = self.engine;
         config.memory_bytes = self.memory.0;
         config.insecure = self.insecure;
+        config.certs_dir = self.certs_dir;
+        config.peer_listen = self.peer_listen;
+        config.http = self.http;
         config.zone = self.zone;
         config.weight = self.weight;
         config.standby = self.standby;

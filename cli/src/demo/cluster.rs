@@ -56,6 +56,12 @@ impl Cluster {
 
     fn command(&self) -> Command {
         let mut command = Command::new(&self.executable);
+        // They would aim the tour at the user's own cluster.
+        for (name, _) in std::env::vars_os() {
+            if name != "WITHY_LOG" && name.as_encoded_bytes().starts_with(b"WITHY_") {
+                command.env_remove(name);
+            }
+        }
         command.current_dir(self.folder()).process_group(0).kill_on_drop(true);
         command
     }

@@ -34,7 +34,7 @@ async fn poll<T>(
             match &last {
                 Ok(answer) if is_over(answer) => return,
                 Ok(_) => {}
-                Err(failure) if failure.is_bad_input() => return,
+                Err(failure) if failure.is_final() => return,
                 Err(_) => bar.set_message("the cluster does not answer"),
             }
             sleep(PAUSE).await;

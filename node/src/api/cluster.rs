@@ -130,6 +130,19 @@ impl Cluster for Api {
         reply(self.0.verify(request.get_ref()).await)
     }
 
+    async fn create_token(&self, request: Request<v1::CreateTokenRequest>) -> Reply<v1::CreateTokenResponse> {
+        let minted = self.mint(request.get_ref(), attempts_of(&request)).await;
+        reply(minted.map(|secret| v1::CreateTokenResponse { secret }))
+    }
+
+    async fn list_tokens(&self, request: Request<v1::ListTokensRequest>) -> Reply<v1::ListTokensResponse> {
+        reply(self.tokens(attempts_of(&request)).await.map(|tokens| v1::ListTokensResponse { tokens }))
+    }
+
+    async fn revoke_token(&self, request: Request<v1::RevokeTokenRequest>) -> Reply<v1::RevokeTokenResponse> {
+        reply(self.revoke(request.get_ref(), attempts_of(&request)).await.map(|()| v1::RevokeTokenResponse {}))
+    }
+
     async fn recover_cluster(&self, request: Request<v1::RecoverClusterRequest>) -> Reply<v1::Recovery> {
         reply(self.0.recover(request.into_inner()).await)
     }

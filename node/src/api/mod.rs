@@ -1,32 +1,34 @@
-//! The gRPC server: the public services, the one for peers, and the guard in front of all of them.
+//! The servers: the public services, the one for peers, HTTP, and the guard in front of all of them.
 
+mod budget;
 mod catalog;
 mod cluster;
+mod connections;
 mod guard;
 mod kv;
 mod partitions;
-mod rebalance;
+pub(crate) mod rebalance;
+mod tokens;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::future::try_join_all;
 use prost::Message;
 use tokio::net::TcpListener;
 use tonic::Request;
 use tonic::service::Routes;
 use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
-use withy_client::Socket;
 use withy_model::{Error, RequestId, Result, limits};
 use withy_proto::peer::Position;
 use withy_proto::v1::{catalog_server::CatalogServer, cluster_server::ClusterServer, kv_server::KvServer};
 use withy_proto::{DIRECT_HEADER, FILE_DESCRIPTOR_SET};
 
 pub(crate) use self::guard::Guard;
+use crate::access::Door;
 use crate::gateway::{Attempts, open_token, seal_token};
 use crate::host::{Host, random_uuid};
-use crate::peer;
+use crate::{peer, web};
 
 #[derive(Clone)]
 pub(crate) struct Api(pub Arc<Host>);
@@ -35,7 +37,7 @@ pub(crate) struct Api(pub Arc<Host>);
 pub(crate) async fn serve(
     host: Arc<Host>,
     guard: Guard,
-    listener: TcpListener,
+    listeners: Vec<(Door, TcpListener)>,
     mounted: Routes,
 ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
     let (reporter, health) = tonic_health::server::health_reporter();
@@ -49,29 +51,31 @@ pub(crate) async fn serve(
         builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let api = Api(host.clone());
-    Server::builder()
-        .initial_stream_window_size(4 << 20)
-        .initial_connection_window_size(16 << 20)
-        .max_frame_size(1 << 20)
-        .http2_keepalive_interval(Some(Duration::from_secs(10)))
-        .http2_keepalive_timeout(Some(Duration::from_secs(20)))
-        // Clients that time out under load reset many streams, which is no reason to drop the others.
-        .http2_max_pending_accept_reset_streams(Some(4_096))
-        .layer(guard)
-        .add_routes(mounted)
+    let services = mounted
         .add_service(KvServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(CatalogServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(ClusterServer::new(api).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(peer::server(&host))
         .add_service(health)
         .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?)
-        .serve_with_incoming_shutdown(
-            TcpIncoming::from(listener).map(|stream| Socket::new(stream?)),
-            host.stop.cancelled(),
-        )
-        .await
-        .map_err(Into::into)
+        .add_service(reflection().build_v1alpha()?);
+    let serve_at = |(door, listener)| {
+        Server::builder()
+            // Never for gRPC, or any web page could have its visitor's browser post a call to loopback.
+            .accept_http1(door == Door::Http)
+            .initial_stream_window_size(4 << 20)
+            .initial_connection_window_size(16 << 20)
+            .max_frame_size(1 << 20)
+            .http2_keepalive_interval(Some(Duration::from_secs(10)))
+            .http2_keepalive_timeout(Some(Duration::from_secs(20)))
+            // Clients that time out under load reset many streams, which is no reason to drop the others.
+            .http2_max_pending_accept_reset_streams(Some(4_096))
+            .layer(guard.clone())
+            .add_routes(if door == Door::Http { web::routes(&host) } else { services.clone() })
+            .serve_with_incoming_shutdown(connections::accept(&host, listener, door), host.stop.cancelled())
+    };
+    try_join_all(listeners.into_iter().map(serve_at).collect::<Vec<_>>()).await?;
+    Ok(())
 }
 
 /// Reads the `grpc-timeout` header.

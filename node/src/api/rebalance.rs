@@ -71,7 +71,7 @@ impl Api {
     }
 }
 
-fn describe_job(state: &ClusterState, survey: &Survey) -> v1::Rebalance {
+pub(crate) fn describe_job(state: &ClusterState, survey: &Survey) -> v1::Rebalance {
     let job = state.job.clone().unwrap_or_default();
     let mut described = v1::Rebalance {
         state: job.state().as_str_name().to_lowercase(),

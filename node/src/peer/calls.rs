@@ -53,6 +53,9 @@ impl Host {
                 Box::pin(self.named(group, call.replica).await?.force(force)).await.map_err(stopped)?;
                 reply::Kind::Accepted(true)
             }
+            call::Kind::Append(_) if group == GroupId::META && self.is_held("append", group) => {
+                return Err(detour::Kind::NotLeader.into());
+            }
             call::Kind::Append(append) => {
                 reply::Kind::Append(self.named(group, call.replica).await?.append(append).await?)
             }

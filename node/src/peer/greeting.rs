@@ -1,6 +1,6 @@
-//! Calls that carry only the handshake. By them a node tells its address, and hears that it was removed.
+//! Calls by which a node tells its addresses, and hears that it was removed or that a token was revoked.
 //!
-//! Raft would do neither for a learner, which never calls anyone.
+//! Raft would do none of that for a learner, which never calls anyone.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use withy_model::{NodeId, Reason, Result};
 use withy_proto::error_of;
 use withy_proto::peer::Greeting;
 use withy_proto::peer::peer_client::PeerClient;
-use withy_proto::store::ClusterState;
+use withy_proto::store::{ClusterState, Node};
 
 use super::handshake::removed;
 use crate::gateway::Attempts;
@@ -24,11 +24,16 @@ const PAUSE: Duration = Duration::from_secs(2);
 
 impl Host {
     async fn greet(&self, node: NodeId, client: Result<PeerClient<Channel>>) {
-        if let Ok(mut client) = client
-            && let Ok(Err(status)) = timeout(ANSWER_TIME, client.greet(self.introduce(node, Greeting {}))).await
-            && let Some(error) = error_of(&status).filter(|error| error.reason == Reason::NodeRemoved)
-        {
-            self.fail(error);
+        let Ok(mut client) = client else { return };
+        let greeting = Greeting { version: self.view().state.version, ..Greeting::default() };
+        match timeout(ANSWER_TIME, client.greet(self.introduce(node, greeting))).await {
+            Ok(Ok(answer)) => self.take_answer(answer.into_inner()),
+            Ok(Err(status)) => {
+                if let Some(error) = error_of(&status).filter(|error| error.reason == Reason::NodeRemoved) {
+                    self.fail(error);
+                }
+            }
+            Err(_) => {}
         }
     }
 
@@ -39,7 +44,11 @@ impl Host {
     /// The `--join` addresses too, since every node may have moved.
     pub async fn greet_all(&self) {
         let known = self.others().into_iter().map(|node| (node, self.dial(node)));
-        let seeds = self.tuning.seeds.iter().map(|seed| (NodeId(0), open_channel(seed).map(PeerClient::new)));
+        let seeds = self
+            .tuning
+            .seeds
+            .iter()
+            .map(|seed| (NodeId(0), open_channel(seed, self.tuning.tls()).map(PeerClient::new)));
         join_all(known.chain(seeds).map(|(node, client)| self.greet(node, client)).collect::<Vec<_>>()).await;
         if self.view().was_removed(self.id) {
             self.fail(removed());
@@ -47,10 +56,12 @@ impl Host {
     }
 
     pub async fn keep_in_touch(self: Arc<Self>) {
+        let own = (self.tuning.address.clone(), self.tuning.peer_address.clone().unwrap_or_default());
+        let is_outdated = |known: &Node| (&known.address, &known.peer_address) != (&own.0, &own.1);
         for round in 0usize.. {
-            if self.view().state.nodes.get(&self.id.0).is_some_and(|known| known.address != self.tuning.address) {
+            if self.view().state.nodes.get(&self.id.0).is_some_and(is_outdated) {
                 let record = |state: &mut ClusterState| {
-                    state.nodes.entry(self.id.0).and_modify(|known| known.address.clone_from(&self.tuning.address));
+                    state.nodes.entry(self.id.0).and_modify(|known| (known.address, known.peer_address) = own.clone());
                     Ok(())
                 };
                 if self.change_meta(None, &mut Attempts::new(PAUSE), record).await.is_err() {

@@ -8,6 +8,7 @@ use tonic::transport::Channel;
 use tonic::{Request, Status};
 use withy_model::{Error, NodeId, Reason, Result};
 use withy_proto::peer::peer_client::PeerClient;
+use withy_proto::store::Node;
 use withy_proto::{CLUSTER_HEADER, status_of};
 
 use crate::host::Host;
@@ -22,18 +23,37 @@ pub(super) fn removed() -> Error {
     Error::new(Reason::NodeRemoved, "this node was removed from its cluster; to join again, start with an empty folder")
 }
 
+/// Where the meta group says that other nodes reach this one.
+fn listed(node: &Node) -> &str {
+    if node.peer_address.is_empty() { &node.address } else { &node.peer_address }
+}
+
+/// A request with the one header that a node has before it joins.
+pub(crate) fn in_protocol<T>(message: T) -> Request<T> {
+    let mut request = Request::new(message);
+    request.metadata_mut().insert(PROTOCOL, OWN_PROTOCOL.into());
+    request
+}
+
+pub(super) fn check_protocol(headers: &MetadataMap) -> Result<()> {
+    match headers.get(PROTOCOL).and_then(|value| value.to_str().ok()?.parse().ok()).unwrap_or(0) {
+        OWN_PROTOCOL => Ok(()),
+        other => Err(Error::invalid(format!("that node speaks only protocol {OWN_PROTOCOL}, and the caller {other}"))),
+    }
+}
+
 impl Host {
     fn address_of(&self, node: NodeId) -> Result<String> {
         let view = self.view();
         let known =
             view.state.nodes.get(&node.0).ok_or_else(|| Error::new(Reason::Unreachable, "it is not in the cluster"))?;
-        let moved = self.peers.moved.read().get(&node).filter(|(old, _)| *old == known.address).map(|it| it.1.clone());
-        Ok(moved.unwrap_or_else(|| known.address.clone()))
+        let moved = self.peers.moved.read().get(&node).filter(|(old, _)| old == listed(known)).map(|it| it.1.clone());
+        Ok(moved.unwrap_or_else(|| listed(known).to_owned()))
     }
 
     /// A client with a connection of its own.
     pub(super) fn dial(&self, node: NodeId) -> Result<PeerClient<Channel>> {
-        let channel = withy_client::open_channel(&self.address_of(node)?)?;
+        let channel = withy_client::open_channel(&self.address_of(node)?, self.tuning.tls())?;
         Ok(PeerClient::new(channel).max_decoding_message_size(usize::MAX))
     }
 
@@ -45,18 +65,19 @@ impl Host {
         }
         // Its pings must not wait behind a query's work.
         let _entered = self.runtime.enter();
-        let channel = withy_client::open_bulk_channel(&address)?;
+        let channel = withy_client::open_bulk_channel(&address, self.tuning.tls())?;
         channels.insert(node, (address, channel.clone()));
         Ok(channel)
     }
 
     pub fn introduce<T>(&self, to: NodeId, message: T) -> Request<T> {
-        let mut request = Request::new(message);
+        let mut request = in_protocol(message);
+        let address = self.tuning.peer_address.as_ref().unwrap_or(&self.tuning.address);
         let headers = request.metadata_mut();
-        for (name, text) in [(CLUSTER_HEADER, &self.cluster.to_string()), (ADDRESS, &self.tuning.address)] {
+        for (name, text) in [(CLUSTER_HEADER, &self.cluster.to_string()), (ADDRESS, address)] {
             AsciiMetadataValue::try_from(text).map(|value| headers.insert(name, value)).ok();
         }
-        for (name, number) in [(FROM, self.id.0), (TO, to.0), (PROTOCOL, OWN_PROTOCOL)] {
+        for (name, number) in [(FROM, self.id.0), (TO, to.0)] {
             headers.insert(name, number.into());
         }
         request
@@ -70,8 +91,8 @@ impl Host {
         let error = if cluster != self.cluster.to_string() {
             self.complain_of(cluster);
             Error::new(Reason::WrongCluster, format!("the node at that address is in cluster {}", self.cluster))
-        } else if number(PROTOCOL) != OWN_PROTOCOL {
-            Error::invalid(format!("that node speaks only protocol {OWN_PROTOCOL}"))
+        } else if let Err(error) = check_protocol(headers) {
+            error
         } else if self.view().was_removed(from) {
             removed()
         } else if ![0, self.id.0].contains(&number(TO)) {
@@ -86,8 +107,8 @@ impl Host {
     /// A node on a new address must be reached there before the meta group can record that.
     fn note_address(&self, node: NodeId, address: &str) {
         let mut moved = self.peers.moved.write();
-        match self.view().state.nodes.get(&node.0).filter(|known| known.address != address && !address.is_empty()) {
-            Some(known) => moved.insert(node, (known.address.clone(), address.to_owned())),
+        match self.view().state.nodes.get(&node.0).filter(|known| listed(known) != address && !address.is_empty()) {
+            Some(known) => moved.insert(node, (listed(known).to_owned(), address.to_owned())),
             None => moved.remove(&node),
         };
     }

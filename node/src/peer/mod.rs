@@ -15,7 +15,9 @@ use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 use tonic::transport::Channel;
 use withy_model::NodeId;
+use withy_proto::peer::Greeting;
 
+pub(crate) use handshake::in_protocol;
 pub(crate) use network::Network;
 pub(crate) use service::server;
 
@@ -27,6 +29,8 @@ pub(crate) struct Peers {
     bulk: Mutex<HashMap<NodeId, (String, Channel)>>,
     /// For nodes that called from another address than the meta group has: that one, and the new one.
     moved: RwLock<HashMap<NodeId, (String, String)>>,
+    /// The answer to a greeting that had the highest version.
+    pub newest_greeting: RwLock<Greeting>,
     /// When a stranger's call was last logged.
     complained: Mutex<Option<Instant>>,
     /// Shared by the snapshots that are no part of a job.

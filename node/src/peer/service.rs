@@ -13,6 +13,7 @@ use withy_proto::peer::peer_server::{Peer, PeerServer};
 use withy_proto::peer::{Call, Calls, Greeting, JoinRequest, JoinResponse, Replies, Reply, SnapshotPart, reply};
 use withy_proto::{status_of, store};
 
+use super::handshake::check_protocol;
 use crate::admission;
 use crate::gateway::Attempts;
 use crate::host::Host;
@@ -58,10 +59,11 @@ impl Peer for Service {
     }
 
     async fn greet(&self, request: Request<Greeting>) -> Result<Response<Greeting>, Status> {
-        self.0.recognize(request.metadata()).map(|_| Response::new(Greeting {}))
+        self.0.recognize(request.metadata()).map(|_| Response::new(self.0.answer_greeting(request.get_ref())))
     }
 
     async fn join(&self, request: Request<JoinRequest>) -> Result<Response<JoinResponse>, Status> {
+        check_protocol(request.metadata()).map_err(status_of)?;
         let (request, mut node) = (request.into_inner(), 0);
         let mut attempts = Attempts::default();
         let survey = self.0.survey(attempts.deadline, Detail::Usage).await;

@@ -174,6 +174,16 @@ impl Replica {
         })
     }
 
+    /// The entries in its log that it has yet to apply, and from a leader, those that each other replica lacks.
+    pub fn lags(&self) -> (u64, Vec<(ReplicaId, u64)>) {
+        self.metrics(|it| {
+            let behind = |next: u64| it.last_log_index.map_or(0, |last| last + 1).saturating_sub(next);
+            let others = it.replication.iter().flatten().filter(|(id, _)| **id != it.id);
+            let others = others.map(|(id, matched)| (*id, behind(matched.next_index())));
+            (behind(it.last_applied.next_index()), others.collect())
+        })
+    }
+
     pub fn report(&self, request: ReportRequest) -> ReplicaReport {
         let leads = self.leads();
         ReplicaReport {

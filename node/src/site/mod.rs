@@ -50,6 +50,11 @@ impl Site {
         self.0.spare_bytes.load(Ordering::Relaxed)
     }
 
+    /// Has the node's metrics show what `activity` says.
+    pub fn report_activity(&self, activity: impl Fn() -> v1::Activity + Send + Sync + 'static) {
+        self.0.activity.get_or_init(|| Box::new(activity));
+    }
+
     /// A new token that is cancelled when the node stops.
     pub fn until_stop(&self) -> CancellationToken {
         self.0.stop.child_token()

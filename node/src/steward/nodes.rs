@@ -19,7 +19,12 @@ pub(crate) fn find(state: &ClusterState, name: &str) -> Result<u64> {
 
 pub(crate) fn update(state: &mut ClusterState, request: &UpdateNodeRequest) -> Result<()> {
     request.weight.map(check_weight).transpose()?;
-    request.zone.as_deref().filter(|zone| !zone.is_empty()).map(|zone| check_label("zone", zone)).transpose()?;
+    request
+        .zone
+        .as_deref()
+        .filter(|zone| !zone.is_empty())
+        .map(|zone| check_label("a node's zone", zone))
+        .transpose()?;
     let node = state.nodes.entry(find(state, &request.name)?).or_default();
     node.weight = request.weight.unwrap_or(node.weight);
     node.zone = request.zone.clone().unwrap_or(node.zone.clone());

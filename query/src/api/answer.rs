@@ -6,7 +6,7 @@ use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use withy_model::Result;
+use withy_model::{Result, Role};
 use withy_proto::v1::QueryStats;
 
 use crate::coordinator::{self, Event};
@@ -34,14 +34,14 @@ pub(super) fn plan_schema() -> SchemaRef {
 
 impl Answer {
     /// A write or an EXPLAIN is done by the time that this returns. A query runs as its events are read.
-    pub async fn of(statement: Statement) -> Result<Self> {
+    pub async fn of(statement: Statement, role: Role) -> Result<Self> {
         match statement {
             Statement::Query(query) => Ok(Self::of_query(query)),
             Statement::Explain { query, analyzes } => {
                 let (lines, stats) = explain::lines(query, analyzes).await?;
                 Self::ready(plan_schema(), Some(Arc::new(StringArray::from(lines))), stats)
             }
-            Statement::Write(write) => Self::of_write(write.run().await?),
+            Statement::Write(write) => Self::of_write(write.run(role).await?),
         }
     }
 

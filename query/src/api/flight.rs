@@ -18,13 +18,13 @@ use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryFutureExt, TryStreamExt, future};
 use prost::Message;
 use tonic::{Request, Response, Status};
-use withy_model::{Error, Result, Value, limits};
+use withy_model::{Error, Result, Role, Value, limits};
 use withy_proto::peer::FlightHandle;
 use withy_proto::v1::SqlRequest;
 use withy_proto::{encode_all, status_of};
 
 use super::answer::{Answer, pieces, plan_schema};
-use super::listings;
+use super::{listings, role_of};
 use crate::coordinator::Event;
 use crate::errors::{from_arrow, from_datafusion, from_status};
 use crate::sql::{self, Statement};
@@ -120,13 +120,15 @@ impl Flight {
     }
 
     /// Each run is a transaction of its own. Returns the rows that they wrote.
-    async fn update(&self, handle: FlightHandle) -> Result<i64, Status> {
-        self.call(async |station| {
+    async fn update(&self, role: Role, handle: FlightHandle) -> Result<i64, Status> {
+        self.call(async move |station| {
             let mut written = 0;
             for run in handle.runs {
                 written += match sql::prepare(&station, run).await? {
-                    Statement::Write(write) => write.run().await?.unwrap_or(0),
-                    query => Answer::of(query).await?.events.try_for_each(|_| future::ok(())).await.map(|()| 0)?,
+                    Statement::Write(write) => write.run(role).await?.unwrap_or(0),
+                    query => {
+                        Answer::of(query, role).await?.events.try_for_each(|_| future::ok(())).await.map(|()| 0)?
+                    }
                 };
             }
             Ok(written)
@@ -140,8 +142,11 @@ impl Flight {
         let schema = match self.schema(first).await? {
             Some(schema) => schema,
             None => {
-                handle =
-                    FlightHandle { format: HANDLE_FORMAT, runs: Vec::new(), written: Some(self.update(handle).await?) };
+                handle = FlightHandle {
+                    format: HANDLE_FORMAT,
+                    runs: Vec::new(),
+                    written: Some(self.update(role_of(&descriptor), handle).await?),
+                };
                 Answer::of_write(handle.written).map_err(status_of)?.schema
             }
         };
@@ -166,7 +171,7 @@ async fn fetch(station: Arc<Station>, handle: FlightHandle) -> Result<impl Strea
         async move {
             match sql::prepare(&station, run).await? {
                 Statement::Write(_) => Err(Error::invalid("a ticket cannot write")),
-                query => Answer::of(query).await,
+                query => Answer::of(query, Role::Read).await,
             }
         }
     };
@@ -209,8 +214,8 @@ impl FlightSqlService for Flight {
         Ok(Response::new(self.0.runtime.pump(fetching).map_err(status_of).boxed()))
     }
 
-    async fn do_put_statement_update(&self, command: CommandStatementUpdate, _: Upload) -> Result<i64, Status> {
-        self.update(handle_of(command.query)).await
+    async fn do_put_statement_update(&self, command: CommandStatementUpdate, upload: Upload) -> Result<i64, Status> {
+        self.update(role_of(&upload), handle_of(command.query)).await
     }
 
     async fn do_put_prepared_statement_query(
@@ -227,7 +232,7 @@ impl FlightSqlService for Flight {
         command: CommandPreparedStatementUpdate,
         upload: Upload,
     ) -> Result<i64, Status> {
-        self.update(bind(command.prepared_statement_handle, upload).await?).await
+        self.update(role_of(&upload), bind(command.prepared_statement_handle, upload).await?).await
     }
 
     async fn do_action_create_prepared_statement(

@@ -12,7 +12,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use tonic::service::Routes;
 use tonic::{Request, Response, Status};
-use withy_model::{Error, Result, limits};
+use withy_model::{Error, Result, Role, limits};
 use withy_proto::peer::tasks_server::TasksServer;
 use withy_proto::status_of;
 use withy_proto::v1::query_server::{self, QueryServer};
@@ -33,6 +33,11 @@ pub(crate) fn routes(station: Arc<Station>) -> Routes {
         )
         .add_service(TasksServer::new(TaskService(station.clone())))
         .add_service(WorkerService(station))
+}
+
+/// The guard lets in whoever may read, and leaves the caller's role for the statements that write.
+fn role_of<T>(request: &Request<T>) -> Role {
+    request.extensions().get().copied().unwrap_or(Role::Read)
 }
 
 struct Queries(Arc<Station>);
@@ -59,8 +64,8 @@ impl query_server::Query for Queries {
     }
 
     async fn sql(&self, request: Request<v1::SqlRequest>) -> Result<Response<Messages>, Status> {
-        let (station, request) = (self.0.clone(), request.into_inner());
-        Ok(self.stream(request.format, async move { Answer::of(sql::prepare(&station, request).await?).await }))
+        let (station, role, request) = (self.0.clone(), role_of(&request), request.into_inner());
+        Ok(self.stream(request.format, async move { Answer::of(sql::prepare(&station, request).await?, role).await }))
     }
 
     async fn explain(&self, request: Request<v1::ExplainRequest>) -> Result<Response<v1::ExplainResponse>, Status> {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use datafusion::execution::context::SQLOptions;
 use datafusion::sql::parser::Statement as Parsed;
 use datafusion::sql::sqlparser::ast::{self, ObjectType};
-use withy_model::{Error, Result};
+use withy_model::{Error, Result, Role};
 use withy_proto::v1::SqlRequest;
 
 pub(crate) use self::text::count_parameters;
@@ -99,8 +99,12 @@ fn instead(statement: &ast::Statement) -> &'static str {
 
 impl Write {
     /// Returns how many rows an INSERT wrote.
-    pub async fn run(self) -> Result<Option<i64>> {
+    pub async fn run(self, role: Role) -> Result<Option<i64>> {
         let Self { scope, change, request_id } = self;
+        match change {
+            Change::Insert(_) => role.require(Role::Write, "INSERT")?,
+            Change::Create(_) | Change::Drop { .. } => role.require(Role::Admin, "creating or dropping a table")?,
+        }
         match change {
             Change::Create(create) => tables::create(&scope, *create, request_id).await.map(|()| None),
             Change::Drop { names, if_exists } => {

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Generic, TypeVar, cast
 
 import grpc
@@ -34,6 +36,8 @@ _OPTIONS = (
 
 # grpcio tells only in words that a call never left. Should they change, a sure failure is reported as unknown.
 _NEVER_SENT = ("failed to connect to all addresses", "DNS resolution failed", "errors resolving")
+# The same goes for TLS. Should these change, the client goes on trying until its timeout.
+_NO_TLS = ("CERTIFICATE_VERIFY_FAILED", "WRONG_VERSION_NUMBER", "Hostname Verification Check failed")
 
 
 @dataclass(frozen=True)
@@ -47,12 +51,15 @@ class Method(Generic[Reply]):
 class Node:
     """A connection that is made on first use, and again after a failure."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, credentials: grpc.ChannelCredentials | None) -> None:
         self.address = address
         self.failed_at = float("-inf")
         # With no scheme, grpcio would take a host that is called `unix` for one.
         target = f"dns:///{address}"
-        self.channel = grpc.insecure_channel(target, _OPTIONS)
+        if credentials:
+            self.channel = grpc.secure_channel(target, credentials, _OPTIONS)
+        else:
+            self.channel = grpc.insecure_channel(target, _OPTIONS)
 
     def unary(self, method: Method[Reply]) -> grpc.UnaryUnaryMultiCallable[bytes, Reply]:
         return self.channel.unary_unary(f"/withy.v1.{method.name}", None, method.reply.FromString)
@@ -70,6 +77,32 @@ class Node:
         never_sent = code == grpc.StatusCode.UNAVAILABLE and message.startswith(_NEVER_SENT)
         kind = errors.OutcomeUnknown if writes and not never_sent else errors.Unreachable
         return kind(f"{self.address}: {message}")
+
+
+def distrust(error: errors.Error) -> errors.Error | None:
+    """The refusal that `error` is, or stands for if TLS could not be agreed on. Waiting does not mend either."""
+    if isinstance(error, errors.NotAllowed):
+        return error
+    if isinstance(error, errors.Unreachable) and any(words in str(error) for words in _NO_TLS):
+        return errors.Unauthenticated(f"TLS failed; the node's certificate must be from this CA and name it: {error}")
+    return None
+
+
+def trusting(ca_cert: str | os.PathLike[str]) -> grpc.ChannelCredentials:
+    try:
+        pem = Path(ca_cert).read_bytes()
+    except OSError as cause:
+        raise errors.InvalidArgument(f"cannot read the CA's certificate: {cause}") from cause
+    if b"-----BEGIN CERTIFICATE-----" not in pem:
+        raise errors.InvalidArgument(f"{ca_cert} is no certificate in PEM; give the cluster's ca.crt")
+    return grpc.ssl_channel_credentials(pem)
+
+
+def bearer(token: str) -> Headers:
+    # grpcio would quote a malformed header in its error.
+    if not re.fullmatch(r"[!-~]*", token := token.strip()):
+        raise errors.InvalidArgument("the token holds a character that no token has")
+    return (("authorization", f"Bearer {token}"),) if token else ()
 
 
 def _reason_of(failure: grpc.RpcError) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from withy import _query, _txn
-from withy._channel import Method
+from withy._channel import Method, bearer, trusting
 from withy._columns import Column, column_messages
 from withy._errors import InvalidArgument, RowNotFound
 from withy._index import GET_INDEX, Index
@@ -55,11 +55,16 @@ class Client:
         endpoints: Sequence[str] | None = None,
         *,
         timeout: float = 10.0,
+        ca_cert: str | os.PathLike[str] | None = None,
+        token: str | None = None,
     ) -> None:
         """Connects through any of `endpoints`, and learns the other nodes from it.
 
         `endpoints` is a list of `host:port`, or one string with commas. It defaults to WITHY_ENDPOINTS, or
         else 127.0.0.1:7440. `timeout` is the most seconds for one request or page, retries included.
+
+        A cluster with TLS needs `ca_cert`, the path of its CA's certificate, and `token`, which is sent only over
+        TLS. They default to WITHY_CA_CERT and WITHY_TOKEN.
         """
         if endpoints is None:
             endpoints = os.environ.get("WITHY_ENDPOINTS") or "127.0.0.1:7440"
@@ -67,7 +72,10 @@ class Client:
             raise InvalidArgument(f"timeout must be above 0 seconds, not {timeout}")
         timeout = min(timeout, _LONGEST_TIMEOUT_S)
         addresses = endpoints.split(",") if isinstance(endpoints, str) else endpoints
-        self._caller = Caller(Topology(addresses, timeout), timeout)
+        ca_cert = os.environ.get("WITHY_CA_CERT") if ca_cert is None else ca_cert
+        token = os.environ.get("WITHY_TOKEN", "") if token is None else token
+        credentials, headers = (trusting(ca_cert), bearer(token)) if ca_cert else (None, ())
+        self._caller = Caller(Topology(addresses, timeout, credentials, headers), timeout)
 
     def close(self) -> None:
         """Closes its connections. Snapshots that are still open end with their leases."""

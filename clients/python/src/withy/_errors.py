@@ -142,6 +142,22 @@ class OutcomeUnknown(Error):
     reason = "OUTCOME_UNKNOWN"
 
 
+class NotAllowed(Error):
+    """The caller needs other credentials. Nothing was written."""
+
+
+class Unauthenticated(NotAllowed):
+    """The call has no valid token or no TLS, or the node's certificate is not trusted."""
+
+    reason = "UNAUTHENTICATED"
+
+
+class PermissionDenied(NotAllowed):
+    """The token's role does not allow the call."""
+
+    reason = "PERMISSION_DENIED"
+
+
 class WrongCluster(Error):
     """The node belongs to another cluster."""
 

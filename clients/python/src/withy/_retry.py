@@ -17,7 +17,7 @@ import grpc
 from google.protobuf.message import Message
 
 from withy._channel import Method, Node, Reply
-from withy._errors import Contended, DiskFull, Error, LimitExceeded, OutcomeUnknown, Overloaded, Unreachable
+from withy._errors import Contended, DiskFull, Error, LimitExceeded, NotAllowed, OutcomeUnknown, Overloaded, Unreachable
 from withy._topology import Topology
 
 Answer = TypeVar("Answer")
@@ -80,8 +80,8 @@ class Caller:
                 self.topology.answered(node)
                 return answer
             if error.reason not in PASSING:
-                # A full disk is found before the request id is looked at, so it settles no earlier attempt.
-                raise _unknown(error) if maybe_applied and isinstance(error, DiskFull) else error
+                # These are found before the request id is looked at, so they settle no earlier attempt.
+                raise _unknown(error) if maybe_applied and isinstance(error, DiskFull | NotAllowed) else error
             if not isinstance(error, Overloaded | Contended):
                 self.topology.shun(node)
             if isinstance(error, OutcomeUnknown) and not maybe_applied:

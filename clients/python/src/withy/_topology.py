@@ -10,7 +10,7 @@ from queue import Empty, SimpleQueue
 
 import grpc
 
-from withy._channel import Headers, Method, Node, parse_address
+from withy._channel import Headers, Method, Node, distrust, parse_address
 from withy._errors import Error, InvalidArgument, Unreachable, WrongCluster
 from withy.v1.cluster_pb2 import Layout
 
@@ -25,22 +25,25 @@ _REFRESH_TIMEOUT_S = 3.0
 class Topology:
     """It may be stale, which costs an attempt. Threads share it."""
 
-    def __init__(self, endpoints: Sequence[str], timeout_s: float) -> None:
+    def __init__(
+        self, endpoints: Sequence[str], timeout_s: float, credentials: grpc.ChannelCredentials | None, bearer: Headers
+    ) -> None:
+        self._credentials = credentials
         self._endpoints = [parse_address(endpoint) for endpoint in endpoints]
         if not self._endpoints:
             raise InvalidArgument("no endpoint was given")
         self._lock = threading.Lock()
-        self._nodes = {address: Node(address) for address in self._endpoints}
+        self._nodes = {address: Node(address, credentials) for address in self._endpoints}
         self._version = 0
         self._refresh_at = time.monotonic() + _REFRESH_S
         self._refresh: grpc.Future[Layout] | None = None
-        self.headers: Headers = ()
+        self.headers = bearer
         try:
             layout = self._first_layout(timeout_s)
         except BaseException:
             self.close()
             raise
-        self.headers = (("withy-cluster", layout.cluster_id),)
+        self.headers += (("withy-cluster", layout.cluster_id),)
         self._learn(layout)
 
     def pick(self) -> Node:
@@ -79,7 +82,7 @@ class Topology:
             with suppress(InvalidArgument):
                 addresses.append(parse_address(address))
         # A node that has left is not closed, since calls may be under way. Its channel ends with the last of them.
-        self._nodes = {it: self._nodes.get(it) or Node(it) for it in dict.fromkeys(addresses)}
+        self._nodes = {it: self._nodes.get(it) or Node(it, self._credentials) for it in dict.fromkeys(addresses)}
 
     def _first_layout(self, timeout_s: float) -> Layout:
         deadline = time.monotonic() + timeout_s
@@ -97,6 +100,8 @@ class Topology:
                 for address in self._nodes.keys() - layouts.keys():
                     self._nodes[address].failed_at = time.monotonic()
                 return layout
+            for refusal in filter(None, map(distrust, causes.values())):
+                raise refusal
             time.sleep(_ASK_AGAIN_S)
         raise Unreachable(f"no node answered within {timeout_s:g} s ({'; '.join(map(str, causes.values()))})")
 

@@ -1,0 +1,29 @@
+//! `withy restore`: brings the tables of a backup into a cluster that does not have them.
+
+use withy_transfer::{Location, RestoreOptions};
+
+use super::backup::{report, show};
+use crate::context::Context;
+use crate::failure::Failure;
+use crate::progress;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder or s3://BUCKET/PREFIX that `withy backup` wrote
+    source: String,
+
+    /// Restore only this table, with its indexes; repeat it for more [default: all]
+    #[arg(long)]
+    table: Vec<String>,
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
+    let location = Location::parse(&args.source)?;
+    let mut options = RestoreOptions::default();
+    options.tables = args.table;
+    let client = context.connect().await?;
+    let bar = progress::rows("checking", Some(0));
+    let outcome = withy_transfer::restore(&client, &location, options, |event| show(event, &bar)).await;
+    bar.finish_and_clear();
+    report(&outcome?, &location, &format!("restored from {location}"), context)
+}

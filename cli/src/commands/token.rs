@@ -1,0 +1,65 @@
+//! `withy token`: makes, lists and revokes tokens.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+use withy_client::{Options, Role, Tls, Token, Value};
+
+use crate::context::Context;
+use crate::failure::Failure;
+use crate::progress;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+
+    /// Show this folder's node certificate in place of an admin token, such as when all are lost
+    #[arg(long, global = true, value_name = "DIR")]
+    certs_dir: Option<PathBuf>,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Make a token, and print its secret this once
+    Create {
+        /// What to call it in lists
+        name: String,
+
+        /// read; write, which also changes rows; or admin, which also changes tables, nodes and tokens
+        #[arg(long, value_name = "read|write|admin")]
+        role: Role,
+    },
+    /// List the tokens, without their secrets
+    List,
+    /// End a token on every node
+    Revoke {
+        /// The token's name
+        name: String,
+    },
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
+    let client = match args.certs_dir {
+        Some(dir) => {
+            context.connect_with(Options::default().timeout(context.request_time()).tls(Tls::of_node(dir)?)).await?
+        }
+        None => context.connect().await?,
+    };
+    match args.action {
+        Action::Create { name, role } => {
+            let secret = client.create_token(&name, role).await?;
+            context.output.report(&json!({"name": name, "role": role.to_string(), "token": secret}), &secret)?;
+            progress::notice(format_args!("made the token {name} with the role {role}; it is not shown again"));
+        }
+        Action::List => {
+            let describe = |it: Token| json!({"name": it.name, "role": it.role, "created": Value::Timestamp(it.create_micros).to_string()});
+            context.output.list(&["name", "role", "created"], client.tokens().await?.into_iter().map(describe))?;
+        }
+        Action::Revoke { name } => {
+            client.revoke_token(&name).await?;
+            context.output.report(&json!({"revoked": name}), format_args!("revoked the token {name}"))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,123 @@
+//! A backup's files in an S3-compatible store.
+//!
+//! Only keys from the environment are used. Without them the library would ask an instance metadata service, and so
+//! act under an identity that nobody chose.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use futures::TryStreamExt;
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Setting};
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt};
+use withy_model::{Error, Reason, Result};
+
+pub(super) struct Bucket {
+    store: AmazonS3,
+    prefix: Path,
+}
+
+impl Bucket {
+    /// `address` is what follows `s3://`.
+    pub fn new(address: &str) -> Result<Self> {
+        let (name, prefix) = address.split_once('/').unwrap_or((address, ""));
+        if !is_name(name) {
+            return Err(Error::invalid("the bucket's name is missing or malformed; write s3://BUCKET/PREFIX"));
+        }
+        let prefix =
+            Path::parse(prefix).map_err(|cause| Error::invalid(format!("the prefix is malformed: {cause}")))?;
+        let builder = AmazonS3Builder::from_env().with_bucket_name(name);
+        let setting = |key: Setting| builder.get_config_value(&key);
+        if [Setting::AccessKeyId, Setting::SecretAccessKey].map(setting).iter().any(is_blank) {
+            return Err(Error::invalid(
+                "S3 needs credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. No other source is tried",
+            ));
+        }
+        // These go into a request as they are, and the library panics on one that is malformed.
+        let sent = [Setting::AccessKeyId, Setting::Token].map(setting);
+        if !sent.iter().flatten().all(|text| text.chars().all(|c| c.is_ascii_graphic())) {
+            return Err(Error::invalid("AWS_ACCESS_KEY_ID or AWS_SESSION_TOKEN holds a space or is not plain ASCII"));
+        }
+        if setting(Setting::Region).is_some_and(|region| !is_name(&region)) {
+            return Err(Error::invalid("AWS_REGION is malformed; write it as in eu-west-1"));
+        }
+        let endpoint = setting(Setting::S3Endpoint).or_else(|| setting(Setting::Endpoint));
+        if endpoint.as_deref().is_some_and(|url| !is_endpoint(url)) {
+            return Err(Error::invalid("AWS_ENDPOINT_URL is malformed; write https://HOST[:PORT], or with http://"));
+        }
+        let allows_http = endpoint.is_some_and(|url| url.starts_with("http://"));
+        let store = builder.with_allow_http(allows_http).build().map_err(|cause| Error::invalid(cause.to_string()))?;
+        Ok(Self { store, prefix })
+    }
+
+    pub async fn is_empty(&self) -> Result<bool> {
+        Ok(self.store.list(Some(&self.prefix)).try_next().await.map_err(failure)?.is_none())
+    }
+
+    pub async fn write(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
+        let path = self.prefix.clone().join(name);
+        self.store.put(&path, bytes.into()).await.map(drop).map_err(failure)
+    }
+
+    pub async fn read(&self, name: &str, limit_bytes: u64) -> Result<Option<Vec<u8>>> {
+        let path = self.prefix.clone().join(name);
+        let mut parts = match self.store.get(&path).await {
+            Err(object_store::Error::NotFound { .. }) => return Ok(None),
+            found => found.map_err(failure)?.into_stream(),
+        };
+        let mut bytes = Vec::new();
+        while bytes.len() as u64 <= limit_bytes {
+            let Some(part) = parts.try_next().await.map_err(failure)? else { break };
+            bytes.extend_from_slice(&part);
+        }
+        Ok(Some(bytes))
+    }
+}
+
+fn is_blank(setting: &Option<String>) -> bool {
+    setting.as_deref().is_none_or(str::is_empty)
+}
+
+fn is_name(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c))
+}
+
+/// It may have no password in it, since errors show it.
+fn is_endpoint(url: &str) -> bool {
+    let Some(rest) = url.strip_prefix("https://").or_else(|| url.strip_prefix("http://")) else { return false };
+    let (address, path) = rest.split_once('/').unwrap_or((rest, ""));
+    let host = match address.rsplit_once(':') {
+        Some((host, port)) if !port.starts_with('+') && port.parse::<u16>().is_ok() => host,
+        _ => address,
+    };
+    let is_host = match host.strip_prefix('[').and_then(|it| it.strip_suffix(']')) {
+        Some(inner) => inner.parse::<Ipv6Addr>().is_ok(),
+        None if host.chars().all(|c| c.is_ascii_digit() || c == '.') => host.parse::<Ipv4Addr>().is_ok(),
+        None => is_name(host),
+    };
+    is_host && path.split_terminator('/').all(is_name)
+}
+
+fn failure(cause: object_store::Error) -> Error {
+    use object_store::Error::{NotFound, PermissionDenied, Unauthenticated};
+    let reason = match cause {
+        NotFound { .. } | PermissionDenied { .. } | Unauthenticated { .. } => Reason::InvalidArgument,
+        _ => Reason::Unreachable,
+    };
+    Error::new(reason, cause.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_endpoint;
+
+    #[test]
+    fn an_endpoint_is_a_plain_url() {
+        for url in ["https://s3.example", "http://127.0.0.1:8333/", "http://[::1]", "http://[::1]:80/a/b/"] {
+            assert!(is_endpoint(url), "{url}");
+        }
+        for rest in ["", "host:port", "host:70000", "1.2.3.999", "me:secret@host", "[::1", "host/a b", "host?a"] {
+            assert!(!is_endpoint(&format!("http://{rest}")), "{rest}");
+        }
+        assert!(!is_endpoint("s3.example"));
+    }
+}

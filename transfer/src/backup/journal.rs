@@ -1,0 +1,81 @@
+//! How far a restore is, kept in the cluster that it writes to, so that any machine can go on with it.
+//!
+//! It is one value of `kv`, under a key that names the cluster and the backup. It knows the restore's own tables by
+//! their ids, which are never reused. Each change is conditional on the last, so of two restores at once one stops.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use withy_client::{Client, Condition};
+use withy_model::{Error, Reason, Result};
+
+const FORMAT: u32 = 1;
+
+/// A restore's hold on one table.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Claim {
+    /// `None` while the table is yet to be created.
+    pub id: Option<u32>,
+    /// How many of its pieces are loaded.
+    pub pieces: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    format: u32,
+    tables: BTreeMap<String, Claim>,
+}
+
+pub(super) struct Journal {
+    client: Client,
+    pub key: String,
+    /// `None` while nothing is stored.
+    version: Option<u64>,
+    record: Record,
+}
+
+impl Journal {
+    /// It writes nothing.
+    pub async fn read(client: &Client, backup_id: &str) -> Result<Self> {
+        let key = format!("withy/restore/{}/{backup_id}", client.status().await?.cluster_id);
+        let stored = client.get(&key).await?;
+        let unreadable =
+            || Error::invalid(format!("the key {key} of kv is no record of a restore that this withy reads"));
+        let record = match &stored {
+            None => Record { format: FORMAT, tables: BTreeMap::new() },
+            Some(entry) => {
+                let record = serde_json::from_slice::<Record>(&entry.value).ok();
+                record.filter(|it| it.format == FORMAT).ok_or_else(unreadable)?
+            }
+        };
+        Ok(Self { client: client.clone(), key, version: stored.map(|entry| entry.version), record })
+    }
+
+    pub fn claim(&self, table: &str) -> Option<Claim> {
+        self.record.tables.get(table).copied()
+    }
+
+    pub async fn note(&mut self, table: &str, claim: Claim) -> Result<()> {
+        self.record.tables.insert(table.to_owned(), claim);
+        self.store().await
+    }
+
+    /// Gives up these tables at one instant. The record goes with the last.
+    pub async fn release(mut self, tables: &[&str]) -> Result<()> {
+        self.record.tables.retain(|name, _| !tables.contains(&name.as_str()));
+        if self.record.tables.is_empty() { self.client.delete(&self.key).await.map(drop) } else { self.store().await }
+    }
+
+    async fn store(&mut self) -> Result<()> {
+        let value = serde_json::to_vec(&self.record).map_err(|cause| Error::internal(cause.to_string()))?;
+        let condition = self.version.map_or_else(Condition::absent, Condition::version);
+        match self.client.put_if(&self.key, value, condition).await {
+            Ok(version) => self.version = Some(version),
+            Err(error) if error.reason == Reason::ConditionFailed => {
+                return Err(Error::new(Reason::Refused, "another restore of this backup is at work"));
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,84 @@
+//! What a restore has left to do, and whether it may. Nothing here writes.
+
+use withy_client::{Client, Scan};
+use withy_model::{Comparison, Error, Filter, Reason, Result, Table, TableId};
+
+use super::definition::SavedTable;
+use super::journal::{Claim, Journal};
+use super::manifest::Manifest;
+use super::piece::Piece;
+
+pub(super) struct Plan<'a> {
+    pub journal: Journal,
+    pub tasks: Vec<Task<'a>>,
+}
+
+/// One table to restore.
+pub(super) struct Task<'a> {
+    pub saved: &'a SavedTable,
+    pub definition: Table,
+    /// It has an id exactly if the table exists.
+    pub claim: Claim,
+}
+
+impl<'a> Plan<'a> {
+    /// Refuses if a table or an index of the backup has a namesake in the cluster that is not this restore's own.
+    pub async fn new(client: &Client, manifest: &'a Manifest) -> Result<Self> {
+        let journal = Journal::read(client, &manifest.id).await?;
+        let (tables, indexes) = (client.tables().await?, client.indexes().await?);
+        let mut tasks = Vec::new();
+        for saved in &manifest.tables {
+            let definition = saved.definition()?;
+            let claim = match tables.iter().find(|table| table.name() == saved.name) {
+                None => Claim::default(),
+                Some(found) if found.id() == TableId::KV && saved.pieces.is_empty() => continue,
+                Some(found) => claim_on(client, &journal, found, &definition).await?,
+            };
+            for index in &saved.indexes {
+                let spec = index.spec(&saved.name);
+                if let Some(other) = indexes.iter().find(|it| it.spec.name == spec.name && it.spec != spec) {
+                    let (name, table) = (&spec.name, &other.spec.table);
+                    let message = format!("there is already an index {name}, on table {table}; drop it first");
+                    return Err(Error::new(Reason::AlreadyExists, message));
+                }
+            }
+            tasks.push(Task { saved, definition, claim });
+        }
+        Ok(Self { journal, tasks })
+    }
+
+    pub fn rows_left(&self) -> u64 {
+        self.tasks.iter().flat_map(|task| task.pieces_left()).map(|piece| u64::from(piece.rows)).sum()
+    }
+}
+
+impl<'a> Task<'a> {
+    pub fn pieces_left(&self) -> &'a [Piece] {
+        let saved: &'a SavedTable = self.saved;
+        saved.pieces.get(self.claim.pieces..).unwrap_or_default()
+    }
+}
+
+async fn claim_on(client: &Client, journal: &Journal, found: &Table, wanted: &Table) -> Result<Claim> {
+    let (name, id, is_kv) = (found.name(), Some(found.id().0), found.id() == TableId::KV);
+    let may_take = match journal.claim(name) {
+        Some(claim) if claim.id == id => return Ok(claim),
+        // The restore was cut off between creating a table and noting its id. An empty twin is as good as that one.
+        Some(Claim { id: None, .. }) => found.version() == 1 && found.spec() == wanted.spec(),
+        _ => is_kv,
+    };
+    if may_take {
+        let mut scan = Scan::default().limit(1);
+        if is_kv {
+            scan = scan.filter(Filter::new("key", Comparison::NotEqual, journal.key.as_str()));
+        }
+        let table = client.table(name).await?;
+        if table.count(scan).await? == 0 {
+            return Ok(Claim { id, pieces: 0 });
+        }
+    }
+    let (obstacle, cure) = if is_kv { ("already holds rows", "empty") } else { ("already exists", "drop") };
+    let message =
+        format!("table {name} {obstacle}, and a restore overwrites nothing; {cure} it, or choose others with --table");
+    Err(Error::new(Reason::AlreadyExists, message))
+}
