@@ -61,11 +61,12 @@ def test_wrong_credentials_are_refused_with_their_cause(secure, cluster):
         (secure.address, secure.ca_cert, "no token"),
         (secure.address, "", "only TLS"),
         (secure.address, secure.folder / "foreign/ca.crt", "TLS failed"),
-        (secure.address.replace("127.0.0.1", "localhost"), secure.ca_cert, "TLS failed"),
         (cluster.addresses[0], secure.ca_cert, "TLS failed"),
     ]:
         with pytest.raises(withy.Unauthenticated, match=cause):
             withy.Client(address, ca_cert=ca_cert, token="", timeout=30)
+    with pytest.raises((withy.Unauthenticated, withy.Unreachable), match=r"certificate (must|names)"):
+        withy.Client(secure.address.replace("127.0.0.1", "localhost"), ca_cert=secure.ca_cert, timeout=1)
     with pytest.raises(withy.InvalidArgument) as refusal:
         secure.client("secret\nmore")
     assert "secret" not in str(refusal.value)

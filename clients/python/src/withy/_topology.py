@@ -103,7 +103,9 @@ class Topology:
             for refusal in filter(None, map(distrust, causes.values())):
                 raise refusal
             time.sleep(_ASK_AGAIN_S)
-        raise Unreachable(f"no node answered within {timeout_s:g} s ({'; '.join(map(str, causes.values()))})")
+        # grpcio 1.76 takes a certificate for another host for a connection that timed out.
+        hint = "; if a node runs there, see that its certificate names that host" if self._credentials else ""
+        raise Unreachable(f"no node answered within {timeout_s:g} s ({'; '.join(map(str, causes.values()))}){hint}")
 
     def _ask_all(self, timeout_s: float, causes: dict[str, Error]) -> dict[str, Layout]:
         """Asks every endpoint at once. Returns the answers, and notes why others gave none."""
