@@ -17,8 +17,10 @@ services:
   certs:
     image: withy
     build: {context: .., dockerfile: packaging/Dockerfile}
-    command: certs create --dir /certs --hosts node1,node2,node3,localhost
-    volumes: ["certs:/certs"]
+    entrypoint: [sh, -c]
+    command:
+      - withy certs create --dir /data --hosts node1,node2,node3,localhost && cp -p /data/*.crt /data/node.key /certs
+    volumes: ["ca:/data", "certs:/certs"]
 
   node1:
     <<: *node
@@ -26,6 +28,7 @@ services:
       <<: *settings
       WITHY_NAME: node1
       WITHY_ADVERTISE: node1:7440
+      WITHY_JOIN: ${FOUNDER_JOIN:-}
     ports: ["127.0.0.1:7480:7480"]
     volumes: ["certs:/certs:ro", "data1:/data"]
 
@@ -60,4 +63,4 @@ services:
       WITHY_CA_CERT: /certs/ca.crt
     volumes: ["certs:/certs:ro", "data1:/data:ro"]
 
-volumes: {certs: {}, data1: {}, data2: {}, data3: {}}
+volumes: {ca: {}, certs: {}, data1: {}, data2: {}, data3: {}}

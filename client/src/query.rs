@@ -105,6 +105,8 @@ async fn attempt(
     };
     begun.map(Response::new).map_err(|status| match (effect, error_of(&status).map(|error| error.reason)) {
         (Effect::Reads, None) => status_of(interruption(&status)),
+        // Its token was revoked. A node does not know that the statement only reads.
+        (Effect::Reads, Some(Reason::OutcomeUnknown)) => status_of(interruption(&status)),
         // With no reason it counts as a lost reply, so the write is repeated under its id or its outcome is unknown.
         (Effect::Writes, Some(Reason::QueryInterrupted)) => Status::aborted(status.message()),
         _ => status,

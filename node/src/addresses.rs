@@ -10,7 +10,7 @@ use crate::access::{Certs, Door};
 use crate::folder::Identity;
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:7440";
-/// In place of an address, it makes the folder forget one.
+/// In place of an address or a path, it makes the folder forget one.
 const OFF: &str = "off";
 
 pub(crate) struct Addresses {
@@ -37,9 +37,7 @@ impl Addresses {
         if let Some(given) = &config.certs_dir {
             let absolute =
                 std::path::absolute(given).map_err(|cause| Error::invalid(format!("--certs-dir: {cause}")))?;
-            identity.certs_dir = Some(absolute);
-        } else if config.insecure && identity.certs_dir.take().is_some() {
-            tracing::warn!("--insecure without --certs-dir turns TLS and tokens off");
+            identity.certs_dir = Some(absolute).filter(|_| !given.as_os_str().eq_ignore_ascii_case(OFF));
         }
         let may_expose = config.insecure || identity.certs_dir.is_some();
         let wanted = config.listen.clone().or(identity.listen.clone()).unwrap_or_else(|| DEFAULT_LISTEN.to_owned());
@@ -81,8 +79,9 @@ async fn bind_optional(
 /// Port 0 means the remembered one, if there is one on that host.
 async fn bind(flag: &str, wanted: &str, remembered: &mut Option<String>, may_expose: bool) -> Result<Bound> {
     let refused = |why: &str| Error::invalid(format!("cannot listen on {wanted}: {why}"));
-    let found =
-        lookup_host(wanted.trim()).await.map_err(|cause| refused(&format!("{cause}; write it as {DEFAULT_LISTEN}")))?;
+    let found = lookup_host(wanted.trim())
+        .await
+        .map_err(|cause| refused(&format!("{cause}; {flag} takes HOST:PORT, as in 127.0.0.1:7000")))?;
     let socket = found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| refused("the name has no address"))?;
     if !socket.ip().is_loopback() && !may_expose {
         return Err(refused(

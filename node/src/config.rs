@@ -26,10 +26,9 @@ pub struct Config {
     /// What caches, write buffers and requests share; 2 GiB by default.
     pub memory_bytes: u64,
     /// Allows an address that other machines can reach, although nothing is encrypted and no caller is checked.
-    ///
-    /// Without `certs_dir`, it also makes the folder forget the one that it remembers.
     pub insecure: bool,
     /// Holds `ca.crt`, `node.crt` and `node.key`. With it the node takes only TLS, and clients need tokens.
+    /// `off` makes the folder forget it.
     pub certs_dir: Option<PathBuf>,
     /// An address apart for calls between nodes. `off` makes the folder forget it.
     pub peer_listen: Option<String>,

@@ -129,7 +129,12 @@ async fn join(config: &Config, me: store::Node, tls: Option<&Tls>) -> Result<Joi
                 Some(error) if error.reason.code() != "UNAVAILABLE" => {
                     return Err(error.context(format_args!("cannot join through {seed}")));
                 }
-                _ if round % 50 == 2 => tracing::warn!("waiting to join through {seed}: {}", describe(&status)),
+                _ if round % 50 == 2 => {
+                    let cause = describe(&status);
+                    tracing::warn!(
+                        "waiting to join through {seed}: {cause}. A new cluster needs one node without --join"
+                    );
+                }
                 _ => {}
             }
         }

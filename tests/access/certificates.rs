@@ -26,12 +26,18 @@ async fn a_cluster_gains_tls_by_a_restart_and_keeps_it() {
     assert_eq!(renewed["hosts"], json!([cluster.host, "::1", "db1.example"]));
     assert!(fs::read(cluster.ca_cert()).unwrap() == ca && fs::read(cluster.path("certs/node.crt")).unwrap() != old);
     cluster.nodes[1].stop().await;
-    cluster.restart(&[1]).await;
+    cluster.nodes[1].start(&["--insecure"]).await.unwrap();
     cluster.healthy().await;
     let only = format!("get greeting --endpoints {}", cluster.nodes[1].address);
     assert_eq!(cluster.run(&only).await.exits(0).text().trim(), "hello");
     cluster.run(&format!("{only} --ca-cert ''")).await.exits(4).says("only TLS");
     cluster.run(&format!("{only} --token ''")).await.exits(4).says("no token");
+
+    cluster.kill_all();
+    for node in &mut cluster.nodes {
+        node.start(&["--certs-dir", "off"]).await.unwrap();
+    }
+    cluster.run(&format!("{only} --ca-cert '' --timeout 90s")).await.exits(0);
 }
 
 #[tokio::test]

@@ -21,6 +21,7 @@ async fn cut_restore() -> (Cluster, Client) {
     client.put("greeting", "hello").await.unwrap();
     cluster.run("backup saved --timeout 90s").await.exits(0);
     client.delete("greeting").await.unwrap();
+    client.put("withy/restore/abandoned", "{}").await.unwrap();
     for name in ["filled", "items"] {
         client.drop_table(name).await.unwrap();
     }
@@ -53,7 +54,7 @@ async fn a_restore_goes_on_after_cuts_while_it_loads_and_while_it_indexes() {
     check_lookups(&client, "items", 0..3).await;
     assert_eq!(client.get("greeting").await.unwrap().unwrap().value, b"hello");
     let kv = client.table("kv").await.unwrap();
-    assert_eq!(kv.count(Scan::default()).await, Ok(1), "the record of the restore is left");
+    assert_eq!(kv.count(Scan::default()).await, Ok(2), "the greeting and the abandoned record alone are left");
     cluster.verified().await;
     cluster.run("restore saved --timeout 90s").await.exits(1).says("already exists");
 }

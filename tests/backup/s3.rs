@@ -36,7 +36,8 @@ async fn a_backup_goes_to_a_bucket_and_comes_back() {
     let wrong = [KEYS[0], ("AWS_SECRET_ACCESS_KEY", "a-wrong-secret")];
     let refusal = run(command("backup s3://backups/daily/10"), &endpoint, &wrong).await.exits(2).says("403");
     assert!(!refusal.stderr.contains("a-wrong-secret"), "{refusal:?}");
-    run(command("backup s3://missing/daily/10"), &endpoint, &KEYS).await.fails().says("NoSuchBucket");
+    run(command("backup s3://missing/daily/10"), &endpoint, &KEYS).await.exits(2).says("NoSuchBucket");
+    run(command("backup s3:/backups/daily"), &endpoint, &KEYS).await.exits(2).says("s3://BUCKET");
 
     run(command("backup s3://backups/daily/10"), &endpoint, &KEYS).await.exits(0);
     run(command("backup s3://backups/daily/10/"), &endpoint, &KEYS).await.exits(1).says("already holds a backup");

@@ -15,7 +15,7 @@ use crate::progress;
 #[derive(clap::Args)]
 pub struct Args {
     /// The table to write out
-    #[arg(long)]
+    #[arg(long, short)]
     table: String,
 
     /// The file to write, gzipped if its name ends in .gz [default: stdout]

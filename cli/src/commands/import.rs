@@ -19,7 +19,7 @@ pub struct Args {
     file: PathBuf,
 
     /// The table to load. A new one gets its types from the whole file
-    #[arg(long)]
+    #[arg(long, short)]
     table: String,
 
     /// The columns of a new table's key, in order. A table with no key is round-robin

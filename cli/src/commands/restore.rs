@@ -13,7 +13,7 @@ pub struct Args {
     source: String,
 
     /// Restore only this table, with its indexes; repeat it for more [default: all]
-    #[arg(long)]
+    #[arg(long, short)]
     table: Vec<String>,
 }
 

@@ -58,7 +58,7 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", default_value = "2GiB")]
     memory: ByteSize,
 
-    /// The folder from `withy certs create`. The node then takes only TLS, and clients need tokens
+    /// The folder from `withy certs create`, or `off`. The node then takes only TLS, and clients need tokens
     #[arg(long, value_name = "DIR")]
     certs_dir: Option<PathBuf>,
 

@@ -80,8 +80,12 @@ impl Route {
         matches!(self.name(), "Kv/Scan" | "Kv/StreamScan" | "Kv/BatchGet" | "Kv/Find")
     }
 
-    /// Whether its answer can bring rows for longer than a token may outlive its revocation.
-    pub fn streams_rows(&self) -> bool {
-        matches!(self.name(), "Kv/StreamScan" | "Query/Join" | "Query/Sql" | "FlightService/DoGet")
+    /// Whether it has no bound in time, so that it must be ended if its token is revoked.
+    pub fn may_run_long(&self) -> bool {
+        self.runs_long_and_writes() || matches!(self.name(), "Kv/StreamScan" | "Query/Join" | "FlightService/DoGet")
+    }
+
+    pub fn runs_long_and_writes(&self) -> bool {
+        matches!(self.name(), "Query/Sql" | "FlightService/GetFlightInfo" | "FlightService/DoPut" | "Cluster/Verify")
     }
 }

@@ -1,10 +1,12 @@
 //! Tokens, which the meta group holds by their hashes. A secret has 256 random bits, so a plain hash hides it.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use bytes::Bytes;
 use ring::digest::{SHA256, digest};
+use tokio::time::sleep;
 use withy_model::{Error, Reason, RequestId, Result, Role, limits};
 use withy_proto::peer::Greeting;
 use withy_proto::store::{ClusterState, Token};
@@ -18,6 +20,8 @@ pub(crate) type Hash = Bytes;
 pub(super) const PREFIX: &str = "withy1_";
 /// How often the request for one token may be repeated.
 const MOST_SECRETS: usize = 32;
+/// How often the token of a call that is under way is checked.
+const RECHECK: Duration = Duration::from_millis(250);
 
 pub(crate) fn new_secret() -> String {
     format!("{PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(rand::random::<[u8; 32]>()))
@@ -70,6 +74,20 @@ impl Host {
             .get(hash)
             .copied()
             .filter(|_| heard.version <= view.state.version || heard.token_hashes.contains(hash))
+    }
+
+    /// Gives up on `work` once the token is revoked.
+    pub async fn while_live<T>(&self, hash: &Hash, work: impl Future<Output = T>) -> Option<T> {
+        let revoked = async {
+            while self.role_of(hash).is_some() {
+                sleep(RECHECK).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = revoked => None,
+            done = work => Some(done),
+        }
     }
 
     pub fn answer_greeting(&self, theirs: &Greeting) -> Greeting {

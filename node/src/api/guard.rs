@@ -6,10 +6,10 @@ use std::task::{Context, Poll};
 use std::time::Instant;
 
 use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt, future};
+use futures::{FutureExt, stream};
 use http::{HeaderMap, Request, Response};
 use http_body::Frame;
-use http_body_util::{BodyStream, StreamBody};
+use http_body_util::{BodyExt, StreamBody};
 use tonic::Status;
 use tonic::body::Body;
 use tonic::metadata::MetadataMap;
@@ -89,26 +89,35 @@ impl Gate {
             let admitted = self.budget.admit(&self.host, request, route.returns_page()).await?;
             (request, _permit) = (admitted.0, Some(admitted.1));
         }
-        let Ok(response) = inner.call(request).await;
-        Ok(match caller.token.filter(|_| route.streams_rows()) {
-            Some(token) => response.map(|body| until_revoked(self.host.clone(), token, body)),
-            None => response,
-        })
+        let Some(token) = caller.token.filter(|_| route.may_run_long()) else {
+            let Ok(response) = inner.call(request).await;
+            return Ok(response);
+        };
+        let ending = if route.runs_long_and_writes() { revoked_meanwhile() } else { unknown_token() };
+        let Some(Ok(response)) = self.host.while_live(&token, inner.call(request)).await else {
+            return Err(status_of(ending));
+        };
+        Ok(response.map(|body| until_revoked(self.host.clone(), token, body, ending)))
     }
 }
 
-/// Ends the stream with a refusal in place of its first frame after the token is revoked.
-fn until_revoked(host: Arc<Host>, token: Hash, body: Body) -> Body {
+/// A plain refusal would say that nothing was written.
+fn revoked_meanwhile() -> Error {
+    Error::new(Reason::OutcomeUnknown, "the token was revoked while the call ran; a write may or may not be applied")
+}
+
+/// Once the token is revoked it drops `body`, which cancels the work behind it, and ends the stream with `ending`.
+fn until_revoked(host: Arc<Host>, token: Hash, body: Body, ending: Error) -> Body {
     if http_body::Body::is_end_stream(&body) {
         return body;
     }
-    let frames = BodyStream::new(body).scan(true, move |is_live, frame| {
-        let was_live = std::mem::replace(is_live, host.role_of(&token).is_some());
-        let refusal = || {
+    let frames = stream::unfold(Some((host, token, body, ending)), async |state| {
+        let (host, token, mut body, ending) = state?;
+        let Some(frame) = host.while_live(&token, body.frame()).await else {
             let mut trailers = HeaderMap::new();
-            status_of(unknown_token()).add_header(&mut trailers).map(|()| Frame::trailers(trailers))
+            return Some((status_of(ending).add_header(&mut trailers).map(|()| Frame::trailers(trailers)), None));
         };
-        future::ready(was_live.then(|| if *is_live { frame } else { refusal() }))
+        Some((frame?, Some((host, token, body, ending))))
     });
     Body::new(StreamBody::new(frames))
 }

@@ -101,6 +101,8 @@ fn failure(cause: object_store::Error) -> Error {
     use object_store::Error::{NotFound, PermissionDenied, Unauthenticated};
     let reason = match cause {
         NotFound { .. } | PermissionDenied { .. } | Unauthenticated { .. } => Reason::InvalidArgument,
+        // The library has no kind for a listing that the store refused.
+        _ if cause.to_string().contains("NoSuchBucket") => Reason::InvalidArgument,
         _ => Reason::Unreachable,
     };
     Error::new(reason, cause.to_string())

@@ -10,6 +10,7 @@ use withy_client::{Client, Condition};
 use withy_model::{Error, Reason, Result};
 
 const FORMAT: u32 = 1;
+pub(super) const PREFIX: &str = "withy/restore/";
 
 /// A restore's hold on one table.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -28,7 +29,7 @@ struct Record {
 
 pub(super) struct Journal {
     client: Client,
-    pub key: String,
+    key: String,
     /// `None` while nothing is stored.
     version: Option<u64>,
     record: Record,
@@ -37,7 +38,7 @@ pub(super) struct Journal {
 impl Journal {
     /// It writes nothing.
     pub async fn read(client: &Client, backup_id: &str) -> Result<Self> {
-        let key = format!("withy/restore/{}/{backup_id}", client.status().await?.cluster_id);
+        let key = format!("{PREFIX}{}/{backup_id}", client.status().await?.cluster_id);
         let stored = client.get(&key).await?;
         let unreadable =
             || Error::invalid(format!("the key {key} of kv is no record of a restore that this withy reads"));

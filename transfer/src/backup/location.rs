@@ -26,7 +26,9 @@ impl Location {
     pub fn parse(text: &str) -> Result<Self> {
         let place = match text.split_once("://") {
             Some(("s3", rest)) => Place::Bucket(Bucket::new(rest)?),
-            None if !text.is_empty() => Place::Folder(Folder(PathBuf::from(text))),
+            None if !text.is_empty() && !text.to_ascii_lowercase().starts_with("s3:") => {
+                Place::Folder(Folder(PathBuf::from(text)))
+            }
             _ => return Err(Error::invalid("a backup lies in a folder, or at s3://BUCKET/PREFIX")),
         };
         Ok(Self { text: text.to_owned(), place })

@@ -1,10 +1,10 @@
 //! What a restore has left to do, and whether it may. Nothing here writes.
 
 use withy_client::{Client, Scan};
-use withy_model::{Comparison, Error, Filter, Reason, Result, Table, TableId};
+use withy_model::{Error, Reason, Result, Table, TableId};
 
 use super::definition::SavedTable;
-use super::journal::{Claim, Journal};
+use super::journal::{self, Claim, Journal};
 use super::manifest::Manifest;
 use super::piece::Piece;
 
@@ -68,12 +68,10 @@ async fn claim_on(client: &Client, journal: &Journal, found: &Table, wanted: &Ta
         _ => is_kv,
     };
     if may_take {
-        let mut scan = Scan::default().limit(1);
-        if is_kv {
-            scan = scan.filter(Filter::new("key", Comparison::NotEqual, journal.key.as_str()));
-        }
         let table = client.table(name).await?;
-        if table.count(scan).await? == 0 {
+        // The records of restores, this one's or abandoned ones', are nobody's rows.
+        let records = if is_kv { table.count(Scan::default().prefix(journal::PREFIX)).await? } else { 0 };
+        if table.count(Scan::default().limit(records + 1)).await? <= records {
             return Ok(Claim { id, pieces: 0 });
         }
     }

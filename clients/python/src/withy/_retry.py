@@ -84,7 +84,7 @@ class Caller:
                 raise _unknown(error) if maybe_applied and isinstance(error, DiskFull | NotAllowed) else error
             if not isinstance(error, Overloaded | Contended):
                 self.topology.shun(node)
-            if isinstance(error, OutcomeUnknown) and not maybe_applied:
+            if writes and isinstance(error, OutcomeUnknown) and not maybe_applied:
                 maybe_applied = True
                 deadline = min(deadline, began + _RETRY_WINDOW_S)
             # What a live node said tells more than that another is dead.
