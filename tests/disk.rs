@@ -1,16 +1,15 @@
 //! A disk that is full, failing or damaged gives a clear error and loses nothing, and space comes back after a drop.
 
-use std::fs::{self, File};
-use std::io::Read;
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::time::Duration;
 
 use rand::RngCore;
 use withy_client::{Partitioning, Reason, Row, Value};
 
 use crate::harness::{
-    Fault, Setup, assert_refused, create_table, ensure, eventually, on_both_engines, put_all, seeded_rng,
+    Fault, Journal, Setup, assert_refused, create_table, ensure, eventually, on_both_engines, put_all, seeded_rng,
 };
 
 on_both_engines!(a_full_disk_refuses_writes_but_not_reads_or_deletes, a_failed_sync_stops_the_node);
@@ -57,38 +56,20 @@ async fn a_corrupt_log_is_refused_and_left_as_it_is() {
     }
     cluster.nodes[0].kill();
 
-    let (journal, used_bytes) = fullest_journal(&cluster.nodes[0].dir.join("log"));
-    flip_bytes(&journal, used_bytes / 8);
+    let journal = Journal::of(&cluster.nodes[0]);
+    journal.flip(journal.used_bytes / 8, &[0xff; 32]);
     // A second try must not find a log that the first one cut short.
     for _ in 0..2 {
         let refusal = cluster.nodes[0].start(&[]).await.unwrap_err().fails().says("log");
         assert!(refusal.stderr.contains("corrupt") || refusal.stderr.contains("damaged"), "{refusal:?}");
     }
 
-    flip_bytes(&journal, used_bytes / 8);
+    journal.flip(journal.used_bytes / 8, &[0xff; 32]);
     cluster.restart(&[0]).await;
     for number in 0..100 {
         let entry = client.get(&format!("key {number}")).await.unwrap().unwrap();
         assert_eq!(entry.value, format!("value {number}").into_bytes());
     }
-}
-
-/// A journal is preallocated, so what it holds ends where the zeros begin.
-fn fullest_journal(log: &Path) -> (PathBuf, u64) {
-    let paths = fs::read_dir(log).unwrap().map(|entry| entry.unwrap().path());
-    let journals = paths.filter(|path| path.extension().is_some_and(|extension| extension == "jnl")).map(|path| {
-        let mut start = Vec::new();
-        File::open(&path).unwrap().take(1 << 20).read_to_end(&mut start).unwrap();
-        (path, start.iter().rposition(|&byte| byte != 0).unwrap_or(0) as u64)
-    });
-    journals.max_by_key(|(_, used_bytes)| *used_bytes).expect("the log has a journal")
-}
-
-fn flip_bytes(path: &Path, offset: u64) {
-    let file = File::options().read(true).write(true).open(path).unwrap();
-    let mut bytes = [0u8; 32];
-    file.read_exact_at(&mut bytes, offset).expect("the journal was not cut short");
-    file.write_all_at(&bytes.map(|byte| !byte), offset).unwrap();
 }
 
 #[tokio::test]

@@ -9,6 +9,7 @@ mod access;
 mod backup;
 mod bank;
 mod builds;
+mod chaos;
 mod commands;
 mod commits;
 mod crowds;
@@ -37,6 +38,7 @@ mod placement;
 mod plans;
 #[cfg(feature = "sql")]
 mod query;
+mod random_requests;
 mod ranges;
 mod recovery;
 mod repair;

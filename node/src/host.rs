@@ -85,8 +85,15 @@ pub(crate) fn random_uuid() -> Uuid {
     uuid::Builder::from_random_bytes(rand::random()).into_uuid()
 }
 
+/// By how many microseconds a test has set the wall clock wrong.
+#[cfg(feature = "faults")]
+pub(crate) static CLOCK_ERROR: std::sync::atomic::AtomicI64 = std::sync::atomic::AtomicI64::new(0);
+
 pub(crate) fn now_micros() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros() as u64)
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros() as u64);
+    #[cfg(feature = "faults")]
+    let now = now.saturating_add_signed(CLOCK_ERROR.load(Ordering::Relaxed));
+    now
 }
 
 /// Runs work that reads or writes the disk, or takes long.

@@ -21,6 +21,10 @@ pub(crate) async fn run(host: &Arc<Host>) {
     let mut changes = host.meta.watch_shape();
     while !host.stop.is_cancelled() {
         host.spare_bytes.store(folder::spare_bytes(&host.folder), Ordering::Relaxed);
+        #[cfg(feature = "faults")]
+        if let Some(micros) = withy_store::faults::setting(&host.folder, "clock").and_then(|text| text.parse().ok()) {
+            crate::host::CLOCK_ERROR.store(micros, Ordering::Relaxed);
+        }
         if let Err(cause) = host.match_roster().await {
             return host.fail_on_disk(cause);
         }

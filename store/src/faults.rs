@@ -3,14 +3,15 @@
 //! Writes stay in memory until they are synced, so killing the process is a power cut. Files in the node's
 //! `faults` folder switch on more: `stall-log` blocks the log's syncs, `fail-sync` fails every sync, and `hold-POINT`
 //! or `hold-POINT-GROUP` stops a split, a move, a commit or a build at one of its steps. `lose-writes` holds the id of a
-//! table or an index whose writes the engine drops.
+//! table or an index whose writes the engine drops, `clock` the microseconds by which the wall clock is wrong, and
+//! `via-ADDRESS` where to dial in place of that address. `WITHY_FAULT_BUG` names a bug to plant.
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use withy_model::{GroupId, KeyRange};
 
 use crate::engine::{Batch, Engine, Pairs, Slice, View, bounds};
@@ -20,6 +21,7 @@ struct Volatile {
     unsynced: RwLock<Arc<Batch>>,
     folder: PathBuf,
     name: String,
+    synced_at: Mutex<Instant>,
 }
 
 struct Overlay(Box<dyn View>, Arc<Batch>);
@@ -32,6 +34,14 @@ fn is_enabled() -> bool {
 pub fn is_on(folder: &Path, fault: &str) -> bool {
     is_enabled() && folder.join("faults").join(fault).exists()
 }
+
+/// What the file `fault` holds.
+pub fn setting(folder: &Path, fault: &str) -> Option<String> {
+    is_enabled().then(|| std::fs::read_to_string(folder.join("faults").join(fault)).ok())?
+}
+
+pub(crate) static BUG: LazyLock<Option<String>> =
+    LazyLock::new(|| std::env::var("WITHY_FAULT_BUG").ok().filter(|_| is_enabled()));
 
 /// Whether the node is to wait at `point` for this group. If so, it leaves the file `held-POINT`.
 pub fn holds(folder: &Path, point: &str, group: GroupId) -> bool {
@@ -54,7 +64,13 @@ pub(crate) fn wrap(disk: Arc<dyn Engine>, folder: &Path, name: &str) -> Arc<dyn 
     if !is_enabled() {
         return disk;
     }
-    Arc::new(Volatile { disk, unsynced: RwLock::default(), folder: folder.into(), name: name.into() })
+    Arc::new(Volatile {
+        disk,
+        unsynced: RwLock::default(),
+        folder: folder.into(),
+        name: name.into(),
+        synced_at: Instant::now().into(),
+    })
 }
 
 impl Volatile {
@@ -74,8 +90,8 @@ impl Engine for Volatile {
     }
 
     fn commit(&self, mut batch: Batch) -> io::Result<()> {
-        let lost = std::fs::read_to_string(self.folder.join("faults/lose-writes"));
-        if let Some(table) = lost.ok().and_then(|text| text.trim().parse::<u32>().ok()) {
+        let lost = setting(&self.folder, "lose-writes");
+        if let Some(table) = lost.and_then(|text| text.trim().parse::<u32>().ok()) {
             batch.retain(|key, _| !(matches!(key[0], b'r' | b'x') && key[1..].starts_with(&table.to_be_bytes())));
         }
         Arc::make_mut(&mut self.unsynced.write()).extend(batch);
@@ -88,6 +104,13 @@ impl Engine for Volatile {
         }
         if is_on(&self.folder, "fail-sync") {
             return Err(rustix::io::Errno::NOSPC.into());
+        }
+        if crate::is_planted("reply-before-sync") && self.name == "log" {
+            let mut synced_at = self.synced_at.lock();
+            if synced_at.elapsed() < Duration::from_millis(500) {
+                return Ok(());
+            }
+            *synced_at = Instant::now();
         }
         self.write_out()?;
         self.disk.sync()

@@ -57,3 +57,15 @@ fn decode<M: prost::Message + Default>(bytes: impl bytes::Buf) -> std::io::Resul
 
 #[cfg(test)]
 mod tests;
+
+/// Whether a test has planted this bug, to show that its checks find it.
+#[cfg(feature = "faults")]
+pub fn is_planted(bug: &str) -> bool {
+    faults::BUG.as_deref() == Some(bug)
+}
+
+#[cfg(not(feature = "faults"))]
+#[inline(always)]
+pub fn is_planted(_bug: &str) -> bool {
+    false
+}

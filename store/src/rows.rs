@@ -25,6 +25,9 @@ impl Writer<'_> {
             self.replace((table, partition), key, effect.key.len(), effect.old, body.as_deref(), tick)?;
         }
         for change in effect.changes.iter().filter(|change| change.index.is_local()) {
+            if crate::is_planted("skipped-index-write") && tick.is_multiple_of(31) {
+                continue;
+            }
             let key = keys::entry(change.index.id(), partition, &change.key);
             let old = self.read(&key)?;
             self.replace((change.index.id(), partition), key, change.key.len(), old, change.body.as_deref(), tick)?;

@@ -103,6 +103,7 @@ impl Shape {
     /// The partition of a row, if the group owns it.
     pub fn partition_of(&self, table: &Table, key: &[u8]) -> Result<PartitionId, Detour> {
         let partition = match uses_buckets(table) {
+            true if crate::is_planted("no-ownership-check") => bucket_of(table, key, self.hash_partitions),
             true => bucket_of(table, key, self.hash_partitions).filter(|&bucket| self.descriptor.owns_bucket(bucket)),
             false => self.descriptor.range_holding(table.id(), key).map(|range| range.id),
         };

@@ -247,6 +247,9 @@ impl<'a> Writer<'a> {
 
     /// By number and fingerprint.
     fn earlier_answers(&self, id: &Bytes) -> io::Result<HashMap<(u32, u32), Answer>> {
+        if crate::is_planted("no-request-ids") {
+            return Ok(HashMap::new());
+        }
         let mut requests: Vec<_> = self.record.requests.iter().filter(|it| it.id == id).cloned().collect();
         for number in self.ledger.requests.candidates(id, self.ledger.progress.first_record) {
             let record = self.group.engine.get(&keys::record(self.group.id, number))?;

@@ -66,10 +66,14 @@ impl Setup {
         self.faults()
     }
 
+    /// A folder and an address, where no node runs yet.
+    pub fn prepare(self) -> Cluster {
+        Cluster { nodes: Vec::new(), joined: 0, setup: self, host: unused_host(), folder: tempfile::tempdir().unwrap() }
+    }
+
     /// Returns once the cluster is healthy.
     pub async fn start(self) -> Cluster {
-        let folder = tempfile::tempdir().unwrap();
-        let mut cluster = Cluster { nodes: Vec::new(), joined: 0, setup: self, host: unused_host(), folder };
+        let mut cluster = self.prepare();
         if cluster.setup.is_secure {
             let certs = cluster.create_certs("certs").await;
             cluster.setup.flags.extend(["--certs-dir".to_owned(), certs]);

@@ -12,11 +12,8 @@ pub struct Damage(PathBuf);
 
 impl Damage {
     pub fn to(id: TableId, node: &Node) -> Self {
-        let folder = node.dir.join("faults");
-        fs::create_dir_all(&folder).unwrap();
-        let file = folder.join("lose-writes");
-        fs::write(&file, id.to_string()).unwrap();
-        Self(file)
+        node.set_fault("lose-writes", &id.to_string());
+        Self(node.dir.join("faults/lose-writes"))
     }
 }
 

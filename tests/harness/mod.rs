@@ -8,6 +8,7 @@ mod damage;
 mod hold;
 mod indexes;
 mod items;
+mod journal;
 mod node;
 mod operator;
 mod rows;
@@ -27,6 +28,7 @@ pub use indexes::{
     INDEX_KINDS, build_index, check_lookups, count_found, find_values, finish_build, index_sizes, locate_term,
 };
 pub use items::{SIZES, create_items, int_in, item, key, stored_size};
+pub use journal::Journal;
 pub use node::{Fault, Node};
 pub use rows::{assert_refused, check_filled, create_table, fill, filler, partition_of, put_all, scan_values};
 pub use sample::{contents, create_sample};

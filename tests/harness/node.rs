@@ -110,7 +110,8 @@ impl Node {
         self.process.is_some()
     }
 
-    fn reap(&mut self) -> Option<Output> {
+    /// What it left, if it has ended by itself.
+    pub fn reap(&mut self) -> Option<Output> {
         let status = self.process.as_mut()?.try_wait().unwrap()?;
         self.process = None;
         Some(Output { code: status.code(), stdout: fs::read(&self.stdout).unwrap(), stderr: self.log() })
@@ -168,6 +169,12 @@ impl Node {
         fs::write(self.fault_file(fault), "").unwrap();
     }
 
+    /// Writes the file of a fault that has a value.
+    pub fn set_fault(&self, name: &str, value: &str) {
+        fs::create_dir_all(self.dir.join("faults")).unwrap();
+        fs::write(self.dir.join("faults").join(name), value).unwrap();
+    }
+
     pub fn end(&self, fault: Fault) {
         fs::remove_file(self.fault_file(fault)).unwrap();
     }
@@ -187,6 +194,11 @@ impl Node {
         String::from_utf8_lossy(&fs::read(&self.stderr).unwrap_or_default()).into_owned()
     }
 
+    /// The logs of all its runs.
+    pub fn whole_log(&self) -> String {
+        format!("{}{}", self.earlier_log, self.log())
+    }
+
     /// A plain gRPC connection, with no routing, retries or pings.
     pub async fn channel(&self) -> Channel {
         Endpoint::from_shared(format!("http://{}", self.address)).unwrap().connect().await.unwrap()
@@ -201,7 +213,7 @@ impl Drop for Node {
     fn drop(&mut self) {
         self.kill();
         if std::thread::panicking() {
-            let log = format!("{}{}", self.earlier_log, self.log());
+            let log = self.whole_log();
             let lines: Vec<_> = log.lines().collect();
             let shown = lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n");
             eprintln!("-- the log of {} at {}\n{shown}", self.name, self.address);

@@ -48,7 +48,10 @@ impl Host {
         let known =
             view.state.nodes.get(&node.0).ok_or_else(|| Error::new(Reason::Unreachable, "it is not in the cluster"))?;
         let moved = self.peers.moved.read().get(&node).filter(|(old, _)| old == listed(known)).map(|it| it.1.clone());
-        Ok(moved.unwrap_or_else(|| listed(known).to_owned()))
+        let address = moved.unwrap_or_else(|| listed(known).to_owned());
+        #[cfg(feature = "faults")]
+        let address = withy_store::faults::setting(&self.folder, &format!("via-{address}")).unwrap_or(address);
+        Ok(address)
     }
 
     /// A client with a connection of its own.

@@ -1,0 +1,153 @@
+//! What clients saw. Every operation is also a line of `history.jsonl`, written as it ends.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Instant;
+
+use serde::Serialize;
+use serde_json::json;
+use withy_client::{Error, Reason};
+
+use super::round::Tally;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Ok,
+    /// It surely had no effect, and saw nothing.
+    Fail,
+    /// It may take effect at any time after its start, or never.
+    Unknown,
+}
+
+/// Times are microseconds since the round began, on one clock.
+#[derive(Clone, Debug, Serialize)]
+pub struct Event<T> {
+    pub process: usize,
+    pub start: i64,
+    pub end: i64,
+    pub outcome: Outcome,
+    #[serde(flatten)]
+    pub op: T,
+}
+
+#[derive(Clone, Debug)]
+pub struct Violation {
+    pub check: &'static str,
+    #[expect(dead_code, reason = "it is for people, who see it through `Debug`")]
+    pub what: String,
+}
+
+pub struct History {
+    began: Instant,
+    file: File,
+    pub tally: RefCell<Tally>,
+    pub violations: RefCell<Vec<Violation>>,
+}
+
+/// The events of one workload.
+pub struct Log<T> {
+    name: &'static str,
+    history: Rc<History>,
+    pub events: RefCell<Vec<Event<T>>>,
+}
+
+/// Whether faults can explain the error.
+pub fn is_excused(error: &Error) -> bool {
+    use Reason::*;
+    matches!(
+        error.reason,
+        NoMajority
+            | Unreachable
+            | OutcomeUnknown
+            | Contended
+            | SnapshotExpired
+            | QueryInterrupted
+            | StaleRoute
+            | Overloaded
+            | DiskFull
+    )
+}
+
+impl History {
+    pub fn new(folder: &Path) -> Rc<Self> {
+        let file = File::create(folder.join("history.jsonl")).unwrap();
+        Rc::new(Self { began: Instant::now(), file, tally: RefCell::default(), violations: RefCell::default() })
+    }
+
+    pub fn now(&self) -> i64 {
+        self.began.elapsed().as_micros() as i64
+    }
+
+    fn write(&self, line: serde_json::Value, counted_as: String) {
+        (&self.file).write_all(format!("{line}\n").as_bytes()).unwrap();
+        *self.tally.borrow_mut().entry(counted_as).or_default() += 1;
+    }
+
+    /// Notes a fault or an operator's deed.
+    pub fn note(&self, actor: &str, kind: &str, detail: &str) {
+        self.write(json!({actor: kind, "start": self.now(), "detail": detail}), format!("{actor} {kind}"));
+    }
+
+    pub fn violated(&self, check: &'static str, what: String) {
+        self.write(json!({"violation": check, "start": self.now(), "detail": what}), "violations".to_owned());
+        let mut violations = self.violations.borrow_mut();
+        if violations.iter().filter(|it| it.check == check).count() < 3 {
+            violations.push(Violation { check, what: format!("{what:.1500}") });
+        }
+    }
+}
+
+impl<T: Serialize> Log<T> {
+    pub fn new(name: &'static str, history: &Rc<History>) -> Self {
+        Self { name, history: history.clone(), events: RefCell::default() }
+    }
+
+    /// Runs `request`, and records what `describe` makes of its answer, or of none.
+    pub async fn record<A>(
+        &self,
+        process: usize,
+        request: impl Future<Output = Result<A, Error>>,
+        describe: impl FnOnce(Option<&A>) -> T,
+    ) -> Option<A> {
+        let start = self.history.now();
+        let result = request.await;
+        let outcome = match &result {
+            Ok(_) => Outcome::Ok,
+            Err(error) if !is_excused(error) => {
+                self.violated(format!("an error that no fault explains: {error:?}"));
+                Outcome::Unknown
+            }
+            Err(error) if error.reason == Reason::OutcomeUnknown => Outcome::Unknown,
+            Err(_) => Outcome::Fail,
+        };
+        let event = Event { process, start, end: self.history.now(), outcome, op: describe(result.as_ref().ok()) };
+        let mut line = json!(event);
+        line["workload"] = self.name.into();
+        line["error"] = result.as_ref().err().map(|error| format!("{}: {error}", error.reason.name())).into();
+        self.history.write(line, format!("{} {outcome:?}", self.name).to_lowercase());
+        self.events.borrow_mut().push(event);
+        result.ok()
+    }
+
+    pub fn violated(&self, what: String) {
+        self.history.violated(self.name, what);
+    }
+
+    /// Reports what `check` finds in the events. A workload that never got an answer has shown nothing.
+    pub fn check(&self, check: impl FnOnce(&[Event<T>]) -> Vec<String>) {
+        let events = self.events.borrow();
+        if events.iter().filter(|event| event.outcome == Outcome::Ok).count() < 2 {
+            self.history.violated("progress", format!("{} got next to no answer", self.name));
+        }
+        check(&events).into_iter().for_each(|what| self.violated(what));
+    }
+}
+
+/// For the tests of the checkers.
+pub fn event<T>(start: i64, end: i64, outcome: Outcome, op: T) -> Event<T> {
+    Event { process: 0, start, end, outcome, op }
+}

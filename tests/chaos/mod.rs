@@ -1,0 +1,79 @@
+//! Real nodes under seeded workloads and faults, with what each client saw checked against the promises.
+//!
+//! docs/testing.md says how to run it for longer, and what it leaves out.
+
+mod fleet;
+mod history;
+mod nemesis;
+mod network;
+mod operator;
+mod round;
+mod workloads;
+
+use std::time::{Duration, Instant};
+
+use rand::Rng;
+
+use self::nemesis::Kind::{self, *};
+use self::round::{Plan, Tally};
+use crate::harness::seeded_rng;
+
+const SHORT_ROUND: Duration = Duration::from_secs(20);
+/// Each round has a new cluster, which bounds the history that must be checked at once.
+const LONG_ROUND: Duration = Duration::from_secs(150);
+/// A planted bug that is not found in so many short rounds counts as missed.
+const HUNTS: usize = 12;
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn the_promises_hold_under_mixed_faults() {
+    let asked =
+        std::env::var("WITHY_CHAOS").ok().map(|text| humantime::parse_duration(&text).expect("WITHY_CHAOS is a time"));
+    let (mut rng, mut tally) = (seeded_rng(), Tally::new());
+    let mut left = asked.unwrap_or(2 * SHORT_ROUND);
+    for engine in ["fjall", "sled"].into_iter().cycle() {
+        let time = left.min(if asked.is_some() { LONG_ROUND } else { SHORT_ROUND });
+        let plan = Plan { seed: rng.random(), engine, time, faults: Kind::ALL, bug: None };
+        let violations = round::run(plan, &mut tally).await;
+        assert!(violations.is_empty(), "{violations:#?}");
+        left -= time;
+        if left.is_zero() {
+            break;
+        }
+    }
+    tally.iter().for_each(|(what, count)| println!("{count:>9} {what}"));
+}
+
+/// One of the `checks` must find it. A node that merely falls over is no proof of the checker.
+async fn hunt(bug: &'static str, faults: &'static [Kind], checks: &[&str]) {
+    let (mut rng, began) = (seeded_rng(), Instant::now());
+    for round in 1..=HUNTS {
+        let plan = Plan { seed: rng.random(), engine: "fjall", time: SHORT_ROUND, faults, bug: Some(bug) };
+        let violations = round::run(plan, &mut Tally::new()).await;
+        if let Some(found) = violations.iter().find(|it| checks.contains(&it.check)) {
+            return println!("{bug} was found in round {round}, after {:.0?}: {found:?}", began.elapsed());
+        }
+    }
+    panic!("{bug} was not found");
+}
+
+macro_rules! planted {
+    ($($test:ident: $bug:literal under $faults:expr, by $checks:expr;)*) => {
+        mod planted {
+            use super::*;
+
+            $(#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            #[ignore = "each takes from one round to several"]
+            async fn $test() {
+                hunt($bug, &$faults, &$checks).await;
+            })*
+        }
+    };
+}
+
+planted! {
+    a_reply_before_the_sync: "reply-before-sync" under [PowerCut], by ["registers", "lists", "counters", "claims"];
+    a_read_with_no_barrier: "no-read-barrier" under [Isolate, PowerCut], by ["registers", "lists"];
+    no_check_of_request_ids: "no-request-ids" under [Drop, Kill], by ["registers", "counters"];
+    a_skipped_index_write: "skipped-index-write" under [Delay], by ["lookups"];
+    no_ownership_check_after_a_split: "no-ownership-check" under [StaleView, Join], by ["registers", "lists", "counters", "claims", "bank", "pages", "lookups"];
+}

@@ -1,0 +1,226 @@
+//! The faults. Each spell brings one or two, lets them last a few seconds, and ends them.
+
+use std::time::Duration;
+
+use rand::Rng;
+use rand::rngs::StdRng;
+use rand::seq::{IndexedRandom, SliceRandom};
+use tokio::time::sleep;
+
+use super::fleet::Fleet;
+use super::history::{History, is_excused};
+use super::network::Weather;
+use crate::harness::{Fault, Hold, Journal, Output, ensure, eventually};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    /// Like every kill here, it loses what was not synced.
+    Kill,
+    Pause,
+    /// Kills all nodes at once.
+    PowerCut,
+    TornTail,
+    FailedSync,
+    FullDisk,
+    ClockJump,
+    /// Clients still reach the node.
+    Isolate,
+    /// Two nodes lose each other, and both keep the rest.
+    PartialPartition,
+    /// The node hears, and is not heard, or the other way round.
+    OneWaySilence,
+    /// The node can call others, and they cannot call it.
+    OneWayCalls,
+    Delay,
+    Drop,
+    /// The meta group's log does not reach the node.
+    StaleView,
+    Wipe,
+    FlippedBit,
+    Join,
+    Remove,
+}
+
+use Kind::*;
+
+impl Kind {
+    pub const ALL: &[Self] = &[
+        Kill,
+        Pause,
+        PowerCut,
+        TornTail,
+        FailedSync,
+        FullDisk,
+        ClockJump,
+        Isolate,
+        PartialPartition,
+        OneWaySilence,
+        OneWayCalls,
+        Delay,
+        Drop,
+        StaleView,
+        Wipe,
+        FlippedBit,
+        Join,
+        Remove,
+    ];
+
+    /// These take a copy away for good or change the list of nodes, so they start from health and come first.
+    fn is_lasting(self) -> bool {
+        matches!(self, Wipe | FlippedBit | Join | Remove)
+    }
+}
+
+const NODES: std::ops::RangeInclusive<usize> = 3..=5;
+const HOUR_MICROS: i64 = 3_600_000_000;
+
+pub struct Nemesis<'a> {
+    pub fleet: &'a mut Fleet,
+    pub history: &'a History,
+    pub rng: StdRng,
+}
+
+/// What ending a spell takes.
+#[derive(Default)]
+struct Spell {
+    faults: Vec<(Kind, usize)>,
+    holds: Vec<Hold>,
+}
+
+impl Nemesis<'_> {
+    /// Fails with what a node printed, if one ended or would not start for no cause that the faults gave it.
+    pub async fn cast(&mut self, kinds: &[Kind]) -> Result<(), Output> {
+        let count = self.rng.random_range(1..=2);
+        let mut chosen: Vec<Kind> = kinds.choose_multiple(&mut self.rng, count).copied().collect();
+        chosen.sort_by_key(|kind| !kind.is_lasting());
+        chosen.dedup_by(|a, b| a.is_lasting() && b.is_lasting());
+        if chosen[0].is_lasting() && chosen[0] != Join {
+            self.fleet.cluster.healthy().await;
+        }
+        let mut victims: Vec<usize> = (0..self.fleet.cluster.nodes.len()).collect();
+        victims.shuffle(&mut self.rng);
+        let mut spell = Spell::default();
+        for (&kind, &victim) in chosen.iter().zip(&victims) {
+            self.begin(kind, victim, victims[2], &mut spell).await?;
+        }
+        for _ in 0..self.rng.random_range(3..16) {
+            if chosen.contains(&Drop) {
+                self.fleet.network.cut();
+            }
+            sleep(Duration::from_millis(250)).await;
+        }
+        self.end(spell).await?;
+        self.history.note("nemesis", "spells", "ended");
+        sleep(Duration::from_millis(self.rng.random_range(500..2_500))).await;
+        self.fleet.cluster.nodes.iter_mut().find_map(|node| node.reap()).map_or(Ok(()), Err)
+    }
+
+    async fn begin(&mut self, kind: Kind, victim: usize, bystander: usize, spell: &mut Spell) -> Result<(), Output> {
+        let Fleet { cluster, network, .. } = &mut *self.fleet;
+        let size = cluster.nodes.len();
+        if (kind == Join && size == *NODES.end()) || (kind == Remove && size == *NODES.start()) {
+            return Ok(());
+        }
+        let (name, second) = (cluster.nodes[victim].name.clone(), cluster.nodes[bystander].name.clone());
+        let others = cluster.nodes.iter().map(|node| node.name.clone()).filter(|other| *other != name);
+        let outward: Vec<_> = others.map(|other| (name.clone(), other)).collect();
+        let inward: Vec<_> = outward.iter().map(|(name, other)| (other.clone(), name.clone())).collect();
+        let silence = |lines: Vec<_>| network.weather.send_modify(|it| it.silenced.extend(lines));
+        self.history.note("fault", &format!("{kind:?}"), &name);
+        let node = &mut cluster.nodes[victim];
+        match kind {
+            Kill => node.kill(),
+            Pause if node.is_running() => node.freeze(),
+            PowerCut => cluster.kill_all(),
+            TornTail => {
+                node.kill();
+                Journal::of(node).tear(self.rng.random_range(1..32));
+            }
+            FailedSync => node.begin(Fault::FailSync),
+            FullDisk => node.begin(Fault::DiskFull),
+            ClockJump => node.set_fault("clock", &self.rng.random_range(-HOUR_MICROS..HOUR_MICROS).to_string()),
+            Isolate => silence([outward, inward].concat()),
+            PartialPartition => silence(vec![(name.clone(), second.clone()), (second, name)]),
+            OneWaySilence => silence(if self.rng.random() { outward } else { inward }),
+            OneWayCalls => network.weather.send_modify(|it| it.unanswered.extend(inward)),
+            Delay => network.weather.send_modify(|it| it.delay = Duration::from_millis(self.rng.random_range(5..150))),
+            StaleView => spell.holds.push(Hold::at("append", [&*node])),
+            Wipe => node.wipe(),
+            FlippedBit => {
+                node.kill();
+                let journal = Journal::of(node);
+                if journal.used_bytes > 0 {
+                    journal.flip(self.rng.random_range(0..journal.used_bytes), &[1 << self.rng.random_range(0..8)]);
+                }
+                node.launch(&[]);
+                match node.serving().await {
+                    Err(refusal) if refusal.stderr.contains("damaged") => node.wipe(),
+                    other => other?,
+                }
+            }
+            Join => self.fleet.add().await?,
+            Remove => {
+                let asked = cluster.client().await.remove_node(&name).await;
+                self.history.note("nemesis", "removals", &format!("{:?}", asked.as_ref().map(|_| &name)));
+                if asked.is_err_and(|error| !is_excused(&error)) {
+                    return Ok(());
+                }
+            }
+            Pause | Drop => {}
+        }
+        spell.faults.push((kind, victim));
+        Ok(())
+    }
+
+    async fn end(&mut self, spell: Spell) -> Result<(), Output> {
+        self.fleet.network.weather.send_replace(Weather::default());
+        drop(spell.holds);
+        let nodes = &mut self.fleet.cluster.nodes;
+        for &(kind, victim) in &spell.faults {
+            let node = &mut nodes[victim];
+            match kind {
+                Pause if node.is_running() => node.resume(),
+                FailedSync => {
+                    // Unless it had nothing to sync, it has stopped by itself.
+                    node.kill();
+                    node.end(Fault::FailSync);
+                }
+                FullDisk => node.end(Fault::DiskFull),
+                _ => {}
+            }
+        }
+        let leaver = spell.faults.iter().find(|(kind, _)| *kind == Remove).map(|(_, victim)| *victim);
+        let is_wiped: Vec<_> = nodes.iter().map(|node| !node.dir.join("node.json").exists()).collect();
+        let down: Vec<_> = (0..nodes.len()).filter(|&index| !nodes[index].is_running() && !is_wiped[index]).collect();
+        down.iter().for_each(|&index| nodes[index].launch(&[]));
+        for index in down.into_iter().filter(|&index| Some(index) != leaver) {
+            nodes[index].serving().await?;
+        }
+        if let Some(index) = is_wiped.iter().position(|&it| it) {
+            self.fleet.start_blank(index).await?;
+        }
+        if let Some(index) = leaver {
+            self.see_off(index).await;
+        }
+        Ok(())
+    }
+
+    /// A removal whose outcome was unknown, or whose job failed in the faults, is asked for again.
+    async fn see_off(&mut self, index: usize) {
+        let mut node = self.fleet.cluster.nodes.remove(index);
+        let client = self.fleet.cluster.client().await;
+        eventually("the node is removed", async || {
+            let is_listed = client.status().await?.nodes.iter().any(|it| it.name == node.name);
+            if is_listed && client.rebalance_status().await?.state != "running" {
+                client.remove_node(&node.name).await?;
+            }
+            ensure(!is_listed, client.rebalance_status().await?)
+        })
+        .await;
+        let last = node.exited().await;
+        if !last.stderr.contains("removed") {
+            self.history.violated("nodes", format!("{} left without saying why: {last:?}", node.name));
+        }
+        self.fleet.removed.push(node);
+    }
+}

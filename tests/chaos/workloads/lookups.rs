@@ -1,0 +1,112 @@
+//! Rows that change their terms. At one snapshot, every kind of index must find just what a scan does.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::TryStreamExt;
+use rand::Rng;
+use rand::seq::IndexedRandom;
+use serde::Serialize;
+use tokio::time::sleep;
+use withy_client::{Client, Condition, Partitioning, Reason, Result, Row, Scan};
+
+use super::{Worker, Workload};
+use crate::chaos::history::{History, Log};
+use crate::harness::{create_items, index_sizes, int_in, item, key};
+
+pub const TABLE: &str = "items";
+/// The operator builds it and drops it, over and over.
+pub const PASSING_INDEX: &str = "items_passing";
+const INDEXES: [&str; 4] = ["items_local", "items_hash", "items_range", PASSING_INDEX];
+const ROWS: i64 = 60;
+const TERMS: i64 = 3;
+
+/// The ids that the index found, and those that the scan did.
+type Found = (Vec<i64>, Vec<i64>);
+
+#[derive(Debug, Serialize)]
+#[serde(tag = "f", rename_all = "lowercase")]
+enum Op {
+    /// No term means a delete.
+    Write {
+        id: i64,
+        term: Option<i64>,
+    },
+    Compare {
+        index: &'static str,
+        term: i64,
+        found: Option<Found>,
+    },
+}
+
+pub struct Lookups(Log<Op>);
+
+async fn compare(worker: &Worker, name: &str, term: i64) -> Result<Found> {
+    let (table, index) = (worker.table(TABLE), worker.client.index(name).await?);
+    let snapshot = table.snapshot().await?;
+    let found: Vec<Row> = index.find(Scan::default().equal(term).at(&snapshot)).try_collect().await?;
+    let mut all: Vec<Row> = table.scan(Scan::default().at(&snapshot)).try_collect().await?;
+    all.retain(|row| int_in(row, "size") == term);
+    let ids = |rows: Vec<Row>| rows.iter().map(|row| int_in(row, "id")).collect();
+    Ok((ids(found), ids(all)))
+}
+
+impl Lookups {
+    pub async fn new(client: &Client, history: &Rc<History>) -> Self {
+        create_items(client, TABLE, Partitioning::Hash(Vec::new()), ROWS).await;
+        index_sizes(client, TABLE).await;
+        Self(Log::new("lookups", history))
+    }
+
+    async fn compare(&self, worker: &Worker, index: &'static str, term: i64) {
+        let is_away =
+            |reason| index == PASSING_INDEX && matches!(reason, Reason::IndexNotFound | Reason::IndexNotReady);
+        let comparing = async {
+            compare(worker, index, term)
+                .await
+                .map(Some)
+                .or_else(|it| if is_away(it.reason) { Ok(None) } else { Err(it) })
+        };
+        self.0
+            .record(worker.process, comparing, |found| Op::Compare { index, term, found: found.cloned().flatten() })
+            .await;
+    }
+}
+
+#[async_trait(?Send)]
+impl Workload for Lookups {
+    fn workers(&self) -> usize {
+        2
+    }
+
+    async fn step(&self, worker: &mut Worker) {
+        let (id, term) = (worker.rng.random_range(0..ROWS), worker.rng.random_range(0..TERMS));
+        if worker.process.is_multiple_of(2) {
+            let index = INDEXES.choose(&mut worker.rng).unwrap();
+            self.compare(worker, index, term).await;
+            return sleep(Duration::from_millis(200)).await;
+        }
+        let (table, term) = (worker.table(TABLE), Some(term).filter(|_| worker.rng.random_ratio(4, 5)));
+        let writing = async {
+            match term {
+                Some(term) => table.put(item(id, term), Condition::default()).await.map(drop),
+                None => table.delete(key(id), Condition::default()).await.map(drop),
+            }
+        };
+        self.0.record(worker.process, writing, |_| Op::Write { id, term }).await;
+    }
+
+    async fn read_last(&self, worker: &mut Worker) {
+        for (index, term) in INDEXES.into_iter().flat_map(|index| (0..TERMS).map(move |term| (index, term))) {
+            self.compare(worker, index, term).await;
+        }
+    }
+
+    fn check(&self) {
+        self.0.check(|events| {
+            let wrong = events.iter().filter(|it| matches!(&it.op, Op::Compare { found: Some((a, b)), .. } if a != b));
+            wrong.map(|lookup| format!("an index and its table differ: {lookup:?}")).collect()
+        });
+    }
+}

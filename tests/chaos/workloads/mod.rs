@@ -1,0 +1,75 @@
+//! What clients do while the faults go on. Each workload keeps its own events, and has a pure check of them.
+
+pub mod bank;
+mod claims;
+mod counters;
+mod cycles;
+mod elle;
+mod lists;
+pub mod lookups;
+pub mod pages;
+mod registers;
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::rc::Rc;
+
+use async_trait::async_trait;
+use rand::rngs::StdRng;
+use withy_client::{Client, Reason, Result, TableClient};
+
+use super::history::History;
+
+/// One process of the history, with a client of its own, and so its own stale routes.
+pub struct Worker {
+    pub process: usize,
+    pub client: Client,
+    pub rng: StdRng,
+    tables: HashMap<String, TableClient>,
+}
+
+impl Worker {
+    pub async fn new(process: usize, client: Client, rng: StdRng) -> Self {
+        let mut tables = HashMap::new();
+        for table in client.tables().await.unwrap() {
+            tables.insert(table.name().to_owned(), client.table(table.name()).await.unwrap());
+        }
+        Self { process, client, rng, tables }
+    }
+
+    fn table(&self, name: &str) -> TableClient {
+        self.tables[name].clone()
+    }
+}
+
+#[async_trait(?Send)]
+pub trait Workload {
+    fn workers(&self) -> usize;
+
+    async fn step(&self, worker: &mut Worker);
+
+    /// Reads all that there is, once the faults and the other workers have stopped.
+    async fn read_last(&self, worker: &mut Worker);
+
+    fn check(&self);
+}
+
+pub async fn all(client: &Client, history: &Rc<History>, evidence: &Path) -> Vec<Box<dyn Workload>> {
+    vec![
+        Box::new(registers::Registers::new(client, history).await),
+        Box::new(lists::Lists::new(client, history, evidence).await),
+        Box::new(bank::Bank::new(client, history).await),
+        Box::new(counters::Counters::new(client, history).await),
+        Box::new(claims::Claims::new(client, history).await),
+        Box::new(lookups::Lookups::new(client, history).await),
+        Box::new(pages::Pages::new(client, history).await),
+    ]
+}
+
+/// Whether a write was applied. A refusal for `reason` is an answer, which says something about the rows.
+fn applied_unless<T>(reason: Reason, result: Result<T>) -> Result<bool> {
+    match result {
+        Err(error) if error.reason == reason => Ok(false),
+        other => other.map(|_| true),
+    }
+}
