@@ -6,6 +6,8 @@ mod decimal;
 mod error;
 mod fill;
 mod filter;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod ids;
 mod index;
 mod json;

@@ -16,6 +16,8 @@ mod catalog;
 mod config;
 mod folder;
 mod founding;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod gateway;
 mod health;
 mod host;

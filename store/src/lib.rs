@@ -10,6 +10,8 @@ mod engine;
 #[cfg(feature = "faults")]
 pub mod faults;
 mod forecast;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod group;
 mod intents;
 mod keys;

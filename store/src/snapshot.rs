@@ -108,7 +108,7 @@ fn read_chunks(file: File) -> impl Iterator<Item = io::Result<Bytes>> {
     std::iter::from_fn(move || read().transpose())
 }
 
-fn read_header(chunk: Bytes) -> io::Result<(Shape, LogId)> {
+pub(crate) fn read_header(chunk: Bytes) -> io::Result<(Shape, LogId)> {
     let Some(Header { state: Some(state), applied: Some(applied), tables }) = decode::<SnapshotChunk>(chunk)?.header
     else {
         return Err(damaged("a snapshot lacks its header"));

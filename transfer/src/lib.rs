@@ -25,6 +25,8 @@ mod source;
 #[cfg(test)]
 mod tests;
 
+#[cfg(fuzzing)]
+pub use backup::fuzz;
 pub use backup::{Location, Progress, RestoreOptions, Summary, backup, restore};
 pub use csv_writer::CsvWriter;
 pub use event::{Event, Stage};

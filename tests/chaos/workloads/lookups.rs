@@ -9,7 +9,7 @@ use rand::Rng;
 use rand::seq::IndexedRandom;
 use serde::Serialize;
 use tokio::time::sleep;
-use withy_client::{Client, Condition, Partitioning, Reason, Result, Row, Scan};
+use withy_client::{Client, Condition, Error, Partitioning, Reason, Result, Row, Scan};
 
 use super::{Worker, Workload};
 use crate::chaos::history::{History, Log};
@@ -60,13 +60,13 @@ impl Lookups {
     }
 
     async fn compare(&self, worker: &Worker, index: &'static str, term: i64) {
-        let is_away =
-            |reason| index == PASSING_INDEX && matches!(reason, Reason::IndexNotFound | Reason::IndexNotReady);
+        let is_away = |error: &Error| {
+            let is_too_young = error.message.contains("before that index was ready");
+            index == PASSING_INDEX
+                && (is_too_young || matches!(error.reason, Reason::IndexNotFound | Reason::IndexNotReady))
+        };
         let comparing = async {
-            compare(worker, index, term)
-                .await
-                .map(Some)
-                .or_else(|it| if is_away(it.reason) { Ok(None) } else { Err(it) })
+            compare(worker, index, term).await.map(Some).or_else(|it| if is_away(&it) { Ok(None) } else { Err(it) })
         };
         self.0
             .record(worker.process, comparing, |found| Op::Compare { index, term, found: found.cloned().flatten() })

@@ -6,6 +6,8 @@
 mod bucket;
 mod definition;
 mod folder;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod journal;
 mod location;
 mod manifest;

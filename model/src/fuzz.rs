@@ -1,0 +1,67 @@
+//! What must hold of the parsers and decoders whatever they are given. `fuzz/` drives these, and so does a test.
+
+use std::sync::LazyLock;
+
+use crate::{Filter, Partitioning, Row, Table, TableId, TableSpec, Value, key, parse_columns, parse_names, stored};
+
+static EVERY_TYPE: LazyLock<Table> = LazyLock::new(|| {
+    let columns = "id int, a bool, b float, c decimal(10,2), d text, e bytes, f date, g timestamp, h uuid, i json";
+    let spec = TableSpec::new("t", parse_columns(columns).expect("they are sound"), &["id"]);
+    Table::new(TableId::default(), 1, spec).expect("it is sound")
+});
+
+/// A key that decodes can be printed, and its value survives being encoded again.
+pub fn keys(input: &[u8]) {
+    for column in EVERY_TYPE.columns() {
+        let Some(value) = key::decode(&mut &*input, column.ty) else { continue };
+        let mut again = Vec::new();
+        key::encode(&value, &mut again);
+        assert_eq!(key::decode(&mut &*again, column.ty).map(|it| it.to_string()), Some(value.to_string()));
+    }
+}
+
+pub fn rows(input: &[u8]) {
+    let (table, key) = (&*EVERY_TYPE, [0x80; 8]);
+    let spell = |row: Vec<Value>| row.iter().map(|value| format!("{value} {value:?}")).collect::<Vec<_>>();
+    for body in stored::split(input).iter().map(|(_, body)| *body).chain([input]) {
+        let Ok(row) = table.decode_row(&key, body) else { continue };
+        assert_eq!(table.decode_row(&key, &table.reencode_body(&row)).map(spell), Ok(spell(row)));
+    }
+}
+
+/// Columns, partitionings, filters, values and JSON rows. What is accepted prints as text that reads the same.
+pub fn syntax(input: &[u8]) {
+    let Ok(text) = std::str::from_utf8(input) else { return };
+    for column in parse_columns(text).into_iter().flatten() {
+        let printed = column.to_string();
+        assert_eq!(parse_columns(&printed).map(|again| again[0].to_string()), Ok(printed));
+    }
+    if let Ok(partitioning) = text.parse::<Partitioning>() {
+        assert_eq!(partitioning.to_string().parse(), Ok(partitioning));
+    }
+    for column in EVERY_TYPE.columns() {
+        for value in [Value::parse(text, column.ty), Value::from_json(text, column.ty)].into_iter().flatten() {
+            let printed = value.to_string();
+            assert!(value.is_null() || Value::parse(&printed, column.ty).is_ok_and(|it| it.to_string() == printed));
+        }
+    }
+    text.parse::<Filter>().and_then(|filter| EVERY_TYPE.bind(vec![filter])).ok();
+    parse_names(text).ok();
+    Row::from_json(text, &EVERY_TYPE).ok();
+}
+
+#[cfg(test)]
+proptest::proptest! {
+    #![proptest_config(proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    })]
+
+    #[test]
+    fn they_hold_of_random_input(bytes: Vec<u8>, text in r#"(a |int|text| default |hash:|[-.,e019'"=\[\]]){0,9}"#) {
+        keys(&bytes);
+        rows(&bytes);
+        syntax(text.as_bytes());
+    }
+}
