@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use crate::harness::{Setup, Workload};
+use crate::harness::{Hold, Setup, Workload};
 
 #[tokio::test]
 async fn a_rolling_restart_fails_no_request() {
@@ -40,4 +40,17 @@ async fn a_node_comes_back_on_a_new_address() {
     cluster.nodes[1].stop().await;
     workload.advance(2).await;
     workload.finish().await.check(&cluster.client().await).await;
+}
+
+#[tokio::test]
+async fn a_power_cut_that_undoes_a_join_leaves_no_voter_out_of_reach() {
+    let mut cluster = Setup::nodes(2).faults().flag("--partitions", "1").start().await;
+    // The founder's log gets ahead, so that it alone can win. It needs the vote of a node that its rows never had.
+    let hold = Hold::at("append", [&cluster.nodes[1]]);
+    let impatient = cluster.client_with_timeout(std::time::Duration::from_secs(2)).await;
+    impatient.set_auto_rebalance(true).await.ok();
+    cluster.kill_all();
+    drop(hold);
+    cluster.restart(&[0, 1]).await;
+    cluster.healthy().await;
 }

@@ -111,8 +111,9 @@ impl Store {
         put(&mut batch, keys::part(group.id, Part::Progress), &ledger.progress);
         let noted = self.clearing.note(abandoned, &mut batch);
         self.engine.commit(batch)?;
-        if born.is_some() {
-            // The child's log must never hold what the parent could seed anew after a power cut.
+        let tokens = |shape: &Shape| shape.cluster.as_ref().map_or(0, |cluster| cluster.tokens.len());
+        if born.is_some() || tokens(&shape) < tokens(&group.shape()) {
+            // A power cut must not let the parent seed anew what the child's log holds, nor bring a revoked token back.
             self.engine.sync()?;
         }
         group.publish(ledger, shape, usage);

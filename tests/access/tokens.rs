@@ -103,3 +103,19 @@ async fn a_revocation_ends_a_stream_that_is_under_way() {
     };
     assert_eq!((refusal.code(), rows < ROWS), (Code::Unauthenticated, true));
 }
+
+#[tokio::test]
+async fn a_power_cut_does_not_bring_a_revoked_token_back() {
+    let mut cluster = Setup::nodes(2).secure().faults().flag("--partitions", "1").start().await;
+    let token = cluster.token(Role::Read).await;
+    cluster.nodes[0].stop().await;
+    cluster.restart(&[0]).await;
+    cluster.client().await.revoke_token("read-token").await.unwrap();
+    eventually("it is refused", async || ensure(answer_of(&cluster, 0, &token).await == Code::Unauthenticated, ()))
+        .await;
+    cluster.kill_all();
+    // Alone it has no majority, and so cannot apply its log again.
+    cluster.restart(&[0]).await;
+    assert_eq!(answer_of(&cluster, 0, &cluster.admin_token().unwrap()).await, Code::Ok);
+    assert_ne!(answer_of(&cluster, 0, &token).await, Code::Ok);
+}

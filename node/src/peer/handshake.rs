@@ -45,10 +45,11 @@ pub(super) fn check_protocol(headers: &MetadataMap) -> Result<()> {
 impl Host {
     fn address_of(&self, node: NodeId) -> Result<String> {
         let view = self.view();
-        let known =
-            view.state.nodes.get(&node.0).ok_or_else(|| Error::new(Reason::Unreachable, "it is not in the cluster"))?;
-        let moved = self.peers.moved.read().get(&node).filter(|(old, _)| old == listed(known)).map(|it| it.1.clone());
-        let address = moved.unwrap_or_else(|| listed(known).to_owned());
+        let known = view.state.nodes.get(&node.0).map(listed);
+        let is_current = |(old, _): &&(Option<String>, String)| old.as_deref() == known && !view.was_removed(node);
+        let moved = self.peers.moved.read().get(&node).filter(is_current).map(|it| it.1.clone());
+        let address = moved.or_else(|| known.map(str::to_owned));
+        let address = address.ok_or_else(|| Error::new(Reason::Unreachable, "it is not in the cluster"))?;
         #[cfg(feature = "faults")]
         let address = withy_store::faults::setting(&self.folder, &format!("via-{address}")).unwrap_or(address);
         Ok(address)
@@ -107,12 +108,13 @@ impl Host {
         Err(status_of(error))
     }
 
-    /// A node on a new address must be reached there before the meta group can record that.
+    /// A node on a new address must be reached there before the meta group can record that. So must one that this node
+    /// forgot in a power cut, which undoes what was applied and keeps the log: its vote may be needed to apply that again.
     fn note_address(&self, node: NodeId, address: &str) {
-        let mut moved = self.peers.moved.write();
-        match self.view().state.nodes.get(&node.0).filter(|known| listed(known) != address && !address.is_empty()) {
-            Some(known) => moved.insert(node, (listed(known).to_owned(), address.to_owned())),
-            None => moved.remove(&node),
+        let (mut moved, view) = (self.peers.moved.write(), self.view());
+        match view.state.nodes.get(&node.0).map(listed) {
+            known if known == Some(address) || address.is_empty() => moved.remove(&node),
+            known => moved.insert(node, (known.map(str::to_owned), address.to_owned())),
         };
     }
 

@@ -27,8 +27,8 @@ pub(crate) struct Peers {
     links: RwLock<HashMap<NodeId, link::Queue>>,
     /// The connections for queries, each with its address.
     bulk: Mutex<HashMap<NodeId, (String, Channel)>>,
-    /// For nodes that called from another address than the meta group has: that one, and the new one.
-    moved: RwLock<HashMap<NodeId, (String, String)>>,
+    /// For nodes that called from another address than the meta group has: that one, if any, and the new one.
+    moved: RwLock<HashMap<NodeId, (Option<String>, String)>>,
     /// The answer to a greeting that had the highest version.
     pub newest_greeting: RwLock<Greeting>,
     /// When a stranger's call was last logged.
