@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs each named fuzz target, or all, for SECONDS. It needs cargo-fuzz and jq, and works on stable Rust.
+# Runs each named fuzz target, or all, for SECONDS. It needs cargo-fuzz, jq and a C++ compiler, and works on stable Rust.
 # usage: fuzz/run.sh SECONDS [TARGET..]
 set -euo pipefail
 cd "$(dirname "$0")"
@@ -17,7 +17,8 @@ for text in "id int not null default 7, \"a b\" decimal(9,2), t timestamp defaul
     printf %s "$text" > "corpus/syntax/seed-$((number += 1))"
 done
 
-for target in ${*:-$(cargo fuzz list --fuzz-dir .)}; do
+targets=${*:-$(cargo fuzz list --fuzz-dir .)}
+for target in $targets; do
     # The project has no unsafe code for a sanitizer to watch.
     cargo fuzz run --fuzz-dir . --sanitizer none "$target" -- -max_total_time="$seconds"
 done

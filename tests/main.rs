@@ -46,6 +46,7 @@ mod restarts;
 mod retries;
 mod scans;
 mod settings;
+mod slow_readers;
 mod snapshots;
 mod space;
 mod splits;

@@ -1,10 +1,12 @@
 //! The pages of a scan: their sizes, their tokens, and the partitions that they touch.
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use futures::TryStreamExt;
 use prost::Message;
 use tonic::Code;
 use withy_client::{Partitioning, Row, Value};
 use withy_model::limits::ROW_BYTES;
+use withy_proto::peer::{PageToken, Position};
 use withy_proto::v1;
 
 use crate::harness::{Cluster, Setup, create_table, on_both_engines, put_all};
@@ -81,6 +83,7 @@ async fn scans_are_pruned_streamed_and_resumed() {
     only_partitions_that_can_match_are_read(&cluster).await;
     a_stream_can_be_resumed_from_any_page(&cluster).await;
     a_token_of_another_scan_is_refused(&cluster).await;
+    an_edited_token_reaches_no_row_outside_its_scan(&cluster).await;
 }
 
 fn sales(range: std::ops::Range<i64>) -> Vec<Value> {
@@ -135,5 +138,23 @@ async fn a_token_of_another_scan_is_refused(cluster: &Cluster) {
         let refusal = kv.scan(request).await.unwrap_err();
         assert_eq!(refusal.code(), Code::InvalidArgument, "{refusal:?}");
         assert!(refusal.message().contains("token"), "{refusal:?}");
+    }
+}
+
+async fn an_edited_token_reaches_no_row_outside_its_scan(cluster: &Cluster) {
+    let mut kv = cluster.nodes[0].kv().await;
+    let cuts = [None, Some(vec![]), Some(vec![0]), Some(vec![0x80, 0, 0]), Some(vec![0xff; 40])];
+    for (table, unordered, reverse) in [("hashed", true, false), ("hashed", false, true), ("ranged", false, false)] {
+        let first =
+            v1::ScanRequest { from: shop(15), to: shop(25), page_size: 20, unordered, reverse, ..scan_of(table) };
+        let token = kv.scan(first.clone()).await.unwrap().into_inner().next_page_token;
+        let token = PageToken::decode(&*BASE64_URL_SAFE_NO_PAD.decode(token).unwrap()).unwrap();
+        for (bucket, cut) in [0, 15, 16, u32::MAX].into_iter().flat_map(|bucket| cuts.clone().map(|cut| (bucket, cut)))
+        {
+            let edited = PageToken { position: Some(Position { bucket, cut: cut.map(Into::into) }), ..token };
+            let page_token = BASE64_URL_SAFE_NO_PAD.encode(edited.encode_to_vec());
+            let found = column_of(&pages_of(cluster, v1::ScanRequest { page_token, ..first.clone() }).await, "sale");
+            assert!(found.iter().all(|sale| sales(75..125).contains(sale)), "{edited:?}: {found:?}");
+        }
     }
 }

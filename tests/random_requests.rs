@@ -4,10 +4,9 @@
 //! get past the first checks, and otherwise those at the edges.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use prost::Message;
-use prost::bytes::{Buf, BufMut};
+use prost::bytes::{Buf, BufMut, Bytes};
 use prost::encoding::{WireType, encode_key, encode_varint};
 use prost_types::field_descriptor_proto::{Label, Type};
 use prost_types::{DescriptorProto, FieldDescriptorProto, FileDescriptorSet};
@@ -18,9 +17,9 @@ use tokio::time::timeout;
 use tonic::client::Grpc;
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::transport::Channel;
-use tonic::{Request, Status};
-use withy_client::{Partitioning, Reason};
-use withy_proto::error_of;
+use tonic::{Code, Request, Status};
+use withy_client::Partitioning;
+use withy_proto::v1;
 
 use crate::harness::{PATIENCE, Setup, create_items, create_sample, index_sizes, seeded_rng};
 
@@ -53,6 +52,13 @@ const TEXTS: &[&str] = &[
     "00000000-0000-4000-8000-000000000001",
     "CAE",
     "select $1",
+];
+const STATEMENTS: &[&str] = &[
+    "select * from items where id = $1",
+    "select size / $1, id * 9223372036854775807 from items order by note limit 3",
+    "select * from items a join ranged b on a.size = b.id where b.id > $1",
+    "insert into items (id, size) values ($1, $2)",
+    "explain analyze select count(distinct note) from ranged",
 ];
 const NUMBERS: &[i64] = &[0, 1, 1, 2, 3, 7, -1, 255, 65_536, i32::MAX as i64, i32::MIN as i64, i64::MAX, i64::MIN];
 const FLOATS: &[f64] = &[0.0, -0.0, 1.0, -1.5, f64::NAN, f64::INFINITY, f64::MAX, f64::MIN_POSITIVE];
@@ -118,6 +124,7 @@ impl Maker {
                     "name" | "key" if field.r#type() == Type::String => COLUMNS,
                     name if name.contains("column") || name == "include" => COLUMNS,
                     "type" => TYPES,
+                    "sql" => STATEMENTS,
                     _ => TEXTS,
                 };
                 words.choose(rng).unwrap().as_bytes().to_vec()
@@ -138,12 +145,12 @@ impl Maker {
     }
 }
 
-/// Sends bytes as they are, and skips those that come back.
+/// Sends bytes and takes them back as they are.
 struct Raw;
 
 impl Codec for Raw {
     type Encode = Vec<u8>;
-    type Decode = ();
+    type Decode = Bytes;
     type Encoder = Self;
     type Decoder = Self;
 
@@ -167,21 +174,25 @@ impl Encoder for Raw {
 }
 
 impl Decoder for Raw {
-    type Item = ();
+    type Item = Bytes;
     type Error = Status;
 
-    fn decode(&mut self, bytes: &mut DecodeBuf<'_>) -> Result<Option<()>, Status> {
-        bytes.advance(bytes.remaining());
-        Ok(Some(()))
+    fn decode(&mut self, bytes: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
+        Ok(Some(bytes.copy_to_bytes(bytes.remaining())))
     }
 }
 
 async fn send(channel: &Channel, path: &str, bytes: Vec<u8>) -> Result<(), Status> {
-    let (mut grpc, mut request) = (Grpc::new(channel.clone()), Request::new(bytes));
-    request.set_timeout(Duration::from_secs(10));
+    let (mut grpc, request) = (Grpc::new(channel.clone()), Request::new(bytes));
     grpc.ready().await.unwrap();
     let mut answers = grpc.server_streaming(request, path.parse().unwrap(), Raw).await?.into_inner();
-    while answers.message().await?.is_some() {}
+    while let Some(answer) = answers.message().await? {
+        if path.ends_with("/BatchWrite") {
+            let results = v1::BatchWriteResponse::decode(answer).unwrap().results;
+            let inside = results.into_iter().filter_map(|it| it.failure).find(|it| it.reason == "INTERNAL");
+            inside.map_or(Ok(()), |failure| Err(Status::internal(failure.message)))?;
+        }
+    }
     Ok(())
 }
 
@@ -210,10 +221,8 @@ async fn no_request_harms_a_node() {
     for (_, _, (path, input)) in calls {
         let bytes = maker.message(&input, 0);
         let outcome = timeout(PATIENCE, send(&channel, &path, bytes.clone())).await;
-        let reason = outcome.as_ref().ok().and_then(|it| error_of(it.as_ref().err()?)).map(|error| error.reason);
-        let is_broken =
-            matches!(&outcome, Ok(Err(status)) if reason.is_none() && std::error::Error::source(status).is_some());
-        assert!(outcome.is_ok() && !is_broken && reason != Some(Reason::Internal), "{path} {bytes:02x?}: {outcome:?}");
+        let is_broken = matches!(&outcome, Ok(Err(status)) if status.code() == Code::Internal || std::error::Error::source(status).is_some());
+        assert!(outcome.is_ok() && !is_broken, "{path} {bytes:02x?}: {outcome:?}");
         *accepted.entry(path).or_default() += usize::from(matches!(outcome, Ok(Ok(()))));
     }
     println!("accepted: {accepted:?}");

@@ -12,11 +12,16 @@ static EVERY_TYPE: LazyLock<Table> = LazyLock::new(|| {
 
 /// A key that decodes can be printed, and its value survives being encoded again.
 pub fn keys(input: &[u8]) {
+    let encode = |value: &Value| {
+        let mut bytes = Vec::new();
+        key::encode(value, &mut bytes);
+        bytes
+    };
     for column in EVERY_TYPE.columns() {
         let Some(value) = key::decode(&mut &*input, column.ty) else { continue };
-        let mut again = Vec::new();
-        key::encode(&value, &mut again);
-        assert_eq!(key::decode(&mut &*again, column.ty).map(|it| it.to_string()), Some(value.to_string()));
+        let encoded = encode(&value);
+        assert_eq!(key::decode(&mut &*encoded, column.ty).as_ref().map(encode), Some(encoded), "{value}");
+        std::hint::black_box(value.to_string());
     }
 }
 
@@ -48,6 +53,20 @@ pub fn syntax(input: &[u8]) {
     text.parse::<Filter>().and_then(|filter| EVERY_TYPE.bind(vec![filter])).ok();
     parse_names(text).ok();
     Row::from_json(text, &EVERY_TYPE).ok();
+}
+
+#[test]
+fn they_hold_of_a_real_row_with_any_bit_flipped() {
+    let uuid = "0f8fad5b-d9cb-469f-a165-70867728950e";
+    let texts = ["1", "true", "0.5", "12.34", "é", "00ff", "2024-02-29", "2024-02-29 23:59:59", uuid, "[1]"];
+    let row: Vec<_> =
+        EVERY_TYPE.columns().iter().zip(texts).map(|(it, text)| Value::parse(text, it.ty).unwrap()).collect();
+    let body = EVERY_TYPE.encode_body(&row).unwrap();
+    for bit in 0..8 * body.len() {
+        let mut changed = body.clone();
+        changed[bit / 8] ^= 1 << (bit % 8);
+        rows(&changed);
+    }
 }
 
 #[cfg(test)]

@@ -101,7 +101,7 @@ impl Node {
             tracing::warn!("--zone and --weight count only when a node joins; change them with `withy node set`");
         }
         folder.save()?;
-        let guard = Guard::new(host.clone(), config.memory_bytes / 4);
+        let guard = Guard::new(host.clone(), config.memory_bytes);
         let mounted = mount(Site(host.clone()))?;
         first_token::begin(&host).map_err(fault)?;
         let supervisor = Some(tokio::spawn(supervise(host.clone(), guard.clone(), listeners, mounted, folder)));

@@ -1,4 +1,4 @@
-//! What must hold of the decoders whatever they are given. `fuzz/` drives these, and so does a test.
+//! What must hold of the decoders whatever they are given. `fuzz/` drives these, and so do tests.
 
 use bytes::Bytes;
 use withy_proto::store::Entry;
@@ -21,19 +21,4 @@ pub fn snapshots(input: &[u8]) {
     let tables = shape.tables.values().map(|table| (&**table).into()).collect();
     assert_eq!(Shape::decode(shape.encode(), tables).ok().map(|it| it.encode()), Some(shape.encode()));
     shape.spans(shape.descriptor.group);
-}
-
-#[cfg(test)]
-proptest::proptest! {
-    #![proptest_config(proptest::test_runner::Config {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Default::default()
-    })]
-
-    #[test]
-    fn they_hold_of_random_input(bytes in proptest::collection::vec(0..28u8, 0..12)) {
-        log_entries(&bytes);
-        snapshots(&bytes);
-    }
 }

@@ -1,6 +1,6 @@
 //! What clients saw. Every operation is also a line of `history.jsonl`, written as it ends.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
@@ -37,13 +37,14 @@ pub struct Event<T> {
 #[derive(Clone, Debug)]
 pub struct Violation {
     pub check: &'static str,
-    #[expect(dead_code, reason = "it is for people, who see it through `Debug`")]
     pub what: String,
 }
 
 pub struct History {
     began: Instant,
     file: File,
+    /// When the last reads began. From then on nothing excuses an error.
+    calm_since: Cell<i64>,
     pub tally: RefCell<Tally>,
     pub violations: RefCell<Vec<Violation>>,
 }
@@ -75,7 +76,12 @@ pub fn is_excused(error: &Error) -> bool {
 impl History {
     pub fn new(folder: &Path) -> Rc<Self> {
         let file = File::create(folder.join("history.jsonl")).unwrap();
-        Rc::new(Self { began: Instant::now(), file, tally: RefCell::default(), violations: RefCell::default() })
+        let (tally, violations) = Default::default();
+        Rc::new(Self { began: Instant::now(), file, calm_since: i64::MAX.into(), tally, violations })
+    }
+
+    pub fn calm(&self) {
+        self.calm_since.set(self.now());
     }
 
     pub fn now(&self) -> i64 {
@@ -96,6 +102,7 @@ impl History {
         self.write(json!({"violation": check, "start": self.now(), "detail": what}), "violations".to_owned());
         let mut violations = self.violations.borrow_mut();
         if violations.iter().filter(|it| it.check == check).count() < 3 {
+            println!("{check}: {what:.1500}");
             violations.push(Violation { check, what: format!("{what:.1500}") });
         }
     }
@@ -117,8 +124,8 @@ impl<T: Serialize> Log<T> {
         let result = request.await;
         let outcome = match &result {
             Ok(_) => Outcome::Ok,
-            Err(error) if !is_excused(error) => {
-                self.violated(format!("an error that no fault explains: {error:?}"));
+            Err(error) if !is_excused(error) || start >= self.history.calm_since.get() => {
+                self.history.violated("errors", format!("{}: no fault explains {error:?}", self.name));
                 Outcome::Unknown
             }
             Err(error) if error.reason == Reason::OutcomeUnknown => Outcome::Unknown,
@@ -133,17 +140,13 @@ impl<T: Serialize> Log<T> {
         result.ok()
     }
 
-    pub fn violated(&self, what: String) {
-        self.history.violated(self.name, what);
-    }
-
-    /// Reports what `check` finds in the events. A workload that never got an answer has shown nothing.
+    /// Reports what `check` finds in the events. A workload that got no answer among the faults has shown nothing.
     pub fn check(&self, check: impl FnOnce(&[Event<T>]) -> Vec<String>) {
         let events = self.events.borrow();
-        if events.iter().filter(|event| event.outcome == Outcome::Ok).count() < 2 {
-            self.history.violated("progress", format!("{} got next to no answer", self.name));
+        if !events.iter().any(|event| event.outcome == Outcome::Ok && event.start < self.history.calm_since.get()) {
+            self.history.violated("progress", format!("{} got no answer", self.name));
         }
-        check(&events).into_iter().for_each(|what| self.violated(what));
+        check(&events).into_iter().for_each(|what| self.history.violated(self.name, what));
     }
 }
 

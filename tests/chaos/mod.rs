@@ -49,7 +49,7 @@ async fn hunt(bug: &'static str, faults: &'static [Kind], checks: &[&str]) {
     for round in 1..=HUNTS {
         let plan = Plan { seed: rng.random(), engine: "fjall", time: SHORT_ROUND, faults, bug: Some(bug) };
         let violations = round::run(plan, &mut Tally::new()).await;
-        if let Some(found) = violations.iter().find(|it| checks.contains(&it.check)) {
+        if let Some(found) = violations.iter().find(|it| checks.contains(&it.check) && !it.what.contains("gave up")) {
             return println!("{bug} was found in round {round}, after {:.0?}: {found:?}", began.elapsed());
         }
     }

@@ -6,6 +6,7 @@ use rand::Rng;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use tokio::time::sleep;
+use withy_client::Reason;
 
 use super::fleet::Fleet;
 use super::history::{History, is_excused};
@@ -126,7 +127,7 @@ impl Nemesis<'_> {
         let outward: Vec<_> = others.map(|other| (name.clone(), other)).collect();
         let inward: Vec<_> = outward.iter().map(|(name, other)| (other.clone(), name.clone())).collect();
         let silence = |lines: Vec<_>| network.weather.send_modify(|it| it.silenced.extend(lines));
-        self.history.note("fault", &format!("{kind:?}"), &name);
+        self.history.note(if kind == Remove { "nemesis" } else { "fault" }, &format!("{kind:?}"), &name);
         let node = &mut cluster.nodes[victim];
         match kind {
             Kill => node.kill(),
@@ -159,13 +160,11 @@ impl Nemesis<'_> {
                 }
             }
             Join => self.fleet.add().await?,
-            Remove => {
-                let asked = cluster.client().await.remove_node(&name).await;
-                self.history.note("nemesis", "removals", &format!("{:?}", asked.as_ref().map(|_| &name)));
-                if asked.is_err_and(|error| !is_excused(&error)) {
-                    return Ok(());
-                }
-            }
+            Remove => match cluster.client().await.remove_node(&name).await {
+                Err(error) if error.reason == Reason::Refused => return Ok(()),
+                Err(error) if !is_excused(&error) => self.history.violated("errors", format!("remove: {error:?}")),
+                _ => self.history.note("fault", "Remove", &name),
+            },
             Pause | Drop => {}
         }
         spell.faults.push((kind, victim));

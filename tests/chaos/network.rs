@@ -51,7 +51,8 @@ impl Network {
         let (weather, cuts) = (self.weather.clone(), self.cuts.clone());
         self.proxies.spawn(async move {
             let mut open = JoinSet::new();
-            while let Ok((near, _)) = listener.accept().await {
+            loop {
+                let Ok((near, _)) = listener.accept().await else { continue };
                 while open.try_join_next().is_some() {}
                 let (carrying, mut cut) =
                     (carry(near, folder.clone(), line.clone(), weather.subscribe()), cuts.subscribe());

@@ -1,13 +1,13 @@
 //! Splits, moves, rebalances, index builds and backups, asked for whatever faults there are.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use rand::Rng;
 use rand::seq::IndexedRandom;
 use tokio::time::sleep;
-use withy_client::{IndexSpec, Reason, Result, Value};
+use withy_client::{Client, IndexSpec, Reason, Result, Value};
 use withy_transfer::{Location, backup};
 
 use super::history::{History, is_excused};
@@ -15,20 +15,45 @@ use super::workloads::{Worker, bank, lookups, pages};
 use crate::harness::INDEX_KINDS;
 
 pub struct Operator<'a> {
-    pub history: &'a History,
-    pub folder: PathBuf,
+    history: &'a History,
+    folder: PathBuf,
     /// The last backup that was finished.
-    pub saved: RefCell<Option<Location>>,
+    saved: RefCell<Option<Location>>,
+    pub is_resting: Cell<bool>,
 }
 
-impl Operator<'_> {
+impl<'a> Operator<'a> {
+    pub fn new(history: &'a History, folder: PathBuf) -> Self {
+        Self { history, folder, saved: None.into(), is_resting: false.into() }
+    }
+
+    /// Takes one now if none was finished among the faults.
+    pub async fn last_backup(&self, client: &Client) -> Location {
+        if self.saved.borrow().is_none() {
+            self.back_up(client).await.unwrap();
+        }
+        self.saved.take().unwrap()
+    }
+
+    async fn back_up(&self, client: &Client) -> Result<String> {
+        let location = Location::parse(self.folder.join(self.history.now().to_string()).to_str().unwrap())?;
+        let rows = backup(client, &location, drop).await?.rows;
+        self.saved.replace(Some(location));
+        Ok(format!("{rows} rows"))
+    }
+
     pub async fn step(&self, worker: &mut Worker) {
         sleep(Duration::from_millis(worker.rng.random_range(200..1_200))).await;
+        if self.is_resting.get() {
+            return;
+        }
         let deed = *["split", "move", "move", "rebalance", "index", "backup"].choose(&mut worker.rng).unwrap();
         match self.attempt(deed, worker).await {
             Ok(detail) => self.history.note("operator", deed, &detail),
+            // An earlier create or drop whose outcome was unknown may come first.
             Err(error)
                 if is_excused(&error)
+                    || (deed == "index" && matches!(error.reason, Reason::AlreadyExists | Reason::IndexNotFound))
                     || matches!(error.reason, Reason::Refused | Reason::StalePlan | Reason::NodeNotFound) =>
             {
                 self.history.note("operator", "put off", &format!("{deed}: {error}"));
@@ -65,25 +90,14 @@ impl Operator<'_> {
                 Some(index) if index.state != "ready" => {
                     return Err(withy_client::Error::new(Reason::Refused, &index.state));
                 }
-                // The answer is no if a drop whose outcome was unknown has come first. The same goes for a create.
-                Some(_) => {
-                    format!("drop: {:?}", client.drop_index(lookups::PASSING_INDEX).await.map_err(|it| it.reason))
-                }
+                Some(_) => client.drop_index(lookups::PASSING_INDEX).await.map(|_| "drop".to_owned())?,
                 None => {
                     let kind = INDEX_KINDS.choose(rng).unwrap().1;
                     let spec = IndexSpec::new(lookups::PASSING_INDEX, lookups::TABLE, &["size"], kind);
-                    format!(
-                        "build {kind:?}: {:?}",
-                        client.create_index_at(spec, 100).await.map(drop).map_err(|it| it.reason)
-                    )
+                    client.create_index_at(spec, 100).await.map(|_| format!("build {kind:?}"))?
                 }
             },
-            _ => {
-                let location = Location::parse(self.folder.join(self.history.now().to_string()).to_str().unwrap())?;
-                let rows = backup(client, &location, drop).await?.rows;
-                self.saved.replace(Some(location));
-                format!("{rows} rows")
-            }
+            _ => self.back_up(client).await?,
         })
     }
 }

@@ -16,7 +16,7 @@ use super::history::{History, Violation};
 use super::nemesis::{Kind, Nemesis};
 use super::operator::Operator;
 use super::workloads::{self, Worker, bank};
-use crate::harness::{Cluster, Crew, Setup, ensure, eventually};
+use crate::harness::{Cluster, Crew, PATIENCE, Setup, ensure, eventually};
 
 /// How often each thing happened.
 pub type Tally = BTreeMap<String, u64>;
@@ -36,7 +36,8 @@ pub struct Plan {
 }
 
 pub async fn run(plan: Plan, tally: &mut Tally) -> Vec<Violation> {
-    let evidence = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("chaos-{:016x}", plan.seed));
+    let evidence =
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{}-{:016x}", plan.bug.unwrap_or("chaos"), plan.seed));
     fs::create_dir_all(&evidence).unwrap();
     println!("{} for {:?}; if it fails, its history and logs stay in {}", plan.engine, plan.time, evidence.display());
     let (history, mut rng) = (History::new(&evidence), StdRng::seed_from_u64(plan.seed));
@@ -46,11 +47,11 @@ pub async fn run(plan: Plan, tally: &mut Tally) -> Vec<Violation> {
 
     let mut workers = Vec::new();
     for workload in workloads.iter().flat_map(|it| std::iter::repeat_n(Some(it), it.workers())).chain([None]) {
-        let client = fleet.cluster.client_with_timeout(REQUEST_TIME).await;
-        workers.push((workload, Worker::new(workers.len(), client, StdRng::from_rng(&mut rng)).await));
+        let worker = Worker::new(workers.len(), &fleet.cluster, REQUEST_TIME, StdRng::from_rng(&mut rng)).await;
+        workers.push((workload, worker));
     }
     let (last_process, crew) = (workers.len(), Crew::default());
-    let operator = &Operator { history: &history, folder: fleet.cluster.path("backups"), saved: None.into() };
+    let operator = &Operator::new(&history, fleet.cluster.path("backups"));
     let working = workers.into_iter().map(|(workload, mut worker)| {
         crew.repeat(async move || match workload {
             Some(workload) => workload.step(&mut worker).await,
@@ -68,6 +69,7 @@ pub async fn run(plan: Plan, tally: &mut Tally) -> Vec<Violation> {
                 is_whole = false;
             }
         }
+        operator.is_resting.set(true);
         if is_whole && timeout(RECOVERY_TIME, nemesis.fleet.cluster.healthy()).await.is_err() {
             history.violated("recovery", format!("not healthy after {RECOVERY_TIME:?}: {:?}", client.status().await));
             is_whole = false;
@@ -76,14 +78,16 @@ pub async fn run(plan: Plan, tally: &mut Tally) -> Vec<Violation> {
     crew.during(join_all(working), trouble).await;
 
     if is_whole {
-        let mut worker = Worker::new(last_process, client, rng).await;
+        let mut worker = Worker::new(last_process, &fleet.cluster, PATIENCE, rng).await;
+        history.calm();
         for workload in &workloads {
             workload.read_last(&mut worker).await;
         }
     }
     workloads.iter().for_each(|workload| workload.check());
     if is_whole && plan.bug.is_none() {
-        join(check_rest(&fleet.cluster, &history), check_backup(operator.saved.take(), &history)).await;
+        let saved = operator.last_backup(&client).await;
+        join(check_rest(&fleet.cluster, &history), check_backup(saved, &history)).await;
     }
     for node in fleet.cluster.nodes.iter().chain(&fleet.removed) {
         if let Some(line) = node.whole_log().lines().find(|line| line.contains("panicked")) {
@@ -118,8 +122,7 @@ async fn check_rest(cluster: &Cluster, history: &History) {
     }
 }
 
-async fn check_backup(saved: Option<Location>, history: &History) {
-    let Some(location) = saved else { return };
+async fn check_backup(location: Location, history: &History) {
     let trial = Setup::nodes(1).flag("--partitions", "3").start().await;
     let client = trial.client().await;
     let restored = restore(&client, &location, RestoreOptions::default(), drop).await;

@@ -170,7 +170,9 @@ impl Cluster {
 
     pub async fn client_with_timeout(&self, timeout: Duration) -> Client {
         let options = self.admin_token().map_or_else(Options::default, |token| self.options(&token));
-        Client::connect_with(self.endpoints(), options.timeout(timeout)).await.unwrap()
+        let options = options.timeout(timeout);
+        eventually("a client connects", async || Ok(Client::connect_with(self.endpoints(), options.clone()).await?))
+            .await
     }
 
     /// Where a file lies that commands know by `name`.

@@ -77,7 +77,17 @@ impl Route {
     }
 
     pub fn returns_page(&self) -> bool {
-        matches!(self.name(), "Kv/Scan" | "Kv/StreamScan" | "Kv/BatchGet" | "Kv/Find")
+        matches!(self.name(), "Kv/Scan" | "Kv/BatchGet" | "Kv/Find")
+    }
+
+    /// Whether it makes its pages after it has answered, as they are read.
+    pub fn streams_pages(&self) -> bool {
+        self.name() == "Kv/StreamScan"
+    }
+
+    /// SQL may write, but then has no rows to return.
+    pub fn only_reads(&self) -> bool {
+        self.need == Need::Role(Read)
     }
 
     /// Whether it has no bound in time, so that it must be ended if its token is revoked.

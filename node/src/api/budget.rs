@@ -29,6 +29,7 @@ const CALL_KIB: usize = 16;
 const PAGE_KIB: usize = 8 << 10;
 
 pub(super) struct Budget {
+    host: Arc<Host>,
     free_kib: Arc<Semaphore>,
     total_kib: u32,
 }
@@ -38,9 +39,9 @@ pub(super) fn away(why: &str) -> Status {
 }
 
 impl Budget {
-    pub fn new(bytes: u64) -> Self {
+    pub fn new(host: Arc<Host>, bytes: u64) -> Arc<Self> {
         let total_kib = u32::try_from(bytes >> 10).unwrap_or(u32::MAX);
-        Self { free_kib: Arc::new(Semaphore::new(total_kib as usize)), total_kib }
+        Arc::new(Self { host, free_kib: Arc::new(Semaphore::new(total_kib as usize)), total_kib })
     }
 
     /// Admits no more calls, and waits for those that run.
@@ -51,7 +52,6 @@ impl Budget {
 
     pub async fn admit(
         &self,
-        host: &Host,
         request: Request<Body>,
         returns_page: bool,
     ) -> Result<(Request<Body>, OwnedSemaphorePermit), Status> {
@@ -61,21 +61,24 @@ impl Budget {
             return Err(status_of(Error::limit(format!("the request is {length} bytes, over the limit of 16 MiB"))));
         }
         let kib = ((length * GROWTH) >> 10) + if returns_page { PAGE_KIB } else { CALL_KIB };
+        Ok((Request::from_parts(parts, body), self.take(kib).await?))
+    }
+
+    pub async fn admit_page(&self) -> Result<OwnedSemaphorePermit, Status> {
+        self.take(PAGE_KIB).await
+    }
+
+    async fn take(&self, kib: usize) -> Result<OwnedSemaphorePermit, Status> {
         let kib = (kib as u32).min(self.total_kib);
-        let permit = match self.free_kib.clone().try_acquire_many_owned(kib) {
-            Ok(permit) => permit,
-            Err(_) if host.is_leaving() => return Err(away("stopping")),
+        let full = || Error::new(Reason::Overloaded, "the node has no memory for more requests; send fewer at once");
+        match self.free_kib.clone().try_acquire_many_owned(kib) {
+            Ok(permit) => Ok(permit),
+            Err(_) if self.host.is_leaving() => Err(away("stopping")),
             Err(_) => timeout(PATIENCE, self.free_kib.clone().acquire_many_owned(kib))
                 .await
-                .map_err(|_| {
-                    status_of(Error::new(
-                        Reason::Overloaded,
-                        "the node has no memory for more requests; send fewer at once",
-                    ))
-                })?
-                .map_err(|_| away("stopping"))?,
-        };
-        Ok((Request::from_parts(parts, body), permit))
+                .map_err(|_| status_of(full()))?
+                .map_err(|_| away("stopping")),
+        }
     }
 }
 

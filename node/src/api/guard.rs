@@ -7,8 +7,7 @@ use std::time::Instant;
 
 use futures::future::BoxFuture;
 use futures::{FutureExt, stream};
-use http::{HeaderMap, Request, Response};
-use http_body::Frame;
+use http::{Request, Response};
 use http_body_util::{BodyExt, StreamBody};
 use tonic::Status;
 use tonic::body::Body;
@@ -18,10 +17,13 @@ use withy_model::{Error, Reason};
 use withy_proto::{CLUSTER_HEADER, status_of};
 
 use super::budget::{Budget, away};
+use super::outbox::{Outbox, ending};
 use crate::access::tokens::Hash;
 use crate::access::{Door, Need, Pass, Route, unknown_token};
 use crate::host::Host;
 use crate::web;
+
+const LEAST_OUTBOX_BYTES: usize = 32 << 20;
 
 #[derive(Clone)]
 pub(crate) struct Guard(Arc<Gate>);
@@ -29,7 +31,8 @@ pub(crate) struct Guard(Arc<Gate>);
 struct Gate {
     host: Arc<Host>,
     cluster: String,
-    budget: Budget,
+    budget: Arc<Budget>,
+    outbox: Arc<Outbox>,
 }
 
 #[derive(Clone)]
@@ -39,8 +42,10 @@ trait Inner: Service<Request<Body>, Response = Response<Body>, Error = Infallibl
 impl<S: Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send> + Send> Inner for S {}
 
 impl Guard {
-    pub fn new(host: Arc<Host>, budget_bytes: u64) -> Self {
-        Self(Arc::new(Gate { cluster: host.cluster.to_string(), host, budget: Budget::new(budget_bytes) }))
+    pub fn new(host: Arc<Host>, memory_bytes: u64) -> Self {
+        let budget = Budget::new(host.clone(), memory_bytes / 4);
+        let outbox = Outbox::new(usize::try_from(memory_bytes / 8).unwrap_or(usize::MAX).max(LEAST_OUTBOX_BYTES));
+        Self(Arc::new(Gate { cluster: host.cluster.to_string(), host, budget, outbox }))
     }
 
     /// Admits no more calls, and waits for those that run.
@@ -61,7 +66,10 @@ impl Gate {
         if let Some(route) = route.filter(|route| route.need != Need::Node) {
             self.host.requests.note(route, response.headers(), began.elapsed());
         }
-        response
+        match route.filter(|route| route.is_work()) {
+            Some(route) => response.map(|body| self.outbox.deliver(body, route, &self.budget)),
+            None => response,
+        }
     }
 
     async fn pass(
@@ -86,18 +94,18 @@ impl Gate {
             if self.host.view().state.version == 0 {
                 return Err(away("starting"));
             }
-            let admitted = self.budget.admit(&self.host, request, route.returns_page()).await?;
+            let admitted = self.budget.admit(request, route.returns_page()).await?;
             (request, _permit) = (admitted.0, Some(admitted.1));
         }
         let Some(token) = caller.token.filter(|_| route.may_run_long()) else {
             let Ok(response) = inner.call(request).await;
             return Ok(response);
         };
-        let ending = if route.runs_long_and_writes() { revoked_meanwhile() } else { unknown_token() };
+        let refusal = if route.runs_long_and_writes() { revoked_meanwhile() } else { unknown_token() };
         let Some(Ok(response)) = self.host.while_live(&token, inner.call(request)).await else {
-            return Err(status_of(ending));
+            return Err(status_of(refusal));
         };
-        Ok(response.map(|body| until_revoked(self.host.clone(), token, body, ending)))
+        Ok(response.map(|body| until_revoked(self.host.clone(), token, body, refusal)))
     }
 }
 
@@ -106,18 +114,17 @@ fn revoked_meanwhile() -> Error {
     Error::new(Reason::OutcomeUnknown, "the token was revoked while the call ran; a write may or may not be applied")
 }
 
-/// Once the token is revoked it drops `body`, which cancels the work behind it, and ends the stream with `ending`.
-fn until_revoked(host: Arc<Host>, token: Hash, body: Body, ending: Error) -> Body {
+/// Once the token is revoked it drops `body`, which cancels the work behind it, and ends the stream with `refusal`.
+fn until_revoked(host: Arc<Host>, token: Hash, body: Body, refusal: Error) -> Body {
     if http_body::Body::is_end_stream(&body) {
         return body;
     }
-    let frames = stream::unfold(Some((host, token, body, ending)), async |state| {
-        let (host, token, mut body, ending) = state?;
+    let frames = stream::unfold(Some((host, token, body, refusal)), async |state| {
+        let (host, token, mut body, refusal) = state?;
         let Some(frame) = host.while_live(&token, body.frame()).await else {
-            let mut trailers = HeaderMap::new();
-            return Some((status_of(ending).add_header(&mut trailers).map(|()| Frame::trailers(trailers)), None));
+            return Some((ending(&status_of(refusal)), None));
         };
-        Some((frame?, Some((host, token, body, ending))))
+        Some((frame?, Some((host, token, body, refusal))))
     });
     Body::new(StreamBody::new(frames))
 }

@@ -6,6 +6,7 @@ mod cluster;
 mod connections;
 mod guard;
 mod kv;
+mod outbox;
 mod partitions;
 pub(crate) mod rebalance;
 mod tokens;

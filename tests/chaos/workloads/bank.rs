@@ -78,6 +78,7 @@ impl Workload for Bank {
 
     async fn read_last(&self, worker: &mut Worker) {
         self.audit(worker, false).await;
+        self.audit(worker, cfg!(feature = "sql")).await;
     }
 
     fn check(&self) {

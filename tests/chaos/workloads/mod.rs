@@ -7,18 +7,21 @@ mod cycles;
 mod elle;
 mod lists;
 pub mod lookups;
+mod marks;
 pub mod pages;
 mod registers;
 
 use std::collections::HashMap;
 use std::path::Path;
 use std::rc::Rc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use rand::rngs::StdRng;
 use withy_client::{Client, Reason, Result, TableClient};
 
 use super::history::History;
+use crate::harness::{Cluster, eventually};
 
 /// One process of the history, with a client of its own, and so its own stale routes.
 pub struct Worker {
@@ -29,11 +32,15 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub async fn new(process: usize, client: Client, rng: StdRng) -> Self {
-        let mut tables = HashMap::new();
-        for table in client.tables().await.unwrap() {
-            tables.insert(table.name().to_owned(), client.table(table.name()).await.unwrap());
-        }
+    pub async fn new(process: usize, cluster: &Cluster, timeout: Duration, rng: StdRng) -> Self {
+        let (client, mut tables) = (cluster.client_with_timeout(timeout).await, HashMap::new());
+        eventually("the tables are opened", async || {
+            for table in client.tables().await? {
+                tables.insert(table.name().to_owned(), client.table(table.name()).await?);
+            }
+            Ok(())
+        })
+        .await;
         Self { process, client, rng, tables }
     }
 
@@ -63,6 +70,7 @@ pub async fn all(client: &Client, history: &Rc<History>, evidence: &Path) -> Vec
         Box::new(claims::Claims::new(client, history).await),
         Box::new(lookups::Lookups::new(client, history).await),
         Box::new(pages::Pages::new(client, history).await),
+        Box::new(marks::Marks::new(client, history).await),
     ]
 }
 

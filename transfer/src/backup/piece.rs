@@ -34,8 +34,8 @@ pub(super) struct Piece {
 /// The contents of a piece.
 #[derive(Default)]
 pub(super) struct Records {
-    bytes: Vec<u8>,
-    rows: u32,
+    pub bytes: Vec<u8>,
+    pub rows: u32,
 }
 
 pub(super) fn checksum(bytes: &[u8]) -> String {
