@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use futures::future::join_all;
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
@@ -39,17 +40,25 @@ struct Running {
     supervisor: Option<JoinHandle<()>>,
 }
 
+type Mount = Box<dyn FnOnce(Site) -> Result<Routes> + Send>;
+
 impl Node {
     /// Founds a cluster, joins one or starts again in one, and returns once the node serves.
     ///
     /// A new node with `join` addresses waits until one of them answers.
     pub async fn start(config: Config) -> Result<Self> {
-        Self::start_with(config, |_| Ok(Routes::default())).await
+        Self::start_with(config, Box::new(|_| Ok(Routes::default()))).await
     }
 
     /// Also serves what `mount` makes, on the same port and behind the same guard.
+    // As an `async fn` it would be compiled in each crate that calls it, and all of the node with it.
     #[doc(hidden)]
-    pub async fn start_with(config: Config, mount: impl FnOnce(Site) -> Result<Routes>) -> Result<Self> {
+    #[inline(never)]
+    pub fn start_with(config: Config, mount: Mount) -> BoxFuture<'static, Result<Self>> {
+        Box::pin(Self::launch(config, mount))
+    }
+
+    async fn launch(config: Config, mount: Mount) -> Result<Self> {
         config.check()?;
         let fault = |cause| local_fault(&config.data_dir, cause);
         let mut folder = Folder::open(&config.data_dir, config.engine)?;

@@ -56,12 +56,12 @@ impl Engine {
             return Err(Error::invalid(format!("--max-tasks must be from 1 to {}", u16::MAX)));
         }
         let memory_bytes = usize::try_from(config.memory_bytes / 4).unwrap_or(usize::MAX);
-        let mount = |site: Site| {
+        let mount = move |site: Site| {
             let station = Station::new(site.clone(), self, memory_bytes)?;
             let watched = Arc::downgrade(&station);
             site.report_activity(move || watched.upgrade().map(|it| it.activity()).unwrap_or_default());
             Ok(api::routes(station))
         };
-        Node::start_with(config, mount).await
+        Node::start_with(config, Box::new(mount)).await
     }
 }
