@@ -9,7 +9,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
-use super::wait::PATIENCE;
+use super::wait::WORK_PATIENCE;
 
 /// A program that has the built `withy` on its path, and none of the `WITHY_*` variables of whoever runs the tests.
 pub fn isolated(program: &str) -> std::process::Command {
@@ -44,7 +44,7 @@ impl Output {
         let mut stdin = child.stdin.take().expect("stdin is piped");
         // A command may end without reading all of its input.
         let feed = async move { stdin.write_all(input).await.ok() };
-        let (_, output) = tokio::join!(feed, timeout(4 * PATIENCE, child.wait_with_output()));
+        let (_, output) = tokio::join!(feed, timeout(WORK_PATIENCE, child.wait_with_output()));
         let output = output.expect("the command ends").unwrap();
         let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
         Self { code: output.status.code(), stdout: output.stdout, stderr }

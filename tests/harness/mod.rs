@@ -35,7 +35,7 @@ pub use sample::{contents, create_sample};
 pub use scanners::Scanners;
 pub use seed::seeded_rng;
 pub use survey::Survey;
-pub use wait::{PATIENCE, ensure, eventually};
+pub use wait::{PATIENCE, WORK_PATIENCE, ensure, eventually};
 pub use workload::Workload;
 
 /// Makes two tests of each `async fn(engine: &str)`.

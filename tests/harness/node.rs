@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use serde_json::Value as Json;
 use tonic::transport::{Channel, Endpoint};
 use withy_proto::v1::kv_client::KvClient;
@@ -123,8 +123,12 @@ impl Node {
         eventually(&what, async || Ok(self.reap().ok_or("it still runs")?)).await
     }
 
+    fn pid(&self) -> Pid {
+        Pid::from_child(self.process.as_ref().expect("the node is running"))
+    }
+
     pub(super) fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(self.process.as_ref().expect("the node is running")), signal).unwrap();
+        kill_process(self.pid(), signal).unwrap();
     }
 
     /// `kill -9`. With [`Setup::faults`](super::Setup::faults) this is a power cut.
@@ -141,8 +145,11 @@ impl Node {
         self.exited().await.exits(0);
     }
 
+    /// Returns once every thread has stopped. On a busy machine they run on for a while after the signal.
     pub fn freeze(&self) {
         self.signal(Signal::STOP);
+        let changes = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        waitid(WaitId::Pid(self.pid()), changes).unwrap();
     }
 
     pub fn resume(&self) {

@@ -8,6 +8,8 @@ use tokio::time::sleep;
 
 /// Long enough that only a fault, and never a busy machine, uses it up.
 pub const PATIENCE: Duration = Duration::from_secs(90);
+/// For a command or a query, which may work through much data in a build without optimisation.
+pub const WORK_PATIENCE: Duration = Duration::from_secs(360);
 
 const PAUSE: Duration = Duration::from_millis(25);
 

@@ -3,7 +3,7 @@
 use tokio::time::timeout;
 use withy_client::{Client, Column, Error, Join, QueryResult, QueryStats, Result, Sql, Strategy, Value};
 
-use crate::harness::PATIENCE;
+use crate::harness::WORK_PATIENCE;
 
 #[derive(Clone, Debug)]
 pub enum Query {
@@ -71,7 +71,9 @@ pub async fn ask(client: &Client, query: impl Into<Query>) -> Result<Answer> {
         };
         Answer::read(result).await
     };
-    timeout(PATIENCE, whole).await.unwrap_or_else(|_| Err(Error::internal("the test gave up waiting for the query")))
+    timeout(WORK_PATIENCE, whole)
+        .await
+        .unwrap_or_else(|_| Err(Error::internal("the test gave up waiting for the query")))
 }
 
 /// The sorted lines of a query that must succeed.

@@ -80,14 +80,9 @@ impl Route {
         matches!(self.name(), "Kv/Scan" | "Kv/BatchGet" | "Kv/Find")
     }
 
-    /// Whether it makes its pages after it has answered, as they are read.
-    pub fn streams_pages(&self) -> bool {
-        self.name() == "Kv/StreamScan"
-    }
-
-    /// SQL may write, but then has no rows to return.
-    pub fn only_reads(&self) -> bool {
-        self.need == Need::Role(Read)
+    /// `Sql` may write, but then has no rows to return. Flight SQL's answer to a write repeats the statement.
+    pub fn large_reply_wrote_nothing(&self) -> bool {
+        self.need == Need::Role(Read) && !matches!(self.name(), "FlightService/GetFlightInfo" | "FlightService/DoPut")
     }
 
     /// Whether it has no bound in time, so that it must be ended if its token is revoked.

@@ -67,7 +67,7 @@ impl Gate {
             self.host.requests.note(route, response.headers(), began.elapsed());
         }
         match route.filter(|route| route.is_work()) {
-            Some(route) => response.map(|body| self.outbox.deliver(body, route, &self.budget)),
+            Some(route) => response.map(|body| self.outbox.deliver(body, route)),
             None => response,
         }
     }
@@ -96,6 +96,7 @@ impl Gate {
             }
             let admitted = self.budget.admit(request, route.returns_page()).await?;
             (request, _permit) = (admitted.0, Some(admitted.1));
+            request.extensions_mut().insert(self.budget.clone());
         }
         let Some(token) = caller.token.filter(|_| route.may_run_long()) else {
             let Ok(response) = inner.call(request).await;

@@ -10,6 +10,7 @@ use withy_proto::status_of;
 use withy_proto::store::Answer;
 use withy_proto::v1::{self, kv_server::Kv, write::Kind};
 
+use super::budget::Budget;
 use super::{Api, attempts_of, request_id};
 use crate::gateway::{Attempts, Key, Writes, found, named_row, new_snapshot_id};
 
@@ -162,11 +163,14 @@ impl Kv for Api {
 
     /// A page is read only when the client has taken the one before.
     async fn stream_scan(&self, request: Request<v1::ScanRequest>) -> Reply<Self::StreamScanStream> {
-        let pages = stream::try_unfold(Some((self.0.clone(), request.into_inner())), |state| async move {
-            let Some((host, mut request)) = state else { return Ok(None) };
+        let budget = request.extensions().get::<Arc<Budget>>().cloned();
+        let budget = budget.ok_or_else(|| Status::internal("the call passed no guard"))?;
+        let pages = stream::try_unfold(Some((self.0.clone(), budget, request.into_inner())), |state| async move {
+            let Some((host, budget, mut request)) = state else { return Ok(None) };
+            let _permit = budget.admit_page().await?;
             let page = host.scan(&request, &mut Attempts::default()).await.map_err(status_of)?;
             request.page_token.clone_from(&page.next_page_token);
-            Ok(Some((page, (!request.page_token.is_empty()).then_some((host, request)))))
+            Ok(Some((page, (!request.page_token.is_empty()).then_some((host, budget, request)))))
         });
         Ok(Response::new(pages.boxed()))
     }
