@@ -87,14 +87,15 @@ impl Outbox {
     }
 
     async fn next_frame(self: &Arc<Self>, stage: Stage, route: &Route) -> Result<Step, Status> {
-        let mut reply = match stage {
-            Stage::Small(reply) => reply,
+        let (mut reply, room) = match stage {
+            Stage::Small(reply) => (reply, None),
             Stage::Large(ticket) => match ticket.take_piece() {
                 Some(piece) => return Ok(Some((Frame::data(piece), Some(Stage::Large(ticket))))),
-                None => self.shelf.lock().remove(ticket.1).ok_or_else(|| cut_off(route))?.reply,
+                None => (ticket.take_reply().ok_or_else(|| cut_off(route))?, Some(ticket)),
             },
         };
         let Some(frame) = reply.body.frame().await.transpose()? else { return Ok(None) };
+        drop(room);
         let message = match frame.into_data() {
             Ok(message) => message,
             Err(trailers) => return Ok(Some((trailers, None))),
@@ -134,6 +135,14 @@ impl Ticket {
         unsent.advance(piece.len());
         (!piece.is_empty()).then_some(piece)
     }
+
+    /// Its buffer still counts while it makes its next message, but to cut it off then only stops the counting.
+    fn take_reply(&self) -> Option<Reply> {
+        let mut shelf = self.0.shelf.lock();
+        let waiting = shelf.waiting.get_mut(&self.1)?;
+        waiting.unsent = Bytes::new();
+        Some(Reply { body: std::mem::take(&mut waiting.reply.body), bytes: waiting.reply.bytes })
+    }
 }
 
 impl Drop for Ticket {
@@ -159,7 +168,7 @@ pub(super) fn ending(status: &Status) -> Result<Frame<Bytes>, Status> {
 
 #[cfg(test)]
 mod tests {
-    use futures::FutureExt;
+    use futures::{FutureExt, StreamExt};
     use withy_proto::error_of;
 
     use super::*;
@@ -184,6 +193,18 @@ mod tests {
             assert_eq!((next(&mut body).into_data().unwrap().len(), outbox.shelf.lock().bytes), (piece, held));
         }
         assert_eq!(next(&mut body).into_trailers().unwrap()["grpc-status"], "0");
+        assert_eq!(outbox.shelf.lock().bytes, 0);
+    }
+
+    #[test]
+    fn a_reply_counts_while_it_waits_for_its_next_message() {
+        let outbox = Outbox::new(LARGE);
+        let frames = stream::iter([Ok::<_, Status>(Frame::data(Bytes::from(vec![0; LARGE])))]).chain(stream::pending());
+        let route = Route::find("/withy.v1.Kv/StreamScan").unwrap();
+        let mut body = outbox.deliver(Body::new(StreamBody::new(frames)), route);
+        while body.frame().now_or_never().is_some() {}
+        assert_eq!(outbox.shelf.lock().bytes, LARGE);
+        drop(body);
         assert_eq!(outbox.shelf.lock().bytes, 0);
     }
 
