@@ -3,6 +3,7 @@
 //! After a crash an engine holds every batch up to some point, each whole, and that point is at or after the last
 //! sync. Keys that start with a zero byte are the engine's own.
 
+mod backwards;
 mod fjall;
 mod journals;
 mod sled;

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use withy_model::KeyRange;
 
-use super::{Batch, Engine, Pairs, Slice, View, bounds, directed};
+use super::{Batch, Engine, Pairs, Slice, View, backwards, bounds};
 
 pub(super) struct Sled {
     database: sled::Db,
@@ -75,7 +75,10 @@ impl View for sled::Db {
     }
 
     fn range(&self, keys: &KeyRange, reverse: bool) -> Pairs<'_> {
+        if reverse {
+            return backwards::range(self, keys);
+        }
         let pairs = sled::Tree::range::<&[u8], _>(self, bounds(keys));
-        directed(pairs.map(|pair| Ok(pair.map(|(key, value)| (Slice::new(&key), Slice::new(&value)))?)), reverse)
+        Box::new(pairs.map(|pair| Ok(pair.map(|(key, value)| (Slice::new(&key), Slice::new(&value)))?)))
     }
 }

@@ -1,0 +1,94 @@
+//! A range in descending order, from reads that only go forward.
+//!
+//! sled 0.34 guesses the key before a leaf's first, and panics if the guess is too low, as it is among negative integers.
+//! So a range is halved until its top part is small enough to be read whole and turned round.
+
+use std::io;
+
+use withy_model::KeyRange;
+
+use super::{Pairs, Slice, View};
+
+const CHUNK_PAIRS: usize = 16;
+
+pub(super) fn range<'a>(view: &'a dyn View, keys: &KeyRange) -> Pairs<'a> {
+    let mut reader = Reader { view, unread: vec![keys.clone()], chunk: Vec::new() };
+    Box::new(std::iter::from_fn(move || reader.next().transpose()))
+}
+
+/// Both lists ascend, and are taken from their ends.
+struct Reader<'a> {
+    view: &'a dyn View,
+    unread: Vec<KeyRange>,
+    chunk: Vec<(Slice, Slice)>,
+}
+
+impl Reader<'_> {
+    fn next(&mut self) -> io::Result<Option<(Slice, Slice)>> {
+        while self.chunk.is_empty()
+            && let Some(keys) = self.unread.pop()
+        {
+            let pairs: Vec<_> = self.view.range(&keys, false).take(CHUNK_PAIRS + 1).collect::<io::Result<_>>()?;
+            match pairs.get(CHUNK_PAIRS) {
+                None => self.chunk = pairs,
+                Some((reached, _)) => {
+                    let upper = self.upper_part(reached, keys.end)?;
+                    self.unread.extend([KeyRange { start: keys.start, end: Some(upper.start.clone()) }, upper]);
+                }
+            }
+        }
+        Ok(self.chunk.pop())
+    }
+
+    /// It starts at `reached` or above, and holds the last key before `end`.
+    fn upper_part(&self, reached: &[u8], mut end: Option<Vec<u8>>) -> io::Result<KeyRange> {
+        loop {
+            let upper = KeyRange { start: middle(reached, end.as_deref()), end };
+            if upper.start.as_slice() <= reached || upper.is_empty() {
+                return Ok(KeyRange { start: reached.to_vec(), ..upper });
+            }
+            if self.view.range(&upper, false).next().transpose()?.is_some() {
+                return Ok(upper);
+            }
+            end = Some(upper.start);
+        }
+    }
+}
+
+/// The mean of two keys that are read as fractions, to as many bytes as `low` has.
+fn middle(low: &[u8], high: Option<&[u8]>) -> Vec<u8> {
+    let (mut sum, mut carry) = (low.to_vec(), 0);
+    for (place, byte) in sum.iter_mut().enumerate().rev() {
+        let other = high.map_or(u8::MAX, |high| high.get(place).copied().unwrap_or(0));
+        [carry, *byte] = (u16::from(*byte) + u16::from(other) + u16::from(carry)).to_be_bytes();
+    }
+    for byte in &mut sum {
+        (*byte, carry) = ((carry << 7) | (*byte >> 1), *byte & 1);
+    }
+    sum
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sled_reads_back_through_negative_integers_and_keys_that_only_grow_longer() {
+        let database = sled::Config::new().temporary(true).open().unwrap();
+        let integer = |table: u8, int: i64| [&[table][..], &(int ^ i64::MIN).to_be_bytes()].concat();
+        let mut keys: Vec<_> =
+            (0..40).flat_map(|it| (-30 - i64::from(it)..30).map(move |int| integer(it, int))).collect();
+        keys.extend([0, 255].into_iter().flat_map(|byte| (1..60).map(move |length| vec![byte; length])));
+        keys.sort();
+        for key in &keys {
+            database.insert(key, &key[..]).unwrap();
+        }
+        let ends = keys.iter().step_by(97).cloned().map(Some).chain([None]);
+        for (end, start) in ends.zip([Vec::new(), integer(3, -1)].into_iter().cycle()) {
+            let is_within = |key: &&Vec<u8>| **key >= start && end.as_ref().is_none_or(|end| *key < end);
+            let expected: Vec<_> = keys.iter().filter(is_within).rev().cloned().collect();
+            let found = View::range(&database, &KeyRange { start, end }, true).map(|pair| pair.unwrap().0.to_vec());
+            assert_eq!(found.collect::<Vec<_>>(), expected);
+        }
+    }
+}
