@@ -76,8 +76,7 @@ mod tests {
     fn sled_reads_back_through_negative_integers_and_keys_that_only_grow_longer() {
         let database = sled::Config::new().temporary(true).open().unwrap();
         let integer = |table: u8, int: i64| [&[table][..], &(int ^ i64::MIN).to_be_bytes()].concat();
-        let mut keys: Vec<_> =
-            (0..40).flat_map(|it| (-30 - i64::from(it)..30).map(move |int| integer(it, int))).collect();
+        let mut keys: Vec<_> = (0..40).flat_map(|it| (-30..31).map(move |int| integer(it, int))).collect();
         keys.extend([0, 255].into_iter().flat_map(|byte| (1..60).map(move |length| vec![byte; length])));
         keys.sort();
         for key in &keys {
