@@ -221,7 +221,9 @@ async fn no_request_harms_a_node() {
     for (_, _, (path, input)) in calls {
         let bytes = maker.message(&input, 0);
         let outcome = timeout(PATIENCE, send(&channel, &path, bytes.clone())).await;
-        let is_broken = matches!(&outcome, Ok(Err(status)) if status.code() == Code::Internal || std::error::Error::source(status).is_some());
+        let is_fault =
+            |status: &tonic::Status| status.code() == Code::Internal || std::error::Error::source(status).is_some();
+        let is_broken = matches!(&outcome, Ok(Err(status)) if is_fault(status));
         assert!(outcome.is_ok() && !is_broken, "{path} {bytes:02x?}: {outcome:?}");
         *accepted.entry(path).or_default() += usize::from(matches!(outcome, Ok(Ok(()))));
     }

@@ -135,12 +135,19 @@ impl<T: Serialize> Log<T> {
         let mut line = json!(event);
         line["workload"] = self.name.into();
         line["error"] = result.as_ref().err().map(|error| format!("{}: {error}", error.reason.name())).into();
-        self.history.write(line, format!("{} {outcome:?}", self.name).to_lowercase());
+        let kind = line["f"].as_str().map_or(self.name.to_owned(), |kind| format!("{} {kind}", self.name));
+        let moment = if start < self.history.calm_since.get() { "" } else { ", at the end" };
+        self.history.write(line, format!("{kind} {outcome:?}{moment}").to_lowercase());
         self.events.borrow_mut().push(event);
         result.ok()
     }
 
-    /// Reports what `check` finds in the events. A workload that got no answer among the faults has shown nothing.
+    /// A check with no verdict fails the round too, but has not found a bug.
+    pub fn undecided(&self, what: String) {
+        self.history.violated("undecided", format!("{}: {what}", self.name));
+    }
+
+    /// Reports what `check` finds in the events. A workload that got no answer before the last reads has shown nothing.
     pub fn check(&self, check: impl FnOnce(&[Event<T>]) -> Vec<String>) {
         let events = self.events.borrow();
         if !events.iter().any(|event| event.outcome == Outcome::Ok && event.start < self.history.calm_since.get()) {

@@ -97,7 +97,7 @@ pub async fn run(plan: Plan, tally: &mut Tally) -> Vec<Violation> {
     drop(fleet);
     history.tally.take().into_iter().for_each(|(what, count)| *tally.entry(what).or_default() += count);
     let violations = history.violations.take();
-    if (violations.is_empty() || plan.bug.is_some()) && std::env::var_os("WITHY_CHAOS_KEEP").is_none() {
+    if violations.is_empty() && std::env::var_os("WITHY_CHAOS_KEEP").is_none() {
         fs::remove_dir_all(evidence).unwrap();
     }
     violations

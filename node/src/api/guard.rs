@@ -48,6 +48,10 @@ impl Guard {
         Self(Arc::new(Gate { cluster: host.cluster.to_string(), host, budget, outbox }))
     }
 
+    pub(super) fn budget(&self) -> Arc<Budget> {
+        self.0.budget.clone()
+    }
+
     /// Admits no more calls, and waits for those that run.
     pub async fn close(&self) {
         self.0.budget.close().await;
@@ -96,7 +100,6 @@ impl Gate {
             }
             let admitted = self.budget.admit(request, route.returns_page()).await?;
             (request, _permit) = (admitted.0, Some(admitted.1));
-            request.extensions_mut().insert(self.budget.clone());
         }
         let Some(token) = caller.token.filter(|_| route.may_run_long()) else {
             let Ok(response) = inner.call(request).await;

@@ -11,10 +11,14 @@ use withy_proto::store::Answer;
 use withy_proto::v1::{self, kv_server::Kv, write::Kind};
 
 use super::budget::Budget;
-use super::{Api, attempts_of, request_id};
+use super::{attempts_of, request_id};
 use crate::gateway::{Attempts, Key, Writes, found, named_row, new_snapshot_id};
+use crate::host::Host;
 
 type Reply<T> = Result<Response<T>, Status>;
+
+/// The guard admits each call. The pages of a stream come later, so each asks the budget itself.
+pub(super) struct KvApi(pub Arc<Host>, pub Arc<Budget>);
 
 fn check_count(count: usize) -> Result<()> {
     match count {
@@ -27,7 +31,7 @@ fn stored_row(table: &Table, answer: &Answer) -> Result<Option<v1::Row>> {
     answer.row.as_ref().map(|row| named_row(table, row)).transpose()
 }
 
-impl Api {
+impl KvApi {
     async fn read(&self, table: &str, keys: &[Key<'_>], attempts: &mut Attempts) -> Result<Vec<v1::GetResponse>> {
         check_count(keys.len())?;
         let (table, rows) = self.0.get(table, keys, attempts).await?;
@@ -61,7 +65,7 @@ macro_rules! write_one {
 }
 
 #[tonic::async_trait]
-impl Kv for Api {
+impl Kv for KvApi {
     async fn get(&self, request: Request<v1::GetRequest>) -> Reply<v1::GetResponse> {
         let (mut attempts, request) = (attempts_of(&request), request.into_inner());
         let key = Key { plain: &request.key, values: &request.key_values };
@@ -163,9 +167,8 @@ impl Kv for Api {
 
     /// A page is read only when the client has taken the one before.
     async fn stream_scan(&self, request: Request<v1::ScanRequest>) -> Reply<Self::StreamScanStream> {
-        let budget = request.extensions().get::<Arc<Budget>>().cloned();
-        let budget = budget.ok_or_else(|| Status::internal("the call passed no guard"))?;
-        let pages = stream::try_unfold(Some((self.0.clone(), budget, request.into_inner())), |state| async move {
+        let first = (self.0.clone(), self.1.clone(), request.into_inner());
+        let pages = stream::try_unfold(Some(first), |state| async move {
             let Some((host, budget, mut request)) = state else { return Ok(None) };
             let _permit = budget.admit_page().await?;
             let page = host.scan(&request, &mut Attempts::default()).await.map_err(status_of)?;

@@ -26,6 +26,7 @@ use withy_proto::v1::{catalog_server::CatalogServer, cluster_server::ClusterServ
 use withy_proto::{DIRECT_HEADER, FILE_DESCRIPTOR_SET};
 
 pub(crate) use self::guard::Guard;
+use self::kv::KvApi;
 use crate::access::Door;
 use crate::gateway::{Attempts, open_token, seal_token};
 use crate::host::{Host, random_uuid};
@@ -42,7 +43,7 @@ pub(crate) async fn serve(
     mounted: Routes,
 ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
     let (reporter, health) = tonic_health::server::health_reporter();
-    reporter.set_serving::<KvServer<Api>>().await;
+    reporter.set_serving::<KvServer<KvApi>>().await;
     reporter.set_serving::<CatalogServer<Api>>().await;
     reporter.set_serving::<ClusterServer<Api>>().await;
     let reflection = || {
@@ -51,9 +52,9 @@ pub(crate) async fn serve(
         let builder = builder.register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET);
         builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let api = Api(host.clone());
+    let (api, kv) = (Api(host.clone()), KvApi(host.clone(), guard.budget()));
     let services = mounted
-        .add_service(KvServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
+        .add_service(KvServer::new(kv).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(CatalogServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(ClusterServer::new(api).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(peer::server(&host))

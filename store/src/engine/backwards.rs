@@ -10,6 +10,8 @@ use withy_model::KeyRange;
 use super::{Pairs, Slice, View};
 
 const CHUNK_PAIRS: usize = 16;
+/// A chunk is over this only if it is one pair.
+const CHUNK_BYTES: usize = 64 << 10;
 
 pub(super) fn range<'a>(view: &'a dyn View, keys: &KeyRange) -> Pairs<'a> {
     let mut reader = Reader { view, unread: vec![keys.clone()], chunk: Vec::new() };
@@ -28,16 +30,27 @@ impl Reader<'_> {
         while self.chunk.is_empty()
             && let Some(keys) = self.unread.pop()
         {
-            let pairs: Vec<_> = self.view.range(&keys, false).take(CHUNK_PAIRS + 1).collect::<io::Result<_>>()?;
-            match pairs.get(CHUNK_PAIRS) {
-                None => self.chunk = pairs,
-                Some((reached, _)) => {
-                    let upper = self.upper_part(reached, keys.end)?;
-                    self.unread.extend([KeyRange { start: keys.start, end: Some(upper.start.clone()) }, upper]);
-                }
+            if let Some(reached) = self.fill_chunk(&keys)? {
+                let upper = self.upper_part(&reached, keys.end)?;
+                self.unread.extend([KeyRange { start: keys.start, end: Some(upper.start.clone()) }, upper]);
             }
         }
         Ok(self.chunk.pop())
+    }
+
+    /// Takes all of `keys`, or else nothing, and then returns the first key that did not fit.
+    fn fill_chunk(&mut self, keys: &KeyRange) -> io::Result<Option<Slice>> {
+        let (mut pairs, mut bytes) = (Vec::new(), 0);
+        for pair in self.view.range(keys, false) {
+            let (key, value) = pair?;
+            bytes += key.len() + value.len();
+            if pairs.len() == CHUNK_PAIRS || bytes > CHUNK_BYTES && !pairs.is_empty() {
+                return Ok(Some(key));
+            }
+            pairs.push((key, value));
+        }
+        self.chunk = pairs;
+        Ok(None)
     }
 
     /// It starts at `reached` or above, and holds the last key before `end`.
@@ -89,5 +102,18 @@ mod tests {
             let found = View::range(&database, &KeyRange { start, end }, true).map(|pair| pair.unwrap().0.to_vec());
             assert_eq!(found.collect::<Vec<_>>(), expected);
         }
+    }
+
+    #[test]
+    fn a_reader_holds_no_large_row_beside_the_one_that_it_returns() {
+        let database = sled::Config::new().temporary(true).open().unwrap();
+        for key in 0..20 {
+            database.insert([key], vec![key; CHUNK_BYTES]).unwrap();
+        }
+        let mut reader = Reader { view: &database, unread: vec![KeyRange::default()], chunk: Vec::new() };
+        for key in (0..20).rev() {
+            assert_eq!((reader.next().unwrap().unwrap().0.to_vec(), reader.chunk.len()), (vec![key], 0));
+        }
+        assert!(reader.next().unwrap().is_none());
     }
 }

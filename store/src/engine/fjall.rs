@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use withy_model::KeyRange;
 
 use super::journals::Journals;
-use super::{Batch, Engine, Pairs, Slice, View, bounds, directed};
+use super::{Batch, Engine, Pairs, Slice, View, bounds};
 use crate::damaged;
 
 const SYNCS_KEY: &[u8] = b"\0syncs";
@@ -141,6 +141,7 @@ impl View for Frozen {
     }
 
     fn range(&self, keys: &KeyRange, reverse: bool) -> Pairs<'_> {
-        directed(self.0.range::<&[u8], _>(&self.1, bounds(keys)).map(|it| it.into_inner().map_err(failed)), reverse)
+        let pairs = self.0.range::<&[u8], _>(&self.1, bounds(keys)).map(|it| it.into_inner().map_err(failed));
+        if reverse { Box::new(pairs.rev()) } else { Box::new(pairs) }
     }
 }

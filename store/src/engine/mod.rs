@@ -76,13 +76,6 @@ pub(crate) fn bounds(keys: &KeyRange) -> (Bound<&[u8]>, Bound<&[u8]>) {
     (Bound::Included(start), keys.end.as_deref().map_or(Bound::Unbounded, |end| Bound::Excluded(end.max(start))))
 }
 
-pub(crate) fn directed<'a>(
-    pairs: impl DoubleEndedIterator<Item = io::Result<(Slice, Slice)>> + 'a,
-    reverse: bool,
-) -> Pairs<'a> {
-    if reverse { Box::new(pairs.rev()) } else { Box::new(pairs) }
-}
-
 /// Adds an encoded message to a batch.
 pub(crate) fn put(batch: &mut Batch, key: Vec<u8>, message: &impl prost::Message) {
     batch.insert(key.into(), Some(message.encode_to_vec().into()));

@@ -38,6 +38,8 @@ enum Op {
         term: i64,
         found: Option<Found>,
     },
+    /// The passing index was not there to compare.
+    Miss,
 }
 
 pub struct Lookups(Log<Op>);
@@ -68,9 +70,11 @@ impl Lookups {
         let comparing = async {
             compare(worker, index, term).await.map(Some).or_else(|it| if is_away(&it) { Ok(None) } else { Err(it) })
         };
-        self.0
-            .record(worker.process, comparing, |found| Op::Compare { index, term, found: found.cloned().flatten() })
-            .await;
+        let describe = |found: Option<&Option<Found>>| match found {
+            Some(None) => Op::Miss,
+            _ => Op::Compare { index, term, found: found.cloned().flatten() },
+        };
+        self.0.record(worker.process, comparing, describe).await;
     }
 }
 

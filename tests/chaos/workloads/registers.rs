@@ -97,7 +97,7 @@ impl Workload for Registers {
     }
 
     fn check(&self) {
-        self.log.check(check);
+        self.log.check(|events| check(events, |what| self.log.undecided(what)));
     }
 }
 
@@ -124,7 +124,7 @@ impl Model for Register {
 }
 
 /// A write whose outcome is unknown never returns, so it may come after everything else.
-fn check(events: &[Event<Op>]) -> Vec<String> {
+fn check(events: &[Event<Op>], undecided: impl Fn(String)) -> Vec<String> {
     let mut by_key = BTreeMap::<i64, Vec<Operation<Register>>>::new();
     for event in events {
         let return_time = match (event.outcome, &event.op.step) {
@@ -145,7 +145,10 @@ fn check(events: &[Event<Op>]) -> Vec<String> {
     {
         CheckResult::Ok => None,
         CheckResult::Illegal => Some(format!("the history of key {key} is not linearizable")),
-        CheckResult::Unknown => Some(format!("the checker gave up on key {key}")),
+        CheckResult::Unknown => {
+            undecided(format!("the checker gave up on key {key}"));
+            None
+        }
     };
     by_key.into_iter().filter_map(judge).collect()
 }
@@ -154,7 +157,8 @@ fn check(events: &[Event<Op>]) -> Vec<String> {
 fn a_read_must_see_a_write_that_was_acknowledged_and_may_see_one_that_is_unknown() {
     let passes = |outcome, found| {
         let write = event(0, 1, outcome, Op { key: 0, step: Step::Write { value: 7 } });
-        check(&[write, event(2, 3, Outcome::Ok, Op { key: 0, step: Step::Read { found } })]).is_empty()
+        let read = event(2, 3, Outcome::Ok, Op { key: 0, step: Step::Read { found } });
+        check(&[write, read], |what| panic!("{what}")).is_empty()
     };
     let verdicts =
         [Outcome::Ok, Outcome::Fail, Outcome::Unknown].map(|it| [None, Some(7)].map(|found| passes(it, found)));
