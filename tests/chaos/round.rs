@@ -71,7 +71,12 @@ pub async fn run(plan: Plan, tally: &mut Tally) -> Vec<Violation> {
         }
         operator.is_resting.set(true);
         if is_whole && timeout(RECOVERY_TIME, nemesis.fleet.cluster.healthy()).await.is_err() {
-            history.violated("recovery", format!("not healthy after {RECOVERY_TIME:?}: {:?}", client.status().await));
+            // The second look tells a cluster that is stuck from one that is slow.
+            let status = client.status().await;
+            let is_stuck = timeout(RECOVERY_TIME, nemesis.fleet.cluster.healthy()).await.is_err();
+            let later = if is_stuck { "nor" } else { "but it was" };
+            history
+                .violated("recovery", format!("not healthy in {RECOVERY_TIME:?}, {later} in twice that: {status:?}"));
             is_whole = false;
         }
     };
