@@ -1,10 +1,12 @@
 //! A write that is sent again with its request id takes effect once, and gets the same answer.
 
+use std::time::Duration;
+
 use uuid::Uuid;
-use withy_client::{Client, Condition, Partitioning, Row, Scan, TableClient, Value};
+use withy_client::{Client, Condition, Partitioning, Row, Scan, Sql, TableClient, Value};
 use withy_proto::v1;
 
-use crate::harness::{Node, Setup, create_table, eventually, on_both_engines};
+use crate::harness::{Node, Relay, Setup, create_table, eventually, on_both_engines};
 
 on_both_engines!(a_repeated_request_counts_once);
 
@@ -84,4 +86,22 @@ async fn a_repeated_put_generates_the_same_row() {
     let first = kv.batch_write(batch.clone()).await.unwrap().into_inner();
     assert_eq!(kv.batch_write(batch).await.unwrap().into_inner(), first);
     assert_eq!(events.count(Scan::default()).await.unwrap(), 301);
+}
+
+#[tokio::test]
+async fn a_node_that_is_slower_than_the_first_attempt_gets_its_answer_through() {
+    let mut cluster = Setup::nodes(1).start().await;
+    let slow = Relay::to(&cluster.nodes[0]).await.delaying(&["/CreateTable", "/Sql"], Duration::from_millis(5_500));
+    // A retry would go round the relay if the client knew the node's own address.
+    let (node, address) = (&mut cluster.nodes[0], slow.serve().await);
+    node.stop().await;
+    node.launch(&["--advertise", &address]);
+    node.address = address;
+    node.serving().await.unwrap();
+    cluster.healthy().await;
+    let client = cluster.client().await;
+    let read = async { client.sql(Sql::new("select 7")).await.unwrap().next().await.unwrap().unwrap() };
+    let (counter, row) = tokio::join!(create_counter(&client), read);
+    assert_eq!((total_of(&counter).await, row.into_values()), (Value::Int(0), vec![Value::Int(7)]));
+    assert!(slow.calls("/CreateTable") > 1 && slow.calls("/Sql") > 1);
 }

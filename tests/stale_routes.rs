@@ -1,73 +1,27 @@
 //! Requests that were aimed at a partition's old place get the right answers, at little cost.
 
-use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll};
-
 use futures::future::join_all;
-use tokio::net::TcpListener;
-use tonic::body::Body;
-use tonic::codegen::{Service, http};
-use tonic::transport::channel::ResponseFuture;
-use tonic::transport::server::TcpIncoming;
-use tonic::transport::{Channel, Server};
 use withy_client::{Client, Condition, Update, Value};
 
-use crate::harness::{Setup, ensure, eventually, partition_of};
+use crate::harness::{Relay, Setup, ensure, eventually, partition_of};
 use crate::retries::{add_one, create_counter, send_until_answered, total_of};
 
 const REQUESTS: usize = 200;
 /// A refusal that comes in just after a refresh asks for one more.
 const MOST_REFRESHES: usize = 5;
 
-/// Passes calls on to a node, and notes their methods.
-#[derive(Clone)]
-struct Relay {
-    node: Channel,
-    paths: Arc<Mutex<Vec<String>>>,
-}
-
-impl Service<http::Request<Body>> for Relay {
-    type Response = http::Response<Body>;
-    type Error = tonic::transport::Error;
-    type Future = ResponseFuture;
-
-    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
-        self.node.poll_ready(context)
-    }
-
-    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        self.paths.lock().unwrap().push(request.uri().path().to_owned());
-        self.node.call(request)
-    }
-}
-
-impl Relay {
-    /// Serves until the test ends, and returns its address.
-    async fn serve(self) -> String {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let address = listener.local_addr().unwrap().to_string();
-        let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
-        tokio::spawn(Server::builder().serve_with_incoming(self, incoming));
-        address
-    }
-
-    fn calls(&self, method: &str) -> usize {
-        self.paths.lock().unwrap().iter().filter(|path| path.ends_with(method)).count()
-    }
-}
-
 #[tokio::test]
 async fn many_requests_with_one_stale_route_share_a_refresh() {
     let cluster = Setup::nodes(2).flag("--replicas", "1").start().await;
     let partition = partition_of(&create_counter(&cluster.client().await).await, 1).await;
     // A client sends first attempts straight to leaders, and retries and refreshes to its endpoint.
-    let relay = Relay { node: cluster.nodes[1].channel().await, paths: Arc::default() };
-    let client = Client::connect([relay.clone().serve().await]).await.unwrap();
+    let relay = Relay::to(&cluster.nodes[1]).await;
+    let client = Client::connect([relay.serve().await]).await.unwrap();
     let counter = client.table("counter").await.unwrap();
     cluster.move_partition(partition, "n0", "n1").await;
     cluster.settled().await;
 
-    relay.paths.lock().unwrap().clear();
+    relay.forget_calls();
     let add = || counter.update(vec![Value::Int(1)], Update::default().plus("total", 1), Condition::default());
     let rows = join_all((0..REQUESTS).map(|_| add())).await;
     let totals: Vec<Value> = rows.into_iter().map(|row| row.unwrap().get("total").unwrap().clone()).collect();

@@ -16,8 +16,8 @@ use withy_proto::{CLUSTER_HEADER, DIRECT_HEADER, error_of, stale_route_hint};
 use crate::channel::never_sent;
 use crate::{Client, describe};
 
-/// The most time for one attempt. A node that is cut off from the others must not use up the whole timeout.
-pub(crate) const ATTEMPT: Duration = Duration::from_secs(5);
+/// A node that is cut off from the others must not use up the whole timeout.
+const FIRST_ATTEMPT: Duration = Duration::from_secs(5);
 
 /// Where a request goes first.
 #[derive(Clone, Copy)]
@@ -37,6 +37,11 @@ pub(crate) enum Effect {
 
 pub(crate) fn new_request_id() -> String {
     uuid::Builder::from_random_bytes(rand::random()).into_uuid().to_string()
+}
+
+/// When an attempt that begins now is given up. Later ones have longer, or a slow node could never answer.
+pub(crate) fn attempt_end(first_began: Instant, deadline: Instant) -> Instant {
+    deadline.min(Instant::now() + FIRST_ATTEMPT + first_began.elapsed())
 }
 
 /// Whether another attempt may end otherwise.
@@ -69,7 +74,8 @@ impl Client {
         message: M,
         send: impl Fn(Channel, Request<M>) -> F,
     ) -> Result<R> {
-        let mut deadline = Instant::now() + self.timeout;
+        let first_began = Instant::now();
+        let mut deadline = first_began + self.timeout;
         let mut pauses = None;
         let mut maybe_applied = false;
         let mut telling: Option<Error> = None;
@@ -88,7 +94,7 @@ impl Client {
                 self.shared.want_refresh();
             }
             let began = Instant::now();
-            let allowed = long_attempt.unwrap_or(deadline.saturating_duration_since(began).min(ATTEMPT));
+            let allowed = long_attempt.unwrap_or(attempt_end(first_began, deadline).saturating_duration_since(began));
             let mut request = self.shared.bearer.sign(message.clone());
             request.set_timeout(allowed);
             request.metadata_mut().insert(CLUSTER_HEADER, self.shared.cluster.clone());

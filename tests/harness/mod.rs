@@ -11,6 +11,7 @@ mod items;
 mod journal;
 mod node;
 mod operator;
+mod relay;
 mod rows;
 mod sample;
 mod scanners;
@@ -30,6 +31,7 @@ pub use indexes::{
 pub use items::{SIZES, create_items, int_in, item, key, stored_size};
 pub use journal::Journal;
 pub use node::{Fault, Node};
+pub use relay::Relay;
 pub use rows::{assert_refused, check_filled, create_table, fill, filler, partition_of, put_all, scan_values};
 pub use sample::{contents, create_sample};
 pub use scanners::Scanners;

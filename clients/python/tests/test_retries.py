@@ -1,5 +1,6 @@
 """What is sent again, and what is reported, for each run of failures."""
 
+import time
 from itertools import chain, repeat
 
 import pytest
@@ -55,6 +56,16 @@ def test_a_write_is_not_repeated_once_its_id_may_be_forgotten(monkeypatch):
     monkeypatch.setattr("withy._retry._RETRY_WINDOW_S", 0)
     error, ids = put_through(["broken", "done"])
     assert (type(error), len(ids)) == (withy.OutcomeUnknown, 1)
+
+
+def test_a_node_that_is_slower_than_the_first_attempt_gets_its_answer_through(monkeypatch):
+    def answer(*_):
+        time.sleep(0.3)
+        return kv_pb2.PutResponse(version=7)
+
+    with Scripted({"Kv/Put": answer}) as node, withy.Client(node.address, timeout=60) as client:
+        monkeypatch.setattr("withy._retry._FIRST_ATTEMPT_S", 0.2)
+        assert client.put("key", "value") == 7
 
 
 def test_a_call_that_the_node_lacks_is_named_so():

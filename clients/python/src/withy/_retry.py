@@ -23,8 +23,9 @@ from withy._topology import Topology
 Answer = TypeVar("Answer")
 
 REQUEST_BYTES = 16 << 20
-# The most time for one attempt. A node that is cut off from the others must not use up the whole timeout.
-_ATTEMPT_S = 5.0
+# A node that is cut off from the others must not use up the whole timeout. Later attempts have longer, or a slow node
+# could never answer.
+_FIRST_ATTEMPT_S = 5.0
 _RETRY_WINDOW_S = 30.0
 
 PASSING = frozenset(
@@ -64,14 +65,15 @@ class Caller:
 
     def repeat(self, attempt: Callable[[Node, float], Answer], *, writes: bool) -> Answer:
         """Gives `attempt` a node and the seconds that it may take, until it returns or fails for good."""
-        deadline = time.monotonic() + self.timeout_s
+        first_began = time.monotonic()
+        deadline = first_began + self.timeout_s
         pauses = _pauses()
         maybe_applied = False
         telling: Error | None = None
         while True:
             node, began = self.topology.pick(), time.monotonic()
             try:
-                answer = attempt(node, min(deadline - began, _ATTEMPT_S))
+                answer = attempt(node, min(deadline - began, _FIRST_ATTEMPT_S + began - first_began))
             except grpc.RpcError as failure:
                 error = node.error_of(failure, writes=writes)
             except Error as failure:
