@@ -1,12 +1,15 @@
 //! The engine on sled.
 
-use std::fs::File;
-use std::io;
+use std::fs::{File, TryLockError};
 use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use withy_model::KeyRange;
 
 use super::{Batch, Engine, Pairs, Slice, View, backwards, bounds};
+
+const UNLOCK_TIME: Duration = Duration::from_secs(30);
 
 pub(super) struct Sled {
     database: sled::Db,
@@ -15,10 +18,22 @@ pub(super) struct Sled {
 
 impl Sled {
     pub fn open(path: &Path, memory_bytes: u64) -> io::Result<Self> {
+        outwait_lock(path);
         // sled counts a cached page by its size on disk, which is a small part of its size in memory.
         let database = sled::Config::new().path(path).cache_capacity(memory_bytes / 8).open()?;
         Ok(Self { database, folder: File::open(path)? })
     }
+}
+
+/// The threads of a sled that this process has dropped keep its file locked until their work is done.
+fn outwait_lock(path: &Path) {
+    let Ok(file) = File::open(path.join("db")) else { return };
+    let began = Instant::now();
+    while matches!(file.try_lock(), Err(TryLockError::WouldBlock)) && began.elapsed() < UNLOCK_TIME {
+        thread::sleep(Duration::from_millis(5));
+    }
+    // Closing it would not do, while a child that another thread is starting has a copy.
+    file.unlock().ok();
 }
 
 impl Engine for Sled {

@@ -63,6 +63,20 @@ proptest! {
 }
 
 #[test]
+fn sled_opens_once_its_last_user_has_let_go() {
+    let folder = tempfile::tempdir().unwrap();
+    let last = open(EngineKind::Sled, &folder).unwrap();
+    last.commit(Batch::from([("a".into(), Some("1".into()))])).unwrap();
+    last.sync().unwrap();
+    // As late as sled's own threads may be on a busy machine.
+    std::thread::spawn(move || {
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        drop(last);
+    });
+    assert_eq!(open(EngineKind::Sled, &folder).unwrap().get(b"a").unwrap(), Some("1".into()));
+}
+
+#[test]
 fn a_frozen_view_keeps_later_writes_out() {
     let folder = tempfile::tempdir().unwrap();
     let engine = open(EngineKind::Fjall, &folder).unwrap();
