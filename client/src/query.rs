@@ -10,7 +10,7 @@ use withy_model::{Error, Reason, Result};
 use withy_proto::{error_of, status_of, v1};
 
 use crate::query_result::interruption;
-use crate::retry::{Aim, Effect, attempt_end};
+use crate::retry::{Aim, AttemptEnd, Effect};
 use crate::{Client, QueryResult};
 
 /// How often a query that only reads is started, if nodes fail under it. Each start has the whole timeout.
@@ -74,10 +74,10 @@ impl Client {
     ) -> Result<QueryResult> {
         let mut starts = 1;
         loop {
-            let began = Instant::now();
             let send = |channel: Channel, mut request: Request<M>| {
                 request.metadata_mut().remove("grpc-timeout");
-                attempt(open(channel, request), attempt_end(began, began + self.timeout), effect)
+                let AttemptEnd(accept_by) = request.extensions_mut().remove().expect("it is a long attempt");
+                attempt(open(channel, request), accept_by, effect)
             };
             match self.call_with(Some(UNBOUNDED), Aim::Any, effect, message.clone(), send).await {
                 Err(error) if error.reason == Reason::QueryInterrupted && starts < STARTS => starts += 1,

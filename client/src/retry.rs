@@ -16,7 +16,8 @@ use withy_proto::{CLUSTER_HEADER, DIRECT_HEADER, error_of, stale_route_hint};
 use crate::channel::never_sent;
 use crate::{Client, describe};
 
-/// A node that is cut off from the others must not use up the whole timeout.
+/// A node that is cut off from the others must not use up the whole timeout. Later attempts have longer, or a slow node
+/// could never answer.
 const FIRST_ATTEMPT: Duration = Duration::from_secs(5);
 
 /// Where a request goes first.
@@ -35,13 +36,12 @@ pub(crate) enum Effect {
     Writes,
 }
 
+/// In the extensions of a long attempt's request: when an ordinary one would be given up.
+#[derive(Clone, Copy)]
+pub(crate) struct AttemptEnd(pub Instant);
+
 pub(crate) fn new_request_id() -> String {
     uuid::Builder::from_random_bytes(rand::random()).into_uuid().to_string()
-}
-
-/// When an attempt that begins now is given up. Later ones have longer, or a slow node could never answer.
-pub(crate) fn attempt_end(first_began: Instant, deadline: Instant) -> Instant {
-    deadline.min(Instant::now() + FIRST_ATTEMPT + first_began.elapsed())
 }
 
 /// Whether another attempt may end otherwise.
@@ -94,8 +94,12 @@ impl Client {
                 self.shared.want_refresh();
             }
             let began = Instant::now();
-            let allowed = long_attempt.unwrap_or(attempt_end(first_began, deadline).saturating_duration_since(began));
+            let end = deadline.min(began + FIRST_ATTEMPT + (began - first_began));
+            let allowed = long_attempt.unwrap_or(end.saturating_duration_since(began));
             let mut request = self.shared.bearer.sign(message.clone());
+            if long_attempt.is_some() {
+                request.extensions_mut().insert(AttemptEnd(end));
+            }
             request.set_timeout(allowed);
             request.metadata_mut().insert(CLUSTER_HEADER, self.shared.cluster.clone());
             if direct {
