@@ -12,6 +12,7 @@ mod layout;
 mod lookup;
 mod moves;
 mod nesting;
+mod nulls;
 mod numbers;
 mod operators;
 mod overflow;
@@ -74,7 +75,7 @@ struct Planner<'a> {
 pub(crate) fn optimize(state: &SessionState, plan: LogicalPlan) -> Result<LogicalPlan> {
     let plan = numbers::align(subqueries::spell_out(sets::count_copies(plan)?)?)?;
     let plan = exact::guard(state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?)?;
-    let plan = state.optimizer().optimize(plan, state, |_, _| {})?;
+    let plan = nulls::optimize(state.optimizer(), plan, state)?;
     overflow::widen_sums(overflow::check_all(subqueries::finish(plan)?)?)
 }
 
