@@ -15,6 +15,7 @@ mod grpc;
 mod joins;
 mod memory;
 mod moves;
+mod order;
 mod pushdown;
 mod random;
 mod refusals;

@@ -49,10 +49,10 @@ impl Estimate {
         Self { rows, unfiltered, text_bytes: self.text_bytes.max(other.text_bytes) }
     }
 
-    /// It takes each row of the larger table to match one of the smaller.
-    pub fn joined(self, right: Self, join_type: JoinType, has_keys: bool) -> Self {
-        let smaller = if has_keys { self.unfiltered.min(right.unfiltered) } else { 1.0 };
-        let (matched, unfiltered) = (self.rows * right.rows / smaller, self.unfiltered * right.unfiltered / smaller);
+    /// It takes each row of the larger table to match one of the smaller, or more if they have fewer `distinct_keys`.
+    pub fn joined(self, right: Self, join_type: JoinType, distinct_keys: f64) -> Self {
+        let keys = distinct_keys.min(self.unfiltered).min(right.unfiltered);
+        let (matched, unfiltered) = (self.rows * right.rows / keys, self.unfiltered * right.unfiltered / keys);
         let rows = match join_type {
             JoinType::Inner => matched.max(1.0),
             JoinType::Left => matched.max(self.rows),

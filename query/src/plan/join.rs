@@ -24,18 +24,25 @@ pub(super) struct Join {
     pub inputs: [Plan; 2],
     pub join_type: JoinType,
     pub on: Vec<[PhysicalExprRef; 2]>,
-    filter: Option<JoinFilter>,
+    pub filter: Option<JoinFilter>,
     pub nulls: NullEquality,
+    /// At most how many different keys have a match.
+    pub distinct_keys: f64,
 }
 
 impl Join {
+    pub fn cross(inputs: [Plan; 2]) -> Self {
+        let nulls = NullEquality::NullEqualsNothing;
+        Self { inputs, join_type: JoinType::Inner, on: Vec::new(), filter: None, nulls, distinct_keys: 1.0 }
+    }
+
     pub fn of(plan: &Plan) -> Option<Self> {
         let [left, right] = plan.children()[..] else { return None };
-        let (inputs, nulls) = ([left.clone(), right.clone()], NullEquality::NullEqualsNothing);
-        let plain = Self { inputs, join_type: JoinType::Inner, on: Vec::new(), filter: None, nulls };
+        let plain = Self::cross([left.clone(), right.clone()]);
         if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
             let (on, filter) = (join.on().iter().cloned().map(Into::into).collect(), join.filter().cloned());
-            Some(Self { join_type: *join.join_type(), on, filter, nulls: join.null_equality(), ..plain })
+            let (nulls, distinct_keys) = (join.null_equality(), f64::INFINITY);
+            Some(Self { join_type: *join.join_type(), on, filter, nulls, distinct_keys, ..plain })
         } else if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
             Some(Self { join_type: *join.join_type(), filter: join.filter().cloned(), ..plain })
         } else {
@@ -90,7 +97,7 @@ impl Join {
         }
         let [left, right] = sides;
         let place = self.place(&left.place, &right.place, left_width);
-        let estimate = left.estimate.joined(right.estimate, self.join_type, !self.on.is_empty());
+        let estimate = left.estimate.joined(right.estimate, self.join_type, self.distinct_keys);
         Ok(Part { plan, place, estimate, tables: &left.tables | &right.tables })
     }
 

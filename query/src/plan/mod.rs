@@ -15,6 +15,7 @@ mod nesting;
 mod nulls;
 mod numbers;
 mod operators;
+mod order;
 mod overflow;
 mod part;
 mod provider;

@@ -20,9 +20,11 @@ use datafusion::physical_plan::{ChildrenPropertiesMode, ExecutionPlanProperties,
 use withy_model::{Partitioning, Type};
 use withy_proto::peer::ScanStep;
 use withy_proto::peer::step::Kind;
+use withy_proto::v1::Strategy;
 
 use super::estimate::{Estimate, share_passing};
 use super::join::Join;
+use super::order::Tree;
 use super::part::{Key, Part, Place, column_of};
 use super::{Planner, nesting, table_of};
 use crate::steps::{Plan, StepExec};
@@ -75,8 +77,13 @@ impl Planner<'_> {
         // A recursive query runs its operators many times, and rows can move between nodes only once.
         let was_local = self.is_local;
         self.is_local |= plan.is::<RecursiveQueryExec>() || nesting::is_unsendable(plan);
-        let mut part = self.place_operator(plan)?;
+        let part = self.place_operator(plan)?;
         self.is_local = was_local;
+        self.finish(part)
+    }
+
+    /// Notes how wide its rows are, and ends its stage if that is full.
+    pub(super) fn finish(&mut self, mut part: Part) -> Result<Part> {
         self.row_bytes = self.row_bytes.max(part.row_bytes());
         if nesting::is_full(&part.plan) {
             part.place = part.place.once();
@@ -92,8 +99,12 @@ impl Planner<'_> {
     fn place_operator(&mut self, plan: &Plan) -> Result<Part> {
         if let Some((scan, words)) = StepExec::as_scan(plan) {
             self.scan(scan, words)
+        } else if self.scope.strategy == Strategy::Auto
+            && let Some(tree) = Tree::of(plan)?
+        {
+            self.join_in_order(tree, &plan.schema())
         } else if let Some(join) = Join::of(plan) {
-            self.join(join)
+            self.join(&join)
         } else if let Some(filter) = plan.downcast_ref::<FilterExec>() {
             self.filter(filter)
         } else if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {

@@ -113,8 +113,13 @@ impl Meeting<'_> {
 }
 
 impl<'a> Planner<'a> {
-    pub(super) fn join(&mut self, join: Join) -> Result<Part> {
-        let meeting = Meeting { sides: [self.place(&join.inputs[0])?, self.place(&join.inputs[1])?], join: &join };
+    pub(super) fn join(&mut self, join: &Join) -> Result<Part> {
+        let sides = [self.place(&join.inputs[0])?, self.place(&join.inputs[1])?];
+        self.join_parts(join, sides)
+    }
+
+    pub(super) fn join_parts(&mut self, join: &Join, sides: [Part; 2]) -> Result<Part> {
+        let meeting = Meeting { join, sides };
         let forced = if join.on.is_empty() || self.is_local { Strategy::Auto } else { self.scope.strategy };
         let choice = self.force(&meeting, forced)?;
         let Some(choice) = choice else {
