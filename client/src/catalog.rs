@@ -56,6 +56,13 @@ impl Client {
         Ok(self.handle(table.try_into()?))
     }
 
+    /// Has nodes keep the table's columns in memory for queries, ahead of those of other tables, or stop doing so.
+    pub async fn cache_table(&self, table: &str, cached: bool) -> Result<TableClient> {
+        let request = v1::CacheTableRequest { table: table.to_owned(), cached, request_id: new_request_id() };
+        let table = self.call(Aim::Any, Effect::Writes, request, method!(CatalogClient::cache_table)).await?;
+        Ok(self.handle(table.try_into()?))
+    }
+
     pub async fn drop_table(&self, name: &str) -> Result<()> {
         self.shared.definitions.forget(name);
         let request = v1::DropTableRequest { name: name.to_owned(), request_id: new_request_id() };

@@ -39,6 +39,8 @@ pub struct QueryStats {
     pub bytes_transferred: u64,
     /// The rows that scans and lookups read from tables and indexes, before filters.
     pub rows_read: u64,
+    /// Those of them that were in memory as columns, or of which only the number was needed.
+    pub rows_cached: u64,
     /// What sorts, joins and aggregates wrote to disk for want of memory.
     pub bytes_spilled: u64,
     /// 1, unless the coordinator had to run it again.
@@ -110,6 +112,7 @@ fn stats_from(stats: v1::QueryStats) -> QueryStats {
         rows_transferred: stats.rows_transferred,
         bytes_transferred: stats.bytes_transferred,
         rows_read: stats.rows_read,
+        rows_cached: stats.rows_cached,
         bytes_spilled: stats.bytes_spilled,
         attempts: stats.attempts,
     }

@@ -57,6 +57,8 @@ pub struct TableSpec {
     pub columns: Vec<Column>,
     pub key: Vec<String>,
     pub partitioning: Partitioning,
+    /// Whether nodes keep the columns that queries have read in memory, ahead of those of other tables.
+    pub cached: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -145,6 +147,7 @@ impl TableSpec {
             columns,
             key: key.iter().map(|name| name.as_ref().to_owned()).collect(),
             partitioning,
+            cached: false,
         }
     }
 
@@ -273,6 +276,13 @@ impl Table {
         let mut spec = self.spec.clone();
         spec.columns.push(column);
         Ok(Self { indexes: self.indexes.clone(), ..Self::new(self.id, version, spec)? })
+    }
+
+    /// The next version, with [`TableSpec::cached`] set.
+    pub fn with_cached(&self, cached: bool) -> Self {
+        let mut next = self.clone();
+        (next.spec.cached, next.version) = (cached, self.version + 1);
+        next
     }
 
     pub fn id(&self) -> TableId {

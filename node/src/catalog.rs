@@ -58,6 +58,14 @@ pub(crate) fn add_column(state: &mut ClusterState, name: &str, column: Column, n
     Ok(())
 }
 
+pub(crate) fn cache_table(state: &mut ClusterState, name: &str, cached: bool) -> Result<()> {
+    let table = changeable(state, name)?;
+    if table.spec().cached != cached {
+        define(state, &table.with_cached(cached), Vec::new());
+    }
+    Ok(())
+}
+
 pub(crate) fn drop_table(state: &mut ClusterState, name: &str) -> Result<()> {
     let id = changeable(state, name)?.id().0;
     state.builds.retain(|_, build| build.table != id);

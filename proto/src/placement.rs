@@ -54,3 +54,10 @@ impl From<v1::RangePartition> for RangePartition {
         Self { id: message.id.into(), table: message.table.into(), keys }
     }
 }
+
+impl crate::peer::Span {
+    /// Its bounds.
+    pub fn key_range(&self) -> KeyRange {
+        KeyRange { start: self.start.to_vec(), end: self.end.as_deref().map(Vec::from) }
+    }
+}

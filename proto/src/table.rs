@@ -55,8 +55,8 @@ impl From<TableSpec> for v1::Table {
             Partitioning::RoundRobin => (Kind::RoundRobin, Vec::new(), Vec::new()),
             Partitioning::Replicated => (Kind::Replicated, Vec::new(), Vec::new()),
         };
-        let (name, columns, key) = (spec.name, encode_all(spec.columns), spec.key);
-        Self { name, columns, key, partitioning: kind.into(), hash_columns, split_at, ..Self::default() }
+        let (name, columns, key, cached) = (spec.name, encode_all(spec.columns), spec.key, spec.cached);
+        Self { name, columns, key, partitioning: kind.into(), hash_columns, split_at, cached, ..Self::default() }
     }
 }
 
@@ -65,7 +65,7 @@ impl TryFrom<v1::Table> for TableSpec {
     type Error = Error;
 
     fn try_from(message: v1::Table) -> Result<Self> {
-        let v1::Table { name, columns, key, partitioning, hash_columns, split_at, .. } = message;
+        let v1::Table { name, columns, key, partitioning, hash_columns, split_at, cached, .. } = message;
         let partitioning = match (partitioning.try_into(), hash_columns.is_empty(), split_at.is_empty()) {
             (Ok(Kind::Unspecified), true, true) if key.is_empty() => Partitioning::RoundRobin,
             (Ok(Kind::Unspecified | Kind::Hash), _, true) => Partitioning::Hash(hash_columns),
@@ -75,7 +75,9 @@ impl TryFrom<v1::Table> for TableSpec {
             (Ok(_), ..) => return Err(Error::invalid("hash_columns is only for HASH, and split_at only for RANGE")),
             (Err(_), ..) => return Err(Error::invalid(format!("{partitioning} is not a partitioning"))),
         };
-        Ok(Self::new(name, decode_all(columns)?, &key).partitioned(partitioning))
+        let mut spec = Self::new(name, decode_all(columns)?, &key).partitioned(partitioning);
+        spec.cached = cached;
+        Ok(spec)
     }
 }
 

@@ -129,6 +129,7 @@ fn total(placement: &Placement, reports: &[TaskReport]) -> QueryStats {
         rows_transferred: transferred.rows,
         bytes_transferred: transferred.bytes,
         rows_read: reports.iter().map(|report| report.rows_read).sum(),
+        rows_cached: reports.iter().map(|report| report.rows_cached).sum(),
         bytes_spilled: reports.iter().map(|report| report.bytes_spilled).sum(),
         attempts: 1,
     }

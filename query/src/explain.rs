@@ -53,10 +53,11 @@ pub(crate) async fn lines(query: Query, analyzes: bool) -> Result<(Vec<String>, 
                 Event::Rows(batch) => rows += batch.num_rows(),
                 Event::Stats(it) => {
                     lines.push(format!(
-                        "Returned {rows} rows in {:.1?} on {} nodes: read {}, shuffled {}, sent {} in all, spilled {} bytes.",
+                        "Returned {rows} rows in {:.1?} on {} nodes: read {} ({} cached), shuffled {}, sent {} in all, spilled {} bytes.",
                         started.elapsed(),
                         it.nodes_contacted,
                         it.rows_read,
+                        it.rows_cached,
                         it.rows_shuffled,
                         it.rows_transferred,
                         it.bytes_spilled

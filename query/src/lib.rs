@@ -14,6 +14,7 @@
 #![recursion_limit = "256"]
 
 mod api;
+mod cache;
 mod coordinator;
 mod engine;
 mod errors;

@@ -1,7 +1,8 @@
 //! The memory that a node's tasks share.
 //!
 //! Operators that can spill are refused early, so that room is left for those that cannot, and for the buffers of
-//! the network, which cannot be refused at all. DataFusion's fair pool would let them take everything.
+//! the network, which cannot be refused at all. DataFusion's fair pool would let them take everything. The cache
+//! of columns has what is left, and shrinks as tasks grow.
 
 use std::fmt;
 
@@ -10,9 +11,12 @@ use datafusion::error::Result;
 use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool, MemoryReservation};
 use parking_lot::Mutex;
 
+use crate::cache::Cache;
+
 #[derive(Debug)]
 pub(crate) struct Pool {
     pub limit_bytes: usize,
+    pub cache: Cache,
     usage: Mutex<Usage>,
 }
 
@@ -31,11 +35,16 @@ impl Usage {
 
 impl Pool {
     pub fn new(limit_bytes: usize) -> Self {
-        Self { limit_bytes, usage: Mutex::default() }
+        Self { limit_bytes, cache: Cache::default(), usage: Mutex::default() }
     }
 
     pub fn usage(&self) -> Usage {
         *self.usage.lock()
+    }
+
+    /// What tasks leave to the cache.
+    pub fn spare_bytes(&self) -> usize {
+        self.limit_bytes.saturating_sub(self.usage().bytes)
     }
 
     /// What one batch of rows should take at most.
@@ -68,6 +77,7 @@ impl MemoryPool for Pool {
 
     fn grow(&self, _: &MemoryReservation, bytes: usize) {
         self.usage.lock().add(bytes);
+        self.cache.shrink_to(self.spare_bytes());
     }
 
     fn shrink(&self, _: &MemoryReservation, bytes: usize) {
@@ -81,6 +91,8 @@ impl MemoryPool for Pool {
             return resources_err!("{name} wanted {size} bytes, while queries held {held} of their {limit}");
         }
         usage.add(bytes);
+        drop(usage);
+        self.cache.shrink_to(self.spare_bytes());
         Ok(())
     }
 

@@ -43,6 +43,11 @@ impl Runtime {
         AbortOnDropHandle::new(self.handle.spawn(self.stop.clone().run_until_cancelled_owned(work)))
     }
 
+    /// Runs `work` here, until it is done or the node stops.
+    pub fn detach(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.spawn(work).detach();
+    }
+
     /// Runs `work` here, until it is done or its caller is gone.
     pub async fn call<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
         outcome(self.spawn(work)).await?

@@ -1,8 +1,9 @@
 //! What all queries on one node share.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use datafusion::execution::SessionState;
 use datafusion::execution::disk_manager::{DiskManager, DiskManagerMode};
@@ -22,6 +23,7 @@ use crate::{Engine, session};
 
 /// How many spilled runs a sort merges at once. Each takes a few batches of memory.
 const MERGE_FAN_IN: usize = 8;
+const SWEEP_PERIOD: Duration = Duration::from_secs(2);
 
 pub(crate) struct Station {
     pub site: Site,
@@ -72,7 +74,7 @@ impl Station {
         let runtime = Runtime::new(site.until_stop())
             .map_err(|cause| Error::internal(format!("cannot start the threads for queries: {cause}")))?;
         let (tasks, queued, coordinated) = Default::default();
-        Ok(Arc::new_cyclic(|station| Self {
+        let station = Arc::new_cyclic(|station| Self {
             site,
             runtime,
             pool,
@@ -82,7 +84,9 @@ impl Station {
             tasks,
             queued,
             coordinated,
-        }))
+        });
+        station.runtime.detach(sweep(Arc::downgrade(&station)));
+        Ok(station)
     }
 
     pub fn activity(&self) -> v1::Activity {
@@ -95,6 +99,16 @@ impl Station {
             peak_memory_bytes: usage.peak_bytes as u64,
             memory_limit_bytes: self.pool.limit_bytes as u64,
             spill_bytes: self.state.runtime_env().disk_manager.used_disk_space(),
+            cache_bytes: self.pool.cache.bytes() as u64,
         }
+    }
+}
+
+async fn sweep(station: Weak<Station>) {
+    loop {
+        tokio::time::sleep(SWEEP_PERIOD).await;
+        let Some(station) = station.upgrade() else { return };
+        let site = &station.site;
+        station.pool.cache.sweep(|(table, span)| site.edition(*table, span), |table| site.keeps(table));
     }
 }

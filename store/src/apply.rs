@@ -68,6 +68,7 @@ impl Store {
         };
         put(&mut batch, keys::part(group.id, Part::Progress), &ledger.progress);
         self.engine.commit(batch)?;
+        // In this order, so that whoever has waited for an intent finds its write in the partition's edition.
         group.usage.lock().extend(after.usage);
         group.locks.lock().change(after.locks);
         group.progress.send_replace(ledger.progress);

@@ -5,6 +5,7 @@
 mod apply;
 mod audit;
 mod clearing;
+mod edition;
 mod effect;
 mod engine;
 #[cfg(feature = "faults")]
@@ -34,6 +35,7 @@ mod trial;
 mod usage;
 mod writes;
 
+pub use edition::Edition;
 pub use effect::digest;
 pub use engine::EngineKind;
 pub use group::Group;

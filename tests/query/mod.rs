@@ -6,6 +6,7 @@ mod case;
 mod layouts;
 mod reference;
 
+mod cache;
 mod commands;
 mod failures;
 mod flight_sql;

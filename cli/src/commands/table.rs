@@ -36,11 +36,26 @@ enum Action {
         /// The column, such as 'size int default 0'
         column: String,
     },
+    /// Keep a table's columns in memory for joins and SQL, ahead of those of other tables
+    Cache {
+        /// The table's name
+        table: String,
+        #[arg(ignore_case = true)]
+        setting: Setting,
+    },
     /// Remove a table and all its rows
     Drop {
         /// The table's name
         table: String,
     },
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Setting {
+    /// Once a query has read them, they stay until their partition is written or a query needs the room
+    On,
+    /// They also give way to other tables' columns
+    Off,
 }
 
 #[derive(clap::Args)]
@@ -85,6 +100,11 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
             let sentence = format!("added column {} to table {table}", column.name);
             report(context.connect().await?.add_column(&table, column).await?.definition(), output, sentence)?;
         }
+        Action::Cache { table, setting } => {
+            let changed = context.connect().await?.cache_table(&table, setting == Setting::On).await?;
+            let verb = if setting == Setting::On { "is" } else { "is not" };
+            report(changed.definition(), output, format!("table {table} {verb} kept in memory"))?;
+        }
         Action::Drop { table } => {
             context.connect().await?.drop_table(&table).await?;
             output.report(&json!({"name": table, "dropped": true}), format_args!("dropped table {table}"))?;
@@ -127,7 +147,8 @@ pub fn describe(table: &Table, output: Output) -> io::Result<()> {
             output.list(&COLUMN_FIELDS, columns)?;
             indexes::print_definitions(table)?;
             let of_indexes = table.indexes().iter().filter_map(|index| indexes::create_command(index.spec()));
-            let commands: Vec<String> = create_command(table).into_iter().chain(of_indexes).collect();
+            let own = [create_command(table), cache_command(table)].into_iter().flatten();
+            let commands: Vec<String> = own.chain(of_indexes).collect();
             output::paragraph(format_args!("\n{}", commands.join("\n")))
         }
     }
@@ -140,6 +161,7 @@ fn fields(table: &Table) -> Json {
         "key": table.spec().key,
         "partition": table.partitioning().to_string(),
         "split_at": split_points(table),
+        "cached": table.spec().cached,
         "command": create_command(table),
         "indexes": table.indexes().iter().map(|index| indexes::fields(index.spec())).collect::<Vec<_>>(),
     })
@@ -181,6 +203,12 @@ fn create_command(table: &Table) -> Option<String> {
     } else {
         format!("withy table create {name} {flags}")
     })
+}
+
+fn cache_command(table: &Table) -> Option<String> {
+    let dashes = if table.name().starts_with('-') { "-- " } else { "" };
+    let name = shlex::try_quote(table.name()).ok()?;
+    table.spec().cached.then(|| format!("withy table cache {dashes}{name} on"))
 }
 
 #[cfg(test)]

@@ -88,6 +88,9 @@ def test_tables_are_created_changed_and_dropped(client, name):
     table.add_column(Column("town", "text", default="Leeds"))
     assert table.get(row["id"]) == {"id": row["id"], "size": 0, "town": "Leeds"}
     assert client.table(name).columns == (*columns, Column("town", "text", default="Leeds"))
+    assert not table.cached
+    table.cache()
+    assert table.cached and client.table(name).cached
     assert name in [table.name for table in client.tables()]
     with pytest.raises(withy.AlreadyExists):
         client.create_table(name, columns)

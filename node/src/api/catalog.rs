@@ -81,6 +81,12 @@ impl Catalog for Api {
         definition(self.change_catalog(&request.request_id, attempts, edit).await, &request.table)
     }
 
+    async fn cache_table(&self, request: Request<v1::CacheTableRequest>) -> Reply<v1::Table> {
+        let (attempts, request) = (attempts_of(&request), request.into_inner());
+        let edit = |state: &mut _| catalog::cache_table(state, &request.table, request.cached);
+        definition(self.change_catalog(&request.request_id, attempts, edit).await, &request.table)
+    }
+
     async fn create_index(&self, request: Request<v1::CreateIndexRequest>) -> Reply<v1::Index> {
         let (attempts, request) = (attempts_of(&request), request.into_inner());
         let spec = IndexSpec::try_from(request.index.unwrap_or_default()).map_err(status_of)?;

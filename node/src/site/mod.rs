@@ -1,6 +1,7 @@
 //! What a node offers to the services that are mounted on it. It is no part of the public API.
 
 mod chart;
+mod editions;
 mod read;
 
 use std::path::Path;
@@ -13,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::transport::Channel;
 use withy_model::{Error, NodeId, Reason, Result, limits};
 use withy_proto::v1::{self, catalog_server::Catalog};
+pub use withy_store::Edition;
 
 pub use self::chart::{Chart, Size};
 pub use self::read::{Cursor, Rows};

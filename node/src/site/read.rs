@@ -26,7 +26,8 @@ pub struct Cursor {
     table: TableId,
     snapshot: u64,
     span: Span,
-    position: Option<Position>,
+    /// Where the next page starts. It holds for every snapshot that reads the same rows.
+    pub position: Option<Position>,
     /// The keys of rows that are yet to be fetched, each with the key of the index entry that named it, if one did.
     wanted: Vec<Pair>,
     is_walked: bool,
@@ -49,10 +50,6 @@ impl Cursor {
 
     pub fn is_done(&self) -> bool {
         self.is_walked && self.wanted.is_empty()
-    }
-
-    fn keys(&self) -> KeyRange {
-        KeyRange { start: self.span.start.to_vec(), end: self.span.end.as_deref().map(Vec::from) }
     }
 
     fn index<'a>(&self, table: &'a Table) -> Result<Option<&'a Index>> {
@@ -112,11 +109,11 @@ impl Site {
         let index = cursor.index(table).map_err(failed)?;
         if cursor.wanted.is_empty() {
             let mut walk = match (index, &cursor.span.buckets) {
-                (Some(index), _) => Walk::of_index(table, index, cursor.keys(), cursor.snapshot),
+                (Some(index), _) => Walk::of_index(table, index, cursor.span.key_range(), cursor.snapshot),
                 (None, Some(run)) => {
-                    Walk::new(table, cursor.keys(), Order::Buckets(run.start, run.end), cursor.snapshot)
+                    Walk::new(table, cursor.span.key_range(), Order::Buckets(run.start, run.end), cursor.snapshot)
                 }
-                (None, None) => Walk::in_any_order(table, cursor.keys(), cursor.snapshot),
+                (None, None) => Walk::in_any_order(table, cursor.span.key_range(), cursor.snapshot),
             };
             walk.narrow(&self.0.view());
             walk.call.any_replica = true;
@@ -170,12 +167,16 @@ impl Site {
 
     /// Waits while a test holds this node's reads of the cursor's group at `point`.
     pub async fn wait_while_held(&self, point: &str, cursor: &Cursor) {
-        let view = self.0.view();
-        let bucket = cursor.position.as_ref().map(|it| it.bucket).or(cursor.span.buckets.map(|run| run.start));
-        let group = match view.lookup.first_range(cursor.table, &cursor.keys(), false) {
+        let group = self.group_of(cursor.table, &cursor.span, cursor.position.as_ref().map(|it| it.bucket));
+        self.0.wait_while_held(point, group.unwrap_or(GroupId::META)).await;
+    }
+
+    /// The group in which a span starts, or in which it goes on at `bucket`.
+    pub(super) fn group_of(&self, table: TableId, span: &Span, bucket: Option<u32>) -> Option<GroupId> {
+        let (view, bucket) = (self.0.view(), bucket.or(span.buckets.map(|run| run.start)));
+        match view.lookup.first_range(table, &span.key_range(), false) {
             Some(route) => Some(route.group),
             None => view.lookup.bucket_owner(PartitionId(bucket.unwrap_or(0))),
-        };
-        self.0.wait_while_held(point, group.unwrap_or(GroupId::META)).await;
+        }
     }
 }

@@ -115,6 +115,7 @@ impl Scrape {
             self.gauge("query_tasks_queued", "Tasks of queries that wait their turn", it.queued_tasks);
             self.gauge("query_memory_bytes", "The memory that queries hold", it.memory_bytes);
             self.gauge("query_spill_bytes", "What queries have spilled to disk", it.spill_bytes);
+            self.gauge("query_cache_bytes", "The columns of tables that are kept in memory", it.cache_bytes);
         }
     }
 

@@ -13,9 +13,10 @@ use withy_proto::peer::{ScanStep, Span};
 use withy_proto::v1::Strategy;
 use withy_router::{Lookup, bucket_of_range, uses_buckets};
 
-use super::wanted::{keys_of, span_of};
+use super::wanted::span_of;
 
-/// The most hash partitions in one span, so that a node's readers can share a group.
+/// Spans of hash partitions end at multiples of this. So a node's readers can share a group, and a span that is cached
+/// outlives a split elsewhere in its group.
 const RUN_BUCKETS: u32 = 16;
 /// Fetching this many rows by key is quicker than starting a task where they lie.
 const FEW_KEYS: usize = 100;
@@ -38,9 +39,12 @@ impl<'a> Layout<'a> {
         let groups: BTreeSet<_> = dealt.flat_map(|(table, scan)| layout.pieces(table, scan)).map(|it| it.0).collect();
         let mut choices: Vec<_> = groups.into_iter().flatten().map(|group| (group, chart.readers(group))).collect();
         choices.sort_by_key(|(_, nodes)| nodes.len());
+        // If every node will read something, each reads the same groups whoever coordinates, and so caches only those.
+        let is_wide = choices.len() >= choices.iter().flat_map(|(_, nodes)| nodes).collect::<BTreeSet<_>>().len();
         let mut loads = BTreeMap::from([(own, 0)]);
         for (group, nodes) in choices {
-            let least = nodes.into_iter().min_by_key(|node| (loads.get(node).copied().unwrap_or(0), *node != own));
+            let rank = |node: &NodeId| (loads.get(node).copied().unwrap_or(0), !is_wide && *node != own);
+            let least = nodes.into_iter().min_by_key(rank);
             *loads.entry(least.unwrap_or(own)).or_default() += 1;
             layout.readers.insert(group, least.unwrap_or(own));
         }
@@ -99,12 +103,12 @@ impl<'a> Layout<'a> {
 
     fn cut_buckets(&self, table: &Table, span: &Span) -> Vec<(Option<GroupId>, Span)> {
         let count = self.lookup.hash_partitions();
-        let buckets = bucket_of_range(table, &keys_of(span), count).map_or(0..count, |only| only.0..only.0 + 1);
+        let buckets = bucket_of_range(table, &span.key_range(), count).map_or(0..count, |only| only.0..only.0 + 1);
         let mut runs: Vec<(Option<GroupId>, Buckets)> = Vec::new();
         for bucket in buckets {
             let owner = self.owner(bucket);
             match runs.last_mut() {
-                Some((group @ Some(_), run)) if *group == owner && run.end - run.start < RUN_BUCKETS => run.end += 1,
+                Some((group @ Some(_), run)) if *group == owner && !bucket.is_multiple_of(RUN_BUCKETS) => run.end += 1,
                 _ => runs.push((owner, Buckets { start: bucket, end: bucket + 1 })),
             }
         }
@@ -113,7 +117,7 @@ impl<'a> Layout<'a> {
 
     /// It cuts only where a range starts, so that no key is lost if the ranges in view leave a gap.
     fn cut_ranges(&self, table: &Table, span: &Span) -> Vec<(Option<GroupId>, Span)> {
-        let (mut rest, mut owner, mut pieces) = (keys_of(span), None, Vec::new());
+        let (mut rest, mut owner, mut pieces) = (span.key_range(), None, Vec::new());
         for (range, group) in self.lookup.ranges(table.id()) {
             pieces.push((owner, rest.intersect(&KeyRange { start: Vec::new(), end: Some(range.keys.start.clone()) })));
             (rest, owner) = (rest.resumed(&range.keys.start, false), Some(*group));

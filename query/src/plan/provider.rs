@@ -16,7 +16,6 @@ use withy_proto::v1::Strategy;
 use withy_router::uses_buckets;
 
 use super::conditions::wanted;
-use super::wanted::keys_of;
 use crate::session::Scope;
 use crate::steps::{Plan, StepExec};
 use crate::types::schema_of;
@@ -84,7 +83,7 @@ impl Provider {
             let most = best.as_ref().map_or(INDEX_ROWS.min(table_rows / INDEX_SHARE), |it| it.rows);
             let (spans, mut rows) = (wanted.spans(table, Some(index)), 0);
             for span in &spans {
-                let Some(count) = site.count_entries(table, index, keys_of(span), most - rows).await else {
+                let Some(count) = site.count_entries(table, index, span.key_range(), most - rows).await else {
                     continue 'indexes;
                 };
                 rows += count;

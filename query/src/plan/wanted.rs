@@ -14,10 +14,6 @@ pub(crate) struct Wanted {
     pub to: Option<Value>,
 }
 
-pub(super) fn keys_of(span: &Span) -> KeyRange {
-    KeyRange { start: span.start.to_vec(), end: span.end.as_deref().map(Vec::from) }
-}
-
 pub(super) fn span_of(keys: KeyRange) -> Span {
     Span { start: keys.start.into(), end: keys.end.map(Bytes::from), ..Span::default() }
 }

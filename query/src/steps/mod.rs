@@ -2,6 +2,7 @@
 
 mod join;
 mod lookup;
+mod reader;
 mod route;
 mod scan;
 mod spill;

@@ -38,6 +38,8 @@ pub(crate) struct Task {
     /// Set once the node's replicas had their chance to hear of the snapshot.
     pub caught_up: OnceCell<()>,
     pub pages: AtomicU64,
+    /// By the cache's clock.
+    pub began: u64,
     ended: CancellationToken,
     failure: OnceLock<Error>,
     plans: Mutex<Vec<Arc<dyn ExecutionPlan>>>,
@@ -71,8 +73,9 @@ impl Turn {
         let disk = &station.state.runtime_env().disk_manager;
         disk.set_max_temp_directory_size(disk.used_disk_space() + station.site.spare_bytes() / 2).ok();
         let (report, caught_up, pages, failure, plans) = Default::default();
-        let ended = station.site.until_stop();
-        let task = Arc::new(Task { station: station.clone(), start, report, caught_up, pages, ended, failure, plans });
+        let (began, ended) = (station.pool.cache.now(), station.site.until_stop());
+        let task =
+            Arc::new(Task { station: station.clone(), start, report, caught_up, pages, began, ended, failure, plans });
         station.tasks.lock().insert(start.query, task.clone());
         Ok(Self { task, _permit: permit })
     }

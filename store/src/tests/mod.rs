@@ -1,6 +1,7 @@
 //! The store without a network. Every test that touches rows runs on both engines.
 
 mod damage;
+mod editions;
 mod engines;
 mod format;
 mod intents;

@@ -1,4 +1,5 @@
 //! A counter is raised, and then read at a new snapshot, which must hold all that was acknowledged before it began.
+//! SQL reads the whole table for it, so that the cache of columns has most spans and must not serve the one that changed.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -29,7 +30,7 @@ pub struct Marks(Log<Op>);
 /// A missing row reads as -1, which is below every mark.
 async fn read(worker: &Worker, id: i64, by_sql: bool) -> Result<i64> {
     let row = if by_sql {
-        worker.client.sql(Sql::new(format!("select size from {TABLE} where id = {id}"))).await?.next().await?
+        worker.client.sql(Sql::new(format!("select size from {TABLE} where abs(id) = {id}"))).await?.next().await?
     } else {
         let table = worker.table(TABLE);
         let snapshot = table.snapshot().await?;

@@ -19,6 +19,8 @@ pub(super) struct SavedTable {
     partitioning: String,
     /// The boundaries of a range table, each as values of the key's leading columns.
     cuts: Vec<Vec<String>>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    cached: bool,
     pub indexes: Vec<SavedIndex>,
     pub pieces: Vec<Piece>,
 }
@@ -60,6 +62,7 @@ impl SavedTable {
             key: spec.key.clone(),
             partitioning: spec.partitioning.to_string(),
             cuts,
+            cached: spec.cached,
             indexes,
             pieces: Vec::new(),
         }
@@ -71,7 +74,8 @@ impl SavedTable {
             Partitioning::Range(_) => Partitioning::Range(self.cuts().0),
             other => other,
         };
-        let spec = TableSpec::new(self.name.as_str(), parse_columns(&self.columns.join(", "))?, &self.key);
+        let mut spec = TableSpec::new(self.name.as_str(), parse_columns(&self.columns.join(", "))?, &self.key);
+        spec.cached = self.cached;
         Table::new(TableId::default(), 1, spec.partitioned(partitioning))
     }
 

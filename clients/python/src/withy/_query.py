@@ -42,6 +42,7 @@ class QueryStats:
     rows_transferred: int
     bytes_transferred: int
     rows_read: int
+    rows_cached: int
     bytes_spilled: int
     attempts: int
 

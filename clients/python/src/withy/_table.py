@@ -25,6 +25,7 @@ DELETE = Method("Kv/Delete", kv_pb2.DeleteResponse)
 _UPDATE = Method("Kv/Update", kv_pb2.UpdateResponse)
 _BATCH_GET = Method("Kv/BatchGet", kv_pb2.BatchGetResponse)
 _ADD_COLUMN = Method("Catalog/AddColumn", catalog_pb2.Table)
+_CACHE_TABLE = Method("Catalog/CacheTable", catalog_pb2.Table)
 _CREATE_INDEX = Method("Catalog/CreateIndex", catalog_pb2.Index)
 
 _INDEX_KINDS = {
@@ -44,6 +45,7 @@ class Table:
         self._caller = caller
         self.name: str = definition.name
         self.key: tuple[str, ...] = tuple(definition.key)
+        self.cached: bool = definition.cached
         self.columns: tuple[Column, ...] = tuple(map(column_from, definition.columns))
         """As they were when it was opened."""
 
@@ -103,6 +105,11 @@ class Table:
             table=self.name, column=column_message(column), request_id=new_request_id()
         )
         self.columns = tuple(map(column_from, self._caller.call(_ADD_COLUMN, request, writes=True).columns))
+
+    def cache(self, cached: bool = True) -> None:
+        """Has nodes keep its columns in memory for queries, ahead of those of other tables, or stop doing so."""
+        request = catalog_pb2.CacheTableRequest(table=self.name, cached=cached, request_id=new_request_id())
+        self.cached = self._caller.call(_CACHE_TABLE, request, writes=True).cached
 
     def create_index(
         self,
