@@ -1,5 +1,5 @@
 #!/bin/sh
-# Measures joins and TPC-H on three withy nodes, PostgreSQL and DuckDB, and prints Markdown tables.
+# Measures joins, TPC-H or an import on withy, PostgreSQL and DuckDB, and prints Markdown tables.
 #
 # It needs Linux, Python 3.11 or later, and PostgreSQL (Debian: apt-get install postgresql); the rest comes from PyPI.
 # It builds a release of withy unless WITHY_BINARY names one. With WITHY_DATA set to a folder that holds nycflights13,

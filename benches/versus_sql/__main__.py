@@ -4,13 +4,15 @@ import argparse
 import os
 import signal
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from versus_sql import queries, report, tables
+from versus_sql import importing, queries, report, tables
+from versus_sql.answers import Rows
 from versus_sql.cluster import Cluster
 from versus_sql.duck import Duck
 from versus_sql.postgres import Postgres
@@ -25,34 +27,41 @@ class Engines:
     postgres: Postgres
     duck: Duck
     runs: int
+    times_cold: bool
 
     def load(self, data: list[tables.Table]) -> None:
         for table in data:
             _notice(f"loading {table.name}")
             self.duck.load(table)
-            self.postgres.load(table)
-            if self.cluster:
-                self.cluster.load(table)
-        if self.cluster:
-            self.cluster.load(tables.orders_by_customer(data))
-            self.cluster.settle()
+            self.postgres.create(table)
+            self.postgres.fill(table)
         self.postgres.settle()
+        if self.cluster:
+            for table in [*data, tables.orders_by_customer(data)]:
+                _notice(f"importing {table.name}")
+                self.cluster.create(table)
+                self.cluster.fill(table)
+            self.cluster.settle()
 
     def query(self, label: str, sql: str) -> Line:
-        timings = {}
-        if self.cluster:
-            timings["withy"] = measure(partial(self.cluster.query, sql), self.duck.reference(sql), self.runs)
+        timings = self._ours(self.cluster, partial(self.cluster.query, sql), sql) if self.cluster else {}
         return _told(Line(label, timings | self._peers(sql)))
 
     def join(self, join: queries.Join) -> Line:
         timings, notes = {}, ["", ""]
         if self.cluster:
-            run = partial(self.cluster.join, join.withy_sql, join.strategy)
-            timings["withy"] = measure(run, self.duck.reference(join.sql), self.runs)
+            timings = self._ours(self.cluster, partial(self.cluster.join, join.withy_sql, join.strategy), join.sql)
             if timings["withy"].median_ms:
                 strategies, rows_shuffled = self.cluster.last_join
                 notes = [strategies, f"{rows_shuffled:,}"]
         return _told(Line(f"{join.label}, {join.strategy}", timings | self._peers(join.sql), notes))
+
+    def _ours(self, cluster: Cluster, run: Callable[[], Rows], sql: str) -> dict[str, Timing]:
+        reference, cold = self.duck.reference(sql), {}
+        if self.times_cold:
+            cluster.restart()
+            cold["cold"] = measure(run, reference, runs=1, warm_ups=0)
+        return {"withy": measure(run, reference, self.runs)} | cold
 
     def _peers(self, sql: str) -> dict[str, Timing]:
         reference = self.duck.reference(sql)
@@ -81,6 +90,9 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--scale", type=float, default=0.1, help="of TPC-H (default 0.1)")
     parser.add_argument("--runs", type=int, default=3, help="timed runs of each query, after a warm-up (default 3)")
     parser.add_argument("--timeout", type=float, help="seconds for a statement (default 100 times the scale, or 10)")
+    parser.add_argument("--memory", default="2GiB", help="of each node (default 2GiB, as in `withy start`)")
+    parser.add_argument("--cold", action="store_true", help="also time each query once just after the nodes restart")
+    parser.add_argument("--import", dest="imports", action="store_true", help="time loading the line items instead")
     parser.add_argument("--peers-only", action="store_true", help="leave withy out")
     arguments = parser.parse_args()
     if arguments.timeout is None:
@@ -92,8 +104,12 @@ def _arguments() -> argparse.Namespace:
 
 def _compare(cleanup: ExitStack, arguments: argparse.Namespace) -> bool:
     """Returns whether every answer was right. Only PostgreSQL may time out, since withy's answers must be checked."""
-    texts = queries.tpch(arguments.tpch_packages)
     data = tables.tpch(arguments.scale, Path(cleanup.enter_context(TemporaryDirectory(prefix="withy-bench-tpch-"))))
+    start = partial(Cluster, binary=arguments.withy.absolute(), memory=arguments.memory, timeout_s=arguments.timeout)
+    if arguments.imports:
+        lineitem = next(table for table in data if table.name == "lineitem")
+        print(report.table("Import", [importing.compare(lineitem, partial(start, nodes=1), arguments.runs)]))
+        return True
     if real_data := os.environ.get("WITHY_DATA"):
         data += tables.flights(Path(real_data))
     else:
@@ -102,13 +118,13 @@ def _compare(cleanup: ExitStack, arguments: argparse.Namespace) -> bool:
         raise Failure(f"{missing[0]} is missing")
 
     postgres, duck = Postgres(cleanup, arguments.timeout), Duck()
-    cluster = None if arguments.peers_only else Cluster(cleanup, arguments.withy.absolute(), arguments.timeout)
-    engines = Engines(cluster, postgres, duck, arguments.runs)
+    cluster = None if arguments.peers_only else start(cleanup, nodes=3)
+    engines = Engines(cluster, postgres, duck, arguments.runs, arguments.cold)
     engines.load(data)
     joins = [engines.join(join) for join in queries.joins(with_flights=bool(real_data))]
-    tpch = [engines.query(name, sql) for name, sql in texts.items()]
+    tpch = [engines.query(name, sql) for name, sql in queries.tpch(arguments.tpch_packages).items()]
 
-    versions = [f"three nodes of {cluster.version}"] if cluster else []
+    versions = [f"three nodes of {cluster.version} with {arguments.memory} each"] if cluster else []
     print(f"TPC-H at scale {arguments.scale:g} on {', '.join([*versions, postgres.version])} and {duck.version},")
     print(f"with {len(os.sched_getaffinity(0))} cores. Times are medians of {arguments.runs} warm runs,", end=" ")
     print(f"and `timeout` means over {arguments.timeout:g} s.\n")

@@ -1,4 +1,4 @@
-"""Three withy nodes with default settings.
+"""withy nodes with default settings, apart from their memory.
 
 Flight SQL runs TPC-H. Joins go through `Query/Sql`, which can force a strategy and tells what moved.
 """
@@ -21,55 +21,62 @@ from versus_sql.answers import Rows
 from versus_sql.process import Failure, TimedOut, run, serve
 from versus_sql.tables import Table
 
-_NODES = 3
-
 
 class Cluster:
-    def __init__(self, cleanup: ExitStack, binary: Path, timeout_s: float) -> None:
+    def __init__(self, cleanup: ExitStack, binary: Path, nodes: int, memory: str, timeout_s: float) -> None:
         self._binary = binary
+        self._memory = memory
         self._timeout_s = timeout_s
-        self._addresses: list[str] = []
+        self._addresses = ["127.0.0.1:0"] * nodes
         self._messages = _compile("withy/v1/query.proto")
         self.version = run([binary, "--version"]).strip()
         self.last_join = ("", 0)
         """Its strategies, and the rows that it shuffled."""
-        folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="withy-bench-")))
-        for number in range(1, _NODES + 1):
-            self._add_node(cleanup, folder / f"node-{number}")
+        self._folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="withy-bench-")))
+        self._running = cleanup.enter_context(ExitStack())
+        self.restart()
+
+    def restart(self) -> None:
+        """Kills any nodes that run and starts all, so that they have nothing in memory."""
+        self._running.close()
+        for place, address in enumerate(self._addresses):
+            self._addresses[place] = self._start_node(self._folder / f"node-{place + 1}", address, joins=place > 0)
         self.settle()
 
-        options = {timeout.value: str(timeout_s) for timeout in _TIMEOUTS}
-        self._flight = cleanup.enter_context(
+        options = {timeout.value: str(self._timeout_s) for timeout in _TIMEOUTS}
+        self._flight = self._running.enter_context(
             flight.connect(f"grpc://{self._addresses[0]}", conn_kwargs=options, autocommit=True)
         )
-        channel = cleanup.enter_context(grpc.insecure_channel(self._addresses[0], [("grpc.enable_http_proxy", 0)]))
-        self._sql: grpc.UnaryStreamMultiCallable[bytes, Any] = channel.unary_stream(
+        channel = grpc.insecure_channel(self._addresses[0], [("grpc.enable_http_proxy", 0)])
+        self._sql: grpc.UnaryStreamMultiCallable[bytes, Any] = self._running.enter_context(channel).unary_stream(
             "/withy.v1.Query/Sql", None, self._messages.QueryResponse.FromString
         )
 
-    def _add_node(self, cleanup: ExitStack, folder: Path) -> None:
-        command: list[str | Path] = [self._binary, "start", "--listen", "127.0.0.1:0", "--output", "json"]
-        command += ["--data-dir", folder, *(["--join", self._addresses[0]] if self._addresses else [])]
-        node = cleanup.enter_context(serve(command, folder.with_suffix(".log"), signal.SIGKILL))
+    def _start_node(self, folder: Path, address: str, *, joins: bool) -> str:
+        command: list[str | Path] = [self._binary, "start", "--listen", address, "--memory", self._memory]
+        command += ["--output", "json", "--data-dir", folder, *(["--join", self._addresses[0]] if joins else [])]
+        node = self._newest = self._running.enter_context(serve(command, folder.with_suffix(".log"), signal.SIGKILL))
         report = node.wait_for(f"{folder.name} to serve", lambda: line if "\n" in (line := node.printed()) else None)
-        self._addresses.append(json.loads(report)["address"])
-        self._newest = node
+        return str(json.loads(report)["address"])
 
     def _command(self, *arguments: str | Path) -> Any:
         endpoints = ",".join(self._addresses)
         return json.loads(run([self._binary, "--output", "json", "--endpoints", endpoints, *arguments]))
 
-    def load(self, table: Table) -> None:
+    def create(self, table: Table) -> None:
         columns = ", ".join(f"{name} {kind}" for name, kind in table.columns.items())
-        flags = ["--table", table.name, "--key", table.key, "--partition", table.partition, "--columns", columns]
-        self._command("import", table.file, *flags, *(["--null", table.null] if table.null else []))
+        flags = ["--key", table.key, "--partition", table.partition, "--columns", columns]
+        self._command("table", "create", table.name, *flags)
+
+    def fill(self, table: Table) -> None:
+        self._command("import", table.file, "--table", table.name, *(["--null", table.null] if table.null else []))
 
     def settle(self) -> None:
         """Waits until the cluster is healthy and every node leads a group."""
 
         def leading() -> bool | None:
             nodes = self._command("status", "--wait", "--timeout", "120s")["nodes"]
-            return sum(node["leaders"] > 0 for node in nodes) == _NODES or None
+            return sum(node["leaders"] > 0 for node in nodes) == len(self._addresses) or None
 
         self._newest.wait_for("a leader on each node", leading)
 

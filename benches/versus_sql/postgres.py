@@ -51,8 +51,10 @@ class Postgres:
         self._timeout_ms = max(round(timeout_s * 1_000), 1)
         self.version = f"PostgreSQL {self.query('show server_version')[0][0].split()[0]}"
 
-    def load(self, table: Table) -> None:
+    def create(self, table: Table) -> None:
         self._connection.execute(table.definition())
+
+    def fill(self, table: Table) -> None:
         statement = f"copy {table.name} from stdin (format csv, header, null '{table.null}')"
         with (
             gzip.open(table.file) if table.file.suffix == ".gz" else table.file.open("rb") as file,
@@ -60,10 +62,10 @@ class Postgres:
         ):
             while block := file.read(1 << 20):
                 copy.write(block)
-        self._connection.execute(f"vacuum analyze {table.name}")
 
     def settle(self) -> None:
         """Ends the work that loading left, and starts the timeout."""
+        self._connection.execute("vacuum analyze")
         self._connection.execute("checkpoint")
         self._connection.execute(f"set statement_timeout = {self._timeout_ms}")
 

@@ -18,10 +18,10 @@ class Timing:
     detail: str = ""
 
 
-def measure(query: Callable[[], Rows], reference: Reference, runs: int) -> Timing:
-    """A first run warms the caches and is not counted. Every answer is checked."""
+def measure(query: Callable[[], Rows], reference: Reference, runs: int, warm_ups: int = 1) -> Timing:
+    """The first runs warm the caches and are not counted. Every answer is checked."""
     times_ms = []
-    for _ in range(1 + runs):
+    for _ in range(warm_ups + runs):
         began = time.perf_counter()
         try:
             rows = query()
@@ -32,4 +32,4 @@ def measure(query: Callable[[], Rows], reference: Reference, runs: int) -> Timin
         times_ms.append((time.perf_counter() - began) * 1_000)
         if difference := reference.difference(rows):
             return Timing(outcome="wrong", detail=difference)
-    return Timing(statistics.median(times_ms[1:]))
+    return Timing(statistics.median(times_ms[warm_ups:]))

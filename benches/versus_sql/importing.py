@@ -1,0 +1,40 @@
+"""Loading one file into an empty table with its key: `withy import` on one node, and PostgreSQL's COPY."""
+
+import statistics
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+
+from versus_sql.cluster import Cluster
+from versus_sql.duck import Duck
+from versus_sql.postgres import Postgres
+from versus_sql.process import Failure
+from versus_sql.report import Line
+from versus_sql.tables import Table
+from versus_sql.timing import Timing
+
+_CHECK = "select count(*), sum(l_extendedprice), max(l_shipdate), max(l_comment) from lineitem"
+
+
+def compare(lineitem: Table, start_withy: Callable[[ExitStack], Cluster], runs: int) -> Line:
+    """Each run has a new server, and only one is alive at a time."""
+    duck = Duck()
+    duck.load(lineitem)
+    reference = duck.reference(_CHECK)
+    starters: dict[str, Callable[[ExitStack], Cluster | Postgres]] = {
+        "withy": start_withy,
+        "PostgreSQL": partial(Postgres, timeout_s=0),
+    }
+    times_ms: dict[str, list[float]] = {name: [] for name in starters}
+    for name, start in list(starters.items()) * runs:
+        with ExitStack() as cleanup:
+            engine = start(cleanup)
+            engine.create(lineitem)
+            began = time.perf_counter()
+            engine.fill(lineitem)
+            times_ms[name].append((time.perf_counter() - began) * 1_000)
+            if difference := reference.difference(engine.query(_CHECK)):
+                raise Failure(f"after loading, {name} has {difference}")
+    timings = {name: Timing(statistics.median(times)) for name, times in times_ms.items()}
+    return Line(f"{reference.rows[0][0]:,} line items", timings)
