@@ -14,6 +14,26 @@ pub struct Decimal {
 impl Decimal {
     /// Reads `-12.50` or `1e3`, keeping the places that were written.
     pub fn parse(text: &str) -> Option<Self> {
+        Self::parse_plain(text).or_else(|| Self::parse_any(text))
+    }
+
+    /// Digits and a point, few enough for 64-bit arithmetic.
+    fn parse_plain(text: &str) -> Option<Self> {
+        let digits = Some(text.strip_prefix('-').unwrap_or(text)).filter(|it| it.len() <= 18)?;
+        let (mut units, mut point) = (0i64, None);
+        for (place, byte) in digits.bytes().enumerate() {
+            match byte {
+                b'0'..=b'9' => units = units * 10 + i64::from(byte - b'0'),
+                b'.' if point.is_none() => point = Some(place),
+                _ => return None,
+            }
+        }
+        let scale = point.map_or(0, |place| digits.len() - place - 1) as u8;
+        let units = if digits.len() < text.len() { -units } else { units };
+        (digits.len() > usize::from(point.is_some())).then_some(Self { units: units.into(), scale })
+    }
+
+    fn parse_any(text: &str) -> Option<Self> {
         let (mantissa, exponent) = match text.split_once(['e', 'E']) {
             Some((mantissa, exponent)) => (mantissa, i64::from(exponent.parse::<i32>().ok()?)),
             None => (text, 0),
@@ -48,7 +68,11 @@ impl Decimal {
         } else {
             (self.units % factor == 0).then(|| self.units / factor)?
         };
-        (units.unsigned_abs() < 10u128.checked_pow(u32::from(precision))?).then_some(Self { units, scale })
+        Some(Self { units, scale }).filter(|fitted| fitted.has_at_most(precision))
+    }
+
+    pub(crate) fn has_at_most(self, digits: u8) -> bool {
+        self.units.unsigned_abs().checked_ilog10().is_none_or(|log| log < digits.into())
     }
 }
 
@@ -60,5 +84,23 @@ impl fmt::Display for Decimal {
         let sign = if self.units < 0 { "-" } else { "" };
         let point = if places > 0 { "." } else { "" };
         write!(f, "{sign}{whole}{point}{fraction}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_quick_reading_agrees_with_the_general_one() {
+        let spell =
+            |number: usize| (0..6).filter_map(|place| "-.079e+".chars().nth(number >> (3 * place) & 7)).collect();
+        let longest = ["999999999999999999", "-9999999.9999999999", ".00000000000000010"].map(String::from);
+        let mut quick = 0;
+        for text in (0..1 << 18).map(spell).chain(longest) {
+            quick += usize::from(Decimal::parse_plain(&text).is_some());
+            assert_eq!(Decimal::parse(&text), Decimal::parse_any(&text), "{text}");
+        }
+        assert!(quick > 1_000);
     }
 }

@@ -49,13 +49,27 @@ impl Origin {
 impl Table {
     /// Converts the values given for distinct `positions`, and gives the other columns their defaults.
     pub fn fill(&self, positions: &[usize], given: Vec<Value>, origin: &Origin) -> Result<Filled> {
+        let is_whole = given.len() == self.columns().len() && positions.iter().copied().eq(0..given.len());
+        let mut filled = match is_whole {
+            true => Filled { values: given, used_clock: false },
+            false => self.with_defaults(positions, given, origin),
+        };
+        for (value, column) in filled.values.iter_mut().zip(self.columns()) {
+            if !value.suits(column.ty) {
+                *value = column.admit(std::mem::take(value))?;
+            }
+        }
+        Ok(filled)
+    }
+
+    fn with_defaults(&self, positions: &[usize], given: Vec<Value>, origin: &Origin) -> Filled {
         let mut cells = vec![None; self.columns().len()];
         for (&position, value) in positions.iter().zip(given) {
             cells[position] = Some(value);
         }
         let mut used_clock = false;
         let values = cells.into_iter().zip(self.columns()).enumerate().map(|(position, (cell, column))| {
-            column.admit(match (cell, &column.default) {
+            match (cell, &column.default) {
                 (Some(value), _) => value,
                 (None, _) if position == 0 && self.is_round_robin() => Value::Uuid(origin.row_id()),
                 (None, Some(ColumnDefault::Constant(value))) => value.clone(),
@@ -65,8 +79,8 @@ impl Table {
                     now(column.ty, origin.now_micros)
                 }
                 (None, None) => Value::Null,
-            })
+            }
         });
-        Ok(Filled { values: values.collect::<Result<_>>()?, used_clock })
+        Filled { values: values.collect(), used_clock }
     }
 }

@@ -30,7 +30,8 @@ pub fn encode(value: &Value, out: &mut Vec<u8>) {
     }
 }
 
-pub(crate) fn encode_bytes(bytes: &[u8], out: &mut Vec<u8>) {
+/// Appends a text or bytes value.
+pub fn encode_bytes(bytes: &[u8], out: &mut Vec<u8>) {
     out.reserve(bytes.len() + 2);
     escape(bytes, out);
     out.extend([0, 1]);

@@ -73,18 +73,26 @@ impl Value {
         })
     }
 
+    /// Whether it is a `ty` as it stands.
+    pub(crate) fn suits(&self, ty: Type) -> bool {
+        match (self, ty) {
+            (Self::Bool(_), Type::Bool)
+            | (Self::Int(_), Type::Int)
+            | (Self::Float(_), Type::Float)
+            | (Self::Text(_), Type::Text)
+            | (Self::Bytes(_), Type::Bytes)
+            | (Self::Uuid(_), Type::Uuid) => true,
+            (Self::Decimal(it), Type::Decimal { precision, scale }) => it.scale == scale && it.has_at_most(precision),
+            (Self::Date(days), Type::Date) => DAYS.contains(days),
+            (Self::Timestamp(micros), Type::Timestamp) => MICROS.contains(micros),
+            _ => false,
+        }
+    }
+
     /// Converts to `ty` when nothing is lost: text is parsed, and a number changes kind if it stays the same number.
     pub fn coerce(self, ty: Type) -> Result<Self> {
         match (self, ty) {
-            (value @ Self::Null, _)
-            | (value @ Self::Bool(_), Type::Bool)
-            | (value @ Self::Int(_), Type::Int)
-            | (value @ Self::Float(_), Type::Float)
-            | (value @ Self::Text(_), Type::Text)
-            | (value @ Self::Bytes(_), Type::Bytes)
-            | (value @ Self::Uuid(_), Type::Uuid) => Ok(value),
-            (Self::Date(days), Type::Date) if DAYS.contains(&days) => Ok(Self::Date(days)),
-            (Self::Timestamp(micros), Type::Timestamp) if MICROS.contains(&micros) => Ok(Self::Timestamp(micros)),
+            (value, _) if value.is_null() || value.suits(ty) => Ok(value),
             (Self::Date(_), Type::Date) | (Self::Timestamp(_), Type::Timestamp) => {
                 Err(Error::invalid(format!("a {ty} must lie in the years 1 to 9999")))
             }

@@ -10,8 +10,14 @@ pub fn encode_all<T, M: From<T>>(items: impl IntoIterator<Item = T>) -> Vec<M> {
 }
 
 /// Converts each message to the model, and stops at the first that is malformed.
-pub fn decode_all<M, T: TryFrom<M, Error = Error>>(messages: Vec<M>) -> Result<Vec<T>> {
-    messages.into_iter().map(T::try_from).collect()
+pub fn decode_all<M, T: TryFrom<M, Error = Error>>(messages: impl IntoIterator<Item = M>) -> Result<Vec<T>> {
+    let messages = messages.into_iter();
+    // Collecting results would not know the length.
+    let mut all = Vec::with_capacity(messages.size_hint().0);
+    for message in messages {
+        all.push(T::try_from(message)?);
+    }
+    Ok(all)
 }
 
 impl From<Value> for v1::Value {
@@ -40,26 +46,39 @@ impl TryFrom<v1::Value> for Value {
     type Error = Error;
 
     fn try_from(value: v1::Value) -> Result<Self> {
-        Ok(match value.kind {
+        match value.kind {
+            Some(Kind::TextValue(text)) => Ok(Self::Text(text)),
+            Some(Kind::BytesValue(bytes)) => Ok(Self::Bytes(bytes)),
+            Some(Kind::JsonValue(text)) => Ok(Self::Json(text)),
+            _ => Self::try_from(&value),
+        }
+    }
+}
+
+impl TryFrom<&v1::Value> for Value {
+    type Error = Error;
+
+    fn try_from(value: &v1::Value) -> Result<Self> {
+        Ok(match &value.kind {
             None | Some(Kind::NullValue(_)) => Self::Null,
-            Some(Kind::BoolValue(flag)) => Self::Bool(flag),
-            Some(Kind::IntValue(int)) => Self::Int(int),
-            Some(Kind::FloatValue(float)) => Self::Float(float),
+            Some(Kind::BoolValue(flag)) => Self::Bool(*flag),
+            Some(Kind::IntValue(int)) => Self::Int(*int),
+            Some(Kind::FloatValue(float)) => Self::Float(*float),
             Some(Kind::DecimalValue(text)) => Self::Decimal(
-                Decimal::parse(&text)
+                Decimal::parse(text)
                     .ok_or_else(|| Error::invalid("a decimal_value is a number of up to 38 digits, such as -12.50"))?,
             ),
-            Some(Kind::TextValue(text)) => Self::Text(text),
-            Some(Kind::BytesValue(bytes)) => Self::Bytes(bytes),
-            Some(Kind::DateValue(text)) => Self::parse(&text, Type::Date)?,
-            Some(Kind::TimestampValue(prost_types::Timestamp { seconds, nanos })) => {
+            Some(Kind::TextValue(text)) => Self::Text(text.clone()),
+            Some(Kind::BytesValue(bytes)) => Self::Bytes(bytes.clone()),
+            Some(Kind::DateValue(text)) => Self::parse(text, Type::Date)?,
+            &Some(Kind::TimestampValue(prost_types::Timestamp { seconds, nanos })) => {
                 if !(0..1_000_000_000).contains(&nanos) || nanos % 1_000 != 0 {
                     return Err(Error::invalid(format!("a timestamp keeps whole microseconds, not {nanos} nanos")));
                 }
                 Self::Timestamp(seconds.saturating_mul(1_000_000).saturating_add(i64::from(nanos / 1_000)))
             }
-            Some(Kind::UuidValue(text)) => Self::parse(&text, Type::Uuid)?,
-            Some(Kind::JsonValue(text)) => Self::Json(text),
+            Some(Kind::UuidValue(text)) => Self::parse(text, Type::Uuid)?,
+            Some(Kind::JsonValue(text)) => Self::Json(text.clone()),
         })
     }
 }

@@ -31,7 +31,7 @@ impl Key<'_> {
     pub fn encode(self, table: &Table) -> Result<Bytes> {
         let values = match (self.plain, self.values) {
             (plain, []) => vec![plain_key(table, plain)?],
-            ([], values) => decode_all(values.to_vec())?,
+            ([], values) => decode_all(values)?,
             _ => return Err(Error::invalid("give either key or key_values")),
         };
         table.encode_key(values).map(Bytes::from)
@@ -117,14 +117,14 @@ fn put(
         }
         Some(row) if row.values.is_empty() => {
             let positions = table.positions(row.columns.keys().map(String::as_str))?;
-            table.fill(&positions, decode_all(row.columns.values().cloned().collect())?, origin)?
+            table.fill(&positions, decode_all(row.columns.values())?, origin)?
         }
         Some(row) => {
             let positions = shared.as_ref().map_err(Clone::clone)?;
             if positions.len() != row.values.len() || !row.columns.is_empty() {
                 return Err(Error::invalid("a row has either columns, or one of values for each of column_names"));
             }
-            table.fill(positions, decode_all(row.values.clone())?, origin)?
+            table.fill(positions, decode_all(&row.values)?, origin)?
         }
     };
     Ok((
@@ -142,7 +142,7 @@ fn changes(table: &Table, request: &v1::UpdateRequest) -> Result<Update> {
     }
     let change = |(((_, value), add), position): (((_, &v1::Value), bool), usize)| {
         let column = &table.columns()[position];
-        let value = column.admit(value.clone().try_into()?)?;
+        let value = column.admit(value.try_into()?)?;
         if table.key().contains(&position) {
             return Err(column.blame(Error::invalid("it is part of the key; put a new row and delete the old one")));
         }

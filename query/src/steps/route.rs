@@ -5,7 +5,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, StringArray, UInt32Array,
+};
 use datafusion::arrow::compute::filter_record_batch;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt32Type};
 use datafusion::error::Result;
@@ -46,23 +48,47 @@ fn tokens(slots: usize) -> Result<Vec<u32>> {
     Ok(tokens.into_iter().flatten().collect())
 }
 
-fn slots_of(route: &RouteStep, batch: &RecordBatch) -> Result<Vec<u32>> {
-    let mut columns = Vec::with_capacity(route.keys.len());
-    for key in &route.keys {
-        let mut values = values_of(batch.column(key.column as usize))?;
-        for value in values.iter_mut().filter(|_| key.is_uuid) {
+/// One column of a key. The usual types are read where they lie.
+enum Cells<'a> {
+    Int(&'a Int64Array),
+    Text(&'a StringArray),
+    Other(Vec<Value>),
+}
+
+impl<'a> Cells<'a> {
+    fn new(array: &'a ArrayRef, is_uuid: bool) -> Result<Self> {
+        let text = || array.as_string_opt().filter(|_| !is_uuid).map(Self::Text);
+        if let Some(cells) = array.as_primitive_opt().map(Self::Int).or_else(text) {
+            return Ok(cells);
+        }
+        let mut values = values_of(array)?;
+        for value in values.iter_mut().filter(|_| is_uuid) {
             if let Value::Text(text) = value
                 && let Ok(uuid) = text.parse()
             {
                 *value = Value::Uuid(uuid);
             }
         }
-        columns.push(values);
+        Ok(Self::Other(values))
     }
+
+    fn encode(&self, row: usize, out: &mut Vec<u8>) {
+        match self {
+            Self::Int(ints) if ints.is_valid(row) => key::encode(&Value::Int(ints.value(row)), out),
+            Self::Text(texts) if texts.is_valid(row) => key::encode_bytes(texts.value(row).as_bytes(), out),
+            Self::Int(_) | Self::Text(_) => {}
+            Self::Other(values) => key::encode(&values[row], out),
+        }
+    }
+}
+
+fn slots_of(route: &RouteStep, batch: &RecordBatch) -> Result<Vec<u32>> {
+    let columns = route.keys.iter().map(|key| Cells::new(batch.column(key.column as usize), key.is_uuid));
+    let columns = columns.collect::<Result<Vec<_>>>()?;
     let (mut encoded, count) = (Vec::new(), route.bucket_slots.len() as u32);
     let slot = |row: usize| {
         encoded.clear();
-        columns.iter().for_each(|values| key::encode(&values[row], &mut encoded));
+        columns.iter().for_each(|cells| cells.encode(row, &mut encoded));
         bucket_of_values(&encoded, count).map_or(0, |bucket| route.bucket_slots[bucket.0 as usize])
     };
     Ok((0..batch.num_rows()).map(slot).collect())
