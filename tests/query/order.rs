@@ -30,6 +30,20 @@ async fn a_small_table_that_is_named_last_narrows_the_others_first() {
     assert!(answer.stats.rows_shuffled <= 10, "{:?}", answer.stats);
 }
 
+#[tokio::test]
+async fn the_start_of_a_key_is_looked_up_for_fewer_rows_than_a_whole_key() {
+    let cluster = spread(one_copy(3)).await;
+    let client = cluster.client().await;
+    create_items(&client, "small", hashed(&[]), 10).await;
+    for (name, key, is_looked_up) in [("whole", &["id"][..], true), ("start", &["id", "a"], false)] {
+        let table = create_table(&client, name, COLUMNS, key, hashed(&["id"])).await;
+        put_all(&table, (0..2_000).map(|id| Row::from(NAMES.map(|name| (name, Value::Int(id)))))).await;
+        let answer = ask(&client, format!("select count(*) from small join {name} t on t.id = size")).await.unwrap();
+        assert_eq!(answer.lines, ["10"]);
+        assert_eq!(answer.stats.strategies == ["lookup"], is_looked_up, "{:?}", answer.stats);
+    }
+}
+
 /// Each table after the first is tied to an earlier one by its key, so that results stay small.
 fn random_statement(rng: &mut StdRng) -> String {
     let count = rng.random_range(3..=6);

@@ -23,6 +23,8 @@ pub(super) struct Target<'a> {
     pub side: usize,
     pub table: &'a Arc<Table>,
     pub lookup: Lookup,
+    /// Whether it has only the start of the table's key, so that each lookup is a scan of its own.
+    pub is_by_prefix: bool,
     /// The key or the index, for a sentence.
     pub words: String,
 }
@@ -78,7 +80,8 @@ impl<'a> Planner<'a> {
             let lookup =
                 Lookup { index: index.map_or(0, |it| it.id().0), keys: positions.iter().map_while(key_for).collect() };
             let words = index.map_or("its key".to_owned(), |it| format!("its index {}", it.spec().name));
-            (lookup.keys.len() >= needed).then_some(Target { side, table, lookup, words })
+            let is_by_prefix = index.is_none() && lookup.keys.len() < positions.len();
+            (lookup.keys.len() >= needed).then_some(Target { side, table, lookup, is_by_prefix, words })
         };
         by(None).or_else(|| self.scope.chart.indexes(table).filter(|it| !it.is_local()).find_map(|it| by(Some(it))))
     }

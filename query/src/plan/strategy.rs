@@ -13,6 +13,8 @@ use crate::errors::to_datafusion;
 /// A side is looked up if the other has at most this many rows, and one for each `LOOKUP_SHARE` of the table's.
 const LOOKUP_ROWS: f64 = 10_000.0;
 const LOOKUP_SHARE: f64 = 100.0;
+/// The same for the start of a key. Such a lookup takes about as long as reading this many rows from the engine.
+const PREFIX_SHARE: f64 = 500.0;
 /// The most that is copied to every node by choice.
 const BROADCAST_BYTES: f64 = 64e6;
 /// How many times less than a repartition a broadcast must move: every node also builds a table of all of it.
@@ -186,7 +188,8 @@ impl<'a> Planner<'a> {
         let is_worth_it = |target: &Target<'_>| {
             let (keys, found) = (sides[1 - target.side].estimate.rows, &sides[target.side]);
             let is_scanned = found.place.is_spread() || self.is_local;
-            is_scanned && keys <= LOOKUP_ROWS && keys * LOOKUP_SHARE < found.estimate.unfiltered
+            let share = if target.is_by_prefix { PREFIX_SHARE } else { LOOKUP_SHARE };
+            is_scanned && keys <= LOOKUP_ROWS && keys * share < found.estimate.unfiltered
         };
         let is_small = |&side: &usize| {
             let moved: f64 = (0..2).filter(|&it| Some(it) != anchor).map(|it| meeting.cost(it)).sum();
