@@ -10,7 +10,7 @@ use withy_model::{Error, Reason, Result};
 use withy_proto::{error_of, status_of, v1};
 
 use crate::query_result::interruption;
-use crate::retry::{Aim, AttemptEnd, Effect};
+use crate::retry::{Aim, Effect};
 use crate::{Client, QueryResult};
 
 /// How often a query that only reads is started, if nodes fail under it. Each start has the whole timeout.
@@ -74,9 +74,8 @@ impl Client {
     ) -> Result<QueryResult> {
         let mut starts = 1;
         loop {
-            let send = |channel: Channel, mut request: Request<M>| {
+            let send = |channel: Channel, mut request: Request<M>, accept_by: Instant| {
                 request.metadata_mut().remove("grpc-timeout");
-                let AttemptEnd(accept_by) = request.extensions_mut().remove().expect("it is a long attempt");
                 attempt(open(channel, request), accept_by, effect)
             };
             match self.call_with(Some(UNBOUNDED), Aim::Any, effect, message.clone(), send).await {

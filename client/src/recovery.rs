@@ -53,7 +53,8 @@ impl Client {
         let dead = dead.iter().map(|name| name.as_ref().to_owned()).collect();
         let request = v1::RecoverClusterRequest { dead, confirm: effect == Effect::Writes };
         let long = Some(RECOVERY_TIME.max(self.timeout));
-        let it = self.call_with(long, Aim::Any, effect, request, method!(ClusterClient::recover_cluster)).await?;
+        let send = |channel, request, _| method!(ClusterClient::recover_cluster)(channel, request);
+        let it = self.call_with(long, Aim::Any, effect, request, send).await?;
         let groups = it.groups.into_iter().map(group_from).collect();
         Ok(Recovery { recovered: it.recovered, groups, lost_partitions: it.lost_partitions })
     }

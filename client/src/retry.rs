@@ -36,10 +36,6 @@ pub(crate) enum Effect {
     Writes,
 }
 
-/// In the extensions of a long attempt's request: when an ordinary one would be given up.
-#[derive(Clone, Copy)]
-pub(crate) struct AttemptEnd(pub Instant);
-
 pub(crate) fn new_request_id() -> String {
     uuid::Builder::from_random_bytes(rand::random()).into_uuid().to_string()
 }
@@ -62,17 +58,18 @@ impl Client {
         message: M,
         send: impl Fn(Channel, Request<M>) -> F,
     ) -> Result<R> {
-        self.call_with(None, aim, effect, message, send).await
+        self.call_with(None, aim, effect, message, |channel, request, _| send(channel, request)).await
     }
 
-    /// The same, but an attempt that starts within the timeout may take all of `long_attempt`, if that is given.
+    /// The same, but an attempt that starts within the timeout may take all of `long_attempt`, if that is given. `send`
+    /// is also told when an ordinary attempt would be given up.
     pub(crate) async fn call_with<M: Clone, R, F: Future<Output = Result<Response<R>, Status>>>(
         &self,
         long_attempt: Option<Duration>,
         aim: Aim,
         effect: Effect,
         message: M,
-        send: impl Fn(Channel, Request<M>) -> F,
+        send: impl Fn(Channel, Request<M>, Instant) -> F,
     ) -> Result<R> {
         let first_began = Instant::now();
         let mut deadline = first_began + self.timeout;
@@ -97,15 +94,12 @@ impl Client {
             let end = deadline.min(began + FIRST_ATTEMPT + (began - first_began));
             let allowed = long_attempt.unwrap_or(end.saturating_duration_since(began));
             let mut request = self.shared.bearer.sign(message.clone());
-            if long_attempt.is_some() {
-                request.extensions_mut().insert(AttemptEnd(end));
-            }
             request.set_timeout(allowed);
             request.metadata_mut().insert(CLUSTER_HEADER, self.shared.cluster.clone());
             if direct {
                 request.metadata_mut().insert(DIRECT_HEADER, AsciiMetadataValue::from_static("1"));
             }
-            let status = match timeout_at(began + allowed, send(target.channel.clone(), request)).await {
+            let status = match timeout_at(began + allowed, send(target.channel.clone(), request, end)).await {
                 Ok(Ok(response)) => return Ok(response.into_inner()),
                 Ok(Err(status)) => status,
                 Err(_) => Status::deadline_exceeded("no answer in time"),

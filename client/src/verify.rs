@@ -58,7 +58,8 @@ impl Client {
     pub async fn verify(&self, table: Option<&str>, repair: bool) -> Result<Verification> {
         let request = v1::VerifyRequest { table: table.unwrap_or_default().to_owned(), repair };
         let effect = if repair { Effect::Writes } else { Effect::Reads };
-        let it = self.call_with(Some(VERIFY_TIME), Aim::Any, effect, request, method!(ClusterClient::verify)).await?;
+        let send = |channel, request, _| method!(ClusterClient::verify)(channel, request);
+        let it = self.call_with(Some(VERIFY_TIME), Aim::Any, effect, request, send).await?;
         Ok(Verification {
             clean: it.clean,
             differences: it.differences.into_iter().map(difference_from).collect::<Result<_>>()?,

@@ -9,7 +9,7 @@ use std::fmt;
 use datafusion::common::resources_err;
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool, MemoryReservation};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::cache::Cache;
 
@@ -24,13 +24,6 @@ pub(crate) struct Pool {
 pub(crate) struct Usage {
     pub bytes: usize,
     pub peak_bytes: usize,
-}
-
-impl Usage {
-    fn add(&mut self, bytes: usize) {
-        self.bytes += bytes;
-        self.peak_bytes = self.peak_bytes.max(self.bytes);
-    }
 }
 
 impl Pool {
@@ -50,6 +43,13 @@ impl Pool {
     /// What one batch of rows should take at most.
     pub fn batch_bytes(&self) -> usize {
         (self.limit_bytes / 256).min(2 << 20)
+    }
+
+    fn take(&self, mut usage: MutexGuard<'_, Usage>, bytes: usize) {
+        let held = usage.bytes + bytes;
+        *usage = Usage { bytes: held, peak_bytes: usage.peak_bytes.max(held) };
+        drop(usage);
+        self.cache.shrink_to(self.limit_bytes.saturating_sub(held));
     }
 
     /// How full the pool may get for a reservation to reach `size`.
@@ -76,8 +76,7 @@ impl MemoryPool for Pool {
     }
 
     fn grow(&self, _: &MemoryReservation, bytes: usize) {
-        self.usage.lock().add(bytes);
-        self.cache.shrink_to(self.spare_bytes());
+        self.take(self.usage.lock(), bytes);
     }
 
     fn shrink(&self, _: &MemoryReservation, bytes: usize) {
@@ -85,14 +84,12 @@ impl MemoryPool for Pool {
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
-        let (consumer, size, mut usage) = (reservation.consumer(), reservation.size() + bytes, self.usage.lock());
+        let (consumer, size, usage) = (reservation.consumer(), reservation.size() + bytes, self.usage.lock());
         if bytes > 0 && usage.bytes + bytes > self.ceiling(consumer.can_spill(), size) {
             let (name, held, limit) = (consumer.name(), usage.bytes, self.limit_bytes);
             return resources_err!("{name} wanted {size} bytes, while queries held {held} of their {limit}");
         }
-        usage.add(bytes);
-        drop(usage);
-        self.cache.shrink_to(self.spare_bytes());
+        self.take(usage, bytes);
         Ok(())
     }
 

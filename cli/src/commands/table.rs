@@ -196,19 +196,21 @@ fn create_command(table: &Table) -> Option<String> {
     }
     flags.extend(["--partition".to_owned(), table.partitioning().to_string()]);
     flags.extend(split_points(table).iter().flat_map(|point| ["--split-at".to_owned(), point.to_string()]));
-    let flags = shlex::try_join(flags.iter().map(String::as_str)).ok()?;
-    let name = shlex::try_quote(table.name()).ok()?;
-    Some(if table.name().starts_with('-') {
-        format!("withy table create {flags} -- {name}")
-    } else {
-        format!("withy table create {name} {flags}")
-    })
+    command_line("create", &[table.name()], &flags)
 }
 
 fn cache_command(table: &Table) -> Option<String> {
-    let dashes = if table.name().starts_with('-') { "-- " } else { "" };
-    let name = shlex::try_quote(table.name()).ok()?;
-    table.spec().cached.then(|| format!("withy table cache {dashes}{name} on"))
+    command_line("cache", &[table.name(), "on"], &[]).filter(|_| table.spec().cached)
+}
+
+/// A command of `withy table`, quoted for a shell.
+fn command_line(verb: &str, operands: &[&str], flags: &[String]) -> Option<String> {
+    let flags: Vec<_> = flags.iter().map(String::as_str).collect();
+    let words = match operands[0].starts_with('-') {
+        true => [&flags, &["--"][..], operands].concat(),
+        false => [operands, &flags].concat(),
+    };
+    Some(format!("withy table {verb} {}", shlex::try_join(words).ok()?))
 }
 
 #[cfg(test)]
