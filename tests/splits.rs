@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::pin::pin;
+use std::time::Duration;
 
+use tokio::time::timeout;
 use withy_client::{Condition, Partitioning, TableClient, Value};
 
 use crate::harness::{Cluster, Fault, Hold, Setup, check_filled, ensure, eventually, fill, filler, partition_of};
@@ -146,6 +149,20 @@ async fn a_replica_with_the_split_in_its_log_applies_it_before_a_snapshot() {
         }
     }
     panic!("the parent never sent a snapshot");
+}
+
+/// Its followers have applied the split by then, so their halves could take writes that it knows nothing of.
+#[tokio::test]
+async fn a_leader_serves_no_read_until_it_has_applied_a_committed_split() {
+    let (scene, splitting) = Scene::before_the_split().await;
+    let leader = &scene.cluster.nodes[3 - scene.laggard - scene.bystander];
+    let applying = Hold::of_group("apply-split", scene.parent, [leader]);
+    drop(splitting);
+    applying.reached().await;
+    let mut get = pin!(scene.table.get(vec![Value::Int(0)]));
+    assert!(timeout(Duration::from_millis(200), &mut get).await.is_err(), "it was read from the parent");
+    drop(applying);
+    assert_eq!(get.await.unwrap().unwrap().values(), filler(0).values());
 }
 
 #[tokio::test]

@@ -55,9 +55,20 @@ impl From<v1::RangePartition> for RangePartition {
     }
 }
 
+fn key_range(start: &[u8], end: Option<&[u8]>) -> KeyRange {
+    KeyRange { start: start.to_vec(), end: end.map(Vec::from) }
+}
+
 impl crate::peer::Span {
     /// Its bounds.
     pub fn key_range(&self) -> KeyRange {
-        KeyRange { start: self.start.to_vec(), end: self.end.as_deref().map(Vec::from) }
+        key_range(&self.start, self.end.as_deref())
+    }
+}
+
+impl crate::peer::Scan {
+    /// Its bounds.
+    pub fn key_range(&self) -> KeyRange {
+        key_range(&self.start, self.end.as_deref())
     }
 }

@@ -106,7 +106,14 @@ pub fn decode_entry(message: store::Entry) -> io::Result<Entry> {
     Ok(Entry { log_id: decode_id(message.id.ok_or_else(|| damaged("a log entry has no id"))?), payload })
 }
 
+/// Whether an entry holds writes, and so leaves the group's shape and members as they are.
+pub fn holds_writes(entry: &Entry) -> bool {
+    /// A command is one field, and starts with that field's number and wire type.
+    const WRITES_TAG: u8 = 1 << 3 | 2;
+    matches!(&entry.payload, EntryPayload::Normal(Proposal(command)) if command.starts_with(&[WRITES_TAG]))
+}
+
 /// About how large an entry is.
-pub(crate) fn size_of(entry: &Entry) -> usize {
+pub fn size_of(entry: &Entry) -> usize {
     64 + if let EntryPayload::Normal(Proposal(command)) = &entry.payload { command.len() } else { 0 }
 }

@@ -51,7 +51,7 @@ impl Group {
             let index = local_index(table, call.index)?;
             let rows = self.reading(shape, shape.tick_of(call.snapshot, index.map_or(table.id(), Index::id))?);
             let mut reader = Reader::new(call, table, index, &rows, shape.hash_partitions)?;
-            let keys = KeyRange { start: call.start.to_vec(), end: call.end.as_deref().map(Vec::from) };
+            let keys = call.key_range();
             let first_keys = call.cut.as_ref().map_or_else(|| keys.clone(), |cut| keys.resumed(cut, call.reverse));
             let owns_all = match uses_buckets(table) {
                 true => call.buckets.iter().all(|&bucket| shape.descriptor.owns_bucket(PartitionId(bucket))),

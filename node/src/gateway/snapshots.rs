@@ -37,8 +37,8 @@ impl Replica {
             }
             _ => withy_store::expired(),
         };
-        // A lease starts from the group's age, which stands still while the group is idle.
-        if !matches!(change.kind, Some(Kind::Close(_))) {
+        // A lease starts from the group's age, which stands still while the group is idle. A fix follows its opening.
+        if matches!(change.kind, Some(Kind::Open(_) | Kind::Renew(_))) {
             self.pass_time().await;
         }
         match self.propose(command::Kind::Pin(change)).await? {

@@ -44,6 +44,10 @@ impl Host {
                 reply::Kind::Sums(Box::pin(self.named(group, call.replica).await?.sums(request)).await?)
             }
             call::Kind::ReadIndex(_) => reply::Kind::ReadIndex(here()?.read_index().await?),
+            call::Kind::LastVote(_) => {
+                let vote = self.named(group, call.replica).await?.log.vote();
+                reply::Kind::LastVote(vote.map(raft::encode_vote).unwrap_or_default())
+            }
             call::Kind::ChangeMeta(change) => {
                 let outcome = Box::pin(here()?.propose(command::Kind::Meta(change))).await?;
                 reply::Kind::Accepted(matches!(outcome, Outcome::Accepted(true)))
@@ -102,8 +106,7 @@ impl Host {
         deadline: Instant,
     ) -> Result<peer::Page, Detour> {
         replica.barrier_unless(scan.any_replica, scan.snapshot).await?;
-        let keys = KeyRange { start: scan.start.to_vec(), end: scan.end.as_deref().map(Vec::from) };
-        let spans = [if scan.index == 0 { keys } else { KeyRange::default() }];
+        let spans = [if scan.index == 0 { scan.key_range() } else { KeyRange::default() }];
         self.outwait_writes(&replica, (scan.table.into(), replica.tick_of(scan.snapshot)), spans, deadline).await?;
         // Most lookups of one term find a few entries, and are not worth another thread.
         if scan.snapshot == 0

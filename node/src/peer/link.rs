@@ -34,6 +34,7 @@ impl Host {
         deadline: Instant,
     ) -> Result<reply::Kind, Detour> {
         call.timeout_ms = deadline.saturating_duration_since(Instant::now()).as_millis() as u32;
+        self.peers.calls.inc();
         let (sender, reply) = oneshot::channel();
         self.link(node).send((call, sender)).map_err(|_| detour::Kind::NotLeader)?;
         match timeout_at(deadline, reply).await {

@@ -1,5 +1,6 @@
 //! Calls between nodes.
 
+mod cadence;
 mod calls;
 mod greeting;
 mod handshake;
@@ -12,6 +13,7 @@ mod snapshot;
 use std::collections::HashMap;
 
 use parking_lot::{Mutex, RwLock};
+use prometheus_client::metrics::counter::Counter;
 use tokio::time::Instant;
 use tonic::transport::Channel;
 use withy_model::NodeId;
@@ -33,6 +35,8 @@ pub(crate) struct Peers {
     pub newest_greeting: RwLock<Greeting>,
     /// When a stranger's call was last logged.
     complained: Mutex<Option<Instant>>,
+    /// How many calls this node has made to others.
+    pub calls: Counter,
     /// Shared by the snapshots that are no part of a job.
     pace: pace::Pace,
 }

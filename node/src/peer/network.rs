@@ -13,18 +13,17 @@ use openraft::raft::{
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 use withy_model::{GroupId, NodeId, ReplicaId};
 use withy_proto::peer::{self, Call, call, reply};
 use withy_store::SnapshotData;
 use withy_store::raft::{self, Snapshot, Types, Vote};
 
+use super::cadence::Cadence;
 use crate::host::Host;
 
 /// The link notices a dead peer by itself, so this only bounds a slow disk.
 const CALL_TIME: Duration = Duration::from_secs(10);
-/// How long the news of a commit waits for the next entry to carry it.
-const COMMIT_DELAY: Duration = Duration::from_millis(20);
 
 pub(crate) struct Network {
     host: Arc<Host>,
@@ -125,19 +124,16 @@ impl RaftNetworkV2<Types> for Remote {
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
         let remote = &*self;
-        let results = stream::unfold(Some((requests.fuse(), false)), move |state| async move {
-            let (mut requests, may_wait) = state?;
-            let mut request = requests.next().await?;
-            if may_wait
-                && request.entries.is_empty()
-                && let Ok(Some(next)) = timeout(COMMIT_DELAY, requests.next()).await
-            {
-                request = next;
-            }
+        let results = stream::unfold(Some((requests.fuse(), Cadence::default())), move |state| async move {
+            let (mut requests, mut cadence) = state?;
+            let request = cadence.next(&mut requests).await?;
             let last = request.entries.last().map(|entry| entry.log_id).or(request.prev_log_id);
             let result = remote.append(&request).await.map(|reply| reply.into_stream_result(request.prev_log_id, last));
-            // Followers of the groups on every node serve reads, which wait for the commit.
-            let state = matches!(result, Ok(Ok(_))).then_some((requests, !remote.group.is_everywhere()));
+            // Followers of the groups on every node serve reads, which wait for each entry and its commit.
+            if !remote.group.is_everywhere() {
+                cadence.note(&request, remote.host.replica(remote.group).and_then(|it| it.group.applied()));
+            }
+            let state = matches!(result, Ok(Ok(_))).then_some((requests, cadence));
             Some((result, state))
         });
         std::future::ready(Ok(results.boxed())).boxed()

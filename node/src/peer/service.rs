@@ -8,7 +8,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, future};
 use tokio::time::Instant;
 use tonic::{Request, Response, Status, Streaming};
-use withy_model::GroupId;
+use withy_model::{GroupId, NodeId};
 use withy_proto::peer::peer_server::{Peer, PeerServer};
 use withy_proto::peer::{Call, Calls, Greeting, JoinRequest, JoinResponse, Replies, Reply, SnapshotPart, reply};
 use withy_proto::{status_of, store};
@@ -25,13 +25,28 @@ pub(crate) fn server(host: &Arc<Host>) -> PeerServer<Service> {
     PeerServer::new(Service(host.clone())).max_decoding_message_size(usize::MAX)
 }
 
+/// The node at the other end of a stream of calls, for as long as that lasts.
+struct Caller(Arc<Host>, NodeId);
+
+impl Caller {
+    fn was_removed(&self) -> bool {
+        self.0.view().was_removed(self.1)
+    }
+}
+
+impl Drop for Caller {
+    fn drop(&mut self) {
+        self.0.doubt_leader(self.1);
+    }
+}
+
 #[tonic::async_trait]
 impl Peer for Service {
     type ExchangeStream = BoxStream<'static, Result<Replies, Status>>;
 
     async fn exchange(&self, request: Request<Streaming<Calls>>) -> Result<Response<Self::ExchangeStream>, Status> {
         let from = self.0.recognize(request.metadata())?;
-        let (host, doorman) = (self.0.clone(), self.0.clone());
+        let (host, caller) = (self.0.clone(), Caller(self.0.clone(), from));
         let answer = move |call: Call| {
             let host = host.clone();
             async move {
@@ -43,7 +58,7 @@ impl Peer for Service {
         // that they wait for.
         let replies = request
             .into_inner()
-            .take_while(move |batch| future::ready(batch.is_ok() && !doorman.view().was_removed(from)))
+            .take_while(move |batch| future::ready(batch.is_ok() && !caller.was_removed()))
             .flat_map(|batch| stream::iter(batch.unwrap_or_default().calls))
             .map(answer)
             .buffer_unordered(usize::MAX)

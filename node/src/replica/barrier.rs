@@ -1,6 +1,7 @@
 //! The read barrier. After it, this replica has applied every write that was acknowledged before it was asked for.
 //!
-//! One round of Raft's read index serves all who waited when the round began. No clock is trusted.
+//! One round serves all who waited when it began. It is a roll call if that succeeds, and otherwise Raft's read index.
+//! No clock is trusted.
 
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
 use withy_proto::peer::{Detour, call, reply};
 
+use super::roll::Roll;
 use super::{LEASE, Replica};
 use crate::host::Host;
 
@@ -33,8 +35,11 @@ impl Replica {
         passed.await.unwrap_or_else(|_| Err(self.not_leader()))
     }
 
-    async fn round(&self, host: &Arc<Host>) -> Option<u64> {
+    async fn round(&self, host: &Arc<Host>, roll: &mut Roll) -> Option<u64> {
         if self.leading_term().is_some() {
+            if let Some(index) = roll.call(host, self).await {
+                return Some(index);
+            }
             return Some(self.while_leading(self.raft.ensure_linearizable(ReadPolicy::ReadIndex)).await?.ok()?.index());
         }
         if !self.group.id.is_everywhere() {
@@ -48,9 +53,9 @@ impl Replica {
 }
 
 pub(super) async fn run(host: Arc<Host>, replica: Arc<Replica>, mut queue: mpsc::UnboundedReceiver<Waiting>) {
-    let mut waiting = Vec::new();
+    let (mut waiting, mut roll) = (Vec::new(), Roll::default());
     while queue.recv_many(&mut waiting, usize::MAX).await > 0 {
-        let passed = replica.round(&host).await.ok_or_else(|| replica.not_leader());
+        let passed = replica.round(&host, &mut roll).await.ok_or_else(|| replica.not_leader());
         waiting.drain(..).for_each(|reply| drop(reply.send(passed.clone())));
     }
 }

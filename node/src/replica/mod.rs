@@ -7,6 +7,8 @@ mod heat;
 mod members;
 mod orders;
 mod proposer;
+mod roll;
+mod succession;
 
 use std::collections::BTreeSet;
 use std::io;
@@ -108,7 +110,7 @@ impl Replica {
     /// Whether to call an election at once: as the only voter, or for a new group whose parent this node leads.
     fn is_first_to_stand(&self, host: &Host) -> bool {
         let is_alone = self.group.shape().membership.voter_ids().eq([self.group.replica]);
-        let is_new = self.role.borrow_watched().vote.leader_id.term == 0;
+        let is_new = self.term() == 0;
         is_alone || is_new && self.group.shape().parent().and_then(|id| host.replica(id)).is_some_and(|it| it.leads())
     }
 
@@ -146,6 +148,10 @@ impl Replica {
     pub fn leading_term(&self) -> Option<u64> {
         let role = self.role.borrow_watched();
         (role.state == ServerState::Leader).then_some(role.vote.leader_id.term)
+    }
+
+    pub fn term(&self) -> u64 {
+        self.role.borrow_watched().vote.leader_id.term
     }
 
     /// Whether it leads, and a majority answered it lately.

@@ -96,6 +96,8 @@ impl Scrape {
             }
         }
         self.gauges("raft_leader", "Whether this node leads the group", leads);
+        let terms = replicas.iter().map(|it| (vec![("group", it.group.id.to_string())], it.term()));
+        self.gauges("raft_term", "Rises with each election in the group", terms);
         self.gauges("raft_apply_lag_entries", "Entries in this node's log that it has yet to apply", unapplied);
         self.gauges("raft_follower_lag_entries", "Entries that a follower of this node lacks", lacking);
         let (log, rows) = replicas.iter().fold((0, 0), |sum, it| (sum.0 + it.log.bytes(), sum.1 + it.group.bytes()));
@@ -141,6 +143,7 @@ pub(super) fn encode(host: &Host, survey: &Survey) -> Result<String, fmt::Error>
     let (mut scrape, mut out) = (Scrape(Registry::with_prefix("withy")), String::new());
     scrape.0.register("requests", "Clients' calls", host.requests.counts.clone());
     scrape.0.register("request_duration_seconds", "The time until an answer starts", host.requests.seconds.clone());
+    scrape.0.register("peer_calls", "Calls to other nodes", host.peers.calls.clone());
     scrape.node(host);
     scrape.cluster(host, survey);
     text::encode(&mut out, &scrape.0).map(|()| out)

@@ -63,6 +63,8 @@ struct Memory {
     tail_bytes: usize,
     /// Entries below this index are synced.
     synced: u64,
+    /// The index of the last entry that was appended and holds no writes.
+    last_reshaping: u64,
 }
 
 fn prefix(group: GroupId, replica: ReplicaId) -> Vec<u8> {
@@ -133,6 +135,9 @@ impl Memory {
         if self.sizes.is_empty() {
             self.first = entry.log_id.index;
         }
+        if !raft::holds_writes(&entry) {
+            self.last_reshaping = entry.log_id.index;
+        }
         let size = raft::size_of(&entry);
         self.sizes.push_back(size as u32);
         self.bytes += size as u64;
@@ -170,6 +175,16 @@ impl Log {
         let totals =
             memory.sizes.iter().rev().scan(0, |sum, &size| Some(std::mem::replace(sum, *sum + u64::from(size))));
         (memory.end() - totals.take_while(|&after| after < keep_bytes).count() as u64).saturating_sub(1)
+    }
+
+    /// The last vote that was synced. No other has been granted or acted on.
+    pub fn vote(&self) -> Option<Vote> {
+        self.memory.lock().vote
+    }
+
+    /// At a leader, the index after which all entries hold writes. It is set before any follower can have the entry.
+    pub fn last_reshaping(&self) -> u64 {
+        self.memory.lock().last_reshaping
     }
 
     /// The last entry that was cut.
@@ -261,7 +276,7 @@ impl RaftLogReader<Types> for Log {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
-        Ok(self.memory.lock().vote)
+        Ok(self.vote())
     }
 }
 
