@@ -12,5 +12,5 @@ build() {
 
 # Built together, the example's dependencies would add their features to the binary that is measured.
 build -p withy
-build -p withy-benches --example "$name"
+build -p withy-benches --all-features --example "$name"
 exec "$target/release/examples/$name" --withy "$target/release/withy" "$@"

@@ -2,6 +2,5 @@
 # Measures three withy nodes against three etcd members on this machine, and prints a Markdown table.
 #
 # It needs Linux, and etcd on PATH (Debian: apt-get install etcd-server). Both stores keep their data under TMPDIR,
-# which must be on a real disk for syncs to cost anything. With WITHY_DATA set to a folder that holds
-# nycflights13/flights.csv.gz, it times an import too. See --help for the flags.
+# which must be on a real disk for syncs to cost anything. See --help for the flags.
 exec "$(dirname "$0")/measure.sh" versus_etcd "$@"

@@ -2,13 +2,9 @@
 
 #[path = "cluster/mod.rs"]
 mod cluster;
-#[path = "moving/memory.rs"]
-mod memory;
-#[path = "moving/table.rs"]
-#[expect(dead_code, reason = "this has no lower bound to judge")]
-mod table;
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Parser;
@@ -17,8 +13,8 @@ use tokio::time::sleep;
 use tonic::transport::{Channel, Endpoint};
 use withy_proto::v1::{GetRequest, ScanRequest, kv_client::KvClient};
 
-use crate::cluster::{Result, Withy, wait_for};
-use crate::table::{Table, Target};
+use crate::cluster::table::{Table, Target};
+use crate::cluster::{Result, Withy, memory, wait_for};
 
 const MEMORY_MIB: u64 = 256;
 const CONNECTIONS: usize = 1_000;
@@ -41,12 +37,8 @@ enum Crowd {
 }
 
 #[tokio::main]
-async fn main() -> Result<()> {
-    let (args, interrupted) = (Args::parse(), cluster::interrupted()?);
-    tokio::select! {
-        outcome = measure(&args) => outcome,
-        () = interrupted => Err("interrupted".into()),
-    }
+async fn main() -> ExitCode {
+    cluster::until_interrupted(measure(&Args::parse())).await
 }
 
 async fn measure(args: &Args) -> Result<()> {

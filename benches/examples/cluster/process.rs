@@ -1,8 +1,9 @@
 //! A child process that never outlives its handle, and waiting with a bound.
 
 use std::fs::{self, File};
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
 use tokio::signal::unix::{SignalKind, signal};
@@ -11,6 +12,7 @@ use tokio::time::{sleep, timeout};
 use super::Result;
 
 const PATIENCE: Duration = Duration::from_secs(120);
+const LONGEST_COMMAND: Duration = Duration::from_secs(3_600);
 const POLL: Duration = Duration::from_millis(10);
 /// The unit of the times in `/proc`, which Linux fixes whatever its own tick is.
 const TICK_MS: u64 = 10;
@@ -53,7 +55,7 @@ impl Process {
             if let Some((line, _)) = fs::read_to_string(&self.stdout)?.split_once('\n') {
                 return Ok(serde_json::from_str(line)?);
             }
-            if ended || began.elapsed() > PATIENCE {
+            if ended || began.elapsed() > LONGEST_COMMAND {
                 return Err(format!("{} printed no report", self.name).into());
             }
             sleep(POLL).await;
@@ -68,6 +70,10 @@ impl Process {
 
     pub fn resident_bytes(&self) -> Result<u64> {
         self.status_bytes("VmRSS:")
+    }
+
+    pub fn peak_bytes(&self) -> Result<u64> {
+        self.status_bytes("VmHWM:")
     }
 
     /// Resident memory without the files that it maps.
@@ -100,6 +106,12 @@ impl Drop for Process {
     }
 }
 
+/// For servers that must know one another's ports beforehand. All are held until the last is found, so that they differ.
+pub fn free_addresses(count: usize) -> Result<Vec<String>> {
+    let listeners = (0..count).map(|_| TcpListener::bind("127.0.0.1:0")).collect::<std::io::Result<Vec<_>>>()?;
+    listeners.iter().map(|listener| Ok(listener.local_addr()?.to_string())).collect()
+}
+
 /// Repeats `probe` until it gives something.
 pub async fn wait_for<T>(what: &str, mut probe: impl AsyncFnMut() -> Result<Option<T>>) -> Result<T> {
     let probing = async {
@@ -113,16 +125,19 @@ pub async fn wait_for<T>(what: &str, mut probe: impl AsyncFnMut() -> Result<Opti
     timeout(PATIENCE, probing).await.map_err(|_| format!("waited {PATIENCE:?} for {what}"))?
 }
 
-/// Ends at a signal that would otherwise stop this program without dropping its children.
-pub fn interrupted() -> Result<impl Future<Output = ()>> {
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut hangup = signal(SignalKind::hangup())?;
-    Ok(async move {
+/// Runs a whole program. It drops `work` at a signal that would otherwise leave its children running.
+pub async fn until_interrupted(work: impl Future<Output = Result<()>>) -> ExitCode {
+    let guarded = async {
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut hangup = signal(SignalKind::hangup())?;
         tokio::select! {
+            outcome = Box::pin(work) => return outcome,
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
             _ = hangup.recv() => {}
         }
-    })
+        Err("interrupted".into())
+    };
+    guarded.await.inspect_err(|error| eprintln!("error: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

@@ -2,15 +2,19 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use tempfile::TempDir;
-use withy_client::Client;
+use withy_client::{Client, open_channel};
+use withy_proto::v1::BatchGetRequest;
+use withy_proto::v1::kv_client::KvClient;
 
 use super::{Process, Result, wait_for};
 
 pub struct Node {
     pub name: String,
     pub address: String,
+    http: String,
     pub process: Process,
 }
 
@@ -40,18 +44,57 @@ impl Withy {
     }
 
     pub async fn add_node(&mut self) -> Result<()> {
-        let label = format!("node-{}", self.nodes.len() + 1);
+        let node = self.launch(self.nodes.len(), "127.0.0.1:0").await?;
+        self.nodes.push(node);
+        Ok(())
+    }
+
+    /// Kills a node, and returns once it has started again and has answered a get.
+    pub async fn restart(&mut self, place: usize) -> Result<()> {
+        self.nodes[place].process.kill();
+        self.nodes[place] = self.launch(place, &self.nodes[place].address).await?;
+        let kv = KvClient::new(open_channel(&self.nodes[place].address, None)?);
+        let get = BatchGetRequest { keys: vec![b"any".into()], ..BatchGetRequest::default() };
+        wait_for("a node to answer", async || Ok(kv.clone().batch_get(get.clone()).await.ok().map(drop))).await
+    }
+
+    async fn launch(&self, place: usize, address: &str) -> Result<Node> {
+        let label = format!("node-{}", place + 1);
         let mut command = Command::new(&self.binary);
-        command.args(["start", "--listen", "127.0.0.1:0", "--output", "json", "--data-dir"]);
-        command.arg(self.folder.path().join(&label)).args(&self.flags);
+        command.args(["start", "--listen", address, "--http", "127.0.0.1:0", "--output", "json", "--data-dir"]);
+        command.arg(self.folder().join(&label)).args(&self.flags);
         if let Some(founder) = self.nodes.first() {
             command.arg("--join").arg(&founder.address);
         }
-        let mut process = Process::spawn(&mut command, self.folder.path(), &label)?;
+        let mut process = Process::spawn(&mut command, self.folder(), &label)?;
         let report = process.report().await?;
         let text = |field: &str| report[field].as_str().map(str::to_owned).ok_or(format!("{label} gave no {field}"));
-        self.nodes.push(Node { name: text("name")?, address: text("address")?, process });
-        Ok(())
+        Ok(Node { name: text("name")?, address: text("address")?, http: text("http")?, process })
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn processes(&self) -> Vec<&Process> {
+        self.nodes.iter().map(|node| &node.process).collect()
+    }
+
+    pub fn cpu_times(&self) -> Result<Vec<Duration>> {
+        self.nodes.iter().map(|node| node.process.cpu_time()).collect()
+    }
+
+    /// The sum of a metric over all nodes and labels.
+    pub async fn total_of(&self, metric: &str) -> Result<f64> {
+        let (web, mut samples) = (reqwest::Client::builder().no_proxy().build()?, Vec::new());
+        for node in &self.nodes {
+            let page =
+                web.get(format!("http://{}/metrics", node.http)).send().await?.error_for_status()?.text().await?;
+            for (_, value) in page.lines().filter(|it| it.starts_with(metric)).filter_map(|it| it.rsplit_once(' ')) {
+                samples.push(value.parse::<f64>()?);
+            }
+        }
+        samples.into_iter().reduce(|a, b| a + b).ok_or_else(|| format!("no node has the metric {metric}").into())
     }
 
     /// Waits until the cluster is healthy and every node leads a group.

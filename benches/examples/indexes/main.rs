@@ -10,8 +10,6 @@ mod latency;
 mod puts;
 mod reach;
 mod rows;
-#[path = "../moving/table.rs"]
-mod table;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -20,8 +18,8 @@ use std::time::Duration;
 use clap::{Parser, ValueEnum};
 use withy_client::{Client, IndexKind};
 
+use crate::cluster::table::{Table, Target};
 use crate::cluster::{Result, Withy};
-use crate::table::{Table, Target};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -56,21 +54,7 @@ enum Section {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    match measure_until_interrupted(&Args::parse()).await {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error}");
-            ExitCode::FAILURE
-        }
-    }
-}
-
-async fn measure_until_interrupted(args: &Args) -> Result<()> {
-    let interrupted = cluster::interrupted()?;
-    tokio::select! {
-        outcome = Box::pin(measure(args)) => outcome,
-        () = interrupted => Err("interrupted".into()),
-    }
+    cluster::until_interrupted(measure(&Args::parse())).await
 }
 
 async fn measure(args: &Args) -> Result<()> {

@@ -13,8 +13,9 @@ use tokio::task::JoinSet;
 use tokio::time::{interval, sleep};
 use withy_client::Client;
 
+use crate::cluster::rest;
 use crate::cluster::{Result, Withy, wait_for};
-use crate::{rest, rows};
+use crate::rows;
 
 /// Of puts, and of gets.
 pub const PER_SECOND: u32 = 500;
@@ -49,7 +50,7 @@ pub async fn measure(binary: &Path, count: u64) -> Result<Foreground> {
     rows::load(&withy.client().await?, count).await?;
     withy.add_node().await?;
     let client = withy.client().await?;
-    rest::wait(&mut withy, &client).await?;
+    rest::wait(&mut withy).await?;
 
     eprintln!("putting and getting");
     let mut load = Load { client: client.clone(), random: SmallRng::seed_from_u64(1), loaded: count, written: count };

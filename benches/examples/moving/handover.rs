@@ -9,9 +9,10 @@ use withy_model::GroupId;
 use withy_proto::v1::cluster_client::ClusterClient;
 use withy_proto::v1::{GetLayoutRequest, Layout};
 
+use crate::cluster::memory::{Usage, watch};
+use crate::cluster::rest;
 use crate::cluster::{Result, Withy, wait_for};
-use crate::memory::{Usage, watch};
-use crate::{rest, rows};
+use crate::rows;
 
 pub struct Handover {
     /// From the request to drain until every new replica votes.
@@ -29,7 +30,7 @@ pub async fn measure(binary: &Path, count: u64, flags: &[&str]) -> Result<Handov
     rows::load(&withy.client().await?, count).await?;
     withy.add_node().await?;
     let client = withy.client().await?;
-    rest::wait(&mut withy, &client).await?;
+    rest::wait(&mut withy).await?;
     let largest_group_bytes = largest_group_bytes(&client).await?;
 
     eprintln!("moving them");

@@ -8,10 +8,7 @@ mod cluster;
 mod foreground;
 mod handover;
 mod ingestion;
-mod memory;
-mod rest;
 mod rows;
-mod table;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -20,7 +17,7 @@ use bytesize::ByteSize;
 use clap::{Parser, ValueEnum};
 
 use crate::cluster::Result;
-use crate::table::{Table, Target};
+use crate::cluster::table::{Table, Target};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -62,21 +59,7 @@ impl Args {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    match measure_until_interrupted(&Args::parse()).await {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error}");
-            ExitCode::FAILURE
-        }
-    }
-}
-
-async fn measure_until_interrupted(args: &Args) -> Result<()> {
-    let interrupted = cluster::interrupted()?;
-    tokio::select! {
-        outcome = measure(args) => outcome,
-        () = interrupted => Err("interrupted".into()),
-    }
+    cluster::until_interrupted(measure(&Args::parse())).await
 }
 
 async fn measure(args: &Args) -> Result<()> {

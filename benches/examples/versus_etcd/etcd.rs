@@ -1,6 +1,5 @@
 //! An etcd cluster with default settings, and the few fields of its API that the comparison uses.
 
-use std::net::TcpListener;
 use std::process::Command;
 
 use http::uri::PathAndQuery;
@@ -12,7 +11,7 @@ use tonic::{Request, Status};
 use tonic_prost::ProstCodec;
 use withy_benches::{Store, Stored};
 
-use crate::cluster::{Process, Result, wait_for};
+use crate::cluster::{Process, Result, free_addresses, wait_for};
 use crate::grpc::{channel, error_of};
 
 pub struct Etcd {
@@ -67,12 +66,6 @@ impl Etcd {
         })
         .await
     }
-}
-
-/// Members must know one another's ports beforehand. All are held until the last is found, so that they differ.
-fn free_addresses(count: usize) -> Result<Vec<String>> {
-    let listeners = (0..count).map(|_| TcpListener::bind("127.0.0.1:0")).collect::<std::io::Result<Vec<_>>>()?;
-    listeners.iter().map(|listener| Ok(listener.local_addr()?.to_string())).collect()
 }
 
 /// One connection to one member. A single one to the leader is what etcd is fastest with.

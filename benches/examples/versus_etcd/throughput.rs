@@ -1,20 +1,19 @@
-//! Puts and gets of 200-byte values. A run with any failed or wrong answer yields no figure.
+//! Puts and gets of 200-byte values.
 
 use std::time::Duration;
 
 use withy_benches::{Plan, Store, Workload};
 
-use crate::cluster::Result;
-use crate::figures::{Figures, Subject};
+use crate::cluster::{Figures, Result, load};
 
-const KEYS: u64 = 20_000;
+pub const KEYS: u64 = 20_000;
 
 /// Measures both workloads with each number of clients in `crowds`.
 pub async fn measure(
     store: &impl Store,
     crowds: &[usize],
     duration: Duration,
-    subject: Subject,
+    subject: &str,
     figures: &mut Figures,
 ) -> Result<()> {
     let base = Plan { keys: KEYS, duration, ..Plan::new(Workload::Get) };
@@ -23,10 +22,7 @@ pub async fn measure(
     }
     for &clients in crowds {
         for workload in [Workload::Put, Workload::Get] {
-            let report = withy_benches::run(store, &Plan { workload, clients, ..base }).await?;
-            if let Some(error) = report.error {
-                return Err(format!("{subject}: {} of the {workload}s failed; one: {error}", report.errors).into());
-            }
+            let report = load::checked(store, &Plan { workload, clients, ..base }).await?;
             let name = format!("{workload}, {clients} {}", if clients == 1 { "client" } else { "clients" });
             figures.add(&format!("{name}, per second"), subject, report.all.per_second);
             figures.add(&format!("{name}, p50 ms"), subject, report.all.p50_ms);

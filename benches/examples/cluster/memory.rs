@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::cluster::{Process, Result};
+use super::{Process, Result};
 
 const PAUSE: Duration = Duration::from_millis(10);
 

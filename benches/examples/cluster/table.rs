@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::figures::rounded;
+
 #[derive(Clone, Copy)]
 pub enum Target {
     AtLeast(f64),
@@ -26,9 +28,9 @@ impl Table {
 
     /// Also shows the row at once, so that a later failure does not lose it.
     fn push(&mut self, name: &str, figure: f64, verdict: &str) {
-        let places = usize::from(figure < 100.0) + usize::from(figure < 10.0);
-        eprintln!("  {name}: {figure:.places$}");
-        self.0.push(format!("| {name} | {figure:.places$} | {verdict} |"));
+        let figure = rounded(figure);
+        eprintln!("  {name}: {figure}");
+        self.0.push(format!("| {name} | {figure} | {verdict} |"));
     }
 }
 

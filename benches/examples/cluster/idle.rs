@@ -1,16 +1,15 @@
-//! What a node of a new cluster costs while nobody uses it. Each figure is that of the dearest node.
+//! What a node costs while nobody uses it. Each figure is that of the dearest node.
 
 use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
 
-use crate::cluster::{Process, Result};
-use crate::figures::{Figures, Subject};
+use super::{Figures, Process, Result};
 
 /// Lets the work of starting end.
 const QUIET: Duration = Duration::from_secs(2);
 
-pub async fn measure(nodes: &[&Process], duration: Duration, subject: Subject, figures: &mut Figures) -> Result<()> {
+pub async fn measure(nodes: &[&Process], duration: Duration, subject: &str, figures: &mut Figures) -> Result<()> {
     sleep(QUIET).await;
     let began = Instant::now();
     let before = nodes.iter().map(|node| node.cpu_time()).collect::<Result<Vec<_>>>()?;

@@ -1,0 +1,27 @@
+//! Waiting for a cluster to come to rest, so that the compaction after a load is not put down to what comes next.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::{Result, Withy, wait_for};
+
+const WINDOW: Duration = Duration::from_secs(1);
+/// What a node may use in a window.
+const RESTING_CPU: Duration = Duration::from_millis(80);
+
+/// Ends once the cluster is healthy, with every node in it, and next to idle.
+pub async fn wait(withy: &mut Withy) -> Result<()> {
+    let client = withy.client().await?;
+    wait_for("withy to be healthy and idle", async || {
+        for node in &mut withy.nodes {
+            node.process.has_ended()?;
+        }
+        let before = withy.cpu_times()?;
+        sleep(WINDOW).await;
+        let is_idle = withy.cpu_times()?.into_iter().zip(before).all(|(now, before)| now - before <= RESTING_CPU);
+        let Ok(status) = client.status().await else { return Ok(None) };
+        Ok((is_idle && status.healthy && status.nodes.len() == withy.nodes.len()).then_some(()))
+    })
+    .await
+}
