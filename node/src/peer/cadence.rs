@@ -16,6 +16,7 @@ const COMMIT_DELAY: Duration = Duration::from_millis(20);
 const SPARE_DELAY: Duration = Duration::from_millis(5);
 /// A request this large gains nothing from more company, and its follower may have to catch up.
 const FULL_BYTES: usize = 64 << 10;
+const FULL_ENTRIES: usize = 16;
 
 type Request = AppendEntriesRequest<Types>;
 
@@ -49,6 +50,7 @@ impl Cadence {
         self.delays_commits = self.awaited.is_none();
         self.is_spare = self.awaited.is_none()
             && entries.last().is_some_and(|last| last.log_id.index < applied.next_index())
+            && entries.len() < FULL_ENTRIES
             && entries.iter().map(raft::size_of).sum::<usize>() < FULL_BYTES;
     }
 }
@@ -84,7 +86,7 @@ mod tests {
     fn a_follower_waits_only_while_commits_do_without_it_and_it_lacks_little() {
         let mut cadence = Cadence::default();
         for (entries, applied, is_spare) in
-            [(1, 9, false), (1, 10, true), (3, 12, true), (3, 11, false), (2_000, 2_009, false)]
+            [(1, 9, false), (1, 10, true), (3, 12, true), (3, 11, false), (16, 25, false)]
         {
             cadence.note(&request(writes(entries), 9), id(applied));
             assert_eq!(cadence, Cadence { delays_commits: true, is_spare, awaited: None }, "{entries}, {applied}");

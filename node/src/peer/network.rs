@@ -1,6 +1,7 @@
 //! Raft's calls to the other replicas of a group.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -28,6 +29,7 @@ const CALL_TIME: Duration = Duration::from_secs(10);
 pub(crate) struct Network {
     host: Arc<Host>,
     group: GroupId,
+    announced: Arc<AtomicU64>,
 }
 
 /// One other replica.
@@ -36,11 +38,13 @@ pub(crate) struct Remote {
     pub(super) group: GroupId,
     pub(super) replica: ReplicaId,
     pub(super) node: NodeId,
+    announced: Arc<AtomicU64>,
 }
 
 impl Network {
-    pub fn new(host: Arc<Host>, group: GroupId) -> Self {
-        Self { host, group }
+    /// It keeps in `announced` the highest index that it has told any replica is committed.
+    pub fn new(host: Arc<Host>, group: GroupId, announced: Arc<AtomicU64>) -> Self {
+        Self { host, group, announced }
     }
 }
 
@@ -48,7 +52,7 @@ impl RaftNetworkFactory<Types> for Network {
     type Network = Remote;
 
     async fn new_client(&mut self, replica: ReplicaId, node: &NodeId) -> Remote {
-        Remote { host: self.host.clone(), group: self.group, replica, node: *node }
+        Remote { host: self.host.clone(), group: self.group, replica, node: *node, announced: self.announced.clone() }
     }
 }
 
@@ -66,6 +70,7 @@ impl Remote {
         &self,
         request: &AppendEntriesRequest<Types>,
     ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+        self.announced.fetch_max(request.leader_commit.map_or(0, |id| id.index), Ordering::SeqCst);
         let append = peer::Append {
             vote: Some(raft::encode_vote(request.vote)),
             previous: request.prev_log_id.map(raft::encode_id),

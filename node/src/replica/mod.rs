@@ -49,6 +49,8 @@ pub(crate) struct Replica {
     pub raft: Raft,
     pub log: Log,
     role: WatchReceiverOf<Types, RaftServerMetrics<Types>>,
+    /// The highest index that a follower may have applied on this replica's word.
+    announced: Arc<AtomicU64>,
     writes: mpsc::UnboundedSender<proposer::Waiting>,
     reads: mpsc::UnboundedSender<barrier::Waiting>,
     /// Each snapshot that is being sent holds a clone.
@@ -89,14 +91,27 @@ impl Replica {
         let (store, opened) = (host.store.clone(), group.clone());
         let log = blocking(move || store.log(&opened)).await?;
         let machine = Machine::new(host.store.clone(), group.clone());
-        let network = Network::new(host.clone(), group.id);
+        let announced = Arc::<AtomicU64>::default();
+        let network = Network::new(host.clone(), group.id, announced.clone());
         let raft =
             Raft::new(group.replica, raft_config()?, network, log.clone(), machine).await.map_err(io::Error::other)?;
         let ((writes, write_queue), (reads, read_queue)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let (role, stop) = (raft.server_metrics(), host.stop.child_token());
         let (sending, arrived_bytes, heat, desk) = Default::default();
-        let replica =
-            Arc::new(Self { group, raft, log, role, writes, reads, sending, arrived_bytes, heat, desk, stop });
+        let replica = Arc::new(Self {
+            group,
+            raft,
+            log,
+            role,
+            announced,
+            writes,
+            reads,
+            sending,
+            arrived_bytes,
+            heat,
+            desk,
+            stop,
+        });
         replica.spawn(host, proposer::run(replica.clone(), write_queue));
         replica.spawn(host, barrier::run(host.clone(), replica.clone(), read_queue));
         replica.spawn(host, duties::run(host.clone(), replica.clone()));

@@ -1,10 +1,12 @@
 //! A leader's cheapest proof that it has applied every acknowledged write: it asks a bare majority for their votes.
 //!
 //! A voter syncs its vote before it grants it. So if a majority still have this leader's, no other had been elected when
-//! they were asked, and every acknowledged write was acknowledged here, after it was applied. That fails only while an
-//! entry other than writes is unapplied, which a follower may already act on: a split, or a change of members.
+//! they were asked. Every write that anyone has seen was then applied here, or by a follower that was told of its commit,
+//! such as an earlier leader that is still finishing a read. So the leader must have applied all that it has announced,
+//! and every entry other than writes, which may change who votes.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -54,13 +56,13 @@ impl Roll {
 impl Replica {
     /// The last applied entry and the other voters, if that entry is of its own present term and only writes follow.
     fn standing(&self) -> Option<(LogId, Vec<Member>)> {
-        // The followers of these serve reads too, and may have applied more.
+        // The followers of these wait for the index, and so need Raft's.
         let applied = self.group.applied().filter(|_| !self.group.id.is_everywhere())?;
         let (shape, me) = (self.group.shape(), self.group.replica);
         let (own, others): (Vec<Member>, _) = shape.descriptor.voters().partition(|voter| voter.replica == me);
         let is_sure = applied.leader_id.node_id == me
             && self.log.vote()?.leader_id == applied.leader_id
-            && self.log.last_reshaping() <= applied.index
+            && self.log.last_reshaping().max(self.announced.load(Ordering::SeqCst)) <= applied.index
             && shape.membership.get_joint_config().len() == 1
             && !own.is_empty();
         is_sure.then_some((applied, others))
