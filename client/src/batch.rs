@@ -7,9 +7,9 @@ use futures::future::join_all;
 use parking_lot::Mutex;
 use prost::Message;
 use tonic::Response;
-use withy_model::{Error, GroupId, Reason, Result, Value, limits};
+use withy_model::{Error, GroupId, Reason, Result, Value, limits, packed};
+use withy_proto::status_of;
 use withy_proto::v1::{self, kv_client::KvClient, write::Kind};
-use withy_proto::{encode_all, status_of};
 
 use crate::retry::{Aim, Effect, is_passing, method, new_request_id};
 use crate::rows::{check_size, key_of, named_row};
@@ -115,7 +115,8 @@ impl Client {
 fn message(write: Write, names: &Arc<[String]>) -> Result<v1::Write> {
     let kind = match write {
         Write::Put(row, condition) if Arc::ptr_eq(row.names(), names) || row.names() == names => {
-            Kind::Put(put_message(v1::Row { values: encode_all(row.into_values()), ..Default::default() }, condition))
+            let packed_values = packed::pack(row.values());
+            Kind::Put(put_message(v1::Row { packed_values, ..Default::default() }, condition))
         }
         Write::Put(row, condition) => Kind::Put(put_message(named_row(row)?, condition)),
         Write::Update(key, update, condition) => Kind::Update(update.into_message(key, condition)?),

@@ -2,7 +2,9 @@
 
 use std::sync::LazyLock;
 
-use crate::{Filter, Partitioning, Row, Table, TableId, TableSpec, Value, key, parse_columns, parse_names, stored};
+use crate::{
+    Filter, Partitioning, Row, Table, TableId, TableSpec, Value, key, packed, parse_columns, parse_names, stored,
+};
 
 static EVERY_TYPE: LazyLock<Table> = LazyLock::new(|| {
     let columns = "id int, a bool, b float, c decimal(10,2), d text, e bytes, f date, g timestamp, h uuid, i json";
@@ -31,6 +33,12 @@ pub fn rows(input: &[u8]) {
     for body in stored::split(input).iter().map(|(_, body)| *body).chain([input]) {
         let Ok(row) = table.decode_row(&key, body) else { continue };
         assert_eq!(table.decode_row(&key, &table.reencode_body(&row)).map(spell), Ok(spell(row)));
+    }
+    for row in (0..4).filter_map(|count| packed::unpack(input, count).ok()) {
+        for (value, column) in row.iter().flat_map(|value| table.columns().iter().map(move |it| (value, it))) {
+            column.admit(value.clone()).ok();
+        }
+        assert_eq!(packed::unpack(&packed::pack(&row), row.len()).map(spell), Ok(spell(row)));
     }
 }
 
@@ -61,11 +69,12 @@ fn they_hold_of_a_real_row_with_any_bit_flipped() {
     let texts = ["1", "true", "0.5", "12.34", "é", "00ff", "2024-02-29", "2024-02-29 23:59:59", uuid, "[1]"];
     let row: Vec<_> =
         EVERY_TYPE.columns().iter().zip(texts).map(|(it, text)| Value::parse(text, it.ty).unwrap()).collect();
-    let body = EVERY_TYPE.encode_body(&row).unwrap();
-    for bit in 0..8 * body.len() {
-        let mut changed = body.clone();
-        changed[bit / 8] ^= 1 << (bit % 8);
-        rows(&changed);
+    for body in row.chunks(2).map(packed::pack).chain([EVERY_TYPE.encode_body(&row).unwrap()]) {
+        for bit in 0..8 * body.len() {
+            let mut changed = body.clone();
+            changed[bit / 8] ^= 1 << (bit % 8);
+            rows(&changed);
+        }
     }
 }
 

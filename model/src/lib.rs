@@ -13,6 +13,7 @@ mod index;
 mod json;
 pub mod key;
 pub mod limits;
+pub mod packed;
 mod placement;
 mod range;
 mod role;

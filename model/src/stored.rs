@@ -105,7 +105,7 @@ impl Table {
     }
 }
 
-fn encode(value: &Value, out: &mut Vec<u8>) {
+pub(crate) fn encode(value: &Value, out: &mut Vec<u8>) {
     let mut put_signed = |number: i128| put_varint((number << 1 ^ number >> 127) as u128, out);
     let bytes = match value {
         Value::Null => return,
@@ -122,7 +122,7 @@ fn encode(value: &Value, out: &mut Vec<u8>) {
     out.extend(bytes);
 }
 
-fn decode(input: &mut &[u8], ty: Type, wanted: bool) -> Option<Value> {
+pub(crate) fn decode(input: &mut &[u8], ty: Type, wanted: bool) -> Option<Value> {
     let mut signed = || take_varint(input).map(|zigzag| (zigzag >> 1) as i128 ^ -((zigzag & 1) as i128));
     let value = match ty {
         Type::Int => Value::Int(signed()?.try_into().ok()?),

@@ -99,6 +99,8 @@ impl fmt::Display for Value {
             Self::Decimal(decimal) => write!(f, "{decimal}"),
             Self::Text(text) | Self::Json(text) => f.write_str(text),
             Self::Bytes(bytes) => f.write_str(&BASE64_STANDARD.encode(bytes)),
+            // The nearest day of the calendar would be taken for the value.
+            Self::Date(days) if !DAYS.contains(days) => write!(f, "{days} days from 1970"),
             Self::Date(days) => {
                 write!(f, "{}", EPOCH.saturating_add(SignedDuration::from_hours(i64::from(*days) * 24)).date())
             }

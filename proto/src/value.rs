@@ -87,7 +87,7 @@ impl From<Row> for v1::Row {
     fn from(row: Row) -> Self {
         let (names, version) = (row.names().clone(), row.version());
         let columns = names.iter().cloned().zip(row.into_values().into_iter().map(Into::into)).collect();
-        Self { columns, version, values: Vec::new() }
+        Self { columns, version, ..Self::default() }
     }
 }
 

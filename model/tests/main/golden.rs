@@ -1,6 +1,6 @@
-//! Format 1, worked out by hand from the tables in `key` and `stored`. A change here needs a new format number.
+//! Format 1, worked out by hand from the tables in `key`, `stored` and `packed`. A change here needs a new format number.
 
-use withy_model::{Table, TableId, Value, parse_columns, stored};
+use withy_model::{Table, TableId, Value, packed, parse_columns, stored};
 
 use crate::define;
 
@@ -66,6 +66,12 @@ fn rows_of_every_type() {
     let cells = ["true", "true", "-3", "1.5", "12.50", "hé", "AP8=", "1969-12-31", "1970-01-01T00:00:01Z", UUID, "[1]"];
     let body = format!("01 0000 01 05 000000000000f83f c413 0368c3a9 0200ff 01 80897a {UUID} 035b315d");
     check_row(&table, &cells.map(Some), "01", &body);
+
+    let row = table.decode_row(&[1], &hex(&body)).unwrap();
+    let kinds =
+        format!("0101 0101 0205 03000000000000f83f 0402c413 050368c3a9 060200ff 0701 0880897a 09{UUID} 0a035b315d");
+    assert_eq!(packed::pack(&row), hex(&kinds));
+    assert_eq!(packed::unpack(&hex("02 06 05 02 68 69 00"), 3).unwrap(), [3.into(), "hi".into(), Value::Null]);
 
     let mut sparse = [None; 11];
     (sparse[0], sparse[2], sparse[10]) = (Some("true"), Some("-9223372036854775808"), Some("[1]"));

@@ -2,7 +2,7 @@
 
 use proptest::collection::vec;
 use proptest::prelude::*;
-use withy_model::{Column, ColumnDefault, Reason, Table, Value, parse_columns, stored};
+use withy_model::{Column, ColumnDefault, Reason, Table, Value, packed, parse_columns, stored};
 
 use crate::arbitrary::{bytes, seeded, table_and_row, typed_value};
 use crate::{define, spelling};
@@ -27,6 +27,16 @@ proptest! {
         let joined = stored::join(tick, &body);
         prop_assert_eq!(stored::split(&joined).unwrap(), (tick, &body[..]));
         prop_assert_eq!(spelling(&table.decode_row(&key, &body).unwrap()), spelling(&row));
+    }
+
+    #[test]
+    fn packed_values_come_back_whole_or_are_refused((_, row) in table_and_row()) {
+        let bytes = packed::pack(&row);
+        prop_assert_eq!(spelling(&packed::unpack(&bytes, row.len()).unwrap()), spelling(&row));
+        let cuts = (0..bytes.len()).map(|end| (&bytes[..end], row.len()));
+        for (bytes, count) in cuts.chain([(&bytes[..], row.len() - 1), (&bytes[..], row.len() + 1)]) {
+            prop_assert_eq!(packed::unpack(bytes, count).unwrap_err().reason, Reason::InvalidArgument);
+        }
     }
 
     #[test]

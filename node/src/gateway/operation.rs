@@ -1,7 +1,7 @@
 //! From a client's writes to the operations that groups log. Whatever can be refused without the row is refused here.
 
 use bytes::Bytes;
-use withy_model::{Error, Origin, RequestId, Result, Table, TableId, Value};
+use withy_model::{Error, Origin, RequestId, Result, Table, TableId, Value, packed};
 use withy_proto::decode_all;
 use withy_proto::store::operation::Action;
 use withy_proto::store::{Operation, Update, update};
@@ -115,16 +115,18 @@ fn put(
         Some(_) if !put.key.is_empty() || !put.value.is_empty() => {
             return Err(Error::invalid("give either key and value, or row"));
         }
-        Some(row) if row.values.is_empty() => {
+        Some(row) if row.values.is_empty() && row.packed_values.is_empty() => {
             let positions = table.positions(row.columns.keys().map(String::as_str))?;
             table.fill(&positions, decode_all(row.columns.values())?, origin)?
         }
         Some(row) => {
             let positions = shared.as_ref().map_err(Clone::clone)?;
-            if positions.len() != row.values.len() || !row.columns.is_empty() {
-                return Err(Error::invalid("a row has either columns, or one of values for each of column_names"));
-            }
-            table.fill(positions, decode_all(&row.values)?, origin)?
+            let values = match (row.columns.len(), row.values.len(), &row.packed_values[..]) {
+                (0, 0, bytes) => packed::unpack(bytes, positions.len())?,
+                (0, count, []) if count == positions.len() => decode_all(&row.values)?,
+                _ => return Err(Error::invalid("a row has either columns, or one of values for each of column_names")),
+            };
+            table.fill(positions, values, origin)?
         }
     };
     Ok((

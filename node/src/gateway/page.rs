@@ -39,7 +39,7 @@ pub(crate) fn named_row(table: &Table, row: &Pair) -> Result<v1::Row> {
     Ok(v1::Row {
         columns: cells.map(|(column, value)| (column.name.clone(), value.into())).collect(),
         version,
-        values: Vec::new(),
+        ..v1::Row::default()
     })
 }
 
@@ -92,7 +92,7 @@ impl<'a> Page<'a> {
             false => v1::Row {
                 columns: self.reply.column_names.iter().cloned().zip(values).collect(),
                 version,
-                values: Vec::new(),
+                ..v1::Row::default()
             },
         };
         self.bytes += row.encoded_len() + 5;

@@ -150,6 +150,15 @@ fn a_partitioning_is_inferred_or_must_agree_with_its_fields() {
 }
 
 #[test]
+fn a_date_outside_the_calendar_is_not_sent_as_its_last_day() {
+    let back = |days| Value::try_from(sent(v1::Value::from(Value::Date(days)))).map_err(|error| error.reason);
+    assert_eq!(back(2_932_896), Ok(Value::Date(2_932_896)));
+    for days in [i32::MIN, -719_163, 2_932_897, i32::MAX] {
+        assert_eq!(back(days), Err(Reason::InvalidArgument));
+    }
+}
+
+#[test]
 fn descriptors_round_trip_and_an_empty_end_is_not_an_open_one() {
     let range =
         |id, end| RangePartition { id: PartitionId(id), table: TableId(7), keys: KeyRange { start: vec![1], end } };
