@@ -114,6 +114,6 @@ pub fn holds_writes(entry: &Entry) -> bool {
 }
 
 /// About how large an entry is.
-pub fn size_of(entry: &Entry) -> usize {
+pub(crate) fn size_of(entry: &Entry) -> usize {
     64 + if let EntryPayload::Normal(Proposal(command)) = &entry.payload { command.len() } else { 0 }
 }

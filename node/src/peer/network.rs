@@ -136,7 +136,7 @@ impl RaftNetworkV2<Types> for Remote {
             let result = remote.append(&request).await.map(|reply| reply.into_stream_result(request.prev_log_id, last));
             // Followers of the groups on every node serve reads, which wait for each entry and its commit.
             if !remote.group.is_everywhere() {
-                cadence.note(&request, remote.host.replica(remote.group).and_then(|it| it.group.applied()));
+                cadence.note(&request);
             }
             let state = matches!(result, Ok(Ok(_))).then_some((requests, cadence));
             Some((result, state))
