@@ -23,7 +23,7 @@ from versus_sql.timing import Timing, measure
 
 @dataclass(frozen=True)
 class Engines:
-    cluster: Cluster | None
+    cluster: Cluster
     postgres: Postgres
     duck: Duck
     runs: int
@@ -33,42 +33,33 @@ class Engines:
         for table in data:
             _notice(f"loading {table.name}")
             self.duck.load(table)
-            self.postgres.create(table)
-            self.postgres.fill(table)
+            if table.name in queries.JOINED:
+                self.postgres.create(table)
+                self.postgres.fill(table)
         self.postgres.settle()
-        if self.cluster:
-            for table in [*data, tables.orders_by_customer(data)]:
-                _notice(f"importing {table.name}")
-                self.cluster.create(table)
-                self.cluster.fill(table)
-            self.cluster.settle()
+        for table in [*data, tables.orders_by_customer(data)]:
+            _notice(f"importing {table.name}")
+            self.cluster.create(table)
+            self.cluster.fill(table)
+        self.cluster.settle()
 
     def query(self, label: str, sql: str) -> Line:
-        timings = self._ours(self.cluster, partial(self.cluster.query, sql), sql) if self.cluster else {}
-        return _told(Line(label, timings | self._peers(sql)))
+        return _told(Line(label, self._time(sql, partial(self.cluster.query, sql), {"DuckDB": self.duck})))
 
     def join(self, join: queries.Join) -> Line:
-        timings, notes = {}, ["", ""]
-        if self.cluster:
-            timings = self._ours(self.cluster, partial(self.cluster.join, join.withy_sql, join.strategy), join.sql)
-            if timings["withy"].median_ms:
-                strategies, rows_shuffled = self.cluster.last_join
-                notes = [strategies, f"{rows_shuffled:,}"]
-        return _told(Line(f"{join.label}, {join.strategy}", timings | self._peers(join.sql), notes))
+        ours = partial(self.cluster.join, join.withy_sql, join.strategy)
+        timings = self._time(join.sql, ours, {"PostgreSQL": self.postgres})
+        strategies, rows_shuffled = self.cluster.last_join
+        notes = [strategies, f"{rows_shuffled:,}"] if timings["withy"].median_ms else ["", ""]
+        return _told(Line(f"{join.label}, {join.strategy}", timings, notes))
 
-    def _ours(self, cluster: Cluster, run: Callable[[], Rows], sql: str) -> dict[str, Timing]:
+    def _time(self, sql: str, ours: Callable[[], Rows], peers: dict[str, Duck | Postgres]) -> dict[str, Timing]:
         reference, cold = self.duck.reference(sql), {}
         if self.times_cold:
-            cluster.restart()
-            cold["cold"] = measure(run, reference, runs=1, warm_ups=0)
-        return {"withy": measure(run, reference, self.runs)} | cold
-
-    def _peers(self, sql: str) -> dict[str, Timing]:
-        reference = self.duck.reference(sql)
-        return {
-            "PostgreSQL": measure(partial(self.postgres.query, sql), reference, self.runs),
-            "DuckDB": measure(partial(self.duck.query, sql), reference, self.runs),
-        }
+            self.cluster.restart()
+            cold["cold"] = measure(ours, reference, runs=1, warm_ups=0)
+        warm = {"withy": ours} | {name: partial(peer.query, sql) for name, peer in peers.items()}
+        return {name: measure(run, reference, self.runs) for name, run in warm.items()} | cold
 
 
 def _notice(text: str) -> None:
@@ -76,15 +67,14 @@ def _notice(text: str) -> None:
 
 
 def _told(line: Line) -> Line:
-    _notice(f"ran {line.label}")
     for engine, timing in line.timings.items():
-        if timing.outcome:
-            _notice(f"  {engine}: {timing.outcome}: {timing.detail}")
+        result = f"{timing.median_ms:,.1f} ms" if timing.median_ms else f"{timing.outcome}: {timing.detail}"
+        _notice(f"{line.label}: {engine}: {result}")
     return line
 
 
 def _arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="versus-sql.sh", description="Joins and TPC-H beside PostgreSQL and DuckDB.")
+    parser = argparse.ArgumentParser(prog="versus-sql.sh", description="Joins beside PostgreSQL, TPC-H beside DuckDB.")
     parser.add_argument("--withy", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--tpch-packages", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--scale", type=float, default=0.1, help="of TPC-H (default 0.1)")
@@ -93,7 +83,6 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--memory", default="2GiB", help="of each node (default 2GiB, as in `withy start`)")
     parser.add_argument("--cold", action="store_true", help="also time each query once just after the nodes restart")
     parser.add_argument("--import", dest="imports", action="store_true", help="time loading the line items instead")
-    parser.add_argument("--peers-only", action="store_true", help="leave withy out")
     arguments = parser.parse_args()
     if arguments.timeout is None:
         arguments.timeout = max(100 * arguments.scale, 10)
@@ -103,7 +92,7 @@ def _arguments() -> argparse.Namespace:
 
 
 def _compare(cleanup: ExitStack, arguments: argparse.Namespace) -> bool:
-    """Returns whether every answer was right. Only PostgreSQL may time out, since withy's answers must be checked."""
+    """Returns whether every answer was right and in time."""
     data = tables.tpch(arguments.scale, Path(cleanup.enter_context(TemporaryDirectory(prefix="withy-bench-tpch-"))))
     start = partial(Cluster, binary=arguments.withy.absolute(), memory=arguments.memory, timeout_s=arguments.timeout)
     if arguments.imports:
@@ -118,20 +107,19 @@ def _compare(cleanup: ExitStack, arguments: argparse.Namespace) -> bool:
         raise Failure(f"{missing[0]} is missing")
 
     postgres, duck = Postgres(cleanup, arguments.timeout), Duck()
-    cluster = None if arguments.peers_only else start(cleanup, nodes=3)
+    cluster = start(cleanup, nodes=3)
     engines = Engines(cluster, postgres, duck, arguments.runs, arguments.cold)
     engines.load(data)
     joins = [engines.join(join) for join in queries.joins(with_flights=bool(real_data))]
     tpch = [engines.query(name, sql) for name, sql in queries.tpch(arguments.tpch_packages).items()]
 
-    versions = [f"three nodes of {cluster.version} with {arguments.memory} each"] if cluster else []
-    print(f"TPC-H at scale {arguments.scale:g} on {', '.join([*versions, postgres.version])} and {duck.version},")
+    print(f"TPC-H at scale {arguments.scale:g} on three nodes of {cluster.version} with {arguments.memory} each,")
+    print(f"{postgres.version} and {duck.version},", end=" ")
     print(f"with {len(os.sched_getaffinity(0))} cores. Times are medians of {arguments.runs} warm runs,", end=" ")
     print(f"and `timeout` means over {arguments.timeout:g} s.\n")
     print(report.table("Join", joins, ["Strategy", "Rows shuffled"]), end="\n\n")
-    print(report.table("TPC-H", [*tpch, *report.means(tpch)]))
-    outcomes = {(engine, timing.outcome) for line in joins + tpch for engine, timing in line.timings.items()}
-    return all(not outcome or (engine, outcome) == ("PostgreSQL", "timeout") for engine, outcome in outcomes)
+    print(report.table("TPC-H", [*tpch, report.mean(tpch)]))
+    return not any(timing.outcome for line in joins + tpch for timing in line.timings.values())
 
 
 def main() -> int:

@@ -7,6 +7,9 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+JOINED = ("flights", "planes", "orders", "lineitem")
+"""The tables that the joins read."""
+
 
 @dataclass(frozen=True)
 class Join:

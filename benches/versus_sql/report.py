@@ -29,16 +29,9 @@ def table(title: str, lines: Sequence[Line], notes: Sequence[str] = ()) -> str:
     return "\n".join(text)
 
 
-def means(lines: Sequence[Line]) -> list[Line]:
-    """Each mean is over one set of queries. An engine that missed some gets a line of its own, over the rest."""
-    engines = list(lines[0].timings)
-    finished = {engine: [line for line in lines if line.timings[engine].median_ms] for engine in engines}
-    found: dict[str, Line] = {}
-    for subset in filter(None, [list(lines), *finished.values()]):
-        missing = ", ".join(line.label for line in lines if line not in subset)
-        label = f"**Geometric mean** without {missing}" if missing else "**Geometric mean**"
-        found[label] = Line(label, {engine: _mean([line.timings[engine] for line in subset]) for engine in engines})
-    return list(found.values())
+def mean(lines: Sequence[Line]) -> Line:
+    """An engine that missed a query has none."""
+    return Line("**Geometric mean**", {it: _mean([line.timings[it] for line in lines]) for it in lines[0].timings})
 
 
 def _mean(timings: list[Timing]) -> Timing:
