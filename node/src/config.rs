@@ -23,7 +23,7 @@ pub struct Config {
     /// The hash partitions; 256 by default. The founder sets it for good.
     pub partitions: Option<u32>,
     pub engine: Option<EngineKind>,
-    /// What caches, write buffers and requests share; 2 GiB by default.
+    /// What caches, write buffers, queries and requests share; 2 GiB by default.
     pub memory_bytes: u64,
     /// Allows an address that other machines can reach, although nothing is encrypted and no caller is checked.
     pub insecure: bool,

@@ -54,7 +54,7 @@ pub struct Args {
     #[arg(long, value_name = "fjall|sled")]
     engine: Option<EngineKind>,
 
-    /// The memory for caches and for requests under way
+    /// The memory for caches, queries and requests under way
     #[arg(long, value_name = "SIZE", default_value = "2GiB")]
     memory: ByteSize,
 
