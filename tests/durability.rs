@@ -9,7 +9,8 @@ use withy_client::{Condition, Partitioning, Row, Scan, Value, Write};
 use withy_proto::{DIRECT_HEADER, v1};
 
 use crate::harness::{
-    Cluster, Fault, Setup, Workload, create_table, ensure, eventually, on_both_engines, put_all, scan_values,
+    Cluster, Fault, Hold, Setup, Workload, create_table, ensure, eventually, fill, filler, on_both_engines, put_all,
+    scan_values,
 };
 use crate::retries::{add_one, create_counter, send_until_answered, total_of};
 
@@ -23,6 +24,23 @@ on_both_engines!(
 );
 
 const SMALL_LOG_BYTES: usize = 8 << 10;
+
+/// A follower that knows of the commit may be an earlier leader, which can still be answering a read with the new row.
+#[tokio::test]
+async fn a_leader_serves_no_read_until_it_has_applied_a_write_that_it_announced() {
+    let cluster = Setup::nodes(3).start().await;
+    let table = fill(&cluster.client().await, "filled", Partitioning::Range(Vec::new()), 0).await;
+    let holds: Vec<_> = cluster.nodes.iter().map(|node| Hold::at("apply-writes", [node])).collect();
+    let read = async {
+        join_all(holds.iter().map(Hold::reached)).await;
+        let mut get = pin!(table.get(vec![Value::Int(0)]));
+        assert!(timeout(Duration::from_millis(200), &mut get).await.is_err(), "it did not wait for the write");
+        drop(holds);
+        get.await.unwrap()
+    };
+    let ((), row) = tokio::join!(put_all(&table, [filler(0)]), read);
+    assert_eq!(row.unwrap().values(), filler(0).values());
+}
 
 async fn kills_lose_nothing(engine: &str) {
     let mut cluster = Setup::nodes(3).engine(engine).start().await;

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use withy_client::{Condition, Txn, Update};
 use withy_model::{Error, Filter, Result, Row, Table, Value, json_fields};
 
-use crate::target::typed;
+use crate::target::{check_key_width, typed};
 
 /// Definitions, by the names that [`Script::tables`] gives.
 pub type Tables = HashMap<String, Table>;
@@ -106,13 +106,7 @@ impl<'a> Part<'a> {
 
     fn key(&self, table: &Table) -> Result<Vec<Value>> {
         let values = items(self.fields.require("key")?)?;
-        if values.len() != table.key().len() {
-            let names: Vec<_> = table.key_columns().map(|column| column.name.as_str()).collect();
-            let (name, names, given) = (table.name(), names.join(", "), values.len());
-            return Err(Error::invalid(format!(
-                "the key of {name} is ({names}): give one value for each, not {given}"
-            )));
-        }
+        check_key_width(table, values.len())?;
         let cells = table.key_columns().zip(values);
         cells.map(|(column, json)| Value::from_json(json, column.ty).map_err(|error| column.blame(error))).collect()
     }

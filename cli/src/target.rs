@@ -29,13 +29,18 @@ impl Target {
     }
 }
 
-/// The values of a whole key.
-pub fn key(table: &Table, words: Vec<String>) -> Result<Vec<Value>, Error> {
-    if words.len() != table.key().len() {
+pub fn check_key_width(table: &Table, given: usize) -> Result<(), Error> {
+    if given != table.key().len() {
         let names: Vec<_> = table.key_columns().map(|column| column.name.as_str()).collect();
-        let (name, names, given) = (table.name(), names.join(", "), words.len());
+        let (name, names) = (table.name(), names.join(", "));
         return Err(Error::invalid(format!("the key of {name} is ({names}): give one value for each, not {given}")));
     }
+    Ok(())
+}
+
+/// The values of a whole key.
+pub fn key(table: &Table, words: Vec<String>) -> Result<Vec<Value>, Error> {
+    check_key_width(table, words.len())?;
     table.key_columns().zip(words).map(|(column, word)| column.coerce(Value::Text(word))).collect()
 }
 

@@ -133,7 +133,8 @@ impl Error {
 }
 
 /// Quotes a user's text for a message, short enough for a gRPC header.
-pub(crate) fn excerpt(text: &str) -> String {
+#[doc(hidden)]
+pub fn excerpt(text: &str) -> String {
     match text.char_indices().nth(60) {
         Some((end, _)) => format!("{:?}...", &text[..end]),
         None => format!("{text:?}"),

@@ -65,9 +65,7 @@ impl IndexSpec {
 }
 
 impl Index {
-    /// The positions of `term`, `row` and `owner` in an entry. The copied columns follow.
-    pub const TERM: usize = 0;
-    pub const ROW: usize = 1;
+    /// The position of `owner` in an entry, after `term` and `row`. The copied columns follow.
     pub const OWNER: usize = 2;
 
     fn new(id: TableId, table: &Table, mut spec: IndexSpec) -> Result<Self> {

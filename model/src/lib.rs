@@ -26,7 +26,7 @@ mod types;
 mod value;
 
 pub use decimal::Decimal;
-pub use error::{Error, Reason, Result};
+pub use error::{Error, Reason, Result, excerpt};
 pub use fill::{Filled, Origin};
 pub use filter::{BoundFilter, Comparison, Filter};
 pub use ids::{ClusterId, GroupId, NodeId, PartitionId, ReplicaId, RequestId, TableId};

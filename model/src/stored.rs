@@ -129,7 +129,7 @@ pub(crate) fn decode(input: &mut &[u8], ty: Type, wanted: bool) -> Option<Value>
         Type::Timestamp => Value::Timestamp(signed()?.try_into().ok()?),
         Type::Date => Value::Date(signed()?.try_into().ok()?),
         Type::Decimal { scale, .. } => Value::Decimal(Decimal { units: signed()?, scale }),
-        Type::Bool => Value::Bool(take::<1>(input)? != [0]),
+        Type::Bool => Value::Bool(take::<1>(input).filter(|&[byte]| byte <= 1)? == [1]),
         Type::Float => Value::Float(f64::from_le_bytes(take(input)?)),
         Type::Uuid => Value::Uuid(Uuid::from_bytes(take(input)?)),
         Type::Text | Type::Json | Type::Bytes => {
@@ -161,7 +161,7 @@ fn take_varint(input: &mut &[u8]) -> Option<u128> {
         let [byte] = take(input)?;
         number |= u128::from(byte & 0x7f) << shift;
         if byte < 0x80 {
-            return Some(number);
+            return (shift < 126 || byte < 4).then_some(number);
         }
     }
     None

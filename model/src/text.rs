@@ -104,6 +104,7 @@ impl fmt::Display for Value {
             Self::Date(days) => {
                 write!(f, "{}", EPOCH.saturating_add(SignedDuration::from_hours(i64::from(*days) * 24)).date())
             }
+            Self::Timestamp(micros) if !MICROS.contains(micros) => write!(f, "{micros} microseconds from 1970"),
             Self::Timestamp(micros) => write!(f, "{}Z", EPOCH.saturating_add(SignedDuration::from_micros(*micros))),
             Self::Uuid(uuid) => write!(f, "{uuid}"),
         }

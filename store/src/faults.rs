@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, RwLock};
 use withy_model::{GroupId, KeyRange};
 
+use crate::apply::Work;
 use crate::engine::{Batch, Engine, Pairs, Slice, View, bounds};
 
 struct Volatile {
@@ -50,6 +51,13 @@ pub fn holds(folder: &Path, point: &str, group: GroupId) -> bool {
         mark(folder, point);
     }
     is_held
+}
+
+pub(crate) fn holds_apply(folder: &Path, work: &Work, group: GroupId) -> bool {
+    match work {
+        Work::Writes(writes) => !writes.requests.is_empty() && holds(folder, "apply-writes", group),
+        work => work.splits_group() && holds(folder, "apply-split", group),
+    }
 }
 
 /// Leaves the file `held-POINT`.

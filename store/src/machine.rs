@@ -80,7 +80,7 @@ impl RaftStateMachine<Types> for Machine {
             let work = Work::decode(entry)?;
             // Before any lock, since a snapshot's check for overlap waits for the entry that is being applied.
             #[cfg(feature = "faults")]
-            while work.splits_group() && crate::faults::holds(&self.store.folder, "apply-split", self.group.id) {
+            while crate::faults::holds_apply(&self.store.folder, &work, self.group.id) {
                 tokio::time::sleep(std::time::Duration::from_millis(5)).await;
             }
             let is_quick = is_small && matches!(work, Work::Writes(_));

@@ -3,10 +3,10 @@
 //! The `csv` crate does not say whether a cell was quoted, which tells empty text from NULL, and it reads an unclosed
 //! quote as a cell. So cells are split here. Every cell that holds a value is under a name, or the file is refused.
 
-use withy_model::{Error, Result};
+use withy_model::{Error, Result, excerpt};
 
 use crate::lines::{Lines, RECORD_BYTES};
-use crate::record::{Record, Records, Syntax, excerpt};
+use crate::record::{Record, Records, Syntax};
 use crate::source::Source;
 
 /// The delimiters that need no flag. Of two that suit a file equally, the later is less likely to be part of a cell.

@@ -1,12 +1,12 @@
 //! The definition that a file is loaded under: inferred from all its rows, or that of a table that exists.
 
-use withy_model::{Column, Error, Partitioning, Result, Table, TableId, TableSpec};
+use withy_model::{Column, Error, Partitioning, Result, Table, TableId, TableSpec, excerpt};
 
 use crate::dialect::Dialect;
 use crate::event::PROGRESS_ROWS;
 use crate::number::measure;
 use crate::profile::Profile;
-use crate::record::{Record, excerpt};
+use crate::record::Record;
 use crate::source::Source;
 use crate::{Event, ImportOptions, Stage};
 

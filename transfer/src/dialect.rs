@@ -4,11 +4,11 @@ use std::borrow::Cow;
 
 use jiff::civil::Time;
 use jiff::fmt::strtime;
-use withy_model::{Error, Result, Type, Value};
+use withy_model::{Error, Result, Type, Value, excerpt};
 
 use crate::ImportOptions;
 use crate::number::{is_non_finite, respell};
-use crate::record::{Cell, Syntax, excerpt};
+use crate::record::{Cell, Syntax};
 
 /// What a cell holds, once its syntax is off.
 pub(crate) enum Content<'a> {

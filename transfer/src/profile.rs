@@ -3,12 +3,12 @@
 //! A column gets a type other than `text` only if every cell keeps its meaning in it. Numbers and dates that could be
 //! read in two ways are refused. Observing a cell allocates only when it is the first of its kind.
 
-use withy_model::{Error, Result, Type, Value, limits, quote_name};
+use withy_model::{Error, Result, Type, Value, excerpt, limits, quote_name};
 
 use crate::ImportOptions;
 use crate::dialect::{Content, Dialect, is_missing_word};
 use crate::number::{Digits, is_non_finite, measure, respell};
-use crate::record::{Cell, Syntax, excerpt};
+use crate::record::{Cell, Syntax};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {

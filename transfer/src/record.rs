@@ -101,11 +101,3 @@ impl Record {
         self.spans.iter().map(|it| Cell { field: it.field, syntax: it.syntax, text: &self.text[it.start..it.end] })
     }
 }
-
-/// Quotes the start of a cell for a message.
-pub(crate) fn excerpt(text: &str) -> String {
-    match text.char_indices().nth(60) {
-        Some((end, _)) => format!("{:?}...", &text[..end]),
-        None => format!("{text:?}"),
-    }
-}

@@ -4,10 +4,10 @@
 
 use std::sync::Arc;
 
-use withy_model::{Column, ColumnDefault, Error, Result, Row, Table, Type, Value, key, limits};
+use withy_model::{Column, ColumnDefault, Error, Result, Row, Table, Type, Value, excerpt, key, limits};
 
 use crate::dialect::{Dialect, is_missing_word};
-use crate::record::{Record, Records, Syntax, excerpt};
+use crate::record::{Record, Records, Syntax};
 use crate::source::Source;
 
 pub(crate) struct Rows<'a> {

@@ -72,6 +72,9 @@ fn rows_of_every_type() {
         format!("0101 0101 0205 03000000000000f83f 0402c413 050368c3a9 060200ff 0701 0880897a 09{UUID} 0a035b315d");
     assert_eq!(packed::pack(&row), hex(&kinds));
     assert_eq!(packed::unpack(&hex("02 06 05 02 68 69 00"), 3).unwrap(), [3.into(), "hi".into(), Value::Null]);
+    for malformed in ["01 07".to_owned(), format!("02 {} 04", "80".repeat(18))] {
+        assert!(packed::unpack(&hex(&malformed), 1).is_err(), "{malformed}");
+    }
 
     let mut sparse = [None; 11];
     (sparse[0], sparse[2], sparse[10]) = (Some("true"), Some("-9223372036854775808"), Some("[1]"));

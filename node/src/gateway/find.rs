@@ -15,7 +15,7 @@ use withy_proto::{decode_all, v1};
 use withy_router::{bucket_of, uses_buckets};
 
 use super::page::Page;
-use super::scan::{Paging, values};
+use super::scan::Paging;
 use super::walk::{Obstacle, Order, Walk};
 use super::{Attempts, Source};
 use crate::host::Host;
@@ -34,8 +34,8 @@ impl Lookup {
     fn new(table: &Table, id: TableId, request: &v1::ScanRequest) -> Result<Self> {
         let index = table.index(id).ok_or_else(|| Error::new(Reason::IndexNotFound, "the index was dropped"))?;
         let prefix = request.prefix.clone().map(Value::try_from).transpose()?;
-        let bounds =
-            Bounds { equal: values(&request.equal)?, prefix, from: values(&request.from)?, to: values(&request.to)? };
+        let [equal, from, to] = [&request.equal, &request.from, &request.to].map(decode_all::<_, Value>);
+        let bounds = Bounds { equal: equal?, prefix, from: from?, to: to? };
         let (keys, mut paging) = (key_range(table, index, &bounds)?, Paging::new(table, id.0, request)?);
         let given: Vec<Filter> = decode_all(request.filters.clone())?;
         let filters = table.bind(given.clone())?;

@@ -11,7 +11,7 @@ use withy_proto::peer::{Get, call, reply};
 use withy_proto::store::Pair;
 
 use super::walk::{Obstacle, unrouted};
-use super::{Attempts, Key};
+use super::{Attempts, Key, mismatched};
 use crate::host::Host;
 
 /// What keys are read from.
@@ -111,7 +111,7 @@ impl Host {
                     served.push((node, found.rows.iter().filter(|row| !row.is_empty()).count() as u64));
                     places.iter().zip(found.rows).for_each(|(&place, row)| rows[place].value = row);
                 }
-                _ => return Err(failed(Error::internal("a leader's reply does not match its request"))),
+                _ => return Err(failed(mismatched())),
             }
         }
         if rows.iter().map(|row| row.value.len()).sum::<usize>() > limits::REQUEST_BYTES {

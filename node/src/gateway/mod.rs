@@ -14,7 +14,7 @@ mod write;
 
 use std::sync::Arc;
 
-use withy_model::{Result, Table, TableId};
+use withy_model::{Error, Result, Table, TableId};
 
 pub(crate) use attempts::Attempts;
 pub(crate) use get::Source;
@@ -24,6 +24,10 @@ pub(crate) use snapshots::{new_snapshot_id, snapshot_id};
 pub(crate) use walk::{Obstacle, Order, Walk};
 
 use crate::host::Host;
+
+pub(crate) fn mismatched() -> Error {
+    Error::internal("a leader's reply does not match its request")
+}
 
 impl Host {
     /// Finds a table and builds something on it.

@@ -49,10 +49,6 @@ impl Paging {
     }
 }
 
-pub(super) fn values(messages: &[v1::Value]) -> Result<Vec<Value>> {
-    decode_all(messages.to_vec())
-}
-
 impl Host {
     pub async fn scan(
         self: &Arc<Self>,
@@ -61,8 +57,8 @@ impl Host {
     ) -> Result<v1::ScanResponse> {
         let check = |table: &Table| {
             let prefix = request.prefix.clone().map(Value::try_from).transpose()?;
-            let keys =
-                table.key_range(&values(&request.equal)?, prefix, &values(&request.from)?, &values(&request.to)?)?;
+            let [equal, from, to] = [&request.equal, &request.from, &request.to].map(decode_all::<_, Value>);
+            let keys = table.key_range(&equal?, prefix, &from?, &to?)?;
             table.bind(decode_all(request.filters.clone())?)?;
             Ok((keys, Paging::new(table, table.id().0, request)?))
         };

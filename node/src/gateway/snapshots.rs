@@ -14,9 +14,11 @@ use withy_proto::store::{PinChange, command};
 use withy_proto::v1;
 use withy_store::raft::Outcome;
 
-use super::Attempts;
+use super::{Attempts, mismatched};
 use crate::host::Host;
 use crate::replica::Replica;
+
+const DEFAULT_LEASE_SECONDS: u32 = 60;
 
 /// No id is the present, which is 0.
 pub(crate) fn snapshot_id(text: &str) -> Result<u64> {
@@ -37,8 +39,8 @@ impl Replica {
             }
             _ => withy_store::expired(),
         };
-        // A lease starts from the group's age, which stands still while the group is idle. A fix follows its opening.
-        if matches!(change.kind, Some(Kind::Open(_) | Kind::Renew(_))) {
+        // A lease starts from the group's age, which stands still while the group is idle.
+        if !matches!(change.kind, Some(Kind::Close(_))) {
             self.pass_time().await;
         }
         match self.propose(command::Kind::Pin(change)).await? {
@@ -78,7 +80,7 @@ impl Host {
             for (outcome, group) in join_all(asking.collect::<Vec<_>>()).await.into_iter().zip(pending) {
                 match outcome {
                     Ok(reply::Kind::Logged(logged)) => drop(answered.insert(group, logged)),
-                    Ok(_) => return Err(Error::internal("a leader's reply does not match its request")),
+                    Ok(_) => return Err(mismatched()),
                     Err(detour) => obstacle = Some((group, detour)),
                 }
             }
@@ -91,7 +93,7 @@ impl Host {
     async fn pin(self: &Arc<Self>, snapshot: &v1::Snapshot, kind: Kind, attempts: &mut Attempts) -> Result<u64> {
         let lease_ms = 1_000
             * match snapshot.lease_seconds {
-                0 => 60,
+                0 => DEFAULT_LEASE_SECONDS.into(),
                 seconds @ ..=3_600 => u64::from(seconds),
                 _ => return Err(Error::limit("a snapshot's lease is over the limit of 3,600 seconds")),
             };
@@ -114,7 +116,7 @@ impl Host {
         let ids =
             tables.iter().flat_map(|table| table.indexes().iter().map(|index| index.id().0).chain([table.id().0]));
         let ids: std::collections::BTreeSet<_> = ids.filter(|id| !view.state.builds.contains_key(id)).collect();
-        let lease_seconds = if request.lease_seconds == 0 { 60 } else { request.lease_seconds };
+        let lease_seconds = if request.lease_seconds == 0 { DEFAULT_LEASE_SECONDS } else { request.lease_seconds };
         let snapshot = v1::Snapshot { id: format!("{id:016x}"), lease_seconds };
         let opening = async {
             let tick = self.pin(&snapshot, Kind::Open(Tables { ids: ids.into_iter().collect() }), attempts).await?;

@@ -13,7 +13,7 @@ use withy_proto::v1::txn_request::{Check, operation::Kind};
 use withy_proto::v1::{self, write};
 
 use super::operation::{BUILT_BYTES, check_condition};
-use super::{Attempts, Key, Writes, found};
+use super::{Attempts, Key, Writes, found, mismatched};
 use crate::host::{Host, now_micros};
 
 /// One condition or operation. Conditions are numbered first.
@@ -110,7 +110,7 @@ impl Host {
             };
             match outcome {
                 Ok(reply::Kind::Done(done)) => return respond(&parts, &built, conditions, done.answers),
-                Ok(_) => return Err(Error::internal("a leader's reply does not match its request")),
+                Ok(_) => return Err(mismatched()),
                 Err(detour) => {
                     attempts.note_write(&detour);
                     attempts.retry(home.unwrap_or(GroupId::META), detour).await?;

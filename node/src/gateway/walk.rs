@@ -11,11 +11,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::future::try_join_all;
 use tokio::time::Instant;
-use withy_model::{Error, GroupId, Index, KeyRange, NodeId, PartitionId, Result, Table};
+use withy_model::{GroupId, Index, KeyRange, NodeId, PartitionId, Result, Table};
 use withy_proto::peer::{self, Detour, Position, call, detour, reply};
 use withy_proto::store::Pair;
 use withy_router::{bucket_of, bucket_of_range, uses_buckets};
 
+use super::mismatched;
 use super::page::PAGE_BYTES;
 use crate::host::Host;
 use crate::view::View;
@@ -168,7 +169,7 @@ impl Scanner<'_> {
     async fn ask(&self, group: GroupId, call: peer::Scan) -> Result<(peer::Page, NodeId), Obstacle> {
         match self.host.ask_reader(group, call::Kind::Scan(call), self.deadline).await {
             Ok((reply::Kind::Page(page), node)) => Ok((page, node)),
-            Ok(_) => Err((group, Error::internal("a leader's reply does not match its request").into())),
+            Ok(_) => Err((group, mismatched().into())),
             Err(detour) => Err((group, detour)),
         }
     }

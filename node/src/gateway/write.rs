@@ -10,7 +10,7 @@ use withy_proto::peer::{Detour, call, detour, reply};
 use withy_proto::store::operation::Action;
 use withy_proto::store::{Answer, Mend, Operation, Pair, Request};
 
-use super::{Attempts, Writes};
+use super::{Attempts, Writes, mismatched};
 use crate::host::{Host, now_micros};
 
 impl Host {
@@ -78,7 +78,7 @@ impl Host {
                                 Some(result_of(answer, operations[number].as_ref().ok().filter(|_| returns_rows)));
                         }
                     }
-                    Ok(_) => return Err(Error::internal("a leader's reply does not match its request")),
+                    Ok(_) => return Err(mismatched()),
                     Err(Detour { failure: Some(failure), .. }) => {
                         numbers
                             .into_iter()

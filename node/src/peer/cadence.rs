@@ -1,6 +1,6 @@
-//! When a leader's next request goes to one follower.
+//! When a follower hears of a commit.
 //!
-//! Nobody waits for a follower to hear that writes were committed, so that news is held back a moment for the next entry
+//! Few wait for a follower to hear that writes were committed, so that news is held back a moment for the next entry
 //! to carry. Any other entry, such as a snapshot's pin, may have a reader waiting at the follower.
 
 use std::time::Duration;

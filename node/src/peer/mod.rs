@@ -7,6 +7,7 @@ mod handshake;
 mod link;
 mod network;
 mod pace;
+mod reads;
 mod service;
 mod snapshot;
 

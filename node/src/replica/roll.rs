@@ -60,7 +60,9 @@ impl Replica {
         let applied = self.group.applied().filter(|_| !self.group.id.is_everywhere())?;
         let (shape, me) = (self.group.shape(), self.group.replica);
         let (own, others): (Vec<Member>, _) = shape.descriptor.voters().partition(|voter| voter.replica == me);
-        let is_sure = applied.leader_id.node_id == me
+        // A leader that restarted has its old vote, but may have lost rows, and has forgotten what it announced.
+        let is_sure = self.leading_term() == Some(applied.leader_id.term)
+            && applied.leader_id.node_id == me
             && self.log.vote()?.leader_id == applied.leader_id
             && self.log.last_reshaping().max(self.announced.load(Ordering::SeqCst)) <= applied.index
             && shape.membership.get_joint_config().len() == 1

@@ -10,7 +10,7 @@ use withy_proto::peer::{Detour, Done, Lock, call, detour, reply};
 use withy_proto::store::request::Step;
 use withy_proto::store::{Attempt, Operation, Place, Request, Verdict};
 
-use crate::gateway::Attempts;
+use crate::gateway::{Attempts, mismatched};
 use crate::host::Host;
 use crate::replica::Replica;
 
@@ -25,7 +25,7 @@ impl Host {
         let request = Request { operations, step: Some(step.clone()), ..Request::default() };
         match self.ask_leader_again(group, call::Kind::Write(request), deadline).await? {
             reply::Kind::Done(done) => Ok(done),
-            _ => Err(withy_model::Error::internal("a leader's reply does not match its request").into()),
+            _ => Err(mismatched().into()),
         }
     }
 
