@@ -18,6 +18,9 @@ use super::{Batch, Engine, Pairs, Slice, View, bounds};
 use crate::damaged;
 
 const SYNCS_KEY: &[u8] = b"\0syncs";
+/// The first only flushes, and spins while a compaction waits for one of the others. A lone worker would let the
+/// memtable grow for as long as it compacts.
+const WORKERS: usize = 4;
 
 pub(super) struct Fjall {
     keyspace: Keyspace,
@@ -61,7 +64,7 @@ impl Fjall {
             .manual_journal_persist(true)
             .journal_compression(CompressionType::None)
             .max_cached_files(Some(256))
-            .worker_threads(2)
+            .worker_threads(WORKERS)
             .open()
             .map_err(failed)?;
         // Up to four full memtables wait for their flush.
