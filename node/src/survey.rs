@@ -23,6 +23,8 @@ const REPORT_TIME: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Detail {
     Brief,
+    /// Also each table's size.
+    Tables,
     /// Also each partition's size and load.
     Usage,
     /// Also what a recovery needs.
@@ -53,7 +55,11 @@ impl Host {
     }
 
     pub async fn report_of(self: &Arc<Self>, node: NodeId, detail: Detail) -> Option<Report> {
-        let request = ReportRequest { usage: detail == Detail::Usage, accounts: detail == Detail::Accounts };
+        let request = ReportRequest {
+            usage: detail == Detail::Usage,
+            accounts: detail == Detail::Accounts,
+            table_sizes: detail == Detail::Tables,
+        };
         if node == self.id {
             return Some(self.report(request));
         }
@@ -120,11 +126,8 @@ impl Survey {
         self.replicas(group).max_by_key(|(_, replica)| replica.applied).map_or(0, |(_, replica)| replica.bytes)
     }
 
-    /// What each partition holds of each table, by the most advanced replica of its group.
-    ///
-    /// It does not go by the lookup table, which can be a split behind. Of two groups that claim a partition, the
-    /// younger has it.
-    pub fn usage(&self) -> impl Iterator<Item = &Usage> {
+    /// The most advanced replica of each group, oldest group first.
+    pub fn foremost(&self) -> impl Iterator<Item = &ReplicaReport> {
         let mut best = BTreeMap::<u64, &ReplicaReport>::new();
         for replica in self.reports.values().flat_map(|report| &report.replicas) {
             let known = best.entry(replica.group).or_insert(replica);
@@ -132,7 +135,15 @@ impl Survey {
                 *known = replica;
             }
         }
-        let totals = best.into_values().flat_map(|replica| &replica.usage);
+        best.into_values()
+    }
+
+    /// What each partition holds of each table, by the most advanced replica of its group.
+    ///
+    /// It does not go by the lookup table, which can be a split behind. Of two groups that claim a partition, the
+    /// younger has it.
+    pub fn usage(&self) -> impl Iterator<Item = &Usage> {
+        let totals = self.foremost().flat_map(|replica| &replica.usage);
         let totals = totals.filter(|usage| {
             self.view.state.tables.contains_key(&usage.table) || self.view.index_with_id(TableId(usage.table)).is_some()
         });

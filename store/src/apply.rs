@@ -93,7 +93,7 @@ impl Store {
                 command::Kind::SplitRange(split) => next.split_range(group, split)?,
                 command::Kind::SplitGroup(split) => next.split_group(self, group, ledger, id, split)?,
                 command::Kind::Reset(reset) => next.reset(group, reset)?,
-                command::Kind::Pin(change) => next.change_pins(ledger, change),
+                command::Kind::Pin(change) => next.change_pins(group, ledger, change)?,
                 command::Kind::Audit(audit) => group.audit(&audit).map(|()| false)?,
                 command::Kind::Writes(_) => false,
             },
@@ -106,8 +106,9 @@ impl Store {
         let Reshaping { shape, usage, mut batch, abandoned, born, child } = next;
         let sheds = group.shed_locks(&shape, child.as_ref().map(|child| (child, born.is_some())), &mut batch)?;
         shape.save(group.id, &group.shape(), &mut batch);
-        let old = group.usage.lock().clone();
-        ledger.uncounted.extend(old.keys().chain(usage.keys()).filter(|slot| old.get(slot) != usage.get(slot)));
+        if let Some(old) = Some(group.usage.lock()).filter(|old| **old != usage) {
+            ledger.uncounted.extend(old.keys().chain(usage.keys()).filter(|slot| old.get(slot) != usage.get(slot)));
+        }
         group.save_usage(ledger, &usage, &mut batch);
         put(&mut batch, keys::part(group.id, Part::Progress), &ledger.progress);
         let noted = self.clearing.note(abandoned, &mut batch);

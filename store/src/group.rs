@@ -132,6 +132,18 @@ impl Group {
         self.usage.lock().values().filter(|total| total.rows > 0).copied().collect()
     }
 
+    /// What the whole group holds of each table.
+    pub fn table_sizes(&self) -> Vec<Usage> {
+        let mut sizes: Vec<Usage> = Vec::new();
+        for &Usage { table, rows, bytes, .. } in self.usage.lock().values() {
+            match sizes.last_mut().filter(|size| size.table == table) {
+                Some(size) => (size.rows, size.bytes) = (size.rows + rows, size.bytes + bytes),
+                None => sizes.push(Usage { table, rows, bytes, ..Usage::default() }),
+            }
+        }
+        sizes
+    }
+
     pub fn bytes(&self) -> u64 {
         self.usage.lock().values().map(|total| total.bytes).sum()
     }

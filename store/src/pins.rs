@@ -54,8 +54,8 @@ impl Shape {
 }
 
 impl Reshaping {
-    pub(crate) fn change_pins(&mut self, ledger: &mut Ledger, change: PinChange) -> bool {
-        let (progress, old_spans) = (&mut ledger.progress, self.shape.old_spans());
+    pub(crate) fn change_pins(&mut self, group: &Group, ledger: &mut Ledger, change: PinChange) -> io::Result<bool> {
+        let (progress, before) = (&mut ledger.progress, group.shape());
         let (pins, expires_ms) = (&mut self.shape.pins, progress.age_ms + change.lease_ms);
         let place = pins.iter().position(|pin| pin.id == change.id);
         match (change.kind, place) {
@@ -70,13 +70,17 @@ impl Reshaping {
             }
             (Some(Kind::Close(_)), _) => pins.retain(|pin| pin.id != change.id),
             (Some(Kind::Expire(_)), _) => pins.retain(|pin| pin.expires_ms >= progress.age_ms),
-            _ => return false,
+            _ => return Ok(false),
         }
-        if pins.is_empty() && !old_spans.is_empty() {
-            self.abandoned = old_spans;
+        if pins.is_empty() && !before.pins.is_empty() {
             self.shape.generation += 1;
+            // Most snapshots see no row replaced, and the spans are as many as tables times partitions.
+            let versions = KeyRange::prefix(&keys::old_versions(before.generation));
+            if group.engine.view().range(&versions, false).next().transpose()?.is_some() {
+                self.abandoned = before.old_spans();
+            }
         }
-        true
+        Ok(true)
     }
 }
 

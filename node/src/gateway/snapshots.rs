@@ -32,16 +32,16 @@ pub(crate) fn new_snapshot_id() -> u64 {
 
 impl Replica {
     /// At the leader.
-    pub async fn change_pins(&self, change: PinChange) -> Result<Logged, Detour> {
+    pub async fn change_pins(&self, mut change: PinChange) -> Result<Logged, Detour> {
         let refusal = match change.kind {
             Some(Kind::Open(_)) => {
                 Error::limit(format!("the cluster is at the limit of {} open snapshots", limits::SNAPSHOTS))
             }
             _ => withy_store::expired(),
         };
-        // A lease starts from the group's age, which stands still while the group is idle.
+        // A lease starts from the group's age.
         if !matches!(change.kind, Some(Kind::Close(_))) {
-            self.pass_time().await;
+            change.lease_ms += self.age_lag().await.as_millis() as u64;
         }
         match self.propose(command::Kind::Pin(change)).await? {
             Outcome::Accepted(true) => Ok(self.logged()),

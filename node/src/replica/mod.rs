@@ -14,12 +14,13 @@ use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use openraft::async_runtime::WatchReceiver;
 use openraft::metrics::RaftServerMetrics;
 use openraft::type_config::alias::WatchReceiverOf;
 use openraft::{Instant as _, LogIdOptionExt, RaftMetrics, ServerState, SnapshotPolicy};
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use withy_model::{NodeId, ReplicaId};
@@ -53,6 +54,8 @@ pub(crate) struct Replica {
     announced: Arc<AtomicU64>,
     writes: mpsc::UnboundedSender<proposer::Waiting>,
     reads: mpsc::UnboundedSender<barrier::Waiting>,
+    /// A moment up to which the group's age has been counted.
+    aged_at: Mutex<Option<Instant>>,
     /// Each snapshot that is being sent holds a clone.
     pub sending: Arc<()>,
     /// How much of a snapshot has arrived.
@@ -97,7 +100,7 @@ impl Replica {
             Raft::new(group.replica, raft_config()?, network, log.clone(), machine).await.map_err(io::Error::other)?;
         let ((writes, write_queue), (reads, read_queue)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let (role, stop) = (raft.server_metrics(), host.stop.child_token());
-        let (sending, arrived_bytes, heat, desk) = Default::default();
+        let (aged_at, sending, arrived_bytes, heat, desk) = Default::default();
         let replica = Arc::new(Self {
             group,
             raft,
@@ -106,6 +109,7 @@ impl Replica {
             announced,
             writes,
             reads,
+            aged_at,
             sending,
             arrived_bytes,
             heat,
@@ -215,6 +219,7 @@ impl Replica {
             caught_up: if leads { self.caught_up().iter().map(|id| id.0).collect() } else { Vec::new() },
             bytes: self.group.bytes(),
             usage: if request.usage { self.group.usage() } else { Vec::new() },
+            table_sizes: if request.table_sizes { self.group.table_sizes() } else { Vec::new() },
             loads: if request.usage { self.heat.loads(&self.group.shape()) } else { Vec::new() },
             arrived_bytes: self.arrived_bytes.load(Ordering::Relaxed),
             unsettled: self.group.unsettled() as u64,

@@ -17,6 +17,7 @@ use crate::host::now_micros;
 
 /// An entry takes no more requests once it is this large.
 const ENTRY_BYTES: usize = 1 << 20;
+const MOST_AGE_LAG: Duration = Duration::from_millis(250);
 
 /// With no request, it only lets the group's time pass.
 pub(super) type Waiting = (Option<Request>, oneshot::Sender<Result<Done, Detour>>);
@@ -30,9 +31,19 @@ impl Replica {
 
     /// Logs an entry with no writes, so that request ids and leases age.
     pub async fn pass_time(&self) {
-        let (reply, done) = oneshot::channel();
+        let ((reply, done), began) = (oneshot::channel(), Instant::now());
         self.writes.send((None, reply)).ok();
         done.await.ok();
+        *self.aged_at.lock() = Some(began);
+    }
+
+    /// At most how far the group's age is behind. It stands still while the group is idle, so this may log an entry.
+    pub async fn age_lag(&self) -> Duration {
+        let lag = || self.aged_at.lock().map_or(Duration::MAX, |at| at.elapsed());
+        if lag() > MOST_AGE_LAG {
+            self.pass_time().await;
+        }
+        lag()
     }
 
     /// Logs a command and waits until it is applied, or until this replica no longer leads.

@@ -16,6 +16,7 @@ pub struct Chart {
     sizes: HashMap<TableId, Size>,
 }
 
+/// For estimates only: while a group splits, it may count rows twice or not at all.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Size {
     pub rows: u64,
@@ -26,9 +27,9 @@ impl Site {
     pub async fn chart(&self) -> Result<Chart> {
         let mut attempts = Attempts::default();
         let view = self.0.fresh_view(&mut attempts).await?;
-        let survey = self.0.survey_of(view, attempts.deadline, Detail::Usage).await;
+        let survey = self.0.survey_of(view, attempts.deadline, Detail::Tables).await;
         let mut sizes = HashMap::<TableId, Size>::new();
-        for usage in survey.usage() {
+        for usage in survey.foremost().flat_map(|replica| &replica.table_sizes) {
             let size = sizes.entry(TableId(usage.table)).or_default();
             (size.rows, size.bytes) = (size.rows + usage.rows, size.bytes + usage.bytes);
         }
