@@ -28,7 +28,7 @@ const SMALL_LOG_BYTES: usize = 8 << 10;
 /// A follower that knows of the commit may be an earlier leader, which can still be answering a read with the new row.
 #[tokio::test]
 async fn a_leader_serves_no_read_until_it_has_applied_a_write_that_it_announced() {
-    let cluster = Setup::nodes(3).start().await;
+    let cluster = Setup::nodes(3).faults().start().await;
     let table = fill(&cluster.client().await, "filled", Partitioning::Range(Vec::new()), 0).await;
     let holds: Vec<_> = cluster.nodes.iter().map(|node| Hold::at("apply-writes", [node])).collect();
     let read = async {

@@ -8,8 +8,13 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
-use fjall::{CompressionType, Database, Keyspace, KeyspaceCreateOptions, PersistMode, Readable, Snapshot};
+use fjall::compaction::Leveled;
+use fjall::{
+    AbstractTree, CompressionType, Database, Keyspace, KeyspaceCreateOptions, PersistMode, Readable, Snapshot,
+};
 use parking_lot::Mutex;
 use withy_model::KeyRange;
 
@@ -21,10 +26,15 @@ const SYNCS_KEY: &[u8] = b"\0syncs";
 /// The first only flushes, and spins while a compaction waits for one of the others. A lone worker would let the
 /// memtable grow for as long as it compacts.
 const WORKERS: usize = 4;
+/// fjall halts writers at 30 runs in its first level, yet starts a compaction only after a flush, which needs a writer.
+/// So from this many on, the writer compacts. That leaves room for the memtables and the ingestion that are under way.
+const MOST_RUNS: usize = 20;
 
 pub(super) struct Fjall {
     keyspace: Keyspace,
     database: Database,
+    /// Held from counting the runs to the end of a commit.
+    writing: Mutex<()>,
     /// The count of syncs, and its file. The file is written after each sync, so it is never ahead.
     mark: Mutex<(u64, File)>,
 }
@@ -75,7 +85,7 @@ impl Fjall {
         if syncs < expected {
             return Err(damaged(format_args!("the journal is damaged: it ends at sync {syncs} of {expected}")));
         }
-        Ok(Self { keyspace, database, mark: Mutex::new((syncs, file)) })
+        Ok(Self { keyspace, database, writing: Mutex::default(), mark: Mutex::new((syncs, file)) })
     }
 
     /// Writes the memtable out. fjall deletes files that compaction replaced only then.
@@ -101,6 +111,12 @@ impl Engine for Fjall {
                 Some(value) => writes.insert(&self.keyspace, key, value),
                 None => writes.remove(&self.keyspace, key),
             }
+        }
+        let _writing = self.writing.lock();
+        while self.keyspace.tree.l0_run_count() >= MOST_RUNS {
+            // It drops no version, and does nothing while a worker has the level.
+            self.keyspace.tree.compact(Arc::new(Leveled::default()), 0).map_err(|cause| failed(cause.into()))?;
+            std::thread::sleep(Duration::from_millis(5));
         }
         writes.commit().map_err(failed)
     }
@@ -146,5 +162,28 @@ impl View for Frozen {
     fn range(&self, keys: &KeyRange, reverse: bool) -> Pairs<'_> {
         let pairs = self.0.range::<&[u8], _>(&self.1, bounds(keys)).map(|it| it.into_inner().map_err(failed));
         if reverse { Box::new(pairs.rev()) } else { Box::new(pairs) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_writer_compacts_the_runs_that_no_worker_was_told_of() {
+        let folder = tempfile::tempdir().unwrap();
+        let engine = Fjall::open(&folder.path().join("rows"), 16 << 20).unwrap();
+        let write = |value: Option<u8>| {
+            let pairs = [b"a", b"z"].map(|key| (Slice::from(&key[..]), value.map(|it| Slice::from(&[it][..]))));
+            engine.commit(Batch::from(pairs)).unwrap();
+            engine.keyspace.tree.flush_active_memtable(0).unwrap();
+        };
+        write(Some(7));
+        let early = engine.view();
+        for _ in 0..2 * MOST_RUNS {
+            write(None);
+            assert!(engine.keyspace.tree.l0_run_count() <= MOST_RUNS);
+        }
+        assert_eq!((early.get(b"a").unwrap().as_deref(), engine.get(b"a").unwrap()), (Some(&[7][..]), None));
     }
 }

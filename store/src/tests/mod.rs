@@ -5,6 +5,7 @@ mod editions;
 mod engines;
 mod format;
 mod intents;
+mod pins;
 mod rig;
 mod snapshots;
 mod splits;
