@@ -1,10 +1,10 @@
-//! Integer arithmetic that fails where DataFusion's would wrap around.
+//! Integer arithmetic and sums that fail where DataFusion's would wrap around.
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Datum};
 use datafusion::arrow::compute::kernels::numeric;
-use datafusion::arrow::datatypes::DataType::{Decimal128, Int64};
+use datafusion::arrow::datatypes::DataType::{self, Decimal128, Decimal256, Int64};
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, ScalarValue, plan_err};
@@ -78,7 +78,7 @@ pub(super) fn check_all(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(plan.transform_up(|plan| rewrite(plan, |expr, schema| expr.transform_down(|expr| check(expr, schema))))?.data)
 }
 
-/// Adds integers up as decimals, which cannot overflow, and casts each total back. The plan must be optimized.
+/// Adds up in a type that cannot overflow, and casts each total back. The plan must be optimized.
 pub(super) fn widen_sums(plan: LogicalPlan) -> Result<LogicalPlan> {
     let widened = plan.transform_up(|plan| {
         let wide = match &plan {
@@ -105,6 +105,15 @@ pub(super) fn widen_sums(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(widened?.data)
 }
 
+/// Where values of `ty` must be added up. With at most 24 digits, 128 bits last for 10^14 rows.
+fn wider(ty: DataType) -> Option<DataType> {
+    match ty {
+        Int64 => Some(Decimal128(28, 0)),
+        Decimal128(digits @ 25.., scale) => Some(Decimal256(digits, scale)),
+        _ => None,
+    }
+}
+
 fn widen(totals: &[Expr], schema: &DFSchema) -> Result<Vec<Expr>> {
     let widen = |mut expr: Expr| {
         let arguments = match &mut expr {
@@ -114,10 +123,10 @@ fn widen(totals: &[Expr], schema: &DFSchema) -> Result<Vec<Expr>> {
             }
             _ => &mut [],
         };
-        let Some(argument) = arguments.first_mut().filter(|it| it.get_type(schema).is_ok_and(|ty| ty == Int64)) else {
+        let Some(ty) = arguments.first().and_then(|it| wider(it.get_type(schema).ok()?)) else {
             return Ok(Transformed::no(expr));
         };
-        *argument = cast(argument.clone(), Decimal128(28, 0));
+        arguments[0] = cast(arguments[0].clone(), ty);
         // DataFusion slides a sum of distinct values only as 64 bits that wrap.
         if let Expr::WindowFunction(it) = &expr
             && it.params.distinct
