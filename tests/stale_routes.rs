@@ -1,9 +1,9 @@
 //! Requests that were aimed at a partition's old place get the right answers, at little cost.
 
 use futures::future::join_all;
-use withy_client::{Client, Condition, Update, Value};
+use withy_client::{Client, Condition, Partitioning, Scan, Update, Value};
 
-use crate::harness::{Relay, Setup, ensure, eventually, partition_of};
+use crate::harness::{Relay, Setup, ensure, eventually, fill, partition_of};
 use crate::retries::{add_one, create_counter, send_until_answered, total_of};
 
 const REQUESTS: usize = 200;
@@ -52,4 +52,19 @@ async fn a_request_repeated_after_a_split_and_a_move_counts_once() {
         assert_eq!(send_until_answered(node, &add_one(1)).await, first, "through {}", node.name);
     }
     assert_eq!(total_of(&counter).await, Value::Int(2));
+}
+
+#[tokio::test]
+async fn a_scan_of_a_new_range_table_learns_to_go_straight_to_a_leader() {
+    let cluster = Setup::nodes(2).flag("--replicas", "1").start().await;
+    let relay = Relay::to(&cluster.nodes[1]).await;
+    let client = Client::connect([relay.serve().await]).await.unwrap();
+    fill(&cluster.client().await, "filled", Partitioning::Range(vec![Value::Int(5)]), 10).await;
+    let table = client.table("filled").await.unwrap();
+    eventually("no scan goes by the endpoint", async || {
+        relay.forget_calls();
+        assert_eq!(table.count(Scan::default().from(3)).await?, 7);
+        ensure(relay.calls("/Scan") == 0, "a detour")
+    })
+    .await;
 }

@@ -2,7 +2,7 @@
 
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
-use withy_model::{Error, Filter, Reason, Result, Row, Value};
+use withy_model::{Error, Filter, Partitioning, Reason, Result, Row, Value};
 
 use crate::pages::Source;
 use crate::retry::Aim;
@@ -109,10 +109,21 @@ impl TableClient {
     }
 
     fn source(&self, scan: &Scan) -> Source {
-        let aim = match self.table.encode_key_prefix(scan.equal.clone()) {
-            Ok(key) if self.table.partition_key(&key).is_some() => self.client.near(&self.table, &key),
-            _ => Aim::Any,
-        };
+        let aim = self.aim_at_start(scan).unwrap_or(Aim::Any);
         Source { client: self.client.clone(), aim, table: self.name(), index: None, stats: None }
+    }
+
+    /// `None` if the scan starts in many groups at once, or does not suit the table.
+    fn aim_at_start(&self, scan: &Scan) -> Option<Aim> {
+        if matches!(self.table.partitioning(), Partitioning::Range(_)) {
+            let keys = self.table.key_range(&scan.equal, scan.prefix.clone(), &scan.from, &scan.to).ok()?;
+            let first = self.client.shared.topology.read().lookup.first_range(self.table.id(), &keys, scan.reverse);
+            if first.is_none() && !keys.is_empty() {
+                self.client.shared.want_refresh();
+            }
+            return first.map(|route| Aim::Near(route.group));
+        }
+        let key = self.table.encode_key_prefix(scan.equal.clone()).ok()?;
+        self.table.partition_key(&key).map(|_| self.client.near(&self.table, &key))
     }
 }

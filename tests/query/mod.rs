@@ -16,6 +16,7 @@ mod grpc;
 mod joins;
 mod memory;
 mod moves;
+mod narrow;
 mod order;
 mod pushdown;
 mod random;

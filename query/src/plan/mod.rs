@@ -7,10 +7,12 @@
 mod conditions;
 mod estimate;
 mod exact;
+mod filters;
 mod join;
 mod layout;
 mod lookup;
 mod moves;
+mod narrow;
 mod nesting;
 mod nulls;
 mod numbers;
@@ -43,7 +45,7 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion_distributed::NetworkBoundaryExt;
 use withy_model::{NodeId, Table, TableId};
 use withy_node::site::Chart;
-use withy_proto::v1::explain_response;
+use withy_proto::v1::{Strategy, explain_response};
 
 use self::layout::Layout;
 pub(crate) use self::overflow::check_constant;
@@ -92,7 +94,10 @@ pub(crate) async fn place(
     state: &SessionState,
     query: &LogicalPlan,
 ) -> Result<Placement> {
-    let plain = DefaultPhysicalPlanner::default().create_physical_plan(query, state).await?;
+    let mut plain = DefaultPhysicalPlanner::default().create_physical_plan(query, state).await?;
+    if scope.strategy == Strategy::Auto {
+        plain = narrow::narrow_aggregates(plain, &scope.chart)?;
+    }
     let mut scans = Vec::new();
     plain.apply(|plan| {
         if let Some((scan, _)) = StepExec::as_scan(plan) {

@@ -26,14 +26,14 @@ use super::estimate::{Estimate, share_passing};
 use super::join::Join;
 use super::order::Tree;
 use super::part::{Key, Part, Place, column_of};
-use super::{Planner, nesting, table_of};
+use super::{Planner, filters, nesting, table_of};
 use crate::steps::{Plan, StepExec};
 use crate::tasks::batch_rows;
 
 /// How many rows a group is taken to have.
 const GROUP_ROWS: f64 = 5.0;
 
-fn replace(plan: &Plan, inputs: Vec<Plan>) -> Result<Plan> {
+pub(super) fn replace(plan: &Plan, inputs: Vec<Plan>) -> Result<Plan> {
     if inputs.is_empty() {
         return Ok(plan.clone());
     }
@@ -109,7 +109,11 @@ impl Planner<'_> {
             self.filter(filter)
         } else if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
             let exprs = projection.expr().iter().map(|it| &it.expr);
-            let part = self.place(projection.input())?.under(plan)?.computing(exprs.clone());
+            let part = self.place(projection.input())?;
+            let part = match filters::with_projection(&part.plan, projection.expr())? {
+                Some(plan) => Part { plan, ..part },
+                None => part.under(plan)?.computing(exprs.clone()),
+            };
             Ok(Part { place: part.place.projected(&exprs.map(column_of).collect::<Vec<_>>()), ..part })
         } else if let Some(last) = plan.downcast_ref::<AggregateExec>()
             && let Some(first) = last.input().downcast_ref::<AggregateExec>()
@@ -164,8 +168,9 @@ impl Planner<'_> {
         let rows = if StepExec::as_scan(&part.plan).is_some() { part.estimate.unfiltered } else { part.estimate.rows };
         part.estimate = part.estimate.at_most(rows * share_passing(filter.predicate()));
         let batch_rows = batch_rows(&self.scope.station, part.row_bytes() as u64);
-        let filter = FilterExecBuilder::from(filter).with_input(part.plan).with_batch_size(batch_rows).build()?;
-        Ok(Part { plan: Arc::new(filter), ..part })
+        let predicate = filters::in_cheap_order(filter.predicate(), &part.plan.schema());
+        let filter = FilterExecBuilder::from(filter).with_predicate(predicate).with_input(part.plan);
+        Ok(Part { plan: Arc::new(filter.with_batch_size(batch_rows).build()?), ..part })
     }
 
     /// Brings the rows that are equal in `keys` to one slot, unless they are there.
