@@ -11,8 +11,8 @@ use crate::harness::{
 /// Enough for two pieces.
 const ROWS: i64 = 5_000;
 
-/// A cluster whose restore of its own former tables was cut off after the first piece of `filled`.
-async fn cut_restore() -> (Cluster, Client) {
+/// A cluster with a backup of tables that it has since dropped.
+async fn emptied() -> (Cluster, Client) {
     let cluster = Setup::nodes(1).flag("--partitions", "6").faults().start().await;
     let client = cluster.client().await;
     fill(&client, "filled", Partitioning::Range(Vec::new()), ROWS).await;
@@ -25,6 +25,12 @@ async fn cut_restore() -> (Cluster, Client) {
     for name in ["filled", "items"] {
         client.drop_table(name).await.unwrap();
     }
+    (cluster, client)
+}
+
+/// The same, after a restore was cut off after the first piece of `filled`.
+async fn cut_restore() -> (Cluster, Client) {
+    let (cluster, client) = emptied().await;
     let (saved, cutter) = (location(&cluster, "saved"), Cutter::default());
     cutter.cut(restore(&client, &saved, RestoreOptions::default(), |event| cutter.watch(event))).await;
     (cluster, client)
@@ -70,4 +76,27 @@ async fn a_table_that_was_made_anew_after_the_cut_is_not_taken_for_its_own() {
     client.drop_table("filled").await.unwrap();
     cluster.run("restore saved --timeout 90s").await.exits(0);
     check_filled(&client.table("filled").await.unwrap(), 0..ROWS).await;
+}
+
+#[tokio::test]
+async fn a_restore_that_ends_leaves_the_record_of_one_that_began_meanwhile() {
+    let (cluster, client) = emptied().await;
+    let (saved, cutter) = (location(&cluster, "saved"), Cutter::default());
+    let only = |table: &str| {
+        let mut options = RestoreOptions::default();
+        options.tables.push(table.to_owned());
+        options
+    };
+    let building = Hold::at("build-start", &cluster.nodes);
+    let second = async {
+        building.reached().await;
+        cutter.cut(restore(&client, &saved, only("filled"), |event| cutter.watch(event))).await;
+        drop(building);
+    };
+    let (first, ()) = tokio::join!(Box::pin(restore(&client, &saved, only("items"), drop)), second);
+    assert!(first.unwrap_err().message.contains("another restore"));
+
+    cluster.run("restore saved --timeout 90s").await.exits(0).says("going on");
+    check_filled(&client.table("filled").await.unwrap(), 0..ROWS).await;
+    check_lookups(&client, "items", 0..3).await;
 }

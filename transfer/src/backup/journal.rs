@@ -64,19 +64,25 @@ impl Journal {
     /// Gives up these tables at one instant. The record goes with the last.
     pub async fn release(mut self, tables: &[&str]) -> Result<()> {
         self.record.tables.retain(|name, _| !tables.contains(&name.as_str()));
-        if self.record.tables.is_empty() { self.client.delete(&self.key).await.map(drop) } else { self.store().await }
+        if !self.record.tables.is_empty() {
+            return self.store().await;
+        }
+        let Some(version) = self.version else { return Ok(()) };
+        let kv = self.client.table("kv").await?;
+        kv.delete(vec![self.key.into()], Condition::version(version)).await.map(drop).map_err(overtaken)
     }
 
     async fn store(&mut self) -> Result<()> {
         let value = serde_json::to_vec(&self.record).map_err(|cause| Error::internal(cause.to_string()))?;
         let condition = self.version.map_or_else(Condition::absent, Condition::version);
-        match self.client.put_if(&self.key, value, condition).await {
-            Ok(version) => self.version = Some(version),
-            Err(error) if error.reason == Reason::ConditionFailed => {
-                return Err(Error::new(Reason::Refused, "another restore of this backup is at work"));
-            }
-            Err(error) => return Err(error),
-        }
+        self.version = Some(self.client.put_if(&self.key, value, condition).await.map_err(overtaken)?);
         Ok(())
+    }
+}
+
+fn overtaken(error: Error) -> Error {
+    match error.reason {
+        Reason::ConditionFailed => Error::new(Reason::Refused, "another restore of this backup is at work"),
+        _ => error,
     }
 }
