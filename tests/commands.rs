@@ -48,6 +48,10 @@ async fn failures_have_their_exit_status_and_reason() {
         assert_eq!((&error["code"], &error["reason"]), (&json!(code), &json!(reason)), "{output:?}");
         assert!(error["message"].is_string() && output.stdout.is_empty(), "{output:?}");
     }
+    // An unset variable must not stand for `kv`.
+    for line in ["delete --table '' --prefix a", "export --table ''", "import - --table ''"] {
+        cluster.run(line).await.exits(2).says("--table");
+    }
     cluster.run("scan --no-such-flag").await.exits(2).says("--no-such-flag");
     assert_eq!(cluster.rows("scan --table towns").await, [json!({"id": 1, "size": 1})]);
 

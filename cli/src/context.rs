@@ -42,16 +42,11 @@ impl Context {
     }
 
     pub async fn connect(&self) -> Result<Client, Failure> {
-        Ok(self.connect_within(self.request_time()).await?)
-    }
-
-    /// Connects with a request time other than `--timeout`.
-    pub async fn connect_within(&self, request_time: Duration) -> withy_model::Result<Client> {
-        let mut options = Options::default().timeout(request_time);
+        let mut options = Options::default().timeout(self.request_time());
         if let Some(file) = self.ca_cert.as_ref().filter(|file| !file.is_empty()) {
             options = options.tls(Tls::trusting(file)?).token(self.token.as_deref().unwrap_or_default());
         }
-        self.connect_with(options).await
+        Ok(self.connect_with(options).await?)
     }
 
     pub async fn connect_with(&self, options: Options) -> withy_model::Result<Client> {

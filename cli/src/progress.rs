@@ -8,12 +8,9 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::output::printable;
 
-/// A bar that counts up to `total` bytes, or with no end if that is unknown. It clears itself when dropped.
-pub fn bytes(label: &str, total: Option<u64>) -> ProgressBar {
-    match total {
-        Some(_) => bar(label, total, "{prefix} {wide_bar} {bytes}/{total_bytes}, {eta} left {msg}"),
-        None => bar(label, total, "{spinner} {prefix} {bytes} {msg}"),
-    }
+/// A bar that counts up to `total` bytes. It clears itself when dropped.
+pub fn bytes(label: &str, total: u64) -> ProgressBar {
+    bar(label, Some(total), "{prefix} {wide_bar} {bytes}/{total_bytes}, {eta} left {msg}")
 }
 
 /// A bar that counts up to `total` rows, or with no end if that is unknown. It clears itself when dropped.

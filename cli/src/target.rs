@@ -5,6 +5,7 @@
 
 use std::io;
 
+use clap::builder::NonEmptyStringValueParser;
 use withy_client::TableClient;
 use withy_model::{Error, Row, Table, TableId, Type, Value};
 
@@ -15,7 +16,7 @@ use crate::output::Output;
 #[derive(clap::Args)]
 pub struct Target {
     /// The table
-    #[arg(long, short, value_name = "TABLE", default_value = "kv")]
+    #[arg(long, short, value_name = "TABLE", default_value = "kv", value_parser = NonEmptyStringValueParser::new())]
     pub table: String,
 }
 
@@ -41,13 +42,13 @@ pub fn check_key_width(table: &Table, given: usize) -> Result<(), Error> {
 /// The values of a whole key.
 pub fn key(table: &Table, words: Vec<String>) -> Result<Vec<Value>, Error> {
     check_key_width(table, words.len())?;
-    table.key_columns().zip(words).map(|(column, word)| column.coerce(Value::Text(word))).collect()
+    key_prefix(table, words)
 }
 
 /// The values of a key's leading columns.
 pub fn key_prefix(table: &Table, words: Vec<String>) -> Result<Vec<Value>, Error> {
-    if words.len() >= table.key().len() {
-        return key(table, words);
+    if words.len() > table.key().len() {
+        check_key_width(table, words.len())?;
     }
     table.key_columns().zip(words).map(|(column, word)| column.coerce(Value::Text(word))).collect()
 }

@@ -58,7 +58,7 @@ impl<'a> Dialect<'a> {
     }
 
     pub fn value(&mut self, cell: Cell<'_>, ty: Type) -> Result<Value> {
-        if ty == Type::Json && cell.syntax == Syntax::Json {
+        if ty == Type::Json && cell.syntax == Syntax::Json && !matches!(self.content(cell), Ok(Content::Null)) {
             return Value::from_json(cell.text, ty);
         }
         let text = match self.content(cell)? {

@@ -1,18 +1,15 @@
-//! One snapshot of a table's rows, written out in key order. A file takes its name only when it is whole.
+//! One snapshot of a table's rows, written out in key order.
 
-use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use futures::StreamExt;
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 use withy_client::{Scan, TableClient};
 use withy_model::{Error, Result, Row};
 
-use crate::format::names_gzip;
+use crate::draft::write_file;
 use crate::import::crashed;
 use crate::{CsvWriter, ExportOptions, Format};
 
@@ -88,31 +85,4 @@ pub(crate) fn write_rows(
         csv.row(row?.values())?;
     }
     csv.flush()
-}
-
-pub(crate) fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-    let fill = |file: &mut File| -> io::Result<()> {
-        if !names_gzip(path) {
-            return write(file);
-        }
-        let mut gzip = GzEncoder::new(file, Compression::default());
-        write(&mut gzip)?;
-        gzip.try_finish()
-    };
-    let existing = fs::metadata(path).ok();
-    // A pipe or a device must not be replaced.
-    if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
-        return fill(&mut File::create(path)?);
-    }
-    // Renaming onto a link would replace the link, not the file that it names.
-    let target = if existing.is_some() { fs::canonicalize(path)? } else { std::path::absolute(path)? };
-    let folder = target.parent().unwrap_or(&target);
-    // Made by hand, since a temporary file would be readable by its owner alone.
-    let mut draft = tempfile::Builder::new().prefix(".withy-export-").make_in(folder, |path| File::create_new(path))?;
-    if let Some(metadata) = existing {
-        draft.as_file().set_permissions(metadata.permissions())?;
-    }
-    fill(draft.as_file_mut())?;
-    draft.as_file().sync_all()?;
-    draft.persist(&target).map(drop).map_err(|failed| failed.error)
 }

@@ -9,6 +9,7 @@ mod csv_reader;
 mod csv_writer;
 mod definition;
 mod dialect;
+mod draft;
 mod event;
 mod export;
 mod format;

@@ -47,9 +47,9 @@ pub fn show(event: Progress, bar: &ProgressBar) {
 pub fn report(summary: &Summary, location: &Location, deed: &str, context: &Context) -> Result<(), Failure> {
     let Summary { id, taken_at, tables, indexes, rows, bytes, .. } = summary;
     let sentence = format!(
-        "{deed}: {}, {indexes} {} and {} ({}), as of {taken_at}",
+        "{deed}: {}, {} and {} ({}), as of {taken_at}",
         counted(*tables, "table"),
-        if *indexes == 1 { "index" } else { "indexes" },
+        counted(*indexes, "index"),
         counted(*rows, "row"),
         ByteSize(*bytes),
     );

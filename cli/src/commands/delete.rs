@@ -45,9 +45,11 @@ async fn delete_matches(args: Args, context: &Context) -> Result<(), Failure> {
         return Err(Failure::usage("--if-version needs the key of one row"));
     }
     if args.selection.is_everything() {
-        return Err(Failure::usage(
-            "give a key, or a filter such as --eq or --where; `withy table drop` removes a whole table",
-        ));
+        let all = match args.target.is_kv() {
+            true => "--where 'key is not null' matches every row",
+            false => "`withy table drop` removes a whole table",
+        };
+        return Err(Failure::usage(format!("give a key, or a filter such as --eq or --where; {all}")));
     }
     let table = args.target.open(context).await?;
     let mut scan = args.selection.into_scan(table.definition());

@@ -2,7 +2,6 @@
 
 use tokio::signal::unix::SignalKind;
 
-use crate::context::Context;
 use crate::demo::{Cluster, sample, tour};
 use crate::failure::Failure;
 use crate::output;
@@ -19,7 +18,7 @@ pub struct Args {
     keep: bool,
 }
 
-pub async fn run(args: Args, _context: &Context) -> Result<(), Failure> {
+pub async fn run(args: Args) -> Result<(), Failure> {
     let mut signals = Signals::listen(&[SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()])?;
     let mut cluster = Cluster::new()?;
     let outcome = tokio::select! {

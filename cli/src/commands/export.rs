@@ -3,6 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
+use clap::builder::NonEmptyStringValueParser;
 use indicatif::ProgressBar;
 use serde_json::json;
 use withy_transfer::{ExportOptions, Format};
@@ -15,7 +16,7 @@ use crate::progress;
 #[derive(clap::Args)]
 pub struct Args {
     /// The table to write out
-    #[arg(long, short)]
+    #[arg(long, short, value_parser = NonEmptyStringValueParser::new())]
     table: String,
 
     /// The file to write, gzipped if its name ends in .gz [default: stdout]

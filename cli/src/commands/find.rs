@@ -1,5 +1,6 @@
 //! `withy find`: streams or counts the rows that an index finds.
 
+use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
 
 use crate::context::Context;
@@ -14,7 +15,7 @@ pub struct Args {
     index: String,
 
     /// The table that the index must be on [default: whichever it is on]
-    #[arg(long, short, value_name = "TABLE")]
+    #[arg(long, short, value_name = "TABLE", value_parser = NonEmptyStringValueParser::new())]
     table: Option<String>,
 
     #[command(flatten)]

@@ -3,6 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
+use clap::builder::NonEmptyStringValueParser;
 use indicatif::ProgressBar;
 use serde_json::json;
 use withy_model::{Error, Partitioning, Table, parse_columns, parse_names};
@@ -19,7 +20,7 @@ pub struct Args {
     file: PathBuf,
 
     /// The table to load. A new one gets its types from the whole file
-    #[arg(long, short)]
+    #[arg(long, short, value_parser = NonEmptyStringValueParser::new())]
     table: String,
 
     /// The columns of a new table's key, in order. A table with no key is round-robin
@@ -35,7 +36,7 @@ pub struct Args {
     columns: Option<String>,
 
     /// A cell that stands for a missing value, such as NA; repeat it for more
-    #[arg(long, value_name = "TEXT", allow_negative_numbers = true)]
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     null: Vec<String>,
 
     /// csv, tsv or jsonl [default: as the file's name or first line shows]
@@ -78,7 +79,7 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
     if file.is_none() && io::stdin().is_terminal() {
         progress::notice("reading rows from the terminal; end them with Ctrl-D");
     }
-    let bar = progress::bytes("reading", Some(0));
+    let bar = progress::bytes("reading", 0);
     let shown = bar.clone();
     let outcome = withy_transfer::import(&client, &args.table, file, options, move |event| show(event, &shown)).await;
     bar.finish_and_clear();

@@ -1,5 +1,6 @@
 //! `withy index`: creates, lists and drops indexes.
 
+use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
 use withy_model::{Error, IndexKind, IndexSpec, parse_names};
 
@@ -36,7 +37,7 @@ struct Definition {
     name: String,
 
     /// The table to index
-    #[arg(long, short)]
+    #[arg(long, short, value_parser = NonEmptyStringValueParser::new())]
     table: String,
 
     /// The columns to look rows up by, in order

@@ -85,7 +85,7 @@ pub enum Command {
     Index(Box<index::Args>),
     /// Load a CSV, TSV or JSON Lines file into a table
     Import(Box<import::Args>),
-    /// Write a snapshot of a table out as CSV or JSON Lines
+    /// Write a snapshot of a table out as CSV, TSV or JSON Lines
     Export(Box<export::Args>),
     /// Write one snapshot of every table to a folder or an S3-compatible store
     ///
@@ -121,7 +121,7 @@ pub enum Command {
 impl Command {
     pub async fn run(self, context: &Context) -> Result<(), Failure> {
         match self {
-            Self::Demo(args) => demo::run(*args, context).await,
+            Self::Demo(args) => demo::run(*args).await,
             Self::Start(args) => start::run(*args, context).await,
             Self::Status(args) => status::run(*args, context).await,
             Self::Put(args) => put::run(*args, context).await,

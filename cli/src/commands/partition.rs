@@ -2,6 +2,7 @@
 
 use std::io;
 
+use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
 use withy_client::Partition;
 use withy_model::Value;
@@ -24,7 +25,7 @@ enum Action {
     /// List partitions, with their nodes and sizes
     List {
         /// Only this table's partitions and rows [default: those of every table]
-        #[arg(long, short)]
+        #[arg(long, short, value_parser = NonEmptyStringValueParser::new())]
         table: Option<String>,
     },
     /// Show the partition that holds a key, or that would
@@ -61,7 +62,7 @@ enum Action {
     /// Cut a range of a range table in two
     Split {
         /// The table
-        #[arg(long, short)]
+        #[arg(long, short, value_parser = NonEmptyStringValueParser::new())]
         table: String,
 
         /// The value of the key's first column where the upper range starts; repeat it for the next ones

@@ -62,8 +62,7 @@ fn summary(found: &Verification) -> String {
         format!("{}, {} repaired", counted(found.difference_count, "difference"), found.repaired_count)
     };
     let groups = counted(found.groups.into(), "group");
-    let indexes = format!("{} {}", found.indexes, if found.indexes == 1 { "index" } else { "indexes" });
-    let entries = format!("{} {}", found.entries, if found.entries == 1 { "entry" } else { "entries" });
+    let (indexes, entries) = (counted(found.indexes.into(), "index"), counted(found.entries, "entry"));
     let mut lines = vec![format!("compared the replicas of {groups}, and {indexes} with {entries}: {verdict}")];
     for difference in &found.differences {
         lines.push(format!("- {}{}", difference.summary, if difference.repaired { " (repaired)" } else { "" }));

@@ -35,7 +35,7 @@ impl<'a> Drain<'a> {
     }
 
     pub async fn wait(&self, client: &Client, context: &Context) -> Result<(), Failure> {
-        let bar = progress::bytes(&format!("draining {}", self.name), Some(0));
+        let bar = progress::bytes(&format!("draining {}", self.name), 0);
         let mut meter = Meter::new(&bar, context.output);
         let mut bad_since: Option<Instant> = None;
         let is_over = |(job, stage): &(Rebalance, Stage)| {

@@ -26,7 +26,7 @@ pub async fn wait(client: &Client, started: Rebalance, context: &Context) -> Res
 }
 
 async fn watch(client: &Client, started: &Rebalance, context: &Context) -> Result<Rebalance, Failure> {
-    let bar = progress::bytes("rebalancing", Some(started.bytes_total));
+    let bar = progress::bytes("rebalancing", started.bytes_total);
     let mut meter = Meter::new(&bar, context.output);
     let is_over = |job: &Rebalance| {
         meter.show(job);

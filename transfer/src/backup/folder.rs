@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use tokio::task::spawn_blocking;
 use withy_model::{Error, Reason, Result};
 
-use crate::export::write_file;
+use crate::draft::write_file;
 use crate::import::crashed;
 
 pub(super) struct Folder(pub PathBuf);

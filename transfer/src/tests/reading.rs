@@ -176,3 +176,9 @@ fn keys_repeat_by_value_not_by_spelling() {
     assert!(error.message.starts_with("line 4 repeats the key (id = 1) of line 2 (repeats in all: 2)"), "{error}");
     assert_eq!(infer("id\n1\n1\n").text(), "1 / 1");
 }
+
+#[test]
+fn a_word_for_null_counts_in_a_json_column_too() {
+    let (file, options) = ("{\"a\": [1]}\n{\"a\": \"NA\"}\n", ImportOptions { nulls: vec!["NA".into()], ..plain() });
+    assert_eq!(load(file, None, options).unwrap().text(), "[1] / NULL");
+}

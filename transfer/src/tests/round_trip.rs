@@ -10,7 +10,8 @@ use proptest::test_runner::RngSeed;
 use withy_model::{Column, ColumnDefault, Decimal, Row, Table, TableId, TableSpec, Type, Value};
 
 use super::load;
-use crate::export::{write_file, write_rows};
+use crate::draft::write_file;
+use crate::export::write_rows;
 use crate::{CsvWriter, Format, ImportOptions};
 
 const TYPES: &[Type] = &[
