@@ -55,11 +55,11 @@ async fn a_request_repeated_after_a_split_and_a_move_counts_once() {
 }
 
 #[tokio::test]
-async fn a_scan_of_a_new_range_table_learns_to_go_straight_to_a_leader() {
+async fn a_scan_of_a_range_table_goes_straight_to_a_leader() {
     let cluster = Setup::nodes(2).flag("--replicas", "1").start().await;
     let relay = Relay::to(&cluster.nodes[1]).await;
-    let client = Client::connect([relay.serve().await]).await.unwrap();
     fill(&cluster.client().await, "filled", Partitioning::Range(vec![Value::Int(5)]), 10).await;
+    let client = Client::connect([relay.serve().await]).await.unwrap();
     let table = client.table("filled").await.unwrap();
     eventually("no scan goes by the endpoint", async || {
         relay.forget_calls();

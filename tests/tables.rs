@@ -133,8 +133,10 @@ async fn a_table_made_again_starts_empty(client: &Client) {
         let scratch = create_table(client, "scratch", "id int", &["id"], partitioning).await;
         assert_eq!(scratch.count(Scan::default()).await.unwrap(), 0);
         put_all(&scratch, (0..50).map(row)).await;
-        let twin = TableSpec::new("scratch", parse_columns("other text").unwrap(), &["other"]);
-        assert_refused(client.create_table(twin).await, Reason::AlreadyExists, "scratch");
+        for name in ["scratch", "Scratch"] {
+            let twin = TableSpec::new(name, parse_columns("other text").unwrap(), &["other"]);
+            assert_refused(client.create_table(twin).await, Reason::AlreadyExists, "scratch");
+        }
 
         client.drop_table("scratch").await.unwrap();
         assert_refused(scratch.get(vec![Value::Int(1)]).await, Reason::TableNotFound, "scratch");

@@ -181,7 +181,7 @@ impl Table {
         let mut positions = HashMap::new();
         for (position, column) in columns.iter().enumerate() {
             if positions.insert(column.name.to_lowercase(), position).is_some() {
-                return Err(Error::new(Reason::AlreadyExists, format!("two columns are named {}", column.name)));
+                return Err(Error::invalid(format!("two columns are named {}", column.name)));
             }
             positions.insert(column.name.clone(), position);
         }
@@ -260,6 +260,9 @@ impl Table {
     /// The next version, with `column` at the end. Stored rows read its default, `now()` being `now_micros`.
     pub fn with_column(&self, mut column: Column, now_micros: i64) -> Result<Self> {
         column.check()?;
+        if self.positions.contains_key(&column.name.to_lowercase()) {
+            return Err(Error::new(Reason::AlreadyExists, format!("there is already a column {}", column.name)));
+        }
         let fill = match &column.default {
             Some(ColumnDefault::Constant(value)) => value.clone(),
             Some(ColumnDefault::Now) => crate::fill::now(column.ty, now_micros),

@@ -12,8 +12,11 @@ const MOST_TABLES: usize = 1_000;
 
 pub(crate) fn create(state: &mut ClusterState, spec: TableSpec) -> Result<()> {
     let own = || state.tables.values().filter(|table| table.index_of == 0);
-    if own().any(|table| table.name == spec.name) {
-        return Err(Error::new(Reason::AlreadyExists, format!("there is already a table {}", spec.name)));
+    // SQL finds a table in any letter case.
+    let lower = spec.name.to_lowercase();
+    if let Some(name) = own().map(|table| &table.name).find(|name| name.to_lowercase() == lower) {
+        let why = if *name == spec.name { "" } else { ", and names must differ in more than letter case" };
+        return Err(Error::new(Reason::AlreadyExists, format!("there is already a table {name}{why}")));
     }
     if own().count() >= MOST_TABLES {
         return Err(Error::limit(format!("the cluster is at the limit of {MOST_TABLES} tables")));

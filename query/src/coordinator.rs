@@ -54,7 +54,7 @@ impl Run {
             let placement = self.query.place(&chart).await?;
             match self.attempt(&placement).await {
                 Ok(reports) => {
-                    self.send(Event::Stats(QueryStats { attempts, ..total(&placement, &reports) })).await?;
+                    self.send(Event::Stats(total(&placement, &reports, attempts))).await?;
                     break;
                 }
                 Err(error) if !matches!(error.reason, Reason::QueryInterrupted | Reason::Unreachable) => {
@@ -111,7 +111,7 @@ impl Run {
     }
 }
 
-fn total(placement: &Placement, reports: &[TaskReport]) -> QueryStats {
+fn total(placement: &Placement, reports: &[TaskReport], attempts: u32) -> QueryStats {
     let (shuffles, mut shuffled, mut transferred) = (placement.shuffles(), Traffic::default(), Traffic::default());
     for report in reports {
         let received = report.received.iter().map(|(stage, &traffic)| (shuffles.contains(stage), Some(traffic)));
@@ -131,6 +131,6 @@ fn total(placement: &Placement, reports: &[TaskReport]) -> QueryStats {
         rows_read: reports.iter().map(|report| report.rows_read).sum(),
         rows_cached: reports.iter().map(|report| report.rows_cached).sum(),
         bytes_spilled: reports.iter().map(|report| report.bytes_spilled).sum(),
-        attempts: 1,
+        attempts,
     }
 }

@@ -17,7 +17,6 @@ use withy_node::site::Chart;
 use withy_proto::v1::Strategy;
 
 use crate::Engine;
-use crate::errors::to_datafusion;
 use crate::memory::Pool;
 use crate::plan::{Placed, Provider, own_functions};
 use crate::station::Station;
@@ -85,27 +84,13 @@ impl Scope {
         Ok(Self { station: station.clone(), chart, strategy, spellings: Arc::default() })
     }
 
-    /// Of tables whose names differ only in case, it takes the one that is spelled as given.
-    pub fn find(&self, name: &str) -> Result<Option<Arc<Table>>> {
+    pub fn find(&self, name: &str) -> Option<Arc<Table>> {
         let lower = name.to_lowercase();
-        let like: Vec<_> = self.chart.tables().filter(|table| table.name().to_lowercase() == lower).collect();
-        let spelled = self.spellings.get(name).map_or(name, String::as_str);
-        match like[..] {
-            [] => Ok(None),
-            [only] => Ok(Some(only.clone())),
-            [first, second, ..] => {
-                like.iter().find(|it| it.name() == spelled).map(|&it| Some(it.clone())).ok_or_else(|| {
-                    let (first, second) = (first.name(), second.name());
-                    Error::invalid(format!(
-                        "{name} could be {first} or {second}; a statement can name one, in double quotes"
-                    ))
-                })
-            }
-        }
+        self.chart.tables().find(|table| table.name().to_lowercase() == lower).cloned()
     }
 
     pub fn table(&self, name: &str) -> Result<Arc<Table>> {
-        self.find(name)?.map_or_else(|| self.chart.table(name), Ok)
+        self.find(name).map_or_else(|| self.chart.table(name), Ok)
     }
 
     pub fn state(&self) -> datafusion::error::Result<SessionState> {
@@ -127,11 +112,10 @@ impl SchemaProvider for Scope {
 
     async fn table(&self, name: &str) -> datafusion::error::Result<Option<Arc<dyn TableProvider>>> {
         let shows_id = self.spellings.contains_key(withy_model::ID_COLUMN);
-        let table = self.find(name).map_err(to_datafusion)?;
-        Ok(table.map(|table| Arc::new(Provider::new(self.clone(), table, shows_id)) as _))
+        Ok(self.find(name).map(|table| Arc::new(Provider::new(self.clone(), table, shows_id)) as _))
     }
 
     fn table_exist(&self, name: &str) -> bool {
-        self.find(name).is_ok_and(|table| table.is_some())
+        self.find(name).is_some()
     }
 }

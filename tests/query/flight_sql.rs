@@ -96,6 +96,8 @@ async fn prepared_statements_take_parameters_and_updates_count_their_rows() {
         let mut prepared = flight.prepare(statement, None).await.unwrap();
         assert_eq!(names(prepared.dataset_schema().unwrap()), ["id", "note"]);
         assert_eq!(prepared.parameter_schema().unwrap().fields().len(), 2);
+        prepared.set_parameters(parameters(1, "").slice(0, 0)).unwrap();
+        assert!(prepared.execute().await.unwrap_err().to_string().contains("no row of parameters"));
         for (size, expected) in [(1, ["1|item 1", "11|item 11"]), (0, ["0|item 0", "10|item 10"])] {
             prepared.set_parameters(parameters(size, "item 2")).unwrap();
             let info = prepared.execute().await.unwrap();

@@ -22,6 +22,7 @@ fn statements() -> Vec<(String, usize)> {
         format!("select s.id, g.k, total, n from {left} {kind} join {right} on s.k = g.k")
     };
     let on = |condition: &str| format!("select s.id, g.k, total from {FEW} join {TOTALS} on {condition}");
+    let matching = format!("select * from large where k in (select k from {FEW})");
     vec![
         (joined(FEW, "inner", TOTALS), 2),
         (joined(TOTALS, "inner", FEW), 2),
@@ -32,7 +33,7 @@ fn statements() -> Vec<(String, usize)> {
         ("select id, (select count(*) from large where large.k = s.k) from small s where v = 1".to_owned(), 2),
         (format!("select id from {FEW} where not exists (select 1 from {TOTALS} where g.k = s.k and n > 3)"), 2),
         (format!("select l.id from large l join {FEW} on l.k = s.k join {TOTALS} on g.k = l.k where l.v < n"), 3),
-        (format!("select l.id from large l join {TOTALS} on g.k = l.k where l.k in (select k from {FEW})"), 3),
+        (format!("select l.id from ({matching}) l join {TOTALS} on g.k = l.k"), 3),
         // Groups that match nothing are returned, or count.
         (joined(FEW, "right", TOTALS), 1),
         (joined(TOTALS, "left", FEW), 1),

@@ -65,9 +65,11 @@ fn a_definition_comes_to_one_form() {
 #[test]
 fn a_column_that_old_rows_cannot_read_is_not_added() {
     let table = define("a int", &["a"]).unwrap();
-    for (column, cause) in
-        [("A text", "two columns"), ("b int not null", "needs a default"), ("b uuid default uuid()", "cannot default")]
-    {
+    for (column, cause) in [
+        ("A text", "already a column"),
+        ("b int not null", "needs a default"),
+        ("b uuid default uuid()", "cannot default"),
+    ] {
         let error = table.with_column(parse_columns(column).unwrap().remove(0), 0).unwrap_err();
         assert!(error.message.contains(cause), "{column}: {error}");
     }

@@ -49,6 +49,10 @@ fn decode(handle: Bytes) -> Result<FlightHandle, Status> {
     handle.ok_or_else(|| status_of(Error::invalid("that ticket or prepared statement is not one of this release")))
 }
 
+fn unbound() -> Status {
+    status_of(Error::invalid("no row of parameters is bound"))
+}
+
 /// One run of the statement for each row that the client sends.
 async fn bind(handle: Bytes, upload: Upload) -> Result<FlightHandle, Status> {
     let (mut handle, mut bytes) = (decode(handle)?, 0);
@@ -137,8 +141,7 @@ impl Flight {
     }
 
     async fn offer(&self, mut handle: FlightHandle, descriptor: Request<FlightDescriptor>) -> Info {
-        let first =
-            handle.runs.first().cloned().ok_or_else(|| status_of(Error::invalid("no row of parameters is bound")))?;
+        let first = handle.runs.first().cloned().ok_or_else(unbound)?;
         let schema = match self.schema(first).await? {
             Some(schema) => schema,
             None => {
@@ -224,6 +227,10 @@ impl FlightSqlService for Flight {
         upload: Upload,
     ) -> Result<DoPutPreparedStatementResult, Status> {
         let handle = bind(command.prepared_statement_handle, upload).await?;
+        // The client would keep this handle, which has lost the statement.
+        if handle.runs.is_empty() {
+            return Err(unbound());
+        }
         Ok(DoPutPreparedStatementResult { prepared_statement_handle: Some(handle.encode_to_vec().into()) })
     }
 

@@ -6,7 +6,7 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use withy_model::{Column, Decimal, Table, Type, Value};
 
-use super::Wanted;
+use crate::steps::Wanted;
 use crate::types::{arrow_type, values_of};
 
 /// The most combinations of listed values that are read one by one.

@@ -39,7 +39,7 @@ fn hidden(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
 }
 
 /// `is_condition` says that an unknown counts the same as false here.
-fn guard_expr(expr: Expr, is_condition: bool, schema: &DFSchema) -> Result<Transformed<Expr>> {
+pub(crate) fn guard_expr(expr: Expr, is_condition: bool, schema: &DFSchema) -> Result<Transformed<Expr>> {
     use DataType::{Decimal128, Float64, Timestamp};
     let is_link = matches!(expr, Expr::BinaryExpr(BinaryExpr { op: Operator::And | Operator::Or, .. }));
     let expr = expr.map_children(|operand| guard_expr(operand, is_condition && is_link, schema))?;

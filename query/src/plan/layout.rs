@@ -13,7 +13,7 @@ use withy_proto::peer::{ScanStep, Span};
 use withy_proto::v1::Strategy;
 use withy_router::{Lookup, bucket_of_range, uses_buckets};
 
-use super::wanted::span_of;
+use crate::steps::span_of;
 
 /// Spans of hash partitions end at multiples of this. So a node's readers can share a group, and a span that is cached
 /// outlives a split elsewhere in its group.
@@ -79,7 +79,8 @@ impl<'a> Layout<'a> {
         self.lookup.bucket_owner(PartitionId(bucket))
     }
 
-    /// The spans of a scan, cut so that each lies in one group. Those of a hashed table name their partitions.
+    /// The spans of a scan, cut so that each lies in one group. Those of a hashed table name their partitions, or
+    /// that of their first key.
     fn pieces(&self, table: &Table, scan: &ScanStep) -> Vec<(Option<GroupId>, Span)> {
         let cut = |span: &Span| match (span.keys.is_empty(), uses_buckets(table)) {
             (false, _) => self.cut_keys(table, span),

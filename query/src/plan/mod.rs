@@ -25,7 +25,6 @@ mod rewrite;
 mod sets;
 mod strategy;
 mod subqueries;
-mod wanted;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -47,10 +46,10 @@ use withy_model::{NodeId, Table, TableId};
 use withy_node::site::Chart;
 use withy_proto::v1::{Strategy, explain_response};
 
+pub(crate) use self::exact::guard_expr;
 use self::layout::Layout;
 pub(crate) use self::overflow::check_constant;
 pub(crate) use self::provider::Provider;
-pub(crate) use self::wanted::Wanted;
 use crate::session::Scope;
 use crate::steps::{Plan, StepExec};
 
@@ -82,7 +81,7 @@ pub(crate) fn optimize(state: &SessionState, plan: LogicalPlan) -> Result<Logica
     overflow::widen_sums(overflow::check_all(subqueries::finish(plan)?)?)
 }
 
-/// Those that [`optimize`] puts into a plan. Every node must know them.
+/// Those that [`optimize`] puts into a plan. Every node must know them. `only_row` runs on the coordinator alone.
 pub(crate) fn own_functions() -> impl Iterator<Item = ScalarUDF> {
     overflow::functions().into_iter().chain([exact::float_text()])
 }

@@ -77,6 +77,7 @@ fn keys_of(plan: &Plan, column: usize) -> Option<Keys> {
     let (side, column) = match join.join_type {
         JoinType::Inner if column >= left_width => (1, column - left_width),
         JoinType::Inner | JoinType::LeftSemi => (0, column),
+        JoinType::RightSemi => (1, column),
         _ => return None,
     };
     let mut partners = join.pairs().into_iter().filter(|pair| pair[side] == column).map(|pair| pair[1 - side]);

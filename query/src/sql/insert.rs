@@ -19,7 +19,7 @@ use withy_proto::v1::{self, Condition, PutRequest, TxnRequest};
 use super::tables::table_name;
 use crate::coordinator::{self, Event};
 use crate::errors::from_datafusion;
-use crate::plan::check_constant;
+use crate::plan::{check_constant, guard_expr};
 use crate::session::Scope;
 use crate::types::{rows_of, values_of};
 
@@ -72,7 +72,8 @@ fn compute(state: &SessionState, expr: Expr) -> datafusion::error::Result<Value>
         .with_query_execution_start_time(state.execution_props().query_execution_start_time)
         .build();
     let simplifier = ExprSimplifier::new(context);
-    let expr = state.create_physical_expr(simplifier.simplify(simplifier.coerce(expr, &columns)?)?, &columns)?;
+    let expr = guard_expr(simplifier.coerce(expr, &columns)?, false, &columns)?.data;
+    let expr = state.create_physical_expr(simplifier.simplify(expr)?, &columns)?;
     let options = RecordBatchOptions::new().with_row_count(Some(1));
     let row = RecordBatch::try_new_with_options(Schema::empty().into(), Vec::new(), &options)?;
     Ok(values_of(&expr.evaluate(&row)?.into_array(1)?)?.pop().unwrap_or_default())

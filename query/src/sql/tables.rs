@@ -109,12 +109,7 @@ fn outcome<T>(reply: Result<T, Status>, excused: Option<Reason>) -> Result<()> {
 }
 
 pub(super) async fn create(scope: &Scope, create: ast::CreateTable, request_id: String) -> Result<()> {
-    let mut spec = spec_of(&create)?;
-    // SQL could not tell a second table from one whose name differs only in case.
-    if let Some(table) = scope.find(&spec.name)? {
-        spec.name = table.name().to_owned();
-    }
-    let request = Request::new(CreateTableRequest { table: Some(spec.into()), request_id });
+    let request = Request::new(CreateTableRequest { table: Some(spec_of(&create)?.into()), request_id });
     outcome(
         scope.station.site.catalog().create_table(request).await,
         create.if_not_exists.then_some(Reason::AlreadyExists),
@@ -124,7 +119,7 @@ pub(super) async fn create(scope: &Scope, create: ast::CreateTable, request_id: 
 pub(super) async fn drop(scope: &Scope, names: &[ObjectName], if_exists: bool, request_id: String) -> Result<()> {
     let [name] = names else { return Err(Error::invalid("DROP TABLE takes one table")) };
     let name = table_name(name)?;
-    let name = scope.find(&name)?.map_or(name, |table| table.name().to_owned());
+    let name = scope.find(&name).map_or(name, |table| table.name().to_owned());
     let request = Request::new(DropTableRequest { name, request_id });
     outcome(scope.station.site.catalog().drop_table(request).await, if_exists.then_some(Reason::TableNotFound))
 }

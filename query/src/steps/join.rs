@@ -1,7 +1,7 @@
 //! One node's part of a join, within its memory.
 //!
 //! The left side is read into memory for a hash join. If it turns out not to fit, both sides spill. So a wrong
-//! estimate costs time, and never the query.
+//! estimate costs time, and not the query. But one side of a join without equal columns must fit.
 
 use std::sync::Arc;
 

@@ -18,9 +18,8 @@ use withy_proto::peer::step::Kind;
 use withy_proto::peer::{ScanStep, Span};
 
 use super::join::Joiner;
-use super::{Batches, Plan, StepExec};
+use super::{Batches, Plan, StepExec, Wanted};
 use crate::errors::{interrupted, to_datafusion};
-use crate::plan::Wanted;
 use crate::types::{arrow_type, values_of};
 
 /// Whether keys that are compared as `compared` can be looked up in a column of the type `stored`.

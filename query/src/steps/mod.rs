@@ -6,6 +6,7 @@ mod reader;
 mod route;
 mod scan;
 mod spill;
+mod wanted;
 
 use std::fmt;
 use std::sync::Arc;
@@ -29,6 +30,7 @@ use withy_proto::peer::step::Kind;
 use withy_proto::peer::{ScanStep, Step};
 
 pub(crate) use self::lookup::can_convert;
+pub(crate) use self::wanted::{Wanted, span_of};
 use crate::tasks::Task;
 
 pub(crate) type Plan = Arc<dyn ExecutionPlan>;

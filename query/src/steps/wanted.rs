@@ -14,17 +14,17 @@ pub(crate) struct Wanted {
     pub to: Option<Value>,
 }
 
-pub(super) fn span_of(keys: KeyRange) -> Span {
+pub(crate) fn span_of(keys: KeyRange) -> Span {
     Span { start: keys.start.into(), end: keys.end.map(Bytes::from), ..Span::default() }
 }
 
 impl Wanted {
-    /// How many leading columns it fixes.
-    pub(super) fn width(&self) -> usize {
+    /// How many leading columns it fixes: all that there could be, if no row can match.
+    pub fn width(&self) -> usize {
         self.prefixes.first().map_or(usize::MAX, Vec::len)
     }
 
-    pub(super) fn is_bounded(&self) -> bool {
+    pub fn is_bounded(&self) -> bool {
         self.from.is_some() || self.to.is_some()
     }
 

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use withy_model::{NodeId, PartitionId};
 
 use super::shares::{self, Zones};
-use super::{Cluster, Group, Partition, Role, Step};
+use super::{Cluster, Group, Partition, Step};
 
 /// Below this, sizes say nothing about what is to come, and partitions are counted instead.
 const NEARLY_EMPTY_BYTES: u64 = 64 << 10;
@@ -134,7 +134,7 @@ impl<'a> Board<'a> {
     }
 
     pub fn is_active(&self, node: usize) -> bool {
-        matches!(self.cluster.nodes[node].role, Role::Active | Role::Relief)
+        self.cluster.nodes[node].role.is_active()
     }
 
     pub fn is_available(&self, piece: usize) -> bool {

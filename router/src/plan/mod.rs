@@ -52,6 +52,12 @@ pub enum Role {
     Lost,
 }
 
+impl Role {
+    fn is_active(self) -> bool {
+        matches!(self, Self::Active | Self::Relief)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Group {
     pub id: GroupId,

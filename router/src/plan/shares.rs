@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Cluster, Role};
+use super::Cluster;
 
 pub(super) struct Zones {
     /// For each node, its zone's number. Nodes with no zone share one.
@@ -20,7 +20,7 @@ impl Zones {
         for (place, node) in cluster.nodes.iter().enumerate() {
             let number = *numbers.entry(&node.zone).or_insert(members.len());
             members.resize(numbers.len(), Vec::new());
-            members[number].extend(matches!(node.role, Role::Active | Role::Relief).then_some(place));
+            members[number].extend(node.role.is_active().then_some(place));
             of.push(number);
         }
         let copies = cluster.replicas.min(members.iter().map(Vec::len).sum());
