@@ -46,10 +46,29 @@ def test_a_refusal_is_not_retried(reason, kind):
         (["NO_MAJORITY"], withy.NoMajority),
         (["broken", "NO_MAJORITY"], withy.OutcomeUnknown),
         (["OUTCOME_UNKNOWN", "DISK_FULL"], withy.OutcomeUnknown),
+        (["broken", "QUERY_INTERRUPTED"], withy.OutcomeUnknown),
     ],
 )
 def test_a_write_that_may_be_applied_is_never_said_to_have_failed(outcomes, kind):
     assert type(put_through(outcomes, timeout=4)[0]) is kind
+
+
+def test_closing_the_client_leaves_a_write_under_way_unknown():
+    def answer(_, context):
+        client.close()
+        break_off(context)
+
+    with Scripted({"Kv/Put": answer}) as node, withy.Client(node.address, timeout=60) as client:
+        with pytest.raises(withy.OutcomeUnknown):
+            client.put("key", "value")
+        with pytest.raises(withy.InvalidArgument):
+            client.put("key", "value")
+
+
+@pytest.mark.parametrize("comment", ["/* a /* b */ c */", "-- /* a\n", "/* -- */"])
+def test_a_write_behind_a_comment_is_not_taken_for_a_query(comment):
+    with Scripted({}) as node, withy.Client(node.address) as client, pytest.raises(withy.InvalidArgument):
+        client.sql(f"{comment} insert into towns values (1)")
 
 
 def test_a_write_is_not_repeated_once_its_id_may_be_forgotten(monkeypatch):

@@ -61,7 +61,8 @@ class Client:
         """Connects through any of `endpoints`, and learns the other nodes from it.
 
         `endpoints` is a list of `host:port`, or one string with commas. It defaults to WITHY_ENDPOINTS, or
-        else 127.0.0.1:7440. `timeout` is the most seconds for one request or page, retries included.
+        else 127.0.0.1:7440. `timeout` is the most seconds for one request or page, retries included. A join or
+        a statement has no limit once a node has taken it.
 
         A cluster with TLS needs `ca_cert`, the path of its CA's certificate, and `token`, which is sent only over
         TLS. They default to WITHY_CA_CERT and WITHY_TOKEN.

@@ -28,7 +28,7 @@ JoinType: TypeAlias = Literal["inner", "left", "right", "full", "semi", "anti"]
 STRATEGIES = {name.lower(): name for name in query_pb2.Strategy.DESCRIPTOR.values_by_name}
 JOIN_TYPES = {name.lower(): name for name in query_pb2.JoinRequest.Type.DESCRIPTOR.values_by_name}
 _EXPLAIN = Method("Query/Explain", query_pb2.ExplainResponse)
-_COMMENT_OR_WORD = re.compile(r"--[^\n]*|/\*.*?\*/|(\w+)", re.DOTALL)
+_MARK_OR_WORD = re.compile(r"/\*|\*/|--|\n|\w+")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,9 +137,26 @@ def _statement(sql: str, parameters: Sequence[Value], strategy: Strategy) -> que
     return query_pb2.SqlRequest(sql=sql, parameters=values, strategy=chosen("strategy", strategy, STRATEGIES))
 
 
+def _first_word(sql: str) -> str:
+    """It skips comments, which may nest."""
+    depth, in_line_comment = 0, False
+    for token in (found[0] for found in _MARK_OR_WORD.finditer(sql)):
+        if in_line_comment:
+            in_line_comment = token != "\n"
+        elif token == "/*":
+            depth += 1
+        elif depth:
+            depth -= token == "*/"
+        elif token == "--":
+            in_line_comment = True
+        elif token not in ("\n", "*/"):
+            return token
+    return ""
+
+
 def select(caller: Caller, sql: str, parameters: Sequence[Value], strategy: Strategy) -> Query:
     # A query runs when it is read, so a write would be lost in silence, or be made twice.
-    verb = next((found[1].upper() for found in _COMMENT_OR_WORD.finditer(sql) if found[1]), "")
+    verb = _first_word(sql).upper()
     if verb in ("CREATE", "DROP", "INSERT"):
         raise InvalidArgument(f"sql() only reads; run {verb} with execute()")
     return Query(caller, _statement(sql, parameters, strategy))

@@ -17,7 +17,16 @@ import grpc
 from google.protobuf.message import Message
 
 from withy._channel import Method, Node, Reply
-from withy._errors import Contended, DiskFull, Error, LimitExceeded, NotAllowed, OutcomeUnknown, Overloaded, Unreachable
+from withy._errors import (
+    Contended,
+    Error,
+    LimitExceeded,
+    NotAllowed,
+    OutcomeUnknown,
+    Overloaded,
+    Unavailable,
+    Unreachable,
+)
 from withy._topology import Topology
 
 Answer = TypeVar("Answer")
@@ -71,7 +80,10 @@ class Caller:
         maybe_applied = False
         telling: Error | None = None
         while True:
-            node, began = self.topology.pick(), time.monotonic()
+            try:
+                node, began = self.topology.pick(), time.monotonic()
+            except Error as closed:
+                raise (_unknown(closed) if maybe_applied else closed) from None
             try:
                 answer = attempt(node, min(deadline - began, _FIRST_ATTEMPT_S + began - first_began))
             except grpc.RpcError as failure:
@@ -83,7 +95,7 @@ class Caller:
                 return answer
             if error.reason not in PASSING:
                 # These are found before the request id is looked at, so they settle no earlier attempt.
-                raise _unknown(error) if maybe_applied and isinstance(error, DiskFull | NotAllowed) else error
+                raise _unknown(error) if maybe_applied and isinstance(error, Unavailable | NotAllowed) else error
             if not isinstance(error, Overloaded | Contended):
                 self.topology.shun(node)
             if writes and isinstance(error, OutcomeUnknown) and not maybe_applied:
