@@ -3,7 +3,8 @@
 #
 # It needs Linux, Python 3.11 or later, and PostgreSQL (Debian: apt-get install postgresql); the rest comes from PyPI.
 # It builds a release of withy unless WITHY_BINARY names one. With WITHY_DATA set to a folder that holds nycflights13,
-# it joins flights and planes too. The status is 1 if an answer differs from DuckDB's. See --help for the flags.
+# it joins flights and planes too. The status is 0 only if every answer came in time, and equals DuckDB's.
+# See --help for the flags.
 set -eu
 
 root=$(cd "$(dirname "$0")/.." && pwd)

@@ -48,11 +48,13 @@ impl<S: Store> Worker<S> {
                 break ended;
             }
         };
-        // A run of nothing but puts would otherwise check nothing.
-        if let Some(id) = self.last_put
-            && let Err(error) = self.read(id).await
-        {
-            self.tally.fail(error);
+        // A run of nothing but puts would otherwise check nothing. Only the load writes the stamp 0.
+        if let Some(id) = self.last_put {
+            match self.read(id).await {
+                Ok((0, _)) => self.tally.fail(Error::internal(format!("the write over {} was lost", id.key()))),
+                Ok(_) => {}
+                Err(error) => self.tally.fail(error),
+            }
         }
         (self.tally, finished)
     }
@@ -109,6 +111,7 @@ impl<S: Store> Worker<S> {
             }
             let value = id.value(stamp.wrapping_add(1), self.plan.value_bytes);
             if self.store.write_if(&id.key(), value, version).await? {
+                self.last_put = Some(id);
                 return Ok(());
             }
             refused = Some(version);

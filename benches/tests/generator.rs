@@ -12,6 +12,7 @@ use withy_model::{Error, Reason, Result};
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
     LosesWrites,
+    LosesOverwrites,
     FlipsABit,
     CutsValues,
     AnswersForAnotherKey,
@@ -43,8 +44,9 @@ impl Store for Memory {
 
     async fn write(&self, key: &str, value: Vec<u8>) -> Result<()> {
         yield_now().await;
-        if self.fault != Some(Fault::LosesWrites) {
-            let mut rows = self.rows.lock();
+        let mut rows = self.rows.lock();
+        let loses = if rows.contains_key(key) { Fault::LosesOverwrites } else { Fault::LosesWrites };
+        if self.fault != Some(loses) {
             let version = rows.get(key).map_or(1, |stored| stored.version + 1);
             rows.insert(key.to_owned(), Stored { value, version });
         }
@@ -101,6 +103,7 @@ async fn every_fault_is_reported() {
     for (fault, workload, complaint) in [
         (Fault::LosesWrites, Workload::Put, "missing"),
         (Fault::LosesWrites, Workload::Get, "missing"),
+        (Fault::LosesOverwrites, Workload::YcsbA, "lost"),
         (Fault::FlipsABit, Workload::Get, "never written"),
         (Fault::CutsValues, Workload::Get, "never written"),
         (Fault::AnswersForAnotherKey, Workload::YcsbC, "never written"),

@@ -62,6 +62,15 @@ impl Process {
         }
     }
 
+    /// Its report, once it has ended: a command can print one and then fail.
+    pub async fn finish(mut self) -> Result<serde_json::Value> {
+        let report = self.report().await?;
+        while !self.has_ended()? {
+            sleep(POLL).await;
+        }
+        Ok(report)
+    }
+
     /// As `kill -9`. It does nothing to a process that has ended.
     pub fn kill(&mut self) {
         self.child.kill().ok();

@@ -120,6 +120,6 @@ impl Withy {
         let endpoints: Vec<_> = self.nodes.iter().map(|node| node.address.as_str()).collect();
         let mut command = Command::new(&self.binary);
         command.args(["--output", "json", "--endpoints"]).arg(endpoints.join(",")).args(arguments);
-        Process::spawn(&mut command, self.folder.path(), "command")?.report().await
+        Process::spawn(&mut command, self.folder.path(), "command")?.finish().await
     }
 }

@@ -51,15 +51,7 @@ async fn grow(withy: &mut Withy, client: &Client, nodes: usize) -> Result<()> {
         Ok((status.healthy && status.nodes.iter().filter(|node| node.state == "up").count() == nodes).then_some(()))
     })
     .await?;
-    client.apply_rebalance(None, Some(0)).await?;
-    wait_for("the rebalance to end", async || {
-        let job = client.rebalance_status().await?;
-        if job.state == "failed" {
-            return Err(format!("the rebalance failed: {}", job.problem.unwrap_or_default()).into());
-        }
-        Ok((job.state == "idle").then_some(()))
-    })
-    .await?;
+    withy.command(&["rebalance", "apply", "--wait", "--rate", "0"]).await?;
     withy.settle().await
 }
 

@@ -94,20 +94,19 @@ impl Load {
         loop {
             tokio::select! {
                 outcome = &mut work => break outcome?,
-                _ = ticks.tick() => self.send(&mut puts, &mut gets),
+                due = ticks.tick() => self.send(due.into_std(), &mut puts, &mut gets),
             }
         }
         let time = began.elapsed();
         Ok(Period { time, put_p99: p99(puts).await?, get_p99: p99(gets).await? })
     }
 
-    fn send(&mut self, puts: &mut Requests, gets: &mut Requests) {
+    fn send(&mut self, due: Instant, puts: &mut Requests, gets: &mut Requests) {
         let (writer, reader) = (self.client.clone(), self.client.clone());
         let (new, old) = (self.written, self.random.random_range(0..self.loaded));
         self.written += 1;
-        let began = Instant::now();
-        puts.spawn(async move { rows::put(&writer, new).await.map(|()| began.elapsed()) });
-        gets.spawn(async move { rows::get(&reader, old).await.map(|()| began.elapsed()) });
+        puts.spawn(async move { rows::put(&writer, new).await.map(|()| due.elapsed()) });
+        gets.spawn(async move { rows::get(&reader, old).await.map(|()| due.elapsed()) });
     }
 }
 

@@ -35,7 +35,7 @@ fn ingest(count: u64) -> fjall::Result<(Duration, u64)> {
         .manual_journal_persist(true)
         .journal_compression(CompressionType::None)
         .max_cached_files(Some(256))
-        .worker_threads(2)
+        .worker_threads(4)
         .open()?;
     let keyspace = database.keyspace("all", || KeyspaceCreateOptions::default().max_memtable_size(32 << 20))?;
     let values = noise(0, DISTINCT_VALUES * VALUE_BYTES);
