@@ -38,6 +38,10 @@ async fn no_table_index_value_or_file_is_overwritten() {
     check_refused(&cluster, "saved --table first --table second", 1, "table second already exists").await;
     check_refused(&cluster, "saved --table third", 1, "has no table third").await;
 
+    cluster.run("table create First --columns 'id int'").await.exits(0);
+    check_refused(&cluster, "saved --table first", 1, "table First already exists").await;
+    client.drop_table("First").await.unwrap();
+
     client.drop_table("second").await.unwrap();
     create_items(&client, "other", Partitioning::Hash(Vec::new()), 0).await;
     build_index(&client, by_size("other")).await.unwrap();

@@ -29,7 +29,7 @@ impl<'a> Plan<'a> {
         let mut tasks = Vec::new();
         for saved in &manifest.tables {
             let definition = saved.definition()?;
-            let claim = match tables.iter().find(|table| table.name() == saved.name) {
+            let claim = match tables.iter().find(|table| table.name().to_lowercase() == saved.name.to_lowercase()) {
                 None => Claim::default(),
                 Some(found) if found.id() == TableId::KV && saved.pieces.is_empty() => continue,
                 Some(found) => claim_on(client, &journal, found, &definition).await?,
