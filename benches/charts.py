@@ -13,7 +13,7 @@ from pathlib import Path
 
 DOCS = Path(__file__).parents[1] / "docs"
 TABLE_AND_IMAGE = re.compile(r"((?:^\|.*\n)+)\n!\[(.+)\]\((charts/[\w-]+\.svg)\)$", re.MULTILINE)
-LABELS_PX, BARS_PX, ROW_PX = 370, 340, 22
+LABELS_PX, BARS_PX, ROW_PX = 400, 350, 22
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def bars(table: str) -> list[Bar]:
 
 def draw(title: str, rows: list[Bar]) -> str:
     scale = BARS_PX / max(max(bar.ratio, bar.target) for bar in rows)
-    width, height = LABELS_PX + BARS_PX + 50, ROW_PX * (len(rows) + 3)
+    width, height = LABELS_PX + BARS_PX + 10, ROW_PX * (len(rows) + 3)
     lines = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" font-family="sans-serif"'
         ' font-size="12">',
@@ -54,9 +54,9 @@ def draw(title: str, rows: list[Bar]) -> str:
     for place, bar in enumerate(rows):
         top, length, mark = ROW_PX * place + 32, bar.ratio * scale, bar.target * scale
         lines += [
-            f'<text x="{LABELS_PX - 8}" y="{top + 12}" text-anchor="end">{escape(bar.label)}</text>',
+            f'<text x="{LABELS_PX - 48}" y="{top + 12}" text-anchor="end">{escape(bar.label)}</text>',
             f'<rect x="{LABELS_PX}" y="{top}" width="{length:.0f}" height="15" fill="{bar.colour}"/>',
-            f'<text x="{LABELS_PX + max(length, mark) + 6:.0f}" y="{top + 12}">{bar.ratio:g}</text>',
+            f'<text x="{LABELS_PX - 6}" y="{top + 12}" text-anchor="end" font-weight="bold">{bar.ratio:g}</text>',
         ]
         if bar.bound:
             lines.append(f'<rect x="{LABELS_PX + mark - 1:.0f}" y="{top - 2}" width="2" height="19"/>')
