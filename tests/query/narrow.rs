@@ -40,7 +40,7 @@ fn statements() -> Vec<(String, usize)> {
         (joined(FEW, "full", TOTALS), 1),
         (joined(FEW, "inner", &TOTALS.replace("by k", "by k order by k limit 20")), 1),
         (joined(FEW, "inner", &TOTALS.replace("by k", "by rollup (k, v)")), 1),
-        (joined(FEW, "inner", &TOTALS.replace("count(*)", "rank() over (order by k)")), 1),
+        (joined(FEW, "inner", &TOTALS.replace("count(*)", "count(*) over (order by k)")), 1),
         (on("s.k is not distinct from g.k"), 1),
         (on("s.k = g.n"), 1),
         (on("s.k + 1 = g.k"), 1),
