@@ -65,7 +65,7 @@ async fn main() -> ExitCode {
 
 async fn measure(args: &Args) -> Result<()> {
     let cores = std::thread::available_parallelism()?;
-    println!("All nodes and the load on {cores} cores and one disk. Medians of {} runs.", args.runs);
+    println!("All nodes and the load on {cores} cores and one disk. Medians of {} runs (overwrites: 1).", args.runs);
     for &section in if args.only.is_empty() { Section::value_variants() } else { &args.only } {
         let figures = &mut Figures::default();
         for _ in 0..if section == Section::Overwrites { 1 } else { args.runs } {
