@@ -21,11 +21,14 @@ fn main() -> Result<(), Box<dyn Error>> {
         PathBuf::from(env::var("OUT_DIR")?).join("all.bin"),
         protox::prost_reflect::prost::Message::encode_to_vec(&all),
     )?;
+    let mut messages = tonic_prost_build::Config::new();
+    messages.enable_type_names();
     tonic_prost_build::configure()
+        .codec_path("crate::codec::StrictCodec")
         .btree_map(".")
         .bytes(".withy.store")
         .bytes(".withy.peer")
         .boxed(".withy.peer.v1.Detour.lock")
-        .compile_fds(all)?;
+        .compile_fds_with_config(all, messages)?;
     Ok(())
 }

@@ -1,8 +1,5 @@
 //! A disk that is full, failing or damaged gives a clear error and loses nothing, and space comes back after a drop.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::time::Duration;
 
 use rand::RngCore;
@@ -10,6 +7,7 @@ use withy_client::{Partitioning, Reason, Row, Value};
 
 use crate::harness::{
     Fault, Journal, Setup, assert_refused, create_table, ensure, eventually, on_both_engines, put_all, seeded_rng,
+    used_bytes,
 };
 
 on_both_engines!(a_full_disk_refuses_writes_but_not_reads_or_deletes, a_failed_sync_stops_the_node);
@@ -79,7 +77,6 @@ async fn dropping_a_table_frees_its_space() {
     let client = cluster.client().await;
     client.put("kept", "yes").await.unwrap();
     let blobs = create_table(&client, "blobs", "id int, noise bytes", &["id"], Partitioning::Hash(Vec::new())).await;
-    // Well over the 64 MB that fjall's journal may keep.
     let rows = (0..6_000).map(|id| {
         let mut noise = vec![0u8; 30_000];
         rng.fill_bytes(&mut noise);
@@ -88,24 +85,17 @@ async fn dropping_a_table_frees_its_space() {
     put_all(&blobs, rows).await;
 
     let folder = cluster.nodes[0].dir.join("rows");
+    // A memtable of up to 32 MiB may hold the rest.
     let full_bytes = eventually("the rows are on disk", async || {
-        let bytes = disk_bytes(&folder);
-        ensure(bytes > 175_000_000, bytes).map(|()| bytes)
+        let bytes = used_bytes(&folder);
+        ensure(bytes > 145_000_000, bytes).map(|()| bytes)
     })
     .await;
     client.drop_table("blobs").await.unwrap();
     eventually("the space is free", async || {
-        let bytes = disk_bytes(&folder);
+        let bytes = used_bytes(&folder);
         ensure(bytes < full_bytes / 2, (bytes, full_bytes))
     })
     .await;
     assert_eq!(client.get("kept").await.unwrap().unwrap().value, b"yes");
-}
-
-/// Counts blocks, since preallocated files are sparse. Files may vanish meanwhile.
-fn disk_bytes(path: &Path) -> u64 {
-    match fs::read_dir(path) {
-        Ok(entries) => entries.flatten().map(|entry| disk_bytes(&entry.path())).sum(),
-        Err(_) => fs::metadata(path).map_or(0, |file| file.blocks() * 512),
-    }
 }

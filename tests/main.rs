@@ -17,6 +17,7 @@ mod disk;
 mod durability;
 mod flights;
 mod formats;
+mod full_disk;
 mod growth;
 mod grpc;
 mod hot_spots;

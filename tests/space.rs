@@ -1,13 +1,10 @@
 //! What moved away is deleted at its source, and what was deleted never comes back.
 
-use std::fs;
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 
 use withy_client::{Condition, Partitioning, TableClient, Value};
 
-use crate::harness::{Cluster, Hold, Setup, check_filled, ensure, eventually, fill, partition_of};
+use crate::harness::{Cluster, Hold, Setup, check_filled, ensure, eventually, fill, partition_of, used_bytes};
 
 const BALLAST_ROWS: i64 = 6_000;
 
@@ -64,23 +61,14 @@ async fn pass_through_n1(cluster: &Cluster, ballast: &TableClient) {
     let ballast_bytes = BALLAST_ROWS as u64 * 1_000;
     cluster.move_partition(partition, "n0", "n1").await;
     eventually("the rows are in files", async || {
-        let bytes = stored_bytes(&folder);
+        let bytes = used_bytes(&folder);
         ensure(bytes >= ballast_bytes, bytes)
     })
     .await;
     cluster.move_partition(partition, "n1", "n0").await;
     eventually("the space is free", async || {
-        let bytes = stored_bytes(&folder);
+        let bytes = used_bytes(&folder);
         ensure(bytes < ballast_bytes / 4, bytes)
     })
     .await;
-}
-
-/// Leaves out the journals, which fjall keeps up to a fixed size whatever is stored. Files may vanish meanwhile.
-fn stored_bytes(path: &Path) -> u64 {
-    match fs::read_dir(path) {
-        Ok(entries) => entries.flatten().map(|entry| stored_bytes(&entry.path())).sum(),
-        Err(_) if path.extension().is_some_and(|extension| extension == "jnl") => 0,
-        Err(_) => fs::metadata(path).map_or(0, |file| file.blocks() * 512),
-    }
 }

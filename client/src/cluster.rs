@@ -1,6 +1,6 @@
 //! The cluster's health and placement.
 
-use withy_model::{Error, Result, Value};
+use withy_model::{Error, Result, Value, levels};
 use withy_proto::decode_all;
 use withy_proto::encode_all;
 use withy_proto::v1::{self, cluster_client::ClusterClient};
@@ -22,6 +22,8 @@ pub struct Status {
     pub balanced: bool,
     pub replicas: u32,
     pub hash_partitions: u32,
+    /// What every member speaks. It rises by itself once all are upgraded.
+    pub level: u32,
     /// Why the cluster is not healthy, for people.
     pub problems: Vec<String>,
     pub nodes: Vec<NodeStatus>,
@@ -54,6 +56,10 @@ pub struct NodeStatus {
     pub intents: u64,
     /// The most snapshots that are open in one of those replicas.
     pub snapshots: u32,
+    /// The release that it runs. Empty while it is down, or if the node that answered is of the first release.
+    pub version: String,
+    /// The highest level that this release speaks, or 0 where the version is empty.
+    pub level: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
@@ -101,6 +107,8 @@ impl Client {
             replicas: node.replicas,
             intents: node.intents,
             snapshots: node.snapshots,
+            version: node.version,
+            level: node.level,
         };
         Ok(Status {
             cluster_id: it.cluster_id,
@@ -110,9 +118,21 @@ impl Client {
             balanced: it.balanced,
             replicas: it.replicas,
             hash_partitions: it.hash_partitions,
+            level: it.level.max(levels::FIRST),
             problems: it.problems,
             nodes: it.nodes.into_iter().map(node).collect(),
         })
+    }
+
+    /// Fails unless the cluster is at `level`. It comes before a field that an older node would ignore.
+    #[doc(hidden)]
+    pub async fn require_level(&self, level: u32, feature: &str) -> Result<()> {
+        let status = self.status().await?;
+        if status.level >= level {
+            return Ok(());
+        }
+        let behind = status.nodes.iter().filter(|node| node.level < level);
+        Err(levels::not_reached(feature, level, &behind.map(|node| node.name.as_str()).collect::<Vec<_>>()))
     }
 
     /// Every partition, with the rows of all tables.

@@ -4,6 +4,8 @@ use std::fmt;
 
 use uuid::Uuid;
 
+use crate::Error;
+
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident($inner:ty)) => {
         $(#[$doc])*
@@ -51,6 +53,13 @@ id! {
 id! {
     /// A table. One that is dropped and created again has a new id.
     TableId(u32)
+}
+
+impl RequestId {
+    /// The refusal of a request under the id of another.
+    pub fn reused() -> Error {
+        Error::invalid("that request_id was used for another request; give each request an id of its own")
+    }
 }
 
 impl GroupId {

@@ -12,6 +12,7 @@ mod ids;
 mod index;
 mod json;
 pub mod key;
+pub mod levels;
 pub mod limits;
 pub mod packed;
 mod placement;

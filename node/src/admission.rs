@@ -3,9 +3,9 @@
 use withy_model::{Error, Reason, Result};
 use withy_proto::peer::JoinRequest;
 use withy_proto::store::{ClusterState, Settings};
-use withy_store::FORMAT;
 
 use crate::config::{check_label, check_weight};
+use crate::level;
 use crate::steward::{repair, wanted};
 use crate::survey::Survey;
 
@@ -23,9 +23,7 @@ pub(crate) fn check_settings(settings: &Settings, hash_partitions: u32, replicas
 
 /// Returns the node's id. Asking again with the same folder adds nothing.
 pub(crate) fn admit(state: &mut ClusterState, survey: &Survey, request: &JoinRequest) -> Result<u64> {
-    if request.format != FORMAT {
-        return Err(Error::invalid(format!("the cluster has format {FORMAT}, and the new node {}", request.format)));
-    }
+    level::check_joiner(state, request)?;
     check_settings(state.settings.get_or_insert_default(), request.hash_partitions, request.replicas)?;
     let mut node = request.node.clone().ok_or_else(|| Error::invalid("the request names no node"))?;
     if let Some((&id, known)) = state.nodes.iter_mut().find(|(_, known)| known.folder_id == node.folder_id) {

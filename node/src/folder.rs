@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use withy_model::{Error, Reason, Result};
-use withy_store::{EngineKind, FORMAT};
+use withy_store::{EngineKind, FORMAT, Options, migration};
+
+use crate::host::blocking;
 
 pub(crate) const IDENTITY: &str = "node.json";
 
@@ -88,13 +90,29 @@ impl Folder {
             )));
         }
         // A member that lost a part must not start with a blank one: it would vote again as its old self.
-        if let Some(part) = ["log", "rows"].iter().find(|part| identity.member.is_some() && !path.join(part).exists()) {
+        let is_missing = |part: &&str| !path.join(part).exists() && !path.join(part).with_extension("new").exists();
+        if let Some(part) = ["log", "rows"].into_iter().find(is_missing).filter(|_| identity.member.is_some()) {
             return Err(fault(io::Error::new(
                 io::ErrorKind::InvalidData,
                 format!("it is damaged: {part}/ is missing"),
             )));
         }
         Ok(Self { path: path.to_owned(), identity, lock })
+    }
+
+    /// Brings a folder of an earlier format to this one. From then on an older binary refuses it.
+    pub async fn migrate(&mut self, options: Options) -> Result<()> {
+        if self.identity.format == FORMAT {
+            return Ok(());
+        }
+        let path = self.path.clone();
+        let prepared = blocking(move || migration::prepare(&path, options)).await;
+        let stage = format!("migrating from format {}, which the release before can still run", self.identity.format);
+        prepared.map_err(|cause| local_fault(&self.path, cause).context(stage))?;
+        self.identity.format = FORMAT;
+        self.save()?;
+        tracing::info!("migrated the folder to format {FORMAT}");
+        Ok(())
     }
 
     /// Replaces `node.json` in one step.
@@ -118,20 +136,9 @@ fn parse(text: &[u8]) -> Result<Identity> {
     }
     let unreadable = |cause| Error::internal(format!("it is damaged: {cause}"));
     match serde_json::from_slice::<Versioned>(text).map_err(unreadable)?.format {
-        format if format == u64::from(FORMAT) => serde_json::from_slice(text).map_err(unreadable),
+        format if (1..=u64::from(FORMAT)).contains(&format) => serde_json::from_slice(text).map_err(unreadable),
         format => Err(Error::invalid(format!(
-            "the folder has format {format}, and this release reads format {FORMAT}; run a newer withy"
+            "the folder has format {format}, and this release reads up to format {FORMAT}; run a newer withy"
         ))),
     }
-}
-
-/// The bytes that may still be written before a reserve is reached, which deletes and compaction need.
-pub(crate) fn spare_bytes(folder: &Path) -> u64 {
-    #[cfg(feature = "faults")]
-    if withy_store::faults::is_on(folder, "disk-full") {
-        return 0;
-    }
-    rustix::fs::statvfs(folder).map_or(u64::MAX, |disk| {
-        (disk.f_bavail * disk.f_frsize).saturating_sub((disk.f_blocks * disk.f_frsize / 10).min(256 << 20))
-    })
 }

@@ -7,13 +7,15 @@ use bytes::Bytes;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 use withy_client::{Tls, describe, distrust, open_channel};
-use withy_model::{Descriptor, Error, GroupId, Member, NodeId, PartitionId, Reason, ReplicaId, Result, Table, TableId};
+use withy_model::{
+    Descriptor, Error, GroupId, Member, NodeId, PartitionId, Reason, ReplicaId, Result, Table, TableId, levels,
+};
 use withy_proto::peer::peer_client::PeerClient;
 use withy_proto::peer::{JoinRequest, JoinResponse};
 use withy_proto::store::{self, ClusterState, Settings};
 use withy_proto::v1::{GetLayoutRequest, cluster_client::ClusterClient};
 use withy_proto::{encode_all, error_of};
-use withy_store::{FORMAT, Store};
+use withy_store::Store;
 
 use crate::Config;
 use crate::folder::{Folder, Membership, local_fault};
@@ -61,6 +63,7 @@ pub(crate) fn first_state(config: &Config, mut founder: store::Node) -> ClusterS
             last_replica: 1,
             last_table: TableId::KV.0,
             last_range: PartitionId::FIRST_RANGE.0,
+            level: levels::OWN,
             ..Settings::default()
         }),
         nodes: [(1, founder)].into(),
@@ -117,7 +120,8 @@ async fn join(config: &Config, me: store::Node, tls: Option<&Tls>) -> Result<Joi
         return Err(Error::invalid("this node is to join a cluster; give --join the address of another node"));
     }
     let (hash_partitions, replicas) = (config.partitions.unwrap_or(0), config.replicas.unwrap_or(0));
-    let request = JoinRequest { format: FORMAT, node: Some(me), hash_partitions, replicas };
+    let request =
+        JoinRequest { oldest_level: levels::OLDEST, level: levels::OWN, node: Some(me), hash_partitions, replicas };
     let mut round = 0u64;
     loop {
         for seed in &seeds {

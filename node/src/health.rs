@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use withy_model::{ClusterId, Descriptor, GroupId, NodeId};
 use withy_proto::v1;
 
+use crate::level;
 use crate::steward::{job, nodes, plans, wanted};
 use crate::survey::Survey;
 
@@ -69,6 +70,7 @@ impl Survey {
             problems: problems.into_iter().map(describe).chain(full).collect(),
             replicas: self.view.settings.replicas,
             hash_partitions: self.view.settings.hash_partitions,
+            level: self.view.level,
         }
     }
 
@@ -88,7 +90,10 @@ impl Survey {
             Some(_) if known.standby => "standby",
             Some(_) => "up",
         };
+        let (level, version) = report.map(level::of_node).unwrap_or_default();
         v1::NodeStatus {
+            level,
+            version: version.to_owned(),
             id: node.0,
             name: known.name,
             address: known.address,

@@ -21,7 +21,8 @@ use withy_store::{Group, Store};
 use crate::access::Certs;
 use crate::folder::local_fault;
 use crate::peer::Peers;
-use crate::replica::Replica;
+use crate::replica::{PeerRoom, Replica};
+use crate::stalls::Stalls;
 use crate::view::View;
 use crate::web::Requests;
 
@@ -66,8 +67,8 @@ pub(crate) struct Host {
     pub changing_meta: tokio::sync::Mutex<()>,
     /// Set once the node hands over its leaderships in order to stop.
     pub leaving: AtomicBool,
-    /// What the disk can still take.
-    pub spare_bytes: AtomicU64,
+    pub peer_room: PeerRoom,
+    pub stalls: Arc<Stalls>,
     /// The rows in the snapshots of partitions that were installed.
     pub received_bytes: AtomicU64,
     /// Held while this node runs a recovery.
@@ -127,7 +128,8 @@ impl Host {
             installing: tokio::sync::Mutex::default(),
             changing_meta: tokio::sync::Mutex::default(),
             leaving: AtomicBool::new(false),
-            spare_bytes: AtomicU64::new(u64::MAX),
+            peer_room: PeerRoom::default(),
+            stalls: Arc::default(),
             received_bytes: AtomicU64::new(0),
             recovering: tokio::sync::Mutex::default(),
             stop: CancellationToken::new(),

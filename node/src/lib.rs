@@ -23,6 +23,7 @@ mod health;
 mod host;
 mod hot;
 mod indexes;
+mod level;
 mod meta;
 mod node;
 mod peer;
@@ -31,6 +32,7 @@ mod replica;
 mod roster;
 #[doc(hidden)]
 pub mod site;
+mod stalls;
 mod steward;
 mod survey;
 mod transactions;

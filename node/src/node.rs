@@ -78,6 +78,7 @@ impl Node {
             folder.save()?;
         }
         let options = Options { engine: folder.identity.engine.parse()?, memory_bytes: config.memory_bytes / 2 };
+        folder.migrate(options).await?;
         let path = folder.path.clone();
         let store = blocking(move || Store::open(&path, options)).await.map_err(fault)?;
         let folder_id = folder.identity.folder_id.clone().into();
@@ -223,6 +224,8 @@ async fn supervise(
             serving.fail(Error::internal(format!("the server stopped: {cause}")));
         }
     });
+    let stalls = host.stalls.clone();
+    host.spawn(async move { stalls.keep_pulse().await });
     // A node that was removed must hear so before its replicas vote.
     host.stop.run_until_cancelled(host.greet_all()).await;
     host.spawn(host.clone().keep_in_touch());

@@ -2,14 +2,12 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::time::sleep;
 use withy_model::{GroupId, ReplicaId};
 use withy_store::Group;
 
-use crate::folder;
 use crate::host::{Host, blocking};
 use crate::replica::Replica;
 use crate::view::View;
@@ -20,16 +18,18 @@ const TICK: Duration = Duration::from_millis(200);
 pub(crate) async fn run(host: &Arc<Host>) {
     let mut changes = host.meta.watch_shape();
     while !host.stop.is_cancelled() {
-        host.spare_bytes.store(folder::spare_bytes(&host.folder), Ordering::Relaxed);
+        host.store.disk.tend();
         #[cfg(feature = "faults")]
         if let Some(micros) = withy_store::faults::setting(&host.folder, "clock").and_then(|text| text.parse().ok()) {
-            crate::host::CLOCK_ERROR.store(micros, Ordering::Relaxed);
+            crate::host::CLOCK_ERROR.store(micros, std::sync::atomic::Ordering::Relaxed);
         }
         if let Err(cause) = host.match_roster().await {
             return host.fail_on_disk(cause);
         }
-        for replica in host.running() {
-            if let Err(cause) = replica.tend_log().await {
+        let running = host.running();
+        let log_share_bytes = host.store.disk.log_budget_bytes() / running.len().max(1) as u64;
+        for replica in running {
+            if let Err(cause) = replica.tend_log(log_share_bytes).await {
                 return host.fail_on_disk(cause);
             }
         }

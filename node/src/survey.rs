@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use tokio::time::{Instant, timeout_at};
-use withy_model::{GroupId, NodeId, PartitionId, TableId};
+use withy_model::{GroupId, NodeId, PartitionId, TableId, levels};
 use withy_proto::peer::{Call, Load, ReplicaReport, Report, ReportRequest, call, reply};
 use withy_proto::store::{self, ClusterState, Usage};
 use withy_router::plan::Partition;
@@ -39,17 +39,17 @@ pub(crate) struct Survey {
 }
 
 impl Host {
-    pub fn is_disk_full(&self) -> bool {
-        self.spare_bytes.load(Ordering::Relaxed) == 0
-    }
-
     pub fn report(&self, request: ReportRequest) -> Report {
         let replicas: Vec<_> = self.running().iter().map(|replica| replica.report(request)).collect();
+        let spare_bytes = self.store.disk.spare_bytes();
         Report {
+            level: levels::OWN,
+            version: env!("CARGO_PKG_VERSION").to_owned(),
             starting: replicas.len() != self.store.groups().len(),
             replicas,
-            can_lead: !self.is_leaving() && !self.is_disk_full(),
-            spare_bytes: self.spare_bytes.load(Ordering::Relaxed),
+            can_lead: !self.is_leaving() && spare_bytes > 0,
+            spare_bytes,
+            room_bytes: self.store.disk.room_bytes(),
             received_bytes: self.received_bytes.load(Ordering::Relaxed),
         }
     }

@@ -13,6 +13,7 @@ use crate::access::tokens::{self, Hash};
 pub(crate) struct View {
     pub state: Arc<ClusterState>,
     pub settings: Settings,
+    pub level: u32,
     pub lookup: Lookup,
     /// By name.
     pub tables: BTreeMap<String, Arc<Table>>,
@@ -53,6 +54,7 @@ impl View {
             indexed,
             roles: tokens::roles(&state),
             settings,
+            level: withy_store::meta::level(&state),
             state,
         }
     }

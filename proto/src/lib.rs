@@ -2,6 +2,7 @@
 //!
 //! [`v1`] is the public API. [`store`] and [`peer`] are for nodes alone.
 
+mod codec;
 mod placement;
 mod status;
 mod table;

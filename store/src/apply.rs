@@ -3,14 +3,17 @@
 use std::io;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use openraft::EntryPayload;
+use prost::Message;
 use withy_model::{GroupId, KeyRange, PartitionId, RangePartition, Table, TableId};
 use withy_proto::store::{CatalogChange, Command, MetaChange, Writes, catalog_change, command};
 
 use crate::engine::{Batch, put};
 use crate::group::Ledger;
 use crate::keys::{self, Part};
-use crate::raft::{self, Entry, LogId, Outcome, StoredMembership};
+use crate::raft::{self, Entry, LogId, Outcome, Proposal, StoredMembership};
+use crate::shape::known_level;
 use crate::usage::Usages;
 use crate::writes::Aftermath;
 use crate::{Group, Shape, Store, damaged, decode, meta};
@@ -45,13 +48,21 @@ impl Work {
         Ok(match entry.payload {
             EntryPayload::Blank => Self::Blank,
             EntryPayload::Membership(members) => Self::Membership(members),
-            EntryPayload::Normal(proposal) => match decode::<Command>(proposal.0)?.kind {
+            EntryPayload::Normal(Proposal(bytes)) => match known_command(bytes)? {
                 Some(command::Kind::Writes(writes)) => Self::Writes(writes),
                 Some(other) => Self::Command(Box::new(other)),
                 None => return Err(damaged("the log holds a command of a newer release")),
             },
         })
     }
+}
+
+/// `None` if it has a kind or a field that this release does not know, and so would apply otherwise than its author.
+fn known_command(bytes: Bytes) -> io::Result<Option<command::Kind>> {
+    let length = bytes.len();
+    let command = decode::<Command>(bytes)?;
+    let is_whole = command.encoded_len() == length;
+    Ok(command.kind.filter(|_| is_whole))
 }
 
 impl Store {
@@ -68,9 +79,12 @@ impl Store {
         };
         put(&mut batch, keys::part(group.id, Part::Progress), &ledger.progress);
         self.engine.commit(batch)?;
-        // In this order, so that whoever has waited for an intent finds its write in the partition's edition.
+        #[cfg(feature = "faults")]
+        crate::faults::pause_apply(&self.folder);
+        // In this order, so that whoever has waited for an intent finds its write in the partition's edition. A commit's
+        // verdict comes after the home's own rows too, since intents elsewhere are settled and read on its word.
         group.usage.lock().extend(after.usage);
-        group.locks.lock().change(after.locks);
+        group.locks.lock().change(after.locks, after.decisions);
         group.progress.send_replace(ledger.progress);
         Ok(outcome)
     }
@@ -79,7 +93,8 @@ impl Store {
     fn reshape(&self, group: &Group, ledger: &mut Ledger, id: LogId, work: Work) -> io::Result<Option<Reshaping>> {
         let (shape, usage) = (Shape::clone(&group.shape()), group.usage.lock().clone());
         let mut next = Reshaping { shape, usage, batch: Batch::new(), abandoned: Vec::new(), born: None, child: None };
-        if !matches!(&work, Work::Command(kind) if matches!(**kind, command::Kind::Meta(_) | command::Kind::Pin(_))) {
+        use command::Kind::{Level, Meta, Pin};
+        if !matches!(&work, Work::Command(kind) if matches!(**kind, Meta(_) | Pin(_) | Level(_))) {
             next.shape.descriptor.epoch += 1;
         }
         let changed = match work {
@@ -95,6 +110,7 @@ impl Store {
                 command::Kind::Reset(reset) => next.reset(group, reset)?,
                 command::Kind::Pin(change) => next.change_pins(group, ledger, change)?,
                 command::Kind::Audit(audit) => group.audit(&audit).map(|()| false)?,
+                command::Kind::Level(level) => next.raise_level(level)?,
                 command::Kind::Writes(_) => false,
             },
             Work::Blank | Work::Writes(_) => false,
@@ -129,6 +145,12 @@ impl Store {
 }
 
 impl Reshaping {
+    fn raise_level(&mut self, level: u32) -> io::Result<bool> {
+        let is_higher = level > self.shape.level;
+        self.shape.level = self.shape.level.max(known_level(level)?);
+        Ok(is_higher)
+    }
+
     fn change_meta(&mut self, change: MetaChange) -> bool {
         let Some(cluster) = self.shape.cluster.as_mut().filter(|it| it.version == change.base_version) else {
             return false;

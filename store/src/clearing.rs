@@ -1,4 +1,4 @@
-//! Removing rows that no group on this node owns any more, and giving their space back.
+//! Removing rows that no group on this node owns any more, and giving back their space and that of deleted rows.
 //!
 //! A span is noted in the same batch that gives it up, and the note goes only when the span is empty, so a crash
 //! leaves nothing behind. Whoever wants to own a span again first waits until all are cleared.
@@ -20,7 +20,7 @@ const KEYS_AT_ONCE: usize = 256;
 /// In the background, clearing rests this many times as long as it works; far longer while a snapshot is being sent.
 const REST: u32 = 2;
 const REST_UNDER_EXPORT: u32 = 30;
-/// Compaction waits this long for more spans, since a dropped table or a rebalance brings many.
+/// Space is given back after so long with no new span, since a dropped table or a rebalance brings many.
 const LULL: Duration = Duration::from_secs(2);
 
 pub(crate) type Spans = BTreeMap<u64, KeyRange>;
@@ -39,11 +39,7 @@ pub(crate) struct Clearing {
 }
 
 /// Removes every key of a span in small batches, calling `between` before each. Returns how many bytes went.
-pub(crate) fn remove_span(
-    engine: &dyn Engine,
-    span: &KeyRange,
-    mut between: impl FnMut() -> io::Result<()>,
-) -> io::Result<u64> {
+fn remove_span(engine: &dyn Engine, span: &KeyRange, mut between: impl FnMut() -> io::Result<()>) -> io::Result<u64> {
     let (mut rest, mut bytes) = (span.clone(), 0);
     loop {
         between()?;
@@ -118,6 +114,7 @@ impl Clearing {
             if self.is_stopping() { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
         };
         while let Some((number, span)) = self.first_span() {
+            self.engine.discard(&span)?;
             *freed_bytes += remove_span(&*self.engine, &span, &mut go_on)?;
             let freed = (keys::FREED.into(), Some(freed_bytes.to_be_bytes().into()));
             self.engine.commit(Batch::from([(keys::clearing(number).into(), None), freed]))?;
@@ -142,12 +139,12 @@ impl Clearing {
             // A snapshot that is being sent keeps the old files in use, so compacting now would free nothing.
             if self.changed.wait_while_for(&mut self.spans.lock(), is_idle, LULL).timed_out() && !self.is_exporting() {
                 let freed_bytes = *self.freed_bytes.lock();
-                if self.engine.reclaim(freed_bytes)? {
+                let go_on = || is_idle(&mut self.spans.lock());
+                if self.engine.reclaim(freed_bytes, &go_on)? && freed_bytes > 0 {
                     let mut left = self.freed_bytes.lock();
                     *left -= freed_bytes;
                     self.engine.commit(Batch::from([(keys::FREED.into(), Some(left.to_be_bytes().into()))]))?;
                 }
-                self.changed.wait_while(&mut self.spans.lock(), is_idle);
             }
         }
         Ok(())

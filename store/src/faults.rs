@@ -1,34 +1,42 @@
-//! Disk faults for tests. It is compiled only with the feature `faults`, and acts only if `WITHY_FAULTS` is set.
+//! Faults for tests. It is compiled only with the feature `faults`, and acts only if `WITHY_FAULTS` is set.
 //!
-//! Writes stay in memory until they are synced, so killing the process is a power cut. Files in the node's
-//! `faults` folder switch on more: `stall-log` blocks the log's syncs, `fail-sync` fails every sync, and `hold-POINT`
-//! or `hold-POINT-GROUP` stops a split, a move, a commit or a build at one of its steps. `lose-writes` holds the id of a
-//! table or an index whose writes the engine drops, `clock` the microseconds by which the wall clock is wrong, and
-//! `via-ADDRESS` where to dial in place of that address. `WITHY_FAULT_BUG` names a bug to plant.
+//! The log and the engines keep in memory what is not synced, so killing the process is a power cut. Files in the
+//! node's `faults` folder switch on more:
+//!
+//! | File | Effect |
+//! |---|---|
+//! | `stall-log` | The log's syncs block |
+//! | `fail-sync` | Every sync fails |
+//! | `disk-full` | The node sees no spare room |
+//! | `disk-size` | The node sees a disk of the bytes that the file holds, with nothing on it but its folder |
+//! | `slow-apply` | Applying pauses where a reader could see half of an entry |
+//! | `hold-POINT`, `hold-POINT-GROUP` | A split, a move, a commit or a build stops at one of its steps |
+//! | `lose-writes` | The engine drops the writes to the table or index whose id the file holds |
+//! | `clock` | The wall clock is wrong by the microseconds that the file holds |
+//! | `via-ADDRESS` | Calls to that address go to the one that the file holds |
+//!
+//! `WITHY_FAULT_BUG` names a bug to plant.
 
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::{Mutex, RwLock};
 use withy_model::{GroupId, KeyRange};
 
 use crate::apply::Work;
-use crate::engine::{Batch, Engine, Pairs, Slice, View, bounds};
+use crate::engine::{Batch, Engine, Pairs, Slice, View};
 
-struct Volatile {
-    disk: Arc<dyn Engine>,
-    unsynced: RwLock<Arc<Batch>>,
+/// Reads go straight to the engine, so that tests meet its own races.
+struct Faulty {
+    engine: Arc<dyn Engine>,
     folder: PathBuf,
-    name: String,
-    synced_at: Mutex<Instant>,
 }
 
-struct Overlay(Box<dyn View>, Arc<Batch>);
-
-fn is_enabled() -> bool {
-    std::env::var_os("WITHY_FAULTS").is_some()
+pub(crate) fn is_enabled() -> bool {
+    static IS_ENABLED: LazyLock<bool> = LazyLock::new(|| std::env::var_os("WITHY_FAULTS").is_some());
+    *IS_ENABLED
 }
 
 /// Whether the node in `folder` is to suffer `fault` now.
@@ -68,33 +76,46 @@ pub fn mark(folder: &Path, point: &str) {
     }
 }
 
-pub(crate) fn wrap(disk: Arc<dyn Engine>, folder: &Path, name: &str) -> Arc<dyn Engine> {
-    if !is_enabled() {
-        return disk;
+/// In all, and free.
+pub(crate) fn size_of_volume(folder: &Path) -> Option<(u64, u64)> {
+    fn used_bytes(path: &Path) -> u64 {
+        match std::fs::read_dir(path) {
+            Ok(entries) => entries.flatten().map(|entry| used_bytes(&entry.path())).sum(),
+            Err(_) => std::fs::metadata(path).map_or(0, |file| file.blocks() * 512),
+        }
     }
-    Arc::new(Volatile {
-        disk,
-        unsynced: RwLock::default(),
-        folder: folder.into(),
-        name: name.into(),
-        synced_at: Instant::now().into(),
-    })
+    let total_bytes: u64 = setting(folder, "disk-size")?.parse().ok()?;
+    Some((total_bytes, total_bytes.saturating_sub(used_bytes(folder))))
 }
 
-impl Volatile {
-    fn write_out(&self) -> io::Result<()> {
-        self.disk.commit(Arc::unwrap_or_clone(std::mem::take(&mut *self.unsynced.write())))
+pub(crate) fn pause_apply(folder: &Path) {
+    if is_on(folder, "slow-apply") {
+        std::thread::sleep(Duration::from_millis(2));
     }
 }
 
-impl Engine for Volatile {
+pub(crate) fn before_log_sync(folder: &Path) -> io::Result<()> {
+    while is_on(folder, "stall-log") {
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    before_sync(folder)
+}
+
+fn before_sync(folder: &Path) -> io::Result<()> {
+    if is_on(folder, "fail-sync") { Err(rustix::io::Errno::NOSPC.into()) } else { Ok(()) }
+}
+
+pub(crate) fn wrap(engine: Arc<dyn Engine>, folder: &Path) -> Arc<dyn Engine> {
+    if is_enabled() { Arc::new(Faulty { engine, folder: folder.into() }) } else { engine }
+}
+
+impl Engine for Faulty {
     fn get(&self, key: &[u8]) -> io::Result<Option<Slice>> {
-        self.unsynced.read().get(key).map_or_else(|| self.disk.get(key), |value| Ok(value.clone()))
+        self.engine.get(key)
     }
 
     fn view(&self) -> Box<dyn View> {
-        let unsynced = self.unsynced.read();
-        Box::new(Overlay(self.disk.view(), unsynced.clone()))
+        self.engine.view()
     }
 
     fn commit(&self, mut batch: Batch) -> io::Result<()> {
@@ -102,65 +123,23 @@ impl Engine for Volatile {
         if let Some(table) = lost.and_then(|text| text.trim().parse::<u32>().ok()) {
             batch.retain(|key, _| !(matches!(key[0], b'r' | b'x') && key[1..].starts_with(&table.to_be_bytes())));
         }
-        Arc::make_mut(&mut self.unsynced.write()).extend(batch);
-        Ok(())
+        self.engine.commit(batch)
     }
 
-    fn sync(&self) -> io::Result<()> {
-        while is_on(&self.folder, &format!("stall-{}", self.name)) {
-            std::thread::sleep(Duration::from_millis(5));
-        }
-        if is_on(&self.folder, "fail-sync") {
-            return Err(rustix::io::Errno::NOSPC.into());
-        }
-        if crate::is_planted("reply-before-sync") && self.name == "log" {
-            let mut synced_at = self.synced_at.lock();
-            if synced_at.elapsed() < Duration::from_millis(500) {
-                return Ok(());
-            }
-            *synced_at = Instant::now();
-        }
-        self.write_out()?;
-        self.disk.sync()
+    fn sync_within(&self, patience: Duration) -> io::Result<()> {
+        before_sync(&self.folder)?;
+        self.engine.sync_within(patience)
     }
 
     fn ingest(&self, pairs: Pairs<'_>) -> io::Result<()> {
-        self.write_out()?;
-        self.disk.ingest(pairs)
+        self.engine.ingest(pairs)
     }
 
-    fn reclaim(&self, freed_bytes: u64) -> io::Result<bool> {
-        self.write_out()?;
-        self.disk.reclaim(freed_bytes)
-    }
-}
-
-impl View for Overlay {
-    fn is_frozen(&self) -> bool {
-        self.0.is_frozen()
+    fn discard(&self, span: &KeyRange) -> io::Result<()> {
+        self.engine.discard(span)
     }
 
-    fn get(&self, key: &[u8]) -> io::Result<Option<Slice>> {
-        self.1.get(key).map_or_else(|| self.0.get(key), |value| Ok(value.clone()))
-    }
-
-    fn range(&self, keys: &KeyRange, reverse: bool) -> Pairs<'_> {
-        let mut below = self.0.range(keys, reverse).peekable();
-        let above = self.1.range::<[u8], _>(bounds(keys));
-        let above: Box<dyn Iterator<Item = _>> = if reverse { Box::new(above.rev()) } else { Box::new(above) };
-        let mut above = above.peekable();
-        Box::new(std::iter::from_fn(move || {
-            loop {
-                let is_next = |(key, _): &(&Slice, _)| match below.peek() {
-                    Some(Ok((other, _))) => *key == other || (*key < other) != reverse,
-                    other => other.is_none(),
-                };
-                let Some((key, value)) = above.next_if(is_next) else { return below.next() };
-                below.next_if(|pair| pair.as_ref().is_ok_and(|(other, _)| other == key));
-                if let Some(value) = value {
-                    return Some(Ok((key.clone(), value.clone())));
-                }
-            }
-        }))
+    fn reclaim(&self, freed_bytes: u64, go_on: &dyn Fn() -> bool) -> io::Result<bool> {
+        self.engine.reclaim(freed_bytes, go_on)
     }
 }

@@ -4,7 +4,6 @@
 //! intent was settled gets a tick above the commit's, and so is dropped.
 
 use std::io;
-use std::time::Instant;
 
 use bytes::Bytes;
 use withy_model::{KeyRange, TableId};
@@ -20,6 +19,14 @@ use crate::{damaged, decode, keys};
 impl<'a> Writer<'a> {
     fn held(&self, key: &LockKey) -> Option<Held> {
         self.after.locks.get(key).cloned().unwrap_or_else(|| self.group.locks.lock().intents.get(key).cloned())
+    }
+
+    /// Sees what the entry has decided so far.
+    fn verdict(&self, attempt: u64) -> Option<Verdict> {
+        match self.after.decisions.get(&attempt) {
+            Some(decision) => decision.as_ref()?.verdict.clone(),
+            None => self.group.verdict(attempt),
+        }
     }
 
     /// Finds the keys of a request, unless an attempt other than `own` has locked one.
@@ -74,7 +81,10 @@ impl<'a> Writer<'a> {
         let verdict = Some(Verdict { attempt: attempt.id, tick, skipped });
         let decision = Decision { home: attempt.home, verdict: verdict.clone(), places: commit.places };
         put(self.batch, keys::decision(self.group.id, attempt.id), &decision);
-        self.group.locks.lock().decisions.insert(attempt.id, (decision, Instant::now()));
+        if crate::is_planted("early-verdict") {
+            self.group.locks.lock().change(Default::default(), [(attempt.id, Some(decision.clone()))].into());
+        }
+        self.after.decisions.insert(attempt.id, Some(decision));
         verdict
     }
 
@@ -84,11 +94,12 @@ impl<'a> Writer<'a> {
             let table = self.shape.tables.get(&TableId(home.table)).ok_or(detour::Kind::OtherDefinition)?;
             self.shape.partition_of(table, &home.key)?;
         }
-        Ok(Done { verdict: self.group.verdict(attempt.id), ..Done::default() })
+        Ok(Done { verdict: self.verdict(attempt.id), ..Done::default() })
     }
 
     pub fn forget(&mut self, attempt: u64) -> Done {
-        if self.group.locks.lock().decisions.remove(&attempt).is_some() {
+        if self.verdict(attempt).is_some() {
+            self.after.decisions.insert(attempt, None);
             self.batch.insert(keys::decision(self.group.id, attempt).into(), None);
         }
         Done::default()

@@ -5,6 +5,7 @@
 mod apply;
 mod audit;
 mod clearing;
+mod disk;
 mod edition;
 mod effect;
 mod engine;
@@ -20,6 +21,7 @@ mod locks;
 mod log;
 mod machine;
 pub mod meta;
+pub mod migration;
 mod pins;
 pub mod raft;
 mod read;
@@ -35,6 +37,7 @@ mod trial;
 mod usage;
 mod writes;
 
+pub use disk::{Claim, Disk};
 pub use edition::Edition;
 pub use effect::digest;
 pub use engine::EngineKind;
@@ -47,8 +50,8 @@ pub use snapshot::{Export, SnapshotData, Spool};
 pub use store::{Options, Store};
 pub use trial::too_many_rows;
 
-/// The version of everything that is stored.
-pub const FORMAT: u32 = 1;
+/// The version of a folder's layout.
+pub const FORMAT: u32 = 2;
 
 /// The error for stored bytes that withy cannot have written.
 fn damaged(what: impl std::fmt::Display) -> std::io::Error {

@@ -1,6 +1,7 @@
 //! A group's intents and commit records, in memory, for those who must wait for them or clean them up.
 //!
-//! An intent leaves memory only after the row that it became is in the engine, or after its key has left the group.
+//! An intent leaves memory only after the row that it became is in the engine, or after its key has left the group. A
+//! commit record enters memory only after the rows of its entry are in the engine.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -19,6 +20,8 @@ use crate::{Group, Shape};
 pub(crate) type LockKey = (TableId, Bytes);
 /// `None` takes an intent away.
 pub(crate) type LockChanges = BTreeMap<LockKey, Option<Held>>;
+/// By attempt. `None` takes a commit record away.
+pub(crate) type DecisionChanges = BTreeMap<u64, Option<Decision>>;
 
 #[derive(Default)]
 pub(crate) struct Locks {
@@ -64,7 +67,13 @@ impl Held {
 }
 
 impl Locks {
-    pub fn change(&mut self, changes: LockChanges) {
+    pub fn change(&mut self, changes: LockChanges, decisions: DecisionChanges) {
+        for (attempt, decision) in decisions {
+            match decision {
+                Some(decision) => self.decisions.insert(attempt, (decision, Instant::now())),
+                None => self.decisions.remove(&attempt),
+            };
+        }
         for (key, held) in changes {
             match held {
                 Some(held) => self.intents.insert(key, held),

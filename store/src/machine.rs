@@ -15,6 +15,8 @@ use crate::{Group, SnapshotData, Store};
 
 /// An entry of writes up to this size takes less time to apply than to hand to another thread.
 const INLINE_BYTES: usize = 32 << 10;
+/// The logs of evenly loaded groups fill at about the same time, and can then share one sync of the rows.
+const SYNC_PATIENCE: std::time::Duration = std::time::Duration::from_millis(250);
 
 #[derive(Clone)]
 pub struct Machine {
@@ -58,7 +60,7 @@ impl RaftSnapshotBuilder<Types> for Machine {
     /// The rows are the snapshot, so building one is syncing them. Then the log may be cut.
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         let snapshot = self.snapshot();
-        self.blocking(|it| it.store.sync()).await.map(|()| snapshot)
+        self.blocking(|it| it.store.engine.sync_within(SYNC_PATIENCE)).await.map(|()| snapshot)
     }
 }
 

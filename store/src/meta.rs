@@ -8,6 +8,11 @@ use withy_proto::store::{ClusterState, MetaChange};
 /// How many requests are remembered, so that a retried one is not carried out twice.
 const RECENT_REQUESTS: usize = 256;
 
+/// The cluster's level. Format 1 stores none.
+pub fn level(state: &ClusterState) -> u32 {
+    state.settings.as_ref().map_or(0, |settings| settings.level).max(withy_model::levels::FIRST)
+}
+
 /// What turns `old` into `new`.
 pub fn diff(old: &ClusterState, new: &ClusterState, request_id: Bytes) -> MetaChange {
     fn changed<K: Ord + Clone, V: PartialEq + Clone>(old: &BTreeMap<K, V>, new: &BTreeMap<K, V>) -> BTreeMap<K, V> {

@@ -36,7 +36,8 @@ impl Group {
             let table = shape.table(call.table, call.table_version)?;
             let index = local_index(table, call.index)?;
             let tick = shape.tick_of(call.snapshot, index.map_or(table.id(), Index::id))?;
-            let (snapshot, mut bytes) = ((call.snapshot != 0).then(|| self.reading(shape, tick)), 0);
+            let rows = self.reading(shape, tick);
+            let mut bytes = 0;
             let read = |key: &Bytes| {
                 let key = match index {
                     Some(index) => {
@@ -44,8 +45,8 @@ impl Group {
                     }
                     None => keys::row(table.id(), shape.partition_of(table, key)?, key),
                 };
-                let row =
-                    snapshot.as_ref().map_or_else(|| self.engine.get(&key), |it| it.get(&key)).map_err(unreadable)?;
+                let is_torn = call.snapshot == 0 && crate::is_planted("torn-read");
+                let row = if is_torn { self.engine.get(&key) } else { rows.get(&key) }.map_err(unreadable)?;
                 bytes += row.as_ref().map_or(0, |row| row.len());
                 if bytes > limits::REQUEST_BYTES {
                     return Err(Error::limit("the rows are over the limit of 16 MiB for one batch get").into());

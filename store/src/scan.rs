@@ -46,6 +46,10 @@ struct Reader<'a> {
 
 impl Group {
     pub fn scan(&self, call: &peer::Scan) -> Result<Page, Detour> {
+        if call.count_only && call.filters.is_empty() && call.snapshot == 0 {
+            // Totals are published after their rows, which an earlier get may have seen already.
+            drop(self.ledger.lock());
+        }
         self.under_one_shape(|shape| {
             let table = shape.table(call.table, call.table_version)?;
             let index = local_index(table, call.index)?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use withy_model::{Descriptor, GroupId, KeyRange, Member, PartitionId, Table, TableId};
+use withy_model::{Descriptor, GroupId, KeyRange, Member, PartitionId, Table, TableId, levels};
 use withy_proto::peer::{Detour, detour};
 use withy_proto::store::group_state::{Ancestor, Child};
 use withy_proto::store::{ClusterState, GroupState, Pin};
@@ -25,11 +25,21 @@ pub struct Shape {
     pub tables: BTreeMap<TableId, Arc<Table>>,
     pub children: Vec<Child>,
     pub pins: Vec<Pin>,
+    /// The level that the group has logged. Applying depends on this, and never on the binary or the meta group.
+    pub level: u32,
     pub(crate) generation: u64,
     /// Only in the meta group.
     pub cluster: Option<Arc<ClusterState>>,
     pub(crate) hash_partitions: u32,
     pub(crate) ancestors: Vec<Ancestor>,
+}
+
+/// A level as it is stored, where format 1 has 0.
+pub(crate) fn known_level(stored: u32) -> io::Result<u32> {
+    match stored {
+        ..=levels::OWN => Ok(stored.max(levels::FIRST)),
+        _ => Err(io::Error::other(format!("the cluster is at level {stored}; run a newer withy"))),
+    }
 }
 
 impl Shape {
@@ -52,6 +62,7 @@ impl Shape {
             tables: tables.into_iter().map(table).collect::<io::Result<_>>()?,
             children: state.children,
             pins: state.pins,
+            level: known_level(state.level)?,
             generation: state.generation,
             cluster: None,
             hash_partitions: state.hash_partitions,
@@ -69,6 +80,7 @@ impl Shape {
             children: self.children.clone(),
             pins: self.pins.clone(),
             generation: self.generation,
+            level: if self.level > levels::FIRST { self.level } else { 0 },
         }
     }
 

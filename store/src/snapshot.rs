@@ -20,7 +20,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::engine::{Batch, Slice, View};
 use crate::keys::{self, Part};
 use crate::raft::{self, LogId, SnapshotMeta};
-use crate::{Group, Shape, Store, damaged, decode};
+use crate::{Claim, Group, Shape, Store, damaged, decode};
 
 const CHUNK_BYTES: usize = 256 << 10;
 const READY: &str = "ready";
@@ -44,6 +44,8 @@ pub struct Spool {
     file: NamedTempFile,
     pub(crate) shape: Shape,
     applied: LogId,
+    /// The room that its rows will take in the engine.
+    claim: Claim,
 }
 
 impl Iterator for Export {
@@ -121,6 +123,7 @@ impl Spool {
     pub fn fill(mut self, chunks: impl Iterator<Item = Bytes>) -> io::Result<Self> {
         let mut last = Bytes::new();
         for chunk in chunks {
+            self.claim.grow(chunk.len() as u64)?;
             write_chunk(self.file.as_file_mut(), &chunk)?;
             last = chunk;
         }
@@ -161,6 +164,7 @@ impl Store {
             return Ok(Export { applied, chunks: Box::new(chunks), _exporting });
         }
         // Applying waits while the rows are copied, which is far shorter than sending them.
+        let _claim = self.disk.claim(group.bytes())?;
         let mut file = tempfile::tempfile_in(self.spool_folder())?;
         chunks.into_iter().try_for_each(|chunk| write_chunk(&mut file, &chunk?))?;
         file.rewind()?;
@@ -170,7 +174,8 @@ impl Store {
     /// Begins to receive a snapshot, given its first chunk.
     pub fn spool(&self, header: Bytes) -> io::Result<Spool> {
         let (shape, applied) = read_header(header.clone())?;
-        let mut spool = Spool { file: NamedTempFile::new_in(self.spool_folder())?, shape, applied };
+        let claim = self.disk.claim(header.len() as u64)?;
+        let mut spool = Spool { file: NamedTempFile::new_in(self.spool_folder())?, shape, applied, claim };
         write_chunk(spool.file.as_file_mut(), &header)?;
         Ok(spool)
     }
@@ -194,7 +199,7 @@ impl Store {
     }
 
     pub(crate) fn install(&self, group: &Group, data: SnapshotData) -> io::Result<()> {
-        let spool = match data {
+        let Spool { file, claim: _claim, .. } = match data {
             SnapshotData::Received(spool) => *spool,
             SnapshotData::Live(source) => {
                 let mut export = self.export(&source)?;
@@ -202,7 +207,7 @@ impl Store {
             }
         };
         let path = self.spool_folder().join(format!("{}.{READY}", group.id));
-        spool.file.persist(&path)?;
+        file.persist(&path)?;
         File::open(self.spool_folder())?.sync_all()?;
         self.install_file(group, &path)
     }

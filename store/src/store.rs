@@ -22,17 +22,22 @@ use crate::keys::{self, Part};
 use crate::log::Logs;
 use crate::raft::{self, Membership, SEED, StoredMembership};
 use crate::usage::Usages;
-use crate::{Group, Log, Shape, damaged, decode};
+use crate::{Disk, Group, Log, Shape, damaged, decode, meta, migration};
+
+/// The folders of the Raft logs and of the engine.
+pub(crate) const LOG: &str = "log";
+pub(crate) const ROWS: &str = "rows";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
     pub engine: EngineKind,
-    /// For the caches and write buffers of both engines.
+    /// For the caches and write buffers of the engine.
     pub memory_bytes: u64,
 }
 
 pub struct Store {
     pub(crate) folder: PathBuf,
+    pub disk: Arc<Disk>,
     pub(crate) engine: Arc<dyn Engine>,
     pub(crate) clearing: Arc<Clearing>,
     /// Held by the one async worker that may be applying an entry itself.
@@ -49,24 +54,40 @@ pub struct Store {
 impl Store {
     /// The caller makes sure that no other process uses `folder`.
     pub fn open(folder: &Path, options: Options) -> io::Result<Arc<Self>> {
-        let logs =
-            Logs::new(engine::open(EngineKind::Fjall, folder, "log", (options.memory_bytes / 8).min(80 << 20))?)?;
-        let engine = engine::open(options.engine, folder, "rows", options.memory_bytes / 8 * 7)?;
+        let disk = Disk::open(folder)?;
+        migration::finish(folder)?;
+        let engine = engine::open(options.engine, &folder.join(ROWS), options.memory_bytes, &disk)?;
         // What a killed process wrote may be in the system's memory only, and Raft takes it for synced.
         engine.sync()?;
+        // A replica with an empty log would vote again as its old self.
+        let has_replicas = engine.view().range(&KeyRange::prefix(keys::PLACEMENTS), false).next().is_some();
+        if has_replicas && !folder.join(LOG).try_exists()? {
+            return Err(damaged(format_args!("it is damaged: {LOG}/ is missing")));
+        }
+        let logs = Logs::open(&folder.join(LOG), &disk)?;
         let mut groups = BTreeMap::new();
         for pair in engine.view().range(&KeyRange::prefix(keys::PLACEMENTS), false) {
             let (key, value) = pair?;
             let (id, Placement { replica, removed }) = (GroupId(keys::last_number(&key)), decode(&*value)?);
-            logs.remove(id, ReplicaId(replica - u64::from(!removed)))?;
+            logs.remove(id, ReplicaId(replica - u64::from(!removed)));
             if !removed {
                 groups.insert(id, Group::open(engine.clone(), id, ReplicaId(replica))?);
             }
         }
         let clearing = Arc::new(Clearing::open(engine.clone())?);
         let (folder, groups, (inline, placing, born)) = (folder.to_owned(), Mutex::new(groups), Default::default());
-        let mut store =
-            Self { folder, engine, clearing: clearing.clone(), inline, logs, cleaner: None, groups, placing, born };
+        let mut store = Self {
+            folder,
+            disk,
+            engine,
+            clearing: clearing.clone(),
+            inline,
+            logs,
+            cleaner: None,
+            groups,
+            placing,
+            born,
+        };
         store.resume_installs()?;
         store.cleaner = Some(std::thread::Builder::new().name("withy-clear".into()).spawn(move || {
             if let Some(cause) = clearing.run().err().filter(|cause| cause.kind() != io::ErrorKind::Interrupted) {
@@ -92,7 +113,7 @@ impl Store {
 
     /// Opens a replica's log. No other handle to it may be in use.
     pub fn log(&self, group: &Group) -> io::Result<Log> {
-        let log = self.logs.open(group.id, group.replica)?;
+        let log = Log::open(self.logs.clone(), (group.id, group.replica))?;
         if log.cut() > group.applied() {
             return Err(damaged(format_args!(
                 "the rows of group {} are damaged: they are older than its log",
@@ -123,6 +144,7 @@ impl Store {
                 tables: if id == GroupId::META { BTreeMap::new() } else { tables.clone() },
                 cluster: (id == GroupId::META).then(|| Arc::new(cluster.clone())),
                 hash_partitions: cluster.settings.as_ref().map_or(0, |settings| settings.hash_partitions),
+                level: meta::level(cluster),
                 ..Shape::default()
             };
             shape.save(id, &Shape::default(), &mut batch);
@@ -187,7 +209,8 @@ impl Store {
         self.vacate(group, &mut group.ledger.lock(), Vec::new(), batch)?;
         self.engine.sync()?;
         self.groups.lock().remove(&group.id);
-        self.logs.remove(group.id, group.replica)
+        self.logs.remove(group.id, group.replica);
+        Ok(())
     }
 
     /// Makes a group blank, and has all its keys and the spans in `more` cleared.

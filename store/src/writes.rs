@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 
 use bytes::Bytes;
-use withy_model::{ColumnDefault, Error, Reason, limits};
+use withy_model::{ColumnDefault, Error, Reason, levels, limits};
 use withy_proto::peer::{Detour, Done, detour};
 use withy_proto::store::record::Answered;
 use withy_proto::store::request::Step;
@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::effect::{Effect, Target, digest, note, stamp};
 use crate::engine::{Batch, put};
 use crate::group::Ledger;
-use crate::locks::LockChanges;
+use crate::locks::{DecisionChanges, LockChanges};
 use crate::raft::Outcome;
 use crate::trial::Trial;
 use crate::usage::Usages;
@@ -45,7 +45,11 @@ pub(crate) struct Writer<'a> {
 pub(crate) struct Aftermath {
     pub usage: Usages,
     pub locks: LockChanges,
+    pub decisions: DecisionChanges,
 }
+
+/// The answers that a request got before, by number and fingerprint.
+type Answers = HashMap<(u32, u32), Answer>;
 
 /// A request has an answer or is turned away, unless the disk fails.
 pub(crate) type Taken = io::Result<Result<Done, Detour>>;
@@ -118,10 +122,22 @@ impl<'a> Writer<'a> {
         if commit.attempt.is_some() && commit.term != self.term {
             return Ok(Err(detour::Kind::Blocked.into()));
         }
-        match self.unlocked(&request, None) {
-            Ok(targets) if commit.atomic => self.all_or_nothing(request, targets, commit).map(Ok),
-            Ok(targets) => self.one_by_one(request, targets, commit).map(Ok),
-            Err(detour) => Ok(Err(detour)),
+        let targets = match self.unlocked(&request, None) {
+            Ok(targets) => targets,
+            Err(detour) => return Ok(Err(detour)),
+        };
+        if self.shape.level < levels::REQUEST_DIGESTS {
+            request.digest = 0;
+        }
+        let earlier = self.earlier_requests(&request.id)?;
+        if request.digest != 0 && earlier.iter().any(|it| it.digest != 0 && it.digest != request.digest) {
+            return Ok(Err(withy_model::RequestId::reused().into()));
+        }
+        let answers = earlier.into_iter().flat_map(|it| it.answers);
+        let earlier = answers.map(|it| ((it.number, it.fingerprint), it)).collect();
+        match commit.atomic {
+            true => self.all_or_nothing(request, targets, commit, earlier).map(Ok),
+            false => self.one_by_one(request, targets, commit, earlier).map(Ok),
         }
     }
 
@@ -132,8 +148,13 @@ impl<'a> Writer<'a> {
         *clock
     }
 
-    fn one_by_one(&mut self, request: Request, targets: Vec<Target<'a>>, commit: Commit) -> io::Result<Done> {
-        let earlier = self.earlier_answers(&request.id)?;
+    fn one_by_one(
+        &mut self,
+        request: Request,
+        targets: Vec<Target<'a>>,
+        commit: Commit,
+        earlier: Answers,
+    ) -> io::Result<Done> {
         // Rows and their entries elsewhere share one tick, so that no snapshot falls between them.
         let shared_tick = commit.attempt.is_some().then(|| self.tick(commit.tick));
         let (mut answers, mut fresh, mut skipped) = (Vec::with_capacity(targets.len()), Vec::new(), Vec::new());
@@ -152,7 +173,7 @@ impl<'a> Writer<'a> {
             skipped.extend((!is_applied && shared_tick.is_some()).then_some(number));
             answers.push(answer);
         }
-        self.remember(request.id, fresh);
+        self.remember(&request, fresh);
         Ok(Done {
             answers,
             verdict: shared_tick.and_then(|tick| self.decide(commit, tick, skipped)),
@@ -187,15 +208,20 @@ impl<'a> Writer<'a> {
     }
 
     /// Answers with every operation's answer, or with the first refusal alone.
-    fn all_or_nothing(&mut self, request: Request, targets: Vec<Target<'a>>, mut commit: Commit) -> io::Result<Done> {
+    fn all_or_nothing(
+        &mut self,
+        request: Request,
+        targets: Vec<Target<'a>>,
+        mut commit: Commit,
+        earlier: Answers,
+    ) -> io::Result<Done> {
         let only = |answer: Answer| Done { answers: vec![answer], ..Done::default() };
         let Some(fingerprint) =
             targets.first().zip(request.operations.first()).map(|(&it, first)| fingerprint(it, first))
         else {
             return Ok(Done::default());
         };
-        let mut answers: Vec<_> =
-            self.earlier_answers(&request.id)?.into_values().filter(|it| it.fingerprint == fingerprint).collect();
+        let mut answers: Vec<_> = earlier.into_values().filter(|it| it.fingerprint == fingerprint).collect();
         answers.sort_by_key(|answer| answer.number);
         if !answers.is_empty() {
             return Ok(Done { answers, ..Done::default() });
@@ -220,13 +246,13 @@ impl<'a> Writer<'a> {
             }),
         };
         if let Some(refusal) = refusal {
-            self.remember(request.id, vec![refusal.clone()]);
+            self.remember(&request, vec![refusal.clone()]);
             return Ok(only(refusal));
         }
         let tick = self.tick(commit.tick);
         effects.into_iter().try_for_each(|effect| self.store(effect, tick))?;
         answers.iter_mut().for_each(|answer| stamp(answer, tick));
-        self.remember(request.id, answers.clone());
+        self.remember(&request, answers.clone());
         Ok(Done { answers, verdict: self.decide(commit, tick, Vec::new()), ..Done::default() })
     }
 
@@ -239,16 +265,15 @@ impl<'a> Writer<'a> {
         Ok(trial)
     }
 
-    fn remember(&mut self, id: Bytes, answers: Vec<Answer>) {
+    fn remember(&mut self, request: &Request, answers: Vec<Answer>) {
         if !answers.is_empty() {
-            self.record.requests.push(Answered { id, answers });
+            self.record.requests.push(Answered { id: request.id.clone(), answers, digest: request.digest });
         }
     }
 
-    /// By number and fingerprint.
-    fn earlier_answers(&self, id: &Bytes) -> io::Result<HashMap<(u32, u32), Answer>> {
+    fn earlier_requests(&self, id: &Bytes) -> io::Result<Vec<Answered>> {
         if crate::is_planted("no-request-ids") {
-            return Ok(HashMap::new());
+            return Ok(Vec::new());
         }
         let mut requests: Vec<_> = self.record.requests.iter().filter(|it| it.id == id).cloned().collect();
         for number in self.ledger.requests.candidates(id, self.ledger.progress.first_record) {
@@ -256,6 +281,6 @@ impl<'a> Writer<'a> {
             let record: Record = decode(&*record.ok_or_else(|| damaged("a record of request ids is missing"))?)?;
             requests.extend(record.requests.into_iter().filter(|it| it.id == id));
         }
-        Ok(requests.into_iter().flat_map(|it| it.answers).map(|it| ((it.number, it.fingerprint), it)).collect())
+        Ok(requests)
     }
 }

@@ -17,6 +17,7 @@ mod sample;
 mod scanners;
 mod seed;
 mod survey;
+mod volume;
 mod wait;
 mod workload;
 
@@ -37,6 +38,7 @@ pub use sample::{contents, create_sample};
 pub use scanners::Scanners;
 pub use seed::seeded_rng;
 pub use survey::Survey;
+pub use volume::{Volume, used_bytes};
 pub use wait::{PATIENCE, WORK_PATIENCE, ensure, eventually};
 pub use workload::Workload;
 

@@ -43,7 +43,7 @@ fn print(status: &Status, output: Output) -> io::Result<()> {
     }
 }
 
-/// Zones and weights come last, so that the other columns keep their places in CSV.
+/// Zones, weights and versions come last, so that the other columns keep their places in CSV.
 fn node_fields(nodes: &[NodeStatus]) -> Vec<&'static str> {
     let mut names = vec!["name", "address", "state", "partitions", "leaders", "bytes"];
     if nodes.iter().any(|node| node.zone.is_some()) {
@@ -52,6 +52,7 @@ fn node_fields(nodes: &[NodeStatus]) -> Vec<&'static str> {
     if nodes.iter().any(|node| node.weight != 1.0) {
         names.push("weight");
     }
+    names.push("version");
     names
 }
 
@@ -64,10 +65,11 @@ fn summary(status: &Status) -> String {
     let mut lines = vec![
         format!("cluster {}: {health}, {margin}", status.cluster_id),
         format!(
-            "{}, {} wanted, {}",
+            "{}, {} wanted, {}, level {}",
             counted(status.hash_partitions.into(), "hash partition"),
             counted(status.replicas.into(), "replica"),
-            if status.balanced { "balanced" } else { "not balanced" }
+            if status.balanced { "balanced" } else { "not balanced" },
+            status.level
         ),
     ];
     lines.extend(status.problems.iter().map(|problem| format!("- {problem}")));

@@ -46,6 +46,7 @@ pub(crate) enum Proof {
 pub(crate) struct Pass {
     pub door: Door,
     pub proof: Proof,
+    pub opened: tokio::time::Instant,
 }
 
 /// A caller who was let in.

@@ -3,13 +3,13 @@
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures::{Stream, StreamExt, future};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
@@ -18,6 +18,7 @@ use withy_client::Socket;
 
 use crate::access::{Certs, Door, Pass, Proof};
 use crate::host::Host;
+use crate::stalls::Stalls;
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
 const HANDSHAKES_AT_ONCE: usize = 16_384;
@@ -27,6 +28,7 @@ const TLS_HANDSHAKE: u8 = 0x16;
 pub(super) struct Connection {
     stream: Either<Socket, Box<TlsStream<Socket>>>,
     pass: Pass,
+    stalls: Arc<Stalls>,
 }
 
 /// A connection that fails before it is made is dropped in silence.
@@ -36,9 +38,11 @@ pub(super) fn accept(
     door: Door,
 ) -> impl Stream<Item = io::Result<Connection>> + use<> {
     let acceptor = host.tuning.certs.as_ref().map(|certs| certs.acceptor.clone());
+    let stalls = host.stalls.clone();
     let greet = move |accepted: io::Result<TcpStream>| {
         let acceptor = acceptor.clone();
-        async move { timeout(HANDSHAKE_TIME, open(accepted?, acceptor, door)).await? }
+        let stalls = stalls.clone();
+        async move { timeout(HANDSHAKE_TIME, open(accepted?, acceptor, door, stalls)).await? }
     };
     // Trying again at once would spin while the process has no file descriptor to spare.
     let pace = async |accepted: io::Result<TcpStream>| {
@@ -52,7 +56,13 @@ pub(super) fn accept(
 }
 
 /// A caller in plain text gets a connection even where TLS is required, so that the guard can tell it why not.
-async fn open(stream: TcpStream, acceptor: Option<TlsAcceptor>, door: Door) -> io::Result<Connection> {
+async fn open(
+    stream: TcpStream,
+    acceptor: Option<TlsAcceptor>,
+    door: Door,
+    stalls: Arc<Stalls>,
+) -> io::Result<Connection> {
+    let opened = Instant::now();
     let mut first = [0];
     if let Some(acceptor) = acceptor
         && stream.peek(&mut first).await? == 1
@@ -61,9 +71,13 @@ async fn open(stream: TcpStream, acceptor: Option<TlsAcceptor>, door: Door) -> i
         let stream = acceptor.accept(Socket::new(stream)?).await?;
         let is_node = stream.get_ref().1.peer_certificates().and_then(<[_]>::first).is_some_and(Certs::is_of_node);
         let proof = if is_node { Proof::NodeCertificate } else { Proof::Tls };
-        return Ok(Connection { stream: Either::Right(stream.into()), pass: Pass { door, proof } });
+        return Ok(Connection { stream: Either::Right(stream.into()), pass: Pass { door, proof, opened }, stalls });
     }
-    Ok(Connection { stream: Either::Left(Socket::new(stream)?), pass: Pass { door, proof: Proof::PlainText } })
+    Ok(Connection {
+        stream: Either::Left(Socket::new(stream)?),
+        pass: Pass { door, proof: Proof::PlainText, opened },
+        stalls,
+    })
 }
 
 impl Connected for Connection {
@@ -76,7 +90,9 @@ impl Connected for Connection {
 
 impl AsyncRead for Connection {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(context, into)
+        let read = ready!(Pin::new(&mut self.stream).poll_read(context, into));
+        // After the read, so that no stall can come between this and what was read.
+        Poll::Ready(if self.stalls.since(self.pass.opened) { Err(io::ErrorKind::TimedOut.into()) } else { read })
     }
 }
 

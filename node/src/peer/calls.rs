@@ -22,6 +22,10 @@ pub(super) fn stopped<E>(_: E) -> Detour {
 
 impl Host {
     pub async fn answer(self: &Arc<Self>, call: Call, deadline: Instant) -> Result<reply::Kind, Detour> {
+        // A timeout first polls its work. A write that is late may have been applied elsewhere and forgotten since.
+        if Instant::now() >= deadline {
+            return Err(stopped(()));
+        }
         timeout_at(deadline, self.dispatch(call, deadline)).await.map_err(stopped)?
     }
 
@@ -58,9 +62,7 @@ impl Host {
             call::Kind::Append(_) if group == GroupId::META && self.is_held("append", group) => {
                 return Err(detour::Kind::NotLeader.into());
             }
-            call::Kind::Append(append) => {
-                reply::Kind::Append(self.named(group, call.replica).await?.append(append).await?)
-            }
+            call::Kind::Append(append) => reply::Kind::Append(self.take_entries(group, call.replica, append).await?),
             call::Kind::Vote(vote) => {
                 reply::Kind::Vote(Box::pin(self.named(group, call.replica).await?.vote(vote)).await?)
             }
@@ -77,6 +79,23 @@ impl Host {
                 )
             }
         })
+    }
+
+    /// A node whose disk is used up takes no writes, and falls behind as if it were down.
+    async fn take_entries(&self, group: GroupId, replica: u64, append: peer::Append) -> Result<AppendReply, Detour> {
+        let disk = &self.store.disk;
+        let is_exhausted = disk.is_exhausted();
+        if is_exhausted
+            && append
+                .entries
+                .iter()
+                .filter_map(|it| raft::decode_entry(it.clone()).ok())
+                .any(|it| raft::holds_writes(&it))
+        {
+            return Err(detour::Kind::NotLeader.into());
+        }
+        let reply = self.named(group, replica).await?.append(append).await?;
+        Ok(AppendReply { spare_bytes: (!is_exhausted).then(|| disk.spare_bytes()), ..reply })
     }
 
     /// The replica that a Raft call means, and never another of its group.
@@ -100,9 +119,9 @@ impl Replica {
         };
         match self.raft.append_entries(request).await.map_err(stopped)? {
             AppendEntriesResponse::Success => Ok(AppendReply::default()),
-            AppendEntriesResponse::Conflict => Ok(AppendReply { conflict: true, higher_vote: None }),
+            AppendEntriesResponse::Conflict => Ok(AppendReply { conflict: true, ..AppendReply::default() }),
             AppendEntriesResponse::HigherVote(vote) => {
-                Ok(AppendReply { conflict: false, higher_vote: Some(raft::encode_vote(vote)) })
+                Ok(AppendReply { higher_vote: Some(raft::encode_vote(vote)), ..AppendReply::default() })
             }
             AppendEntriesResponse::PartialSuccess(_) => Err(stopped(())),
         }

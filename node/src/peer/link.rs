@@ -22,7 +22,8 @@ const CONNECT_TIME: Duration = Duration::from_secs(1);
 /// After a failed connection, calls are turned away for this long.
 const REST: Duration = Duration::from_millis(50);
 
-type Waiting = (Call, oneshot::Sender<reply::Kind>);
+/// A call, its deadline and its caller.
+type Waiting = (Call, Instant, oneshot::Sender<reply::Kind>);
 pub(super) type Queue = mpsc::UnboundedSender<Waiting>;
 
 impl Host {
@@ -30,13 +31,12 @@ impl Host {
     pub async fn call_peer(
         self: &Arc<Self>,
         node: NodeId,
-        mut call: Call,
+        call: Call,
         deadline: Instant,
     ) -> Result<reply::Kind, Detour> {
-        call.timeout_ms = deadline.saturating_duration_since(Instant::now()).as_millis() as u32;
         self.peers.calls.inc();
         let (sender, reply) = oneshot::channel();
-        self.link(node).send((call, sender)).map_err(|_| detour::Kind::NotLeader)?;
+        self.link(node).send((call, deadline, sender)).map_err(|_| detour::Kind::NotLeader)?;
         match timeout_at(deadline, reply).await {
             Ok(Ok(reply::Kind::Detour(detour))) => Err(detour),
             Ok(Ok(reply)) => Ok(reply),
@@ -81,7 +81,7 @@ async fn run(host: Arc<Host>, node: NodeId, mut queue: mpsc::UnboundedReceiver<W
                 Err(_) => {}
             }
         }
-        for (_, reply) in waiting.drain(..).chain(std::iter::from_fn(|| queue.try_recv().ok())) {
+        for (.., reply) in waiting.drain(..).chain(std::iter::from_fn(|| queue.try_recv().ok())) {
             reply.send(reply::Kind::Detour(detour::Kind::NotLeader.into())).ok();
         }
     }
@@ -105,14 +105,18 @@ async fn exchange(
     mut replies: Streaming<Replies>,
 ) {
     let (mut pending, mut last_id) = (HashMap::new(), 0);
+    let began = Instant::now();
     loop {
-        let number = |(call, reply): Waiting| {
+        let now = Instant::now();
+        let number = |(call, deadline, reply): Waiting| {
             last_id += 1;
             pending.insert(last_id, reply);
-            Call { id: last_id, ..call }
+            Call { id: last_id, timeout_ms: (deadline - now).as_millis() as u32, ..call }
         };
-        let calls: Vec<_> = waiting.drain(..).filter(|(_, reply)| !reply.is_closed()).map(number).collect();
-        if !calls.is_empty() && stream.send(Calls { calls }).is_err() {
+        let is_wanted = |(_, deadline, reply): &Waiting| now < *deadline && !reply.is_closed();
+        let calls: Vec<_> = waiting.drain(..).filter(is_wanted).map(number).collect();
+        let sent_ms = Some((now - began).as_millis() as u64);
+        if !calls.is_empty() && stream.send(Calls { calls, sent_ms }).is_err() {
             return;
         }
         tokio::select! {

@@ -8,6 +8,7 @@ mod link;
 mod network;
 mod pace;
 mod reads;
+mod sender_clock;
 mod service;
 mod snapshot;
 

@@ -80,6 +80,7 @@ impl Remote {
         let Some(reply::Kind::Append(reply)) = self.call(call::Kind::Append(append)).await else {
             return Err(unanswered());
         };
+        reply.spare_bytes.inspect(|&bytes| self.host.peer_room.note(self.node, bytes));
         Ok(match reply.higher_vote {
             Some(vote) => AppendEntriesResponse::HigherVote(raft::decode_vote(vote)),
             None if reply.conflict => AppendEntriesResponse::Conflict,

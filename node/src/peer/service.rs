@@ -14,6 +14,7 @@ use withy_proto::peer::{Call, Calls, Greeting, JoinRequest, JoinResponse, Replie
 use withy_proto::{status_of, store};
 
 use super::handshake::check_protocol;
+use super::sender_clock::SenderClock;
 use crate::admission;
 use crate::gateway::Attempts;
 use crate::host::Host;
@@ -47,10 +48,16 @@ impl Peer for Service {
     async fn exchange(&self, request: Request<Streaming<Calls>>) -> Result<Response<Self::ExchangeStream>, Status> {
         let from = self.0.recognize(request.metadata())?;
         let (host, caller) = (self.0.clone(), Caller(self.0.clone(), from));
-        let answer = move |call: Call| {
+        let mut clock = SenderClock::new(Instant::now());
+        let with_sending_time = move |batch: Calls| {
+            let now = Instant::now();
+            let sent = batch.sent_ms.map_or(now, |sent_ms| clock.translate(sent_ms, now));
+            stream::iter(batch.calls.into_iter().map(move |call| (call, sent)))
+        };
+        let answer = move |(call, sent): (Call, Instant)| {
             let host = host.clone();
             async move {
-                let (id, deadline) = (call.id, Instant::now() + Duration::from_millis(call.timeout_ms.into()));
+                let (id, deadline) = (call.id, sent + Duration::from_millis(call.timeout_ms.into()));
                 Reply { id, kind: Some(host.answer(call, deadline).await.unwrap_or_else(reply::Kind::Detour)) }
             }
         };
@@ -59,7 +66,8 @@ impl Peer for Service {
         let replies = request
             .into_inner()
             .take_while(move |batch| future::ready(batch.is_ok() && !caller.was_removed()))
-            .flat_map(|batch| stream::iter(batch.unwrap_or_default().calls))
+            .map(Result::unwrap_or_default)
+            .flat_map(with_sending_time)
             .map(answer)
             .buffer_unordered(usize::MAX)
             .ready_chunks(256)

@@ -29,8 +29,12 @@ impl Remote {
         let own = host.replica(self.group).ok_or_else(|| io::Error::other("the replica has stopped"))?;
         // Taking a snapshot can be costly, and Raft tries again and again while the receiver is down.
         let report = host.report_of(self.node, Detail::Brief).await.unwrap_or_default();
-        if !report.replicas.iter().any(|it| (it.group, it.replica) == (group, replica)) || report.spare_bytes == 0 {
-            return Err(io::Error::other("it does not answer, has no such replica yet, or has no space"));
+        let target = report.replicas.iter().find(|it| (it.group, it.replica) == (group, replica));
+        let target = target.ok_or_else(|| io::Error::other("it does not answer, or has no such replica yet"))?;
+        // A replica that only catches up may use the reserve, since it may be missing the deletes that make room.
+        let room_bytes = report.spare_bytes.max(if target.applied > 0 { report.room_bytes } else { 0 });
+        if room_bytes <= 2 * own.group.bytes() {
+            return Err(io::Error::other("its disk has no room for the snapshot and its rows"));
         }
         let _sending = own.sending.clone();
         let (store, source) = (host.store.clone(), own.group.clone());

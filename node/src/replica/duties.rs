@@ -63,6 +63,9 @@ impl Replica {
         if shape.membership.get_joint_config().len() > 1 {
             return done(self.leave_joint(&shape).await);
         }
+        if shape.level < view.level {
+            return done(self.propose(command::Kind::Level(view.level)).await.is_ok());
+        }
         let change = view.state.catalog_changes.get(&(shape.descriptor.catalog_number + 1));
         if let Some(change) = change.filter(|_| shape.cluster.is_none()) {
             return done(self.propose(command::Kind::Catalog(change.clone())).await.is_ok());

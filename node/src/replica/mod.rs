@@ -8,6 +8,7 @@ mod members;
 mod orders;
 mod proposer;
 mod roll;
+mod room;
 mod succession;
 
 use std::collections::BTreeSet;
@@ -29,6 +30,7 @@ use withy_store::raft::{Raft, Types};
 use withy_store::{Group, Log, Machine};
 
 pub(crate) use self::orders::place_cut;
+pub(crate) use self::room::PeerRoom;
 use crate::host::{Host, blocking};
 use crate::peer::Network;
 use crate::transactions::{Desk, janitor};
@@ -116,7 +118,7 @@ impl Replica {
             desk,
             stop,
         });
-        replica.spawn(host, proposer::run(replica.clone(), write_queue));
+        replica.spawn(host, proposer::run(replica.clone(), host.stalls.clone(), write_queue));
         replica.spawn(host, barrier::run(host.clone(), replica.clone(), read_queue));
         replica.spawn(host, duties::run(host.clone(), replica.clone()));
         replica.spawn(host, janitor::run(host.clone(), replica.clone()));
@@ -189,12 +191,11 @@ impl Replica {
     /// For a leader: the replicas that answered lately and have nearly all of its log, itself among them.
     fn caught_up(&self) -> BTreeSet<ReplicaId> {
         self.metrics(|it| {
-            let answered =
-                |id| it.heartbeat.as_ref().and_then(|all| *all.get(id)?).is_some_and(|at| at.elapsed() < LEASE);
             let has_log = |matched: &Option<_>| {
                 matched.is_some() && matched.next_index() + LAG_ENTRIES >= it.last_applied.next_index()
             };
-            let followers = it.replication.iter().flatten().filter(|(id, matched)| answered(id) && has_log(matched));
+            let followers =
+                it.replication.iter().flatten().filter(|(id, matched)| has_answered(it, id) && has_log(matched));
             followers.map(|(id, _)| *id).chain([it.id]).collect()
         })
     }
@@ -228,19 +229,37 @@ impl Replica {
         }
     }
 
-    /// Cuts the log if it is large. Fails if Raft has stopped on a fault.
-    pub async fn tend_log(&self) -> io::Result<()> {
+    /// For a leader: the last entry that every replica has which answered lately.
+    fn replicated_index(&self) -> Option<u64> {
+        self.metrics(|it| {
+            let answering = it.replication.iter().flatten().filter(|(id, _)| has_answered(it, id));
+            answering.filter_map(|(_, matched)| matched.index()).min()
+        })
+    }
+
+    /// Cuts the log if it is large, or over its share of a disk that is short. Fails if Raft has stopped on a fault.
+    pub async fn tend_log(&self, share_bytes: u64) -> io::Result<()> {
         let (state, synced) = self.metrics(|it| (it.running_state.clone(), it.snapshot.index()));
         state.map_err(|fatal| io::Error::other(format!("group {} stopped: {fatal}", self.group.id)))?;
-        let limit = log_limit_bytes() * if Arc::strong_count(&self.sending) > 1 { GROWTH_UNDER_SNAPSHOT } else { 1 };
-        if self.log.bytes() > limit {
-            let point = self.log.cut_point(limit / 2);
-            if synced < Some(point) {
-                self.raft.trigger().snapshot().await.ok();
+        let growth = if Arc::strong_count(&self.sending) > 1 { GROWTH_UNDER_SNAPSHOT } else { 1 };
+        let limit_bytes = log_limit_bytes() * growth;
+        let point = match self.log.bytes() {
+            bytes if bytes > limit_bytes => self.log.cut_point(limit_bytes / 2),
+            // A follower that had to be sent a snapshot would need far more room than this saves.
+            bytes if bytes > share_bytes * growth => {
+                self.log.cut_point(share_bytes * growth / 2).min(self.replicated_index().unwrap_or(u64::MAX))
             }
-            // Raft cuts no further than the rows are synced.
-            self.raft.trigger().purge_log(point).await.ok();
+            _ => return Ok(()),
+        };
+        if synced < Some(point) {
+            self.raft.trigger().snapshot().await.ok();
         }
+        // Raft cuts no further than the rows are synced.
+        self.raft.trigger().purge_log(point).await.ok();
         Ok(())
     }
+}
+
+fn has_answered(metrics: &RaftMetrics<Types>, replica: &ReplicaId) -> bool {
+    metrics.heartbeat.as_ref().and_then(|all| *all.get(replica)?).is_some_and(|at| at.elapsed() < LEASE)
 }

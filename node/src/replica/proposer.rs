@@ -14,6 +14,7 @@ use withy_store::raft::Outcome;
 
 use super::{LEASE, Replica};
 use crate::host::now_micros;
+use crate::stalls::Stalls;
 
 /// An entry takes no more requests once it is this large.
 const ENTRY_BYTES: usize = 1 << 20;
@@ -71,7 +72,7 @@ impl Replica {
     }
 }
 
-pub(super) async fn run(replica: Arc<Replica>, mut queue: mpsc::UnboundedReceiver<Waiting>) {
+pub(super) async fn run(replica: Arc<Replica>, stalls: Arc<Stalls>, mut queue: mpsc::UnboundedReceiver<Waiting>) {
     // The term of the last entry, and the moment up to which entries have counted time.
     let mut counted = (0, Instant::now());
     while let Some(first) = queue.recv().await {
@@ -92,7 +93,8 @@ pub(super) async fn run(replica: Arc<Replica>, mut queue: mpsc::UnboundedReceive
             next = if bytes < ENTRY_BYTES { queue.try_recv().ok() } else { None };
         }
         let term = replica.leading_term().unwrap_or(0);
-        if term != counted.0 {
+        // Requests may have stood still with the node, so their ids must not age meanwhile.
+        if term != counted.0 || stalls.since(counted.1.into()) {
             counted = (term, Instant::now());
         }
         let elapsed_ms = counted.1.elapsed().as_millis() as u64;

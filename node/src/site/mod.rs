@@ -6,7 +6,6 @@ mod read;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use http::HeaderMap;
@@ -49,7 +48,7 @@ impl Site {
 
     /// What the disk can still take.
     pub fn spare_bytes(&self) -> u64 {
-        self.0.spare_bytes.load(Ordering::Relaxed)
+        self.0.store.disk.spare_bytes()
     }
 
     /// Has the node's metrics show what `activity` says.

@@ -16,9 +16,11 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use withy_model::{GroupId, NodeId};
 use withy_proto::store::{ClusterState, job::State};
+use withy_store::meta;
 
 use crate::gateway::Attempts;
 use crate::host::Host;
+use crate::level;
 use crate::survey::{Detail, Survey};
 
 const TICK: Duration = Duration::from_secs(1);
@@ -51,6 +53,7 @@ async fn round(host: &Arc<Host>, down_since: &mut BTreeMap<NodeId, Instant>) {
     let overdue: BTreeSet<_> = overdue.map(|(&node, _)| node).collect();
     let edit = |state: &mut ClusterState| {
         repair::mark_lost(state, &survey, &overdue);
+        level::raise(state, &survey);
         tend(state, &survey);
         Ok(())
     };
@@ -84,6 +87,9 @@ pub(crate) fn tend(state: &mut ClusterState, survey: &Survey) {
 }
 
 fn log_changes(old: &ClusterState, new: &ClusterState) {
+    if meta::level(new) > meta::level(old) {
+        tracing::info!("every node is upgraded, and the cluster is now at level {}", meta::level(new));
+    }
     for (id, before) in &old.nodes {
         let name = &before.name;
         match new.nodes.get(id) {

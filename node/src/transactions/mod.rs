@@ -17,10 +17,9 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-use withy_model::{Error, Reason, TableId};
+use withy_model::TableId;
 use withy_proto::peer::{Detour, Done, detour};
 use withy_proto::store::Request;
-use withy_proto::store::operation::Action;
 use withy_proto::store::request::Step;
 
 use crate::host::Host;
@@ -44,17 +43,10 @@ impl Host {
         deadline: Instant,
     ) -> Result<Done, Detour> {
         replica.leading_term().ok_or_else(|| replica.not_leader())?;
-        let grows = || {
-            request
-                .operations
-                .iter()
-                .any(|it| matches!(it.action, Some(Action::Put(_) | Action::Update(_) | Action::Mend(_))))
-        };
-        if self.is_disk_full() && replica.leads() && grows() {
-            let message =
-                format!("the disk of {} is nearly full; free some space or delete rows", self.view().name(self.id));
-            return Err(Error::new(Reason::DiskFull, message).into());
-        }
+        // A leader that is cut off must send its callers on, whatever its disk holds.
+        let _room = replica
+            .admit(self, &request)
+            .map_err(|full| if replica.leads() { full.into() } else { replica.not_leader() })?;
         let is_coordinated = match &request.step {
             None => {
                 replica.heat.note(request.table, request.operations.iter().map(|it| &it.key), true);

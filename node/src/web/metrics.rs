@@ -103,11 +103,7 @@ impl Scrape {
         let (log, rows) = replicas.iter().fold((0, 0), |sum, it| (sum.0 + it.log.bytes(), sum.1 + it.group.bytes()));
         self.gauge("raft_log_bytes", "The size of this node's Raft logs", log);
         self.gauge("row_bytes", "The encoded size of this node's rows, before compression", rows);
-        self.gauge(
-            "disk_spare_bytes",
-            "What the disk can take before writes stop",
-            host.spare_bytes.load(Ordering::Relaxed),
-        );
+        self.gauge("disk_spare_bytes", "What the disk can take before writes stop", host.store.disk.spare_bytes());
         if let Some(certs) = &host.tuning.certs {
             self.gauge("certificate_expiry_timestamp_seconds", "When node.crt expires", certs.expiry.unsigned_abs());
         }

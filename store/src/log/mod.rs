@@ -1,13 +1,11 @@
-//! The Raft logs of a node's replicas, in one database apart from the rows.
-//!
-//! | Key | Value |
-//! |---|---|
-//! | group(8) replica(8) `e` index(8), after `l` | `Entry` |
-//! | group(8) replica(8) `p`, after `l` | `LogId`: the last entry that was cut |
-//! | group(8) replica(8) `v`, after `l` | `Vote` |
+//! The Raft log of one replica, as openraft uses it. Its records lie in the [files](Logs) that all replicas share.
 //!
 //! An entry can be read as soon as it is appended: it stays in memory at least until it is synced.
 
+mod index;
+mod logs;
+mod record;
+mod segments;
 mod writer;
 
 use std::collections::VecDeque;
@@ -15,37 +13,28 @@ use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
-use std::sync::mpsc::Sender;
-use std::thread::JoinHandle;
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use parking_lot::Mutex;
 use prost::Message;
-use withy_model::{GroupId, KeyRange, ReplicaId};
 
-use self::writer::Order;
-use crate::engine::{Engine, Slice};
+pub(crate) use self::logs::Logs;
+use self::record::LogKey;
+pub(crate) use self::record::{Kind, Record};
 use crate::raft::{self, Entry, LogId, Types, Vote};
-use crate::{damaged, decode, keys};
+use crate::{damaged, decode};
 
 /// How much of a log's synced end stays in memory.
 const TAIL_BYTES: usize = 256 << 10;
 /// How much is sent to a follower at once, unless one entry is larger.
 const READ_BYTES: usize = 1 << 20;
 
-/// All logs of a node.
-pub(crate) struct Logs {
-    engine: Arc<dyn Engine>,
-    orders: Sender<Order>,
-    writer: Option<JoinHandle<()>>,
-}
-
 /// The log of one replica. Clones share it.
 #[derive(Clone)]
 pub struct Log {
     logs: Arc<Logs>,
-    prefix: Arc<[u8]>,
+    key: LogKey,
     memory: Arc<Mutex<Memory>>,
 }
 
@@ -65,57 +54,6 @@ struct Memory {
     synced: u64,
     /// The index of the last entry that was appended and holds no writes.
     last_reshaping: u64,
-}
-
-fn prefix(group: GroupId, replica: ReplicaId) -> Vec<u8> {
-    [b"l", &group.0.to_be_bytes()[..], &replica.0.to_be_bytes()].concat()
-}
-
-impl Logs {
-    pub fn new(engine: Arc<dyn Engine>) -> io::Result<Arc<Self>> {
-        let (orders, writer) = writer::spawn(engine.clone())?;
-        Ok(Arc::new(Self { engine, orders, writer: Some(writer) }))
-    }
-
-    /// Reads a replica's log, which is empty if it is new. No other handle to it may be in use.
-    pub fn open(self: &Arc<Self>, group: GroupId, replica: ReplicaId) -> io::Result<Log> {
-        let log = Log { logs: self.clone(), prefix: prefix(group, replica).into(), memory: Arc::default() };
-        let vote = self.engine.get(&log.key(b"v"))?.map(|it| decode(&*it)).transpose()?.map(raft::decode_vote);
-        let cut = self.engine.get(&log.key(b"p"))?.map(|it| decode(&*it)).transpose()?.map(raft::decode_id);
-        let mut memory = Memory { vote, cut, first: cut.next_index(), ..Memory::default() };
-        let mut leftover = None;
-        for pair in self.engine.view().range(&KeyRange::prefix(&log.key(b"e")), false) {
-            let (key, value) = pair?;
-            let index = keys::last_number(&key);
-            if index < cut.next_index() {
-                leftover = Some(leftover.map_or(index, |it: Range<u64>| it.start)..index + 1);
-            } else if index == memory.end() || memory.sizes.is_empty() && cut.is_none() {
-                memory.push(raft::decode_entry(decode(&*value)?)?);
-                memory.mark_synced(index + 1);
-            } else {
-                return Err(damaged(format_args!(
-                    "the log of group {group} is damaged: it lacks entry {}",
-                    memory.end()
-                )));
-            }
-        }
-        log.erase(leftover.unwrap_or_default());
-        *log.memory.lock() = memory;
-        Ok(log)
-    }
-
-    /// Removes the logs of a group's replicas up to `last`, none of which is in use.
-    pub fn remove(&self, group: GroupId, last: ReplicaId) -> io::Result<()> {
-        let logs = KeyRange { start: prefix(group, ReplicaId(0)), end: Some(prefix(group, ReplicaId(last.0 + 1))) };
-        crate::clearing::remove_span(&*self.engine, &logs, || Ok(())).map(drop)
-    }
-}
-
-impl Drop for Logs {
-    fn drop(&mut self) {
-        self.orders.send(Order::Stop).ok();
-        self.writer.take().map(JoinHandle::join);
-    }
 }
 
 impl Memory {
@@ -164,6 +102,21 @@ impl Memory {
 }
 
 impl Log {
+    /// Reads a replica's log, which is empty if it is new. No other handle to it may be in use.
+    pub(crate) fn open(logs: Arc<Logs>, key: LogKey) -> io::Result<Self> {
+        let vote = logs.read(key, |it| it.vote)?.map(decode).transpose()?.map(raft::decode_vote);
+        let cut = logs.read(key, |it| it.cut)?.map(decode).transpose()?.map(raft::decode_id);
+        let log = Self { logs, key, memory: Arc::default() };
+        let mut memory = Memory { vote, cut, first: cut.next_index(), ..Memory::default() };
+        for index in log.logs.indexes(key) {
+            let is_first_ever = memory.sizes.is_empty() && cut.is_none();
+            memory.push(log.read_synced(if is_first_ever { index } else { memory.end() })?);
+            memory.mark_synced(index + 1);
+        }
+        *log.memory.lock() = memory;
+        Ok(log)
+    }
+
     /// About how much the entries hold.
     pub fn bytes(&self) -> u64 {
         self.memory.lock().bytes
@@ -197,22 +150,14 @@ impl Log {
         Ok(self.read(end.saturating_sub(1)..end)?.pop().map(|entry| entry.log_id).or(self.cut()))
     }
 
-    fn key(&self, part: &[u8]) -> Vec<u8> {
-        [&self.prefix, part].concat()
+    fn record(&self, kind: Kind, index: u64, data: &impl Message) -> Record {
+        Record { log: self.key, kind, index, data: data.encode_to_vec().into() }
     }
 
-    fn entry_key(&self, index: u64) -> Slice {
-        [&self.prefix[..], b"e", &index.to_be_bytes()].concat().into()
-    }
-
-    fn erase(&self, indexes: Range<u64>) {
-        self.logs.orders.send(Order::Erase(self.key(b"e"), indexes)).ok();
-    }
-
-    /// Returns once `pairs`, and all that was handed in before, are synced.
-    async fn write(&self, pairs: Vec<(Slice, Option<Slice>)>) -> io::Result<()> {
+    /// Returns once `records`, and all that were handed in before, are synced.
+    async fn write(&self, records: Vec<Record>) -> io::Result<()> {
         let (done, synced) = tokio::sync::oneshot::channel();
-        self.logs.orders.send(Order::Write(pairs, Box::new(|result| drop(done.send(result))))).ok();
+        self.logs.write(records, Box::new(|result| drop(done.send(result))))?;
         synced.await.map_err(|_| io::Error::other("the log's writer has stopped"))?
     }
 
@@ -221,16 +166,18 @@ impl Log {
         self.write(Vec::new()).await
     }
 
+    fn read_synced(&self, index: u64) -> io::Result<Entry> {
+        let stored = self.logs.read(self.key, |it| it.entries.get(&index).copied())?;
+        let missing = || damaged(format_args!("the log of group {} is damaged: it lacks entry {index}", self.key.0));
+        raft::decode_entry(decode(stored.ok_or_else(missing)?)?)
+    }
+
     fn read(&self, wanted: Range<u64>) -> io::Result<Vec<Entry>> {
         // The lock stays held, so that no entry is cut or replaced on the way.
         let memory = self.memory.lock();
         let read = |index: u64| match index.checked_sub(memory.tail_start()) {
             Some(place) => Ok(memory.tail[place as usize].clone()),
-            None => {
-                let stored = self.logs.engine.get(&self.entry_key(index))?;
-                let stored = stored.ok_or_else(|| damaged(format_args!("the log lacks entry {index}")))?;
-                raft::decode_entry(decode(bytes::Bytes::from_owner(stored))?)
-            }
+            None => self.read_synced(index),
         };
         memory.held(wanted).map(read).collect()
     }
@@ -292,7 +239,7 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        self.write(vec![(self.key(b"v").into(), Some(raft::encode_vote(*vote).encode_to_vec().into()))]).await?;
+        self.write(vec![self.record(Kind::Vote, 0, &raft::encode_vote(*vote))]).await?;
         self.memory.lock().vote = Some(*vote);
         Ok(())
     }
@@ -303,9 +250,9 @@ impl RaftLogStorage<Types> for Log {
         I::IntoIter: Send,
     {
         let mut memory = self.memory.lock();
-        let mut pairs = Vec::new();
+        let mut records = Vec::new();
         for entry in entries {
-            pairs.push((self.entry_key(entry.log_id.index), Some(raft::encode_entry(&entry).encode_to_vec().into())));
+            records.push(self.record(Kind::Entry, entry.log_id.index, &raft::encode_entry(&entry)));
             memory.push(entry);
         }
         let (end, memory) = (memory.end(), self.memory.clone());
@@ -315,32 +262,28 @@ impl RaftLogStorage<Types> for Log {
             }
             flushed.io_completed(result);
         };
-        self.logs.orders.send(Order::Write(pairs, Box::new(done))).map_err(|_| io::Error::other("the log is closed"))
+        self.logs.write(records, Box::new(done))
     }
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
-        let removed = {
+        let end = {
             let mut memory = self.memory.lock();
-            let removed = last.next_index().max(memory.first)..memory.end();
-            memory.retain(0..removed.start);
-            removed
+            let end = last.next_index().max(memory.first);
+            memory.retain(0..end);
+            end
         };
         // Rows may be synced ahead of the log, and must never be found beside entries that they contradict.
-        self.write(removed.clone().map(|index| (self.entry_key(index), None)).collect()).await?;
-        self.memory.lock().synced = removed.start;
+        self.write(vec![self.record(Kind::Truncate, end, &())]).await?;
+        self.memory.lock().synced = end;
         Ok(())
     }
 
     async fn purge(&mut self, last: LogId) -> io::Result<()> {
-        let (removed, noted) = {
+        {
             let mut memory = self.memory.lock();
-            let removed = memory.first..memory.end().min(last.index + 1);
             memory.retain(last.index + 1..u64::MAX);
             memory.cut = Some(last);
-            (removed, raft::encode_id(last).encode_to_vec())
-        };
-        self.write(vec![(self.key(b"p").into(), Some(noted.into()))]).await?;
-        self.erase(removed);
-        Ok(())
+        }
+        self.write(vec![self.record(Kind::Cut, last.index, &raft::encode_id(last))]).await
     }
 }

@@ -1,69 +1,108 @@
-//! The one thread that writes and syncs the logs of all groups.
+//! The one thread that writes and syncs the logs of all groups, and removes their old segments.
 //!
 //! Writes take effect in the order that they were handed in, and all that waited share one sync. After a failure
 //! nothing more is reported as synced.
 
-use std::collections::VecDeque;
 use std::io;
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crate::engine::{Batch, Engine, Slice};
+use parking_lot::RwLock;
+use withy_model::{GroupId, ReplicaId};
 
-/// How many cut entries go with one batch, so that cutting a long log delays no sync by much.
-const ERASED_AT_ONCE: usize = 128;
+use super::index::Index;
+use super::record::Record;
+use super::segments::{self, Segments};
+use crate::Disk;
 
 pub(super) type Done = Box<dyn FnOnce(io::Result<()>) + Send>;
 
 pub(super) enum Order {
-    Write(Vec<(Slice, Option<Slice>)>, Done),
-    /// Removes, in time, the keys that are a prefix and one of these numbers. They are never written again.
-    Erase(Vec<u8>, Range<u64>),
+    Write(Vec<Record>, Done),
+    /// The logs of a group's replicas up to this one are never used again.
+    Forget(GroupId, ReplicaId),
     Stop,
 }
 
-pub(super) fn spawn(engine: Arc<dyn Engine>) -> io::Result<(Sender<Order>, JoinHandle<()>)> {
-    let (orders, queue) = mpsc::channel();
-    Ok((orders, std::thread::Builder::new().name("withy-log".into()).spawn(move || run(&*engine, &queue))?))
+pub(super) struct Writer {
+    pub segments: Segments,
+    /// It has a record only once that is synced.
+    pub index: Arc<RwLock<Index>>,
+    pub disk: Arc<Disk>,
 }
 
-fn run(engine: &dyn Engine, queue: &Receiver<Order>) {
-    let mut erasing: VecDeque<(Vec<u8>, Range<u64>)> = VecDeque::new();
-    let mut failure: Option<io::Error> = None;
-    let mut stopping = false;
-    while !stopping {
-        let first = match erasing.is_empty() {
-            true => Some(queue.recv().unwrap_or(Order::Stop)),
-            false => queue.recv_timeout(Duration::from_millis(2)).ok(),
-        };
-        let (mut batch, mut waiting) = (Batch::new(), Vec::new());
-        for order in first.into_iter().chain(queue.try_iter()) {
-            match order {
-                Order::Write(pairs, done) => {
-                    batch.extend(pairs);
-                    waiting.push(done);
+impl Writer {
+    pub fn spawn(self) -> io::Result<(Sender<Order>, JoinHandle<()>)> {
+        let (orders, queue) = mpsc::channel();
+        Ok((orders, std::thread::Builder::new().name("withy-log".into()).spawn(move || self.run(&queue))?))
+    }
+
+    fn run(mut self, queue: &Receiver<Order>) {
+        let mut failure: Option<io::Error> = None;
+        let mut records = Vec::new();
+        let mut synced_at = Instant::now();
+        let mut is_trimming = false;
+        let mut is_stopping = false;
+        while !is_stopping {
+            let first = (!is_trimming).then(|| queue.recv().unwrap_or(Order::Stop));
+            let mut waiting = Vec::new();
+            for order in first.into_iter().chain(queue.try_iter()) {
+                match order {
+                    Order::Write(more, done) => {
+                        records.extend(more);
+                        waiting.push(done);
+                    }
+                    Order::Forget(group, last) => self.index.write().forget(group, last),
+                    Order::Stop => is_stopping = true,
                 }
-                Order::Erase(prefix, numbers) => erasing.push_back((prefix, numbers)),
-                Order::Stop => stopping = true,
             }
+            if !(crate::is_planted("reply-before-sync") && synced_at.elapsed() < Duration::from_millis(500)) {
+                failure = failure.or_else(|| self.write(&records).err());
+                records.clear();
+                synced_at = Instant::now();
+            }
+            for done in waiting {
+                let failed =
+                    |cause: &io::Error| Err(io::Error::new(cause.kind(), format!("cannot write the log: {cause}")));
+                done(failure.as_ref().map_or(Ok(()), failed));
+            }
+            is_trimming = failure.is_none() && self.trim().map_err(|cause| failure = Some(cause)) == Ok(true);
         }
-        if let Some((prefix, numbers)) = erasing.front_mut() {
-            let keys = numbers
-                .take(ERASED_AT_ONCE + batch.len())
-                .map(|it| Slice::from([prefix, &it.to_be_bytes()[..]].concat()));
-            batch.extend(keys.map(|key| (key, None)));
-            erasing.pop_front_if(|(_, numbers)| numbers.is_empty());
+    }
+
+    fn write(&mut self, records: &[Record]) -> io::Result<()> {
+        if records.is_empty() {
+            return Ok(());
         }
-        if failure.is_none() {
-            failure = engine.commit(batch).and_then(|()| if waiting.is_empty() { Ok(()) } else { engine.sync() }).err();
+        #[cfg(feature = "faults")]
+        crate::faults::before_log_sync(&self.disk.folder)?;
+        let places = self.segments.append(records)?;
+        let mut index = self.index.write();
+        records.iter().zip(places).for_each(|(record, place)| index.add(record, place));
+        Ok(())
+    }
+
+    /// Removes the oldest segment, and returns whether it did.
+    ///
+    /// The vote or the entries of a quiet group would keep it for ever. So once the files are half waste, what still
+    /// counts in it is written again at the end.
+    fn trim(&mut self) -> io::Result<bool> {
+        let Some(oldest) = self.segments.oldest() else { return Ok(false) };
+        let index = self.index.read();
+        let live_bytes = index.live_bytes_in(oldest);
+        if live_bytes > 0 {
+            if self.segments.total_bytes() <= 2 * (index.live_bytes() + self.segments.segment_bytes()) {
+                return Ok(false);
+            }
+            let Ok(_claim) = self.disk.claim(live_bytes) else { return Ok(false) };
+            let places = index.live_places_in(oldest);
+            drop(index);
+            let read = |place| segments::read(self.segments.folder(), place);
+            let records = places.into_iter().map(read).collect::<io::Result<Vec<_>>>()?;
+            self.write(&records)?;
         }
-        for done in waiting {
-            let failed =
-                |cause: &io::Error| Err(io::Error::new(cause.kind(), format!("cannot write the log: {cause}")));
-            done(failure.as_ref().map_or(Ok(()), failed));
-        }
+        self.segments.remove_oldest().map(|()| true)
     }
 }

@@ -1,17 +1,18 @@
-//! What both engines must do, and fjall's ways of losing data in silence.
+//! What both engines must do, and the ways in which each could lose data or show half a batch.
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use withy_model::KeyRange;
 
-use crate::EngineKind;
-use crate::engine::{self, Batch, Engine};
+use crate::engine::{self, Batch, Engine, Slice};
+use crate::{Disk, EngineKind};
 
 fn open(kind: EngineKind, folder: &tempfile::TempDir) -> std::io::Result<std::sync::Arc<dyn Engine>> {
-    engine::open(kind, folder.path(), "rows", 16 << 20)
+    engine::open(kind, &folder.path().join("rows"), 16 << 20, &Disk::open(folder.path())?)
 }
 
 fn contents(engine: &dyn Engine, keys: &KeyRange, reverse: bool) -> Vec<(Vec<u8>, Vec<u8>)> {
@@ -88,31 +89,79 @@ fn a_frozen_view_keeps_later_writes_out() {
 }
 
 #[test]
-fn damage_anywhere_in_a_journal_is_refused_or_harmless() {
-    let (folder, all) = (tempfile::tempdir().unwrap(), KeyRange { start: vec![1], end: None });
-    let engine = open(EngineKind::Fjall, &folder).unwrap();
-    for number in 1..4u8 {
-        engine.commit(Batch::from([([number].into(), Some([number; 9].into()))])).unwrap();
-        engine.sync().unwrap();
-    }
-    let expected = contents(&*engine, &all, false);
-    // Opening again cuts off the zeros that the journal was made with.
-    drop(engine);
-    drop(open(EngineKind::Fjall, &folder).unwrap());
-    let journal = folder.path().join("rows/0.jnl");
-    let sound = fs::read(&journal).unwrap();
-    let mut refusals = 0;
-    for place in (0..sound.len()).step_by(3) {
-        let mut damaged = sound.clone();
-        damaged[place] ^= 0x04;
-        fs::write(&journal, &damaged).unwrap();
-        match open(EngineKind::Fjall, &folder) {
-            Ok(engine) => assert_eq!(contents(&*engine, &all, false), expected, "byte {place}"),
-            Err(_) => {
-                assert_eq!(fs::read(&journal).unwrap(), damaged, "a refusal changed the journal");
-                refusals += 1;
+fn once_a_read_has_seen_part_of_a_batch_later_reads_see_the_rest() {
+    for kind in super::ENGINES {
+        let folder = tempfile::tempdir().unwrap();
+        let engine = open(kind, &folder).unwrap();
+        let key = |number: u16| Slice::from([&[1][..], &number.to_be_bytes()].concat());
+        let is_done = AtomicBool::new(false);
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                for round in 0..300u16 {
+                    engine.commit((0..300).map(|it| (key(it), Some(round.to_be_bytes().into()))).collect()).unwrap();
+                }
+                is_done.store(true, Ordering::Relaxed);
+            });
+            while !is_done.load(Ordering::Relaxed) {
+                let [first, last] = [0, 299].map(|number| engine.view().get(&key(number)).unwrap());
+                assert!(first <= last, "{kind}: {first:?}, and then {last:?}");
             }
-        }
+        });
     }
-    assert!(refusals > 50, "only {refusals} refusals");
+}
+
+#[test]
+fn sled_keeps_large_values_and_long_keys_out_of_the_files_that_it_never_syncs() {
+    let folder = tempfile::tempdir().unwrap();
+    let engine = open(EngineKind::Sled, &folder).unwrap();
+    let mut model = BTreeMap::new();
+    for step in 0..300usize {
+        let key = vec![1 + (step % 60) as u8; 8 << 10];
+        let value = (step % 7 > 0).then(|| vec![step as u8; [8 << 10, 16 << 10, 70_000, 1 << 20][step % 9 % 4]]);
+        engine.commit(Batch::from([(key[..].into(), value.as_deref().map(Slice::new))])).unwrap();
+        model.insert(key, value);
+        assert_eq!(fs::read_dir(folder.path().join("rows/blobs")).unwrap().count(), 0, "after step {step}");
+    }
+    engine.sync().unwrap();
+    drop(engine);
+    let engine = open(EngineKind::Sled, &folder).unwrap();
+    let expected: Vec<_> = model.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
+    assert!(contents(&*engine, &KeyRange::default(), false) == expected);
+}
+
+#[test]
+fn giving_space_back_changes_no_key_under_writes_and_across_a_crash() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut engine = open(EngineKind::Fjall, &folder).unwrap();
+    let mut model = BTreeMap::new();
+    let key = |number: u32| [&[1][..], &number.to_be_bytes()].concat();
+    let mut change = |engine: &dyn Engine, numbers: &mut dyn Iterator<Item = u32>, fill: Option<u8>| {
+        for number in numbers {
+            engine.commit(Batch::from([(key(number).into(), fill.map(|it| [it; 500].into()))])).unwrap();
+            model.insert(key(number), fill);
+        }
+    };
+    let stored_bytes = || {
+        let tables = fs::read_dir(folder.path().join("rows/tables")).unwrap().flatten();
+        tables.map(|file| file.metadata().map_or(0, |it| it.len())).sum::<u64>()
+    };
+    change(&*engine, &mut (0..20_000), Some(1));
+    change(&*engine, &mut (0..20_000).step_by(7), Some(2));
+    engine.sync().unwrap();
+    let early = engine.view();
+    change(&*engine, &mut (0..20_000).filter(|number| number % 5 > 0), None);
+    std::thread::scope(|scope| {
+        scope.spawn(|| assert!(engine.reclaim(u64::MAX, &|| true).unwrap()));
+        change(&*engine, &mut (0..20_000).step_by(50), Some(3));
+        change(&*engine, &mut (5..20_000).step_by(50), None);
+    });
+    assert_eq!(early.range(&KeyRange::default(), false).map(Result::unwrap).count(), 20_000);
+    drop(early);
+    engine.sync().unwrap();
+    assert!(engine.reclaim(u64::MAX, &|| true).unwrap());
+    drop(engine);
+    engine = open(EngineKind::Fjall, &folder).unwrap();
+    let expected: Vec<_> = model.into_iter().filter_map(|(key, fill)| Some((key, vec![fill?; 500]))).collect();
+    assert!(contents(&*engine, &KeyRange::default(), false) == expected);
+    assert!(stored_bytes() < 3_000_000, "{} bytes hold 3,600 rows", stored_bytes());
 }

@@ -25,7 +25,8 @@ impl Journals {
             let entry = entry?;
             if entry.path().extension().is_some_and(|extension| extension == "jnl") {
                 let copy = copies.join(entry.file_name());
-                fs::copy(entry.path(), &copy)?;
+                // On a full disk, half a copy would keep what little room there is.
+                fs::copy(entry.path(), &copy).inspect_err(|_| drop(fs::remove_dir_all(&copies)))?;
                 files.push((entry.path(), copy));
             }
         }

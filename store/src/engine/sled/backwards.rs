@@ -7,7 +7,7 @@ use std::io;
 
 use withy_model::KeyRange;
 
-use super::{Pairs, Slice, View};
+use crate::engine::{Pairs, Slice, View};
 
 const CHUNK_PAIRS: usize = 16;
 /// A chunk is over this only if it is one pair.

@@ -1,0 +1,61 @@
+//! Admitting a write only where the disks have room for it.
+//!
+//! Every replica must take what its leader logs. One that could not would fall behind, and would then miss the very
+//! deletes that make room. So a leader refuses to add data while any voter that keeps up with it is short of room.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use parking_lot::RwLock;
+use prost::Message;
+use withy_model::{Error, NodeId, Reason, Result};
+use withy_proto::store::Request;
+use withy_proto::store::operation::Action;
+use withy_store::Claim;
+
+use super::{LEASE, Replica};
+use crate::host::Host;
+
+/// A write lies in the log and in the rows, and leaves its answer and its index entries.
+const COPIES: u64 = 3;
+
+/// What each other node last said that its disk can still take.
+#[derive(Default)]
+pub(crate) struct PeerRoom(RwLock<HashMap<NodeId, (u64, Instant)>>);
+
+impl PeerRoom {
+    pub fn note(&self, node: NodeId, spare_bytes: u64) {
+        self.0.write().insert(node, (spare_bytes, Instant::now()));
+    }
+
+    /// `None` for a node that takes no entries now, and so must not hold the others up.
+    fn spare_bytes(&self, node: NodeId) -> Option<u64> {
+        self.0.read().get(&node).filter(|(_, at)| at.elapsed() < LEASE).map(|(bytes, _)| *bytes)
+    }
+}
+
+impl Replica {
+    /// Returns the room that is set aside for the request, if it adds data.
+    pub fn admit(&self, host: &Host, request: &Request) -> Result<Option<Claim>> {
+        let disk = &host.store.disk;
+        let full = |node, remedy| {
+            Error::new(Reason::DiskFull, format!("the disk of {} is nearly full; {remedy}", host.view().name(node)))
+        };
+        let mut actions = request.operations.iter().flat_map(|operation| &operation.action);
+        if !actions.clone().any(|action| matches!(action, Action::Put(_) | Action::Update(_) | Action::Mend(_))) {
+            return match disk.is_exhausted() && actions.next().is_some() {
+                true => Err(full(host.id, "free some space or drop a table")),
+                false => Ok(None),
+            };
+        }
+        let remedy = "delete rows, drop a table or free some space";
+        let bytes = COPIES * request.encoded_len() as u64;
+        let shape = self.group.shape();
+        let mut holders = shape.descriptor.members.iter().filter(|it| it.voter || self.group.id.is_everywhere());
+        let is_short = |node| host.peer_room.spare_bytes(node).is_some_and(|it| it <= bytes + disk.admitted_bytes());
+        if let Some(short) = holders.find(|member| is_short(member.node)) {
+            return Err(full(short.node, remedy));
+        }
+        disk.admit(bytes).map(Some).ok_or_else(|| full(host.id, remedy))
+    }
+}

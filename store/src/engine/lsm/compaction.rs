@@ -1,0 +1,108 @@
+//! Leveled compaction, one step at a time, each only once it has claimed the room for its output.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use lsm_tree::compaction::{Choice, CompactionStrategy, Input, Leveled};
+use lsm_tree::{AbstractTree, Table};
+use parking_lot::{Mutex, MutexGuard};
+use withy_model::KeyRange;
+
+use super::{Tree, failed};
+use crate::engine::bounds;
+
+/// How often it looks again, since room may have come back and views may have ended.
+const TICK: Duration = Duration::from_secs(1);
+const BLOCK_BYTES: u64 = 4 << 10;
+/// The levels from this one on are compressed.
+const FIRST_COMPRESSED_LEVEL: u8 = 2;
+
+pub(super) struct Compactor {
+    tree: Arc<Tree>,
+    /// A step merges about a dozen tables, and must fit into the disk's reserve.
+    pub table_bytes: u64,
+    /// Held by whoever replaces or removes tables.
+    turn: Mutex<()>,
+}
+
+impl Compactor {
+    pub fn new(tree: Arc<Tree>) -> Self {
+        let table_bytes = (tree.disk.reserve_bytes() / 24).max(256 << 10);
+        Self { tree, table_bytes, turn: Mutex::new(()) }
+    }
+
+    pub fn take_turn(&self) -> MutexGuard<'_, ()> {
+        self.turn.lock()
+    }
+
+    /// Works until the engine closes or fails.
+    pub fn run(&self) {
+        let tree = &self.tree;
+        loop {
+            let mut backlog = tree.backlog.lock();
+            tree.backlog_changed.wait_while_for(&mut backlog, |it| !it.is_compacting && !it.is_closing, TICK);
+            if backlog.is_closing {
+                return;
+            }
+            let flushed = backlog.flushed;
+            drop(backlog);
+            tree.remove_debris();
+            match self.step() {
+                Ok(did_work) => tree.update_backlog(|it| it.is_compacting = did_work || it.flushed > flushed),
+                Err(cause) => return tree.update_backlog(|backlog| backlog.failure = Some(cause)),
+            }
+        }
+    }
+
+    /// Returns whether a step was due and had room.
+    pub fn step(&self) -> io::Result<bool> {
+        let _turn = self.take_turn();
+        let tree = &self.tree;
+        let strategy = Leveled::default().with_table_target_size(self.table_bytes);
+        let output_bytes =
+            match strategy.choose(&tree.lsm.current_version(), tree.lsm.tree_config(), &Default::default()) {
+                Choice::DoNothing => None,
+                Choice::Merge(input) => Some(self.most_output_bytes(&input)),
+                Choice::Move(_) | Choice::Drop(_) => Some(0),
+            };
+        let compact = |bytes| {
+            let _claim = tree.disk.claim(bytes)?;
+            tree.write_tables(|| tree.lsm.compact(Arc::new(strategy), tree.views.oldest()).map_err(failed))
+        };
+        let did_work = match output_bytes.map(compact) {
+            None => false,
+            Some(Err(cause)) if cause.kind() == io::ErrorKind::StorageFull => false,
+            Some(outcome) => outcome.map(|()| true)?,
+        };
+        tree.release_old_versions().map(|()| did_work)
+    }
+
+    fn most_output_bytes(&self, input: &Input) -> u64 {
+        let output_bytes = |table: &Table| match input.canonical_level {
+            FIRST_COMPRESSED_LEVEL.. => table.metadata.file_size,
+            _ => table.metadata.file_size.max(table.metadata.data_block_count * BLOCK_BYTES),
+        };
+        let version = self.tree.lsm.current_version();
+        let merged = version.iter_tables().filter(|table| input.table_ids.contains(&table.id()));
+        // A flush may add a table before the step begins.
+        merged.map(output_bytes).sum::<u64>() + self.tree.memtable_bytes
+    }
+
+    /// Deletes the tables that hold only keys of `span`. That takes no room, and may bring back older values there.
+    pub fn drop_tables_within(&self, span: &KeyRange) -> io::Result<()> {
+        let tree = &self.tree;
+        let is_within = |table: &Table| {
+            let keys = &table.metadata.key_range;
+            span.contains(keys.min()) && span.contains(keys.max())
+        };
+        if !tree.lsm.current_version().iter_tables().any(is_within) {
+            return Ok(());
+        }
+        // The batch that gave the span up must not be undone by a crash, once its rows are gone.
+        tree.sync(Duration::ZERO)?;
+        let _turn = self.take_turn();
+        tree.disk.insist(0, || tree.lsm.drop_range::<&[u8], _>(bounds(span)).map_err(failed))?;
+        tree.release_old_versions()
+    }
+}
