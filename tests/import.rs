@@ -24,7 +24,7 @@ const AWKWARD: [(&str, &[&str]); 10] = [
     ("day", &["0001-01-01", "9999-12-31"]),
     ("at", &["0001-01-01T00:00:00Z", "1969-12-31T23:59:59.999999Z", "9999-12-31T23:59:59.999999Z"]),
     ("tag", &["00000000-0000-0000-0000-000000000000", "123e4567-e89b-12d3-a456-426614174000"]),
-    ("tree", &[r#"{"b":[1,null],"a":"x,\"y\"\n"}"#, "123456789012345678901234567890", r#""null""#, r#""""#]),
+    ("tree", &[r#"{"b":[1,null],"a":"x,\"y\"\n"}"#, "123456789012345678901234567890", r#""null""#, r#""""#, "null"]),
 ];
 
 /// As `Debug` text, where NaN equals itself and -0 differs from 0.
@@ -60,6 +60,49 @@ async fn export_then_import_gives_the_same_rows_for_every_type() {
 
     let safe = cluster.run("export --table original --spreadsheet-safe").await.exits(0).text();
     assert!(safe.contains("'=1+1"), "{safe}");
+}
+
+#[tokio::test]
+async fn all_csv_guards_formulas_unless_it_is_verbatim() {
+    let cluster = Setup::nodes(1).start().await;
+    let verbatim = "id,=note\n1,=1+1\n2,'=1+1\n3,@ann\n";
+    let guarded = "id,'=note\n1,'=1+1\n2,''=1+1\n3,@ann\n";
+    let strict = "id,'=note\n1,'=1+1\n2,''=1+1\n3,'@ann\n";
+    for (table, file, flag) in [("a", verbatim, "--verbatim"), ("b", guarded, ""), ("c", strict, "--spreadsheet-safe")]
+    {
+        cluster.run_with_input(&format!("import - --table {table} --key id {flag}"), file.as_bytes()).await.exits(0);
+        assert_eq!(cluster.run(&format!("export --table {table} --verbatim")).await.exits(0).text(), verbatim);
+        assert_eq!(cluster.run(&format!("export --table {table} {flag}")).await.exits(0).text(), file);
+    }
+    assert_eq!(cluster.run("scan --table a --output csv").await.exits(0).text(), guarded);
+    assert_eq!(cluster.run("--verbatim scan --table a --output csv").await.exits(0).text(), verbatim);
+
+    for line in ["scan --table a", "export --table a --format jsonl", "export --table a --spreadsheet-safe"] {
+        cluster.run(&format!("{line} --verbatim")).await.exits(2).says("--verbatim");
+    }
+}
+
+#[tokio::test]
+async fn a_gap_in_the_file_overwrites_a_value_only_when_asked() {
+    let cluster = Setup::nodes(1).start().await;
+    let import = async |flags: &str, file: &str| {
+        let line = format!("import - --table stock --key id --on-duplicate replace {flags}");
+        cluster.run_with_input(&line, file.as_bytes()).await.exits(0)
+    };
+    let stored = async || cluster.run("export --table stock").await.exits(0).text();
+    import("", "id,n,name,shelf\n1,10,nut,A\n2,20,bolt,B\n3,30,pin,C\n").await;
+
+    let gappy = "id,n,name\n1,#N/A,washer\n2,21,#REF!\n3,#N/A,#N/A\n4,#N/A,peg\n";
+    import("", gappy).await.says("--overwrite-missing");
+    assert_eq!(stored().await, "id,n,name,shelf\n1,10,washer,A\n2,21,bolt,B\n3,30,pin,C\n4,,peg,\n");
+
+    // A field that is left out is a gap. One that is given as NULL is not.
+    import("", "{\"id\":1,\"n\":null}\n{\"id\":2,\"shelf\":\"D\"}\n").await;
+    import("--null '#N/A'", "id,n\n3,#N/A\n").await;
+    assert_eq!(stored().await, "id,n,name,shelf\n1,,washer,A\n2,21,bolt,D\n3,,pin,C\n4,,peg,\n");
+
+    import("--overwrite-missing", gappy).await;
+    assert_eq!(stored().await, "id,n,name,shelf\n1,,washer,\n2,21,\"#REF!\",\n3,,\"#N/A\",\n4,,peg,\n");
 }
 
 #[tokio::test]

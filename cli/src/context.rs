@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use withy_client::{Client, Options, Tls};
+use withy_transfer::FormulaGuard;
 
 use crate::failure::Failure;
 use crate::output::Output;
@@ -22,6 +23,10 @@ pub struct Context {
     #[arg(long, global = true, value_enum, default_value = "table", value_name = "FORM")]
     pub output: Output,
 
+    /// In CSV, write no ' before text that a spreadsheet would run as a formula, and on import take none off
+    #[arg(long, global = true)]
+    pub verbatim: bool,
+
     /// The most time for each request, retries included, such as 500ms or 1m [default: 10s]
     #[arg(long, global = true, value_name = "TIME", value_parser = parse_duration)]
     pub timeout: Option<Duration>,
@@ -39,6 +44,16 @@ impl Context {
     /// The most time for one request.
     pub fn request_time(&self) -> Duration {
         self.timeout.unwrap_or(DEFAULT_TIMEOUT)
+    }
+
+    /// The guard of CSV, for a command that was or was not given `--spreadsheet-safe`.
+    pub fn guard(&self, spreadsheet_safe: bool) -> Result<FormulaGuard, Failure> {
+        match (self.verbatim, spreadsheet_safe) {
+            (true, true) => Err(Failure::usage("--verbatim and --spreadsheet-safe are opposites; give one of them")),
+            (true, false) => Ok(FormulaGuard::Off),
+            (false, true) => Ok(FormulaGuard::Strict),
+            (false, false) => Ok(FormulaGuard::Narrow),
+        }
     }
 
     pub async fn connect(&self) -> Result<Client, Failure> {

@@ -5,12 +5,21 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{self, BufWriter, Stdout, Write};
+use std::sync::OnceLock;
 
 use serde_json::Value as Json;
 use withy_model::Value;
-use withy_transfer::CsvWriter;
+use withy_transfer::{CsvWriter, FormulaGuard};
 
 use crate::grid::Grid;
+
+/// The guard of all CSV on stdout. Like stdout it belongs to the process, so no command can print around it.
+static GUARD: OnceLock<FormulaGuard> = OnceLock::new();
+
+/// Chooses the guard of `--output csv`, before anything is printed. Only the first call counts.
+pub fn set_guard(guard: FormulaGuard) {
+    GUARD.get_or_init(|| guard);
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Output {
@@ -40,7 +49,7 @@ impl Output {
             Self::Table => Sink::Table(Grid::new(out, &names)),
             Self::Json => Sink::Json(names, out),
             Self::Csv => {
-                let mut csv = CsvWriter::new(out, false);
+                let mut csv = CsvWriter::new(out, GUARD.get().copied().unwrap_or_default());
                 csv.header(&names)?;
                 Sink::Csv(Box::new(csv))
             }

@@ -5,6 +5,7 @@
 
 use withy_model::{Error, Result, excerpt};
 
+use crate::FormulaGuard;
 use crate::lines::{Lines, RECORD_BYTES};
 use crate::record::{Record, Records, Syntax};
 use crate::source::Source;
@@ -23,6 +24,8 @@ struct Splitter {
     delimiter: u8,
     /// Whether spaces at the start of a cell are layout.
     padded: bool,
+    /// For each cell of the last row, whether it had such spaces. It is empty unless `padded`.
+    indents: Vec<bool>,
     blank_rows: u64,
 }
 
@@ -32,19 +35,21 @@ pub(crate) struct CsvReader {
     names: Vec<String>,
     /// For each place in a row up to the last with a name, its position in `names`.
     fields: Vec<Option<usize>>,
+    guard: FormulaGuard,
+    unguarded_cells: u64,
     notices: Vec<String>,
 }
 
 impl Splitter {
     /// Starts on the header, as `lines` stands. The header shows whether the file is padded.
     fn header(lines: Lines, delimiter: u8, record: &mut Record) -> Result<Self> {
-        let mut splitter = Self { lines, delimiter, padded: delimiter != b' ', blank_rows: 0 };
+        let mut splitter = Self { lines, delimiter, padded: delimiter != b' ', indents: Vec::new(), blank_rows: 0 };
         splitter.split(record)?;
         if record.cells().all(|cell| cell.is_blank()) && !splitter.read(record)? {
             record.start(0);
         }
-        let mut spaced = splitter.lines.content().split(char::from(delimiter)).map(|name| name.starts_with(' '));
-        splitter.padded = record.width() > 1 && spaced.next() == Some(false) && spaced.all(|is_spaced| is_spaced);
+        splitter.padded =
+            record.width() > 1 && matches!(splitter.indents.as_slice(), [false, rest @ ..] if !rest.contains(&false));
         Ok(splitter)
     }
 
@@ -61,10 +66,13 @@ impl Splitter {
 
     fn split(&mut self, record: &mut Record) -> Result<()> {
         record.start(self.lines.number());
+        self.indents.clear();
         let mut at = 0;
         for place in 0..CELLS {
             if self.padded {
-                at += self.spaces(at);
+                let indent = self.spaces(at);
+                self.indents.push(indent > 0);
+                at += indent;
             }
             let rest = &self.lines.content()[at..];
             if rest.starts_with('"') {
@@ -186,6 +194,8 @@ impl CsvReader {
                 header.line
             )));
         }
+        let guard = source.options.guard;
+        let unguarded_cells = header.unguard(guard);
         let mut notices = Vec::new();
         if splitter.padded {
             notices.push("the header has a space after each delimiter, so such spaces are left out of cells".into());
@@ -208,7 +218,7 @@ impl CsvReader {
             fields.push((!name.is_empty()).then_some(names.len()));
             names.extend((!name.is_empty()).then_some(name));
         }
-        Ok(Self { splitter, header_line: header.line, names, fields, notices })
+        Ok(Self { splitter, header_line: header.line, names, fields, guard, unguarded_cells, notices })
     }
 
     fn check_width(&self, record: &Record) -> Result<()> {
@@ -258,6 +268,7 @@ impl Records for CsvReader {
             record.empty_cells();
         }
         record.assign(&self.fields);
+        self.unguarded_cells += record.unguard(self.guard);
         Ok(true)
     }
 
@@ -270,6 +281,9 @@ impl Records for CsvReader {
     fn notices(&self) -> Vec<String> {
         let blank_rows = self.splitter.blank_rows;
         let skipped = (blank_rows > 0).then(|| format!("blank rows skipped: {blank_rows}"));
-        self.notices.iter().cloned().chain(skipped).collect()
+        let cells = self.unguarded_cells;
+        let unguarded =
+            (cells > 0).then(|| format!("cells that lose the ' before a formula: {cells}; --verbatim keeps it"));
+        self.notices.iter().cloned().chain(skipped).chain(unguarded).collect()
     }
 }

@@ -8,20 +8,22 @@ use std::io::{self, Write};
 
 use withy_model::Value;
 
+use crate::FormulaGuard;
 use crate::csv_reader::{DELIMITERS, NULL_ROW};
+use crate::dialect::{is_error_word, is_missing_word};
 
 /// Writes CSV to `out`, one call a line.
 pub struct CsvWriter<W: Write> {
     out: W,
     delimiter: char,
-    spreadsheet_safe: bool,
+    guard: FormulaGuard,
     line: String,
 }
 
 impl<W: Write> CsvWriter<W> {
-    /// With `spreadsheet_safe`, text that a spreadsheet would run as a formula gets `'` in front.
-    pub fn new(out: W, spreadsheet_safe: bool) -> Self {
-        Self { out, delimiter: ',', spreadsheet_safe, line: String::new() }
+    /// Text and names that `guard` covers get `'` in front.
+    pub fn new(out: W, guard: FormulaGuard) -> Self {
+        Self { out, delimiter: ',', guard, line: String::new() }
     }
 
     pub(crate) fn delimited_by(self, delimiter: char) -> Self {
@@ -43,8 +45,8 @@ impl<W: Write> CsvWriter<W> {
             }
             match value {
                 Value::Null => {}
-                Value::Text(text) => self.text(text, self.spreadsheet_safe),
-                Value::Bytes(_) => self.text(&value.to_string(), self.spreadsheet_safe),
+                Value::Text(text) => self.text(text, self.guard.covers(text)),
+                Value::Bytes(_) => self.base64(&value.to_string()),
                 Value::Json(json) => self.text(json, false),
                 _ => write!(self.line, "{value}").map_err(io::Error::other)?,
             }
@@ -57,13 +59,23 @@ impl<W: Write> CsvWriter<W> {
         self.out.flush()
     }
 
-    fn text(&mut self, text: &str, disarm: bool) {
+    fn base64(&mut self, text: &str) {
+        if is_missing_word(text) {
+            self.line.extend(["\"", text, "\""]);
+        } else {
+            // Base64 may start with `+` but cannot call anything, so by default it stays fit for any decoder.
+            self.text(text, self.guard == FormulaGuard::Strict && self.guard.covers(text));
+        }
+    }
+
+    fn text(&mut self, text: &str, is_guarded: bool) {
         let needs_quotes = text.is_empty()
             || text == NULL_ROW
+            || is_error_word(text)
             || text.trim() != text
             || text.starts_with(['\u{feff}', '{', '['])
             || text.bytes().any(|byte| DELIMITERS.contains(&byte) || b"\"\r\n".contains(&byte));
-        let guard = if disarm && text.starts_with(['=', '+', '-', '@', '\t', '\r']) { "'" } else { "" };
+        let guard = if is_guarded { "'" } else { "" };
         if needs_quotes {
             self.line.extend(["\"", guard, text.replace('"', "\"\"").as_str(), "\""]);
         } else {

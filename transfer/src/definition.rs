@@ -1,6 +1,6 @@
 //! The definition that a file is loaded under: inferred from all its rows, or that of a table that exists.
 
-use withy_model::{Column, Error, Partitioning, Result, Table, TableId, TableSpec, excerpt};
+use withy_model::{Column, ColumnDefault, Error, Partitioning, Result, Table, TableId, TableSpec};
 
 use crate::dialect::Dialect;
 use crate::event::PROGRESS_ROWS;
@@ -47,9 +47,10 @@ pub(crate) fn infer(source: &Source, name: &str, report: &dyn Fn(Event)) -> Resu
     let mut given = options.columns.clone();
     let mut columns = Vec::new();
     for (field, profile) in names.iter().zip(&profiles) {
+        let is_key = options.key.iter().any(|name| is_same_name(name, field));
         columns.push(match given.iter().position(|column| is_same_name(&column.name, field)) {
             Some(place) => given.remove(place),
-            None => Column::new(field, profile.decide(field, options, &mut notices)?),
+            None => Column::new(field, profile.decide(field, is_key, &mut notices)?),
         });
     }
     if let Some(column) = given.iter().find(|column| column.default.is_none()) {
@@ -69,6 +70,17 @@ pub(crate) fn infer(source: &Source, name: &str, report: &dyn Fn(Event)) -> Resu
     let table = Table::new(TableId::default(), 0, spec)?;
     notices.into_iter().for_each(|notice| report(Event::Notice(notice)));
     Ok(table)
+}
+
+/// Whether all that `asked` says is true of `stored`. It need not say everything.
+fn agrees(asked: &Column, stored: &Column) -> bool {
+    let is_same_default = match &asked.default {
+        None => true,
+        Some(ColumnDefault::Constant(value)) if value.is_null() => stored.default.is_none(),
+        // As text, since NaN does not equal itself.
+        Some(default) => stored.default.as_ref().map(ToString::to_string) == Some(default.to_string()),
+    };
+    asked.ty == stored.ty && is_same_default && (stored.not_null || !asked.not_null)
 }
 
 /// Refuses flags that describe another table than the one that exists. Those that agree let a command be run again.
@@ -94,8 +106,8 @@ pub(crate) fn confirm(table: &Table, options: &ImportOptions) -> Result<()> {
     }
     for asked in &options.columns {
         let stored = &table.columns()[table.position(&asked.name).map_err(|error| error.context("--columns"))?];
-        if stored.ty != asked.ty {
-            return Err(differs(format!("the column {} as {}", excerpt(&stored.name), stored.ty), "--columns"));
+        if !agrees(asked, stored) {
+            return Err(differs(format!("the column {stored}"), "--columns"));
         }
     }
     Ok(())

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use tokio::sync::mpsc;
 use tokio::task::{JoinError, JoinSet, spawn_blocking};
-use withy_client::{Client, Condition, Scan, TableClient, Write};
-use withy_model::{Error, Reason, Result, Table};
+use withy_client::{Client, Condition, Scan, TableClient, Update, Write};
+use withy_model::{Error, Reason, Result, Table, Value};
 
 use crate::check::{Checked, check};
 use crate::rows::{Rows, describe_key};
@@ -27,6 +27,9 @@ struct Chunk {
     /// For each write, its line and where its key ends in `keys`.
     origins: Vec<(u64, usize)>,
     keys: Vec<u8>,
+    /// The rows that may not replace a stored row whole: each one's place in `writes`, and the update to make if its
+    /// key is taken. A row that gives nothing but its key has none.
+    updates: Vec<(usize, Option<Write>)>,
     size_bytes: usize,
 }
 
@@ -121,8 +124,14 @@ fn read_chunks(source: &Source, table: &Table, sender: &mpsc::Sender<Chunk>, rep
     loop {
         let mut chunk = Chunk::default();
         while chunk.writes.len() < CHUNK_ROWS && chunk.size_bytes < CHUNK_BYTES && reader.advance()? {
-            let condition =
-                if must_be_new && reader.key().is_some() { Condition::absent() } else { Condition::default() };
+            let change = reader.partial_change();
+            let is_conditional = change.is_some() || (must_be_new && reader.key().is_some());
+            let condition = if is_conditional { Condition::absent() } else { Condition::default() };
+            if let Some(columns) = change {
+                let key = table.decode_key_prefix(reader.key().unwrap_or_default());
+                chunk.updates.push((chunk.writes.len(), update_of(key, columns)));
+                chunk.size_bytes += reader.size_bytes();
+            }
             chunk.keys.extend_from_slice(reader.key().unwrap_or_default());
             chunk.origins.push((reader.line(), chunk.keys.len()));
             chunk.size_bytes += reader.size_bytes();
@@ -135,8 +144,38 @@ fn read_chunks(source: &Source, table: &Table, sender: &mpsc::Sender<Chunk>, rep
     }
 }
 
+fn update_of(key: Vec<Value>, columns: Vec<(String, Value)>) -> Option<Write> {
+    if columns.is_empty() {
+        return None;
+    }
+    let update = columns.into_iter().fold(Update::default(), |update, (name, value)| update.set(name, value));
+    Some(Write::Update(key, update, Condition::default()))
+}
+
+/// Makes the updates of the rows whose put found the key taken, and puts their results in the place of that refusal.
+/// An update is atomic, so a value that someone else writes meanwhile in another column is kept too.
+async fn update_stored(target: &TableClient, updates: Vec<(usize, Option<Write>)>, results: &mut [Result<u64>]) {
+    let mut places = Vec::new();
+    let mut writes = Vec::new();
+    for (place, update) in updates {
+        let is_taken = results[place].as_ref().is_err_and(|error| error.reason == Reason::ConditionFailed);
+        match update {
+            Some(write) if is_taken => {
+                places.push(place);
+                writes.push(write);
+            }
+            None if is_taken => results[place] = Ok(0),
+            _ => {}
+        }
+    }
+    for (place, result) in places.into_iter().zip(target.batch_write(writes).await) {
+        results[place] = result;
+    }
+}
+
 async fn send(target: TableClient, chunk: Chunk) -> Tally {
-    let results = target.batch_write(chunk.writes).await;
+    let mut results = target.batch_write(chunk.writes).await;
+    update_stored(&target, chunk.updates, &mut results).await;
     let mut tally = Tally::default();
     let mut key_start = 0;
     for (result, (line, key_end)) in results.into_iter().zip(chunk.origins) {

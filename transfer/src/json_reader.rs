@@ -7,6 +7,9 @@ use withy_model::{Error, Result, json_fields, limits};
 use crate::lines::Lines;
 use crate::record::{Record, Records, Syntax};
 
+/// `null` in a file is NULL. This field of a line lists the others whose `null` is JSON's own, a value of type `json`.
+pub(crate) const JSON_NULL_FIELD: &str = "$json_null";
+
 pub(crate) struct JsonReader {
     lines: Lines,
     names: Vec<String>,
@@ -20,6 +23,23 @@ impl JsonReader {
     }
 }
 
+/// Removes [`JSON_NULL_FIELD`] from a line's fields, and returns the names that it lists.
+fn take_json_nulls(members: &mut Vec<(String, &str)>) -> Result<Vec<String>> {
+    let Some(place) = members.iter().position(|(name, _)| name == JSON_NULL_FIELD) else { return Ok(Vec::new()) };
+    let (_, list) = members.remove(place);
+    let is_null_field = |listed: &String| members.iter().any(|(name, json)| name == listed && *json == "null");
+    match serde_json::from_str::<Vec<String>>(list) {
+        Ok(names) if names.iter().all(is_null_field) => Ok(names),
+        _ => Err(Error::invalid(format!("{JSON_NULL_FIELD} must be a list of the line's fields that are null"))),
+    }
+}
+
+/// Whether `NaN` or `Infinity` stands outside the strings of `line`, as Python's `json.dumps` writes them.
+fn has_bare_non_finite(line: &str) -> bool {
+    let unescaped = line.replace("\\\\", "").replace("\\\"", "");
+    unescaped.split('"').step_by(2).any(|outside| outside.contains("NaN") || outside.contains("Infinity"))
+}
+
 impl Records for JsonReader {
     fn names(&self) -> &[String] {
         &self.names
@@ -30,15 +50,22 @@ impl Records for JsonReader {
             return Ok(false);
         }
         let (line, object) = (self.lines.number(), self.lines.content().trim());
-        let members = json_fields(object).map_err(|error| {
+        let mut members = json_fields(object).map_err(|error| {
             let advice = match object {
                 "{" => "; each object must be on one line, as `jq -c .` writes them",
                 _ if object.starts_with('[') => "; `jq -c '.[]'` turns an array into one object a line",
-                _ if self.names.is_empty() => "; pass --skip-rows for a title, or --format for another format",
+                _ if object.starts_with("{'") => "; JSON's names and strings stand in double quotes",
+                _ if object.starts_with('{') && has_bare_non_finite(object) => {
+                    "; JSON has no bare NaN or Infinity: put it in quotes, or write null for a missing value"
+                }
+                _ if self.names.is_empty() && !object.starts_with('{') => {
+                    "; pass --skip-rows for a title, or --format for another format"
+                }
                 _ => "",
             };
             Error::invalid(format!("line {line}: {}{advice}", error.message.replace(" at line 1 column ", " at byte ")))
         })?;
+        let json_nulls = take_json_nulls(&mut members).map_err(|error| error.context(format_args!("line {line}")))?;
         record.start(line);
         for (place, (name, json)) in members.into_iter().enumerate() {
             let field = if self.names.get(place) == Some(&name) {
@@ -57,7 +84,7 @@ impl Records for JsonReader {
                 )));
             }
             record.append(json);
-            record.end_cell(field, Syntax::Json);
+            record.end_cell(field, if json_nulls.contains(&name) { Syntax::JsonNull } else { Syntax::Json });
         }
         Ok(true)
     }

@@ -8,6 +8,8 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 use withy_model::{Error, Result};
 
+use crate::format::check_signature;
+
 /// One row as a file spells it. JSON may take six bytes for each of a row's 4 MiB.
 pub(crate) const RECORD_BYTES: usize = 32 << 20;
 const BUFFER_BYTES: usize = 64 << 10;
@@ -37,7 +39,15 @@ impl Lines {
         } else {
             Box::new(stored)
         };
-        let encoding = Encoding::for_bom(plain.fill_buf().map_err(unreadable)?).map_or(asked, |(marked, _)| marked);
+        let start = plain.fill_buf().map_err(unreadable)?;
+        check_signature(start)?;
+        let encoding = Encoding::for_bom(start).map_or(asked, |(marked, _)| marked);
+        // The label utf-16 leaves the order of bytes to the mark.
+        let is_utf16 = |encoding: &'static Encoding| encoding.name().starts_with("UTF-16");
+        if label.is_some() && encoding != asked && !(is_utf16(encoding) && is_utf16(asked)) {
+            let marked = encoding.name();
+            return Err(Error::invalid(format!("the file's byte order mark says {marked}; leave out --encoding")));
+        }
         // UTF-8 passes through unchanged, so that a bad byte is told from a U+FFFD that the file really holds.
         let decoder = DecodeReaderBytesBuilder::new()
             .encoding((encoding != UTF_8).then_some(encoding))

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use withy_model::{Column, Error, Partitioning, Result};
 
-use crate::Format;
+use crate::{Format, FormulaGuard};
 
 /// What becomes of a stored row whose key is in the file too.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -12,6 +12,7 @@ pub enum OnDuplicate {
     /// It stays, and the import stops.
     #[default]
     Fail,
+    /// It takes the values that the file gives. See [`ImportOptions::overwrite_missing`] for the rest.
     Replace,
 }
 
@@ -33,11 +34,17 @@ pub struct ImportOptions {
     pub skip_rows: u64,
     /// Numbers are written as `1.234,5`.
     pub decimal_comma: bool,
-    /// A `strptime` format such as `%d/%m/%Y`.
-    pub date_format: Option<String>,
-    /// A WHATWG label such as `windows-1252`. By default UTF-8. A byte order mark overrides it.
+    /// Numbers are written as `1,234.5`, unless `decimal_comma` is set too.
+    pub thousands: bool,
+    /// `strptime` formats such as `%d/%m/%Y`. Those that suit one cell must agree on its value.
+    pub date_formats: Vec<String>,
+    /// The guard that the file was written with, which is taken off.
+    pub guard: FormulaGuard,
+    /// A WHATWG label such as `windows-1252`. By default UTF-8, or what a byte order mark says.
     pub encoding: Option<String>,
     pub on_duplicate: OnDuplicate,
+    /// A replaced row also loses its values where the file lacks the column or has a spreadsheet's error.
+    pub overwrite_missing: bool,
     /// Rows may be added to a table with no key that already holds some.
     pub append: bool,
 }
@@ -47,8 +54,7 @@ pub struct ImportOptions {
 pub struct ExportOptions {
     /// By default, what the file's name shows, or else CSV.
     pub format: Option<Format>,
-    /// Puts `'` before text that a spreadsheet would run as a formula.
-    pub spreadsheet_safe: bool,
+    pub guard: FormulaGuard,
 }
 
 impl FromStr for OnDuplicate {

@@ -2,6 +2,8 @@
 
 use withy_model::{Error, Result};
 
+use crate::FormulaGuard;
+
 /// The rows of a file in one format.
 pub(crate) trait Records {
     /// The names of the fields met so far. Reading may add to their end.
@@ -28,6 +30,8 @@ pub(crate) enum Syntax {
     Quoted,
     /// One JSON value, as written.
     Json,
+    /// JSON's `null`, which its line marks as a value and not NULL.
+    JsonNull,
 }
 
 #[derive(Clone, Copy)]
@@ -83,6 +87,18 @@ impl Record {
             span.field = field;
             true
         });
+    }
+
+    /// Takes off the `'` that `guard` put before cells, once all are read. Returns how many had one.
+    pub fn unguard(&mut self, guard: FormulaGuard) -> u64 {
+        let mut count = 0;
+        for span in &mut self.spans {
+            if guard.has_guarded(&self.text[span.start..span.end]) {
+                span.start += 1;
+                count += 1;
+            }
+        }
+        count
     }
 
     pub fn empty_cells(&mut self) {

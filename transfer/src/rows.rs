@@ -1,11 +1,13 @@
 //! A file's records as rows of a table. A node will accept a row that comes out here, unless an index refuses it.
 //!
-//! A column that a record lacks is left to its default. One that it gives as NULL is NULL.
+//! A column that a record lacks is left to its default. One that it gives as NULL is NULL. A lacking column and
+//! a spreadsheet's error are gaps: they say nothing of the value, so a stored row that is replaced keeps its own there.
 
 use std::sync::Arc;
 
 use withy_model::{Column, ColumnDefault, Error, Result, Row, Table, Type, Value, excerpt, key, limits};
 
+use crate::OnDuplicate;
 use crate::dialect::{Dialect, is_missing_word};
 use crate::record::{Record, Records, Syntax};
 use crate::source::Source;
@@ -19,13 +21,26 @@ pub(crate) struct Rows<'a> {
     positions: Vec<usize>,
     /// The current row, by position. `None` is left to a default.
     cells: Vec<Option<Value>>,
+    /// By position, whether the current row has a gap.
+    gaps: Vec<bool>,
     key: Vec<u8>,
     size_bytes: usize,
     /// The columns that the last row named, by position and by name.
     named: Vec<bool>,
     names: Arc<[String]>,
-    /// For each text column, the first word such as `NA` that it kept, and its line.
-    kept_words: Vec<Option<(String, u64)>>,
+    /// By position.
+    oddities: Vec<Oddities>,
+}
+
+/// What a column has held so far that calls for a notice. A word comes with its line.
+#[derive(Clone, Default)]
+struct Oddities {
+    /// The first word such as `NA` that was kept as text.
+    kept_word: Option<(String, u64)>,
+    /// The first word such as `#REF!`.
+    error_word: Option<(String, u64)>,
+    /// Whether some row lacked the column.
+    was_lacking: bool,
 }
 
 /// What a column will hold, unless a node generates it.
@@ -55,11 +70,12 @@ impl<'a> Rows<'a> {
             record: Record::default(),
             positions: Vec::new(),
             cells: vec![None; width],
+            gaps: vec![false; width],
             key: Vec::new(),
             size_bytes: 0,
             named: Vec::new(),
             names: Arc::default(),
-            kept_words: vec![None; width],
+            oddities: vec![Oddities::default(); width],
         };
         rows.match_names().map_err(|error| rows.records.explain_name(error))?;
         Ok(rows)
@@ -99,12 +115,22 @@ impl<'a> Rows<'a> {
                 let rule = if self.table.key().contains(&position) { "part of the key" } else { "`not null`" };
                 return Err(blame(Error::invalid(format!("{spelled} is NULL, but the column is {rule}"))));
             }
-            if column.ty == Type::Text && cell.syntax != Syntax::Json && !value.is_null() && is_missing_word(cell.text)
-            {
-                self.kept_words[position].get_or_insert_with(|| (cell.text.to_owned(), line));
+            self.gaps[position] = self.dialect.is_error(cell, column.ty);
+            let is_text = column.ty == Type::Text && cell.syntax != Syntax::Json && !value.is_null();
+            let word = || (cell.text.trim_matches(['"', ' ']).to_owned(), line);
+            if self.gaps[position] {
+                self.oddities[position].error_word.get_or_insert_with(word);
+            } else if is_text && is_missing_word(cell.text) {
+                self.oddities[position].kept_word.get_or_insert_with(word);
             }
             if self.cells[position].replace(value).is_some() {
                 return Err(blame(Error::invalid("the row names it twice")));
+            }
+        }
+        for &position in self.table.others() {
+            if self.cells[position].is_none() {
+                self.gaps[position] = true;
+                self.oddities[position].was_lacking = true;
             }
         }
         Ok(())
@@ -161,6 +187,23 @@ impl<'a> Rows<'a> {
         self.size_bytes + self.cells.len() * size_of::<Value>()
     }
 
+    /// Whether a stored row that is replaced keeps its values in the file's gaps.
+    fn keeps_stored(&self) -> bool {
+        let options = self.dialect.options;
+        options.on_duplicate == OnDuplicate::Replace && !options.overwrite_missing
+    }
+
+    /// The columns that the current row sets in a stored row of its key, if it may not replace that row whole.
+    pub fn partial_change(&self) -> Option<Vec<(String, Value)>> {
+        let others = self.table.others();
+        if !self.keeps_stored() || self.key().is_none() || !others.iter().any(|&position| self.gaps[position]) {
+            return None;
+        }
+        let named =
+            |position: usize| Some((self.table.columns()[position].name.clone(), self.cells[position].clone()?));
+        Some(others.iter().copied().filter(|&position| !self.gaps[position]).filter_map(named).collect())
+    }
+
     /// Takes the current row. Rows that name the same columns as the one before share its names.
     pub fn take(&mut self) -> Result<Row> {
         if !self.cells.iter().map(Option::is_some).eq(self.named.iter().copied()) {
@@ -182,22 +225,38 @@ impl<'a> Rows<'a> {
     /// What there is to say of the rows read so far.
     pub fn notices(&self) -> Vec<String> {
         let mut notices = self.records.notices();
+        let keeping = if self.keeps_stored() {
+            "; a stored row keeps its value there, unless --overwrite-missing is given"
+        } else {
+            ""
+        };
         let mut lacking = Vec::new();
         for (position, column) in self.table.columns().iter().enumerate().skip(self.table.is_round_robin().into()) {
-            if let Some((word, line)) = &self.kept_words[position] {
+            let name = column.name.as_str();
+            let oddities = &self.oddities[position];
+            if let Some((word, line)) = &oddities.kept_word {
                 notices.push(format!(
-                    "column {} is text, so {word} (first on line {line}) is kept as text; if it stands for a missing \
-                     value, pass --null '{word}'",
-                    column.name
+                    "column {name} is text, so {word} (first on line {line}) is kept as text; if it stands for a \
+                     missing value, pass --null '{word}'"
                 ));
             }
-            if !self.positions.is_empty() && !self.positions.contains(&position) {
-                lacking.push(column.name.as_str());
+            if let Some((word, line)) = &oddities.error_word {
+                let reading = if column.ty == Type::Text { "text, unless --null names it" } else { "NULL" };
+                notices.push(format!(
+                    "column {name} holds the spreadsheet's error {word} (first on line {line}), which a new row gets \
+                     as {reading}{keeping}"
+                ));
+            }
+            let is_never_named = !self.positions.is_empty() && !self.positions.contains(&position);
+            if is_never_named || (oddities.was_lacking && self.keeps_stored()) {
+                lacking.push(name);
             }
         }
         if !lacking.is_empty() {
-            notices
-                .push(format!("the file lacks these columns, which get their default or NULL: {}", lacking.join(", ")));
+            notices.push(format!(
+                "rows of the file lack these columns, in which a new row gets the default or NULL: {}{keeping}",
+                lacking.join(", ")
+            ));
         }
         notices
     }

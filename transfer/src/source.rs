@@ -68,6 +68,14 @@ impl Source {
             // Files named .csv hold tabs, and files named .tsv commas, so the delimiter is left to the lines.
             (None, _) => Format::Csv,
         };
+        let delimiter_differs = delimiter.is_some_and(|delimiter| delimiter != b'\t');
+        if format == Format::Tsv && delimiter_differs {
+            return Err(Error::invalid("--format tsv means tabs between cells; leave out it or --delimiter"));
+        }
+        let csv_flag = delimiter.map(|_| "--delimiter").or(self.options.guard.flag());
+        if let Some(flag) = csv_flag.filter(|_| format == Format::Jsonl) {
+            return Err(Error::invalid(format!("{flag} is for CSV and TSV, not JSON Lines")));
+        }
         Ok(match format {
             Format::Csv => Box::new(CsvReader::open(self, delimiter)?),
             Format::Tsv => Box::new(CsvReader::open(self, delimiter.or(Some(b'\t')))?),

@@ -26,7 +26,7 @@ pub struct Args {
     #[arg(long)]
     format: Option<Format>,
 
-    /// Put ' before text that starts with = + - or @, so that a spreadsheet does not run it as a formula
+    /// Put ' before all text that starts with = + - or @, and not only before formulas
     #[arg(long)]
     spreadsheet_safe: bool,
 }
@@ -35,7 +35,7 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
     let file = args.file.as_deref().filter(|path| path.as_os_str() != "-");
     let mut options = ExportOptions::default();
     options.format = args.format.or((file.is_none() && context.output == Output::Json).then_some(Format::Jsonl));
-    options.spreadsheet_safe = args.spreadsheet_safe;
+    options.guard = context.guard(args.spreadsheet_safe)?;
     let table = context.connect().await?.table(&args.table).await?;
     // A bar would be drawn over rows that go to the same terminal.
     let is_on_screen = file.is_none() && io::stdout().is_terminal();

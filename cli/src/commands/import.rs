@@ -55,17 +55,29 @@ pub struct Args {
     #[arg(long)]
     decimal_comma: bool,
 
-    /// The form of dates or times, such as '%d/%m/%Y' or '%m/%d/%Y %H:%M'
+    /// Numbers have marks between their thousands, as in 1,234.5
+    #[arg(long)]
+    thousands: bool,
+
+    /// The form of dates or times, such as '%d/%m/%Y' or '%m/%d/%Y %H:%M'; repeat it for more
     #[arg(long, value_name = "FORMAT")]
-    date_format: Option<String>,
+    date_format: Vec<String>,
+
+    /// The file was exported with --spreadsheet-safe, so take off each ' that it added
+    #[arg(long)]
+    spreadsheet_safe: bool,
 
     /// The file's encoding, such as windows-1252 [default: UTF-8, or what a byte order mark says]
     #[arg(long, value_name = "NAME")]
     encoding: Option<String>,
 
-    /// What a key that the table already holds does: fail, or replace the stored row
+    /// What a key that the table already holds does: fail, or replace the stored values with those of the file
     #[arg(long, value_name = "fail|replace", default_value = "fail")]
     on_duplicate: OnDuplicate,
+
+    /// In a replaced row, also overwrite the columns that the file lacks or has an error such as #N/A in
+    #[arg(long)]
+    overwrite_missing: bool,
 
     /// Add to a table with no key that already holds rows
     #[arg(long)]
@@ -73,7 +85,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
-    let options = args.options()?;
+    let mut options = args.options()?;
+    options.guard = context.guard(args.spreadsheet_safe)?;
     let file = Some(args.file.as_path()).filter(|path| path.as_os_str() != "-");
     let client = context.connect().await?;
     if file.is_none() && io::stdin().is_terminal() {
@@ -99,9 +112,11 @@ impl Args {
         options.delimiter = self.delimiter;
         options.skip_rows = self.skip_rows;
         options.decimal_comma = self.decimal_comma;
-        options.date_format = self.date_format.clone();
+        options.thousands = self.thousands;
+        options.date_formats = self.date_format.clone();
         options.encoding = self.encoding.clone();
         options.on_duplicate = self.on_duplicate;
+        options.overwrite_missing = self.overwrite_missing;
         options.append = self.append;
         Ok(options)
     }

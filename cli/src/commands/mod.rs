@@ -30,6 +30,7 @@ mod verify;
 
 use crate::context::Context;
 use crate::failure::Failure;
+use crate::output::{self, Output};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -120,6 +121,11 @@ pub enum Command {
 
 impl Command {
     pub async fn run(self, context: &Context) -> Result<(), Failure> {
+        let handles_csv = context.output == Output::Csv || matches!(self, Self::Import(_) | Self::Export(_));
+        if context.verbatim && !handles_csv {
+            return Err(Failure::usage("--verbatim is for CSV: it goes with --output csv, import or export"));
+        }
+        output::set_guard(context.guard(false)?);
         match self {
             Self::Demo(args) => demo::run(*args).await,
             Self::Start(args) => start::run(*args, context).await,

@@ -49,7 +49,12 @@ fn other_spellings_come_to_one_form() {
         ("timestamp", "2024-01-31 09:30:00+01:00", "2024-01-31T08:30:00Z"),
         ("timestamp", "2024-01-31", "2024-01-31T00:00:00Z"),
         ("json", r#"{ "a b" : [ 1.10, "\" " ] }"#, r#"{"a b":[1.10,"\" "]}"#),
-        ("json", " null ", "NULL"),
+        ("json", " null ", "null"),
+        ("float", "0.0e-400", "0.0"),
+        ("timestamp", "2024-01-31 09:30:00.000000000 +0000 UTC", "2024-01-31T09:30:00Z"),
+        ("timestamp", "2024-01-31 09:30:00.2500000 -08:00", "2024-01-31T17:30:00.25Z"),
+        ("timestamp", "2024-01-31T09:30:00.000000000000+14:00", "2024-01-30T19:30:00Z"),
+        ("timestamp", "1960-01-31T23:59:59.60Z", "1960-01-31T23:59:59.6Z"),
     ] {
         assert_eq!(parse(text, ty).unwrap().to_string(), form);
     }
@@ -78,6 +83,26 @@ fn text_that_would_be_misread_is_refused() {
         ("json", "1 2"),
     ] {
         assert_eq!(parse(text, ty).unwrap_err().reason, Reason::InvalidArgument, "{ty} {text}");
+    }
+}
+
+#[test]
+fn a_refusal_names_its_cause() {
+    for (ty, text, cause) in [
+        ("float", "1e-400", "too close to zero"),
+        ("float", "-1e400", "too large"),
+        ("decimal(10,2)", "19.989999999999998", "more places after the point"),
+        ("decimal(5,2)", "1000.000", "more digits before the point"),
+        ("decimal(5,2)", "$1.50", "expected a number such as"),
+        ("date", "2024-01-31T09:30:00", "time of day"),
+        ("timestamp", "2024-01-31T09:30:00+25:00", "offset"),
+        ("timestamp", "2024-01-31T09:30:00-16:00", "offset"),
+        ("timestamp", "2016-12-31T23:59:60Z", "leap second"),
+        ("timestamp", "20161231T235960.5Z", "leap second"),
+        ("timestamp", "2024-01-31T09:30:00.0000001Z", "microsecond"),
+    ] {
+        let error = parse(text, ty).unwrap_err();
+        assert!(error.message.contains(cause), "{error}");
     }
 }
 

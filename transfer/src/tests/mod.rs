@@ -1,5 +1,6 @@
 //! Files read as an import reads them, with no cluster.
 
+mod hints;
 mod reading;
 mod round_trip;
 
@@ -28,6 +29,24 @@ impl Loaded {
         let spell = |row: &Row| row.values().iter().map(ToString::to_string).collect::<Vec<_>>().join("|");
         self.rows.iter().map(spell).collect::<Vec<_>>().join(" / ")
     }
+}
+
+fn plain() -> ImportOptions {
+    ImportOptions::default()
+}
+
+fn keyed(key: &str) -> ImportOptions {
+    ImportOptions { key: vec![key.into()], ..plain() }
+}
+
+fn infer(file: impl AsRef<[u8]>) -> Loaded {
+    load(file, None, plain()).unwrap()
+}
+
+#[track_caller]
+fn assert_refused(outcome: Result<Loaded>, parts: &[&str]) {
+    let message = outcome.err().expect("the file should be refused").message;
+    assert!(parts.iter().all(|part| message.contains(part)), "{message:?} lacks one of {parts:?}");
 }
 
 fn table(columns: &str, key: &[&str]) -> Table {

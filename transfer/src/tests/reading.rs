@@ -4,28 +4,10 @@ use std::io::Write;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use withy_model::{Reason, Result, Value, parse_columns};
+use withy_model::{Reason, Value, parse_columns};
 
-use super::{Loaded, load, table};
+use super::{Loaded, assert_refused, infer, keyed, load, plain, table};
 use crate::ImportOptions;
-
-fn plain() -> ImportOptions {
-    ImportOptions::default()
-}
-
-fn keyed(key: &str) -> ImportOptions {
-    ImportOptions { key: vec![key.into()], ..plain() }
-}
-
-fn infer(file: impl AsRef<[u8]>) -> Loaded {
-    load(file, None, plain()).unwrap()
-}
-
-#[track_caller]
-fn assert_refused(outcome: Result<Loaded>, parts: &[&str]) {
-    let message = outcome.err().expect("the file should be refused").message;
-    assert!(parts.iter().all(|part| message.contains(part)), "{message:?} lacks one of {parts:?}");
-}
 
 #[test]
 fn layouts_give_the_same_rows() {
@@ -73,7 +55,10 @@ fn types_come_from_the_whole_column() {
         ("1 +4420", "text", "1 / +4420"),
         ("1 123456789012345678901234567890", "text", "1 / 123456789012345678901234567890"),
         ("1.50 -2.25", "decimal(18,2)", "1.50 / -2.25"),
-        ("1.5 2.25 3", "float", "1.5 / 2.25 / 3.0"),
+        ("66 510.94 3.5", "decimal(18,2)", "66.00 / 510.94 / 3.50"),
+        ("1.5 2.03125 3", "float", "1.5 / 2.03125 / 3.0"),
+        ("2024-01-31T09:30:00.000000000Z", "timestamp", "2024-01-31T09:30:00Z"),
+        ("2024-01-31T09:30:00.500000000000Z", "timestamp", "2024-01-31T09:30:00.5Z"),
         ("1012 1e3", "float", "1012.0 / 1000.0"),
         ("10.357019999999999 NaN", "float", "10.357019999999999 / NaN"),
         ("0.5 9007199254740993", "decimal(38,1)", "0.5 / 9007199254740993.0"),
@@ -134,7 +119,7 @@ fn a_decimal_comma_needs_its_flag() {
 
 #[test]
 fn a_date_in_another_order_needs_its_format() {
-    let format = |format: &str| ImportOptions { date_format: Some(format.into()), ..plain() };
+    let format = |format: &str| ImportOptions { date_formats: vec![format.into()], ..plain() };
     let file = "day\n03/04/2021\n25/04/2021\n";
     assert_refused(load(file, None, plain()), &["line 2", "03/04/2021", "--date-format", "--columns"]);
     assert_refused(load(file, Some(&table("day date", &["day"])), plain()), &["line 2", "--date-format"]);
@@ -181,4 +166,39 @@ fn keys_repeat_by_value_not_by_spelling() {
 fn a_word_for_null_counts_in_a_json_column_too() {
     let (file, options) = ("{\"a\": [1]}\n{\"a\": \"NA\"}\n", ImportOptions { nulls: vec!["NA".into()], ..plain() });
     assert_eq!(load(file, None, options).unwrap().text(), "[1] / NULL");
+}
+
+#[test]
+fn a_guess_never_changes_the_spelling_of_a_key() {
+    let upper_uuid = "67E55044-10B1-426F-9247-BB680E5FE0C8";
+    for cells in ["12E3 45E2 100", "1.1 1.10 1.2", "1 2.5", "+1.5 2.5", ".5 0.7", "-0 1", "1 inf", "TRUE", upper_uuid] {
+        let loaded = load(format!("k\n{}\n", cells.replace(' ', "\n")), None, keyed("K")).unwrap();
+        assert_eq!(loaded.columns(), "k text not null", "{cells}");
+        assert_eq!(loaded.text(), cells.replace(' ', " / "));
+        assert!(loaded.notices.contains("--columns"), "{cells}");
+    }
+    for (cells, ty) in [("1 -20", "int"), ("1.50 0.25", "decimal(18,2)"), ("true false", "bool")] {
+        let loaded = load(format!("k\n{}\n", cells.replace(' ', "\n")), None, keyed("k")).unwrap();
+        assert_eq!(loaded.columns(), format!("k {ty} not null"));
+        assert_eq!(loaded.text(), cells.replace(' ', " / "));
+    }
+    assert!(infer("code\n12E3\n100\n").notices.contains("--columns 'code text'"));
+}
+
+#[test]
+fn only_spaces_between_names_make_a_header_padded() {
+    for header in ["id,\"Unit\nname\"", "id,\"Unit\nname, short\""] {
+        let loaded = infer(format!("{header}\n1,  b\n"));
+        assert_eq!(loaded.text(), "1|  b", "{header:?}");
+        assert_eq!(loaded.notices, "", "{header:?}");
+    }
+    assert_eq!(infer("id, \"Unit,name\"\n1, b\n2, \" c\"\n").text(), "1|b / 2| c");
+}
+
+#[test]
+fn a_word_for_null_is_not_taken_for_base64() {
+    let blobs = table("raw bytes", &[]);
+    assert_refused(load("raw\nNULL\n", Some(&blobs), plain()), &["line 2", "--null 'NULL'"]);
+    let loaded = load("raw\n\"NULL\"\n", Some(&blobs), plain()).unwrap();
+    assert_eq!(loaded.rows[0].values(), [Value::Bytes(vec![0x35, 0x42, 0xcb])]);
 }
