@@ -59,6 +59,50 @@ async fn failures_have_their_exit_status_and_reason() {
     cluster.run("get anything --timeout 300ms").await.exits(3).says(&cluster.nodes[0].address);
 }
 
+#[tokio::test]
+async fn a_filter_means_what_it_looks_like_in_every_command() {
+    let cluster = Setup::nodes(1).start().await;
+    cluster.run("table create orders --columns 'id int, status text, note text' --key id").await.exits(0);
+    for (id, status) in [(1, "paid"), (2, "open"), (101, "paid"), (102, "open")] {
+        cluster.run(&format!("put --table orders --row '{}'", json!({"id": id, "status": status}))).await.exits(0);
+    }
+    cluster.run("index create by_status --table orders --on status --local").await.exits(0);
+    let ids = async || -> Vec<Json> {
+        cluster.rows("scan --table orders").await.iter().map(|row| row["id"].clone()).collect()
+    };
+
+    for (filter, advice) in [
+        ("status != paid or id > 100", "once for each alternative"),
+        ("status != note", "is a column"),
+        ("status != null", "is not null"),
+        ("status != ", "expected a value"),
+        ("status != ‘paid’", "straight quotes"),
+    ] {
+        for command in
+            ["delete --table orders", "scan --table orders", "find --index by_status", "join orders orders --on id"]
+        {
+            cluster.run(&format!(r#"{command} --where "{filter}""#)).await.exits(2).says(advice);
+        }
+    }
+    assert_eq!(ids().await, [1, 2, 101, 102]);
+
+    let unless_paid = |id: i64| {
+        let check = json!({"table": "orders", "key": [id], "where": "status != 'paid' and id > 0"});
+        json!({"if": [check], "then": [{"get": {"table": "orders", "key": [id]}}]}).to_string()
+    };
+    cluster.run_with_input("txn", unless_paid(1).as_bytes()).await.exits(1);
+    cluster.run_with_input("txn", unless_paid(2).as_bytes()).await.exits(0);
+    assert_eq!(cluster.report(r#"find --index by_status --where "status = 'paid'" --count"#).await["count"], 2);
+
+    cluster.report("delete --table orders --where 'status != paid and id > 100'").await;
+    assert_eq!(ids().await, [1, 2, 101]);
+    cluster.report(r#"delete --table orders --where "status != 'paid'""#).await;
+    assert_eq!(ids().await, [1, 101]);
+
+    assert_eq!(cluster.report(r#"update --table orders 1 --set "note = 'it''s in'""#).await["note"], "it's in");
+    cluster.run("update --table orders 1 --set 'note=late, status=open'").await.exits(2).says("one column");
+}
+
 fn without_version(mut row: Json) -> Json {
     assert!(row.as_object_mut().unwrap().remove("_version").is_some_and(|version| version.is_u64()), "{row}");
     row

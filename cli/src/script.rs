@@ -7,9 +7,9 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::value::RawValue;
 use withy_client::{Condition, Txn, Update};
-use withy_model::{Error, Filter, Result, Row, Table, Value, json_fields};
+use withy_model::{Error, Result, Row, Table, Value, json_fields};
 
-use crate::target::{check_key_width, typed};
+use crate::target::{check_key_width, parse_filters};
 
 /// Definitions, by the names that [`Script::tables`] gives.
 pub type Tables = HashMap<String, Table>;
@@ -127,8 +127,7 @@ impl<'a> Part<'a> {
         for json in items(filters.unwrap_or("[]"))? {
             let text: String = serde_json::from_str(json)
                 .map_err(|_| Error::invalid("\"where\" must be a string such as \"size >= 10\", or a list of them"))?;
-            let Filter { column, comparison, value } = text.parse::<Filter>()?;
-            condition = condition.and(Filter { value: typed(table, &column, value), column, comparison });
+            condition = parse_filters(table, &text)?.into_iter().fold(condition, Condition::and);
         }
         Ok(condition)
     }
@@ -184,7 +183,7 @@ fn items(json: &str) -> Result<Vec<&str>> {
 
 #[cfg(test)]
 mod tests {
-    use withy_model::{Comparison, TableId, TableSpec, Type, parse_columns};
+    use withy_model::{Comparison, Filter, TableId, TableSpec, Type, parse_columns};
 
     use super::*;
 

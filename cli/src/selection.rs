@@ -1,9 +1,9 @@
 //! The flags that choose rows by their keys and values.
 
 use withy_client::Scan;
-use withy_model::{Filter, Table, Value};
+use withy_model::{Error, Table, Value};
 
-use crate::target::typed;
+use crate::target::parse_filters;
 
 #[derive(clap::Args)]
 pub struct Selection {
@@ -23,9 +23,9 @@ pub struct Selection {
     #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
     to: Vec<String>,
 
-    /// 'COLUMN OP VALUE' with = != < <= > >=, or 'COLUMN is [not] null'; repeats must all hold
+    /// As in "town = 'Leeds' and size >= 10 and note is not null", with = != < <= > >=; repeats must all hold
     #[arg(long = "where", value_name = "FILTER")]
-    filters: Vec<Filter>,
+    filters: Vec<String>,
 }
 
 impl Selection {
@@ -37,16 +37,16 @@ impl Selection {
             && self.prefix.iter().chain(&self.from).all(String::is_empty)
     }
 
-    pub fn into_scan(self, table: &Table) -> Scan {
+    pub fn into_scan(self, table: &Table) -> Result<Scan, Error> {
         let values = |words: Vec<String>| -> Vec<Value> { words.into_iter().map(Value::Text).collect() };
-        let filter =
-            |Filter { column, comparison, value }| Filter { value: typed(table, &column, value), column, comparison };
         let mut scan = Scan::default();
         scan.equal = values(self.equal);
         scan.prefix = self.prefix.map(Value::Text);
         scan.from = values(self.from);
         scan.to = values(self.to);
-        scan.filters = self.filters.into_iter().map(filter).collect();
-        scan
+        for text in &self.filters {
+            scan.filters.extend(parse_filters(table, text)?);
+        }
+        Ok(scan)
     }
 }

@@ -7,7 +7,7 @@ use std::io;
 
 use clap::builder::NonEmptyStringValueParser;
 use withy_client::TableClient;
-use withy_model::{Error, Row, Table, TableId, Type, Value};
+use withy_model::{Error, Filter, Row, Table, TableId, Type, Value};
 
 use crate::context::Context;
 use crate::failure::Failure;
@@ -60,6 +60,13 @@ pub fn typed(table: &Table, column: &str, value: Value) -> Value {
         Value::Text(text) if table.id() == TableId::KV && is_bytes() => Value::Bytes(text.into_bytes()),
         value => value,
     }
+}
+
+/// The filters that `text` joins with `and`.
+pub fn parse_filters(table: &Table, text: &str) -> Result<Vec<Filter>, Error> {
+    let convert =
+        |Filter { column, comparison, value }| Filter { value: typed(table, &column, value), column, comparison };
+    Ok(Filter::parse_all(text, &[table])?.into_iter().map(convert).collect())
 }
 
 /// A row's values as `output` shows them.

@@ -59,6 +59,8 @@ pub fn syntax(input: &[u8]) {
         }
     }
     text.parse::<Filter>().and_then(|filter| EVERY_TYPE.bind(vec![filter])).ok();
+    Filter::parse_all(text, &[&*EVERY_TYPE]).ok();
+    EVERY_TYPE.parse_assignment(text).ok();
     parse_names(text).ok();
     Row::from_json(text, &EVERY_TYPE).ok();
 }

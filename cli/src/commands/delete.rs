@@ -52,7 +52,7 @@ async fn delete_matches(args: Args, context: &Context) -> Result<(), Failure> {
         return Err(Failure::usage(format!("give a key, or a filter such as --eq or --where; {all}")));
     }
     let table = args.target.open(context).await?;
-    let mut scan = args.selection.into_scan(table.definition());
+    let mut scan = args.selection.into_scan(table.definition())?;
     scan.unordered = true;
     let spinner = progress::spinner("deleting");
     let count = table.delete_matching(scan).await?;

@@ -3,7 +3,7 @@
 use std::io;
 
 use serde_json::json;
-use withy_client::{Explanation, Join, JoinType, QueryResult};
+use withy_client::{Client, Explanation, Join, JoinType, QueryResult};
 use withy_model::{Error, Filter, parse_names};
 
 use crate::context::Context;
@@ -27,9 +27,9 @@ pub struct Args {
     #[arg(long = "type", value_name = "TYPE", default_value = "inner")]
     join_type: JoinType,
 
-    /// 'COLUMN OP VALUE' with = != < <= > >=, or 'COLUMN is [not] null'; repeats must all hold of a joined row
+    /// As in "town = 'Leeds' and size >= 10", with = != < <= > >=; repeats must all hold of a joined row
     #[arg(long = "where", value_name = "FILTER")]
-    filters: Vec<Filter>,
+    filters: Vec<String>,
 
     /// The columns to show, in this order [default: the left table's, then the right's]
     #[arg(long, value_name = "A,B")]
@@ -58,8 +58,9 @@ struct Pair {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
-    let (join, output) = (args.to_join()?, context.output);
+    let output = context.output;
     let client = context.connect().await?;
+    let join = args.to_join(args.read_filters(&client).await?)?;
     if args.explain {
         print_explanation(&client.explain_join(join.clone()).await?, output)?;
         if !args.querying.stats {
@@ -79,10 +80,24 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
 }
 
 impl Args {
-    fn to_join(&self) -> Result<Join, Error> {
+    /// Reading them needs the tables, to tell a column's name from a value.
+    async fn read_filters(&self, client: &Client) -> Result<Vec<Filter>, Error> {
+        let mut filters = Vec::new();
+        if self.filters.is_empty() {
+            return Ok(filters);
+        }
+        let left = client.table(&self.left).await?;
+        let right = client.table(&self.right).await?;
+        for text in &self.filters {
+            filters.extend(Filter::parse_all(text, &[left.definition(), right.definition()])?);
+        }
+        Ok(filters)
+    }
+
+    fn to_join(&self, filters: Vec<Filter>) -> Result<Join, Error> {
         let mut join = Join::new(&self.left, &self.right).join_type(self.join_type).strategy(self.querying.strategy);
         join = self.on.iter().fold(join, |join, pair| join.on(&pair.left, &pair.right));
-        join = self.filters.iter().cloned().fold(join, Join::filter);
+        join = filters.into_iter().fold(join, Join::filter);
         if let Some(names) = &self.columns {
             join = join.columns(parse_names(names)?);
         }

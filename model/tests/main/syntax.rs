@@ -1,9 +1,9 @@
-//! The text forms of columns, names, partitionings and filters.
+//! The text forms of columns, names, partitionings, filters and assignments.
 
 use proptest::collection::vec;
 use proptest::prelude::*;
 use withy_model::{
-    Column, ColumnDefault, Comparison, Filter, Partitioning, Reason, Type, Value, parse_columns, parse_names,
+    Column, ColumnDefault, Comparison, Filter, Partitioning, Reason, Table, Type, Value, parse_columns, parse_names,
     quote_name,
 };
 
@@ -42,6 +42,14 @@ proptest! {
     }
 
     #[test]
+    fn any_text_can_be_quoted(value in text()) {
+        let quoted = format!("status = '{}'", value.replace('\'', "''"));
+        let expected = Filter::new("status", Comparison::Equal, value.as_str());
+        prop_assert_eq!(Filter::parse_all(&quoted, &[&orders()]), Ok(vec![expected]));
+        prop_assert_eq!(orders().parse_assignment(&quoted), Ok(("status".to_owned(), value)));
+    }
+
+    #[test]
     fn any_text_parses_or_is_invalid(text in r#"(é|a| |,|"|'|\(|\)|=|<|hash:|int|decimal|not|null|default|is){0,10}"#) {
         let errors = [
             parse_columns(&text).err(),
@@ -74,6 +82,8 @@ fn a_malformed_column_says_what_is_wrong() {
         ("\"town text", "closing \""),
         ("id int primary key", "`not null`, `default` or a comma"),
         ("id int default random()", "a default is"),
+        ("town text default ‘Leeds’", "a default is"),
+        ("town text default Leeds'", "a default is"),
         ("id int default many", "not a valid int"),
     ] {
         let error = parse_columns(text).unwrap_err();
@@ -120,7 +130,161 @@ fn filters_compare_as_the_column_and_never_with_null() {
     assert!(table.bind(vec![Filter::new("n", Comparison::Equal, Value::Null)]).is_err());
 }
 
+fn orders() -> Table {
+    define(r#"id int, status text, note text, doc json, "2024" int, "a=b" text"#, &["id"]).unwrap()
+}
+
 #[test]
-fn the_rest_of_a_filter_is_its_value() {
-    assert_eq!("town = a <= b, c".parse::<Filter>(), Ok(Filter::new("town", Comparison::Equal, "a <= b, c")));
+fn a_filter_means_what_it_looks_like() {
+    let unpaid = Filter::new("status", Comparison::NotEqual, "paid");
+    let late = Filter::new("id", Comparison::Greater, "100");
+    for text in ["status != 'paid'", r#"status!="paid""#, "status<>paid", "status <> paid;", "((status != paid)) ;"] {
+        assert_eq!(text.parse::<Filter>(), Ok(unpaid.clone()), "{text}");
+    }
+    for text in [
+        "status != paid and id > 100",
+        "status != 'paid' AND id > '100';",
+        "status!=paid&&id>100",
+        "(status != paid) and(id > 100)",
+        "(status != paid\n\tand id > 100)",
+    ] {
+        assert_eq!(Filter::parse_all(text, &[&orders()]), Ok(vec![unpaid.clone(), late.clone()]), "{text}");
+        assert!(text.parse::<Filter>().unwrap_err().message.contains("several filters"), "{text}");
+    }
+    let both = Filter::parse_all("note is not null and id > 100", &[&orders()]);
+    assert_eq!(both, Ok(vec![Filter::new("note", Comparison::IsNotNull, Value::Null), late]));
+}
+
+#[test]
+fn a_value_is_plain_words_or_quoted() {
+    for (column, written, value) in [
+        ("note", "Stoke on  Trent ", "Stoke on  Trent"),
+        ("note", "Anderson", "Anderson"),
+        ("note", "OR", "OR"),
+        ("note", "ann+x@example.org", "ann+x@example.org"),
+        ("note", "2024-01-31 09:30:00+01:00", "2024-01-31 09:30:00+01:00"),
+        ("note", "aGk=", "aGk="),
+        ("note", "'a <= b, or ''c'' d'", "a <= b, or 'c' d"),
+        ("note", "''", ""),
+        ("note", "'null'", "null"),
+        ("note", "'status'", "status"),
+        ("id", "2024", "2024"),
+        ("id", "-1e-3", "-1e-3"),
+        ("doc", r#"{"a": "b and c"};"#, r#"{"a": "b and c"}"#),
+        ("doc", r#""1""#, r#""1""#),
+        ("doc", "'[1]'", "[1]"),
+    ] {
+        for operator in ["=", " == "] {
+            let text = format!("{column}{operator}{written}");
+            let expected = vec![Filter::new(column, Comparison::Equal, value)];
+            assert_eq!(Filter::parse_all(&text, &[&orders()]), Ok(expected), "{text}");
+        }
+    }
+}
+
+#[test]
+fn what_a_filter_cannot_mean_is_refused_with_advice() {
+    for (text, advice) in [
+        ("status != paid or id > 100", "once for each alternative"),
+        ("(status != 'paid' OR id > 100)", "once for each alternative"),
+        ("status != paid||id > 100", "once for each alternative"),
+        ("status != null", "`is not null`"),
+        ("status = NULL and id > 1", "`is null`"),
+        ("status is true", "`null`"),
+        ("status in ('a', 'b')", "once for each value"),
+        ("status not in ('a', 'b')", "COLUMN != A and"),
+        ("status not like 'a%'", "--prefix"),
+        ("id between 1 and 5", "COLUMN >= LOW"),
+        ("not status = paid", "COLUMN OP VALUE"),
+        ("lower(status) != paid", "COLUMN OP VALUE"),
+        ("status != paid and void", "holds `and`"),
+        ("status != paid and", "a column's name"),
+        ("status != note", "is a column"),
+        (r#"status != "Note""#, "is a column"),
+        ("status != t.note", "is a column"),
+        ("status != ‘paid’", "straight quotes"),
+        ("status != “paid”", "straight quotes"),
+        ("status != `paid`", "straight quotes"),
+        ("status != 'paid", "closing '"),
+        (r#"status != "paid'"#, "closing \""),
+        ("(status != paid", "closing )"),
+    ] {
+        let error = Filter::parse_all(text, &[&orders()]).unwrap_err();
+        assert!(error.reason == Reason::InvalidArgument && error.message.contains(advice), "{text}: {error}");
+    }
+    for value in [
+        "",
+        "paid'",
+        "'paid' 'void'",
+        r"'it\'s'",
+        "paid)",
+        "('paid')",
+        r#"["paid"]"#,
+        "paid, void",
+        "paid; id > 1",
+        "paid & id > 1",
+        "paid id > 1",
+        "lower(note)",
+        "note + 1",
+        "not paid",
+        "paid limit 5",
+        "paid -- old",
+        "paid::text",
+        "pa%",
+        "pa*",
+        "$STATUS",
+        "?",
+        ":status",
+        "= paid",
+        "current_date",
+    ] {
+        let error = Filter::parse_all(&format!("status != {value}"), &[&orders()]).unwrap_err();
+        assert!(error.message.contains("single quotes"), "{value}: {error}");
+    }
+}
+
+#[test]
+fn an_assignment_takes_free_text_or_a_quoted_value() {
+    for (text, column, value) in [
+        ("note=a=\"b", "note", "a=\"b"),
+        ("\"a=b\"=", "a=b", ""),
+        ("note=wet and cold (it's May)", "note", "wet and cold (it's May)"),
+        ("note=say \"hi\"", "note", "say \"hi\""),
+        ("note= wet", "note", " wet"),
+        ("note = wet", "note", "wet"),
+        ("note='wet'", "note", "wet"),
+        ("note = \"wet\";", "note", "wet"),
+        ("note='null'", "note", "null"),
+        ("id=2024", "id", "2024"),
+        ("doc=\"wet\"", "doc", "\"wet\""),
+        ("doc=null", "doc", "null"),
+        ("doc='[1]'", "doc", "[1]"),
+    ] {
+        assert_eq!(orders().parse_assignment(text), Ok((column.to_owned(), value.to_owned())), "{text}");
+    }
+}
+
+#[test]
+fn an_assignment_that_reads_as_sql_is_refused() {
+    for (text, advice) in [
+        ("note", "size=10"),
+        ("=1", "a column's name"),
+        ("id,note=1", "size=10"),
+        ("note=NULL", "--unset"),
+        ("note=status", "is a column"),
+        ("note=\"status\"", "is a column"),
+        ("note='wet", "closing '"),
+        ("note=wet'", "never opened"),
+        ("note=‘wet’", "straight quotes"),
+        ("note='wet', status='paid'", "one column"),
+        ("note=wet,status=paid", "one column"),
+        ("note = wet where id = 1", "one column"),
+        ("note=upper(note)", "reads as SQL"),
+        ("note=note || x", "reads as SQL"),
+        ("note==wet", "reads as SQL"),
+        ("note=wet;", "reads as SQL"),
+    ] {
+        let error = orders().parse_assignment(text).unwrap_err();
+        assert!(error.message.contains(advice), "{text}: {error}");
+    }
 }

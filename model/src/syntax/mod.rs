@@ -1,14 +1,20 @@
-//! The text forms of columns, name lists, partitionings and filters.
+//! The text forms of columns, name lists, partitionings, filters and assignments.
 //!
 //! A name goes in double quotes, and a constant in single quotes, when it holds more than a word; a quote inside is
 //! doubled. What `Display` writes here parses back to the same thing.
+
+mod assignment;
+mod filter;
 
 use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
 use crate::error::excerpt;
-use crate::{Column, ColumnDefault, Comparison, Error, Filter, Partitioning, Result, Type, Value};
+use crate::{Column, ColumnDefault, Error, Partitioning, Result, Table, Type, Value};
+
+/// What word processors and other languages quote with. Taken as part of a value, these would change it unseen.
+const FOREIGN_QUOTES: [char; 10] = ['‘', '’', '‚', '“', '”', '„', '«', '»', '`', '´'];
 
 /// The text that is still to be read.
 struct Cursor<'a>(&'a str);
@@ -22,11 +28,15 @@ impl<'a> Cursor<'a> {
     fn eat(&mut self, token: &str) -> bool {
         let Some((head, rest)) = self.0.trim_start().split_at_checked(token.len()) else { return false };
         let found = head.eq_ignore_ascii_case(token)
-            && !(token.ends_with(char::is_alphabetic) && rest.starts_with(char::is_alphanumeric));
+            && !(token.ends_with(char::is_alphabetic) && rest.starts_with(|c: char| c.is_alphanumeric() || c == '_'));
         if found {
             self.0 = rest;
         }
         found
+    }
+
+    fn eat_any(&mut self, tokens: &[&str]) -> bool {
+        tokens.iter().any(|token| self.eat(token))
     }
 
     fn until(&mut self, ends: impl Fn(char) -> bool) -> &'a str {
@@ -105,7 +115,7 @@ impl<'a> Cursor<'a> {
             "now()" => ColumnDefault::Now,
             "uuid()" => ColumnDefault::Uuid,
             "null" => ColumnDefault::Constant(Value::Null),
-            odd if odd.is_empty() || odd.contains(['(', '"']) => {
+            odd if odd.is_empty() || odd.contains(['(', '"', '\'', ';']) || odd.contains(FOREIGN_QUOTES) => {
                 return Err(Error::invalid("a default is now(), uuid(), a word or number, or text in single quotes"));
             }
             _ => ColumnDefault::Constant(Value::parse(word, ty)?),
@@ -115,6 +125,16 @@ impl<'a> Cursor<'a> {
 
 fn ends_word(c: char) -> bool {
     c.is_whitespace() || c == ','
+}
+
+/// The type of the column that `name` names in one of `tables`, alone or after its table or its side of a join.
+fn column_type(tables: &[&Table], name: &str) -> Option<Type> {
+    tables.iter().find_map(|table| {
+        let is_table = |prefix: &str| [table.name(), "left", "right"].iter().any(|it| it.eq_ignore_ascii_case(prefix));
+        let qualified = name.split_once('.').filter(|(prefix, _)| is_table(prefix));
+        let position = table.position(name).ok().or_else(|| table.position(qualified?.1).ok())?;
+        Some(table.columns()[position].ty)
+    })
 }
 
 /// Reads `id uuid default uuid(), town text not null`.
@@ -183,39 +203,5 @@ impl fmt::Display for Partitioning {
             Self::RoundRobin => f.write_str("round-robin"),
             Self::Replicated => f.write_str("replicated"),
         }
-    }
-}
-
-impl FromStr for Filter {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        // An operator comes before any that it starts with.
-        const OPERATORS: [(&str, Comparison); 8] = [
-            ("== ", Comparison::Equal),
-            ("<> ", Comparison::NotEqual),
-            ("!=", Comparison::NotEqual),
-            ("<=", Comparison::LessOrEqual),
-            (">=", Comparison::GreaterOrEqual),
-            ("=", Comparison::Equal),
-            ("<", Comparison::Less),
-            (">", Comparison::Greater),
-        ];
-        let mut cursor = Cursor(text);
-        let column = cursor.name(|c| c.is_whitespace() || "=!<>".contains(c))?;
-        if let Some((_, comparison)) = OPERATORS.into_iter().find(|(operator, _)| cursor.eat(operator)) {
-            return Ok(Self::new(column, comparison, cursor.0.trim()));
-        }
-        if cursor.eat("is") {
-            let comparison = if cursor.eat("not") { Comparison::IsNotNull } else { Comparison::IsNull };
-            if cursor.eat("null") && cursor.is_done() {
-                return Ok(Self::new(column, comparison, Value::Null));
-            }
-        }
-        Err(Error::invalid(format!(
-            "{} is not a filter: write COLUMN OP VALUE with = != < <= > >=, or COLUMN is [not] null; \
-             a name with a space goes in double quotes",
-            excerpt(text)
-        )))
     }
 }
