@@ -3,7 +3,8 @@
 use std::sync::LazyLock;
 
 use crate::{
-    Filter, Partitioning, Row, Table, TableId, TableSpec, Value, key, packed, parse_columns, parse_names, stored,
+    Comparison, Filter, Partitioning, Row, Table, TableId, TableSpec, Value, key, packed, parse_columns, parse_names,
+    stored,
 };
 
 static EVERY_TYPE: LazyLock<Table> = LazyLock::new(|| {
@@ -53,12 +54,15 @@ pub fn syntax(input: &[u8]) {
         assert_eq!(partitioning.to_string().parse(), Ok(partitioning));
     }
     for column in EVERY_TYPE.columns() {
+        if let Ok(filter) = column.normalize(Filter::new(&column.name, Comparison::Less, text)) {
+            assert!(EVERY_TYPE.bind(vec![filter]).is_ok(), "{text} against {column}");
+        }
         for value in [Value::parse(text, column.ty), Value::from_json(text, column.ty)].into_iter().flatten() {
             let printed = value.to_string();
             assert!(value.is_null() || Value::parse(&printed, column.ty).is_ok_and(|it| it.to_string() == printed));
         }
     }
-    text.parse::<Filter>().and_then(|filter| EVERY_TYPE.bind(vec![filter])).ok();
+    text.parse::<Filter>().and_then(|filter| EVERY_TYPE.normalize(vec![filter])).ok();
     Filter::parse_all(text, &[&*EVERY_TYPE]).ok();
     EVERY_TYPE.parse_assignment(text).ok();
     parse_names(text).ok();

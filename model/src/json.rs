@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use crate::error::excerpt;
 use crate::{Error, Result, Type, Value, limits};
 
-/// Checks JSON text and drops the space between its tokens. JSON's `null` is NULL.
+/// Checks JSON text and drops the space between its tokens.
 pub(crate) fn normalize(text: &str) -> Result<Value> {
     let mut compact = String::with_capacity(text.len());
     let (mut depth, mut in_string, mut escaped) = (0usize, false, false);
@@ -32,11 +32,13 @@ pub(crate) fn normalize(text: &str) -> Result<Value> {
     }
     serde_json::from_str::<IgnoredAny>(text)
         .map_err(|cause| Error::invalid(format!("{} is not valid JSON: {cause}", excerpt(text))))?;
-    Ok(if compact == "null" { Value::Null } else { Value::Json(compact) })
+    Ok(Value::Json(compact))
 }
 
 impl Value {
     /// Reads one JSON value as a `ty`. A JSON string may spell a value of any type, as in [`Value::parse`].
+    ///
+    /// A row in JSON has no other way to say NULL, so here `null` is NULL for a `json` column too.
     pub fn from_json(json: &str, ty: Type) -> Result<Self> {
         match json.as_bytes().first() {
             _ if json == "null" => Ok(Self::Null),

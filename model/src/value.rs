@@ -10,6 +10,7 @@ use crate::{Decimal, Error, Reason, Result, Type};
 
 pub(crate) const DAYS: RangeInclusive<i32> = -719_162..=2_932_896;
 pub(crate) const MICROS: RangeInclusive<i64> = -62_135_596_800_000_000..=253_402_300_799_999_999;
+pub(crate) const DAY_MICROS: i64 = 86_400_000_000;
 
 /// One cell of a row. `==` compares spelling; [`Value::compare`] gives the order that keys and filters use.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -27,7 +28,7 @@ pub enum Value {
     /// Microseconds since 1970-01-01T00:00:00Z.
     Timestamp(i64),
     Uuid(Uuid),
-    /// JSON text.
+    /// JSON text. JSON's `null` is a value like any other, and is not [`Value::Null`].
     Json(String),
 }
 
@@ -43,6 +44,11 @@ pub(crate) fn float_rank(number: f64) -> u64 {
 impl Value {
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Null)
+    }
+
+    /// Whether it is JSON's `null`, once converted to its column's type. A node of level 1 takes that for NULL.
+    pub fn is_json_null(&self) -> bool {
+        matches!(self, Self::Json(text) if text == "null")
     }
 
     /// The size that counts toward the key and row limits.
@@ -90,11 +96,15 @@ impl Value {
     }
 
     /// Converts to `ty` when nothing is lost: text is parsed, and a number changes kind if it stays the same number.
+    /// As a timestamp, a date is its midnight in UTC.
     pub fn coerce(self, ty: Type) -> Result<Self> {
         match (self, ty) {
             (value, _) if value.is_null() || value.suits(ty) => Ok(value),
             (Self::Date(_), Type::Date) | (Self::Timestamp(_), Type::Timestamp) => {
                 Err(Error::invalid(format!("a {ty} must lie in the years 1 to 9999")))
+            }
+            (Self::Date(days), Type::Timestamp) if DAYS.contains(&days) => {
+                Ok(Self::Timestamp(i64::from(days) * DAY_MICROS))
             }
             (Self::Text(text), _) | (Self::Json(text), Type::Json) => Self::parse(&text, ty),
             (Self::Int(int), Type::Float) if (int as f64) as i128 != i128::from(int) => {

@@ -118,6 +118,40 @@ impl TryFrom<v1::Filter> for Filter {
             .into_iter()
             .find(|pair| pair.1 == filter.comparison())
             .ok_or_else(|| Error::invalid("a filter needs a comparison"))?;
-        Ok(Self::new(filter.column, comparison, Value::try_from(filter.value.unwrap_or_default())?))
+        // A filter only compares, so its value may be finer or larger than any that a column holds.
+        Ok(match filter.value.unwrap_or_default().kind {
+            Some(Kind::TimestampValue(time)) if time.nanos > 0 && time.nanos % 1_000 != 0 => {
+                let floor = prost_types::Timestamp { nanos: time.nanos / 1_000 * 1_000, ..time };
+                let value = Value::try_from(v1::Value { kind: Some(Kind::TimestampValue(floor)) })?;
+                Self::new(filter.column, comparison, value).just_after()
+            }
+            Some(Kind::DecimalValue(text)) if is_long_number(&text) => Self::new(filter.column, comparison, text),
+            kind => Self::new(filter.column, comparison, Value::try_from(v1::Value { kind })?),
+        })
+    }
+}
+
+/// Whether it is a number, but none that a [`Decimal`] holds.
+fn is_long_number(text: &str) -> bool {
+    Decimal::parse(text).is_none() && text.parse::<f64>().is_ok_and(|number| !number.is_nan())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn below(kind: Kind) -> Result<Filter> {
+        let value = Some(v1::Value { kind: Some(kind) });
+        v1::Filter { column: "a".to_owned(), comparison: filter::Comparison::Less.into(), value }.try_into()
+    }
+
+    #[test]
+    fn a_filter_takes_a_value_that_no_column_holds() {
+        let time = |nanos| Kind::TimestampValue(prost_types::Timestamp { seconds: 1, nanos });
+        assert_eq!(below(time(2_001)), Ok(Filter::new("a", Comparison::LessOrEqual, Value::Timestamp(1_000_002))));
+        assert_eq!(below(Kind::DecimalValue("1e50".to_owned())), Ok(Filter::new("a", Comparison::Less, "1e50")));
+        for kind in [time(-1), time(1_000_000_001), Kind::DecimalValue("NaN".to_owned())] {
+            assert!(below(kind.clone()).is_err(), "{kind:?}");
+        }
     }
 }

@@ -1,8 +1,11 @@
 //! Filters on one column each. As in SQL, no comparison with NULL holds.
 
+mod nearest;
+
 use std::cmp::Ordering;
 
-use crate::{Error, Result, Table, Value, limits};
+use self::nearest::Nearest;
+use crate::{Column, Error, Result, Table, Type, Value, limits};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Comparison {
@@ -21,7 +24,7 @@ pub enum Comparison {
 pub struct Filter {
     pub column: String,
     pub comparison: Comparison,
-    /// Read as the column's type. The tests for NULL ignore it.
+    /// Read as the column's type, though a number or a time need not fit the column. The tests for NULL ignore it.
     pub value: Value,
 }
 
@@ -37,10 +40,44 @@ impl Filter {
     pub fn new(column: impl Into<String>, comparison: Comparison, value: impl Into<Value>) -> Self {
         Self { column: column.into(), comparison, value: value.into() }
     }
+
+    /// The same comparison with an instant that is less than a microsecond after this filter's timestamp.
+    #[doc(hidden)]
+    pub fn just_after(self) -> Self {
+        let nearest = Nearest { value: self.value, side: Ordering::Greater };
+        let (comparison, value) = nearest.test(self.comparison, Type::Timestamp);
+        Self { column: self.column, comparison, value }
+    }
+}
+
+impl Column {
+    /// The filter that passes the same cells as `filter`, and whose value has this column's type.
+    pub fn normalize(&self, filter: Filter) -> Result<Filter> {
+        if matches!(filter.comparison, Comparison::IsNull | Comparison::IsNotNull) {
+            return Ok(Filter { value: Value::Null, ..filter });
+        }
+        let (comparison, value) = match self.coerce(filter.value.clone()) {
+            Ok(value) => (filter.comparison, value),
+            Err(error) => Nearest::find(&filter.value, self.ty).ok_or(error)?.test(filter.comparison, self.ty),
+        };
+        Ok(Filter { column: filter.column, comparison, value })
+    }
 }
 
 impl Table {
-    /// Finds each filter's column and converts its value.
+    /// Checks a client's filters, and [normalizes](Column::normalize) them so that [`bind`](Self::bind) takes them.
+    ///
+    /// The node that takes a request does this before a filter goes to a peer or into the log.
+    pub fn normalize(&self, filters: Vec<Filter>) -> Result<Vec<Filter>> {
+        let normalize = |filter: Filter| self.columns()[self.position(&filter.column)?].normalize(filter);
+        let filters = filters.into_iter().map(normalize).collect::<Result<Vec<_>>>()?;
+        self.bind(filters.clone())?;
+        Ok(filters)
+    }
+
+    /// Finds each filter's column and converts its value, which must fit the column.
+    ///
+    /// Replicas of different releases do this to the same log entry, so they must agree on every filter in a log.
     pub fn bind(&self, filters: Vec<Filter>) -> Result<Vec<BoundFilter>> {
         if filters.len() > limits::COLUMNS {
             return Err(Error::limit(format!("over the limit of {} filters", limits::COLUMNS)));
