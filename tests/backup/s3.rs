@@ -3,6 +3,8 @@
 use std::io::ErrorKind;
 use std::net::TcpListener;
 
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
 use tokio::process::Command;
 use withy_client::Partitioning;
 
@@ -47,6 +49,53 @@ async fn a_backup_goes_to_a_bucket_and_comes_back() {
     run(command("restore s3://backups/daily/1"), &endpoint, &KEYS).await.exits(2).says("there is no backup");
     run(command("restore s3://backups/daily/10"), &endpoint, &KEYS).await.exits(0);
     check_filled(&client.table("filled").await.unwrap(), 0..ROWS).await;
+}
+
+/// Answers one request as a bucket with Object Lock does whose only object is the marker of the folder `daily`.
+/// Returns the request's first line, in lower case.
+async fn answer_as_locked_bucket(stream: TcpStream) -> String {
+    const LISTING: &str = "<ListBucketResult><Contents><Key>daily/</Key><Size>0</Size>\
+        <LastModified>2024-01-31T09:30:00.000Z</LastModified></Contents></ListBucketResult>";
+    let mut stream = BufReader::new(stream);
+    let mut head = String::new();
+    while !head.ends_with("\r\n\r\n") {
+        assert_ne!(stream.read_line(&mut head).await.unwrap(), 0, "{head}");
+    }
+    head.make_ascii_lowercase();
+    let header = |name: &str| head.lines().find_map(|line| line.strip_prefix(name));
+    let mut upload = vec![0; header("content-length: ").map_or(0, |length| length.parse().unwrap())];
+    stream.read_exact(&mut upload).await.unwrap();
+    let (status, body) = match head.starts_with("put ") {
+        true if header("x-amz-checksum-sha256: ").is_some() => ("200 OK", ""),
+        true => ("400 Bad Request", "Object Lock needs a checksum"),
+        false if head.contains("list-type=2") => ("200 OK", LISTING),
+        false => ("404 Not Found", ""),
+    };
+    let length = body.len();
+    let reply =
+        format!("HTTP/1.1 {status}\r\nETag: \"1\"\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n{body}");
+    stream.write_all(reply.as_bytes()).await.unwrap();
+    head.lines().next().unwrap().to_owned()
+}
+
+#[tokio::test]
+async fn a_backup_goes_to_a_folder_made_by_a_console_in_a_locked_bucket() {
+    let cluster = Setup::nodes(1).start().await;
+    cluster.run("put colour green").await.exits(0);
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let endpoint = format!("http://{}", listener.local_addr().unwrap());
+    let mut requests = Vec::new();
+    let serve = async {
+        while let Ok((stream, _)) = listener.accept().await {
+            requests.push(answer_as_locked_bucket(stream).await);
+        }
+    };
+    let output = tokio::select! {
+        output = run(cluster.command("backup s3://backups/daily"), &endpoint, &KEYS) => output,
+        () = serve => panic!("the bucket takes no more connections"),
+    };
+    output.exits(0);
+    assert!(requests.iter().any(|line| line.starts_with("put /backups/daily/manifest.json ")), "{requests:?}");
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use futures::TryStreamExt;
-use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Setting};
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Setting, Checksum};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 use withy_model::{Error, Reason, Result};
@@ -45,12 +45,22 @@ impl Bucket {
             return Err(Error::invalid("AWS_ENDPOINT_URL is malformed; write https://HOST[:PORT], or with http://"));
         }
         let allows_http = endpoint.is_some_and(|url| url.starts_with("http://"));
-        let store = builder.with_allow_http(allows_http).build().map_err(|cause| Error::invalid(cause.to_string()))?;
+        // A bucket with Object Lock refuses an upload that has no checksum.
+        let builder = builder.with_allow_http(allows_http).with_checksum_algorithm(Checksum::SHA256);
+        let store = builder.build().map_err(|cause| Error::invalid(cause.to_string()))?;
         Ok(Self { store, prefix })
     }
 
     pub async fn is_empty(&self) -> Result<bool> {
-        Ok(self.store.list(Some(&self.prefix)).try_next().await.map_err(failure)?.is_none())
+        let mut objects = self.store.list(Some(&self.prefix));
+        while let Some(object) = objects.try_next().await.map_err(failure)? {
+            // A console makes a folder by putting an empty object at `prefix/`, which is listed without its slash.
+            let is_marker = object.size == 0 && object.location == self.prefix;
+            if !is_marker {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     pub async fn write(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
