@@ -9,7 +9,8 @@ x-settings: &settings
 x-node: &node
   image: withy
   pull_policy: never
-  restart: on-failure
+  # Unlike on-failure, this also brings a node back after the Docker engine or the machine goes down.
+  restart: unless-stopped
   depends_on:
     certs: {condition: service_completed_successfully}
 

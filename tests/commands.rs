@@ -172,6 +172,40 @@ async fn reports_describe_the_cluster() {
 }
 
 #[tokio::test]
+async fn a_global_index_has_partitions_to_list_and_split() {
+    let cluster = Setup::nodes(1).flag("--partitions", "6").start().await;
+    cluster.run("table create towns --columns 'id int, size int, name text' --key id").await.exits(0);
+    for id in 0..10 {
+        let row = json!({"id": id, "size": id * 10, "name": "a"});
+        cluster.run(&format!("put --table towns --row '{row}'")).await.exits(0);
+    }
+    // An index may have the name of a table.
+    for index in ["towns --global --partition range", "hashed --global", "beside --local"] {
+        cluster.run(&format!("index create {index} --table towns --on size,name")).await.exits(0);
+    }
+
+    for _ in 0..2 {
+        cluster.run("partition split --index towns --at 30").await.exits(0);
+    }
+    cluster.run("partition split --index towns --at 80 --at b").await.exits(0);
+    eventually("the ranges are listed with their entries", async || {
+        let ranges = cluster.rows("partition list --index towns").await;
+        let shown: Vec<_> = ranges.iter().map(|range| json!([range["from"], range["rows"]])).collect();
+        ensure(shown == [json!([[], 3]), json!([[30], 6]), json!([[80, "b"], 1])], &ranges)
+    })
+    .await;
+    assert_eq!(cluster.report("find --index towns --from 20 --count").await["count"], 8);
+
+    let buckets = cluster.rows("partition list --index hashed").await;
+    assert_eq!(buckets.len(), 6);
+    assert_eq!(buckets.iter().filter_map(|bucket| bucket["rows"].as_u64()).sum::<u64>(), 10);
+    cluster.run("partition split --index hashed --at 30").await.exits(2).says("not partitioned by range");
+    cluster.run("partition list --index beside").await.exits(2).says("table towns");
+    cluster.run("partition split --index towns --at many").await.exits(2).says("column size");
+    cluster.refuses("partition list --index nothing", "INDEX_NOT_FOUND", "nothing").await;
+}
+
+#[tokio::test]
 async fn a_closed_pipe_ends_a_command_quietly() {
     let cluster = Setup::nodes(1).start().await;
     let kv = cluster.client().await.table("kv").await.unwrap();
@@ -231,4 +265,12 @@ async fn bench_reports_operations_and_no_errors() {
         assert!(report["count"].as_u64() > Some(0), "{report}");
         assert_eq!(report["errors"], 0, "{report}");
     }
+}
+
+#[test]
+fn every_node_of_the_compose_file_restarts_after_a_crash() {
+    let file = include_str!("../packaging/compose.yaml");
+    let shared = file.split("\n\n").find(|block| block.starts_with("x-node: &node")).unwrap();
+    assert!(shared.contains("\n  restart: unless-stopped\n"), "{shared}");
+    assert_eq!(file.matches("<<: *node").count(), file.matches("WITHY_NAME:").count());
 }

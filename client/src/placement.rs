@@ -6,7 +6,7 @@ use withy_proto::v1::{self, cluster_client::ClusterClient};
 
 use crate::rebalance::job_from;
 use crate::retry::{Aim, Effect, method, new_request_id};
-use crate::{Client, Rebalance, TableClient};
+use crate::{Client, Partition, Rebalance, TableClient};
 
 /// Changes to one node. The default changes nothing.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -73,12 +73,23 @@ impl Client {
         let request = v1::ReleasePartitionRequest { id, request_id: new_request_id() };
         self.call(Aim::Any, Effect::Writes, request, method!(ClusterClient::release_partition)).await.map(drop)
     }
+
+    /// The partitions that can hold a global index's entries, with what they hold of it.
+    pub async fn index_partitions(&self, index: &str) -> Result<Vec<Partition>> {
+        self.list_partitions(v1::ListPartitionsRequest { index: index.to_owned(), ..Default::default() }).await
+    }
+
+    /// Cuts a range of a global range index in two, at these values of its leading columns.
+    pub async fn split_index(&self, index: &str, at: Vec<Value>) -> Result<()> {
+        let request = v1::SplitPartitionRequest { index: index.to_owned(), at: encode_all(at), ..Default::default() };
+        self.call(Aim::Any, Effect::Writes, request, method!(ClusterClient::split_partition)).await.map(drop)
+    }
 }
 
 impl TableClient {
     /// Cuts a range in two at these values of the key's leading columns. A cut that exists changes nothing.
     pub async fn split(&self, at: Vec<Value>) -> Result<()> {
-        let request = v1::SplitPartitionRequest { table: self.name(), at: encode_all(at) };
+        let request = v1::SplitPartitionRequest { table: self.name(), at: encode_all(at), ..Default::default() };
         self.client.call(Aim::Any, Effect::Writes, request, method!(ClusterClient::split_partition)).await.map(drop)
     }
 }

@@ -27,6 +27,10 @@ enum Action {
         /// Only this table's partitions and rows [default: those of every table]
         #[arg(long, short, value_parser = NonEmptyStringValueParser::new())]
         table: Option<String>,
+
+        /// Only this global index's partitions and entries
+        #[arg(long, value_name = "NAME", conflicts_with = "table", value_parser = NonEmptyStringValueParser::new())]
+        index: Option<String>,
     },
     /// Show the partition that holds a key, or that would
     Locate {
@@ -59,11 +63,15 @@ enum Action {
         /// The partition
         id: u32,
     },
-    /// Cut a range of a range table in two
+    /// Cut a range of a range table, or of a global range index, in two
     Split {
         /// The table
-        #[arg(long, short, value_parser = NonEmptyStringValueParser::new())]
-        table: String,
+        #[arg(long, short, required_unless_present = "index", value_parser = NonEmptyStringValueParser::new())]
+        table: Option<String>,
+
+        /// The index, whose columns are then the key that --at speaks of
+        #[arg(long, value_name = "NAME", conflicts_with = "table", value_parser = NonEmptyStringValueParser::new())]
+        index: Option<String>,
 
         /// The value of the key's first column where the upper range starts; repeat it for the next ones
         #[arg(long, required = true, value_name = "VALUE", allow_hyphen_values = true)]
@@ -76,8 +84,9 @@ enum Action {
 pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
     let (client, output) = (context.connect().await?, context.output);
     match args.action {
-        Action::List { table: None } => list(&client.partitions().await?, output)?,
-        Action::List { table: Some(table) } => list(&client.table(&table).await?.partitions().await?, output)?,
+        Action::List { index: Some(index), .. } => list(&client.index_partitions(&index).await?, output)?,
+        Action::List { table: None, .. } => list(&client.partitions().await?, output)?,
+        Action::List { table: Some(table), .. } => list(&client.table(&table).await?.partitions().await?, output)?,
         Action::Locate { key, target } => {
             let table = client.table(&target.table).await?;
             list(&[table.locate(key.into_iter().map(Value::Text).collect()).await?], output)?;
@@ -95,7 +104,13 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
             let sentence = format!("released partition {id}; plans may move it again");
             output.report(&json!({"id": id, "pinned": false}), sentence)?;
         }
-        Action::Split { table: name, at } => {
+        Action::Split { index: Some(name), at, .. } => {
+            let sentence = format!("index {name} now has a boundary at {}", at.join(", "));
+            client.split_index(&name, at.iter().cloned().map(Value::Text).collect()).await?;
+            output.report(&json!({"index": name, "at": at}), sentence)?;
+        }
+        Action::Split { table, at, .. } => {
+            let name = table.ok_or_else(|| Failure::usage("a split needs --table or --index"))?;
             let table = client.table(&name).await?;
             let sentence = format!("table {name} now has a boundary at {}", at.join(", "));
             let at = key_prefix(table.definition(), at)?;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use withy_model::{Error, GroupId, KeyRange, PartitionId, Partitioning, Result, Table, TableId};
+use withy_model::{Error, GroupId, Index, KeyRange, PartitionId, Partitioning, Result, Table, TableId, Value, key};
 use withy_proto::peer::detour;
 use withy_proto::store::{ClusterState, Cut, SplitRange};
 use withy_proto::{decode_all, encode_all, v1};
@@ -14,21 +14,64 @@ use crate::gateway::Attempts;
 use crate::host::Host;
 use crate::replica::place_cut;
 use crate::survey::Survey;
+use crate::view::View;
+
+/// The table that a request names, or that of the entries of the global index that it names.
+fn subject(view: &View, table: &str, index: &str) -> Result<Arc<Table>> {
+    if index.is_empty() {
+        return view.table(table);
+    }
+    if !table.is_empty() {
+        return Err(Error::invalid("name either a table or an index"));
+    }
+    let (indexed, found) = view.index(index)?;
+    if found.is_local() {
+        let table = indexed.name();
+        return Err(Error::invalid(format!("index {index} is local, so it lies in the partitions of table {table}")));
+    }
+    // An index that is being dropped loses its entries first.
+    view.table_with_id(found.id()).cloned().ok_or_else(|| crate::indexes::missing(index))
+}
+
+/// The lowest key that starts with `values`. For the entries of an index, they are values of the indexed columns.
+fn encode_bound(view: &View, table: &Table, values: Vec<Value>) -> Result<Vec<u8>> {
+    match view.index_with_id(table.id()) {
+        Some((indexed, index)) => Ok(Index::entry_key(&index.encode_lookup(indexed, &values)?, &[])),
+        None => table.encode_key_prefix(values),
+    }
+}
+
+/// The inverse of [`encode_bound`]. A cut among entries with equal values shows as just those values.
+fn decode_bound(view: &View, table: &Table, bound: &[u8]) -> Vec<Value> {
+    let values = table.decode_key_prefix(bound);
+    let (Some((indexed, index)), Some(Value::Bytes(term))) = (view.index_with_id(table.id()), values.first()) else {
+        return values;
+    };
+    let mut rest = term.as_slice();
+    let next = |&position: &usize| {
+        // Each value follows a byte that is 0 for NULL.
+        let (&is_present, after) = rest.split_first()?;
+        rest = after;
+        if is_present == 0 { Some(Value::Null) } else { key::decode(&mut rest, indexed.columns()[position].ty) }
+    };
+    index.term().iter().map_while(next).collect()
+}
 
 pub(super) async fn split(host: &Arc<Host>, request: v1::SplitPartitionRequest, mut attempts: Attempts) -> Result<()> {
     loop {
         let view = host.fresh_view(&mut attempts).await?;
-        let table = view.table(&request.table)?;
+        let table = subject(&view, &request.table, &request.index)?;
         if !matches!(table.partitioning(), Partitioning::Range(_)) {
+            let kind = if request.index.is_empty() { "table" } else { "index" };
             return Err(Error::invalid(format!(
-                "table {} is not partitioned by range, so it has none to split",
+                "{kind} {} is not partitioned by range, so it has none to split",
                 table.name()
             )));
         }
         if request.at.is_empty() {
             return Err(Error::invalid("a split needs a key to cut at"));
         }
-        let at = table.encode_key_prefix(decode_all(request.at.clone())?)?;
+        let at = encode_bound(&view, &table, decode_all(request.at.clone())?)?;
         if view.lookup.ranges(table.id()).iter().any(|(range, _)| range.keys.start == at) {
             return Ok(());
         }
@@ -47,8 +90,11 @@ pub(super) async fn split(host: &Arc<Host>, request: v1::SplitPartitionRequest, 
 
 pub(super) fn list(survey: &Survey, request: v1::ListPartitionsRequest) -> Result<v1::ListPartitionsResponse> {
     let (view, lookup) = (&survey.view, &survey.view.lookup);
-    let only = (!request.table.is_empty() || !request.key_values.is_empty())
-        .then(|| view.table(&request.table))
+    if !request.index.is_empty() && !request.key_values.is_empty() {
+        return Err(Error::invalid("key_values locates a row of a table, so it cannot go with index"));
+    }
+    let only = (!request.table.is_empty() || !request.index.is_empty() || !request.key_values.is_empty())
+        .then(|| subject(view, &request.table, &request.index))
         .transpose()?;
     let located = only.as_ref().filter(|_| !request.key_values.is_empty()).map(|table| {
         let key = table.encode_key_prefix(decode_all(request.key_values)?)?;
@@ -91,7 +137,7 @@ pub(super) fn list(survey: &Survey, request: v1::ListPartitionsRequest) -> Resul
     let ranges = ranges.filter(|(_, (range, _))| is_wanted(range.id)).map(|(table, (range, group))| {
         let KeyRange { start, end } = &range.keys;
         let [from, to] =
-            [start, end.as_deref().unwrap_or_default()].map(|key| encode_all(table.decode_key_prefix(key)));
+            [start, end.as_deref().unwrap_or_default()].map(|key| encode_all(decode_bound(view, table, key)));
         let partition = v1::Partition { table: table.name().to_owned(), from, to, ..describe(range.id, *group) };
         ([&table.id().0.to_be_bytes(), &start[..]].concat(), partition)
     });

@@ -19,7 +19,13 @@ use crate::progress;
 use crate::signals::Signals;
 
 const HISTORY_ENTRIES: usize = 1_000;
-const HELP: &str = r"End a statement with a semicolon. \d lists the tables, \d TABLE describes one, and \q quits.";
+const GREETING: &str = "End a statement with a semicolon. Type help for more, and exit to leave.";
+const HELP: &str = r"A statement ends with a semicolon, and may span lines.
+  \d                lists the tables
+  \d TABLE          describes one
+  help, \?          shows this
+  exit, quit, \q    leaves, as Ctrl-D does
+  Ctrl-C            cancels the running query, or drops what is typed";
 
 struct Prompt {
     editor: DefaultEditor,
@@ -35,7 +41,7 @@ enum Entry {
 
 pub(super) async fn run(mut runner: Runner) -> Result<(), Failure> {
     let mut prompt = Prompt::open().map_err(terminal_error)?;
-    progress::notice(HELP);
+    progress::notice(GREETING);
     while let Some(entry) = prompt.read().map_err(terminal_error)? {
         // Listening anew forgets a Ctrl-C that came too late for the entry before.
         let mut interrupts = Signals::listen(&[SignalKind::interrupt()])?;
@@ -98,13 +104,13 @@ impl Prompt {
                 Err(ReadlineError::Eof) => return Ok(None),
                 Err(error) => return Err(error),
             };
-            match line.trim().trim_end_matches(';').strip_prefix('\\') {
+            match command_in(&line, typed.is_empty()) {
                 Some("q") => return Ok(None),
-                Some(command) if typed.is_empty() => {
+                Some(command) => {
                     self.remember(&line);
-                    return Ok(Some(Entry::Command(command.trim().to_owned())));
+                    return Ok(Some(Entry::Command(command.to_owned())));
                 }
-                _ => {}
+                None => {}
             }
             ended.extend(statements.push(&line));
             typed.push(line);
@@ -126,6 +132,20 @@ impl Prompt {
     }
 }
 
+/// The shell's own command on a line, as it is spelled after a backslash.
+///
+/// Within a statement only `\q` is one, since a line there may well be a column called `help` or `exit`.
+fn command_in(line: &str, starts_entry: bool) -> Option<&str> {
+    let text = line.trim().trim_end_matches(';').trim_end();
+    match text.to_ascii_lowercase().as_str() {
+        r"\q" | r"\quit" => Some("q"),
+        _ if !starts_entry => None,
+        "exit" | "quit" => Some("q"),
+        "help" => Some("?"),
+        _ => text.strip_prefix('\\').map(str::trim),
+    }
+}
+
 /// Makes the file's folder. Without one, the history lasts as long as the shell.
 fn history_file() -> Option<PathBuf> {
     let absolute = |variable: &str| env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
@@ -137,4 +157,24 @@ fn history_file() -> Option<PathBuf> {
 
 fn terminal_error(cause: ReadlineError) -> Error {
     Error::internal(format!("cannot use the terminal: {cause}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::command_in;
+
+    #[test]
+    fn words_are_commands_only_outside_a_statement() {
+        for (line, outside, inside) in [
+            ("exit", Some("q"), None),
+            (" QUIT ;", Some("q"), None),
+            (r"\q", Some("q"), Some("q")),
+            ("help;", Some("?"), None),
+            (r"\?", Some("?"), None),
+            (r"\d Towns", Some("d Towns"), None),
+            ("exit_code,", None, None),
+        ] {
+            assert_eq!((command_in(line, true), command_in(line, false)), (outside, inside), "{line}");
+        }
+    }
 }
