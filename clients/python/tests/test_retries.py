@@ -6,7 +6,7 @@ from itertools import chain, repeat
 import pytest
 
 import withy
-from withy.v1 import kv_pb2
+from withy.v1 import catalog_pb2, kv_pb2
 
 from scripted import Scripted, break_off, refuse
 
@@ -47,6 +47,9 @@ def test_a_refusal_is_not_retried(reason, kind):
         (["broken", "NO_MAJORITY"], withy.OutcomeUnknown),
         (["OUTCOME_UNKNOWN", "DISK_FULL"], withy.OutcomeUnknown),
         (["broken", "QUERY_INTERRUPTED"], withy.OutcomeUnknown),
+        (["broken", "TABLE_NOT_FOUND"], withy.OutcomeUnknown),
+        (["broken", "INVALID_ARGUMENT"], withy.OutcomeUnknown),
+        (["broken", "CONDITION_FAILED"], withy.ConditionFailed),
     ],
 )
 def test_a_write_that_may_be_applied_is_never_said_to_have_failed(outcomes, kind):
@@ -90,3 +93,56 @@ def test_a_node_that_is_slower_than_the_first_attempt_gets_its_answer_through(mo
 def test_a_call_that_the_node_lacks_is_named_so():
     with Scripted({}) as node, withy.Client(node.address) as client, pytest.raises(withy.Unimplemented):
         client.get("key")
+
+
+TABLE = {"Catalog/GetTable": lambda *_: catalog_pb2.Table(name="t")}
+
+
+def test_a_batch_is_repeated_byte_for_byte_and_keeps_its_doubts():
+    bodies = []
+
+    def answer(body, context):
+        bodies.append(body)
+        if len(bodies) == 1:
+            break_off(context)
+        refusals = [{"failure": {"reason": reason}} for reason in ("TABLE_NOT_FOUND", "CONDITION_FAILED")]
+        return kv_pb2.BatchWriteResponse(results=[{"version": 7}, *refusals])
+
+    with Scripted({**TABLE, "Kv/BatchWrite": answer}) as node, withy.Client(node.address, timeout=60) as client:
+        with pytest.raises(withy.BatchFailed) as failed:
+            client.table("t").batch_write(withy.Update(id, set=dict.fromkeys("abcdef", 1)) for id in range(3))
+        assert list(map(type, failed.value.results)) == [int, withy.OutcomeUnknown, withy.ConditionFailed]
+    first, second = bodies
+    assert first == second
+
+
+def test_a_batch_whose_source_fails_tells_what_was_written(monkeypatch):
+    ids = []
+
+    def answer(body, _):
+        ids.append(kv_pb2.BatchWriteRequest.FromString(body).request_id)
+        return kv_pb2.BatchWriteResponse(results=[{"version": 7}])
+
+    def writes(count):
+        yield from map(withy.Delete, range(count))
+        raise withy.QueryInterrupted("the scan broke off")
+
+    monkeypatch.setattr("withy._batch._PART_WRITES", 1)
+    with Scripted({**TABLE, "Kv/BatchWrite": answer}) as node, withy.Client(node.address, timeout=60) as client:
+        with pytest.raises(withy.QueryInterrupted):
+            client.table("t").batch_write(writes(1))
+        with pytest.raises(withy.BatchFailed) as failed:
+            client.table("t").batch_write(writes(3))
+    assert list(map(type, failed.value.results)) == [int, int, withy.QueryInterrupted]
+    assert len(ids) == len(set(ids)) == 2
+
+
+def test_an_index_that_was_made_is_not_said_to_have_failed():
+    answers = {
+        "Catalog/CreateIndex": lambda *_: catalog_pb2.Index(name="i", table="t"),
+        "Catalog/GetIndex": lambda _, context: refuse(context, "NO_MAJORITY"),
+    }
+    with Scripted({**TABLE, **answers}) as node, withy.Client(node.address, timeout=4) as client:
+        table = client.table("t")
+        with pytest.raises(withy.OutcomeUnknown, match="was made"):
+            table.create_index("i", ["a"], kind="local")

@@ -10,10 +10,11 @@ import withy
 from withy.v1.query_pb2 import QueryResponse, SqlRequest
 
 from nodes import PATIENCE_S
-from scripted import Scripted, break_off
+from scripted import Scripted, break_off, refuse
 
 NUMBERS = [2**62 + 1, None, 3]
 END = QueryResponse(stats={"attempts": 1, "strategies": ["lookup"]})
+COUNT = QueryResponse(columns=[{"name": "count", "type": "int"}], rows=[{"values": [{"int_value": 2}]}])
 READERS = {
     "rows": lambda query: [row["n"] for row in query],
     "batches": lambda query: [n for batch in query.batches() for n in batch["n"].to_pylist()],
@@ -82,10 +83,30 @@ def test_closing_the_iterator_cancels_the_call():
 
 
 def test_a_statement_that_writes_keeps_its_request_id():
-    count = QueryResponse(columns=[{"name": "count", "type": "int"}], rows=[{"values": [{"int_value": 2}]}])
-    with answering([count, break_off], [count, END]) as (client, requests):
+    with answering([COUNT, break_off], [COUNT, END]) as (client, requests):
         with pytest.raises(withy.InvalidArgument, match="execute"):
             client.sql("-- select\ninsert into t values (1), (2)")
         assert client.execute("insert into t values (1), (2)") == 2
     first, second = requests
     assert first.request_id and first == second
+
+
+def refusal(reason):
+    return lambda context: refuse(context, reason)
+
+
+@pytest.mark.parametrize("first", [[refusal("QUERY_INTERRUPTED")], [COUNT, refusal("SNAPSHOT_EXPIRED")], [COUNT]])
+def test_an_interrupted_insert_gets_its_first_answer(first):
+    with answering(first, [COUNT, END]) as (client, requests):
+        assert client.execute("insert into t select * from u") == 2
+    assert requests[0] == requests[1]
+
+
+@pytest.mark.parametrize("reason", ["UNIQUE_VIOLATION", "OVERFLOW", "LIMIT_EXCEEDED", "INVALID_ARGUMENT"])
+def test_the_refusal_of_a_repeated_insert_settles_nothing(reason):
+    with answering([break_off], [refusal(reason)], [refusal(reason)]) as (client, _):
+        with pytest.raises(withy.OutcomeUnknown):
+            client.execute("insert into t select * from t")
+        with pytest.raises(withy.Error) as refused:
+            client.execute("insert into t select * from t")
+    assert refused.value.reason == reason

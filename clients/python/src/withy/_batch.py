@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+
+import grpc
 
 from withy._channel import Method, Node
 from withy._errors import BatchFailed, DiskFull, Error, Internal, InvalidArgument, OutcomeUnknown, error_for
-from withy._retry import PASSING, Caller, new_request_id, serialise
+from withy._retry import PASSING, SETTLED, Caller, new_request_id, serialise, unknown
 from withy._values import encode
 from withy._writes import Delete, Put, Update, Write, condition_message, delete_message, put_message, update_message
 from withy.v1 import kv_pb2, value_pb2
@@ -31,7 +33,20 @@ def write_all(caller: Caller, table: str, writes: Iterable[Write]) -> list[int]:
             results[place] = result
         part.clear()
 
-    for write in writes:
+    def source() -> Iterator[Write]:
+        """`writes` may come from a scan, whose own error would say that nothing was written."""
+        try:
+            yield from writes
+        except Error as error:
+            if len(results) == len(part):
+                raise
+            for place in part:
+                results[place] = error
+            failed = BatchFailed(f"the writes broke off after {len(results)}, of which some may be applied: {error}")
+            failed.results = results
+            raise failed from error
+
+    for write in source():
         if not names and isinstance(write, Put):
             names = list(write.row)
         try:
@@ -75,16 +90,26 @@ def _message(write: Write, names: list[str]) -> kv_pb2.Write:
 def _send(caller: Caller, request: kv_pb2.BatchWriteRequest) -> list[int | Error]:
     """Repeats the whole request while any write lacks an answer. Its id keeps the others from a second effect."""
     known: dict[int, int | Error] = {}
+    # The writes that some attempt may have applied.
+    in_doubt: set[int] = set()
 
     def attempt(node: Node, allowed_s: float) -> None:
+        try:
+            reply = node.unary(_BATCH_WRITE)(body, allowed_s, caller.topology.headers)
+        except grpc.RpcError as failure:
+            if isinstance(node.error_of(failure, writes=True), OutcomeUnknown):
+                in_doubt.update(range(len(request.writes)))
+            raise
         pending: Error | None = None
-        for place, result in enumerate(node.unary(_BATCH_WRITE)(body, allowed_s, caller.topology.headers).results):
+        for place, result in enumerate(reply.results):
             if not result.HasField("failure"):
                 known[place] = result.version
             elif place not in known:
                 error = error_for(result.failure.reason, result.failure.message)
+                if isinstance(error, OutcomeUnknown):
+                    in_doubt.add(place)
                 if error.reason not in PASSING and not isinstance(error, DiskFull):
-                    known[place] = error
+                    known[place] = unknown(error) if place in in_doubt and error.reason not in SETTLED else error
                 elif not isinstance(pending, OutcomeUnknown):
                     pending = error
         if pending is not None:

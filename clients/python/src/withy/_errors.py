@@ -175,7 +175,7 @@ class BatchFailed(Error):
 
     reason = "BATCH_FAILED"
     results: list[int | Error]
-    """For each write, the version that it took or why it failed."""
+    """For each write that was given, the version that it took or why it failed."""
 
 
 _BY_REASON = {

@@ -15,7 +15,7 @@ import grpc
 
 from withy._channel import Method, Node
 from withy._errors import OutcomeUnknown, QueryInterrupted, Unreachable
-from withy._retry import PASSING, Caller, serialise
+from withy._retry import PASSING, Caller, serialise, unknown
 from withy.v1.query_pb2 import JoinRequest, QueryResponse, SqlRequest
 
 if TYPE_CHECKING:
@@ -58,7 +58,23 @@ def read(caller: Caller, request: JoinRequest | SqlRequest) -> Parts:
 
 def write(caller: Caller, request: SqlRequest) -> list[QueryResponse]:
     body = serialise(request)
-    return caller.repeat(lambda node, _: list(_attempt(caller, node, _SQL, body, writes=True)), writes=True)
+
+    def attempt(node: Node, _: float) -> list[QueryResponse]:
+        parts: list[QueryResponse] = []
+        try:
+            for part in _attempt(caller, node, _SQL, body, writes=True):
+                parts.append(part)
+        except grpc.RpcError as failure:
+            error = node.error_of(failure, writes=True)
+            # An interruption can come after the commit, and whatever follows the count of rows surely does.
+            if isinstance(error, QueryInterrupted) or any(part.rows for part in parts):
+                raise unknown(error) from None
+            raise
+        return parts
+
+    # A statement works out its rows before its request id is looked up. So any refusal of a repeat may be caused by the
+    # very rows that the first attempt wrote.
+    return caller.repeat(attempt, writes=True, settled=frozenset())
 
 
 def _attempt(caller: Caller, node: Node, method: Method[QueryResponse], body: bytes, *, writes: bool) -> Parts:

@@ -21,10 +21,8 @@ from withy._errors import (
     Contended,
     Error,
     LimitExceeded,
-    NotAllowed,
     OutcomeUnknown,
     Overloaded,
-    Unavailable,
     Unreachable,
 )
 from withy._topology import Topology
@@ -51,6 +49,9 @@ PASSING = frozenset(
 )
 """The reasons after which another attempt may end otherwise."""
 
+SETTLED = frozenset({"ALREADY_EXISTS", "CONDITION_FAILED", "OVERFLOW", "ROW_NOT_FOUND", "UNIQUE_VIOLATION"})
+"""The refusals that come after a write's request id is looked up, and so show that no earlier attempt was applied."""
+
 
 def new_request_id() -> str:
     return str(uuid.uuid4())
@@ -72,8 +73,13 @@ class Caller:
         body, headers = serialise(request), self.topology.headers
         return self.repeat(lambda node, allowed_s: node.unary(method)(body, allowed_s, headers), writes=writes)
 
-    def repeat(self, attempt: Callable[[Node, float], Answer], *, writes: bool) -> Answer:
-        """Gives `attempt` a node and the seconds that it may take, until it returns or fails for good."""
+    def repeat(
+        self, attempt: Callable[[Node, float], Answer], *, writes: bool, settled: frozenset[str] = SETTLED
+    ) -> Answer:
+        """Gives `attempt` a node and the seconds that it may take, until it returns or fails for good.
+
+        After an attempt that may have been applied, only a refusal whose reason is in `settled` is raised as it is.
+        """
         first_began = time.monotonic()
         deadline = first_began + self.timeout_s
         pauses = _pauses()
@@ -83,7 +89,7 @@ class Caller:
             try:
                 node, began = self.topology.pick(), time.monotonic()
             except Error as closed:
-                raise (_unknown(closed) if maybe_applied else closed) from None
+                raise (unknown(closed) if maybe_applied else closed) from None
             try:
                 answer = attempt(node, min(deadline - began, _FIRST_ATTEMPT_S + began - first_began))
             except grpc.RpcError as failure:
@@ -94,8 +100,7 @@ class Caller:
                 self.topology.answered(node)
                 return answer
             if error.reason not in PASSING:
-                # These are found before the request id is looked at, so they settle no earlier attempt.
-                raise _unknown(error) if maybe_applied and isinstance(error, Unavailable | NotAllowed) else error
+                raise unknown(error) if maybe_applied and error.reason not in settled else error
             if not isinstance(error, Overloaded | Contended):
                 self.topology.shun(node)
             if writes and isinstance(error, OutcomeUnknown) and not maybe_applied:
@@ -107,7 +112,7 @@ class Caller:
             pause = next(pauses)
             # An attempt with next to no time would turn a sure failure into an unknown outcome.
             if time.monotonic() + pause >= deadline - min(self.timeout_s / 8, 0.5):
-                raise _unknown(telling) if maybe_applied else telling
+                raise unknown(telling) if maybe_applied else telling
             time.sleep(pause)
 
 
@@ -120,7 +125,7 @@ def _pauses() -> Iterator[float]:
         pause = min(pause * 2, 0.2)
 
 
-def _unknown(last: Error) -> Error:
+def unknown(last: Error) -> Error:
     if isinstance(last, OutcomeUnknown):
         return last
     return OutcomeUnknown(f"the write may or may not be applied; last: {last}")

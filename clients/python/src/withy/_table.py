@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Literal
 from withy._batch import write_all
 from withy._channel import Method
 from withy._columns import Column, column_from, column_message
-from withy._errors import RowNotFound
+from withy._errors import Error, NotAllowed, OutcomeUnknown, RowNotFound
 from withy._index import Index
-from withy._retry import Caller, new_request_id
+from withy._retry import PASSING, Caller, new_request_id
 from withy._scan import ScanOptions, Source
 from withy._values import Key, Row, Value, chosen, encode_key, listed, named_row
 from withy._writes import Condition, Delete, Put, Update, Write, delete_message, put_message, update_message
@@ -133,7 +133,13 @@ class Table:
         request = catalog_pb2.CreateIndexRequest(index=definition, request_id=new_request_id())
         index = Index(self._caller, self._caller.call(_CREATE_INDEX, request, writes=True))
         if wait:
-            index.wait()
+            try:
+                index.wait()
+            except Error as error:
+                # Losing sight of the build does not stop it.
+                if error.reason in PASSING or isinstance(error, NotAllowed):
+                    raise OutcomeUnknown(f"index {name} was made, and its build may go on; last: {error}") from error
+                raise
         return index
 
     def _row(self, row: value_pb2.Row) -> Row:

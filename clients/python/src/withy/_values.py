@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta, timezone
@@ -19,7 +20,10 @@ from withy.v1 import value_pb2
 
 @dataclass(frozen=True)
 class Json:
-    """A `json` value. It stays text, so that a row that is read and put back keeps every digit."""
+    """A `json` value. It stays text, so that a row that is read and put back keeps every digit.
+
+    `Json("null")` is JSON's null, and `None` is NULL.
+    """
 
     text: str
 
@@ -27,7 +31,7 @@ class Json:
     def of(cls, value: object) -> Json:
         """Serialises a Python value."""
         try:
-            return cls(json.dumps(value, allow_nan=False, ensure_ascii=False, separators=(",", ":")))
+            return cls(json.dumps(value, allow_nan=False, ensure_ascii=False, separators=(",", ":"), default=_plain))
         except (TypeError, ValueError) as cause:
             raise InvalidArgument(f"the value is not JSON: {cause}") from None
 
@@ -78,7 +82,32 @@ def encode(value: object) -> value_pb2.Value:
         raise InvalidArgument(f"this {type(value).__name__} cannot be stored: {cause}") from None
 
 
+def _is_numpy(value: object) -> bool:
+    """Whether it is a scalar of NumPy. A program that has one has imported NumPy, so this module need not."""
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and isinstance(value, numpy.generic)
+
+
+def _plain(scalar: Any) -> object:
+    """The Python value that equals a scalar of NumPy."""
+    if _is_numpy(scalar):
+        item = scalar.item()
+        # A duration, or a time that no datetime holds, would pass for a plain count of its units.
+        is_count = scalar.dtype.kind in "mM" and isinstance(item, int)
+        if not is_count and not _is_numpy(item):
+            return item
+    raise TypeError(f"no type of column holds a {type(scalar).__name__} such as {scalar!r:.60}")
+
+
+def _encode_numpy(scalar: Any) -> value_pb2.Value:
+    if scalar.dtype.name == "datetime64[ns]" and (nanos := scalar.item()) is not None:
+        return value_pb2.Value(timestamp_value=Timestamp(seconds=nanos // 10**9, nanos=nanos % 10**9))
+    return _encode(_plain(scalar))
+
+
 def _encode(value: object) -> value_pb2.Value:
+    if _is_numpy(value):
+        return _encode_numpy(value)
     match value:
         case None:
             return value_pb2.Value()
@@ -98,7 +127,7 @@ def _encode(value: object) -> value_pb2.Value:
             return value_pb2.Value(decimal_value=format(value, "f"))
         case datetime():
             since = (value.replace(tzinfo=timezone.utc) if value.utcoffset() is None else value) - _EPOCH
-            # A timestamp of pandas can be finer than a column, which the node then refuses.
+            # A timestamp of pandas can be finer than a column, which only a filter takes.
             nanos = since.microseconds * 1_000 + getattr(value, "nanosecond", 0)
             return value_pb2.Value(timestamp_value=Timestamp(seconds=since.days * 86_400 + since.seconds, nanos=nanos))
         case date():
