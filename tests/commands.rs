@@ -59,6 +59,50 @@ async fn failures_have_their_exit_status_and_reason() {
     cluster.run("get anything --timeout 300ms").await.exits(3).says(&cluster.nodes[0].address);
 }
 
+#[tokio::test]
+async fn a_filter_means_what_it_looks_like_in_every_command() {
+    let cluster = Setup::nodes(1).start().await;
+    cluster.run("table create orders --columns 'id int, status text, note text' --key id").await.exits(0);
+    for (id, status) in [(1, "paid"), (2, "open"), (101, "paid"), (102, "open")] {
+        cluster.run(&format!("put --table orders --row '{}'", json!({"id": id, "status": status}))).await.exits(0);
+    }
+    cluster.run("index create by_status --table orders --on status --local").await.exits(0);
+    let ids = async || -> Vec<Json> {
+        cluster.rows("scan --table orders").await.iter().map(|row| row["id"].clone()).collect()
+    };
+
+    for (filter, advice) in [
+        ("status != paid or id > 100", "once for each alternative"),
+        ("status != note", "is a column"),
+        ("status != null", "is not null"),
+        ("status != ", "expected a value"),
+        ("status != ‘paid’", "straight quotes"),
+    ] {
+        for command in
+            ["delete --table orders", "scan --table orders", "find --index by_status", "join orders orders --on id"]
+        {
+            cluster.run(&format!(r#"{command} --where "{filter}""#)).await.exits(2).says(advice);
+        }
+    }
+    assert_eq!(ids().await, [1, 2, 101, 102]);
+
+    let unless_paid = |id: i64| {
+        let check = json!({"table": "orders", "key": [id], "where": "status != 'paid' and id > 0"});
+        json!({"if": [check], "then": [{"get": {"table": "orders", "key": [id]}}]}).to_string()
+    };
+    cluster.run_with_input("txn", unless_paid(1).as_bytes()).await.exits(1);
+    cluster.run_with_input("txn", unless_paid(2).as_bytes()).await.exits(0);
+    assert_eq!(cluster.report(r#"find --index by_status --where "status = 'paid'" --count"#).await["count"], 2);
+
+    cluster.report("delete --table orders --where 'status != paid and id > 100'").await;
+    assert_eq!(ids().await, [1, 2, 101]);
+    cluster.report(r#"delete --table orders --where "status != 'paid'""#).await;
+    assert_eq!(ids().await, [1, 101]);
+
+    assert_eq!(cluster.report(r#"update --table orders 1 --set "note = 'it''s in'""#).await["note"], "it's in");
+    cluster.run("update --table orders 1 --set 'note=late, status=open'").await.exits(2).says("one column");
+}
+
 fn without_version(mut row: Json) -> Json {
     assert!(row.as_object_mut().unwrap().remove("_version").is_some_and(|version| version.is_u64()), "{row}");
     row
@@ -128,6 +172,40 @@ async fn reports_describe_the_cluster() {
 }
 
 #[tokio::test]
+async fn a_global_index_has_partitions_to_list_and_split() {
+    let cluster = Setup::nodes(1).flag("--partitions", "6").start().await;
+    cluster.run("table create towns --columns 'id int, size int, name text' --key id").await.exits(0);
+    for id in 0..10 {
+        let row = json!({"id": id, "size": id * 10, "name": "a"});
+        cluster.run(&format!("put --table towns --row '{row}'")).await.exits(0);
+    }
+    // An index may have the name of a table.
+    for index in ["towns --global --partition range", "hashed --global", "beside --local"] {
+        cluster.run(&format!("index create {index} --table towns --on size,name")).await.exits(0);
+    }
+
+    for _ in 0..2 {
+        cluster.run("partition split --index towns --at 30").await.exits(0);
+    }
+    cluster.run("partition split --index towns --at 80 --at b").await.exits(0);
+    eventually("the ranges are listed with their entries", async || {
+        let ranges = cluster.rows("partition list --index towns").await;
+        let shown: Vec<_> = ranges.iter().map(|range| json!([range["from"], range["rows"]])).collect();
+        ensure(shown == [json!([[], 3]), json!([[30], 6]), json!([[80, "b"], 1])], &ranges)
+    })
+    .await;
+    assert_eq!(cluster.report("find --index towns --from 20 --count").await["count"], 8);
+
+    let buckets = cluster.rows("partition list --index hashed").await;
+    assert_eq!(buckets.len(), 6);
+    assert_eq!(buckets.iter().filter_map(|bucket| bucket["rows"].as_u64()).sum::<u64>(), 10);
+    cluster.run("partition split --index hashed --at 30").await.exits(2).says("not partitioned by range");
+    cluster.run("partition list --index beside").await.exits(2).says("table towns");
+    cluster.run("partition split --index towns --at many").await.exits(2).says("column size");
+    cluster.refuses("partition list --index nothing", "INDEX_NOT_FOUND", "nothing").await;
+}
+
+#[tokio::test]
 async fn a_closed_pipe_ends_a_command_quietly() {
     let cluster = Setup::nodes(1).start().await;
     let kv = cluster.client().await.table("kv").await.unwrap();
@@ -187,4 +265,12 @@ async fn bench_reports_operations_and_no_errors() {
         assert!(report["count"].as_u64() > Some(0), "{report}");
         assert_eq!(report["errors"], 0, "{report}");
     }
+}
+
+#[test]
+fn every_node_of_the_compose_file_restarts_after_a_crash() {
+    let file = include_str!("../packaging/compose.yaml");
+    let shared = file.split("\n\n").find(|block| block.starts_with("x-node: &node")).unwrap();
+    assert!(shared.contains("\n  restart: unless-stopped\n"), "{shared}");
+    assert_eq!(file.matches("<<: *node").count(), file.matches("WITHY_NAME:").count());
 }
