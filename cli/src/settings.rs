@@ -13,8 +13,16 @@ use toml::{Table, Value};
 /// A value, and where it stands.
 type Setting = (OsString, String);
 
+/// The ids of the global flags that say how to call a cluster. A node has no use for them.
+const CLIENT_FLAGS: [&str; 4] = ["endpoints", "timeout", "ca_cert", "token"];
+
 /// `typed` is what the command line gave for `start`.
 pub fn flags(start: &Command, typed: &ArgMatches) -> Result<Vec<OsString>, String> {
+    // Were it ignored, `--endpoints` in place of `--join` would found a second cluster.
+    if let Some(id) = CLIENT_FLAGS.into_iter().find(|id| typed.value_source(id) == Some(ValueSource::CommandLine)) {
+        let flag = id.replace('_', "-");
+        return Err(format!("--{flag} is for clients, and not for `withy start`, which has --join and --certs-dir"));
+    }
     let known: BTreeMap<&str, &Arg> =
         start.get_arguments().filter(|it| !it.is_hide_set()).filter_map(|it| Some((it.get_long()?, it))).collect();
     let file = typed.get_one::<PathBuf>("config").cloned().or_else(|| variable("config").map(|it| it.0.into()));
@@ -72,5 +80,26 @@ fn spell(value: &Value) -> Option<String> {
         Value::Integer(_) | Value::Float(_) | Value::Boolean(_) => Some(value.to_string()),
         Value::Array(items) => Some(items.iter().map(spell).collect::<Option<Vec<_>>>()?.join(",")),
         Value::Datetime(_) | Value::Table(_) => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+    use crate::arguments::Arguments;
+
+    #[test]
+    fn a_flag_for_clients_is_refused_before_or_after_start() {
+        let command = Arguments::command();
+        let start = command.find_subcommand("start").unwrap();
+        for flag in ["--endpoints", "--timeout", "--ca-cert", "--token"] {
+            for words in [["withy", "start", flag, "1s"], ["withy", flag, "1s", "start"]] {
+                let typed = command.clone().try_get_matches_from(words).unwrap();
+                let refusal = flags(start, typed.subcommand_matches("start").unwrap()).unwrap_err();
+                assert!(refusal.starts_with(flag), "{refusal}");
+            }
+        }
     }
 }

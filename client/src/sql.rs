@@ -35,7 +35,8 @@ impl Client {
     /// Runs a statement at one snapshot. It returns once there is a first row, or it is known that there is none.
     ///
     /// Until then a node that fails is replaced by another. The timeout bounds reaching a node, never the query.
-    /// CREATE TABLE, DROP TABLE and INSERT are repeated as other writes are, and are done when this returns.
+    /// CREATE TABLE, DROP TABLE and INSERT are repeated as other writes are, and are done when this returns. If an
+    /// INSERT's answer is lost and its rows differ the next time, it is not applied again and its outcome is unknown.
     pub async fn sql(&self, sql: Sql) -> Result<QueryResult> {
         let request = v1::SqlRequest { request_id: new_request_id(), ..sql.0 };
         check_size(&request)?;

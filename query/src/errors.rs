@@ -7,7 +7,7 @@ use datafusion::common::SchemaError;
 use datafusion::error::DataFusionError;
 use tonic::Status;
 use withy_model::{Error, Reason};
-use withy_proto::error_of;
+use withy_proto::{error_of, status_of};
 
 const MARK: &str = "withy-reason ";
 
@@ -17,6 +17,16 @@ pub(crate) fn to_datafusion(error: Error) -> DataFusionError {
 
 pub(crate) fn interrupted(cause: impl std::fmt::Display) -> Error {
     Error::new(Reason::QueryInterrupted, format!("the query was interrupted: {cause}"))
+}
+
+/// For a statement that writes. A node that stops may have cut it off between its commit and its answer.
+pub(crate) fn unknown_if_interrupted(status: Status) -> Status {
+    match error_of(&status) {
+        Some(error) if error.reason == Reason::QueryInterrupted => {
+            status_of(Error::new(Reason::OutcomeUnknown, format!("the write may or may not be applied: {error}")))
+        }
+        _ => status,
+    }
 }
 
 fn marked(text: &str) -> Option<Error> {
@@ -70,5 +80,12 @@ mod tests {
         let error = Error::new(Reason::SnapshotExpired, "it ran out");
         let wrapped = DataFusionError::Shared(Arc::new(to_datafusion(error.clone()).context("in a stage")));
         assert_eq!(from_datafusion(wrapped), error);
+    }
+
+    #[test]
+    fn an_interrupted_write_is_never_said_to_have_written_nothing() {
+        let reason_after = |error: Error| from_status(unknown_if_interrupted(status_of(error))).reason;
+        assert_eq!(reason_after(interrupted("the node is stopping")), Reason::OutcomeUnknown);
+        assert_eq!(reason_after(Error::invalid("no")), Reason::InvalidArgument);
     }
 }

@@ -116,6 +116,22 @@ async fn prepared_statements_take_parameters_and_updates_count_their_rows() {
 }
 
 #[tokio::test]
+async fn a_statement_that_names_a_transaction_is_refused() {
+    let (cluster, mut flight) = start().await;
+    let insert = "insert into items (id) values (1000)";
+    let transaction = || Some(b"mine".to_vec().into());
+    let refusals = [
+        flight.execute(insert.to_owned(), transaction()).await.map(drop),
+        flight.execute_update(insert.to_owned(), transaction()).await.map(drop),
+        flight.prepare(insert.to_owned(), transaction()).await.map(drop),
+    ];
+    for refusal in refusals {
+        assert!(refusal.unwrap_err().to_string().contains("transaction_id"));
+    }
+    assert_eq!(lines_of(&cluster.client().await, "select count(*) from items").await, ["100"]);
+}
+
+#[tokio::test]
 async fn the_catalog_its_schema_and_its_tables_are_listed() {
     let (_cluster, mut flight) = start().await;
     let info = flight.get_catalogs().await.unwrap();

@@ -21,6 +21,7 @@ mod order;
 mod pushdown;
 mod random;
 mod refusals;
+mod resends;
 mod scripts;
 mod tasks;
 mod tpch;

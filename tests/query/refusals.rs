@@ -1,9 +1,12 @@
-//! SQL that is too long or too deep, or that names a node's files, is refused and harms nothing.
+//! SQL that is too long or too deep, or that names a node's files, is refused and harms nothing. So is a field of a
+//! request that would be ignored.
 
 use std::fs;
 
+use tonic::Code;
 use withy_client::Strategy::Auto;
 use withy_model::limits::{SQL_BYTES, SQL_DEPTH};
+use withy_proto::v1::{ExplainRequest, SqlRequest, explain_request};
 
 use super::answer::ask;
 use super::case::{Case, Mismatches};
@@ -58,6 +61,16 @@ async fn sql_past_its_length_or_depth_is_refused() {
     ] {
         mismatches.check(&client, &case, &[Auto]).await;
     }
+}
+
+#[tokio::test]
+async fn the_call_that_runs_nothing_refuses_explain_analyze() {
+    let cluster = Setup::nodes(1).start().await;
+    let sql = SqlRequest { sql: "explain analyze select 1".to_owned(), ..Default::default() };
+    let request = ExplainRequest { query: Some(explain_request::Query::Sql(sql)) };
+    let status = cluster.nodes[0].queries().await.explain(request).await.unwrap_err();
+    assert_eq!(status.code(), Code::InvalidArgument);
+    assert!(status.message().contains("EXPLAIN ANALYZE"), "{status:?}");
 }
 
 #[tokio::test]

@@ -177,7 +177,7 @@ async fn start_node(args: Args) -> withy_model::Result<Node> {
 #[cfg(not(feature = "sql"))]
 async fn start_node(args: Args) -> withy_model::Result<Node> {
     if args.max_tasks.is_some() {
-        progress::notice("--max-tasks has no effect, since this build runs no joins or SQL");
+        return Err(withy_model::Error::invalid("this build runs no joins or SQL; leave --max-tasks out"));
     }
     Node::start(args.into_config()).await
 }

@@ -26,7 +26,7 @@ use withy_proto::{encode_all, status_of};
 use super::answer::{Answer, pieces, plan_schema};
 use super::{listings, role_of};
 use crate::coordinator::Event;
-use crate::errors::{from_arrow, from_datafusion, from_status};
+use crate::errors::{from_arrow, from_datafusion, from_status, unknown_if_interrupted};
 use crate::sql::{self, Statement};
 use crate::station::Station;
 use crate::types::rows_of;
@@ -40,8 +40,13 @@ type Upload = Request<PeekableFlightDataStream>;
 #[derive(Clone)]
 pub(super) struct Flight(pub Arc<Station>);
 
-fn handle_of(sql: String) -> FlightHandle {
-    FlightHandle { format: HANDLE_FORMAT, runs: vec![SqlRequest { sql, ..SqlRequest::default() }], written: None }
+/// A statement that its client takes for part of a transaction must not commit by itself.
+fn handle_of(sql: String, transaction_id: Option<Bytes>) -> Result<FlightHandle, Status> {
+    if transaction_id.is_some_and(|id| !id.is_empty()) {
+        let message = "transaction_id is not supported: each statement is a transaction of its own; turn autocommit on";
+        return Err(status_of(Error::invalid(message)));
+    }
+    Ok(FlightHandle { format: HANDLE_FORMAT, runs: vec![SqlRequest { sql, ..SqlRequest::default() }], written: None })
 }
 
 fn decode(handle: Bytes) -> Result<FlightHandle, Status> {
@@ -138,6 +143,7 @@ impl Flight {
             Ok(written)
         })
         .await
+        .map_err(unknown_if_interrupted)
     }
 
     async fn offer(&self, mut handle: FlightHandle, descriptor: Request<FlightDescriptor>) -> Info {
@@ -201,7 +207,8 @@ impl FlightSqlService for Flight {
         command: CommandStatementQuery,
         request: Request<FlightDescriptor>,
     ) -> Info {
-        self.offer(handle_of(command.query), request).await
+        let CommandStatementQuery { query, transaction_id } = command;
+        self.offer(handle_of(query, transaction_id)?, request).await
     }
 
     async fn get_flight_info_prepared_statement(
@@ -218,7 +225,8 @@ impl FlightSqlService for Flight {
     }
 
     async fn do_put_statement_update(&self, command: CommandStatementUpdate, upload: Upload) -> Result<i64, Status> {
-        self.update(role_of(&upload), handle_of(command.query)).await
+        let CommandStatementUpdate { query, transaction_id } = command;
+        self.update(role_of(&upload), handle_of(query, transaction_id)?).await
     }
 
     async fn do_put_prepared_statement_query(
@@ -247,8 +255,9 @@ impl FlightSqlService for Flight {
         request: ActionCreatePreparedStatementRequest,
         _: Request<Action>,
     ) -> Result<ActionCreatePreparedStatementResult, Status> {
-        let count = sql::count_parameters(&request.query).map_err(status_of)?;
-        let handle = handle_of(request.query);
+        let ActionCreatePreparedStatementRequest { query, transaction_id } = request;
+        let count = sql::count_parameters(&query).map_err(status_of)?;
+        let handle = handle_of(query, transaction_id)?;
         let trial = SqlRequest { parameters: encode_all(vec![Value::Null; count]), ..handle.runs[0].clone() };
         let columns = match self.schema(trial).await {
             // It may be NULL that the statement cannot take. If not, it fails again when it runs.

@@ -6,6 +6,7 @@ mod listings;
 mod messages;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow_flight::flight_service_server::FlightServiceServer;
 use futures::stream::BoxStream;
@@ -19,6 +20,7 @@ use withy_proto::v1::query_server::{self, QueryServer};
 use withy_proto::v1::{self, explain_request};
 
 use self::answer::Answer;
+use crate::errors::unknown_if_interrupted;
 use crate::sql::Statement;
 use crate::station::Station;
 use crate::tasks::{TaskService, WorkerService};
@@ -65,7 +67,17 @@ impl query_server::Query for Queries {
 
     async fn sql(&self, request: Request<v1::SqlRequest>) -> Result<Response<Messages>, Status> {
         let (station, role, request) = (self.0.clone(), role_of(&request), request.into_inner());
-        Ok(self.stream(request.format, async move { Answer::of(sql::prepare(&station, request).await?, role).await }))
+        let format = request.format;
+        let writes = Arc::new(AtomicBool::new(false));
+        let noted = writes.clone();
+        let answer = async move {
+            let statement = sql::prepare(&station, request).await?;
+            noted.store(matches!(statement, Statement::Write(_)), Ordering::Release);
+            Answer::of(statement, role).await
+        };
+        let report =
+            move |status: Status| if writes.load(Ordering::Acquire) { unknown_if_interrupted(status) } else { status };
+        Ok(self.stream(format, answer).map(|messages| messages.map_err(report).boxed()))
     }
 
     async fn explain(&self, request: Request<v1::ExplainRequest>) -> Result<Response<v1::ExplainResponse>, Status> {
@@ -74,7 +86,10 @@ impl query_server::Query for Queries {
             let query = match request.into_inner().query {
                 Some(explain_request::Query::Join(request)) => join::query(&station, request).await?,
                 Some(explain_request::Query::Sql(request)) => match sql::prepare(&station, request).await? {
-                    Statement::Query(query) | Statement::Explain { query, .. } => query,
+                    Statement::Query(query) | Statement::Explain { query, analyzes: false } => query,
+                    Statement::Explain { analyzes: true, .. } => {
+                        return Err(Error::invalid("Explain runs nothing; send EXPLAIN ANALYZE as a statement"));
+                    }
                     Statement::Write(_) => return Err(Error::invalid("only a join or a SELECT can be explained")),
                 },
                 None => return Err(Error::invalid("give a join or a statement to explain")),

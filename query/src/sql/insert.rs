@@ -1,6 +1,8 @@
 //! INSERT, as one transaction that fails if any of its keys has a row.
 
 use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::Schema;
@@ -11,11 +13,17 @@ use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::sqlparser::ast::{self, Expr, SetExpr, TableObject, UnaryOperator};
 use futures::TryStreamExt;
+use tokio::time::Instant;
 use withy_indexer::name_row;
-use withy_model::{Column, ColumnDefault, Decimal, Error, Reason, Result, Table, Type, Value, limits};
+use withy_model::{
+    Column, ColumnDefault, Decimal, Error, Origin, Reason, RequestId, Result, Table, Type, Value, limits,
+};
+use withy_node::site::Site;
+use withy_proto::encode_all;
 use withy_proto::v1::txn_request::{Check, Operation, operation};
 use withy_proto::v1::{self, Condition, PutRequest, TxnRequest};
 
+use super::once::Once;
 use super::tables::table_name;
 use crate::coordinator::{self, Event};
 use crate::errors::from_datafusion;
@@ -84,25 +92,43 @@ fn too_many() -> Error {
     Error::limit(format!("an INSERT writes at most {rows} rows and {mebibytes} MiB; use several, or `withy import`"))
 }
 
-/// The rows, and whether they would be the same if the statement ran again.
-async fn rows(scope: Scope, source: Box<ast::Query>) -> Result<(Vec<Cells>, bool)> {
-    let is_bare = source.with.is_none() && source.limit_clause.is_none() && source.fetch.is_none();
-    let (mut rows, mut is_steady, mut bytes) = (Vec::<Cells>::new(), is_bare, 0);
-    if let (SetExpr::Values(values), true) = (&*source.body, is_bare) {
+/// The list of a VALUES with no clause around it.
+fn bare_values(source: &ast::Query) -> Option<&ast::Values> {
+    let is_bare = source.with.is_none()
+        && source.order_by.is_none()
+        && source.limit_clause.is_none()
+        && source.pipe_operators.is_empty();
+    match &*source.body {
+        SetExpr::Values(values) if is_bare => Some(values),
+        _ => None,
+    }
+}
+
+fn is_default(expr: &Expr) -> bool {
+    matches!(expr, Expr::Identifier(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default"))
+}
+
+/// Whether the rows are sure to be the same if the statement runs again.
+fn is_literal(source: &ast::Query) -> bool {
+    let is_fixed = |expr: &Expr| is_default(expr) || constant(expr).is_some();
+    bare_values(source).is_some_and(|values| values.rows.iter().all(|row| row.iter().all(is_fixed)))
+}
+
+async fn rows(scope: Scope, source: Box<ast::Query>) -> Result<Vec<Cells>> {
+    let mut rows = Vec::<Cells>::new();
+    if let Some(values) = bare_values(&source) {
         let state = scope.state().map_err(from_datafusion)?;
-        let mut cell = |expr: &Expr| match constant(expr) {
+        let cell = |expr: &Expr| match constant(expr) {
             Some(value) => value.map(Some),
-            None if expr.to_string().eq_ignore_ascii_case("default") => Ok(None),
-            None => {
-                is_steady = false;
-                compute(&state, expr.clone()).map(Some).map_err(from_datafusion)
-            }
+            None if is_default(expr) => Ok(None),
+            None => compute(&state, expr.clone()).map(Some).map_err(from_datafusion),
         };
         for row in &values.rows {
-            rows.push(row.iter().map(&mut cell).collect::<Result<_>>()?);
+            rows.push(row.iter().map(cell).collect::<Result<_>>()?);
         }
-        return if rows.len() > limits::BATCH_ROWS { Err(too_many()) } else { Ok((rows, is_steady)) };
+        return if rows.len() > limits::BATCH_ROWS { Err(too_many()) } else { Ok(rows) };
     }
+    let mut bytes = 0;
     let mut events = Box::pin(coordinator::run(super::query(scope, ast::Statement::Query(source)).await?));
     while let Some(event) = events.try_next().await? {
         let Event::Rows(batch) = event else { continue };
@@ -114,67 +140,138 @@ async fn rows(scope: Scope, source: Box<ast::Query>) -> Result<(Vec<Cells>, bool
             return Err(too_many());
         }
     }
-    Ok((rows, false))
+    Ok(rows)
 }
 
-/// Returns the row's key too, unless a default has a part in it.
-fn put(table: &Table, positions: &[usize], cells: Cells) -> Result<(Operation, Option<Vec<u8>>)> {
-    if cells.len() != positions.len() {
-        return Err(Error::invalid(format!("it has {} values for {} columns", cells.len(), positions.len())));
-    }
-    let (mut row, mut key) = (v1::Row::default(), vec![None; table.key().len()]);
-    for (&position, value) in positions.iter().zip(cells).filter_map(|(position, cell)| Some((position, cell?))) {
-        let column = &table.columns()[position];
-        let value = column.admit(convert(value, column)?)?;
-        if let Some(place) = table.key().iter().position(|&it| it == position) {
-            key[place] = Some(value.clone());
+fn absent() -> Option<Condition> {
+    Some(Condition { exists: Some(false), ..Condition::default() })
+}
+
+/// One row to write.
+struct Put {
+    operation: Operation,
+    key: Vec<u8>,
+    /// With its defaults.
+    size_bytes: usize,
+}
+
+impl Put {
+    /// Refuses here all that the node would refuse without reading a row, so that any later refusal is a group's.
+    fn new(table: &Table, positions: &[usize], cells: Cells, origin: &Origin) -> Result<Self> {
+        if cells.len() != positions.len() {
+            return Err(Error::invalid(format!("it has {} values for {} columns", cells.len(), positions.len())));
         }
-        row.columns.insert(column.name.clone(), value.into());
+        let mut row = v1::Row::default();
+        let mut given = Vec::new();
+        let mut values = Vec::new();
+        for (&position, value) in positions.iter().zip(cells).filter_map(|(position, cell)| Some((position, cell?))) {
+            let column = &table.columns()[position];
+            let value = column.admit(convert(value, column)?)?;
+            row.columns.insert(column.name.clone(), value.clone().into());
+            given.push(position);
+            values.push(value);
+        }
+        let whole = table.fill(&given, values, origin)?.values;
+        table.encode_body(&whole)?;
+        let put =
+            PutRequest { table: table.name().to_owned(), row: Some(row), condition: absent(), ..PutRequest::default() };
+        Ok(Self {
+            operation: Operation { kind: Some(operation::Kind::Put(put)) },
+            key: table.row_key(&whole)?,
+            size_bytes: whole.iter().map(Value::size_bytes).sum(),
+        })
     }
-    let key = key.into_iter().collect::<Option<Vec<_>>>().map(|values| table.encode_key(values)).transpose()?;
-    let condition = Some(Condition { exists: Some(false), ..Condition::default() });
-    let put = PutRequest { table: table.name().to_owned(), row: Some(row), condition, ..PutRequest::default() };
-    Ok((Operation { kind: Some(operation::Kind::Put(put)) }, key))
 }
 
-pub(super) async fn run(scope: Scope, insert: ast::Insert, request_id: String) -> Result<i64> {
-    let has_clause =
-        insert.on.is_some() || insert.or.is_some() || insert.returning.is_some() || insert.partitioned.is_some();
-    let is_plain = !(has_clause || insert.ignore || insert.overwrite || insert.replace_into);
-    let (TableObject::TableName(name), Some(source), true) = (&insert.table, insert.source, is_plain) else {
-        return Err(Error::invalid(
-            "INSERT takes a table, columns, and VALUES or a query; to replace a row use `withy put`",
-        ));
+/// The rows of a statement, with distinct keys.
+struct Puts {
+    table: Arc<Table>,
+    operations: Vec<Operation>,
+    keys: Vec<Vec<u8>>,
+}
+
+impl Puts {
+    async fn new(
+        scope: Scope,
+        table: Arc<Table>,
+        columns: Vec<ast::ObjectName>,
+        source: Box<ast::Query>,
+    ) -> Result<Self> {
+        let mut names = columns.iter().map(table_name).collect::<Result<Vec<_>>>()?;
+        if names.is_empty() {
+            names = table.spec().columns.iter().map(|column| column.name.clone()).collect();
+        }
+        let mut positions = table.positions(names.iter().map(String::as_str))?;
+        let is_ordered = bare_values(&source).is_some();
+        let rows = rows(scope, source).await?;
+        // As in PostgreSQL, short rows fill the first columns. So an INSERT that is sent again survives an added column.
+        if let Some(first) = rows.first().filter(|_| columns.is_empty()) {
+            positions.truncate(first.len());
+        }
+        // The defaults that are worked out here only stand in for those that the transaction will fill in.
+        let now_micros = UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64;
+        let mut puts = Vec::new();
+        let mut seen = HashSet::new();
+        let mut bytes = 0;
+        for (number, cells) in (1..).zip(rows) {
+            let origin = Origin { request: RequestId::default(), number, now_micros };
+            let put = Put::new(&table, &positions, cells, &origin)
+                .map_err(|error| error.context(format_args!("row {number}")))?;
+            if !seen.insert(put.key.clone()) {
+                let message = format!("two rows have the key {}", name_row(&table, &put.key));
+                return Err(Error::new(Reason::UniqueViolation, message));
+            }
+            bytes += put.size_bytes;
+            if bytes > limits::REQUEST_BYTES {
+                return Err(too_many());
+            }
+            puts.push(put);
+        }
+        // A query's rows come in any order, and only the same operations in the same order get their first answer again.
+        if !is_ordered {
+            puts.sort_unstable_by(|one, other| one.key.cmp(&other.key));
+        }
+        let (operations, keys) = puts.into_iter().map(|put| (put.operation, put.key)).unzip();
+        Ok(Self { table, operations, keys })
+    }
+}
+
+/// The first of `keys` that has a row. A refused put does not say which it was, but a failed condition does.
+async fn first_taken<'a>(site: &Site, table: &Table, keys: &'a [Vec<u8>]) -> Option<&'a [u8]> {
+    if let [only] = keys {
+        return Some(only.as_slice());
+    }
+    let mut request = TxnRequest::default();
+    for key in keys {
+        let key_values = encode_all(table.decode_key_prefix(key));
+        let check = Check { table: table.name().to_owned(), key_values, condition: absent(), ..Check::default() };
+        request.conditions.push(check);
+    }
+    let place = site.transact(request).await.ok()?.failed_condition?;
+    keys.get(place as usize).map(Vec::as_slice)
+}
+
+pub(super) async fn run(scope: Scope, insert: ast::Insert, id: Option<RequestId>, received: Instant) -> Result<i64> {
+    let ast::Insert { table: TableObject::TableName(name), columns, source: Some(source), .. } = insert else {
+        return Err(Error::invalid("INSERT takes a table, columns, and VALUES or a query"));
     };
-    let (table, station) = (scope.table(&table_name(name)?)?, scope.station.clone());
-    let mut names = insert.columns.iter().map(table_name).collect::<Result<Vec<_>>>()?;
-    if names.is_empty() {
-        names = table.spec().columns.iter().map(|column| column.name.clone()).collect();
-    }
-    let positions = table.positions(names.iter().map(String::as_str))?;
-    let ((rows, is_steady), mut keys) = (rows(scope, source).await?, HashSet::new());
-    let mut request = TxnRequest { request_id, ..TxnRequest::default() };
-    for (number, cells) in (1..).zip(rows) {
-        let (put, key) = put(&table, &positions, cells).map_err(|error| error.context(format_args!("row {number}")))?;
-        if let Some(key) = key.and_then(|key| keys.replace(key)) {
-            return Err(Error::new(
-                Reason::UniqueViolation,
-                format!("two rows have the key {}", name_row(&table, &key)),
-            ));
+    let site = scope.station.site.clone();
+    let found = scope.table(&table_name(&name)?);
+    let keys_by_clock =
+        found.as_ref().is_ok_and(|table| table.key_columns().any(|it| it.default == Some(ColumnDefault::Now)));
+    let mut once = Once::new(site.clone(), id, keys_by_clock || !is_literal(&source));
+    let making = async move { Puts::new(scope, found?, columns, source).await };
+    let Puts { table, operations, keys } = once.evaluate(received, making).await?;
+    match once.commit(operations).await {
+        Ok(()) => Ok(keys.len() as i64),
+        Err(error) if error.reason == Reason::ConditionFailed => {
+            let message = match first_taken(&site, &table, &keys).await {
+                Some(key) => format!("{} already has a row with the key {}", table.name(), name_row(&table, key)),
+                // The row was deleted since.
+                None => format!("{} had a row with one of those keys", table.name()),
+            };
+            Err(Error::new(Reason::UniqueViolation, message))
         }
-        request.operations.push(put);
+        Err(error) => Err(error),
     }
-    // The group of a transaction's first key remembers its id, so that key must be the same in a retry.
-    let keys_by_clock = table.key_columns().any(|column| column.default == Some(ColumnDefault::Now));
-    if (keys_by_clock || !is_steady) && !request.request_id.is_empty() {
-        request.conditions.push(Check { key: request.request_id.clone().into(), ..Check::default() });
-    }
-    let count = request.operations.len() as i64;
-    station.site.transact(request).await.map(|_| count).map_err(|error| match error.reason {
-        Reason::ConditionFailed => {
-            let cause = error.message.split_once(": ").map_or(&*error.message, |it| it.1);
-            Error::new(Reason::UniqueViolation, format!("{} has a row with one of those keys: {cause}", table.name()))
-        }
-        _ => error,
-    })
 }

@@ -1,7 +1,9 @@
 //! From the text of a statement to what it asks for.
 
+mod clauses;
 mod depth;
 mod insert;
+mod once;
 mod shapes;
 mod tables;
 mod text;
@@ -11,7 +13,8 @@ use std::sync::Arc;
 use datafusion::execution::context::SQLOptions;
 use datafusion::sql::parser::Statement as Parsed;
 use datafusion::sql::sqlparser::ast::{self, ObjectType};
-use withy_model::{Error, Result, Role};
+use tokio::time::Instant;
+use withy_model::{Error, RequestId, Result, Role};
 use withy_proto::v1::SqlRequest;
 
 pub(crate) use self::text::count_parameters;
@@ -30,7 +33,8 @@ pub(crate) enum Statement {
 pub(crate) struct Write {
     scope: Scope,
     change: Change,
-    request_id: String,
+    request_id: Option<RequestId>,
+    received: Instant,
 }
 
 enum Change {
@@ -40,11 +44,14 @@ enum Change {
 }
 
 pub(crate) async fn prepare(station: &Arc<Station>, request: SqlRequest) -> Result<Statement> {
+    let received = Instant::now();
+    let request_id = parse_request_id(&request.request_id)?;
     let (mut statement, spellings) = text::parse(&request.sql, request.parameters)?;
+    clauses::check(&statement, &station.state)?;
     shapes::mend(&mut statement)?;
     let scope = Scope { spellings: Arc::new(spellings), ..Scope::new(station, request.strategy).await? };
     let change = match statement {
-        ast::Statement::Explain { statement, analyze, options: None, format: None, .. } => {
+        ast::Statement::Explain { statement, analyze, .. } => {
             return Ok(Statement::Explain { query: query(scope, *statement).await?, analyzes: analyze });
         }
         ast::Statement::CreateTable(create) => Change::Create(create.into()),
@@ -54,7 +61,14 @@ pub(crate) async fn prepare(station: &Arc<Station>, request: SqlRequest) -> Resu
         ast::Statement::Insert(insert) => Change::Insert(insert.into()),
         other => return query(scope, other).await.map(Statement::Query),
     };
-    Ok(Statement::Write(Write { scope, change, request_id: request.request_id }))
+    Ok(Statement::Write(Write { scope, change, request_id, received }))
+}
+
+fn parse_request_id(text: &str) -> Result<Option<RequestId>> {
+    if text.is_empty() {
+        return Ok(None);
+    }
+    text.parse().map(|id| Some(RequestId(id))).map_err(|_| Error::invalid("request_id must be a UUID"))
 }
 
 async fn query(scope: Scope, statement: ast::Statement) -> Result<Query> {
@@ -90,7 +104,7 @@ fn instead(statement: &ast::Statement) -> &'static str {
         StartTransaction { .. } | Commit { .. } | Rollback { .. } => {
             "each statement is a transaction of its own; use `withy txn` to change several rows at once"
         }
-        Explain { .. } | Insert(_) | CreateTable(_) => "EXPLAIN and EXPLAIN ANALYZE take a SELECT, and no options",
+        Explain { .. } | Insert(_) | CreateTable(_) => "EXPLAIN and EXPLAIN ANALYZE take a SELECT",
         _ => {
             "that statement is not supported; use SELECT, EXPLAIN, SHOW TABLES, DESCRIBE, CREATE TABLE, DROP TABLE or INSERT"
         }
@@ -100,17 +114,16 @@ fn instead(statement: &ast::Statement) -> &'static str {
 impl Write {
     /// Returns how many rows an INSERT wrote.
     pub async fn run(self, role: Role) -> Result<Option<i64>> {
-        let Self { scope, change, request_id } = self;
+        let Self { scope, change, request_id, received } = self;
         match change {
             Change::Insert(_) => role.require(Role::Write, "INSERT")?,
             Change::Create(_) | Change::Drop { .. } => role.require(Role::Admin, "creating or dropping a table")?,
         }
+        let id_text = request_id.map(|id| id.to_string()).unwrap_or_default();
         match change {
-            Change::Create(create) => tables::create(&scope, *create, request_id).await.map(|()| None),
-            Change::Drop { names, if_exists } => {
-                tables::drop(&scope, &names, if_exists, request_id).await.map(|()| None)
-            }
-            Change::Insert(insert) => insert::run(scope, *insert, request_id).await.map(Some),
+            Change::Create(create) => tables::create(&scope, *create, id_text).await.map(|()| None),
+            Change::Drop { names, if_exists } => tables::drop(&scope, &names, if_exists, id_text).await.map(|()| None),
+            Change::Insert(insert) => insert::run(scope, *insert, request_id, received).await.map(Some),
         }
     }
 }

@@ -62,16 +62,6 @@ impl VisitorMut for Mender {
         Continue(())
     }
 
-    /// DataFusion would ignore the sample.
-    fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Self::Break> {
-        match table {
-            TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } => {
-                Break("TABLESAMPLE is not supported; use WHERE random() < 0.01")
-            }
-            _ => Continue(()),
-        }
-    }
-
     /// The parser takes all that follows IS DISTINCT FROM for its operand.
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
         match expr {

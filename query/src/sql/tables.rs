@@ -1,14 +1,16 @@
-//! CREATE TABLE and DROP TABLE.
+//! CREATE TABLE and DROP TABLE. Every part of a definition is carried out or refused.
 
 use datafusion::sql::sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
 use datafusion::sql::sqlparser::ast::{
-    self, ColumnOption, CreateTableOptions, Expr, ObjectName, SqlOption, TableConstraint,
+    self, BinaryLength, CharLengthUnits, CharacterLength, ColumnOption, CreateTableOptions, DeferrableInitial,
+    ExactNumberInfo, Expr, ObjectName, SqlOption, TableConstraint, TimezoneInfo,
 };
 use tonic::{Request, Status};
 use withy_model::{Column, ColumnDefault, Error, Partitioning, Reason, Result, TableSpec, Type};
 use withy_proto::v1::catalog_server::Catalog;
 use withy_proto::v1::{CreateTableRequest, DropTableRequest};
 
+use super::clauses::refuse;
 use super::insert::{constant, convert};
 use crate::errors::from_status;
 use crate::session::{CATALOG, SCHEMA, Scope};
@@ -25,26 +27,50 @@ pub(super) fn table_name(name: &ObjectName) -> Result<String> {
     }
 }
 
+/// A name that promises a width, a length or a precision is taken only if the column keeps that promise.
 fn type_of(declared: &ast::DataType) -> Result<Type> {
-    let declared = declared.to_string().to_lowercase();
-    let (name, size) = declared.split_at(declared.find('(').unwrap_or(declared.len()));
-    Ok(match name.trim() {
-        "boolean" => Type::Bool,
-        "integer" | "bigint" | "smallint" | "tinyint" | "int2" | "int4" | "int8" => Type::Int,
-        "double" | "double precision" | "real" | "float4" | "float8" => Type::Float,
-        "numeric" => format!("decimal{size}").parse()?,
-        "varchar" | "char" | "character" | "character varying" | "string" => Type::Text,
-        "bytea" | "blob" | "binary" | "varbinary" => Type::Bytes,
-        "timestamptz" | "timestamp with time zone" | "datetime" => Type::Timestamp,
-        "jsonb" => Type::Json,
-        _ => declared.parse()?,
-    })
+    use ast::DataType as Sql;
+    let instead = |advice: &str| Error::invalid(format!("the type {declared} is not supported; use {advice}"));
+    match declared {
+        Sql::Boolean => Ok(Type::Bool),
+        Sql::Integer(None) | Sql::BigInt(None) | Sql::Int8(None) => Ok(Type::Int),
+        Sql::Double(ExactNumberInfo::None) | Sql::DoublePrecision | Sql::Float8 => Ok(Type::Float),
+        Sql::Numeric(digits) => format!("decimal{digits}").parse(),
+        Sql::Varchar(length) | Sql::CharacterVarying(length) => match length {
+            Some(CharacterLength::IntegerLength { unit: Some(CharLengthUnits::Octets), .. }) => {
+                Err(instead("a length in characters"))
+            }
+            Some(CharacterLength::IntegerLength { .. }) => Ok(Type::Text),
+            None | Some(CharacterLength::Max) => Ok(Type::Text),
+        },
+        Sql::String(None) => Ok(Type::Text),
+        Sql::Bytea | Sql::Blob(None) | Sql::Binary(None) | Sql::Varbinary(None | Some(BinaryLength::Max)) => {
+            Ok(Type::Bytes)
+        }
+        Sql::Timestamp(None | Some(6), TimezoneInfo::None | TimezoneInfo::Tz | TimezoneInfo::WithTimeZone)
+        | Sql::Datetime(None | Some(6)) => Ok(Type::Timestamp),
+        Sql::JSONB => Ok(Type::Json),
+        Sql::TinyInt(_)
+        | Sql::SmallInt(_)
+        | Sql::Int2(_)
+        | Sql::Int4(_)
+        | Sql::Int8(_)
+        | Sql::Integer(_)
+        | Sql::BigInt(_) => Err(instead("int, which has 64 bits")),
+        Sql::Real | Sql::Float4 | Sql::Double(_) => Err(instead("float, which has 64 bits, or decimal(p,s)")),
+        Sql::Char(_) | Sql::Character(_) | Sql::String(_) => Err(instead("varchar(n) or text")),
+        Sql::Blob(_) | Sql::Binary(_) | Sql::Varbinary(_) => Err(instead("bytes, which has no length")),
+        Sql::Timestamp(..) | Sql::Datetime(_) => Err(instead("timestamp, which is in UTC and keeps microseconds")),
+        _ => declared.to_string().to_lowercase().parse(),
+    }
 }
 
 fn default_of(expr: &Expr, column: &Column) -> Result<ColumnDefault> {
     Ok(match (constant(expr), expr.to_string().to_lowercase().trim_end_matches("()")) {
         (Some(value), _) => ColumnDefault::Constant(convert(value?, column)?),
-        (_, "now" | "current_timestamp" | "current_date") => ColumnDefault::Now,
+        (_, "now" | "current_timestamp") => ColumnDefault::Now,
+        (_, "current_date") if column.ty == Type::Date => ColumnDefault::Now,
+        (_, "current_date") => return Err(column.blame(Error::invalid("the default current_date needs a date"))),
         (_, "uuid" | "gen_random_uuid") => ColumnDefault::Uuid,
         _ => return Err(Error::invalid(format!("the default of {} must be a literal, now() or uuid()", column.name))),
     })
@@ -57,36 +83,86 @@ fn unsupported(part: &dyn std::fmt::Display) -> Error {
     ))
 }
 
-fn spec_of(create: &ast::CreateTable) -> Result<TableSpec> {
-    let known = CreateTableBuilder::new(create.name.clone()).if_not_exists(create.if_not_exists);
-    let known = known.columns(create.columns.clone()).constraints(create.constraints.clone());
-    if create.query.is_some() {
-        return Err(Error::invalid("CREATE TABLE takes columns and no query; fill the table with INSERT"));
-    } else if known.table_options(create.table_options.clone()).build().to_string() != create.to_string() {
-        return Err(unsupported(&"that form of CREATE TABLE"));
+/// Refuses all but the name, IF NOT EXISTS, columns, constraints and options.
+fn check_form(create: &ast::CreateTable) -> Result<()> {
+    refuse(&[
+        (create.query.is_some(), "CREATE TABLE takes columns and no query; fill the table with INSERT"),
+        (create.or_replace, "OR REPLACE is not supported; use DROP TABLE first"),
+        (create.temporary, "TEMPORARY is not supported; a table lasts until it is dropped"),
+        (create.like.is_some() || create.clone.is_some(), "LIKE and CLONE are not supported; list the columns"),
+    ])?;
+    // Whatever else the parser may fill in, now or in a later release, makes the two differ.
+    let known = CreateTableBuilder::new(create.name.clone())
+        .if_not_exists(create.if_not_exists)
+        .columns(create.columns.clone())
+        .constraints(create.constraints.clone())
+        .table_options(create.table_options.clone());
+    if known.build() == *create { Ok(()) } else { Err(unsupported(&"that form of CREATE TABLE")) }
+}
+
+/// The columns that a PRIMARY KEY lists. Its name is a label, which no statement can refer to.
+fn key_of(key: &ast::PrimaryKeyConstraint) -> Result<Vec<String>> {
+    let ast::PrimaryKeyConstraint { name: _, index_name: _, index_type, columns, index_options, characteristics } = key;
+    let ast::ConstraintCharacteristics { deferrable, initially, enforced } = characteristics.unwrap_or_default();
+    let is_deferred = deferrable == Some(true) || matches!(initially, Some(DeferrableInitial::Deferred));
+    refuse(&[
+        (index_type.is_some() || !index_options.is_empty(), "a primary key takes no USING and no other options"),
+        (is_deferred, "a primary key cannot be DEFERRABLE or DEFERRED"),
+        (enforced == Some(false), "a primary key cannot be NOT ENFORCED"),
+    ])?;
+    columns.iter().map(key_column).collect()
+}
+
+fn key_column(part: &ast::IndexColumn) -> Result<String> {
+    match part {
+        ast::IndexColumn {
+            column:
+                ast::OrderByExpr {
+                    expr: Expr::Identifier(name),
+                    options: ast::OrderByOptions { asc: None | Some(true), nulls_first: None },
+                    with_fill: None,
+                },
+            operator_class: None,
+        } => Ok(name.value.clone()),
+        _ => Err(unsupported(part)),
     }
-    let (mut columns, mut keys) = (Vec::new(), Vec::new());
-    for definition in &create.columns {
-        let mut column = Column::new(&definition.name.value, type_of(&definition.data_type)?);
-        for option in &definition.options {
-            match &option.option {
-                ColumnOption::Null => {}
-                ColumnOption::NotNull => column.not_null = true,
-                ColumnOption::Default(expr) => column.default = Some(default_of(expr, &column)?),
-                ColumnOption::PrimaryKey(_) => keys.push(vec![column.name.clone()]),
-                other => return Err(unsupported(other)),
+}
+
+/// Adds to `keys` if the column says that it is the primary key.
+fn column_of(definition: &ast::ColumnDef, keys: &mut Vec<Vec<String>>) -> Result<Column> {
+    let ast::ColumnDef { name, data_type, options } = definition;
+    let mut column = Column::new(&name.value, type_of(data_type)?);
+    let mut says_null = false;
+    for ast::ColumnOptionDef { name: _, option } in options {
+        match option {
+            ColumnOption::Null => says_null = true,
+            ColumnOption::NotNull => column.not_null = true,
+            ColumnOption::Default(_) if column.default.is_some() => {
+                return Err(column.blame(Error::invalid("it has two DEFAULTs")));
             }
+            ColumnOption::Default(expr) => column.default = Some(default_of(expr, &column)?),
+            ColumnOption::PrimaryKey(key) => {
+                key_of(key)?;
+                keys.push(vec![column.name.clone()]);
+            }
+            other => return Err(unsupported(other)),
         }
-        columns.push(column);
     }
+    let is_key = keys.iter().flatten().any(|key| key.eq_ignore_ascii_case(&column.name));
+    if says_null && (column.not_null || is_key) {
+        return Err(column.blame(Error::invalid("NULL contradicts its NOT NULL or PRIMARY KEY")));
+    }
+    Ok(column)
+}
+
+fn spec_of(create: &ast::CreateTable) -> Result<TableSpec> {
+    check_form(create)?;
+    let mut keys = Vec::new();
     for constraint in &create.constraints {
         let TableConstraint::PrimaryKey(key) = constraint else { return Err(unsupported(constraint)) };
-        let name = |part: &ast::IndexColumn| match &part.column.expr {
-            Expr::Identifier(name) if part.column.options.asc != Some(false) => Ok(name.value.clone()),
-            _ => Err(unsupported(part)),
-        };
-        keys.push(key.columns.iter().map(name).collect::<Result<_>>()?);
+        keys.push(key_of(key)?);
     }
+    let columns = create.columns.iter().map(|it| column_of(it, &mut keys)).collect::<Result<Vec<_>>>()?;
     if keys.len() > 1 {
         return Err(Error::invalid("a table has one primary key; for several columns write PRIMARY KEY (a, b)"));
     }
