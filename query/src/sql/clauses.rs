@@ -10,9 +10,9 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{
     Cte, DuplicateTreatment, Expr, Function, FunctionArgumentList, FunctionArguments, GroupByExpr, Insert, Join,
-    NamedWindowDefinition, NamedWindowExpr, ObjectType, PipeOperator, Query, Select, SelectItem, SetExpr, Statement,
-    TableAlias, TableFactor, TableFunctionArgs, Visit, Visitor, WildcardAdditionalOptions, WindowSpec, WindowType,
-    With,
+    NamedWindowDefinition, NamedWindowExpr, ObjectType, PipeOperator, Query, Select, SelectFlavor, SelectItem, SetExpr,
+    Statement, TableAlias, TableFactor, TableFunctionArgs, Visit, Visitor, WildcardAdditionalOptions, WindowSpec,
+    WindowType, With,
 };
 use withy_model::{Error, Result};
 
@@ -230,11 +230,12 @@ fn check_select(select: &Select) -> Result<()> {
         qualify: _,
         window_before_qualify: _,
         value_table_mode,
-        flavor: _,
+        flavor,
     } = select;
     let (GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)) = group_by;
     refuse(&[
         (select_modifiers.is_some(), "SELECT takes no modifier but ALL and DISTINCT"),
+        (matches!(flavor, SelectFlavor::FromFirstNoSelect), "FROM needs a SELECT; write SELECT * FROM"),
         (exclude.is_some(), "EXCLUDE goes right after a *"),
         (into.is_some(), "SELECT INTO is not supported; use CREATE TABLE, and then INSERT"),
         (prewhere.is_some(), "PREWHERE is not supported; use WHERE"),
