@@ -1,8 +1,12 @@
 //! Creating, changing and dropping tables, and where their rows lie.
 
+use std::fs;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use withy_client::{Client, Condition, Partitioning, Reason, Row, Scan, TableSpec, Update, Value, parse_columns};
+use withy_client::{
+    Client, Condition, Partitioning, Reason, Row, Scan, TableSpec, Txn, Update, Value, Write, parse_columns,
+};
+use withy_proto::v1::{self, catalog_client::CatalogClient};
 
 use crate::harness::{Setup, assert_refused, create_table, ensure, eventually, on_both_engines, put_all, scan_values};
 
@@ -148,4 +152,70 @@ async fn a_table_made_again_starts_empty(client: &Client) {
     let scratch = create_table(client, "scratch", "id int", &["id"], Partitioning::Hash(Vec::new())).await;
     scratch.put(row(7), Condition::absent()).await.unwrap();
     assert_eq!(scan_values(&scratch, Scan::default()).await, [[Value::Int(7)]]);
+}
+
+fn code(code: &str, label: &str) -> Row {
+    Row::from([("code", Value::from(code)), ("label", Value::from(label))])
+}
+
+#[tokio::test]
+async fn no_write_stores_more_than_a_varchar_holds() {
+    let cluster = Setup::nodes(1).flag("--partitions", "6").start().await;
+    let client = cluster.client().await;
+    cluster.run("table create codes --columns 'code varchar(3), label varchar(3)' --key code").await.exits(0);
+    let codes = client.table("codes").await.unwrap();
+    codes.put(code("abc", "äöü"), Condition::default()).await.unwrap();
+
+    let too_long = |result: withy_client::Result<()>| assert_refused(result, Reason::InvalidArgument, "varchar(3)");
+    for row in [code("abcd", "x"), code("x", "abcd")] {
+        too_long(codes.put(row.clone(), Condition::default()).await.map(drop));
+        too_long(codes.batch_write(vec![Write::Put(row.clone(), Condition::default())]).await.remove(0).map(drop));
+        too_long(client.txn(Txn::default().put("codes", row)).await.map(drop));
+    }
+    let relabel = || Update::default().set("label", "abcd");
+    too_long(codes.update(vec!["abc".into()], relabel(), Condition::default()).await.map(drop));
+    too_long(client.txn(Txn::default().update("codes", vec!["abc".into()], relabel())).await.map(drop));
+    too_long(
+        client.add_column("codes", parse_columns("more varchar(3) default abcd").unwrap().remove(0)).await.map(drop),
+    );
+    fs::write(cluster.path("codes.csv"), "code,label\nok,yes\nbad,abcd\n").unwrap();
+    cluster.run("import codes.csv --table codes").await.exits(2).says("line 3").says("varchar(3)");
+    #[cfg(feature = "sql")]
+    cluster.run(r#"sql "insert into codes values ('x', 'abcd')""#).await.exits(2).says("varchar(3)");
+    assert_eq!(scan_values(&codes, Scan::default()).await, [code("abc", "äöü").into_values()]);
+
+    // What is too long to store can still be looked for.
+    assert_eq!(codes.get(vec!["abcd".into()]).await, Ok(None));
+    assert_eq!(codes.delete(vec!["abcd".into()], Condition::default()).await, Ok(false));
+    assert_eq!(codes.count(Scan::default().prefix("abcd")).await, Ok(0));
+    assert_eq!(codes.count(Scan::default().to("abcd")).await, Ok(1));
+    assert_eq!(codes.count(Scan::default().filter("label = abcd".parse().unwrap())).await, Ok(0));
+
+    client.add_column("codes", parse_columns("more varchar(3)").unwrap().remove(0)).await.unwrap();
+    let more = Update::default().set("more", "abcd");
+    too_long(codes.update(vec!["abc".into()], more, Condition::default()).await.map(drop));
+}
+
+#[tokio::test]
+async fn a_varchar_is_described_backed_up_and_sent_as_text() {
+    let cluster = Setup::nodes(1).flag("--partitions", "6").start().await;
+    let client = cluster.client().await;
+    let columns = "code varchar(3), label varchar(5)";
+    let codes = create_table(&client, "codes", columns, &["code"], Partitioning::Range(Vec::new())).await;
+    put_all(&codes, [code("abc", "first")]).await;
+    // A restore makes this a split point of the new table.
+    codes.split(vec!["longer".into()]).await.unwrap();
+    cluster.run("backup saved --timeout 90s").await.exits(0);
+    // The first release knows no such type, so it refuses the backup.
+    assert!(fs::read_to_string(cluster.path("saved/manifest.json")).unwrap().contains(r#""label varchar(5)""#));
+    client.drop_table("codes").await.unwrap();
+    cluster.run("restore saved --timeout 90s").await.exits(0);
+
+    assert_eq!(cluster.report("table describe codes").await["columns"][1]["type"], "varchar(5)");
+    let codes = client.table("codes").await.unwrap();
+    assert_eq!(scan_values(&codes, Scan::default()).await, [code("abc", "first").into_values()]);
+    assert_refused(codes.put(code("abc", "second"), Condition::default()).await, Reason::InvalidArgument, "label");
+    let mut catalog = CatalogClient::new(cluster.nodes[0].channel().await);
+    let sent = catalog.get_table(v1::GetTableRequest { name: "codes".to_owned() }).await.unwrap().into_inner();
+    assert_eq!((sent.columns[1].r#type.as_str(), sent.columns[1].max_chars), ("text", Some(5)));
 }

@@ -33,6 +33,18 @@ impl TableClient {
     ///
     /// Writes to one key are applied in order. Rows that share their names are sent most compactly.
     pub async fn batch_write(&self, writes: Vec<Write>) -> Vec<Result<u64>> {
+        self.send_writes(writes, None).await
+    }
+
+    /// [`Self::batch_write`] for the job that fills a [hidden table](crate::TableSpec::load).
+    ///
+    /// If the table was hidden when this handle was made, the writes are refused once it is published or dropped.
+    pub async fn load(&self, writes: Vec<Write>) -> Vec<Result<u64>> {
+        // Only a cluster that knows the field has hidden tables, so its level needs no check.
+        self.send_writes(writes, self.table.is_hidden().then_some(self.table.id().0)).await
+    }
+
+    async fn send_writes(&self, writes: Vec<Write>, hidden_table_id: Option<u32>) -> Vec<Result<u64>> {
         let mut results = vec![Ok(0); writes.len()];
         let first_row = writes.iter().find_map(|write| if let Write::Put(row, _) = write { Some(row) } else { None });
         let names = first_row.map(|row| row.names().clone()).unwrap_or_default();
@@ -55,6 +67,7 @@ impl TableClient {
                     table: self.name(),
                     writes,
                     column_names: names.to_vec(),
+                    hidden_table_id,
                     ..Default::default()
                 };
                 done.extend(places.into_iter().zip(self.client.send_batch(group, request).await));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use withy_model::{Column, Result, Table, TableId, TableSpec};
+use withy_model::{Column, Feature, Result, Table, TableId, TableSpec};
 use withy_proto::decode_all;
 use withy_proto::v1::{self, catalog_client::CatalogClient};
 
@@ -14,6 +14,14 @@ impl Client {
         let table = Arc::new(table);
         self.shared.definitions.remember(table.clone());
         TableClient { client: self.clone(), table }
+    }
+
+    /// A node of a lower level would ignore the feature's fields, and report success.
+    async fn require_feature(&self, feature: Option<Feature>) -> Result<()> {
+        match feature {
+            Some(feature) => self.require_level(feature.level, feature.name).await,
+            None => Ok(()),
+        }
     }
 
     /// Opens a table; `kv` is one too.
@@ -42,6 +50,7 @@ impl Client {
 
     pub async fn create_table(&self, spec: TableSpec) -> Result<TableClient> {
         let checked = Table::new(TableId::default(), 0, spec)?;
+        self.require_feature(checked.spec().newest_feature()).await?;
         let request = v1::CreateTableRequest { table: Some((&checked).into()), request_id: new_request_id() };
         let table = self.call(Aim::Any, Effect::Writes, request, method!(CatalogClient::create_table)).await?;
         self.shared.want_refresh();
@@ -50,6 +59,7 @@ impl Client {
 
     /// Appends a column. Stored rows read its default.
     pub async fn add_column(&self, table: &str, column: Column) -> Result<TableClient> {
+        self.require_feature(column.newest_feature()).await?;
         let request =
             v1::AddColumnRequest { table: table.to_owned(), column: Some(column.into()), request_id: new_request_id() };
         let table = self.call(Aim::Any, Effect::Writes, request, method!(CatalogClient::add_column)).await?;
@@ -61,6 +71,14 @@ impl Client {
         let request = v1::CacheTableRequest { table: table.to_owned(), cached, request_id: new_request_id() };
         let table = self.call(Aim::Any, Effect::Writes, request, method!(CatalogClient::cache_table)).await?;
         Ok(self.handle(table.try_into()?))
+    }
+
+    /// Ends the [loads](TableSpec::load) of hidden tables. All become usable at one instant, or none does.
+    pub async fn publish_tables(&self, ids: &[TableId]) -> Result<()> {
+        self.require_feature(Some(Feature::HIDDEN_TABLES)).await?;
+        let table_ids = ids.iter().map(|id| id.0).collect();
+        let request = v1::PublishTablesRequest { table_ids, request_id: new_request_id() };
+        self.call(Aim::Any, Effect::Writes, request, method!(CatalogClient::publish_tables)).await.map(drop)
     }
 
     pub async fn drop_table(&self, name: &str) -> Result<()> {

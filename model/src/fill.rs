@@ -55,7 +55,7 @@ impl Table {
             false => self.with_defaults(positions, given, origin),
         };
         for (value, column) in filled.values.iter_mut().zip(self.columns()) {
-            if !value.suits(column.ty) {
+            if !value.suits(column.ty) || column.max_chars.is_some() {
                 *value = column.admit(std::mem::take(value))?;
             }
         }

@@ -129,7 +129,7 @@ impl Table {
             return Err(self.wrong_key_length(values.len()));
         }
         for (value, column) in values.iter_mut().zip(self.key_columns()) {
-            *value = column.admit(std::mem::take(value))?;
+            *value = column.admit_any_length(std::mem::take(value))?;
         }
         encode_all(values.iter())
     }

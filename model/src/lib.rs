@@ -4,6 +4,7 @@
 
 mod decimal;
 mod error;
+mod feature;
 mod fill;
 mod filter;
 #[cfg(any(test, fuzzing))]
@@ -13,6 +14,7 @@ mod index;
 mod json;
 pub mod key;
 pub mod limits;
+mod load;
 pub mod packed;
 mod placement;
 mod range;
@@ -24,14 +26,17 @@ mod table;
 mod text;
 mod types;
 mod value;
+mod varchar;
 
 pub use decimal::Decimal;
 pub use error::{Error, Reason, Result, excerpt};
+pub use feature::Feature;
 pub use fill::{Filled, Origin};
 pub use filter::{BoundFilter, Comparison, Filter};
 pub use ids::{ClusterId, GroupId, NodeId, PartitionId, ReplicaId, RequestId, TableId};
 pub use index::{Index, IndexKind, IndexSpec};
 pub use json::json_fields;
+pub use load::{Load, LoadKind};
 pub use placement::{Descriptor, Member, RangePartition};
 pub use range::KeyRange;
 pub use role::Role;

@@ -22,6 +22,8 @@ pub const DEFAULT_BYTES: usize = 1 << 10;
 pub const SPLIT_POINTS: usize = 1_024;
 /// The digits of a `decimal`.
 pub const DECIMAL_DIGITS: u8 = 38;
+/// The `n` of `varchar(n)`, as in PostgreSQL.
+pub const VARCHAR_CHARS: u32 = 10_485_760;
 /// The indexes of a table.
 pub const INDEXES: usize = 16;
 /// The snapshots that are open at once.

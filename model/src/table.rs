@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use crate::error::excerpt;
-use crate::{Error, Index, Reason, Result, TableId, Type, Value, limits};
+use crate::{Error, Index, Load, Reason, Result, TableId, Type, Value, limits};
 
 /// The generated key of a round-robin table.
 pub const ID_COLUMN: &str = "_id";
@@ -17,6 +17,8 @@ pub const ID_COLUMN: &str = "_id";
 pub struct Column {
     pub name: String,
     pub ty: Type,
+    /// For text: the most characters that a stored value may have. It is the `n` of `varchar(n)`.
+    pub max_chars: Option<u32>,
     pub not_null: bool,
     pub default: Option<ColumnDefault>,
     /// Set by the cluster on a column that came after its table.
@@ -59,6 +61,8 @@ pub struct TableSpec {
     pub partitioning: Partitioning,
     /// Whether nodes keep the columns that queries have read in memory, ahead of those of other tables.
     pub cached: bool,
+    /// The job that is still filling the table, which is hidden until that publishes it.
+    pub load: Option<Load>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -78,7 +82,7 @@ pub struct Table {
 
 impl Column {
     pub fn new(name: impl Into<String>, ty: Type) -> Self {
-        Self { name: name.into(), ty, not_null: false, default: None, added: None }
+        Self { name: name.into(), ty, max_chars: None, not_null: false, default: None, added: None }
     }
 
     /// Converts a value to this column's type.
@@ -88,6 +92,13 @@ impl Column {
 
     /// Converts a value to be stored in this column.
     pub fn admit(&self, value: Value) -> Result<Value> {
+        let value = self.admit_any_length(value)?;
+        self.check_length(&value).map_err(|error| self.blame(error))?;
+        Ok(value)
+    }
+
+    /// Converts a value that is looked for, or that bounds a range. One that is too long to store just matches no row.
+    pub(crate) fn admit_any_length(&self, value: Value) -> Result<Value> {
         match self.coerce(value)? {
             Value::Null if self.not_null => Err(Error::invalid(format!("column {} cannot be null", self.name))),
             value => Ok(value),
@@ -104,6 +115,7 @@ impl Column {
         if [ID_COLUMN, "_version"].iter().any(|reserved| reserved.eq_ignore_ascii_case(&self.name)) {
             return Err(Error::invalid(format!("the column name {} is reserved; choose another", self.name)));
         }
+        self.check_max_chars().map_err(|error| self.blame(error))?;
         self.default = match self.default.take() {
             Some(ColumnDefault::Constant(value)) => match self.admit(value)? {
                 Value::Null => None,
@@ -148,6 +160,7 @@ impl TableSpec {
             key: key.iter().map(|name| name.as_ref().to_owned()).collect(),
             partitioning,
             cached: false,
+            load: None,
         }
     }
 
@@ -160,6 +173,9 @@ impl Table {
     /// Checks a definition, and brings its names, defaults and boundaries to their one form.
     pub fn new(id: TableId, version: u32, mut spec: TableSpec) -> Result<Self> {
         check_name("table", &spec.name)?;
+        if let Some(load) = &spec.load {
+            check_name("load", &load.id)?;
+        }
         if spec.columns.is_empty() {
             return Err(Error::invalid("a table needs at least one column"));
         }
@@ -245,7 +261,7 @@ impl Table {
             return Err(Error::limit(format!("over the limit of {} split points", limits::SPLIT_POINTS)));
         }
         let keyed = points.iter().map(|point| {
-            let value = self.columns[self.key[0]].admit(point.clone())?;
+            let value = self.columns[self.key[0]].admit_any_length(point.clone())?;
             Ok((self.encode_key_prefix([value.clone()])?, value))
         });
         Ok(keyed.collect::<Result<std::collections::BTreeMap<_, _>>>()?.into_values().collect())
@@ -285,6 +301,14 @@ impl Table {
     pub fn with_cached(&self, cached: bool) -> Self {
         let mut next = self.clone();
         (next.spec.cached, next.version) = (cached, self.version + 1);
+        next
+    }
+
+    /// The next version, which is no longer hidden.
+    pub fn published(&self) -> Self {
+        let mut next = self.clone();
+        next.spec.load = None;
+        next.version += 1;
         next
     }
 

@@ -2,7 +2,7 @@
 //!
 //! An edit adds a numbered change, which the leader of each group then logs. It is kept until all have reported it.
 
-use withy_model::{Column, Error, GroupId, Partitioning, Reason, Result, Table, TableId, TableSpec};
+use withy_model::{Column, Error, Feature, GroupId, Partitioning, Reason, Result, Table, TableId, TableSpec};
 use withy_proto::store::catalog_change::{Kind, NewRange};
 use withy_proto::store::{CatalogChange, ClusterState};
 use withy_proto::v1;
@@ -11,6 +11,7 @@ use withy_proto::v1;
 const MOST_TABLES: usize = 1_000;
 
 pub(crate) fn create(state: &mut ClusterState, spec: TableSpec) -> Result<()> {
+    require(state, spec.newest_feature())?;
     let own = || state.tables.values().filter(|table| table.index_of == 0);
     // SQL finds a table in any letter case.
     let lower = spec.name.to_lowercase();
@@ -23,6 +24,10 @@ pub(crate) fn create(state: &mut ClusterState, spec: TableSpec) -> Result<()> {
     }
     let table = Table::new(new_id(state), 1, spec)?;
     place(state, &table)
+}
+
+fn require(state: &ClusterState, feature: Option<Feature>) -> Result<()> {
+    feature.map_or(Ok(()), |feature| crate::level::require(state, feature.level, feature.name))
 }
 
 /// Tables and indexes share their ids.
@@ -57,14 +62,32 @@ pub(crate) fn place(state: &mut ClusterState, table: &Table) -> Result<()> {
 }
 
 pub(crate) fn add_column(state: &mut ClusterState, name: &str, column: Column, now_micros: i64) -> Result<()> {
-    define(state, &changeable(state, name)?.with_column(column, now_micros)?, Vec::new());
+    require(state, column.newest_feature())?;
+    let table = changeable(state, name)?;
+    table.check_published()?;
+    define(state, &table.with_column(column, now_micros)?, Vec::new());
     Ok(())
 }
 
 pub(crate) fn cache_table(state: &mut ClusterState, name: &str, cached: bool) -> Result<()> {
     let table = changeable(state, name)?;
+    table.check_published()?;
     if table.spec().cached != cached {
         define(state, &table.with_cached(cached), Vec::new());
+    }
+    Ok(())
+}
+
+/// The tables are named by id, so that a load cannot publish another's table that has taken the name of its own.
+pub(crate) fn publish(state: &mut ClusterState, ids: &[u32]) -> Result<()> {
+    for id in ids {
+        let Some(message) = state.tables.get(id) else {
+            return Err(Error::new(Reason::TableNotFound, format!("there is no table with the id {id}")));
+        };
+        if message.load.is_some() {
+            let table = Table::try_from(message.clone())?;
+            define(state, &table.published(), Vec::new());
+        }
     }
     Ok(())
 }
@@ -104,4 +127,49 @@ pub(crate) fn announce(state: &mut ClusterState, kind: Kind, ranges: Vec<NewRang
 pub(crate) fn number_everywhere(state: &ClusterState) -> u64 {
     let groups = state.groups.range(GroupId::REPLICATED.0..).filter_map(|(_, group)| group.descriptor.as_ref());
     groups.map(|descriptor| descriptor.catalog_number).min().unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use withy_model::{Load, LoadKind, Type};
+
+    use super::*;
+
+    fn plain(name: &str) -> TableSpec {
+        TableSpec::new(name, vec![Column::new("id", Type::Int)], &["id"])
+    }
+
+    fn hidden(name: &str) -> TableSpec {
+        let mut spec = plain(name);
+        spec.load = Some(Load { kind: LoadKind::Restore, id: "b1".to_owned() });
+        spec
+    }
+
+    #[test]
+    fn nothing_of_level_2_is_defined_at_level_1() {
+        let mut state = ClusterState::default();
+        create(&mut state, plain("t")).unwrap();
+        let before = state.clone();
+        let code = Column::declare("code", "varchar(3)").unwrap();
+        for outcome in [
+            create(&mut state, hidden("u")),
+            create(&mut state, TableSpec::new("u", vec![code.clone()], &["code"])),
+            add_column(&mut state, "t", code, 0),
+        ] {
+            assert_eq!(outcome.unwrap_err().reason, Reason::Refused);
+        }
+        assert_eq!(state, before);
+    }
+
+    #[test]
+    fn publishing_gives_each_hidden_table_one_new_version() {
+        let mut state = ClusterState::default();
+        for (id, spec) in [(2, hidden("a")), (3, hidden("b")), (4, plain("c"))] {
+            define(&mut state, &Table::new(TableId(id), 1, spec).unwrap(), Vec::new());
+        }
+        assert_eq!(publish(&mut state.clone(), &[2, 9]).unwrap_err().reason, Reason::TableNotFound);
+        publish(&mut state, &[2, 3, 4, 2]).unwrap();
+        let tables: Vec<_> = state.tables.values().map(|table| (table.version, table.load.is_some())).collect();
+        assert_eq!(tables, [(2, false), (2, false), (1, false)]);
+    }
 }

@@ -1,7 +1,8 @@
 //! Table definitions.
 
 use withy_model::{
-    Added, Column, ColumnDefault, Error, Index, IndexKind, IndexSpec, Partitioning, Result, Table, TableId, TableSpec,
+    Added, Column, ColumnDefault, Error, Index, IndexKind, IndexSpec, Load, LoadKind, Partitioning, Result, Table,
+    TableId, TableSpec,
 };
 
 use crate::v1::column::{Default as DefaultMessage, Function};
@@ -14,6 +15,7 @@ impl From<Column> for v1::Column {
         Self {
             name: column.name,
             r#type: column.ty.to_string(),
+            max_chars: column.max_chars,
             not_null: column.not_null,
             default: column.default.map(|default| match default {
                 ColumnDefault::Constant(value) => DefaultMessage::DefaultValue(value.into()),
@@ -31,7 +33,11 @@ impl TryFrom<v1::Column> for Column {
     type Error = Error;
 
     fn try_from(message: v1::Column) -> Result<Self> {
-        let mut column = Self::new(message.name, message.r#type.parse()?);
+        let mut column = Self::declare(message.name, &message.r#type)?;
+        if column.max_chars.is_some() && message.max_chars.is_some() {
+            return Err(column.blame(Error::invalid("give either the type varchar(n), or text with max_chars")));
+        }
+        column.max_chars = column.max_chars.or(message.max_chars);
         column.not_null = message.not_null;
         column.default = match message.default {
             None => None,
@@ -47,6 +53,29 @@ impl TryFrom<v1::Column> for Column {
     }
 }
 
+impl From<Load> for v1::Load {
+    fn from(load: Load) -> Self {
+        let kind = match load.kind {
+            LoadKind::Restore => v1::load::Kind::Restore,
+        };
+        Self { kind: kind.into(), id: load.id }
+    }
+}
+
+impl TryFrom<v1::Load> for Load {
+    type Error = Error;
+
+    fn try_from(message: v1::Load) -> Result<Self> {
+        let kind = match message.kind() {
+            v1::load::Kind::Restore => LoadKind::Restore,
+            v1::load::Kind::Unspecified => {
+                return Err(Error::invalid(format!("{} is not a kind of load", message.kind)));
+            }
+        };
+        Ok(Self { kind, id: message.id })
+    }
+}
+
 impl From<TableSpec> for v1::Table {
     fn from(spec: TableSpec) -> Self {
         let (kind, hash_columns, split_at) = match spec.partitioning {
@@ -55,8 +84,17 @@ impl From<TableSpec> for v1::Table {
             Partitioning::RoundRobin => (Kind::RoundRobin, Vec::new(), Vec::new()),
             Partitioning::Replicated => (Kind::Replicated, Vec::new(), Vec::new()),
         };
-        let (name, columns, key, cached) = (spec.name, encode_all(spec.columns), spec.key, spec.cached);
-        Self { name, columns, key, partitioning: kind.into(), hash_columns, split_at, cached, ..Self::default() }
+        Self {
+            name: spec.name,
+            columns: encode_all(spec.columns),
+            key: spec.key,
+            partitioning: kind.into(),
+            hash_columns,
+            split_at,
+            cached: spec.cached,
+            load: spec.load.map(Into::into),
+            ..Self::default()
+        }
     }
 }
 
@@ -65,7 +103,7 @@ impl TryFrom<v1::Table> for TableSpec {
     type Error = Error;
 
     fn try_from(message: v1::Table) -> Result<Self> {
-        let v1::Table { name, columns, key, partitioning, hash_columns, split_at, cached, .. } = message;
+        let v1::Table { name, columns, key, partitioning, hash_columns, split_at, cached, load, .. } = message;
         let partitioning = match (partitioning.try_into(), hash_columns.is_empty(), split_at.is_empty()) {
             (Ok(Kind::Unspecified), true, true) if key.is_empty() => Partitioning::RoundRobin,
             (Ok(Kind::Unspecified | Kind::Hash), _, true) => Partitioning::Hash(hash_columns),
@@ -77,6 +115,7 @@ impl TryFrom<v1::Table> for TableSpec {
         };
         let mut spec = Self::new(name, decode_all(columns)?, &key).partitioned(partitioning);
         spec.cached = cached;
+        spec.load = load.map(Load::try_from).transpose()?;
         Ok(spec)
     }
 }

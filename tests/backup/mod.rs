@@ -1,5 +1,6 @@
 //! A backup is one cut of every table, comes back whole in any cluster, and is refused when it cannot.
 
+mod hiding;
 mod load;
 mod refusals;
 mod resuming;

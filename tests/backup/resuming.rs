@@ -1,12 +1,10 @@
 //! A restore that is cut off goes on where it was, and only in the tables that it made.
 
-use withy_client::{Client, Condition, IndexKind, IndexSpec, Partitioning, Scan};
+use withy_client::{Client, Condition, IndexKind, IndexSpec, Partitioning, Scan, Write};
 use withy_transfer::{RestoreOptions, restore};
 
 use super::{Cutter, location};
-use crate::harness::{
-    Cluster, Hold, Setup, build_index, check_filled, check_lookups, create_items, fill, filler, key, put_all,
-};
+use crate::harness::{Cluster, Hold, Setup, build_index, check_filled, check_lookups, create_items, fill, filler, key};
 
 /// Enough for two pieces.
 const ROWS: i64 = 5_000;
@@ -40,12 +38,13 @@ async fn cut_restore() -> (Cluster, Client) {
 async fn a_restore_goes_on_after_cuts_while_it_loads_and_while_it_indexes() {
     let (mut cluster, client) = cut_restore().await;
     let filled = client.table("filled").await.unwrap();
-    let loaded = filled.count(Scan::default()).await.unwrap() as i64;
-    assert!(0 < loaded && loaded < ROWS - 10, "{loaded}");
     // It would come back if the first piece were loaded again.
-    assert!(filled.delete(key(0), Condition::default()).await.unwrap());
+    let deletion = Write::Delete(key(0), Condition::exists());
     // As a cut in the middle of the second piece leaves it.
-    put_all(&filled, (ROWS - 10..ROWS).map(filler)).await;
+    let puts = (ROWS - 10..ROWS).map(|id| Write::Put(filler(id), Condition::absent()));
+    for result in filled.load(puts.chain([deletion]).collect()).await {
+        result.expect("the first piece is loaded, and the second is not");
+    }
 
     let building = Hold::at("build-start", &cluster.nodes);
     let mut second = cluster.command("restore saved --timeout 90s").spawn().unwrap();

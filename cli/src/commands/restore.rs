@@ -15,12 +15,17 @@ pub struct Args {
     /// Restore only this table, with its indexes; repeat it for more [default: all]
     #[arg(long, short)]
     table: Vec<String>,
+
+    /// Leave out this index; repeat it for more
+    #[arg(long, value_name = "INDEX")]
+    skip_index: Vec<String>,
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
     let location = Location::parse(&args.source)?;
     let mut options = RestoreOptions::default();
     options.tables = args.table;
+    options.skip_indexes = args.skip_index;
     let client = context.connect().await?;
     let bar = progress::rows("checking", Some(0));
     let outcome = withy_transfer::restore(&client, &location, options, |event| show(event, &bar)).await;

@@ -1,7 +1,10 @@
 //! Which definitions are refused, the one form of those that are not, and the defaults of a put.
 
 use uuid::Uuid;
-use withy_model::{Origin, Partitioning, Reason, RequestId, Result, Table, TableId, TableSpec, Value, parse_columns};
+use withy_model::{
+    Column, Feature, Load, LoadKind, Origin, Partitioning, Reason, RequestId, Result, Table, TableId, TableSpec, Type,
+    Value, parse_columns,
+};
 
 use crate::define;
 
@@ -24,6 +27,10 @@ fn a_bad_definition_is_refused_with_its_cause() {
         ("a int, b int", "a b", "hash:b", "first ones"),
         ("a int default now()", "", "round-robin", "now() needs"),
         ("a text default uuid()", "", "round-robin", "uuid() needs"),
+        ("a varchar(3) default abcd", "", "round-robin", "too many for varchar(3)"),
+        ("a varchar(0)", "", "round-robin", "from 1 to"),
+        ("a varchar(10485761)", "", "round-robin", "from 1 to"),
+        ("a varchar(3,1)", "", "round-robin", "from 1 to"),
         ("a int not null default null", "", "round-robin", "cannot be null"),
         ("a int, b timestamp default now()", "a b", "hash", "decides the partition"),
         ("a int, b timestamp default now()", "a b", "range", "decides the partition"),
@@ -69,6 +76,7 @@ fn a_column_that_old_rows_cannot_read_is_not_added() {
         ("A text", "already a column"),
         ("b int not null", "needs a default"),
         ("b uuid default uuid()", "cannot default"),
+        ("b varchar(1) default ab", "too many for varchar(1)"),
     ] {
         let error = table.with_column(parse_columns(column).unwrap().remove(0), 0).unwrap_err();
         assert!(error.message.contains(cause), "{column}: {error}");
@@ -92,4 +100,57 @@ fn a_put_gets_defaults_and_a_retry_gets_the_same_ids() {
     let unset = table.fill(&[1, 3], vec!["a".into(), Value::Null], &origin).unwrap();
     assert!(unset.values[3].is_null() && unset.used_clock);
     assert!(table.fill(&[], Vec::new(), &origin).is_err());
+}
+
+#[test]
+fn a_varchar_is_text_with_a_limit_and_is_printed_as_it_is_read() {
+    let column = parse_columns("a VarChar ( 10485760 ) not null default x").unwrap().remove(0);
+    assert_eq!((column.ty, column.max_chars), (Type::Text, Some(10_485_760)));
+    assert_eq!(column.to_string(), "a varchar(10485760) not null default 'x'");
+    assert_eq!(column.newest_feature(), Some(Feature::MAX_CHARS));
+
+    let mut number = Column::new("a", Type::Int);
+    number.max_chars = Some(3);
+    let error = Table::new(TableId(7), 1, TableSpec::new("t", vec![number], &["a"])).unwrap_err();
+    assert!(error.message.contains("only text"), "{error}");
+}
+
+#[test]
+fn a_varchar_counts_the_code_points_of_what_is_stored() {
+    let table = define("a varchar(3), b varchar(3)", &["a"]).unwrap();
+    let origin = Origin { request: RequestId(Uuid::from_u128(1)), number: 0, now_micros: 0 };
+    let fits = |a: &str, b: &str| table.fill(&[0, 1], vec![a.into(), b.into()], &origin).is_ok();
+    for text in ["", "abc", "a  ", "\u{1f600}\u{e9}\u{65e5}"] {
+        assert!(fits(text, text), "{text:?}");
+    }
+    for text in ["abcd", "abc ", "abe\u{301}"] {
+        assert!(!fits(text, "") && !fits("", text), "{text:?}");
+    }
+    assert_eq!(table.columns()[1].admit(Value::Null), Ok(Value::Null));
+    let error = table.columns()[1].admit("abcd".into()).unwrap_err();
+    assert_eq!(error.message, r#"column b: "abcd" has 4 characters, too many for varchar(3)"#);
+}
+
+#[test]
+fn keys_and_bounds_may_be_longer_than_their_varchar() {
+    let table = partitioned("a varchar(3)", &["a"], Partitioning::Range(vec!["abcd".into()])).unwrap();
+    let stored = table.encode_key(vec!["abc".into()]).unwrap();
+    assert!(stored < table.encode_key(vec!["abcd".into()]).unwrap());
+    assert!(!table.key_range(&[], Some("abcd".into()), &[], &[]).unwrap().contains(&stored));
+    assert!(table.key_range(&[], None, &[], &["abcd".into()]).unwrap().contains(&stored));
+}
+
+#[test]
+fn a_hidden_table_is_refused_until_its_next_version_publishes_it() {
+    let mut spec = define("a int", &["a"]).unwrap().spec().clone();
+    assert_eq!(spec.newest_feature(), None);
+    spec.load = Some(Load { kind: LoadKind::Restore, id: "b1".to_owned() });
+    assert_eq!(spec.newest_feature(), Some(Feature::HIDDEN_TABLES));
+    let hidden = Table::new(TableId(7), 1, spec).unwrap();
+    assert_eq!(hidden.state(), "restoring");
+    assert_eq!(hidden.check_published().unwrap_err().reason, Reason::Refused);
+
+    let published = hidden.published();
+    assert_eq!((published.state(), published.version()), ("ready", 2));
+    assert_eq!(published.check_published(), Ok(()));
 }

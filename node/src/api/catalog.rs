@@ -87,6 +87,14 @@ impl Catalog for Api {
         definition(self.change_catalog(&request.request_id, attempts, edit).await, &request.table)
     }
 
+    async fn publish_tables(&self, request: Request<v1::PublishTablesRequest>) -> Reply<v1::PublishTablesResponse> {
+        let attempts = attempts_of(&request);
+        let request = request.into_inner();
+        let edit = |state: &mut _| catalog::publish(state, &request.table_ids);
+        self.change_catalog(&request.request_id, attempts, edit).await.map_err(status_of)?;
+        Ok(Response::new(v1::PublishTablesResponse {}))
+    }
+
     async fn create_index(&self, request: Request<v1::CreateIndexRequest>) -> Reply<v1::Index> {
         let (attempts, request) = (attempts_of(&request), request.into_inner());
         let spec = IndexSpec::try_from(request.index.unwrap_or_default()).map_err(status_of)?;

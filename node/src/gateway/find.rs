@@ -68,6 +68,7 @@ impl Host {
     async fn ready_index(&self, name: &str, attempts: &mut Attempts) -> Result<(String, TableId)> {
         let find = |view: &crate::view::View| {
             let (table, index) = view.index(name)?;
+            table.check_published()?;
             match view.state.builds.get(&index.id().0) {
                 None => Ok((table.name().to_owned(), index.id())),
                 Some(build) if build.dropping => {

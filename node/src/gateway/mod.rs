@@ -30,10 +30,22 @@ pub(crate) fn mismatched() -> Error {
 }
 
 impl Host {
-    /// Finds a table and builds something on it.
+    /// Finds a table that clients may use, and builds something on it.
+    pub async fn with_table<T>(
+        &self,
+        name: &str,
+        attempts: &mut Attempts,
+        build: impl Fn(&Table) -> Result<T>,
+        is_sound: impl Fn(&T) -> bool,
+    ) -> Result<(Arc<Table>, T)> {
+        let checked = move |table: &Table| table.check_published().and_then(|()| build(table));
+        self.with_any_table(name, attempts, checked, is_sound).await
+    }
+
+    /// Finds a table, hidden or not, and builds something on it.
     ///
     /// This node's catalog may be behind, so a refusal stands only once the latest definition gives it too.
-    pub async fn with_table<T>(
+    async fn with_any_table<T>(
         &self,
         name: &str,
         attempts: &mut Attempts,

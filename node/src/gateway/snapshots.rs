@@ -110,9 +110,12 @@ impl Host {
     ) -> Result<v1::Snapshot> {
         let view = self.fresh_view(attempts).await?;
         let tables: Vec<Arc<Table>> = match request.tables.is_empty() {
-            true => view.tables.values().cloned().collect(),
+            // Or the snapshot would show a part of the table, once that is published.
+            true => view.tables.values().filter(|table| !table.is_hidden()).cloned().collect(),
             false => request.tables.iter().map(|name| view.table(name)).collect::<Result<_>>()?,
         };
+        // Queries and exports read through a snapshot, so this is where they are refused.
+        tables.iter().try_for_each(|table| table.check_published())?;
         let ids =
             tables.iter().flat_map(|table| table.indexes().iter().map(|index| index.id().0).chain([table.id().0]));
         let ids: std::collections::BTreeSet<_> = ids.filter(|id| !view.state.builds.contains_key(id)).collect();

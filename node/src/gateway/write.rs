@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::future::join_all;
-use withy_model::{Error, GroupId, Reason, Result, Table, stored};
+use withy_model::{Error, GroupId, Reason, Result, Table, TableId, stored};
 use withy_proto::peer::{Detour, call, detour, reply};
 use withy_proto::store::operation::Action;
 use withy_proto::store::{Answer, Mend, Operation, Pair, Request};
@@ -15,13 +15,19 @@ use crate::host::{Host, now_micros};
 
 impl Host {
     /// Returns the definition that the answers' rows are to be read with, and one result for each write.
+    ///
+    /// Only the load that fills a hidden table gives `hidden`, which is that table's id.
     pub async fn write(
         self: &Arc<Self>,
         writes: &Writes<'_>,
+        hidden: Option<TableId>,
         attempts: &mut Attempts,
     ) -> Result<(Arc<Table>, Vec<Result<Answer>>)> {
-        let (id, build) =
-            (Bytes::copy_from_slice(writes.id.0.as_bytes()), |table: &Table| writes.build(table, now_micros() as i64));
+        let id = Bytes::copy_from_slice(writes.id.0.as_bytes());
+        let build = |table: &Table| {
+            check_access(table, hidden)?;
+            writes.build(table, now_micros() as i64)
+        };
         self.send_writes(writes.table, id, writes.returns_rows, build, attempts).await
     }
 
@@ -50,7 +56,7 @@ impl Host {
         loop {
             let (table, operations) = match built.take().filter(|_| !attempts.doubts_catalog) {
                 Some(built) => built,
-                None => self.with_table(name, attempts, &build, |all| all.iter().all(Result::is_ok)).await?,
+                None => self.with_any_table(name, attempts, &build, |all| all.iter().all(Result::is_ok)).await?,
             };
             results.resize(operations.len(), None);
             let (view, mut parts) = (self.view(), BTreeMap::<GroupId, Vec<Operation>>::new());
@@ -100,6 +106,18 @@ impl Host {
                 ));
             }
             built = Some((table, operations));
+        }
+    }
+}
+
+/// A hidden table takes writes only from its load, and a load's writes go only to the table that it began with.
+fn check_access(table: &Table, hidden: Option<TableId>) -> Result<()> {
+    match hidden {
+        None => table.check_published(),
+        Some(id) if id == table.id() && table.is_hidden() => Ok(()),
+        Some(_) => {
+            let message = format!("the load of table {} is over: it was published or dropped", table.name());
+            Err(Error::new(Reason::Refused, message))
         }
     }
 }

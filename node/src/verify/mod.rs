@@ -30,7 +30,7 @@ impl Host {
         self.compare_replicas(only.as_ref().map(|table| table.id()), request.repair, &mut outcome).await?;
         for table in view.tables.values().filter(|table| only.as_ref().is_none_or(|only| only.id() == table.id())) {
             for index in table.indexes() {
-                if view.state.builds.contains_key(&index.id().0) {
+                if table.is_hidden() || view.state.builds.contains_key(&index.id().0) {
                     outcome.notes.push(format!("index {} is not ready, so it was left out", index.spec().name));
                 } else {
                     self.compare_index(table.name(), index.id(), request.repair, &mut outcome).await?;

@@ -5,8 +5,8 @@ use proptest::test_runner::RngSeed;
 use prost::Message;
 use uuid::Uuid;
 use withy_model::{
-    Decimal, Descriptor, Filter, GroupId, KeyRange, Member, NodeId, PartitionId, Partitioning, RangePartition, Reason,
-    ReplicaId, Row, Table, TableId, TableSpec, Type, Value, parse_columns,
+    Column, Decimal, Descriptor, Filter, GroupId, KeyRange, Load, LoadKind, Member, NodeId, PartitionId, Partitioning,
+    RangePartition, Reason, ReplicaId, Row, Table, TableId, TableSpec, Type, Value, parse_columns,
 };
 use withy_proto::v1::{self, table::Partitioning as Kind, value::Kind as ValueKind};
 
@@ -131,6 +131,29 @@ fn tables_round_trip_with_their_added_columns() {
         let message = sent(v1::Table::from(&table));
         assert_eq!(Table::try_from(message.clone()).unwrap(), table);
         assert!(TableSpec::try_from(message).unwrap().columns.iter().all(|column| column.added.is_none()));
+    }
+}
+
+#[test]
+fn a_varchar_is_sent_as_text_and_may_be_asked_for_by_name() {
+    let column = Column::declare("a", "varchar(3)").unwrap();
+    let message = sent(v1::Column::from(column.clone()));
+    assert_eq!((message.r#type.as_str(), message.max_chars), ("text", Some(3)));
+    assert_eq!(Column::try_from(message.clone()), Ok(column.clone()));
+
+    let both = v1::Column { r#type: "varchar(3)".to_owned(), ..message };
+    assert!(Column::try_from(both.clone()).is_err());
+    assert_eq!(Column::try_from(v1::Column { max_chars: None, ..both }), Ok(column));
+}
+
+#[test]
+fn a_hidden_table_round_trips_and_an_unknown_load_is_refused() {
+    let mut spec = table(&["a"], Partitioning::Replicated).spec().clone();
+    spec.load = Some(Load { kind: LoadKind::Restore, id: "b1".to_owned() });
+    let hidden = Table::new(TableId(7), 1, spec).unwrap();
+    assert_eq!(Table::try_from(sent(v1::Table::from(&hidden))), Ok(hidden));
+    for kind in [0, 99] {
+        assert!(Load::try_from(v1::Load { kind, id: "b1".to_owned() }).is_err());
     }
 }
 

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use withy_client::{Client, Condition};
 use withy_model::{Error, Reason, Result};
 
-const FORMAT: u32 = 1;
+/// Format 1 has the same fields. Its readers do not publish tables, so they must not finish a restore that hid some.
+const FORMAT: u32 = 2;
 pub(super) const PREFIX: &str = "withy/restore/";
 
 /// A restore's hold on one table.
@@ -46,7 +47,8 @@ impl Journal {
             None => Record { format: FORMAT, tables: BTreeMap::new() },
             Some(entry) => {
                 let record = serde_json::from_slice::<Record>(&entry.value).ok();
-                record.filter(|it| it.format == FORMAT).ok_or_else(unreadable)?
+                let record = record.filter(|it| (1..=FORMAT).contains(&it.format)).ok_or_else(unreadable)?;
+                Record { format: FORMAT, ..record }
             }
         };
         Ok(Self { client: client.clone(), key, version: stored.map(|entry| entry.version), record })

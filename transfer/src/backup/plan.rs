@@ -1,7 +1,7 @@
 //! What a restore has left to do, and whether it may. Nothing here writes.
 
 use withy_client::{Client, Scan};
-use withy_model::{Error, Reason, Result, Table, TableId};
+use withy_model::{Error, Load, LoadKind, Reason, Result, Table, TableId};
 
 use super::definition::SavedTable;
 use super::journal::{self, Claim, Journal};
@@ -10,6 +10,8 @@ use super::piece::Piece;
 
 pub(super) struct Plan<'a> {
     pub journal: Journal,
+    /// What marks the tables that this restore creates.
+    pub load: Load,
     pub tasks: Vec<Task<'a>>,
 }
 
@@ -19,6 +21,8 @@ pub(super) struct Task<'a> {
     pub definition: Table,
     /// It has an id exactly if the table exists.
     pub claim: Claim,
+    /// False for `kv`, for a table that is published already, and for one that an older release began to restore.
+    pub is_hidden: bool,
 }
 
 impl<'a> Plan<'a> {
@@ -26,13 +30,15 @@ impl<'a> Plan<'a> {
     pub async fn new(client: &Client, manifest: &'a Manifest) -> Result<Self> {
         let journal = Journal::read(client, &manifest.id).await?;
         let (tables, indexes) = (client.tables().await?, client.indexes().await?);
+        let load = Load { kind: LoadKind::Restore, id: manifest.id.clone() };
         let mut tasks = Vec::new();
         for saved in &manifest.tables {
             let definition = saved.definition()?;
-            let claim = match tables.iter().find(|table| table.name().to_lowercase() == saved.name.to_lowercase()) {
+            let namesake = tables.iter().find(|table| table.name().to_lowercase() == saved.name.to_lowercase());
+            let claim = match namesake {
                 None => Claim::default(),
                 Some(found) if found.id() == TableId::KV && saved.pieces.is_empty() => continue,
-                Some(found) => claim_on(client, &journal, found, &definition).await?,
+                Some(found) => claim_on(client, &journal, &load, found, &definition).await?,
             };
             for index in &saved.indexes {
                 let spec = index.spec(&saved.name);
@@ -42,9 +48,9 @@ impl<'a> Plan<'a> {
                     return Err(Error::new(Reason::AlreadyExists, message));
                 }
             }
-            tasks.push(Task { saved, definition, claim });
+            tasks.push(Task { saved, definition, claim, is_hidden: namesake.is_none_or(Table::is_hidden) });
         }
-        Ok(Self { journal, tasks })
+        Ok(Self { journal, load, tasks })
     }
 
     pub fn rows_left(&self) -> u64 {
@@ -59,11 +65,13 @@ impl<'a> Task<'a> {
     }
 }
 
-async fn claim_on(client: &Client, journal: &Journal, found: &Table, wanted: &Table) -> Result<Claim> {
+async fn claim_on(client: &Client, journal: &Journal, load: &Load, found: &Table, wanted: &Table) -> Result<Claim> {
     let (name, id, is_kv) = (found.name(), Some(found.id().0), found.id() == TableId::KV);
     let may_take = match journal.claim(name) {
         Some(claim) if claim.id == id => return Ok(claim),
-        // The restore was cut off between creating a table and noting its id. An empty twin is as good as that one.
+        // The restore was cut off between creating the table and noting its id, or its record was deleted.
+        _ if found.spec().load.as_ref() == Some(load) => return Ok(Claim { id, pieces: 0 }),
+        // The same in an older release, which left no mark on its tables. An empty twin is as good as that one.
         Some(Claim { id: None, .. }) => found.version() == 1 && found.spec() == wanted.spec(),
         _ => is_kv,
     };
@@ -75,6 +83,7 @@ async fn claim_on(client: &Client, journal: &Journal, found: &Table, wanted: &Ta
             return Ok(Claim { id, pieces: 0 });
         }
     }
+    found.check_published()?;
     let (obstacle, cure) = if is_kv { ("already holds rows", "empty") } else { ("already exists", "drop") };
     let message =
         format!("table {name} {obstacle}, and a restore overwrites nothing; {cure} it, or choose others with --table");

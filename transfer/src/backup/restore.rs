@@ -1,5 +1,7 @@
 //! A restore from end to end: the check, the tables, their rows, then their indexes.
 //!
+//! The tables are hidden until all of that is done, and are then published together. Only `kv` cannot be hidden.
+//!
 //! Every step can be run twice. A row is put only where its key is free, so a piece that is loaded again changes
 //! nothing, and no row that someone else wrote is replaced.
 
@@ -7,7 +9,7 @@ use std::sync::Arc;
 
 use futures::{TryStreamExt, stream};
 use withy_client::{Client, Condition, IndexStatus, TableClient, Write};
-use withy_model::{Error, IndexSpec, Reason, Result, Row, Table, Value};
+use withy_model::{Error, Feature, IndexSpec, Load, Reason, Result, Row, Table, TableId, Value};
 
 use super::journal::Journal;
 use super::manifest::Manifest;
@@ -25,6 +27,8 @@ const CHUNKS_IN_FLIGHT: usize = 4;
 pub struct RestoreOptions {
     /// The tables to restore, with their indexes. Empty means all.
     pub tables: Vec<String>,
+    /// The indexes to leave out.
+    pub skip_indexes: Vec<String>,
 }
 
 struct Restorer<'a> {
@@ -33,7 +37,8 @@ struct Restorer<'a> {
     report: Report<'a>,
 }
 
-/// Creates the tables of the backup at `location`, loads their rows and builds their indexes.
+/// Creates the tables of the backup at `location`, loads their rows and builds their indexes. Nobody else can
+/// use them until then.
 ///
 /// It writes nothing if the backup is damaged or unfinished, or if one of the tables exists. Called again after it was
 /// cut off, it goes on where it was.
@@ -47,6 +52,7 @@ pub async fn restore(
     if let Some(name) = options.tables.iter().find(|&name| manifest.tables.iter().all(|it| it.name != *name)) {
         return Err(Error::new(Reason::TableNotFound, format!("the backup at {location} has no table {name}")));
     }
+    skip_indexes(&mut manifest, &options.skip_indexes)?;
     manifest.tables.retain(|table| options.tables.is_empty() || options.tables.contains(&table.name));
     let restorer = Restorer { client, location, report: &report };
     restorer.check(&Plan::new(client, &manifest).await?).await?;
@@ -55,10 +61,29 @@ pub async fn restore(
     if plan.tasks.iter().any(|task| plan.journal.claim(&task.saved.name).is_some()) {
         report(Progress::Notice("going on with an earlier restore of this backup".to_owned()));
     }
+    for task in &plan.tasks {
+        let is_kv = task.claim.id == Some(TableId::KV.0);
+        if !task.is_hidden && !is_kv && !task.pieces_left().is_empty() {
+            let name = &task.saved.name;
+            report(Progress::Notice(format!("an older withy began table {name}, so it is not hidden while it loads")));
+        }
+    }
     let stopped =
         |error: Error| Error::new(error.reason, format!("{error}. The restore stopped; run it again to go on"));
     let indexes = restorer.carry_out(plan).await.map_err(stopped)?;
     Ok(Summary { indexes, ..manifest.summary() })
+}
+
+fn skip_indexes(manifest: &mut Manifest, names: &[String]) -> Result<()> {
+    for name in names {
+        if !manifest.tables.iter().flat_map(|table| &table.indexes).any(|index| index.name == *name) {
+            return Err(Error::new(Reason::IndexNotFound, format!("the backup has no index {name}")));
+        }
+    }
+    for table in &mut manifest.tables {
+        table.indexes.retain(|index| !names.contains(&index.name));
+    }
+    Ok(())
 }
 
 impl Restorer<'_> {
@@ -66,8 +91,11 @@ impl Restorer<'_> {
         (self.report)(Progress::Rows { stage: stage.to_owned(), done, total: Some(total) });
     }
 
-    /// Reads every row that is to be loaded.
+    /// Makes sure that the cluster can hide tables, and reads every row that is to be loaded.
     async fn check(&self, plan: &Plan<'_>) -> Result<()> {
+        if plan.tasks.iter().any(|task| task.is_hidden) {
+            self.client.require_level(Feature::HIDDEN_TABLES.level, Feature::HIDDEN_TABLES.name).await?;
+        }
         let (mut done, total) = (0, plan.rows_left());
         for task in &plan.tasks {
             for piece in task.pieces_left() {
@@ -84,10 +112,10 @@ impl Restorer<'_> {
     /// Returns the number of indexes that were built.
     async fn carry_out(&self, plan: Plan<'_>) -> Result<u64> {
         let (mut done, total) = (0, plan.rows_left());
-        let Plan { mut journal, mut tasks } = plan;
+        let Plan { mut journal, load, mut tasks } = plan;
         // All come first, so that a name that cannot be had stops the restore early.
         for task in &mut tasks {
-            self.create(task, &mut journal).await?;
+            self.create(task, &load, &mut journal).await?;
         }
         for task in &mut tasks {
             let name = task.saved.name.clone();
@@ -95,7 +123,7 @@ impl Restorer<'_> {
             for piece in task.pieces_left() {
                 let records = piece.read(self.location).await?;
                 self.check_own(task).await?;
-                let outcome = load(&target, &task.definition, &records).await;
+                let outcome = load_piece(&target, &task.definition, &records).await;
                 outcome.map_err(|error| error.context(format_args!("table {name}")))?;
                 task.claim.pieces += 1;
                 journal.note(&name, task.claim).await?;
@@ -108,16 +136,23 @@ impl Restorer<'_> {
             self.check_own(task).await?;
             built += self.build_indexes(task).await?;
         }
+        let hidden: Vec<TableId> =
+            tasks.iter().filter(|task| task.is_hidden).filter_map(|task| task.claim.id).map(TableId).collect();
+        // Before the record goes, so that a restore that is cut off here still knows the tables for its own.
+        if !hidden.is_empty() {
+            self.client.publish_tables(&hidden).await?;
+        }
         let names: Vec<&str> = tasks.iter().map(|task| task.saved.name.as_str()).collect();
         journal.release(&names).await?;
         Ok(built)
     }
 
-    async fn create(&self, task: &mut Task<'_>, journal: &mut Journal) -> Result<()> {
+    async fn create(&self, task: &mut Task<'_>, load: &Load, journal: &mut Journal) -> Result<()> {
         let saved = task.saved;
         if task.claim.id.is_none() {
-            journal.note(&saved.name, task.claim).await?;
-            let created = self.client.create_table(task.definition.spec().clone()).await?;
+            let mut spec = task.definition.spec().clone();
+            spec.load = Some(load.clone());
+            let created = self.client.create_table(spec).await?;
             task.claim.id = Some(created.definition().id().0);
         }
         journal.note(&saved.name, task.claim).await?;
@@ -130,7 +165,8 @@ impl Restorer<'_> {
         Ok(())
     }
 
-    /// Writes go by name, so they must stop if the name passes to another table.
+    /// Indexes go by name, as do writes to a table that is not hidden. They must stop if the name passes to
+    /// another table.
     async fn check_own(&self, task: &Task<'_>) -> Result<()> {
         let name = &task.saved.name;
         if still_exists(self.client, name, task.claim.id.unwrap_or_default()).await? {
@@ -145,9 +181,12 @@ impl Restorer<'_> {
             let name = &index.name;
             match self.build_index(index.spec(&task.saved.name)).await {
                 Ok(()) => built += 1,
-                Err(error)
-                    if !index.ready && matches!(error.reason, Reason::UniqueViolation | Reason::LimitExceeded) =>
-                {
+                Err(error) if matches!(error.reason, Reason::UniqueViolation | Reason::LimitExceeded) => {
+                    if index.ready {
+                        // Another try would fail in the same way, and leave the rows out of reach.
+                        let way_out = format!("to restore the rows without it, add --skip-index {name}");
+                        return Err(Error::new(error.reason, format!("{error}; {way_out}")));
+                    }
                     let notice = format!("index {name} is left out: the backup caught it being built, and {error}");
                     (self.report)(Progress::Notice(notice));
                 }
@@ -167,7 +206,7 @@ impl Restorer<'_> {
     }
 }
 
-async fn load(target: &TableClient, table: &Table, records: &Records) -> Result<()> {
+async fn load_piece(target: &TableClient, table: &Table, records: &Records) -> Result<()> {
     let names: Arc<[String]> = table.columns().iter().map(|column| column.name.clone()).collect();
     let mut rows = records.rows(table);
     let chunks = std::iter::from_fn(|| next_chunk(&mut rows, &names).transpose());
@@ -188,6 +227,6 @@ fn next_chunk(
 }
 
 async fn send(target: &TableClient, writes: Vec<Write>) -> Result<()> {
-    let mut errors = target.batch_write(writes).await.into_iter().filter_map(Result::err);
+    let mut errors = target.load(writes).await.into_iter().filter_map(Result::err);
     errors.find(|error| error.reason != Reason::ConditionFailed).map_or(Ok(()), Err)
 }

@@ -33,6 +33,8 @@ struct Saver<'a> {
 }
 
 /// Writes one snapshot of every table, with its definition and those of its indexes, to a `location` that is empty.
+///
+/// A table that is still being restored is left out, with a notice.
 pub async fn backup(client: &Client, location: &Location, report: impl Fn(Progress) + Sync) -> Result<Summary> {
     Manifest::check_absent(location).await?;
     if !location.is_empty().await? {
@@ -79,6 +81,15 @@ impl Saver<'_> {
     async fn save_all(&mut self) -> Result<Vec<SavedTable>> {
         let (cut, mut all) = (self.cut, Vec::new());
         for table in &cut.tables {
+            if table.is_hidden() {
+                let notice = format!(
+                    "table {} is left out, since it is not whole: its state is {}",
+                    table.name(),
+                    table.state()
+                );
+                (self.report)(Progress::Notice(notice));
+                continue;
+            }
             let outcome = self.save(table).await;
             // A scan goes by name, and a snapshot does not keep the rows of a table that is dropped.
             if !still_exists(self.client, table.name(), table.id().0).await? {
