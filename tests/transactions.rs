@@ -1,12 +1,17 @@
 //! What a transaction promises when nothing fails.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use futures::future::join_all;
 use withy_client::{Client, Condition, Error, Partitioning, Reason, Row, Scan, TableClient, Txn, Update, Value};
+use withy_proto::v1::txn_request::operation::Kind;
+use withy_proto::{error_of, v1};
 
 use crate::harness::{
-    Cluster, Setup, assert_refused, create_items, create_table, int_in, item, key, scan_values, stored_size,
+    Cluster, Fault, Hold, Node, Setup, assert_refused, create_items, create_table, ensure, eventually, int_in, item,
+    key, put_all, scan_values, stored_size,
 };
 
 const ROWS: i64 = 10;
@@ -181,4 +186,148 @@ async fn modify_runs_again_after_a_conflict_and_loses_no_write() {
 
     let given_up = client.modify(&keys, |_: &[Option<Row>]| Err(Error::invalid("not today"))).await;
     assert_refused(given_up, Reason::InvalidArgument, "not today");
+}
+
+/// Makes the table `spread`, with `count` items of size 0 that each lie in another group. Returns their ids too.
+async fn spread_items(client: &Client, count: usize) -> (TableClient, Vec<i64>) {
+    let table = create_items(client, "spread", Partitioning::Hash(Vec::new()), 0).await;
+    let mut by_group = BTreeMap::new();
+    for id in 0..200 {
+        by_group.entry(table.locate(key(id)).await.unwrap().group).or_insert(id);
+    }
+    let ids: Vec<i64> = by_group.into_values().take(count).collect();
+    assert_eq!(ids.len(), count);
+    put_all(&table, ids.iter().map(|&id| item(id, 0))).await;
+    (table, ids)
+}
+
+fn plain_get(id: i64) -> Kind {
+    let key_values = vec![Value::Int(id).into()];
+    Kind::Get(v1::GetRequest { table: "spread".to_owned(), key_values, ..Default::default() })
+}
+
+fn plain_delete(id: i64) -> Kind {
+    let key_values = vec![Value::Int(id).into()];
+    Kind::Delete(v1::DeleteRequest { table: "spread".to_owned(), key_values, ..Default::default() })
+}
+
+/// A transaction for plain gRPC, which no client repeats.
+fn plain_txn(kinds: impl IntoIterator<Item = Kind>) -> v1::TxnRequest {
+    let operations = kinds.into_iter().map(|kind| v1::txn_request::Operation { kind: Some(kind) }).collect();
+    v1::TxnRequest { operations, ..Default::default() }
+}
+
+#[track_caller]
+fn assert_blames_no_node(error: &Error) {
+    let is_blame = ["majority", "down"].iter().any(|word| error.message.contains(word));
+    assert!(error.reason != Reason::NoMajority && !is_blame, "{error:?}");
+}
+
+/// Deletes these rows in a transaction that cannot finish, until the node gives `reason`. On a slow machine that answer
+/// may come too late for the deadline, but no other may blame a node.
+async fn run_out_of_time(node: &Node, ids: &[i64], reason: Reason) {
+    let mut kv = node.kv().await;
+    eventually("the node gives the reason", async || {
+        let mut request = tonic::Request::new(plain_txn(ids.iter().copied().map(plain_delete)));
+        request.set_timeout(Duration::from_secs(2));
+        let status = kv.txn(request).await.unwrap_err();
+        let error = error_of(&status).ok_or("the deadline passed")?;
+        assert_blames_no_node(&error);
+        ensure(error.reason == reason, error)
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_wait_for_locks_or_for_a_slow_disk_is_not_blamed_on_dead_nodes() {
+    let cluster = Setup::nodes(1).faults().start().await;
+    let node = &cluster.nodes[0];
+    let (_, ids) = spread_items(&cluster.client().await, 5).await;
+
+    let hold = Hold::at("prepared", &cluster.nodes);
+    let mut kv = node.kv().await;
+    let holder = plain_txn([plain_delete(ids[0]), plain_delete(ids[1])]);
+    let holding = tokio::spawn(async move { kv.txn(holder).await.ok() });
+    hold.reached().await;
+    // These wait in the home's queue, for an intent in the home, and for one in another group.
+    for waiting in [vec![ids[0], ids[2]], vec![ids[1]], vec![ids[2], ids[1]]] {
+        run_out_of_time(node, &waiting, Reason::Contended).await;
+    }
+    drop(hold);
+    holding.await.unwrap();
+    cluster.unlocked().await;
+
+    node.begin(Fault::StallLog);
+    // The first never gets its locks, and the second is in the log.
+    run_out_of_time(node, &[ids[3], ids[4]], Reason::Unreachable).await;
+    run_out_of_time(node, &[ids[2]], Reason::OutcomeUnknown).await;
+    node.end(Fault::StallLog);
+}
+
+#[tokio::test]
+async fn a_crowd_on_five_rows_is_never_told_that_nodes_are_down() {
+    const CLIENTS: usize = 48;
+    const ROUNDS: usize = 10;
+    // A node that is alone has a majority however busy the machine is.
+    let cluster = Setup::nodes(1).start().await;
+    let (table, ids) = spread_items(&cluster.client().await, 5).await;
+    let hasty = cluster.client_with_timeout(Duration::from_millis(300)).await;
+    let committed = Cell::new(0_i64);
+    let unknown = Cell::new(0_i64);
+    let work = async |number: usize| {
+        for round in 0..ROUNDS {
+            let rows = (0..ids.len()).map(|place| ids[(number + round + place) % ids.len()]);
+            match hasty.txn(rows.fold(Txn::default(), |txn, id| txn.update("spread", key(id), add(1)))).await {
+                Ok(_) => committed.set(committed.get() + 1),
+                Err(error) => {
+                    assert_blames_no_node(&error);
+                    let reasons = [Reason::Contended, Reason::OutcomeUnknown, Reason::Unreachable];
+                    assert!(reasons.contains(&error.reason), "{error:?}");
+                    unknown.set(unknown.get() + i64::from(error.reason == Reason::OutcomeUnknown));
+                }
+            }
+        }
+    };
+    join_all((0..CLIENTS).map(work)).await;
+    for &id in &ids {
+        let size = stored_size(&table, id).await.unwrap();
+        assert!((0..=unknown.get()).contains(&(size - committed.get())), "{size}, {committed:?}, {unknown:?}");
+    }
+    cluster.unlocked().await;
+}
+
+#[tokio::test]
+async fn the_limit_on_returned_rows_is_one_for_all_groups() {
+    // Four such rows are within 16 MiB, and five are not.
+    const NOTE_BYTES: usize = 7 << 19;
+    let cluster = Setup::nodes(1).start().await;
+    let client = cluster.client().await;
+    let (table, ids) = spread_items(&client, 6).await;
+    let mut kv = cluster.nodes[0].kv().await;
+    let request_id = "00000000-0000-4000-8000-000000000001".to_owned();
+    let early = v1::TxnRequest { request_id, ..plain_txn(ids.iter().copied().map(plain_get)) };
+    let first_answer = kv.txn(early.clone()).await.unwrap().into_inner();
+
+    for &id in &ids {
+        table
+            .update(key(id), Update::default().set("note", "x".repeat(NOTE_BYTES)), Condition::default())
+            .await
+            .unwrap();
+    }
+    // The rows have grown past the limit, but the request has had its answer.
+    assert_eq!(kv.txn(early).await.unwrap().into_inner(), first_answer);
+
+    let gets = |ids: &[i64]| ids.iter().fold(Txn::default(), |txn, &id| txn.get("spread", key(id)));
+    let updates = |ids: &[i64]| ids.iter().fold(Txn::default(), |txn, &id| txn.update("spread", key(id), add(1)));
+    let mostly_at_home = [ids[0], ids[0], ids[0], ids[0], ids[1]];
+    for too_many in [&ids[..5], &ids[..], &mostly_at_home[..]] {
+        for txn in [gets(too_many), updates(too_many)] {
+            assert_refused(client.txn(txn.put("spread", item(-1, 0))).await, Reason::LimitExceeded, "16 MiB");
+        }
+    }
+    assert_eq!(stored_size(&table, -1).await, None);
+    for within in [&ids[..4], &mostly_at_home[1..]] {
+        assert_eq!(sizes_in(&client.txn(gets(within)).await.unwrap().results), [Some(0); 4]);
+    }
+    cluster.unlocked().await;
 }

@@ -19,6 +19,10 @@ use crate::{Client, describe};
 /// A node that is cut off from the others must not use up the whole timeout. Later attempts have longer, or a slow node
 /// could never answer.
 const FIRST_ATTEMPT: Duration = Duration::from_secs(5);
+/// No attempt begins with less time than this, or than an eighth of the timeout.
+const LAST_CHANCE: Duration = Duration::from_millis(500);
+/// After `CONTENDED`: than this, or than half of the timeout. The next attempt would have to queue for its keys again.
+const LAST_CHANCE_IF_CONTENDED: Duration = Duration::from_secs(1);
 
 /// Where a request goes first.
 #[derive(Clone, Copy)]
@@ -74,7 +78,8 @@ impl Client {
         let first_began = Instant::now();
         let mut deadline = first_began + self.timeout;
         let mut pauses = None;
-        let mut maybe_applied = false;
+        // How the first attempt ended that may have been applied.
+        let mut doubt: Option<Error> = None;
         let mut telling: Option<Error> = None;
         let mut aim = aim;
         loop {
@@ -117,8 +122,8 @@ impl Client {
                 }
                 Reason::Overloaded | Reason::Contended => {}
                 // These are found before the request id is looked at, so they settle no earlier attempt.
-                Reason::DiskFull | Reason::Unauthenticated | Reason::PermissionDenied if maybe_applied => {
-                    return Err(unknown(error));
+                Reason::DiskFull | Reason::Unauthenticated | Reason::PermissionDenied => {
+                    return Err(final_error(error, doubt));
                 }
                 // The caller decides whether to start a query again, and then it goes to another node.
                 Reason::QueryInterrupted => {
@@ -133,19 +138,22 @@ impl Client {
                 self.shared.want_refresh();
                 aim = Aim::Any;
             }
-            if error.reason == Reason::OutcomeUnknown && !maybe_applied {
-                maybe_applied = true;
+            if error.reason == Reason::OutcomeUnknown && doubt.is_none() {
+                doubt = Some(error.clone());
                 deadline = deadline.min(began + limits::RETRY_WINDOW);
             }
             let pause = pauses.get_or_insert_with(backoff).next().unwrap_or_default();
             // An attempt with next to no time would turn a sure failure into an unknown outcome.
-            let last_start = deadline - (self.timeout / 8).min(Duration::from_millis(500));
+            let last_chance = match error.reason {
+                Reason::Contended => (self.timeout / 2).min(LAST_CHANCE_IF_CONTENDED),
+                _ => (self.timeout / 8).min(LAST_CHANCE),
+            };
             // What a live node said tells more than that another is dead.
             let error = telling.take().filter(|_| error.reason == Reason::Unreachable).unwrap_or(error);
-            if Instant::now() + pause >= last_start {
-                return Err(if maybe_applied { unknown(error) } else { error });
+            if Instant::now() + pause + last_chance >= deadline {
+                return Err(final_error(error, doubt));
             }
-            telling = Some(error);
+            telling = Some(error).filter(|error| error.reason != Reason::StaleRoute);
             if !pause.is_zero() {
                 sleep_until(Instant::now() + pause).await;
             }
@@ -163,11 +171,14 @@ fn backoff() -> impl Iterator<Item = Duration> + Send {
     std::iter::once(Duration::ZERO).chain(growing.build())
 }
 
-/// The error for a write that failed with `last` after an attempt that may have been applied.
-fn unknown(last: Error) -> Error {
-    match last.reason {
-        Reason::OutcomeUnknown => last,
-        _ => Error::new(Reason::OutcomeUnknown, format!("the write may or may not be applied; last: {last}")),
+/// The error for a call whose last attempt failed with `last`. That does not settle an earlier `doubt`.
+fn final_error(last: Error, doubt: Option<Error>) -> Error {
+    match doubt {
+        Some(doubt) if last.reason != Reason::OutcomeUnknown => {
+            let message = format!("an earlier attempt may or may not be applied ({doubt}); last: {last}");
+            Error::new(Reason::OutcomeUnknown, message)
+        }
+        _ => last,
     }
 }
 

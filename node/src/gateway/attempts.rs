@@ -1,4 +1,7 @@
 //! The time that a request has, and what is known of its attempts so far.
+//!
+//! When the time is up, the error names only a cause that an attempt has shown. Silence shows none: a leader that is
+//! busy, one that waits for a lock and one that is frozen all look the same.
 
 use std::time::Duration;
 
@@ -11,6 +14,17 @@ use withy_proto::{stale_route, status_of};
 
 /// No attempt begins with less time than this, since it would turn a sure failure into an unknown outcome.
 const LAST_CHANCE: Duration = Duration::from_millis(50);
+/// The same, after a leader has waited for locks for as long as it could. It stops early, to leave time for a commit.
+const LAST_CHANCE_AFTER_WAITING: Duration = Duration::from_millis(750);
+
+/// What is known to have held a request up.
+#[derive(Clone, Copy)]
+enum Delay {
+    Locks,
+    NoLeader(GroupId),
+    /// A transaction's coordinator found no leader for another of its groups, or lost its own lead.
+    NoLeaderElsewhere,
+}
 
 pub(crate) struct Attempts {
     pub deadline: Instant,
@@ -21,6 +35,7 @@ pub(crate) struct Attempts {
     pub doubts_catalog: bool,
     pub(super) redirect: Option<(GroupId, NodeId)>,
     pauses: Option<ExponentialBackoff>,
+    delay: Option<Delay>,
 }
 
 impl Default for Attempts {
@@ -32,7 +47,15 @@ impl Default for Attempts {
 impl Attempts {
     pub fn new(time: Duration) -> Self {
         let deadline = Instant::now() + time;
-        Self { deadline, direct: false, maybe_applied: false, doubts_catalog: false, redirect: None, pauses: None }
+        Self {
+            deadline,
+            direct: false,
+            maybe_applied: false,
+            doubts_catalog: false,
+            redirect: None,
+            pauses: None,
+            delay: None,
+        }
     }
 
     /// Notes how an attempt to write ended.
@@ -44,8 +67,19 @@ impl Attempts {
     pub async fn retry(&mut self, group: GroupId, detour: Detour) -> Result<()> {
         self.doubts_catalog |= detour.kind() == detour::Kind::OtherDefinition;
         if let Some(failure) = detour.failure.clone() {
-            return Err(self.refusal(failure.into()));
+            let error = Error::from(failure);
+            // A coordinator says this of a silent group, about which an earlier attempt may have learnt more.
+            let is_explained = error.reason == Reason::Unreachable && self.delay.is_some();
+            return Err(if is_explained { self.give_up(group) } else { self.refusal(error) });
         }
+        let earlier = self.delay;
+        self.delay = match detour.kind() {
+            detour::Kind::Locked => Some(Delay::Locks),
+            detour::Kind::NotLeader => Some(Delay::NoLeader(group)),
+            detour::Kind::Blocked => Some(Delay::NoLeaderElsewhere),
+            detour::Kind::Unknown => earlier,
+            _ => None,
+        };
         let (least, most) = (Duration::from_millis(1), Duration::from_millis(40));
         let backoff = || {
             ExponentialBuilder::new()
@@ -56,18 +90,15 @@ impl Attempts {
                 .build()
         };
         let pause = self.pauses.get_or_insert_with(backoff).next().unwrap_or(most);
-        if Instant::now() + pause + LAST_CHANCE > self.deadline {
-            return Err(match detour.kind() {
-                detour::Kind::Locked => self.refusal(Error::new(
-                    Reason::Contended,
-                    "other transactions kept the keys locked until the time was up",
-                )),
-                detour::Kind::Blocked => self.refusal(Error::new(
-                    Reason::NoMajority,
-                    "a group that the request needs did not answer in time; `withy status` shows which nodes are down",
-                )),
-                _ => self.give_up(group),
-            });
+        // A write that only ran into a lock, and has not waited for it, comes back with that lock.
+        let has_waited = detour.kind() == detour::Kind::Locked && detour.lock.is_none();
+        let last_chance = if has_waited { LAST_CHANCE_AFTER_WAITING } else { LAST_CHANCE };
+        if Instant::now() + pause + last_chance > self.deadline {
+            return Err(self.give_up(group));
+        }
+        // Being sent on to the leader does not explain why that one then takes long.
+        if detour.leader != 0 {
+            self.delay = earlier;
         }
         sleep(pause).await;
         Ok(())
@@ -81,16 +112,64 @@ impl Attempts {
         }
     }
 
+    /// The error for a request whose time is up while it waits for `group`.
     pub fn give_up(&self, group: GroupId) -> Error {
-        let message =
-            format!("no majority of group {group} answered in time; `withy status` shows which nodes are down");
-        self.refusal(Error::new(Reason::NoMajority, message))
+        let no_majority = |whose: &str| {
+            let message = format!("no majority of {whose} answered in time; `withy status` shows which nodes are down");
+            Error::new(Reason::NoMajority, message)
+        };
+        self.refusal(match self.delay {
+            Some(Delay::Locks) => {
+                Error::new(Reason::Contended, "the time ran out after waiting for other transactions on the same keys")
+            }
+            Some(Delay::NoLeader(leaderless)) => no_majority(&format!("group {leaderless}")),
+            Some(Delay::NoLeaderElsewhere) => no_majority("a group that the request needs"),
+            None => Error::new(Reason::Unreachable, format!("the time ran out before group {group} had finished")),
+        })
     }
 
     pub fn status(&self, error: Error) -> Status {
         match self.redirect {
             Some((group, leader)) if error.reason == Reason::StaleRoute => stale_route(group, Some(leader)),
             _ => status_of(error),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use detour::Kind::{Blocked, Locked, NotLeader, NotOwner, Unknown};
+
+    use super::*;
+
+    /// The error of a read that meets these detours, and whose time is up at the last.
+    async fn reason_after(detours: &[Detour]) -> Reason {
+        let mut attempts = Attempts::new(Duration::from_secs(3_600));
+        let (last, earlier) = detours.split_last().unwrap();
+        for detour in earlier {
+            attempts.retry(GroupId::FIRST_DATA, detour.clone()).await.unwrap();
+        }
+        attempts.deadline = Instant::now();
+        attempts.retry(GroupId::FIRST_DATA, last.clone()).await.unwrap_err().reason
+    }
+
+    #[tokio::test]
+    async fn the_error_names_only_a_cause_that_was_seen() {
+        let redirect = Detour { leader: 2, ..NotLeader.into() };
+        let silence = Detour::from(Error::new(Reason::Unreachable, "no answer"));
+        let cases: [(Vec<Detour>, Reason); 9] = [
+            (vec![Unknown.into()], Reason::Unreachable),
+            (vec![Locked.into(), Unknown.into()], Reason::Contended),
+            (vec![NotLeader.into(), Locked.into()], Reason::Contended),
+            (vec![Locked.into(), NotLeader.into()], Reason::NoMajority),
+            (vec![NotLeader.into(), Unknown.into()], Reason::NoMajority),
+            (vec![NotLeader.into(), NotOwner.into()], Reason::Unreachable),
+            (vec![redirect, Unknown.into()], Reason::Unreachable),
+            (vec![silence.clone()], Reason::Unreachable),
+            (vec![Blocked.into(), silence], Reason::NoMajority),
+        ];
+        for (detours, reason) in cases {
+            assert_eq!(reason_after(&detours).await, reason, "{detours:?}");
         }
     }
 }

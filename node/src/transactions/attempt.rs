@@ -10,10 +10,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use withy_model::{KeyRange, TableId};
 use withy_proto::peer::{Detour, Done, detour};
 use withy_proto::store::request::Step;
 use withy_proto::store::{self, Answer, Change, Commit, Operation, Place, Request, Verdict};
 
+use super::waiting::end_of_waiting;
 use crate::host::Host;
 use crate::replica::Replica;
 
@@ -61,6 +63,18 @@ impl<'a> Attempt<'a> {
             self.tick = self.tick.max(done.tick);
         }
         Ok((answers, changes))
+    }
+
+    /// Waits, as its commit would have to, until other attempts' writes to these keys of the home are in their rows.
+    pub async fn outwait_writes(&self, operations: &[Operation]) -> Result<(), Detour> {
+        let until = end_of_waiting(self.deadline);
+        for Operation { table, key, .. } in operations {
+            let span = KeyRange { start: key.to_vec(), end: Some([&key[..], &[0]].concat()) };
+            for lock in self.replica.group.pending_writes(TableId(*table), [span], u64::MAX) {
+                self.host.wait_or_die(self.replica, Some(&self.own), &lock, until).await?;
+            }
+        }
+        Ok(())
     }
 
     fn places(&self) -> Vec<Place> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::sync::MutexGuard;
@@ -14,14 +15,18 @@ use withy_store::digest;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::attempt::Attempt;
+use super::settling::is_silence;
+use super::waiting::end_of_waiting;
 use crate::host::{Host, blocking};
 use crate::replica::Replica;
 
 const QUEUES: usize = 1_024;
 /// A forecast for no more operations than this is not worth another thread.
 const INLINE_OPERATIONS: usize = 32;
-/// No attempt begins with less time than this.
-const LAST_CHANCE: Duration = Duration::from_millis(100);
+/// No attempt begins with less time than this to wait for locks.
+const LAST_CHANCE: Duration = Duration::from_millis(50);
+/// More than any stored row takes, with its version and the lengths of its values.
+const STORED_ROW_BYTES: usize = limits::ROW_BYTES + limits::ROW_BYTES / 8;
 
 struct Coordinator {
     host: Arc<Host>,
@@ -29,6 +34,10 @@ struct Coordinator {
     /// Without its operations.
     request: Request,
     deadline: Instant,
+    /// No attempt begins after this, unless it is the first and need not wait for its turn.
+    last_start: Instant,
+    /// Whether the request has had to wait for another, or give way to it.
+    is_contended: AtomicBool,
 }
 
 impl Host {
@@ -39,7 +48,9 @@ impl Host {
         deadline: Instant,
     ) -> Result<Done, Detour> {
         let (operations, is_atomic) = (std::mem::take(&mut request.operations), request.step.take().is_some());
-        let coordinator = Coordinator { host: self, replica, request, deadline };
+        let last_start = end_of_waiting(deadline) - LAST_CHANCE;
+        let is_contended = AtomicBool::new(false);
+        let coordinator = Coordinator { host: self, replica, request, deadline, last_start, is_contended };
         let answers =
             if is_atomic { coordinator.transact(operations).await } else { coordinator.write_each(operations).await };
         answers.map(|answers| Done { answers, ..Done::default() })
@@ -53,21 +64,30 @@ impl Coordinator {
             self.replica.desk.queues.get_or_init(|| std::iter::repeat_with(Default::default).take(QUEUES).collect());
         let mut turns = Vec::new();
         for place in operations.iter().map(|it| xxh3_64(&it.key) as usize % QUEUES).collect::<BTreeSet<_>>() {
-            turns.push(
-                timeout_at(self.deadline - LAST_CHANCE, queues[place].lock())
-                    .await
-                    .map_err(|_| detour::Kind::Locked)?,
-            );
+            let turn = match queues[place].try_lock() {
+                Ok(turn) => turn,
+                Err(_) => {
+                    self.is_contended.store(true, Ordering::Relaxed);
+                    timeout_at(self.last_start, queues[place].lock()).await.map_err(|_| detour::Kind::Locked)?
+                }
+            };
+            turns.push(turn);
         }
         Ok(turns)
     }
 
-    /// After a conflict. Fails with it if there is no time for another attempt.
+    /// After a conflict, or a group's silence. Fails after any other detour, or with no time for another attempt.
     async fn back_off(&self, conflict: Detour, conflicts: &mut u32) -> Result<(), Detour> {
+        if conflict.kind() == detour::Kind::Locked {
+            self.is_contended.store(true, Ordering::Relaxed);
+        } else if !is_silence(&conflict) {
+            return Err(conflict);
+        }
         *conflicts += 1;
         let pause = Duration::from_millis(rand::random_range(0..1 << (*conflicts).min(5)));
-        if conflict.kind() != detour::Kind::Locked || Instant::now() + pause + LAST_CHANCE > self.deadline {
-            return Err(conflict);
+        if Instant::now() + pause > self.last_start {
+            // Contention leaves the last attempt little time, so that its groups may not get to answer.
+            return Err(if self.is_contended.load(Ordering::Relaxed) { detour::Kind::Locked.into() } else { conflict });
         }
         sleep(pause).await;
         Ok(())
@@ -126,21 +146,46 @@ impl Coordinator {
 
     async fn try_transaction(&self, own: &[Operation], others: &[Operation]) -> Result<Vec<Answer>, Detour> {
         let mut attempt = self.begin(own[0].table, &own[0])?;
-        let (answers, mut changes) = attempt.prepare(others).await?;
-        if answers.iter().flat_map(|answer| &answer.row).map(|row| row.value.len()).sum::<usize>()
-            > limits::REQUEST_BYTES
-        {
-            return Err(withy_store::too_many_rows().into());
-        }
+        let (mut answers, mut changes) = attempt.prepare(others).await?;
         let mut commit = Commit { atomic: true, ..Commit::default() };
-        if answers.iter().all(|answer| answer.refusal.is_none()) {
+        let is_refused = answers.iter().any(|answer| answer.refusal.is_some());
+        if !is_refused {
+            let is_too_large = self.returns_too_much(&attempt, own, &answers).await?;
             let foreseen = self.forecast(own, withy_store::Group::forecast).await?;
             commit.changes = digest(&foreseen);
             changes.extend(foreseen);
-            commit.violation = attempt.claim(&changes).await?.into_values().next();
+            // The home gives the refusal, since only it knows whether the request id has had an answer before.
+            commit.violation = match is_too_large {
+                true => Some(withy_store::too_many_rows().into()),
+                false => attempt.claim(&changes).await?.into_values().next(),
+            };
+        }
+        if is_refused || commit.violation.is_some() {
+            // A refusal returns no rows, so they need not be logged.
+            answers.iter_mut().for_each(|answer| answer.row = None);
         }
         let request = Request { operations: own.to_vec(), ..self.request.clone() };
         Ok(attempt.commit(request, Commit { answers, ..commit }).await?.answers)
+    }
+
+    /// Whether the rows of the other groups' answers, and those that the home will return, are over the limit together.
+    ///
+    /// The home's keys have no intents, so a write that lands between this and the commit is not counted. The home's
+    /// part is then still held to the limit by itself.
+    async fn returns_too_much(
+        &self,
+        attempt: &Attempt<'_>,
+        own: &[Operation],
+        answers: &[Answer],
+    ) -> Result<bool, Detour> {
+        let other_bytes: usize = answers.iter().flat_map(|answer| &answer.row).map(|row| row.value.len()).sum();
+        let Some(room) = limits::REQUEST_BYTES.checked_sub(other_bytes) else { return Ok(true) };
+        let own_rows = own.iter().filter(|it| it.echo || matches!(it.action, Some(Action::Read(_)))).count();
+        if other_bytes == 0 || own_rows <= room / STORED_ROW_BYTES {
+            return Ok(false);
+        }
+        attempt.outwait_writes(own).await?;
+        Ok(self.forecast(own, withy_store::Group::forecast_returned_bytes).await? > room)
     }
 
     /// Each operation stands by itself, but those that cannot affect one another share an attempt.

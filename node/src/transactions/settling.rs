@@ -1,11 +1,11 @@
 //! Reaching the groups of an attempt's keys, learning how it ended, and settling its intents. Any node can do all that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::future::join_all;
 use tokio::time::Instant;
-use withy_model::{GroupId, TableId};
+use withy_model::{Error, GroupId, Reason, TableId};
 use withy_proto::peer::{Detour, Done, Lock, call, detour, reply};
 use withy_proto::store::request::Step;
 use withy_proto::store::{Attempt, Operation, Place, Request, Verdict};
@@ -13,6 +13,15 @@ use withy_proto::store::{Attempt, Operation, Place, Request, Verdict};
 use crate::gateway::{Attempts, mismatched};
 use crate::host::Host;
 use crate::replica::Replica;
+
+/// The time ran out with no word from a group. It may have been waiting for a lock, or be slow, or frozen.
+fn silence() -> Detour {
+    Error::new(Reason::Unreachable, "the time ran out before a group that the request needs had answered").into()
+}
+
+pub(super) fn is_silence(detour: &Detour) -> bool {
+    detour.failure.as_ref().is_some_and(|failure| failure.reason == Reason::Unreachable.name())
+}
 
 impl Host {
     async fn ask_step(
@@ -31,6 +40,8 @@ impl Host {
 
     /// Takes one step in the group of each operation, through failovers, splits and moves. Returns what each group
     /// gave, with the places of its operations.
+    ///
+    /// When the time is up it fails with `Blocked` if a group was seen to have no leader, or else with `silence`.
     pub(super) async fn scatter(
         self: &Arc<Self>,
         step: &Step,
@@ -39,6 +50,7 @@ impl Host {
     ) -> Result<Vec<(Vec<usize>, Done)>, Detour> {
         let mut attempts = Attempts::new(deadline.saturating_duration_since(Instant::now()));
         let (mut pending, mut results) = (Vec::from_iter(0..operations.len()), Vec::new());
+        let mut leaderless = BTreeSet::new();
         loop {
             let (view, mut parts) = (self.view(), BTreeMap::<GroupId, Vec<usize>>::new());
             for place in std::mem::take(&mut pending) {
@@ -53,10 +65,18 @@ impl Host {
             let asking = parts.iter().map(|(&group, places)| {
                 self.ask_step(group, step, places.iter().map(|&place| operations[place].clone()).collect(), deadline)
             });
-            for (outcome, places) in join_all(asking.collect::<Vec<_>>()).await.into_iter().zip(parts.into_values()) {
+            let outcomes = join_all(asking.collect::<Vec<_>>()).await;
+            for (outcome, (group, places)) in outcomes.into_iter().zip(parts) {
                 use detour::Kind::{NotLeader, NotOwner, Unknown};
                 match outcome {
-                    Ok(done) => results.push((places, done)),
+                    Ok(done) => {
+                        leaderless.remove(&group);
+                        results.push((places, done));
+                    }
+                    Err(detour) if detour.kind() == NotLeader && detour.leader == 0 => {
+                        leaderless.insert(group);
+                        pending.extend(places);
+                    }
                     Err(detour) if matches!(detour.kind(), NotLeader | NotOwner | Unknown) => pending.extend(places),
                     Err(detour) => return Err(detour),
                 }
@@ -64,7 +84,9 @@ impl Host {
             if pending.is_empty() {
                 return Ok(results);
             }
-            attempts.retry(GroupId::META, detour::Kind::Blocked.into()).await.map_err(|_| detour::Kind::Blocked)?;
+            if attempts.retry(GroupId::META, detour::Kind::Blocked.into()).await.is_err() {
+                return Err(if leaderless.is_empty() { silence() } else { detour::Kind::Blocked.into() });
+            }
         }
     }
 

@@ -10,8 +10,8 @@ use futures::future::try_join_all;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use withy_model::{KeyRange, TableId};
 use withy_proto::peer::{Detour, Done, Lock, detour};
-use withy_proto::store::Request;
 use withy_proto::store::request::Step;
+use withy_proto::store::{Attempt, Request};
 
 use crate::host::Host;
 use crate::replica::Replica;
@@ -20,6 +20,16 @@ use crate::replica::Replica;
 const GRACE: Duration = Duration::from_millis(50);
 /// The younger attempt waits this long too, since the older has often committed already.
 const COURTESY: Duration = Duration::from_millis(5);
+/// The least and the most by which a wait for locks ends before its deadline.
+const LEAST_MARGIN: Duration = Duration::from_millis(50);
+const MOST_MARGIN: Duration = Duration::from_millis(500);
+
+/// When a wait for locks that begins now must end. What is left lets a busy node tell the caller that nothing was done,
+/// or finish a write that got its locks at the last moment, whose outcome would otherwise be unknown.
+pub(super) fn end_of_waiting(deadline: Instant) -> Instant {
+    let left = deadline.saturating_duration_since(Instant::now());
+    deadline - (left / 8).clamp(LEAST_MARGIN, MOST_MARGIN)
+}
 
 impl Host {
     /// Logs a request, again as long as it may wait for the intents that it meets.
@@ -36,24 +46,38 @@ impl Host {
             None if replica.group.unsettled() == 0 => return replica.write(request).await,
             _ => None,
         };
+        let until = end_of_waiting(deadline);
         loop {
             let lock = match replica.write(request.clone()).await {
                 Err(Detour { lock: Some(lock), .. }) => lock,
                 outcome => return outcome,
             };
-            if own.zip(lock.attempt.as_ref()).is_none_or(|(own, other)| (own.age, own.id) < (other.age, other.id)) {
-                self.outwait(replica, &lock, deadline).await?;
-            } else {
-                timeout(COURTESY, replica.group.released(&lock)).await.map_err(|_| detour::Kind::Locked)?;
-            }
+            self.wait_or_die(replica, own, &lock, until).await?;
         }
     }
 
-    async fn outwait(self: &Arc<Self>, replica: &Replica, lock: &Lock, deadline: Instant) -> Result<(), Detour> {
+    /// Returns once `lock` is released. Fails if `own` is the younger attempt, or if that is not before `until`.
+    pub(super) async fn wait_or_die(
+        self: &Arc<Self>,
+        replica: &Replica,
+        own: Option<&Attempt>,
+        lock: &Lock,
+        until: Instant,
+    ) -> Result<(), Detour> {
+        if own.zip(lock.attempt.as_ref()).is_none_or(|(own, other)| (own.age, own.id) < (other.age, other.id)) {
+            self.outwait(replica, lock, until).await?;
+        } else {
+            timeout(COURTESY, replica.group.released(lock)).await.map_err(|_| detour::Kind::Locked)?;
+        }
+        // On a busy key one lock follows another, and each may be released at once.
+        if Instant::now() < until { Ok(()) } else { Err(detour::Kind::Locked.into()) }
+    }
+
+    async fn outwait(self: &Arc<Self>, replica: &Replica, lock: &Lock, until: Instant) -> Result<(), Detour> {
         let resolving = async {
             loop {
                 sleep(GRACE).await;
-                Box::pin(self.resolve(lock, deadline)).await.ok();
+                Box::pin(self.resolve(lock, until)).await.ok();
             }
         };
         let released = async {
@@ -62,8 +86,7 @@ impl Host {
                 () = resolving => {}
             }
         };
-        // A little early, so that the caller hears that nothing was done.
-        timeout_at(deadline - GRACE, released).await.map_err(|_| detour::Kind::Locked.into())
+        timeout_at(until, released).await.map_err(|_| detour::Kind::Locked.into())
     }
 
     /// Returns once every write to these keys that may have committed by now, at or below `tick`, is in its row.
@@ -78,7 +101,8 @@ impl Host {
     ) -> Result<(), Detour> {
         let locks = replica.group.pending_writes(table, spans, tick);
         if !locks.is_empty() {
-            Box::pin(try_join_all(locks.iter().map(|lock| self.outwait(replica, lock, deadline)).collect::<Vec<_>>()))
+            let until = end_of_waiting(deadline);
+            Box::pin(try_join_all(locks.iter().map(|lock| self.outwait(replica, lock, until)).collect::<Vec<_>>()))
                 .await?;
         }
         Ok(())
