@@ -1,10 +1,11 @@
 //! What a plain gRPC client, such as grpcurl, can do with any node.
 
-use tonic::Code;
+use tokio::time::timeout;
 use tonic::transport::Channel;
-use tonic_health::pb::HealthCheckRequest;
+use tonic::{Code, Streaming};
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
+use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
 use tonic_reflection::pb::v1::ServerReflectionRequest;
 use tonic_reflection::pb::v1::server_reflection_client::ServerReflectionClient;
 use tonic_reflection::pb::v1::server_reflection_request::MessageRequest;
@@ -12,7 +13,7 @@ use tonic_reflection::pb::v1::server_reflection_response::MessageResponse;
 use withy_client::Reason;
 use withy_proto::{DIRECT_HEADER, error_of, v1};
 
-use crate::harness::{Setup, ensure, eventually};
+use crate::harness::{PATIENCE, Setup, ensure, eventually};
 
 #[tokio::test]
 async fn any_node_takes_any_request() {
@@ -78,4 +79,54 @@ async fn reflect(channel: &Channel, question: MessageRequest) -> MessageResponse
     let mut service = ServerReflectionClient::new(channel.clone());
     let mut answers = service.server_reflection_info(tokio_stream::once(request)).await.unwrap().into_inner();
     answers.message().await.unwrap().unwrap().message_response.unwrap()
+}
+
+fn about(service: &str) -> HealthCheckRequest {
+    HealthCheckRequest { service: service.to_owned() }
+}
+
+/// Reads a watch up to the message with this status.
+async fn hear(watch: &mut Streaming<HealthCheckResponse>, wanted: ServingStatus) {
+    let hearing = async { while watch.message().await.unwrap().unwrap().status() != wanted {} };
+    timeout(PATIENCE, hearing).await.unwrap_or_else(|_| panic!("the watch never said {wanted:?}"));
+}
+
+#[tokio::test]
+async fn the_health_of_a_named_service_is_readiness_and_that_of_the_empty_name_is_liveness() {
+    let mut cluster = Setup::nodes(3).start().await;
+    let mut health = HealthClient::new(cluster.nodes[0].channel().await);
+    let mut services = vec!["withy.v1.Kv", "withy.v1.Catalog", "withy.v1.Cluster"];
+    let mut unknown = vec!["withy.v1.Nothing", "withy.v1", "metrics"];
+    let for_queries = ["withy.v1.Query", "arrow.flight.protocol.FlightService"];
+    if cfg!(feature = "sql") {
+        services.extend(for_queries);
+    } else {
+        unknown.extend(for_queries);
+    }
+    for service in unknown {
+        assert_eq!(health.check(about(service)).await.unwrap_err().code(), Code::NotFound, "{service}");
+        hear(&mut health.watch(about(service)).await.unwrap().into_inner(), ServingStatus::ServiceUnknown).await;
+    }
+    for service in &services {
+        eventually("the service is ready", async || {
+            let status = health.check(about(service)).await?.into_inner().status();
+            ensure(status == ServingStatus::Serving, (service, status))
+        })
+        .await;
+    }
+    let mut watch = health.watch(about("withy.v1.Kv")).await.unwrap().into_inner();
+    hear(&mut watch, ServingStatus::Serving).await;
+
+    cluster.nodes[1].kill();
+    cluster.nodes[2].kill();
+    hear(&mut watch, ServingStatus::NotServing).await;
+    for service in &services {
+        let status = health.check(about(service)).await.unwrap().into_inner().status();
+        assert_eq!(status, ServingStatus::NotServing, "{service}");
+    }
+    assert_eq!(health.check(about("")).await.unwrap().into_inner().status(), ServingStatus::Serving);
+
+    cluster.restart(&[1, 2]).await;
+    hear(&mut watch, ServingStatus::Serving).await;
+    tokio::join!(cluster.nodes[0].stop(), hear(&mut watch, ServingStatus::NotServing));
 }

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use reqwest::StatusCode;
-use withy_proto::v1::{GetRequest, PutRequest};
+use tonic::Code;
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_client::HealthClient;
+use withy_proto::v1::{GetRequest, PutRequest, ScanRequest};
 
 use super::get;
 use crate::harness::{Node, Setup, ensure, eventually};
@@ -71,6 +74,39 @@ async fn metrics_count_requests_and_show_a_node_that_falls_behind() {
     expect(&cluster.nodes[0], StatusCode::SERVICE_UNAVAILABLE).await;
     cluster.restart(&[1]).await;
     expect(&cluster.nodes[1], StatusCode::OK).await;
+}
+
+#[tokio::test]
+async fn a_stream_is_counted_by_how_it_ends() {
+    let cluster = Setup::nodes(1).flag("--http", "HOST:0").start().await;
+    let node = &cluster.nodes[0];
+    let count = async |method: &str, code: &str| {
+        let name = format!(r#"withy_requests_total{{method="{method}",code="{code}"}}"#);
+        scrape(node).await.get(&name).copied()
+    };
+    let scan = |table: &str| ScanRequest { table: table.to_owned(), ..Default::default() };
+    let mut kv = node.kv().await;
+
+    let mut failing = kv.stream_scan(scan("missing")).await.unwrap().into_inner();
+    assert_eq!(failing.message().await.unwrap_err().code(), Code::NotFound);
+    assert_eq!(count("Kv/StreamScan", "NOT_FOUND").await, Some(1.0));
+    assert_eq!(count("Kv/StreamScan", "OK").await, None);
+
+    let mut whole = kv.stream_scan(scan("kv")).await.unwrap().into_inner();
+    while whole.message().await.unwrap().is_some() {}
+    assert_eq!(count("Kv/StreamScan", "OK").await, Some(1.0));
+    assert_eq!(count("Kv/StreamScan", "CANCELLED").await, None);
+
+    let mut health = HealthClient::new(node.channel().await);
+    let mut endless = health.watch(HealthCheckRequest::default()).await.unwrap().into_inner();
+    endless.message().await.unwrap().unwrap();
+    drop(endless);
+    eventually("the abandoned stream is counted", async || {
+        let cancelled = count("Health/Watch", "CANCELLED").await;
+        ensure(cancelled == Some(1.0), cancelled)
+    })
+    .await;
+    assert_eq!(count("Health/Watch", "OK").await, None);
 }
 
 #[tokio::test]

@@ -31,7 +31,7 @@ const ROUTES: &[(&str, Need, &[&str])] = &[
     ("/withy.v1.Cluster/", Need::Role(Admin), &["DrainNode", "MovePartition", "ReleasePartition", "SplitPartition"]),
     ("/withy.v1.Cluster/", Need::Role(Admin), &["RecoverCluster", "Verify"]),
     ("/withy.v1.Cluster/", Need::Role(Admin), &["CreateToken", "ListTokens", "RevokeToken"]),
-    ("/withy.v1.Query/", Need::Role(Read), &["Join", "Sql", "Explain", "GetActivity"]),
+    (QUERY, Need::Role(Read), &["Join", "Sql", "Explain", "GetActivity"]),
     (FLIGHT, Need::Role(Read), &["Handshake", "ListFlights", "GetFlightInfo", "PollFlightInfo", "GetSchema"]),
     (FLIGHT, Need::Role(Read), &["DoGet", "DoPut", "DoExchange", "DoAction", "ListActions"]),
     ("/grpc.health.v1.Health/", Need::Role(Read), &["Check", "Watch"]),
@@ -42,6 +42,7 @@ const ROUTES: &[(&str, Need, &[&str])] = &[
     ("/withy.peer.v1.Tasks/", Need::Node, &["Run"]),
     ("/worker.WorkerService/", Need::Node, &["CoordinatorChannel", "ExecuteTask", "GetWorkerInfo"]),
 ];
+const QUERY: &str = "/withy.v1.Query/";
 const FLIGHT: &str = "/arrow.flight.protocol.FlightService/";
 const PEER: &str = "/withy.peer.v1.Peer/";
 
@@ -54,6 +55,21 @@ static BY_PATH: LazyLock<HashMap<String, Route>> = LazyLock::new(|| {
 impl Route {
     pub fn find(path: &str) -> Option<&'static Self> {
         BY_PATH.get(path)
+    }
+
+    /// Any route of the gRPC service with this full name, such as `withy.v1.Kv`.
+    pub fn of_service(service: &str) -> Option<&'static Self> {
+        BY_PATH.values().find(|route| route.service() == Some(service))
+    }
+
+    /// `None` for a page of `--http`.
+    fn service(&self) -> Option<&str> {
+        self.path.strip_prefix('/')?.split_once('/').map(|(service, _)| service)
+    }
+
+    /// Whether only a node that runs queries has its service.
+    pub fn is_for_queries(&self) -> bool {
+        self.is_mounted_for_nodes() || self.path.starts_with(QUERY) || self.path.starts_with(FLIGHT)
     }
 
     /// Such as `Kv/Get`, or `/metrics`.
@@ -88,7 +104,8 @@ impl Route {
 
     /// Whether it has no bound in time, so that it must be ended if its token is revoked.
     pub fn may_run_long(&self) -> bool {
-        self.runs_long_and_writes() || matches!(self.name(), "Kv/StreamScan" | "Query/Join" | "FlightService/DoGet")
+        self.runs_long_and_writes()
+            || matches!(self.name(), "Kv/StreamScan" | "Query/Join" | "FlightService/DoGet" | "Health/Watch")
     }
 
     pub fn runs_long_and_writes(&self) -> bool {

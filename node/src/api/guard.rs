@@ -18,6 +18,7 @@ use withy_proto::{CLUSTER_HEADER, status_of};
 
 use super::budget::{Budget, away};
 use super::outbox::{Outbox, ending};
+use super::tally::Tally;
 use crate::access::tokens::Hash;
 use crate::access::{Door, Need, Pass, Route, unknown_token};
 use crate::host::Host;
@@ -62,16 +63,21 @@ impl Gate {
     async fn answer(self: Arc<Self>, request: Request<Body>, inner: impl Inner) -> Response<Body> {
         let (route, began) = (Route::find(request.uri().path()), Instant::now());
         let is_http = request.extensions().get::<Pass>().is_some_and(|pass| pass.door == Door::Http);
+        let counted = route.filter(|route| !is_http && route.need != Need::Node);
+        let tally = counted.map(|route| Tally::new(self.host.clone(), route));
         let outcome = self.pass(request, route, inner).await;
         if is_http {
             return web::finish(outcome);
         }
-        let response = outcome.unwrap_or_else(Status::into_http);
-        if let Some(route) = route.filter(|route| route.need != Need::Node) {
-            self.host.requests.note(route, response.headers(), began.elapsed());
+        let mut response = outcome.unwrap_or_else(Status::into_http);
+        if let Some(route) = counted {
+            self.host.requests.time(route, began.elapsed());
         }
-        match route.filter(|route| route.is_work()) {
-            Some(route) => response.map(|body| self.outbox.deliver(body, route)),
+        if let Some(route) = route.filter(|route| route.is_work()) {
+            response = response.map(|body| self.outbox.deliver(body, route));
+        }
+        match tally {
+            Some(tally) => tally.follow(response),
             None => response,
         }
     }

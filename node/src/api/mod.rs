@@ -5,10 +5,12 @@ mod catalog;
 mod cluster;
 mod connections;
 mod guard;
+mod health;
 mod kv;
 mod outbox;
 mod partitions;
 pub(crate) mod rebalance;
+mod tally;
 mod tokens;
 
 use std::sync::Arc;
@@ -42,10 +44,6 @@ pub(crate) async fn serve(
     listeners: Vec<(Door, TcpListener)>,
     mounted: Routes,
 ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
-    let (reporter, health) = tonic_health::server::health_reporter();
-    reporter.set_serving::<KvServer<KvApi>>().await;
-    reporter.set_serving::<CatalogServer<Api>>().await;
-    reporter.set_serving::<ClusterServer<Api>>().await;
     let reflection = || {
         let builder =
             tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(FILE_DESCRIPTOR_SET);
@@ -58,7 +56,7 @@ pub(crate) async fn serve(
         .add_service(CatalogServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(ClusterServer::new(api).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(peer::server(&host))
-        .add_service(health)
+        .add_service(health::server(&host))
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?);
     let serve_at = |(door, listener)| {

@@ -4,13 +4,13 @@ use std::fmt;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use http::HeaderMap;
 use prometheus_client::encoding::text;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
+use tonic::Code;
 
 use crate::access::Route;
 use crate::api::rebalance::describe_job;
@@ -41,7 +41,7 @@ const CODES: [&str; 17] = [
     "UNAUTHENTICATED",
 ];
 
-/// Clients' calls, up to the start of their answers.
+/// Clients' calls: how each ended, and how long its answer took to start.
 pub(crate) struct Requests {
     counts: Family<[Label; 2], Counter>,
     seconds: Family<[Label; 1], Histogram>,
@@ -55,12 +55,13 @@ impl Default for Requests {
 }
 
 impl Requests {
-    /// An answer that starts with its status is an error.
-    pub fn note(&self, route: &'static Route, answer: &HeaderMap, time: Duration) {
-        let number = answer.get("grpc-status").and_then(|value| value.to_str().ok()?.parse().ok()).unwrap_or(0usize);
-        let method = ("method", route.name());
-        self.counts.get_or_create(&[method, ("code", CODES.get(number).unwrap_or(&"UNKNOWN"))]).inc();
-        self.seconds.get_or_create(&[method]).observe(time.as_secs_f64());
+    pub fn count(&self, route: &'static Route, code: Code) {
+        let code = CODES.get(code as usize).copied().unwrap_or("UNKNOWN");
+        self.counts.get_or_create(&[("method", route.name()), ("code", code)]).inc();
+    }
+
+    pub fn time(&self, route: &'static Route, time: Duration) {
+        self.seconds.get_or_create(&[("method", route.name())]).observe(time.as_secs_f64());
     }
 }
 

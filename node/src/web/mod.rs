@@ -95,17 +95,22 @@ async fn scrape(web: Shared) -> impl IntoResponse {
         .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
 }
 
+async fn readiness(web: Shared) -> (StatusCode, String) {
+    match why_not_ready(&web.host).await {
+        None => (StatusCode::OK, "ready\n".to_owned()),
+        Some(cause) => (StatusCode::SERVICE_UNAVAILABLE, format!("{cause}\n")),
+    }
+}
+
 /// A node is ready if it runs its replicas, and a majority of the meta group has just answered it.
-async fn readiness(web: Shared) -> (StatusCode, &'static str) {
-    let host = &web.host;
-    let obstacle = if host.is_leaving() {
-        "stopping\n"
+pub(crate) async fn why_not_ready(host: &Host) -> Option<&'static str> {
+    if host.is_leaving() || host.stop.is_cancelled() {
+        Some("stopping")
     } else if host.running().len() < host.store.groups().len() {
-        "starting\n"
+        Some("starting")
     } else if host.fresh_view(&mut Attempts::new(READY_TIME)).await.is_err() {
-        "no majority of the meta group answers\n"
+        Some("no majority of the meta group answers")
     } else {
-        return (StatusCode::OK, "ready\n");
-    };
-    (StatusCode::SERVICE_UNAVAILABLE, obstacle)
+        None
+    }
 }
