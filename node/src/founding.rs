@@ -15,10 +15,10 @@ use withy_proto::v1::{GetLayoutRequest, cluster_client::ClusterClient};
 use withy_proto::{encode_all, error_of};
 use withy_store::{FORMAT, Store};
 
-use crate::Config;
 use crate::folder::{Folder, Membership, local_fault};
 use crate::host::random_uuid;
 use crate::peer::in_protocol;
+use crate::{Config, refounding};
 
 /// Few groups batch best, and a rebalance splits them when it must.
 const FIRST_GROUPS: u32 = 6;
@@ -84,6 +84,7 @@ pub(crate) async fn settle(
 ) -> Result<Membership> {
     let fault = |cause| local_fault(&config.data_dir, cause);
     if let Some(member) = folder.identity.member.clone() {
+        refounding::check_start(&folder.path, &me.address)?;
         check_seeds(config, &member, tls).await?;
         return Ok(member);
     }
@@ -93,6 +94,7 @@ pub(crate) async fn settle(
         store.place(GroupId::META, ReplicaId(joined.meta_replica)).map_err(fault)?;
         Membership { cluster_id: cluster_name(&joined.cluster_id), node_id: joined.node, name: joined.name }
     } else {
+        refounding::note_founding(&folder.path, &me.address).map_err(fault)?;
         if founded().is_none() {
             store.found(&first_state(config, me)).map_err(fault)?;
         }

@@ -27,6 +27,7 @@ mod meta;
 mod node;
 mod peer;
 mod recovery;
+mod refounding;
 mod replica;
 mod roster;
 #[doc(hidden)]

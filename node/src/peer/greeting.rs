@@ -1,12 +1,14 @@
 //! Calls by which a node tells its addresses, and hears that it was removed or that a token was revoked.
 //!
-//! Raft would do none of that for a learner, which never calls anyone.
+//! Raft would do none of that for a learner, which never calls anyone. Nor would a learner tell a node that came
+//! back with an empty folder that it is a member, so a node that was not reached is greeted often until it is.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tonic::transport::Channel;
 use withy_client::open_channel;
 use withy_model::{NodeId, Reason, Result};
@@ -21,19 +23,35 @@ use crate::host::Host;
 
 const ANSWER_TIME: Duration = Duration::from_secs(1);
 const PAUSE: Duration = Duration::from_secs(2);
+/// Between the greetings to a node that was not reached.
+const REDIAL_PAUSE: Duration = Duration::from_millis(100);
 
 impl Host {
-    async fn greet(&self, node: NodeId, client: Result<PeerClient<Channel>>) {
-        let Ok(mut client) = client else { return };
+    /// Returns whether the call was made and no node answered it.
+    async fn greet(&self, node: NodeId, client: Result<PeerClient<Channel>>) -> bool {
+        let Ok(mut client) = client else { return false };
         let greeting = Greeting { version: self.view().state.version, ..Greeting::default() };
         match timeout(ANSWER_TIME, client.greet(self.introduce(node, greeting))).await {
             Ok(Ok(answer)) => self.take_answer(answer.into_inner()),
-            Ok(Err(status)) => {
-                if let Some(error) = error_of(&status).filter(|error| error.reason == Reason::NodeRemoved) {
-                    self.fail(error);
-                }
-            }
-            Err(_) => {}
+            Ok(Err(status)) => match error_of(&status) {
+                Some(error) if error.reason == Reason::NodeRemoved => self.fail(error),
+                Some(_) => {}
+                None => return true,
+            },
+            Err(_) => return true,
+        }
+        false
+    }
+
+    /// Greets these nodes until each has answered, or is no longer a member.
+    async fn redial(&self, absent: &mut BTreeSet<NodeId>) {
+        while !absent.is_empty() {
+            sleep(REDIAL_PAUSE).await;
+            let nodes: Vec<_> = absent.iter().copied().collect();
+            let greetings: Vec<_> = nodes.iter().map(|&node| self.greet(node, self.dial(node))).collect();
+            let unanswered = join_all(greetings).await;
+            *absent =
+                nodes.into_iter().zip(unanswered).filter(|(_, is_absent)| *is_absent).map(|(node, _)| node).collect();
         }
     }
 
@@ -58,6 +76,7 @@ impl Host {
     pub async fn keep_in_touch(self: Arc<Self>) {
         let own = (self.tuning.address.clone(), self.tuning.peer_address.clone().unwrap_or_default());
         let is_outdated = |known: &Node| (&known.address, &known.peer_address) != (&own.0, &own.1);
+        let mut absent = BTreeSet::new();
         for round in 0usize.. {
             if self.view().state.nodes.get(&self.id.0).is_some_and(is_outdated) {
                 let record = |state: &mut ClusterState| {
@@ -69,12 +88,16 @@ impl Host {
                 }
                 continue;
             }
-            sleep(PAUSE).await;
+            let next_round = Instant::now() + PAUSE;
+            timeout_at(next_round, self.redial(&mut absent)).await.ok();
+            sleep_until(next_round).await;
             let others = self.others();
             if self.view().was_removed(self.id) {
                 self.fail(removed());
-            } else if let Some(&node) = round.checked_rem(others.len()).map(|place| &others[place]) {
-                self.greet(node, self.dial(node)).await;
+            } else if let Some(&node) = round.checked_rem(others.len()).map(|place| &others[place])
+                && self.greet(node, self.dial(node)).await
+            {
+                absent.insert(node);
             }
         }
     }

@@ -6,12 +6,13 @@ use tokio::time::Instant;
 use tonic::metadata::{AsciiMetadataValue, MetadataMap};
 use tonic::transport::Channel;
 use tonic::{Request, Status};
-use withy_model::{Error, NodeId, Reason, Result};
+use withy_model::{ClusterId, Error, NodeId, Reason, Result};
 use withy_proto::peer::peer_client::PeerClient;
 use withy_proto::store::Node;
 use withy_proto::{CLUSTER_HEADER, status_of};
 
 use crate::host::Host;
+use crate::refounding;
 
 const FROM: &str = "withy-from";
 const TO: &str = "withy-to";
@@ -88,12 +89,16 @@ impl Host {
     }
 
     /// Returns the caller, if it is a member of this cluster that means this node.
+    ///
+    /// With TLS, the guard lets only the holder of a node certificate get this far.
     pub fn recognize(&self, headers: &MetadataMap) -> Result<NodeId, Status> {
         let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let number = |name| text(name).parse::<u64>().unwrap_or(0);
         let (cluster, from) = (text(CLUSTER_HEADER), NodeId(number(FROM)));
         let error = if cluster != self.cluster.to_string() {
-            self.complain_of(cluster);
+            // A greeting to an address of `--join` names no node, and so does not claim that this one is a member.
+            let claimant = cluster.parse().ok().map(ClusterId).filter(|_| from.0 != 0 && number(TO) != 0);
+            self.meet_stranger(cluster, claimant);
             Error::new(Reason::WrongCluster, format!("the node at that address is in cluster {}", self.cluster))
         } else if let Err(error) = check_protocol(headers) {
             error
@@ -118,8 +123,16 @@ impl Host {
         };
     }
 
-    fn complain_of(&self, cluster: &str) {
+    /// `claimant` is the caller's cluster, if that takes this node for one of its members.
+    fn meet_stranger(&self, cluster: &str, claimant: Option<ClusterId>) {
+        // The lock also keeps two calls from marking the folder at once.
         let mut last = self.peers.complained.lock();
+        if let Some(claimant) = claimant {
+            refounding::stop_if_mistaken(self, claimant);
+        }
+        if self.stop.is_cancelled() {
+            return;
+        }
         if last.is_none_or(|at| at.elapsed() > Duration::from_secs(10)) {
             *last = Some(Instant::now());
             tracing::error!(
