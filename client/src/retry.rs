@@ -19,9 +19,9 @@ use crate::{Client, describe};
 /// A node that is cut off from the others must not use up the whole timeout. Later attempts have longer, or a slow node
 /// could never answer.
 const FIRST_ATTEMPT: Duration = Duration::from_secs(5);
-/// No attempt begins with less time than this, or than an eighth of the timeout.
+/// An attempt needs this much time to begin, or an eighth of the timeout if that is less.
 const LAST_CHANCE: Duration = Duration::from_millis(500);
-/// After `CONTENDED`: than this, or than half of the timeout. The next attempt would have to queue for its keys again.
+/// After `CONTENDED` it needs this much, or half of the timeout, since it has to queue for its keys again.
 const LAST_CHANCE_IF_CONTENDED: Duration = Duration::from_secs(1);
 
 /// Where a request goes first.
