@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use serde_json::json;
@@ -43,8 +43,12 @@ pub struct Violation {
 pub struct History {
     began: Instant,
     file: File,
+    /// Until then there is no fault, and the workers take no pause.
+    sprint_until: Cell<i64>,
     /// When the last reads began. From then on nothing excuses an error.
     calm_since: Cell<i64>,
+    /// Whether nothing excuses an error before the last reads either.
+    pub forbids_errors: Cell<bool>,
     pub tally: RefCell<Tally>,
     pub violations: RefCell<Vec<Violation>>,
 }
@@ -76,8 +80,33 @@ pub fn is_excused(error: &Error) -> bool {
 impl History {
     pub fn new(folder: &Path) -> Rc<Self> {
         let file = File::create(folder.join("history.jsonl")).unwrap();
-        let (tally, violations) = Default::default();
-        Rc::new(Self { began: Instant::now(), file, calm_since: i64::MAX.into(), tally, violations })
+        Rc::new(Self {
+            began: Instant::now(),
+            file,
+            sprint_until: Cell::new(0),
+            calm_since: Cell::new(i64::MAX),
+            forbids_errors: Cell::new(false),
+            tally: RefCell::default(),
+            violations: RefCell::default(),
+        })
+    }
+
+    pub fn sprint_for(&self, time: Duration) {
+        self.sprint_until.set(self.now() + time.as_micros() as i64);
+    }
+
+    pub fn is_sprinting(&self) -> bool {
+        self.now() < self.sprint_until.get()
+    }
+
+    /// Whether a request may end in `error` before the last reads.
+    pub fn excuses(&self, error: &Error) -> bool {
+        is_excused(error) && !self.forbids_errors.get()
+    }
+
+    /// Whether `moment` lies between the sprint and the last reads.
+    fn is_amid_faults(&self, moment: i64) -> bool {
+        (self.sprint_until.get()..self.calm_since.get()).contains(&moment)
     }
 
     pub fn calm(&self) {
@@ -124,7 +153,7 @@ impl<T: Serialize> Log<T> {
         let result = request.await;
         let outcome = match &result {
             Ok(_) => Outcome::Ok,
-            Err(error) if !is_excused(error) || start >= self.history.calm_since.get() => {
+            Err(error) if !self.history.excuses(error) || start >= self.history.calm_since.get() => {
                 self.history.violated("errors", format!("{}: no fault explains {error:?}", self.name));
                 Outcome::Unknown
             }
@@ -136,7 +165,7 @@ impl<T: Serialize> Log<T> {
         line["workload"] = self.name.into();
         line["error"] = result.as_ref().err().map(|error| format!("{}: {error}", error.reason.name())).into();
         let kind = line["f"].as_str().map_or(self.name.to_owned(), |kind| format!("{} {kind}", self.name));
-        let moment = if start < self.history.calm_since.get() { "" } else { ", at the end" };
+        let moment = if self.history.is_amid_faults(start) { "" } else { ", with no fault" };
         self.history.write(line, format!("{kind} {outcome:?}{moment}").to_lowercase());
         self.events.borrow_mut().push(event);
         result.ok()
@@ -147,10 +176,10 @@ impl<T: Serialize> Log<T> {
         self.history.violated("undecided", format!("{}: {what}", self.name));
     }
 
-    /// Reports what `check` finds in the events. A workload that got no answer before the last reads has shown nothing.
+    /// Reports what `check` finds in the events. A workload that got no answer amid the faults has shown nothing.
     pub fn check(&self, check: impl FnOnce(&[Event<T>]) -> Vec<String>) {
         let events = self.events.borrow();
-        if !events.iter().any(|event| event.outcome == Outcome::Ok && event.start < self.history.calm_since.get()) {
+        if !events.iter().any(|event| event.outcome == Outcome::Ok && self.history.is_amid_faults(event.start)) {
             self.history.violated("progress", format!("{} got no answer", self.name));
         }
         check(&events).into_iter().for_each(|what| self.history.violated(self.name, what));

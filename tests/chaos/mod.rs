@@ -4,10 +4,12 @@
 
 mod fleet;
 mod history;
+mod load;
 mod nemesis;
 mod network;
 mod operator;
 mod round;
+mod upgrade;
 mod workloads;
 
 use std::time::{Duration, Instant};
@@ -43,7 +45,7 @@ async fn the_promises_hold_under_mixed_faults() {
     tally.iter().for_each(|(what, count)| println!("{count:>9} {what}"));
     if asked.is_some_and(|time| time >= LONG_ROUND) {
         for kind in tally.keys().filter_map(|it| it.strip_suffix(" fail").or(it.strip_suffix(" unknown"))) {
-            assert!(tally.contains_key(&format!("{kind} ok")), "no {kind} succeeded before the last reads");
+            assert!(tally.contains_key(&format!("{kind} ok")), "no {kind} succeeded amid the faults");
         }
     }
 }
@@ -86,4 +88,6 @@ planted! {
     no_check_of_request_ids: "no-request-ids" under [Drop, Kill], by ["registers", "counters"];
     a_skipped_index_write: "skipped-index-write" under [Delay], by ["lookups"];
     no_ownership_check_after_a_split: "no-ownership-check" under [StaleView, Join], by ["registers", "lists", "counters", "claims", "bank", "pages", "lookups"];
+    a_read_of_half_a_batch: "torn-read" under [SlowApply], by ["wide-single", "wide-spread"];
+    a_verdict_before_the_rows_of_its_home: "early-verdict" under [SlowApply, Delay], by ["wide-spread"];
 }

@@ -23,6 +23,8 @@ pub enum Kind {
     TornTail,
     FailedSync,
     FullDisk,
+    /// Every node pauses inside each batch that it applies, so that reads fall between the batch's steps.
+    SlowApply,
     ClockJump,
     /// Clients still reach the node.
     Isolate,
@@ -52,6 +54,7 @@ impl Kind {
         TornTail,
         FailedSync,
         FullDisk,
+        SlowApply,
         ClockJump,
         Isolate,
         PartialPartition,
@@ -139,6 +142,7 @@ impl Nemesis<'_> {
             }
             FailedSync => node.begin(Fault::FailSync),
             FullDisk => node.begin(Fault::DiskFull),
+            SlowApply => cluster.nodes.iter().for_each(|node| node.begin(Fault::SlowApply)),
             ClockJump => node.set_fault("clock", &self.rng.random_range(-HOUR_MICROS..HOUR_MICROS).to_string()),
             Isolate => silence([outward, inward].concat()),
             PartialPartition => silence(vec![(name.clone(), second.clone()), (second, name)]),
@@ -185,6 +189,7 @@ impl Nemesis<'_> {
                     node.end(Fault::FailSync);
                 }
                 FullDisk => node.end(Fault::DiskFull),
+                SlowApply => nodes.iter().for_each(|node| node.end(Fault::SlowApply)),
                 _ => {}
             }
         }

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use withy_client::{Client, IndexSpec, Reason, Result, Value};
 use withy_transfer::{Location, backup};
 
-use super::history::{History, is_excused};
+use super::history::History;
 use super::workloads::{Worker, bank, lookups, pages};
 use crate::harness::INDEX_KINDS;
 
@@ -52,7 +52,7 @@ impl<'a> Operator<'a> {
             Ok(detail) => self.history.note("operator", deed, &detail),
             // An earlier create or drop whose outcome was unknown may come first.
             Err(error)
-                if is_excused(&error)
+                if self.history.excuses(&error)
                     || (deed == "index" && matches!(error.reason, Reason::AlreadyExists | Reason::IndexNotFound))
                     || matches!(error.reason, Reason::Refused | Reason::StalePlan | Reason::NodeNotFound) =>
             {

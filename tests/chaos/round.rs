@@ -2,21 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use futures::future::{join, join_all};
+use futures::future::join;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
+use withy_client::Client;
 use withy_transfer::{Location, RestoreOptions, restore};
 
 use super::fleet::Fleet;
 use super::history::{History, Violation};
+use super::load::Load;
 use super::nemesis::{Kind, Nemesis};
-use super::operator::Operator;
-use super::workloads::{self, Worker, bank};
-use crate::harness::{Cluster, Crew, PATIENCE, Setup, ensure, eventually};
+use super::workloads::bank;
+use crate::harness::{Cluster, Node, Setup, ensure, eventually};
 
 /// How often each thing happened.
 pub type Tally = BTreeMap<String, u64>;
@@ -24,44 +25,37 @@ pub type Tally = BTreeMap<String, u64>;
 /// Short beside the faults, so that requests fail and their outcomes are often unknown.
 const REQUEST_TIME: Duration = Duration::from_secs(2);
 const RECOVERY_TIME: Duration = Duration::from_secs(30);
+/// One part in so many of a round is a sprint: no fault, and no pause between requests. Faults slow the clients, and
+/// some races show only at full speed.
+const SPRINT_RATIO: u32 = 10;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Plan {
     pub seed: u64,
     pub engine: &'static str,
-    /// For how long faults are begun.
+    /// The sprint, and then the time in which faults are begun.
     pub time: Duration,
     pub faults: &'static [Kind],
     pub bug: Option<&'static str>,
 }
 
 pub async fn run(plan: Plan, tally: &mut Tally) -> Vec<Violation> {
-    let evidence =
-        Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{}-{:016x}", plan.bug.unwrap_or("chaos"), plan.seed));
-    fs::create_dir_all(&evidence).unwrap();
-    println!("{} for {:?}; if it fails, its history and logs stay in {}", plan.engine, plan.time, evidence.display());
-    let (history, mut rng) = (History::new(&evidence), StdRng::seed_from_u64(plan.seed));
+    println!("{} for {:?}", plan.engine, plan.time);
+    let evidence = create_evidence(plan.bug.unwrap_or("chaos"), plan.seed);
+    let history = History::new(&evidence);
+    let mut rng = StdRng::seed_from_u64(plan.seed);
     let mut fleet = Fleet::start(4, plan.engine, plan.bug, evidence.clone()).await;
     let client = fleet.cluster.client().await;
-    let workloads = workloads::all(&client, &history, &evidence).await;
+    let load = Load::new(&fleet.cluster, &history, &evidence).await;
+    let workers = load.workers(&fleet.cluster, REQUEST_TIME, &mut rng).await;
 
-    let mut workers = Vec::new();
-    for workload in workloads.iter().flat_map(|it| std::iter::repeat_n(Some(it), it.workers())).chain([None]) {
-        let worker = Worker::new(workers.len(), &fleet.cluster, REQUEST_TIME, StdRng::from_rng(&mut rng)).await;
-        workers.push((workload, worker));
-    }
-    let (last_process, crew) = (workers.len(), Crew::default());
-    let operator = &Operator::new(&history, fleet.cluster.path("backups"));
-    let working = workers.into_iter().map(|(workload, mut worker)| {
-        crew.repeat(async move || match workload {
-            Some(workload) => workload.step(&mut worker).await,
-            None => operator.step(&mut worker).await,
-        })
-    });
     let mut nemesis = Nemesis { fleet: &mut fleet, history: &history, rng: StdRng::from_rng(&mut rng) };
     let mut is_whole = true;
+    let sprint = plan.time / SPRINT_RATIO;
+    history.sprint_for(sprint);
     let trouble = async {
         let began = Instant::now();
+        sleep(sprint).await;
         while is_whole && began.elapsed() < plan.time {
             if let Err(output) = nemesis.cast(plan.faults).await {
                 history
@@ -69,7 +63,7 @@ pub async fn run(plan: Plan, tally: &mut Tally) -> Vec<Violation> {
                 is_whole = false;
             }
         }
-        operator.is_resting.set(true);
+        load.operator.is_resting.set(true);
         if is_whole && timeout(RECOVERY_TIME, nemesis.fleet.cluster.healthy()).await.is_err() {
             // The second look tells a cluster that is stuck from one that is slow.
             let status = client.status().await;
@@ -80,26 +74,30 @@ pub async fn run(plan: Plan, tally: &mut Tally) -> Vec<Violation> {
             is_whole = false;
         }
     };
-    crew.during(join_all(working), trouble).await;
+    load.during(workers, trouble).await;
 
     if is_whole {
-        let mut worker = Worker::new(last_process, &fleet.cluster, PATIENCE, rng).await;
-        history.calm();
-        for workload in &workloads {
-            workload.read_last(&mut worker).await;
-        }
+        load.read_last(&fleet.cluster, rng).await;
     }
-    workloads.iter().for_each(|workload| workload.check());
+    load.check();
     if is_whole && plan.bug.is_none() {
-        let saved = operator.last_backup(&client).await;
-        join(check_rest(&fleet.cluster, &history), check_backup(saved, &history)).await;
+        check_outcome(&fleet.cluster, &load, &history).await;
     }
-    for node in fleet.cluster.nodes.iter().chain(&fleet.removed) {
-        if let Some(line) = node.whole_log().lines().find(|line| line.contains("panicked")) {
-            history.violated("nodes", format!("{}: {line}", node.name));
-        }
-    }
+    check_logs(fleet.cluster.nodes.iter().chain(&fleet.removed), &history);
     drop(fleet);
+    conclude(&history, &evidence, tally)
+}
+
+/// Makes the folder for a round's history and logs.
+pub fn create_evidence(name: &str, seed: u64) -> PathBuf {
+    let evidence = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{seed:016x}"));
+    fs::create_dir_all(&evidence).unwrap();
+    println!("if it fails, its history and logs stay in {}", evidence.display());
+    evidence
+}
+
+/// Adds the round to `tally`, and removes the evidence unless there are violations.
+pub fn conclude(history: &History, evidence: &Path, tally: &mut Tally) -> Vec<Violation> {
     history.tally.take().into_iter().for_each(|(what, count)| *tally.entry(what).or_default() += count);
     let violations = history.violations.take();
     if violations.is_empty() && std::env::var_os("WITHY_CHAOS_KEEP").is_none() {
@@ -108,19 +106,43 @@ pub async fn run(plan: Plan, tally: &mut Tally) -> Vec<Violation> {
     violations
 }
 
+/// No node has panicked.
+pub fn check_logs<'a>(nodes: impl IntoIterator<Item = &'a Node>, history: &History) {
+    for node in nodes {
+        if let Some(line) = node.whole_log().lines().find(|line| line.contains("panicked")) {
+            history.violated("nodes", format!("{}: {line}", node.name));
+        }
+    }
+}
+
+/// The cluster comes to rest, and its last backup restores.
+pub async fn check_outcome(cluster: &Cluster, load: &Load<'_>, history: &History) {
+    let saved = load.operator.last_backup(&cluster.client().await).await;
+    join(check_rest(cluster, history), check_backup(saved, history)).await;
+}
+
 /// No job, stray replica, intent or pin is left, and replicas and indexes agree.
 async fn check_rest(cluster: &Cluster, history: &History) {
     let client = cluster.client().await;
-    eventually("no index is being built or dropped", async || {
-        let indexes = client.indexes().await?;
-        ensure(indexes.iter().all(|index| index.state == "ready"), indexes)
-    })
-    .await;
+    indexes_are_ready(&client).await;
     cluster
         .settled_where("nothing is left", |it| {
             it.status.nodes.iter().all(|node| node.intents == 0 && node.snapshots == 0)
         })
         .await;
+    check_copies(&client, history).await;
+}
+
+pub async fn indexes_are_ready(client: &Client) {
+    eventually("no index is being built or dropped", async || {
+        let indexes = client.indexes().await?;
+        ensure(indexes.iter().all(|index| index.state == "ready"), indexes)
+    })
+    .await;
+}
+
+/// `verify` finds no difference, and leaves nothing out.
+pub async fn check_copies(client: &Client, history: &History) {
     let verification = client.verify(None, false).await;
     if !verification.as_ref().is_ok_and(|it| it.clean && it.notes.is_empty()) {
         history.violated("verify", format!("{verification:?}"));

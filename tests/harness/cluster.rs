@@ -3,7 +3,7 @@
 //! Each cluster has a loopback address of its own, so no other test can take the port of a node that is down.
 
 use std::net::TcpListener;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
@@ -13,12 +13,17 @@ use tempfile::TempDir;
 use tokio::process::Command;
 use withy_client::{Client, Options, Status, TableClient, Value};
 
+use super::command::command_of;
 use super::wait::PATIENCE;
-use super::{Node, Output, ensure, eventually, withy};
+use super::{Node, Output, binary, ensure, eventually};
+
+/// The level that a cluster reaches once all its nodes run this release.
+pub const LEVEL: u32 = 2;
 
 /// How a cluster is to be started.
 pub struct Setup {
     nodes: usize,
+    program: PathBuf,
     flags: Vec<String>,
     environment: Vec<(&'static str, String)>,
     is_secure: bool,
@@ -36,7 +41,7 @@ pub struct Cluster {
 
 impl Setup {
     pub fn nodes(nodes: usize) -> Self {
-        Self { nodes, flags: Vec::new(), environment: Vec::new(), is_secure: false }
+        Self { nodes, program: binary().to_owned(), flags: Vec::new(), environment: Vec::new(), is_secure: false }
     }
 
     /// A flag for the first start of every node. `HOST` in its value stands for the cluster's address.
@@ -47,6 +52,11 @@ impl Setup {
 
     pub fn engine(self, engine: &str) -> Self {
         self.flag("--engine", engine)
+    }
+
+    /// The `withy` that the nodes start with. Commands keep to the tested one.
+    pub fn program(self, program: &Path) -> Self {
+        Self { program: program.to_owned(), ..self }
     }
 
     /// With TLS and tokens. Clients and commands then have the first admin token.
@@ -97,7 +107,9 @@ pub fn unused_host() -> String {
 impl Cluster {
     /// A node that is not started, and that the cluster does not keep track of.
     pub fn spare_node(&self, name: &str) -> Node {
-        Node::new(self.folder.path(), name, &self.host, self.setup.environment.clone())
+        let mut node = Node::new(self.folder.path(), name, &self.host, self.setup.environment.clone());
+        node.program.clone_from(&self.setup.program);
+        node
     }
 
     /// Joins one more node, with `extra` flags, and returns its index.
@@ -148,6 +160,16 @@ impl Cluster {
         .await
     }
 
+    /// Waits until the cluster has raised its level to `level`.
+    pub async fn reaches_level(&self, level: u32) {
+        let client = self.client().await;
+        eventually(&format!("the cluster is at level {level}"), async || {
+            let status = client.status().await?;
+            ensure(status.level == level, &status)
+        })
+        .await;
+    }
+
     /// The index of the node that leads the group of `key`.
     pub async fn leader_of(&self, table: &TableClient, key: Value) -> usize {
         eventually("a running node leads the key", async || {
@@ -182,8 +204,13 @@ impl Cluster {
 
     /// The command `withy LINE`, aimed at this cluster and run in its folder.
     pub fn command(&self, line: &str) -> Command {
-        println!("$ withy {line}");
-        let mut command = withy(line);
+        self.command_with(binary(), line)
+    }
+
+    /// As [`command`](Self::command), for any program that is a client of the cluster.
+    pub fn command_with(&self, program: &Path, line: &str) -> Command {
+        println!("$ {} {line}", program.file_name().unwrap().display());
+        let mut command = command_of(program, line);
         command.env("WITHY_ENDPOINTS", self.endpoints().join(",")).current_dir(self.folder.path());
         if let Some(token) = self.admin_token() {
             command.env("WITHY_CA_CERT", self.ca_cert()).env("WITHY_TOKEN", token);

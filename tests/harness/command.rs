@@ -1,5 +1,6 @@
 //! Running the `withy` command and reading what it printed.
 
+use std::ffi::OsStr;
 use std::fmt;
 use std::path::Path;
 use std::process::Stdio;
@@ -9,22 +10,28 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
+use super::binary;
 use super::wait::WORK_PATIENCE;
 
-/// A program that has the built `withy` on its path, and none of the `WITHY_*` variables of whoever runs the tests.
-pub fn isolated(program: &str) -> std::process::Command {
+/// A program that has the tested `withy` on its path, and none of the `WITHY_*` variables of whoever runs the tests.
+pub fn isolated(program: impl AsRef<OsStr>) -> std::process::Command {
     let mut command = std::process::Command::new(program);
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"WITHY_")) {
         command.env_remove(name);
     }
-    let built = Path::new(env!("CARGO_BIN_EXE_withy")).parent().unwrap().display();
-    command.env("PATH", format!("{built}:{}", std::env::var("PATH").unwrap()));
+    let folder = binary().parent().unwrap().display();
+    command.env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()));
     command
 }
 
 /// The command with the arguments in `line`, which are quoted as in a shell. It dies with its handle.
 pub fn withy(line: &str) -> Command {
-    let mut command = Command::from(isolated(env!("CARGO_BIN_EXE_withy")));
+    command_of(binary(), line)
+}
+
+/// As [`withy`], for any program.
+pub(super) fn command_of(program: &Path, line: &str) -> Command {
+    let mut command = Command::from(isolated(program));
     command.args(shlex::split(line).expect("quotes are balanced")).kill_on_drop(true);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command

@@ -1,6 +1,7 @@
 //! Real clusters on loopback addresses, faults to put them through, and load to keep on them meanwhile.
 
 mod access;
+mod binary;
 mod cluster;
 mod command;
 mod crew;
@@ -20,7 +21,8 @@ mod survey;
 mod wait;
 mod workload;
 
-pub use cluster::{Cluster, Setup, unused_host};
+pub use binary::{binary, program_in};
+pub use cluster::{Cluster, LEVEL, Setup, unused_host};
 pub use command::{Output, isolated, withy};
 pub use crew::Crew;
 pub use damage::Damage;

@@ -9,7 +9,7 @@ use serde_json::Value as Json;
 use tonic::transport::{Channel, Endpoint};
 use withy_proto::v1::kv_client::KvClient;
 
-use super::{Output, eventually, isolated};
+use super::{Output, binary, eventually, isolated};
 
 /// The end of a node's log that a failing test shows.
 const SHOWN_LINES: usize = 80;
@@ -25,11 +25,15 @@ pub enum Fault {
     DiskFull,
     /// The node places a blank replica of a new group even while its replica of the parent owns the partitions.
     EagerPlace,
+    /// The node pauses in the middle of each batch that it applies, and again before the batch shows in its memory.
+    SlowApply,
 }
 
 pub struct Node {
     pub name: String,
     pub dir: PathBuf,
+    /// The `withy` that its next start runs.
+    pub program: PathBuf,
     /// Its port is 0 until the node has served.
     pub address: String,
     /// Empty until the node has served.
@@ -49,6 +53,7 @@ impl Node {
         Self {
             name: name.to_owned(),
             dir: folder.join(name),
+            program: binary().to_owned(),
             address: format!("{host}:0"),
             cluster_id: String::new(),
             http: String::new(),
@@ -74,7 +79,7 @@ impl Node {
         assert!(!self.is_running(), "{} is running", self.name);
         let last_log = self.log();
         self.earlier_log.push_str(&last_log);
-        let mut command = isolated(env!("CARGO_BIN_EXE_withy"));
+        let mut command = isolated(&self.program);
         command.args(["start", "--output", "json", "--data-dir"]).arg(&self.dir).args(flags);
         command.envs(self.environment.clone()).stdin(Stdio::null());
         command.stdout(File::create(&self.stdout).unwrap()).stderr(File::create(&self.stderr).unwrap());
@@ -168,6 +173,7 @@ impl Node {
             Fault::FailSync => "fail-sync",
             Fault::DiskFull => "disk-full",
             Fault::EagerPlace => "eager-place",
+            Fault::SlowApply => "slow-apply",
         })
     }
 

@@ -66,7 +66,7 @@ impl Workload for Bank {
 
     async fn step(&self, worker: &mut Worker) {
         if worker.process.is_multiple_of(3) {
-            let by_sql = cfg!(feature = "sql") && worker.rng.random();
+            let by_sql = worker.uses_sql && worker.rng.random();
             self.audit(worker, by_sql).await;
             return sleep(Duration::from_millis(200)).await;
         }
@@ -78,7 +78,7 @@ impl Workload for Bank {
 
     async fn read_last(&self, worker: &mut Worker) {
         self.audit(worker, false).await;
-        self.audit(worker, cfg!(feature = "sql")).await;
+        self.audit(worker, worker.uses_sql).await;
     }
 
     fn check(&self) {

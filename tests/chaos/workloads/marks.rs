@@ -54,7 +54,7 @@ impl Workload for Marks {
 
     async fn step(&self, worker: &mut Worker) {
         let (table, id) = (worker.table(TABLE), worker.rng.random_range(0..MARKS));
-        let by_sql = cfg!(feature = "sql") && worker.rng.random();
+        let by_sql = worker.uses_sql && worker.rng.random();
         let raising = table.update(key(id), Update::default().plus("size", 1), Condition::default());
         let raising = raising.map_ok(|row| int_in(&row, "size"));
         if let Some(acknowledged) = self.0.record(worker.process, raising, |to| Op::Raise { id, to: to.copied() }).await

@@ -10,6 +10,9 @@ pub mod lookups;
 mod marks;
 pub mod pages;
 mod registers;
+mod reuses;
+mod rising;
+mod wide;
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -18,7 +21,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use rand::rngs::StdRng;
-use withy_client::{Client, Reason, Result, TableClient};
+use withy_client::{Client, IndexClient, Reason, Result, TableClient};
 
 use super::history::History;
 use crate::harness::{Cluster, eventually};
@@ -28,20 +31,40 @@ pub struct Worker {
     pub process: usize,
     pub client: Client,
     pub rng: StdRng,
+    /// Whether every node has SQL.
+    pub uses_sql: bool,
+    /// For requests that go round the client.
+    endpoints: Vec<String>,
+    timeout: Duration,
     tables: HashMap<String, TableClient>,
+    indexes: HashMap<&'static str, IndexClient>,
 }
 
 impl Worker {
     pub async fn new(process: usize, cluster: &Cluster, timeout: Duration, rng: StdRng) -> Self {
-        let (client, mut tables) = (cluster.client_with_timeout(timeout).await, HashMap::new());
+        let client = cluster.client_with_timeout(timeout).await;
+        let mut tables = HashMap::new();
+        let mut indexes = HashMap::new();
         eventually("the tables are opened", async || {
             for table in client.tables().await? {
                 tables.insert(table.name().to_owned(), client.table(table.name()).await?);
             }
+            for name in wide::INDEXES {
+                indexes.insert(name, client.index(name).await?);
+            }
             Ok(())
         })
         .await;
-        Self { process, client, rng, tables }
+        Self {
+            process,
+            client,
+            rng,
+            uses_sql: cfg!(feature = "sql"),
+            endpoints: cluster.endpoints(),
+            timeout,
+            tables,
+            indexes,
+        }
     }
 
     fn table(&self, name: &str) -> TableClient {
@@ -52,6 +75,11 @@ impl Worker {
 #[async_trait(?Send)]
 pub trait Workload {
     fn workers(&self) -> usize;
+
+    /// The lowest level at which a cluster keeps the promise that it checks.
+    fn level(&self) -> u32 {
+        1
+    }
 
     async fn step(&self, worker: &mut Worker);
 
@@ -71,6 +99,9 @@ pub async fn all(client: &Client, history: &Rc<History>, evidence: &Path) -> Vec
         Box::new(lookups::Lookups::new(client, history).await),
         Box::new(pages::Pages::new(client, history).await),
         Box::new(marks::Marks::new(client, history).await),
+        Box::new(wide::Wide::in_one_group(client, history).await),
+        Box::new(wide::Wide::across_groups(client, history).await),
+        Box::new(reuses::Reuses::new(client, history).await),
     ]
 }
 

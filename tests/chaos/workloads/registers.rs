@@ -1,4 +1,7 @@
 //! Reads, writes and compare-and-sets of single rows, which must be linearizable.
+//!
+//! Some are sent as transactions across groups, so that plain requests meet their intents. Some rows are large, since an
+//! engine may store those apart from the others.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -6,20 +9,24 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::{FutureExt, TryFutureExt};
 use porcupine_rs::{CheckResult, Model, Operation, check_operations_timeout};
 use rand::Rng;
 use serde::Serialize;
-use withy_client::{Client, Comparison, Condition, Filter, Partitioning, Reason};
+use withy_client::{Client, Comparison, Condition, Filter, Partitioning, Reason, Result, Row, Txn, Value};
 
 use super::{Worker, Workload, applied_unless};
 use crate::chaos::history::{Event, History, Log, Outcome, event};
-use crate::harness::{create_items, int_in, item, key};
+use crate::harness::{create_items, int_in, key};
 
 const TABLES: [&str; 3] = ["registers_hash", "registers_range", "registers_replicated"];
 /// The keys in use move on after so many writes, since the checker's work grows steeply with unknown outcomes.
 const WRITES_A_KEY: i64 = 25;
 const KEYS_IN_USE: i64 = 6;
+/// One request in so many is a transaction.
+const TRANSACTION_RATIO: u32 = 4;
+/// One value in so many comes with a large row.
+const LARGE_RATIO: i64 = 16;
+const LARGE_BYTES: usize = 12 << 10;
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(tag = "f", rename_all = "lowercase")]
@@ -42,6 +49,56 @@ pub struct Registers {
     last_value: Cell<i64>,
 }
 
+fn table_of(id: i64) -> &'static str {
+    TABLES[id as usize % TABLES.len()]
+}
+
+/// It follows from the value, so a read can tell whether it is whole.
+fn note_for(value: i64) -> Value {
+    let word = format!("{value} ");
+    let repeats = if value % LARGE_RATIO == 0 { LARGE_BYTES / word.len() } else { 1 };
+    Value::Text(word.repeat(repeats))
+}
+
+fn register(id: i64, value: i64) -> Row {
+    Row::from([("id", Value::Int(id)), ("size", Value::Int(value)), ("note", note_for(value))])
+}
+
+/// A damaged row reads as -1, which nobody writes.
+fn value_in(row: &Row) -> i64 {
+    let value = int_in(row, "size");
+    if row.get("note") == Some(&note_for(value)) { value } else { -1 }
+}
+
+/// A transaction whose first key has no row and mostly lies in another group, which leaves the register an intent.
+fn starting_elsewhere(id: i64) -> Txn {
+    Txn::default().get(TABLES[0], key(-1 - id))
+}
+
+async fn get(worker: &Worker, id: i64, by_txn: bool) -> Result<Option<i64>> {
+    let row = if by_txn {
+        let txn = starting_elsewhere(id).get(table_of(id), key(id));
+        worker.client.txn(txn).await?.results.pop().flatten()
+    } else {
+        worker.table(table_of(id)).get(key(id)).await?
+    };
+    Ok(row.as_ref().map(value_in))
+}
+
+/// Returns whether it was applied.
+async fn put(worker: &Worker, id: i64, value: i64, expected: Option<i64>, by_txn: bool) -> Result<bool> {
+    let condition = expected.map(|old| Condition::matches(vec![Filter::new("size", Comparison::Equal, old)]));
+    if !by_txn {
+        let result = worker.table(table_of(id)).put(register(id, value), condition.unwrap_or_default()).await;
+        return applied_unless(Reason::ConditionFailed, result);
+    }
+    let mut txn = starting_elsewhere(id).put(table_of(id), register(id, value));
+    if let Some(condition) = condition {
+        txn = txn.when(table_of(id), key(id), condition);
+    }
+    Ok(worker.client.txn(txn).await?.committed)
+}
+
 impl Registers {
     pub async fn new(client: &Client, history: &Rc<History>) -> Self {
         let kinds = [Partitioning::Hash(Vec::new()), Partitioning::Range(Vec::new()), Partitioning::Replicated];
@@ -51,9 +108,8 @@ impl Registers {
         Self { log: Log::new("registers", history), last_value: Cell::new(0) }
     }
 
-    async fn read(&self, worker: &Worker, id: i64) -> Option<i64> {
-        let table = worker.table(TABLES[id as usize % TABLES.len()]);
-        let reading = table.get(key(id)).map_ok(|row| row.map(|row| int_in(&row, "size")));
+    async fn read(&self, worker: &Worker, id: i64, by_txn: bool) -> Option<i64> {
+        let reading = get(worker, id, by_txn);
         let describe =
             |found: Option<&Option<i64>>| Op { key: id, step: Step::Read { found: found.copied().flatten() } };
         self.log.record(worker.process, reading, describe).await.flatten()
@@ -72,27 +128,28 @@ impl Workload for Registers {
 
     async fn step(&self, worker: &mut Worker) {
         let id = self.first_key() + worker.rng.random_range(0..KEYS_IN_USE);
-        let found = self.read(worker, id).await;
-        // Half only read, so that no failed write tells them of a new leader.
-        if worker.process.is_multiple_of(2) {
+        // Half only make plain reads, so that no failed write or transaction tells them of a new leader.
+        let only_reads = worker.process.is_multiple_of(2);
+        let reads_by_txn = !only_reads && worker.rng.random_ratio(1, TRANSACTION_RATIO);
+        let found = self.read(worker, id, reads_by_txn).await;
+        if only_reads {
             return;
         }
-        let (table, value) = (worker.table(TABLES[id as usize % TABLES.len()]), self.last_value.get() + 1);
+        let value = self.last_value.get() + 1;
         self.last_value.set(value);
         let expected = found.filter(|_| worker.rng.random());
-        let holds = |old| Condition::matches(vec![Filter::new("size", Comparison::Equal, old)]);
-        let writing = table.put(item(id, value), expected.map_or_else(Condition::default, holds));
+        let writes_by_txn = worker.rng.random_ratio(1, TRANSACTION_RATIO);
+        let writing = put(worker, id, value, expected, writes_by_txn);
         let step = |applied: Option<&bool>| match expected {
             Some(expected) => Step::Cas { expected, value, applied: applied.copied() },
             None => Step::Write { value },
         };
-        let writing = writing.map(|result| applied_unless(Reason::ConditionFailed, result));
         self.log.record(worker.process, writing, |applied| Op { key: id, step: step(applied) }).await;
     }
 
     async fn read_last(&self, worker: &mut Worker) {
         for id in 0..self.first_key() + KEYS_IN_USE {
-            self.read(worker, id).await;
+            self.read(worker, id, false).await;
         }
     }
 
@@ -163,4 +220,12 @@ fn a_read_must_see_a_write_that_was_acknowledged_and_may_see_one_that_is_unknown
     let verdicts =
         [Outcome::Ok, Outcome::Fail, Outcome::Unknown].map(|it| [None, Some(7)].map(|found| passes(it, found)));
     assert_eq!(verdicts, [[false, true], [true, false], [true, true]]);
+}
+
+#[test]
+fn a_large_row_reads_as_its_value_only_if_it_is_whole() {
+    assert!(note_for(LARGE_RATIO).to_string().len() > 8 << 10);
+    assert_eq!(value_in(&register(0, LARGE_RATIO)), LARGE_RATIO);
+    let cut_short = Row::from([("size", Value::Int(LARGE_RATIO)), ("note", Value::Text(format!("{LARGE_RATIO} ")))]);
+    assert_eq!(value_in(&cut_short), -1);
 }
