@@ -58,7 +58,7 @@ impl Listing {
     /// Returns the stats of a lookup in an index.
     pub async fn print(self, client: &Client, source: Source<'_>, output: Output) -> Result<Option<Stats>, Failure> {
         let table = source.table();
-        let mut scan = self.selection.into_scan(table);
+        let mut scan = self.selection.into_scan(table)?;
         scan.columns = column_names(table, self.columns.as_deref())?;
         scan.reverse = self.reverse;
         scan.unordered = self.unordered;

@@ -2,16 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::future::join_all;
 use parking_lot::Mutex;
 use prost::Message;
 use tonic::Response;
 use withy_model::{Error, GroupId, Reason, Result, Value, limits, packed};
-use withy_proto::status_of;
 use withy_proto::v1::{self, kv_client::KvClient, write::Kind};
+use withy_proto::{error_of, status_of};
 
-use crate::retry::{Aim, Effect, is_passing, method, new_request_id};
+use crate::channel::never_sent;
+use crate::retry::{Aim, Effect, is_passing, is_recorded, method, new_request_id};
 use crate::rows::{check_size, key_of, named_row};
 use crate::write::{delete_message, put_message};
 use crate::{Client, TableClient, Write};
@@ -101,8 +103,15 @@ impl Client {
     ) -> Vec<Result<v1::WriteResult>> {
         let known: Mutex<Vec<Option<Result<v1::WriteResult>>>> = Mutex::new(vec![None; request.writes.len()]);
         request.request_id = new_request_id();
+        let is_in_doubt = AtomicBool::new(false);
         let attempt = |channel, request| async {
-            let reply: Response<v1::BatchWriteResponse> = method!(KvClient::batch_write)(channel, request).await?;
+            // It stays set if the attempt is given up.
+            let was_in_doubt = is_in_doubt.swap(true, Ordering::Relaxed);
+            let note = |is_unknown: bool| is_in_doubt.store(was_in_doubt || is_unknown, Ordering::Relaxed);
+            let is_unknown = |error: &Error| error.reason == Reason::OutcomeUnknown;
+            let reply: Response<v1::BatchWriteResponse> = method!(KvClient::batch_write)(channel, request)
+                .await
+                .inspect_err(|status| note(error_of(status).as_ref().map_or(!never_sent(status), is_unknown)))?;
             let mut known = known.lock();
             let mut pending: Option<Error> = None;
             for (slot, mut result) in known.iter_mut().zip(reply.into_inner().results) {
@@ -111,9 +120,14 @@ impl Client {
                     Some(error) if is_passing(error.reason) || error.reason == Reason::DiskFull => {
                         pending = pending.filter(|worst| worst.reason == Reason::OutcomeUnknown).or(Some(error));
                     }
+                    Some(error) if was_in_doubt && !is_recorded(error.reason) => {
+                        let message = format!("an earlier attempt may or may not be applied; last: {error}");
+                        *slot = Some(Err(Error::new(Reason::OutcomeUnknown, message)));
+                    }
                     failure => *slot = Some(failure.map_or(Ok(result), Err)),
                 }
             }
+            note(pending.as_ref().is_some_and(is_unknown));
             pending.map_or(Ok(Response::new(())), |error| Err(status_of(error)))
         };
         let outcome = match check_size(&request) {

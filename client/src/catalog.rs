@@ -19,7 +19,7 @@ impl Client {
     /// A node of a lower level would ignore the feature's fields, and report success.
     async fn require_feature(&self, feature: Option<Feature>) -> Result<()> {
         match feature {
-            Some(feature) => self.require_level(feature.level, feature.name).await,
+            Some(feature) => self.require_level(feature).await,
             None => Ok(()),
         }
     }
@@ -75,7 +75,7 @@ impl Client {
 
     /// Ends the [loads](TableSpec::load) of hidden tables. All become usable at one instant, or none does.
     pub async fn publish_tables(&self, ids: &[TableId]) -> Result<()> {
-        self.require_feature(Some(Feature::HIDDEN_TABLES)).await?;
+        self.require_feature(Some(withy_model::levels::HIDDEN_TABLES)).await?;
         let table_ids = ids.iter().map(|id| id.0).collect();
         let request = v1::PublishTablesRequest { table_ids, request_id: new_request_id() };
         self.call(Aim::Any, Effect::Writes, request, method!(CatalogClient::publish_tables)).await.map(drop)

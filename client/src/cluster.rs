@@ -1,6 +1,6 @@
 //! The cluster's health and placement.
 
-use withy_model::{Error, Result, Value, levels};
+use withy_model::{Error, Feature, Result, Value, levels};
 use withy_proto::decode_all;
 use withy_proto::encode_all;
 use withy_proto::v1::{self, cluster_client::ClusterClient};
@@ -124,15 +124,15 @@ impl Client {
         })
     }
 
-    /// Fails unless the cluster is at `level`. It comes before a field that an older node would ignore.
+    /// Fails unless the cluster has the feature's level. It comes before a field that an older node would ignore.
     #[doc(hidden)]
-    pub async fn require_level(&self, level: u32, feature: &str) -> Result<()> {
+    pub async fn require_level(&self, feature: Feature) -> Result<()> {
         let status = self.status().await?;
-        if status.level >= level {
+        if status.level >= feature.level {
             return Ok(());
         }
-        let behind = status.nodes.iter().filter(|node| node.level < level);
-        Err(levels::not_reached(feature, level, &behind.map(|node| node.name.as_str()).collect::<Vec<_>>()))
+        let behind = status.nodes.iter().filter(|node| node.level < feature.level);
+        Err(feature.not_reached(&behind.map(|node| node.name.as_str()).collect::<Vec<_>>()))
     }
 
     /// Every partition, with the rows of all tables.
@@ -140,7 +140,7 @@ impl Client {
         self.list_partitions(v1::ListPartitionsRequest::default()).await
     }
 
-    async fn list_partitions(&self, mut request: v1::ListPartitionsRequest) -> Result<Vec<Partition>> {
+    pub(crate) async fn list_partitions(&self, mut request: v1::ListPartitionsRequest) -> Result<Vec<Partition>> {
         let mut partitions = Vec::new();
         loop {
             let page =

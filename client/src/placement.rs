@@ -1,6 +1,6 @@
 //! Steering where partitions lie: the cluster's settings, its nodes, and single partitions.
 
-use withy_model::{Result, Value};
+use withy_model::{Result, Value, levels};
 use withy_proto::encode_all;
 use withy_proto::v1::{self, cluster_client::ClusterClient};
 
@@ -76,11 +76,13 @@ impl Client {
 
     /// The partitions that can hold a global index's entries, with what they hold of it.
     pub async fn index_partitions(&self, index: &str) -> Result<Vec<Partition>> {
+        self.require_level(levels::INDEX_PARTITIONS).await?;
         self.list_partitions(v1::ListPartitionsRequest { index: index.to_owned(), ..Default::default() }).await
     }
 
     /// Cuts a range of a global range index in two, at these values of its leading columns.
     pub async fn split_index(&self, index: &str, at: Vec<Value>) -> Result<()> {
+        self.require_level(levels::INDEX_PARTITIONS).await?;
         let request = v1::SplitPartitionRequest { index: index.to_owned(), at: encode_all(at), ..Default::default() };
         self.call(Aim::Any, Effect::Writes, request, method!(ClusterClient::split_partition)).await.map(drop)
     }

@@ -53,6 +53,14 @@ pub(crate) fn is_passing(reason: Reason) -> bool {
     )
 }
 
+/// Whether a write's refusal is one that the cluster remembers under the request id, or gives only after looking the id
+/// up. Any other is found before that, and so settles no earlier attempt.
+pub(crate) fn is_recorded(reason: Reason) -> bool {
+    use Reason::*;
+    let of_rows = matches!(reason, ConditionFailed | Overflow | RowNotFound | UniqueViolation);
+    of_rows || matches!(reason, AlreadyExists | NodeNotFound | PartitionNotFound | StalePlan | TokenNotFound)
+}
+
 impl Client {
     /// Sends `message` by way of `send` until there is an answer.
     pub(crate) async fn call<M: Clone, R, F: Future<Output = Result<Response<R>, Status>>>(
@@ -121,17 +129,14 @@ impl Client {
                     }
                 }
                 Reason::Overloaded | Reason::Contended => {}
-                // These are found before the request id is looked at, so they settle no earlier attempt.
-                Reason::DiskFull | Reason::Unauthenticated | Reason::PermissionDenied => {
-                    return Err(final_error(error, doubt));
-                }
                 // The caller decides whether to start a query again, and then it goes to another node.
                 Reason::QueryInterrupted => {
                     self.shared.topology.write().shun(&target);
                     return Err(error);
                 }
                 reason if is_passing(reason) => self.shared.topology.write().shun(&target),
-                _ => return Err(error),
+                reason if is_recorded(reason) => return Err(error),
+                _ => return Err(final_error(error, doubt)),
             }
             // A locked key is no sign of a stale route, and is just as locked by way of another node.
             if error.reason != Reason::Contended {

@@ -83,7 +83,7 @@ reasons! {
     // Try again.
     /// No leader with a majority was found in time. A write was surely not applied.
     NoMajority = "NO_MAJORITY", "UNAVAILABLE";
-    /// No node could be reached, or the node is starting or stopping. A write was surely not applied.
+    /// A node or group did not answer in time, or the node is starting or stopping. A write was surely not applied.
     Unreachable = "UNREACHABLE", "UNAVAILABLE";
     /// The write may or may not be applied. A prompt retry with the same request id tells which.
     OutcomeUnknown = "OUTCOME_UNKNOWN", "UNAVAILABLE";

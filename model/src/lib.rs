@@ -4,7 +4,6 @@
 
 mod decimal;
 mod error;
-mod feature;
 mod fill;
 mod filter;
 #[cfg(any(test, fuzzing))]
@@ -31,12 +30,12 @@ mod varchar;
 
 pub use decimal::Decimal;
 pub use error::{Error, Reason, Result, excerpt};
-pub use feature::Feature;
 pub use fill::{Filled, Origin};
 pub use filter::{BoundFilter, Comparison, Filter};
 pub use ids::{ClusterId, GroupId, NodeId, PartitionId, ReplicaId, RequestId, TableId};
 pub use index::{Index, IndexKind, IndexSpec};
 pub use json::json_fields;
+pub use levels::Feature;
 pub use load::{Load, LoadKind};
 pub use placement::{Descriptor, Member, RangePartition};
 pub use range::KeyRange;

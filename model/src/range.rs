@@ -78,7 +78,7 @@ impl Table {
             let Some(column) = next.filter(|column| matches!(column.ty, Type::Text | Type::Bytes)) else {
                 return Err(Error::invalid("a prefix needs the next column of the key to be text or bytes"));
             };
-            match column.admit(prefix)? {
+            match column.admit_any_length(prefix)? {
                 long if long.size_bytes() > limits::KEY_BYTES => {
                     return Err(Error::limit("the prefix is over the limit of 4 KiB for a key"));
                 }

@@ -58,6 +58,24 @@ impl Value {
     }
 }
 
+/// Text that [`Value::parse`] refuses, as a node of level 1 reads it.
+///
+/// Such a node logs a condition's values as the client spelled them, and every replica must apply the entry alike.
+pub(crate) fn parse_logged(value: &Value, ty: Type) -> Option<Value> {
+    let Value::Text(text) = value else { return None };
+    match ty {
+        Type::Float => text.trim().parse().ok().filter(|&number| number == 0.0).map(Value::Float),
+        Type::Timestamp => {
+            let text = tidy_time(text.trim());
+            let pieces = Pieces::parse(text.as_bytes()).ok()?;
+            let offset = pieces.to_numeric_offset().map_or(0, |offset| offset.seconds());
+            let time = pieces.date().to_datetime(pieces.time().unwrap_or(Time::midnight()));
+            Value::from_datetime(time.checked_sub(SignedDuration::from_secs(offset.into())).ok()?, 0)
+        }
+        _ => None,
+    }
+}
+
 fn parse_bool(text: &str) -> Option<bool> {
     let is_any = |words: [&str; 4]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
     let yes = is_any(["true", "t", "yes", "1"]);

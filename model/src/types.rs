@@ -85,7 +85,8 @@ impl FromStr for Type {
             "json" => Self::Json,
             _ => {
                 return Err(Error::invalid(format!(
-                    "{} is not a type; use bool, int, float, decimal(p,s), text, bytes, date, timestamp, uuid or json",
+                    "{} is not a type; use bool, int, float, decimal(p,s), text, varchar(n), bytes, date, timestamp, \
+                     uuid or json",
                     excerpt(text)
                 )));
             }

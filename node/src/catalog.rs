@@ -2,7 +2,7 @@
 //!
 //! An edit adds a numbered change, which the leader of each group then logs. It is kept until all have reported it.
 
-use withy_model::{Column, Error, Feature, GroupId, Partitioning, Reason, Result, Table, TableId, TableSpec};
+use withy_model::{Column, Error, GroupId, Partitioning, Reason, Result, Table, TableId, TableSpec};
 use withy_proto::store::catalog_change::{Kind, NewRange};
 use withy_proto::store::{CatalogChange, ClusterState};
 use withy_proto::v1;
@@ -11,7 +11,6 @@ use withy_proto::v1;
 const MOST_TABLES: usize = 1_000;
 
 pub(crate) fn create(state: &mut ClusterState, spec: TableSpec) -> Result<()> {
-    require(state, spec.newest_feature())?;
     let own = || state.tables.values().filter(|table| table.index_of == 0);
     // SQL finds a table in any letter case.
     let lower = spec.name.to_lowercase();
@@ -24,10 +23,6 @@ pub(crate) fn create(state: &mut ClusterState, spec: TableSpec) -> Result<()> {
     }
     let table = Table::new(new_id(state), 1, spec)?;
     place(state, &table)
-}
-
-fn require(state: &ClusterState, feature: Option<Feature>) -> Result<()> {
-    feature.map_or(Ok(()), |feature| crate::level::require(state, feature.level, feature.name))
 }
 
 /// Tables and indexes share their ids.
@@ -62,7 +57,6 @@ pub(crate) fn place(state: &mut ClusterState, table: &Table) -> Result<()> {
 }
 
 pub(crate) fn add_column(state: &mut ClusterState, name: &str, column: Column, now_micros: i64) -> Result<()> {
-    require(state, column.newest_feature())?;
     let table = changeable(state, name)?;
     table.check_published()?;
     define(state, &table.with_column(column, now_micros)?, Vec::new());
@@ -143,22 +137,6 @@ mod tests {
         let mut spec = plain(name);
         spec.load = Some(Load { kind: LoadKind::Restore, id: "b1".to_owned() });
         spec
-    }
-
-    #[test]
-    fn nothing_of_level_2_is_defined_at_level_1() {
-        let mut state = ClusterState::default();
-        create(&mut state, plain("t")).unwrap();
-        let before = state.clone();
-        let code = Column::declare("code", "varchar(3)").unwrap();
-        for outcome in [
-            create(&mut state, hidden("u")),
-            create(&mut state, TableSpec::new("u", vec![code.clone()], &["code"])),
-            add_column(&mut state, "t", code, 0),
-        ] {
-            assert_eq!(outcome.unwrap_err().reason, Reason::Refused);
-        }
-        assert_eq!(state, before);
     }
 
     #[test]

@@ -63,7 +63,7 @@ pub(crate) fn first_state(config: &Config, mut founder: store::Node) -> ClusterS
             last_replica: 1,
             last_table: TableId::KV.0,
             last_range: PartitionId::FIRST_RANGE.0,
-            level: levels::OWN,
+            level: crate::level::own(&config.data_dir),
             ..Settings::default()
         }),
         nodes: [(1, founder)].into(),

@@ -1,15 +1,27 @@
 //! The cluster's [level](withy_model::levels): raising it, and refusing what needs a higher one.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use tokio::time::Instant;
-use withy_model::{Error, NodeId, Result, levels};
+use withy_model::{Error, Feature, NodeId, Result, levels};
 use withy_proto::peer::{JoinRequest, Report};
 use withy_proto::store::ClusterState;
 use withy_store::meta;
 
 use crate::host::Host;
 use crate::survey::{Detail, Survey};
+
+/// The highest level of the node in `folder`.
+#[cfg(feature = "faults")]
+pub(crate) fn own(folder: &Path) -> u32 {
+    withy_store::faults::setting(folder, "level").and_then(|text| text.parse().ok()).unwrap_or(levels::OWN)
+}
+
+#[cfg(not(feature = "faults"))]
+pub(crate) fn own(_folder: &Path) -> u32 {
+    levels::OWN
+}
 
 /// The first release reports no level and no version.
 pub(crate) fn of_node(report: &Report) -> (u32, &str) {
@@ -41,17 +53,15 @@ pub(crate) fn check_joiner(state: &ClusterState, request: &JoinRequest) -> Resul
 }
 
 impl Host {
-    /// Fails unless the cluster is at `level`, and names the nodes to upgrade.
-    pub async fn require_level(self: &Arc<Self>, level: u32, feature: &str, deadline: Instant) -> Result<()> {
-        if self.view().level >= level {
+    /// Fails unless the cluster has the feature's level, and names the nodes to upgrade.
+    pub async fn require(self: &Arc<Self>, feature: Option<Feature>, deadline: Instant) -> Result<()> {
+        let Some(feature) = feature.filter(|it| it.level > self.view().level) else { return Ok(()) };
+        let survey = Box::pin(self.survey(deadline, Detail::Brief)).await;
+        if survey.view.level >= feature.level {
             return Ok(());
         }
-        let survey = self.survey(deadline, Detail::Brief).await;
-        if survey.view.level >= level {
-            return Ok(());
-        }
-        let behind = survey.view.state.nodes.iter().filter(|&(&node, _)| surveyed(&survey, node) < level);
-        Err(levels::not_reached(feature, level, &behind.map(|(_, node)| node.name.as_str()).collect::<Vec<_>>()))
+        let behind = survey.view.state.nodes.iter().filter(|&(&node, _)| surveyed(&survey, node) < feature.level);
+        Err(feature.not_reached(&behind.map(|(_, node)| node.name.as_str()).collect::<Vec<_>>()))
     }
 }
 

@@ -30,6 +30,7 @@ mod peer;
 mod recovery;
 mod refounding;
 mod replica;
+mod request_key;
 mod roster;
 #[doc(hidden)]
 pub mod site;

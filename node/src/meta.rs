@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use tokio::time::timeout_at;
-use withy_model::{GroupId, RequestId, Result};
+use withy_model::{GroupId, Result};
 use withy_proto::peer::{call, detour, reply};
 use withy_proto::store::ClusterState;
 use withy_store::meta;
 
 use crate::gateway::Attempts;
 use crate::host::Host;
+use crate::request_key::RequestKey;
 use crate::view::View;
 
 impl Host {
@@ -18,10 +18,10 @@ impl Host {
     pub async fn fresh_view(&self, attempts: &mut Attempts) -> Result<Arc<View>> {
         loop {
             let passed = match self.replica(GroupId::META) {
-                Some(meta) => timeout_at(attempts.deadline, meta.barrier()).await.ok(),
-                None => None,
+                Some(meta) => timeout_at(attempts.deadline, meta.barrier()).await,
+                None => Ok(Err(detour::Kind::NotLeader.into())),
             };
-            match passed.unwrap_or_else(|| Err(detour::Kind::NotLeader.into())) {
+            match passed.unwrap_or_else(|_| Err(detour::Kind::Unknown.into())) {
                 Ok(()) => return Ok(self.view()),
                 Err(detour) => attempts.retry(GroupId::META, detour).await?,
             }
@@ -33,17 +33,16 @@ impl Host {
     /// With a request id it takes effect once. Without one, `edit` may run again on a state that has its change.
     pub async fn change_meta(
         self: &Arc<Self>,
-        request: Option<RequestId>,
+        request: Option<RequestKey>,
         attempts: &mut Attempts,
         mut edit: impl FnMut(&mut ClusterState) -> Result<()>,
     ) -> Result<Arc<View>> {
-        let request = request.map(|id| Bytes::copy_from_slice(id.0.as_bytes())).unwrap_or_default();
         let _turn = timeout_at(attempts.deadline, self.changing_meta.lock())
             .await
             .map_err(|_| attempts.give_up(GroupId::META))?;
         loop {
             let view = self.fresh_view(attempts).await?;
-            if view.state.recent_requests.contains(&request) {
+            if request.map_or(Ok(false), |it| it.is_among(&view.state.recent_requests))? {
                 return Ok(view);
             }
             let mut state = ClusterState::clone(&view.state);
@@ -51,7 +50,8 @@ impl Host {
             if state == *view.state {
                 return Ok(view);
             }
-            let change = call::Kind::ChangeMeta(meta::diff(&view.state, &state, request.clone()));
+            let record = request.map(|it| it.to_record(view.level)).unwrap_or_default();
+            let change = call::Kind::ChangeMeta(meta::diff(&view.state, &state, record));
             match self.ask_leader(GroupId::META, change, attempts.deadline).await {
                 Ok(reply::Kind::Accepted(true)) => {
                     attempts.maybe_applied = true;

@@ -106,9 +106,18 @@ impl Node {
         }
         if let Some(known) = host.view().state.nodes.get(&host.id.0)
             && (config.zone.as_ref().is_some_and(|zone| *zone != known.zone)
-                || config.weight.is_some_and(|weight| weight != known.weight))
+                || config.weight.is_some_and(|weight| weight != known.weight)
+                || config.standby && !known.standby)
         {
-            tracing::warn!("--zone and --weight count only when a node joins; change them with `withy node set`");
+            tracing::warn!(
+                "--zone, --weight and --standby count only when a node joins; change them with `withy node set`"
+            );
+        }
+        if config
+            .replicas
+            .is_some_and(|replicas| host.view().state.version > 0 && replicas != host.view().settings.replicas)
+        {
+            tracing::warn!("--replicas counts only when a cluster is founded; change it with `withy cluster set`");
         }
         folder.save()?;
         let guard = Guard::new(host.clone(), config.memory_bytes);

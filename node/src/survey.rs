@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use tokio::time::{Instant, timeout_at};
-use withy_model::{GroupId, NodeId, PartitionId, TableId, levels};
+use withy_model::{GroupId, NodeId, PartitionId, TableId};
 use withy_proto::peer::{Call, Load, ReplicaReport, Report, ReportRequest, call, reply};
 use withy_proto::store::{self, ClusterState, Usage};
 use withy_router::plan::Partition;
@@ -43,7 +43,7 @@ impl Host {
         let replicas: Vec<_> = self.running().iter().map(|replica| replica.report(request)).collect();
         let spare_bytes = self.store.disk.spare_bytes();
         Report {
-            level: levels::OWN,
+            level: crate::level::own(&self.folder),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             starting: replicas.len() != self.store.groups().len(),
             replicas,

@@ -92,11 +92,10 @@ impl Tables {
     /// The side that a filter is on, and its condition.
     fn condition(&self, filter: Filter) -> Result<(usize, Expr)> {
         let named = self.find(&filter.column, &[0, 1])?;
+        let filter = named.column.normalize(filter)?;
         // It refuses what a scan would refuse.
         self.0[named.side].bind(vec![Filter { column: named.column.name.clone(), ..filter.clone() }])?;
-        let value = || {
-            scalar_of(&named.column.coerce(filter.value.clone())?, named.column.ty).map(lit).map_err(from_datafusion)
-        };
+        let value = || scalar_of(&filter.value, named.column.ty).map(lit).map_err(from_datafusion);
         let condition = match filter.comparison {
             Comparison::Equal => named.expr().eq(value()?),
             Comparison::NotEqual => named.expr().not_eq(value()?),

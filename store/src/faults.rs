@@ -12,6 +12,7 @@
 //! | `slow-apply` | Applying pauses where a reader could see half of an entry |
 //! | `hold-POINT`, `hold-POINT-GROUP` | A split, a move, a commit or a build stops at one of its steps |
 //! | `lose-writes` | The engine drops the writes to the table or index whose id the file holds |
+//! | `level` | The node reports the level that the file holds |
 //! | `clock` | The wall clock is wrong by the microseconds that the file holds |
 //! | `via-ADDRESS` | Calls to that address go to the one that the file holds |
 //!

@@ -25,6 +25,14 @@ impl Group {
         Ok(Trial::new(targets, operations, |key| self.engine.get(key)).map_err(unreadable)?.global_changes())
     }
 
+    /// The size of the rows that operations would return if they were applied together.
+    pub fn forecast_returned_bytes(&self, request: &Request, operations: &[Operation]) -> Result<usize, Detour> {
+        let shape = self.shape();
+        let targets = shape.targets(request, operations)?;
+        let trial = Trial::new(targets, operations, |key| self.engine.get(key)).map_err(unreadable)?;
+        Ok(trial.answers.iter().flat_map(|answer| &answer.row).map(|row| row.value.len()).sum())
+    }
+
     /// For each of the first operations, as long as none depends on how another ends: they share no row and no unique
     /// entry. There is at least one.
     pub fn forecast_wave(&self, request: &Request, operations: &[Operation]) -> Result<Vec<Vec<Change>>, Detour> {

@@ -83,6 +83,8 @@ impl<'a> Writer<'a> {
         put(self.batch, keys::decision(self.group.id, attempt.id), &decision);
         if crate::is_planted("early-verdict") {
             self.group.locks.lock().change(Default::default(), [(attempt.id, Some(decision.clone()))].into());
+            // As if the engine held the batch up, for long enough that a reader asks.
+            std::thread::sleep(std::time::Duration::from_millis(if attempt.id.is_multiple_of(8) { 200 } else { 0 }));
         }
         self.after.decisions.insert(attempt.id, Some(decision));
         verdict

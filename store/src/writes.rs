@@ -126,7 +126,7 @@ impl<'a> Writer<'a> {
             Ok(targets) => targets,
             Err(detour) => return Ok(Err(detour)),
         };
-        if self.shape.level < levels::REQUEST_DIGESTS {
+        if self.shape.level < levels::REQUEST_DIGESTS.level {
             request.digest = 0;
         }
         let earlier = self.earlier_requests(&request.id)?;

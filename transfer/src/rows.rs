@@ -110,6 +110,7 @@ impl<'a> Rows<'a> {
             let column = &self.table.columns()[position];
             let blame = |error: Error| error.context(format_args!("line {line}, column {}", column.name));
             let value = self.dialect.value(cell, column.ty).map_err(blame)?;
+            column.check_length(&value).map_err(blame)?;
             if value.is_null() && column.not_null {
                 let spelled = if cell.text.is_empty() { "an empty cell".to_owned() } else { excerpt(cell.text) };
                 let rule = if self.table.key().contains(&position) { "part of the key" } else { "`not null`" };

@@ -65,8 +65,8 @@ struct Definition {
 
     /// The columns, such as 'id uuid default uuid(), town text not null'
     ///
-    /// Types: bool, int, float, decimal(p,s), text, bytes, date, timestamp, uuid, json. A default is a constant, now()
-    /// or uuid(). A name with a space goes in double quotes, and a text constant in single quotes.
+    /// Types: bool, int, float, decimal(p,s), text, varchar(n), bytes, date, timestamp, uuid, json. A default is a
+    /// constant, now() or uuid(). A name with a space goes in double quotes, and a text constant in single quotes.
     #[arg(long)]
     columns: String,
 
@@ -133,7 +133,7 @@ fn report(table: &Table, output: Output, sentence: String) -> io::Result<()> {
 }
 
 pub fn list(tables: &[Table], output: Output) -> io::Result<()> {
-    output.list(&["name", "key", "partition"], tables.iter().map(fields))
+    output.list(&["name", "key", "partition", "state"], tables.iter().map(fields))
 }
 
 pub fn describe(table: &Table, output: Output) -> io::Result<()> {
@@ -143,7 +143,8 @@ pub fn describe(table: &Table, output: Output) -> io::Result<()> {
         Output::Csv => output.list(&COLUMN_FIELDS, columns),
         Output::Table => {
             let key = if table.is_round_robin() { "no key".to_owned() } else { format!("key {}", key_names(table)) };
-            output::paragraph(format_args!("table {}: {key}, {}\n\n", table.name(), table.partitioning()))?;
+            let state = if table.is_hidden() { format!(", {}", table.state()) } else { String::new() };
+            output::paragraph(format_args!("table {}: {key}, {}{state}\n\n", table.name(), table.partitioning()))?;
             output.list(&COLUMN_FIELDS, columns)?;
             indexes::print_definitions(table)?;
             let of_indexes = table.indexes().iter().filter_map(|index| indexes::create_command(index.spec()));
@@ -162,6 +163,7 @@ fn fields(table: &Table) -> Json {
         "partition": table.partitioning().to_string(),
         "split_at": split_points(table),
         "cached": table.spec().cached,
+        "state": table.state(),
         "command": create_command(table),
         "indexes": table.indexes().iter().map(|index| indexes::fields(index.spec())).collect::<Vec<_>>(),
     })
@@ -170,7 +172,7 @@ fn fields(table: &Table) -> Json {
 fn column_fields(column: &Column) -> Json {
     json!({
         "name": column.name,
-        "type": column.ty.to_string(),
+        "type": column.type_name(),
         "not_null": column.not_null,
         "default": column.default.as_ref().map(ToString::to_string),
     })

@@ -81,6 +81,13 @@ def test_bad_input_is_refused_and_writes_nothing(client, accounts):
     assert accounts.count() == 2
 
 
+def test_a_varchar_keeps_its_limit(client, name):
+    table = client.create_table(name, {"id": "int", "code": "varchar(3)"}, key="id")
+    assert table.columns[1] == Column("code", "varchar(3)")
+    with pytest.raises(withy.InvalidArgument):
+        table.put({"id": 1, "code": "abcd"})
+
+
 def test_tables_are_created_changed_and_dropped(client, name):
     columns = (Column("id", "uuid", not_null=True, default=Default.UUID), Column("size", "int", default=0))
     table = client.create_table(name, columns, key=["id"])

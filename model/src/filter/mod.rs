@@ -5,6 +5,7 @@ mod nearest;
 use std::cmp::Ordering;
 
 use self::nearest::Nearest;
+use crate::text::parse_logged;
 use crate::{Column, Error, Result, Table, Type, Value, limits};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,7 +89,7 @@ impl Table {
             if matches!(comparison, Comparison::IsNull | Comparison::IsNotNull) {
                 return Ok(BoundFilter { position, comparison, value: Value::Null });
             }
-            match column.coerce(value)? {
+            match column.coerce(value.clone()).or_else(|refusal| parse_logged(&value, column.ty).ok_or(refusal))? {
                 Value::Null => Err(column.blame(Error::invalid("no comparison with null holds; use `is null`"))),
                 value => Ok(BoundFilter { position, comparison, value }),
             }

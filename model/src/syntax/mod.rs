@@ -91,14 +91,14 @@ impl<'a> Cursor<'a> {
                 return Err(self.expected("a closing )"));
             }
         }
-        let ty = type_name.parse().map_err(|error: Error| error.context(format_args!("column {}", excerpt(&name))))?;
-        let mut column = Column::new(name, ty);
+        let blame = |error: Error| error.context(format_args!("column {}", excerpt(&name)));
+        let mut column = Column::declare(name.as_str(), &type_name).map_err(blame)?;
         while !self.is_done() && !self.0.trim_start().starts_with(',') {
             if self.eat("not") {
                 column.not_null =
                     self.eat("null").then_some(true).ok_or_else(|| column.blame(self.expected("`null`")))?;
             } else if self.eat("default") {
-                column.default = Some(self.default(ty).map_err(|error| column.blame(error))?);
+                column.default = Some(self.default(column.ty).map_err(|error| column.blame(error))?);
             } else {
                 return Err(column.blame(self.expected("`not null`, `default` or a comma")));
             }
@@ -157,7 +157,7 @@ pub fn quote_name(name: &str) -> Cow<'_, str> {
 
 impl fmt::Display for Column {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}{}", quote_name(&self.name), self.ty, if self.not_null { " not null" } else { "" })?;
+        write!(f, "{} {}{}", quote_name(&self.name), self.type_name(), if self.not_null { " not null" } else { "" })?;
         self.default.iter().try_for_each(|default| write!(f, " default {default}"))
     }
 }

@@ -2,8 +2,8 @@
 
 use uuid::Uuid;
 use withy_model::{
-    Column, Feature, Load, LoadKind, Origin, Partitioning, Reason, RequestId, Result, Table, TableId, TableSpec, Type,
-    Value, parse_columns,
+    Column, Load, LoadKind, Origin, Partitioning, Reason, RequestId, Result, Table, TableId, TableSpec, Type, Value,
+    parse_columns,
 };
 
 use crate::define;
@@ -107,7 +107,7 @@ fn a_varchar_is_text_with_a_limit_and_is_printed_as_it_is_read() {
     let column = parse_columns("a VarChar ( 10485760 ) not null default x").unwrap().remove(0);
     assert_eq!((column.ty, column.max_chars), (Type::Text, Some(10_485_760)));
     assert_eq!(column.to_string(), "a varchar(10485760) not null default 'x'");
-    assert_eq!(column.newest_feature(), Some(Feature::MAX_CHARS));
+    assert_eq!(column.newest_feature(), Some(withy_model::levels::MAX_CHARS));
 
     let mut number = Column::new("a", Type::Int);
     number.max_chars = Some(3);
@@ -145,7 +145,7 @@ fn a_hidden_table_is_refused_until_its_next_version_publishes_it() {
     let mut spec = define("a int", &["a"]).unwrap().spec().clone();
     assert_eq!(spec.newest_feature(), None);
     spec.load = Some(Load { kind: LoadKind::Restore, id: "b1".to_owned() });
-    assert_eq!(spec.newest_feature(), Some(Feature::HIDDEN_TABLES));
+    assert_eq!(spec.newest_feature(), Some(withy_model::levels::HIDDEN_TABLES));
     let hidden = Table::new(TableId(7), 1, spec).unwrap();
     assert_eq!(hidden.state(), "restoring");
     assert_eq!(hidden.check_published().unwrap_err().reason, Reason::Refused);

@@ -143,3 +143,15 @@ fn a_json_row_that_does_not_suit_is_refused() {
         assert!(error.message.contains(cause), "{json}: {error}");
     }
 }
+
+#[test]
+fn a_condition_that_the_first_release_logged_means_what_it_did() {
+    use withy_model::{Comparison, Filter, Table, TableId, TableSpec, parse_columns};
+    let spec = TableSpec::new("t", parse_columns("at timestamp, x float").unwrap(), &["at"]);
+    let table = Table::new(TableId(2), 1, spec).unwrap();
+    let row = [parse("2016-12-31T23:59:59Z", "timestamp").unwrap(), Value::Float(0.0)];
+    for (column, text) in [("at", "2016-12-31T23:59:60Z"), ("at", "2017-01-02T00:59:59+25:00"), ("x", "1e-400")] {
+        let filters = vec![Filter::new(column, Comparison::Equal, text)];
+        assert!(table.bind(filters).unwrap()[0].matches(&row), "{text}");
+    }
+}

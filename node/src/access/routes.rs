@@ -23,7 +23,7 @@ const ROUTES: &[(&str, Need, &[&str])] = &[
     ("/withy.v1.Kv/", Need::Role(Write), &["Put", "Delete", "Update", "BatchWrite", "Txn"]),
     ("/withy.v1.Catalog/", Need::Role(Read), &["GetTable", "ListTables", "GetIndex", "ListIndexes"]),
     ("/withy.v1.Catalog/", Need::Role(Admin), &["CreateTable", "AddColumn", "CacheTable", "DropTable"]),
-    ("/withy.v1.Catalog/", Need::Role(Admin), &["CreateIndex", "DropIndex"]),
+    ("/withy.v1.Catalog/", Need::Role(Admin), &["CreateIndex", "DropIndex", "PublishTables"]),
     ("/withy.v1.Cluster/", Need::Role(Read), &["GetStatus", "GetLayout", "ListPartitions"]),
     ("/withy.v1.Cluster/", Need::Role(Read), &["GetRebalance", "GetHotSpots"]),
     ("/withy.v1.Cluster/", Need::Role(Admin), &["PlanRebalance", "ApplyRebalance", "PauseRebalance"]),

@@ -8,9 +8,10 @@ use withy_proto::status_of;
 use withy_proto::store::ClusterState;
 use withy_proto::v1::{self, catalog_server::Catalog};
 
-use super::{Api, attempts_of, page_of, request_id};
+use super::{Api, attempts_of, page_of};
 use crate::gateway::Attempts;
 use crate::host::now_micros;
+use crate::request_key::RequestKey;
 use crate::view::View;
 use crate::{catalog, indexes};
 
@@ -20,11 +21,11 @@ impl Api {
     /// Returns the state that has the change, once every group has it too.
     async fn change_catalog(
         &self,
-        id: &str,
+        key: Result<RequestKey>,
         mut attempts: Attempts,
         edit: impl FnMut(&mut ClusterState) -> Result<()>,
     ) -> Result<Arc<View>> {
-        let view = self.0.change_meta(Some(request_id(id)?), &mut attempts, edit).await?;
+        let view = self.0.change_meta(Some(key?), &mut attempts, edit).await?;
         let is_everywhere =
             |later: &View| catalog::number_everywhere(&later.state) >= view.settings.last_catalog_change;
         let unfinished = |_| {
@@ -55,9 +56,17 @@ fn index_status(view: Result<Arc<View>>, name: &str) -> Reply<v1::Index> {
 impl Catalog for Api {
     async fn create_table(&self, request: Request<v1::CreateTableRequest>) -> Reply<v1::Table> {
         let (attempts, request) = (attempts_of(&request), request.into_inner());
-        let spec = TableSpec::try_from(request.table.unwrap_or_default()).map_err(status_of)?;
+        let table = request.table.clone().unwrap_or_default();
+        if !table.indexes.is_empty() || table.index_of != 0 {
+            return Err(status_of(Error::invalid("a new table has no indexes; make each with CreateIndex")));
+        }
+        let spec = TableSpec::try_from(table).map_err(status_of)?;
+        self.0.require(spec.newest_feature(), attempts.deadline).await.map_err(status_of)?;
         definition(
-            self.change_catalog(&request.request_id, attempts, |state| catalog::create(state, spec.clone())).await,
+            self.change_catalog(RequestKey::new(&request.request_id, &request), attempts, |state| {
+                catalog::create(state, spec.clone())
+            })
+            .await,
             &spec.name,
         )
     }
@@ -76,31 +85,41 @@ impl Catalog for Api {
 
     async fn add_column(&self, request: Request<v1::AddColumnRequest>) -> Reply<v1::Table> {
         let (attempts, request) = (attempts_of(&request), request.into_inner());
-        let column = Column::try_from(request.column.unwrap_or_default()).map_err(status_of)?;
+        let column = Column::try_from(request.column.clone().unwrap_or_default()).map_err(status_of)?;
+        self.0.require(column.newest_feature(), attempts.deadline).await.map_err(status_of)?;
         let edit = |state: &mut _| catalog::add_column(state, &request.table, column.clone(), now_micros() as i64);
-        definition(self.change_catalog(&request.request_id, attempts, edit).await, &request.table)
+        definition(
+            self.change_catalog(RequestKey::new(&request.request_id, &request), attempts, edit).await,
+            &request.table,
+        )
     }
 
     async fn cache_table(&self, request: Request<v1::CacheTableRequest>) -> Reply<v1::Table> {
         let (attempts, request) = (attempts_of(&request), request.into_inner());
         let edit = |state: &mut _| catalog::cache_table(state, &request.table, request.cached);
-        definition(self.change_catalog(&request.request_id, attempts, edit).await, &request.table)
+        definition(
+            self.change_catalog(RequestKey::new(&request.request_id, &request), attempts, edit).await,
+            &request.table,
+        )
     }
 
     async fn publish_tables(&self, request: Request<v1::PublishTablesRequest>) -> Reply<v1::PublishTablesResponse> {
         let attempts = attempts_of(&request);
         let request = request.into_inner();
         let edit = |state: &mut _| catalog::publish(state, &request.table_ids);
-        self.change_catalog(&request.request_id, attempts, edit).await.map_err(status_of)?;
+        self.change_catalog(RequestKey::new(&request.request_id, &request), attempts, edit).await.map_err(status_of)?;
         Ok(Response::new(v1::PublishTablesResponse {}))
     }
 
     async fn create_index(&self, request: Request<v1::CreateIndexRequest>) -> Reply<v1::Index> {
         let (attempts, request) = (attempts_of(&request), request.into_inner());
-        let spec = IndexSpec::try_from(request.index.unwrap_or_default()).map_err(status_of)?;
+        let spec = IndexSpec::try_from(request.index.clone().unwrap_or_default()).map_err(status_of)?;
         let rate_rows = request.rate_rows.unwrap_or(indexes::DEFAULT_RATE_ROWS);
         let edit = |state: &mut _| indexes::create(state, spec.clone(), rate_rows);
-        index_status(self.change_catalog(&request.request_id, attempts, edit).await, &spec.name)
+        index_status(
+            self.change_catalog(RequestKey::new(&request.request_id, &request), attempts, edit).await,
+            &spec.name,
+        )
     }
 
     async fn get_index(&self, request: Request<v1::GetIndexRequest>) -> Reply<v1::Index> {
@@ -120,7 +139,7 @@ impl Catalog for Api {
     async fn drop_index(&self, request: Request<v1::DropIndexRequest>) -> Reply<v1::DropIndexResponse> {
         let (attempts, waiting, request) = (attempts_of(&request), attempts_of(&request), request.into_inner());
         let edit = |state: &mut _| indexes::begin_drop(state, &request.name);
-        self.change_catalog(&request.request_id, attempts, edit).await.map_err(status_of)?;
+        self.change_catalog(RequestKey::new(&request.request_id, &request), attempts, edit).await.map_err(status_of)?;
         let is_gone =
             |view: &View| !view.state.builds.values().any(|build| build.name == request.name && build.dropping);
         let unfinished = |_| status_of(Error::new(Reason::OutcomeUnknown, "the index is still being dropped"));
@@ -130,9 +149,11 @@ impl Catalog for Api {
 
     async fn drop_table(&self, request: Request<v1::DropTableRequest>) -> Reply<v1::DropTableResponse> {
         let (attempts, request) = (attempts_of(&request), request.into_inner());
-        self.change_catalog(&request.request_id, attempts, |state| catalog::drop_table(state, &request.name))
-            .await
-            .map_err(status_of)?;
+        self.change_catalog(RequestKey::new(&request.request_id, &request), attempts, |state| {
+            catalog::drop_table(state, &request.name)
+        })
+        .await
+        .map_err(status_of)?;
         Ok(Response::new(v1::DropTableResponse {}))
     }
 }

@@ -8,6 +8,7 @@ use withy_proto::v1::{self, cluster_server::Cluster};
 use super::{Api, attempts_of, partitions};
 use crate::config::check_replicas;
 use crate::hot;
+use crate::request_key::RequestKey;
 use crate::steward::{job, nodes, plans};
 use crate::survey::Detail;
 
@@ -48,8 +49,10 @@ impl Cluster for Api {
         let (attempts, it) = (attempts_of(&request), request.get_ref());
         let rate_bytes = it.rate_bytes.unwrap_or(job::DEFAULT_RATE_BYTES);
         reply(
-            self.steer(&it.request_id, attempts, |state, survey| plans::apply(state, survey, &it.plan_id, rate_bytes))
-                .await,
+            self.steer(RequestKey::new(&it.request_id, it), attempts, |state, survey| {
+                plans::apply(state, survey, &it.plan_id, rate_bytes)
+            })
+            .await,
         )
     }
 
@@ -58,17 +61,23 @@ impl Cluster for Api {
     }
 
     async fn pause_rebalance(&self, request: Request<v1::PauseRebalanceRequest>) -> Reply<v1::Rebalance> {
-        reply(self.steer(&request.get_ref().request_id, attempts_of(&request), |state, _| job::pause(state)).await)
+        let it = request.get_ref();
+        reply(
+            self.steer(RequestKey::new(&it.request_id, it), attempts_of(&request), |state, _| job::pause(state)).await,
+        )
     }
 
     async fn resume_rebalance(&self, request: Request<v1::ResumeRebalanceRequest>) -> Reply<v1::Rebalance> {
         let (attempts, it) = (attempts_of(&request), request.get_ref());
-        reply(self.steer(&it.request_id, attempts, |state, _| job::resume(state, it.rate_bytes)).await)
+        reply(
+            self.steer(RequestKey::new(&it.request_id, it), attempts, |state, _| job::resume(state, it.rate_bytes))
+                .await,
+        )
     }
 
     async fn cancel_rebalance(&self, request: Request<v1::CancelRebalanceRequest>) -> Reply<v1::Rebalance> {
         let (attempts, it) = (attempts_of(&request), request.get_ref());
-        let cancelled = self.steer(&it.request_id, attempts, |state, _| {
+        let cancelled = self.steer(RequestKey::new(&it.request_id, it), attempts, |state, _| {
             job::cancel(state);
             Ok(())
         });
@@ -77,7 +86,7 @@ impl Cluster for Api {
 
     async fn update_cluster(&self, request: Request<v1::UpdateClusterRequest>) -> Reply<v1::UpdateClusterResponse> {
         let (attempts, it) = (attempts_of(&request), request.get_ref());
-        let updated = self.steer(&it.request_id, attempts, |state, _| {
+        let updated = self.steer(RequestKey::new(&it.request_id, it), attempts, |state, _| {
             let settings = state.settings.get_or_insert_default();
             settings.replicas = check_replicas(it.replicas.unwrap_or(settings.replicas))?;
             settings.auto_rebalance = it.auto_rebalance.unwrap_or(settings.auto_rebalance);
@@ -88,21 +97,23 @@ impl Cluster for Api {
 
     async fn update_node(&self, request: Request<v1::UpdateNodeRequest>) -> Reply<v1::UpdateNodeResponse> {
         let (attempts, it) = (attempts_of(&request), request.get_ref());
-        let updated = self.steer(&it.request_id, attempts, |state, _| nodes::update(state, it));
+        let updated = self.steer(RequestKey::new(&it.request_id, it), attempts, |state, _| nodes::update(state, it));
         reply(updated.await.map(|_| v1::UpdateNodeResponse {}))
     }
 
     async fn drain_node(&self, request: Request<v1::DrainNodeRequest>) -> Reply<v1::Rebalance> {
         let (attempts, it) = (attempts_of(&request), request.get_ref());
         reply(
-            self.steer(&it.request_id, attempts, |state, survey| nodes::drain(state, survey, &it.name, it.remove))
-                .await,
+            self.steer(RequestKey::new(&it.request_id, it), attempts, |state, survey| {
+                nodes::drain(state, survey, &it.name, it.remove)
+            })
+            .await,
         )
     }
 
     async fn move_partition(&self, request: Request<v1::MovePartitionRequest>) -> Reply<v1::Rebalance> {
         let (attempts, it) = (attempts_of(&request), request.get_ref());
-        let moved = self.steer(&it.request_id, attempts, |state, survey| {
+        let moved = self.steer(RequestKey::new(&it.request_id, it), attempts, |state, survey| {
             plans::move_partition(state, survey, it.id, &it.from, &it.to)
         });
         reply(moved.await)
@@ -113,7 +124,8 @@ impl Cluster for Api {
         request: Request<v1::ReleasePartitionRequest>,
     ) -> Reply<v1::ReleasePartitionResponse> {
         let (attempts, it) = (attempts_of(&request), request.get_ref());
-        let released = self.steer(&it.request_id, attempts, |state, _| plans::release(state, it.id));
+        let released =
+            self.steer(RequestKey::new(&it.request_id, it), attempts, |state, _| plans::release(state, it.id));
         reply(released.await.map(|_| v1::ReleasePartitionResponse {}))
     }
 

@@ -29,6 +29,10 @@ const LEAST_OUTBOX_BYTES: usize = 32 << 20;
 #[derive(Clone)]
 pub(crate) struct Guard(Arc<Gate>);
 
+/// When the guard let a request in. Its time counts from then.
+#[derive(Clone)]
+pub(super) struct Admitted(pub Instant);
+
 struct Gate {
     host: Arc<Host>,
     cluster: String,
@@ -106,6 +110,11 @@ impl Gate {
             }
             let admitted = self.budget.admit(request, route.returns_page()).await?;
             (request, _permit) = (admitted.0, Some(admitted.1));
+            // A stall from here on uses up the request's time.
+            request.extensions_mut().insert(Admitted(Instant::now()));
+            if request.extensions().get::<Pass>().is_some_and(|pass| self.host.stalls.since(pass.opened)) {
+                return Err(away("waking from a stall"));
+            }
         }
         let Some(token) = caller.token.filter(|_| route.may_run_long()) else {
             let Ok(response) = inner.call(request).await;

@@ -5,15 +5,16 @@ use std::sync::Arc;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use tonic::{Request, Response, Status};
-use withy_model::{Error, Reason, Result, Table, limits};
+use withy_model::{Error, Reason, Result, Table, TableId, limits};
 use withy_proto::status_of;
 use withy_proto::store::Answer;
 use withy_proto::v1::{self, kv_server::Kv, write::Kind};
 
+use super::attempts_of;
 use super::budget::Budget;
-use super::{attempts_of, request_id};
 use crate::gateway::{Attempts, Key, Writes, found, named_row, new_snapshot_id};
 use crate::host::Host;
+use crate::request_key::RequestKey;
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -31,6 +32,21 @@ fn stored_row(table: &Table, answer: &Answer) -> Result<Option<v1::Row>> {
     answer.row.as_ref().map(|row| named_row(table, row)).transpose()
 }
 
+/// Takes the rows off the answers to updates, from the one that passes the limit on. Those of puts came in the request.
+///
+/// Each write stands by itself and is applied by now, so none can be refused for the size of the others' rows.
+fn limit_updated_rows(writes: &[v1::Write], results: &mut [Result<Answer>]) {
+    let mut bytes = 0;
+    for (write, result) in writes.iter().zip(results) {
+        if let (Some(Kind::Update(_)), Ok(answer)) = (&write.kind, result) {
+            bytes += answer.row.as_ref().map_or(0, |row| row.value.len());
+            if bytes > limits::REQUEST_BYTES {
+                answer.row = None;
+            }
+        }
+    }
+}
+
 impl KvApi {
     async fn read(&self, table: &str, keys: &[Key<'_>], attempts: &mut Attempts) -> Result<Vec<v1::GetResponse>> {
         check_count(keys.len())?;
@@ -41,14 +57,14 @@ impl KvApi {
     async fn write_one(
         &self,
         table: String,
-        id: String,
+        key: RequestKey,
         kind: Kind,
         mut attempts: Attempts,
     ) -> Result<(Arc<Table>, Answer), Status> {
         let returns_rows = !matches!(kind, Kind::Put(v1::PutRequest { row: None, .. }));
-        let (id, writes) = (request_id(&id).map_err(status_of)?, &[v1::Write { kind: Some(kind) }]);
-        let writes = Writes { id, table: &table, writes, column_names: &[], returns_rows };
-        let written = self.0.write(&writes, &mut attempts).await;
+        let writes = &[v1::Write { kind: Some(kind) }];
+        let writes = Writes { key, table: &table, writes, column_names: &[], returns_rows };
+        let written = self.0.write(&writes, None, &mut attempts).await;
         written
             .and_then(|(table, mut results)| Ok((table, results.swap_remove(0)?)))
             .map_err(|error| attempts.status(error))
@@ -59,8 +75,10 @@ impl KvApi {
 macro_rules! write_one {
     ($api:expr, $request:expr, $kind:path) => {{
         let (attempts, mut write) = (attempts_of(&$request), $request.into_inner());
-        let (table, id) = (std::mem::take(&mut write.table), std::mem::take(&mut write.request_id));
-        $api.write_one(table, id, $kind(write), attempts).await?
+        let id = std::mem::take(&mut write.request_id);
+        let key = RequestKey::new(&id, &write).map_err(status_of)?;
+        let table = std::mem::take(&mut write.table);
+        $api.write_one(table, key, $kind(write), attempts).await?
     }};
 }
 
@@ -109,10 +127,13 @@ impl Kv for KvApi {
     async fn batch_write(&self, request: Request<v1::BatchWriteRequest>) -> Reply<v1::BatchWriteResponse> {
         let (mut attempts, request) = (attempts_of(&request), request.into_inner());
         attempts.direct = false;
-        let id = check_count(request.writes.len()).and_then(|()| request_id(&request.request_id)).map_err(status_of)?;
+        check_count(request.writes.len()).map_err(status_of)?;
+        let key = RequestKey::new(&request.request_id, &request).map_err(status_of)?;
         let v1::BatchWriteRequest { table, writes, column_names, .. } = &request;
-        let writes = Writes { id, table, writes, column_names, returns_rows: request.return_rows };
-        let (table, results) = self.0.write(&writes, &mut attempts).await.map_err(status_of)?;
+        let writes = Writes { key, table, writes, column_names, returns_rows: request.return_rows };
+        let hidden = request.hidden_table_id.map(TableId);
+        let (table, mut results) = self.0.write(&writes, hidden, &mut attempts).await.map_err(status_of)?;
+        limit_updated_rows(&request.writes, &mut results);
         let result = |result: Result<Answer>| match result.and_then(|it| Ok((it.tick, stored_row(&table, &it)?))) {
             Ok((version, row)) => v1::WriteResult { version, row, failure: None },
             Err(error) => v1::WriteResult { failure: Some(error.into()), ..Default::default() },
@@ -135,14 +156,13 @@ impl Kv for KvApi {
 
     async fn txn(&self, request: Request<v1::TxnRequest>) -> Reply<v1::TxnResponse> {
         let (mut attempts, request) = (attempts_of(&request), request.into_inner());
-        let id = request_id(&request.request_id).map_err(status_of)?;
         let (count, most) = (request.conditions.len() + request.operations.len(), limits::BATCH_ROWS);
         if count > most {
             return Err(status_of(Error::limit(format!(
                 "the transaction has {count} parts, over the limit of {most}"
             ))));
         }
-        self.0.transact(id, request, &mut attempts).await.map(Response::new).map_err(status_of)
+        self.0.transact(request, &mut attempts).await.map(Response::new).map_err(status_of)
     }
 
     async fn open_snapshot(&self, request: Request<v1::OpenSnapshotRequest>) -> Reply<v1::Snapshot> {

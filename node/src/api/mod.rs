@@ -22,16 +22,17 @@ use tokio::net::TcpListener;
 use tonic::Request;
 use tonic::service::Routes;
 use tonic::transport::Server;
-use withy_model::{Error, RequestId, Result, limits};
+use withy_model::{Error, Result, limits};
 use withy_proto::peer::Position;
 use withy_proto::v1::{catalog_server::CatalogServer, cluster_server::ClusterServer, kv_server::KvServer};
 use withy_proto::{DIRECT_HEADER, FILE_DESCRIPTOR_SET};
 
+use self::guard::Admitted;
 pub(crate) use self::guard::Guard;
 use self::kv::KvApi;
 use crate::access::Door;
 use crate::gateway::{Attempts, open_token, seal_token};
-use crate::host::{Host, random_uuid};
+use crate::host::Host;
 use crate::{peer, web};
 
 #[derive(Clone)]
@@ -98,16 +99,11 @@ fn attempts_of<T>(request: &Request<T>) -> Attempts {
     let given = request.metadata().get("grpc-timeout").and_then(|value| parse_timeout(value.to_str().ok()?));
     let time = given.map(|time| (time - (time / 8).min(Duration::from_millis(250))).min(limits::CALL_TIME));
     let mut attempts = time.map_or_else(Attempts::default, Attempts::new);
+    if let Some(Admitted(at)) = request.extensions().get() {
+        attempts.deadline -= at.elapsed();
+    }
     attempts.direct = request.metadata().contains_key(DIRECT_HEADER);
     attempts
-}
-
-/// A request with no id gets one, so that the node's own retries are safe.
-pub(crate) fn request_id(text: &str) -> Result<RequestId> {
-    match text {
-        "" => Ok(RequestId(random_uuid())),
-        _ => text.parse().map(RequestId).map_err(|_| Error::invalid("request_id must be a UUID")),
-    }
 }
 
 /// One page of a list whose items come in the order of their cursors. `list` names it in tokens.

@@ -5,8 +5,9 @@ use withy_proto::store::step::{self, Kind};
 use withy_proto::store::{ClusterState, Step, job::State};
 use withy_proto::v1;
 
-use super::{Api, request_id};
+use super::Api;
 use crate::gateway::Attempts;
+use crate::request_key::RequestKey;
 use crate::steward::{self, job, plans};
 use crate::survey::{Detail, Survey};
 use crate::view::name;
@@ -23,13 +24,14 @@ impl Api {
     /// Edits the state, and does at once what the steward would do next, so that the answer shows the effect.
     pub(super) async fn steer(
         &self,
-        id: &str,
+        key: Result<RequestKey>,
         mut attempts: Attempts,
         edit: impl Fn(&mut ClusterState, &Survey) -> Result<()>,
     ) -> Result<v1::Rebalance> {
-        let (id, survey) = (request_id(id)?, self.settled_survey(&mut attempts).await?);
+        let key = key?;
+        let survey = self.settled_survey(&mut attempts).await?;
         let edit = |state: &mut ClusterState| edit(state, &survey).map(|()| steward::tend(state, &survey));
-        let view = self.0.change_meta(Some(id), &mut attempts, edit).await?;
+        let view = self.0.change_meta(Some(key), &mut attempts, edit).await?;
         Ok(describe_job(&view.state, &survey))
     }
 

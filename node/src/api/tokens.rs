@@ -4,10 +4,11 @@ use withy_model::{Error, Reason, Result};
 use withy_proto::store::{ClusterState, Token};
 use withy_proto::v1;
 
-use super::{Api, request_id};
+use super::Api;
 use crate::access::tokens;
 use crate::gateway::Attempts;
 use crate::host::now_micros;
+use crate::request_key::RequestKey;
 
 impl Api {
     pub(super) async fn mint(&self, request: &v1::CreateTokenRequest, mut attempts: Attempts) -> Result<String> {
@@ -16,7 +17,12 @@ impl Api {
             return Err(Error::new(Reason::Refused, message));
         }
         let secret = tokens::new_secret();
-        let token = tokens::new_token(&secret, request.role.parse()?, request_id(&request.request_id)?, now_micros());
+        let token = tokens::new_token(
+            &secret,
+            request.role.parse()?,
+            RequestKey::new(&request.request_id, request)?.id,
+            now_micros(),
+        );
         let edit = |state: &mut ClusterState| {
             // If the oldest node is down for good, a token that is made with a node certificate is the first.
             state.settings.get_or_insert_default().has_first_token = true;
@@ -37,8 +43,8 @@ impl Api {
     }
 
     pub(super) async fn revoke(&self, request: &v1::RevokeTokenRequest, mut attempts: Attempts) -> Result<()> {
-        let id = request_id(&request.request_id)?;
-        self.0.change_meta(Some(id), &mut attempts, |state| tokens::revoke(state, &request.name)).await?;
+        let key = RequestKey::new(&request.request_id, request)?;
+        self.0.change_meta(Some(key), &mut attempts, |state| tokens::revoke(state, &request.name)).await?;
         tracing::info!("revoked the token {}", request.name);
         Ok(())
     }

@@ -11,7 +11,7 @@ use withy_model::{
 };
 use withy_proto::peer::detour;
 use withy_proto::store::Pair;
-use withy_proto::{decode_all, v1};
+use withy_proto::{decode_all, encode_all, v1};
 use withy_router::{bucket_of, uses_buckets};
 
 use super::page::Page;
@@ -25,6 +25,8 @@ struct Lookup {
     keys: KeyRange,
     paging: Paging,
     filters: Vec<BoundFilter>,
+    /// The same filters, as peers are sent them.
+    sent_filters: Vec<v1::Filter>,
     is_covered: bool,
     /// The values of the table's partition columns, if the request names them all.
     placed_by: Option<Vec<u8>>,
@@ -33,11 +35,18 @@ struct Lookup {
 impl Lookup {
     fn new(table: &Table, id: TableId, request: &v1::ScanRequest) -> Result<Self> {
         let index = table.index(id).ok_or_else(|| Error::new(Reason::IndexNotFound, "the index was dropped"))?;
+        if !request.table.is_empty() && request.table != table.name() {
+            return Err(Error::invalid(format!(
+                "index {} is on table {}, not on that one",
+                index.spec().name,
+                table.name()
+            )));
+        }
         let prefix = request.prefix.clone().map(Value::try_from).transpose()?;
         let [equal, from, to] = [&request.equal, &request.from, &request.to].map(decode_all::<_, Value>);
         let bounds = Bounds { equal: equal?, prefix, from: from?, to: to? };
         let (keys, mut paging) = (key_range(table, index, &bounds)?, Paging::new(table, id.0, request)?);
-        let given: Vec<Filter> = decode_all(request.filters.clone())?;
+        let given: Vec<Filter> = table.normalize(decode_all(request.filters.clone())?)?;
         let filters = table.bind(given.clone())?;
         if request.count_only {
             (paging.columns, paging.most_rows) = (Vec::new(), withy_model::limits::BATCH_ROWS);
@@ -57,6 +66,7 @@ impl Lookup {
             keys,
             paging,
             filters,
+            sent_filters: encode_all(given),
             is_covered,
             placed_by: deciding.and_then(|it| table.encode_key_prefix(it).ok()),
         })
@@ -131,7 +141,7 @@ impl Host {
         walk.call.reverse = request.reverse;
         let has_rows = index.is_local() && !lookup.is_covered;
         if has_rows {
-            (walk.call.entries_only, walk.call.filters) = (false, request.filters.clone());
+            (walk.call.entries_only, walk.call.filters) = (false, lookup.sent_filters.clone());
             walk.call.columns = paging.columns.iter().map(|&position| position as u32).collect();
         }
         let mut found = self.walk(&walk, paging.start.clone(), paging.most_rows, attempts.deadline).await?;

@@ -1,11 +1,13 @@
 //! From a client's writes to the operations that groups log. Whatever can be refused without the row is refused here.
 
 use bytes::Bytes;
-use withy_model::{Error, Origin, RequestId, Result, Table, TableId, Value, packed};
-use withy_proto::decode_all;
+use withy_model::{Error, Feature, Origin, Result, Table, TableId, Value, levels, packed};
 use withy_proto::store::operation::Action;
 use withy_proto::store::{Operation, Update, update};
 use withy_proto::v1::{self, write::Kind};
+use withy_proto::{decode_all, encode_all};
+
+use crate::request_key::RequestKey;
 
 /// Defaults can make rows far larger than the request that names them.
 pub(super) const BUILT_BYTES: usize = 64 << 20;
@@ -19,7 +21,7 @@ pub(crate) struct Key<'a> {
 
 /// The writes of one request.
 pub(crate) struct Writes<'a> {
-    pub id: RequestId,
+    pub key: RequestKey,
     pub table: &'a str,
     pub writes: &'a [v1::Write],
     pub column_names: &'a [String],
@@ -38,10 +40,27 @@ impl Key<'_> {
     }
 }
 
-pub(super) fn check_condition(table: &Table, condition: Option<&v1::Condition>) -> Result<()> {
-    condition
-        .filter(|it| !it.filters.is_empty())
-        .map_or(Ok(()), |it| table.bind(decode_all(it.filters.clone())?).map(drop))
+/// Checks a client's filters, and gives them values of their columns' own types, which every release reads alike.
+pub(super) fn normalize_filters(table: &Table, filters: &[v1::Filter]) -> Result<Vec<v1::Filter>> {
+    Ok(encode_all(table.normalize(decode_all(filters.iter().cloned())?)?))
+}
+
+/// A client's condition, as it is logged.
+pub(super) fn normalize_condition(table: &Table, condition: Option<&v1::Condition>) -> Result<Option<v1::Condition>> {
+    let Some(condition) = condition else { return Ok(None) };
+    let filters = normalize_filters(table, &condition.filters)?;
+    Ok(Some(v1::Condition { exists: condition.exists, version: condition.version, filters }))
+}
+
+/// The feature that keeps a cluster of the first level from logging these operations, if there is one.
+pub(super) fn newest_feature<'a>(operations: impl Iterator<Item = &'a Operation>) -> Option<Feature> {
+    let mut values = operations.flat_map(|operation| {
+        let changes = if let Some(Action::Update(update)) = &operation.action { &update.changes[..] } else { &[] };
+        let filters = operation.condition.iter().flat_map(|condition| &condition.filters);
+        changes.iter().flat_map(|change| &change.value).chain(filters.flat_map(|filter| &filter.value))
+    });
+    let is_json_null = |value: &v1::Value| matches!(&value.kind, Some(v1::value::Kind::JsonValue(it)) if it == "null");
+    values.any(is_json_null).then_some(levels::JSON_NULL)
 }
 
 fn plain_key(table: &Table, key: &[u8]) -> Result<Value> {
@@ -57,7 +76,7 @@ impl Writes<'_> {
         let shared = table.positions(self.column_names.iter().map(String::as_str));
         let mut bytes = 0;
         let build = |(write, number): (&v1::Write, u32)| {
-            let operation = self.operation(table, write, &shared, Origin { request: self.id, number, now_micros });
+            let operation = self.operation(table, write, &shared, Origin { request: self.key.id, number, now_micros });
             if let Ok(Operation { action: Some(Action::Put(body)), .. }) = &operation {
                 bytes += body.len();
             }
@@ -88,15 +107,16 @@ impl Writes<'_> {
             }
             None => return Err(Error::invalid("a write must be a put, a delete or an update")),
         };
-        if !own_table.is_empty() && own_table != table.name() || !own_id.is_empty() && own_id.parse() != Ok(self.id.0) {
+        if !own_table.is_empty() && own_table != table.name()
+            || !own_id.is_empty() && own_id.parse() != Ok(self.key.id.0)
+        {
             return Err(Error::invalid("the table and request_id of a write must be empty or the batch's"));
         }
-        check_condition(table, condition.as_ref())?;
         Ok(Operation {
             number: origin.number,
             key,
             action: Some(action),
-            condition: condition.clone(),
+            condition: normalize_condition(table, condition.as_ref())?,
             echo: echo && self.returns_rows,
             ..Operation::default()
         })

@@ -9,6 +9,7 @@ use withy_proto::{decode_all, v1};
 use withy_router::{bucket_of, uses_buckets};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::operation::normalize_filters;
 use super::page::{Page, open_token};
 use super::walk::{Order, Walk};
 use super::{Attempts, snapshot_id};
@@ -59,11 +60,11 @@ impl Host {
             let prefix = request.prefix.clone().map(Value::try_from).transpose()?;
             let [equal, from, to] = [&request.equal, &request.from, &request.to].map(decode_all::<_, Value>);
             let keys = table.key_range(&equal?, prefix, &from?, &to?)?;
-            table.bind(decode_all(request.filters.clone())?)?;
-            Ok((keys, Paging::new(table, table.id().0, request)?))
+            let filters = normalize_filters(table, &request.filters)?;
+            Ok((keys, filters, Paging::new(table, table.id().0, request)?))
         };
         loop {
-            let (table, (keys, paging)) = self.with_table(&request.table, attempts, check, |_| true).await?;
+            let (table, (keys, filters, paging)) = self.with_table(&request.table, attempts, check, |_| true).await?;
             // With the partition columns among `equal`, every key of the scan starts with them.
             let only = bucket_of(&table, &keys.start, self.view().lookup.hash_partitions());
             let order = match only.filter(|_| request.equal.len() >= table.partition_columns()) {
@@ -74,8 +75,9 @@ impl Host {
             };
             let mut walk = Walk::new(&table, keys, order, paging.snapshot);
             walk.call.columns = paging.columns.iter().map(|&position| position as u32).collect();
-            (walk.call.filters, walk.call.reverse, walk.call.count_only) =
-                (request.filters.clone(), request.reverse, request.count_only);
+            walk.call.filters = filters;
+            walk.call.reverse = request.reverse;
+            walk.call.count_only = request.count_only;
             match self.walk(&walk, paging.start.clone(), paging.most_rows, attempts.deadline).await {
                 Ok(mut found) => {
                     let mut page = Page::new(&table, &paging, request.compact);

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use withy_model::{Error, GroupId, Origin, Reason, RequestId, Result, Table};
 use withy_proto::peer::{call, detour, reply};
 use withy_proto::store::operation::Action;
@@ -12,9 +11,10 @@ use withy_proto::store::{Answer, Commit, Operation, Request};
 use withy_proto::v1::txn_request::{Check, operation::Kind};
 use withy_proto::v1::{self, write};
 
-use super::operation::{BUILT_BYTES, check_condition};
+use super::operation::{BUILT_BYTES, newest_feature, normalize_condition};
 use super::{Attempts, Key, Writes, found, mismatched};
 use crate::host::{Host, now_micros};
+use crate::request_key::RequestKey;
 
 /// One condition or operation. Conditions are numbered first.
 #[derive(Clone, Copy)]
@@ -48,25 +48,19 @@ impl<'a> Part<'a> {
         }
     }
 
-    fn build(self, table: &Table, origin: Origin) -> Result<Operation> {
+    fn build(self, table: &Table, key: RequestKey, origin: Origin) -> Result<Operation> {
         let on = |key: Key<'_>, action| {
             Ok(Operation { key: key.encode(table)?, action: Some(action), ..Operation::default() })
         };
         let operation: Result<Operation> = match self {
             Self::Get(get) => on(Key { plain: &get.key, values: &get.key_values }, Action::Read(true)),
             Self::Check(check) => {
-                check_condition(table, check.condition.as_ref())?;
+                let condition = normalize_condition(table, check.condition.as_ref())?;
                 on(Key { plain: &check.key, values: &check.key_values }, Action::Check(true))
-                    .map(|it| Operation { condition: check.condition.clone(), ..it })
+                    .map(|it| Operation { condition, ..it })
             }
             Self::Write(write) => {
-                let alone = Writes {
-                    id: origin.request,
-                    table: table.name(),
-                    writes: &[],
-                    column_names: &[],
-                    returns_rows: true,
-                };
+                let alone = Writes { key, table: table.name(), writes: &[], column_names: &[], returns_rows: true };
                 alone.operation(table, write, &Ok(Vec::new()), origin)
             }
         };
@@ -77,10 +71,10 @@ impl<'a> Part<'a> {
 impl Host {
     pub async fn transact(
         self: &Arc<Self>,
-        id: RequestId,
         request: v1::TxnRequest,
         attempts: &mut Attempts,
     ) -> Result<v1::TxnResponse> {
+        let key = RequestKey::new(&request.request_id, &request)?;
         let conditions = request.conditions.len();
         let sort = |operation: v1::txn_request::Operation| match operation.kind {
             Some(Kind::Get(get)) => (Some(get), None),
@@ -95,10 +89,12 @@ impl Host {
         let parts: Vec<_> = request.conditions.iter().map(Part::Check).chain(operations).collect();
         let age = now_micros();
         while !parts.is_empty() {
-            let built = self.build_parts(&parts, id, attempts).await.map_err(|error| attempts.refusal(error))?;
+            let built = self.build_parts(&parts, key, attempts).await.map_err(|error| attempts.refusal(error))?;
+            self.require(newest_feature(built.iter().map(|(_, operation)| operation)), attempts.deadline).await?;
             let home = self.view().lookup.route(&built[0].0, &built[0].1.key).map(|route| route.group);
             let request = Request {
-                id: Bytes::copy_from_slice(id.0.as_bytes()),
+                id: key.id_bytes(),
+                digest: key.digest_at(self.view().level),
                 operations: built.iter().map(|(_, operation)| operation.clone()).collect(),
                 step: Some(Step::Commit(Commit { atomic: true, ..Commit::default() })),
                 age,
@@ -123,7 +119,7 @@ impl Host {
     async fn build_parts(
         &self,
         parts: &[Part<'_>],
-        id: RequestId,
+        key: RequestKey,
         attempts: &mut Attempts,
     ) -> Result<Vec<(Arc<Table>, Operation)>> {
         let mut by_table = BTreeMap::<&str, Vec<(u32, Part<'_>)>>::new();
@@ -133,7 +129,7 @@ impl Host {
             let build = |table: &Table| {
                 let mut bytes = bytes;
                 let build = |&(number, part): &(u32, Part<'_>)| {
-                    let operation = part.build(table, Origin { request: id, number, now_micros })?;
+                    let operation = part.build(table, key, Origin { request: key.id, number, now_micros })?;
                     bytes += prost::Message::encoded_len(&operation);
                     (bytes <= BUILT_BYTES).then_some(operation).ok_or_else(|| {
                         Error::limit("with their defaults, the rows of the transaction are over the limit of 64 MiB")
@@ -169,7 +165,7 @@ fn respond(
         };
     }
     if answers.len() != parts.len() {
-        return Err(Error::invalid("that request_id was used for another request"));
+        return Err(RequestId::reused());
     }
     let result = |((part, (table, operation)), answer): ((&Part<'_>, &(Arc<Table>, Operation)), Answer)| {
         let is_plain_put = part.is_plain() && matches!(part, Part::Write(_));

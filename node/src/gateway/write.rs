@@ -10,8 +10,10 @@ use withy_proto::peer::{Detour, call, detour, reply};
 use withy_proto::store::operation::Action;
 use withy_proto::store::{Answer, Mend, Operation, Pair, Request};
 
+use super::operation::newest_feature;
 use super::{Attempts, Writes, mismatched};
 use crate::host::{Host, now_micros};
+use crate::request_key::RequestKey;
 
 impl Host {
     /// Returns the definition that the answers' rows are to be read with, and one result for each write.
@@ -23,12 +25,11 @@ impl Host {
         hidden: Option<TableId>,
         attempts: &mut Attempts,
     ) -> Result<(Arc<Table>, Vec<Result<Answer>>)> {
-        let id = Bytes::copy_from_slice(writes.id.0.as_bytes());
         let build = |table: &Table| {
             check_access(table, hidden)?;
             writes.build(table, now_micros() as i64)
         };
-        self.send_writes(writes.table, id, writes.returns_rows, build, attempts).await
+        self.send_writes(writes.table, Some(writes.key), writes.returns_rows, build, attempts).await
     }
 
     /// Puts or removes index entries as their rows demand. That can be repeated, so it needs no request id.
@@ -40,13 +41,13 @@ impl Host {
             true => Ok(mends.iter().zip(0..).map(operation).collect()),
             false => Err(Error::new(Reason::TableNotFound, format!("table {} was dropped", table.name()))),
         };
-        Ok(self.send_writes(table.name(), Bytes::new(), false, build, &mut Attempts::default()).await?.1)
+        Ok(self.send_writes(table.name(), None, false, build, &mut Attempts::default()).await?.1)
     }
 
     async fn send_writes(
         self: &Arc<Self>,
         name: &str,
-        id: Bytes,
+        key: Option<RequestKey>,
         returns_rows: bool,
         build: impl Fn(&Table) -> Result<Vec<Result<Operation>>>,
         attempts: &mut Attempts,
@@ -56,8 +57,12 @@ impl Host {
         loop {
             let (table, operations) = match built.take().filter(|_| !attempts.doubts_catalog) {
                 Some(built) => built,
-                None => self.with_any_table(name, attempts, &build, |all| all.iter().all(Result::is_ok)).await?,
+                None => self
+                    .with_any_table(name, attempts, &build, |all| all.iter().all(Result::is_ok))
+                    .await
+                    .map_err(|error| attempts.refusal(error))?,
             };
+            self.require(newest_feature(operations.iter().flatten()), attempts.deadline).await?;
             results.resize(operations.len(), None);
             let (view, mut parts) = (self.view(), BTreeMap::<GroupId, Vec<Operation>>::new());
             let mut obstacle: Option<(GroupId, Detour)> = None;
@@ -66,14 +71,17 @@ impl Host {
                     Ok((operation, Some(route))) => parts.entry(route.group).or_default().push(operation.clone()),
                     // The table is so new that its range is not reported yet, or it was just dropped.
                     Ok((_, None)) => obstacle = Some((GroupId::META, detour::Kind::OtherDefinition.into())),
-                    Err(error) => *result = Some(Err(error.clone())),
+                    Err(error) => *result = Some(Err(attempts.refusal(error.clone()))),
                 }
             }
             parts.keys().try_for_each(|&group| self.redirect(group, attempts))?;
             let (deadline, table_id, table_version) = (attempts.deadline, table.id().0, table.version());
+            let id = key.map(RequestKey::id_bytes).unwrap_or_default();
+            let digest = key.map_or(0, |key| key.digest_at(view.level));
             let sending = parts.into_iter().map(|(group, operations)| {
                 let numbers: Vec<_> = operations.iter().map(|operation| operation.number as usize).collect();
-                let request = Request { id: id.clone(), table: table_id, table_version, operations, step: None, age };
+                let request =
+                    Request { id: id.clone(), table: table_id, table_version, operations, step: None, age, digest };
                 async move { (group, numbers, self.ask_leader(group, call::Kind::Write(request), deadline).await) }
             });
             for (group, numbers, reply) in join_all(sending).await {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest};
+use openraft::raft::{AppendEntriesRequest, AppendError, TransferLeaderRequest, VoteRequest};
 use tokio::time::{Instant, timeout, timeout_at};
 use withy_model::{Error, GroupId, ReplicaId};
 use withy_proto::peer::{self, AppendReply, Call, Detour, VoteReply, call, detour, reply};
@@ -117,21 +117,24 @@ impl Replica {
             entries: append.entries.into_iter().map(raft::decode_entry).collect::<Result<_, _>>().map_err(stopped)?,
             leader_commit: append.committed.map(raft::decode_id),
         };
-        match self.raft.append_entries(request).await.map_err(stopped)? {
-            AppendEntriesResponse::Success => Ok(AppendReply::default()),
-            AppendEntriesResponse::Conflict => Ok(AppendReply { conflict: true, ..AppendReply::default() }),
-            AppendEntriesResponse::HigherVote(vote) => {
-                Ok(AppendReply { higher_vote: Some(raft::encode_vote(vote)), ..AppendReply::default() })
+        Ok(match self.raft.append_entries(request).await.map_err(stopped)? {
+            Ok(_) => AppendReply::default(),
+            Err(AppendError::Conflict { .. }) => AppendReply { conflict: true, ..AppendReply::default() },
+            Err(AppendError::HigherVote(vote)) => {
+                AppendReply { higher_vote: Some(raft::encode_vote(vote)), ..AppendReply::default() }
             }
-            AppendEntriesResponse::PartialSuccess(_) => Err(stopped(())),
-        }
+        })
     }
 
     async fn vote(&self, message: peer::VoteRequest) -> Result<VoteReply, Detour> {
+        let vote = raft::decode_vote(message.vote.unwrap_or_default());
+        // An heir stands in the term after that of the leader who named it, so only that leader's lease gives way.
+        let is_predecessor =
+            |own: &raft::Vote| message.leadership_transfer && own.leader_id.term + 1 == vote.leader_id.term;
         let request = VoteRequest {
-            vote: raft::decode_vote(message.vote.unwrap_or_default()),
+            vote,
             last_log_id: message.last.map(raft::decode_id),
-            leadership_transfer: message.leadership_transfer,
+            leadership_transfer_from: Some(self.last_vote()).filter(is_predecessor),
         };
         let reply = if message.pre_vote { self.raft.pre_vote(request).await } else { self.raft.vote(request).await }
             .map_err(stopped)?;

@@ -10,8 +10,8 @@ use futures::{FutureExt, Stream, StreamExt};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{Backoff, RPCOption};
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
-    TransferLeaderResponse, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendError, AppendResult, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
+    VoteRequest, VoteResponse,
 };
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use tokio::time::Instant;
@@ -66,10 +66,7 @@ impl Remote {
         self.host.call_peer(self.node, call, Instant::now() + CALL_TIME).await.ok()
     }
 
-    async fn append(
-        &self,
-        request: &AppendEntriesRequest<Types>,
-    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+    async fn append(&self, request: &AppendEntriesRequest<Types>) -> Result<AppendResult<Types>, RPCError<Types>> {
         self.announced.fetch_max(request.leader_commit.map_or(0, |id| id.index), Ordering::SeqCst);
         let append = peer::Append {
             vote: Some(raft::encode_vote(request.vote)),
@@ -81,10 +78,12 @@ impl Remote {
             return Err(unanswered());
         };
         reply.spare_bytes.inspect(|&bytes| self.host.peer_room.note(self.node, bytes));
-        Ok(match reply.higher_vote {
-            Some(vote) => AppendEntriesResponse::HigherVote(raft::decode_vote(vote)),
-            None if reply.conflict => AppendEntriesResponse::Conflict,
-            None => AppendEntriesResponse::Success,
+        Ok(match (reply.higher_vote, reply.conflict) {
+            (Some(vote), _) => Err(AppendError::HigherVote(raft::decode_vote(vote))),
+            (None, true) => {
+                Err(AppendError::Conflict { log_id: request.prev_log_id.ok_or_else(unanswered)?, hint: None })
+            }
+            (None, false) => Ok(request.entries.last().map(|entry| entry.log_id).or(request.prev_log_id)),
         })
     }
 
@@ -94,7 +93,8 @@ impl Remote {
         pre_vote: bool,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
         let (vote, last) = (Some(raft::encode_vote(request.vote)), request.last_log_id.map(raft::encode_id));
-        let request = peer::VoteRequest { vote, last, leadership_transfer: request.leadership_transfer, pre_vote };
+        let request =
+            peer::VoteRequest { vote, last, leadership_transfer: request.leadership_transfer_from.is_some(), pre_vote };
         let Some(reply::Kind::Vote(reply)) = self.call(call::Kind::Vote(request)).await else {
             return Err(unanswered());
         };
@@ -113,7 +113,7 @@ impl RaftNetworkV2<Types> for Remote {
         &mut self,
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
-    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+    ) -> Result<AppendResult<Types>, RPCError<Types>> {
         self.append(&request).await
     }
 
@@ -125,7 +125,7 @@ impl RaftNetworkV2<Types> for Remote {
         &'s mut self,
         requests: S,
         _: RPCOption,
-    ) -> BoxFuture<'s, Result<BoxStream<'s, Result<StreamAppendResult<Types>, RPCError<Types>>>, RPCError<Types>>>
+    ) -> BoxFuture<'s, Result<BoxStream<'s, Result<AppendResult<Types>, RPCError<Types>>>, RPCError<Types>>>
     where
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
@@ -133,8 +133,7 @@ impl RaftNetworkV2<Types> for Remote {
         let results = stream::unfold(Some((requests.fuse(), Cadence::default())), move |state| async move {
             let (mut requests, mut cadence) = state?;
             let request = cadence.next(&mut requests).await?;
-            let last = request.entries.last().map(|entry| entry.log_id).or(request.prev_log_id);
-            let result = remote.append(&request).await.map(|reply| reply.into_stream_result(request.prev_log_id, last));
+            let result = remote.append(&request).await;
             // Followers of the groups on every node serve reads, which wait for each entry and its commit.
             if !remote.group.is_everywhere() {
                 cadence.note(&request);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 
 use openraft::EntryPayload;
-use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse};
+use openraft::raft::AppendEntriesRequest;
 use withy_model::{NodeId, ReplicaId};
 use withy_proto::peer::{Account, Force};
 use withy_store::raft::{self, Entry, LogId, Membership, Vote};
@@ -38,7 +38,7 @@ impl Replica {
             LogId::new(vote.leader_id, last.ok_or_else(|| io::Error::other("the replica is blank"))?.index + 1);
         let entries = vec![Entry { log_id, payload: EntryPayload::Membership(members) }];
         let request = AppendEntriesRequest { vote, prev_log_id: last, entries, leader_commit: Some(log_id) };
-        if !matches!(self.raft.append_entries(request).await, Ok(AppendEntriesResponse::Success)) {
+        if !matches!(self.raft.append_entries(request).await, Ok(Ok(_))) {
             return Err(io::Error::other("the replica has moved on"));
         }
         self.group.wait_applied(log_id.index).await;

@@ -26,7 +26,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use withy_model::{NodeId, ReplicaId};
 use withy_proto::peer::{Detour, ReplicaReport, ReportRequest, detour};
-use withy_store::raft::{Raft, Types};
+use withy_store::raft::{Raft, Types, Vote};
 use withy_store::{Group, Log, Machine};
 
 pub(crate) use self::orders::place_cut;
@@ -171,8 +171,12 @@ impl Replica {
         (role.state == ServerState::Leader).then_some(role.vote.leader_id.term)
     }
 
+    pub fn last_vote(&self) -> Vote {
+        self.role.borrow_watched().vote
+    }
+
     pub fn term(&self) -> u64 {
-        self.role.borrow_watched().vote.leader_id.term
+        self.last_vote().leader_id.term
     }
 
     /// Whether it leads, and a majority answered it lately.

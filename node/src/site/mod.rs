@@ -17,7 +17,7 @@ pub use withy_store::Edition;
 
 pub use self::chart::{Chart, Size};
 pub use self::read::{Cursor, Rows};
-use crate::api::{Api, request_id};
+use crate::api::Api;
 use crate::gateway::Attempts;
 use crate::host::Host;
 
@@ -63,7 +63,7 @@ impl Site {
 
     /// The caller keeps its parts to a sensible number.
     pub async fn transact(&self, request: v1::TxnRequest) -> Result<v1::TxnResponse> {
-        self.0.transact(request_id(&request.request_id)?, request, &mut Attempts::new(limits::CALL_TIME)).await
+        self.0.transact(request, &mut Attempts::new(limits::CALL_TIME)).await
     }
 
     pub fn catalog(&self) -> impl Catalog {

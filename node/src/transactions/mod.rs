@@ -58,7 +58,7 @@ impl Host {
             }
             Some(Step::Inquire(attempt)) => {
                 let running = replica.desk.running.lock().get(&attempt.id).cloned();
-                if let Some(running) = running {
+                if let Some(running) = running.filter(|_| !withy_store::is_planted("early-verdict")) {
                     running.cancelled().await;
                 }
                 match replica.group.verdict(attempt.id) {

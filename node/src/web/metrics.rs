@@ -1,7 +1,6 @@
 //! A node's metrics. Requests are counted as they pass; all else is read when it is scraped.
 
 use std::fmt;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use prometheus_client::encoding::text;

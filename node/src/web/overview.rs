@@ -67,6 +67,7 @@ fn tables(survey: &Survey, skews: &[v1::TableSkew]) -> Vec<Json> {
         let skew = skews.iter().find(|it| it.table == table.name());
         json!({
             "name": table.name(),
+            "state": table.state(),
             "partitioning": table.partitioning().to_string(),
             "indexes": table.indexes().len(),
             "rows": rows.get(&table.id().0).unwrap_or(&0),

@@ -106,6 +106,7 @@ function drawTables({ tables, hot_keys }) {
   const skew = (table) => (table.skew === null ? "" : element("span", table.remedy ? "warn" : "", `${table.skew.toFixed(1)}×`));
   fill("tables", tables, "", [
     ["Name", (table) => table.name],
+    ...(tables.some((table) => table.state !== "ready") ? [["State", (table) => table.state]] : []),
     ["Partitioning", (table) => table.partitioning],
     ["Indexes", (table) => count(table.indexes), "number"],
     ["Rows", (table) => count(table.rows), "number"],

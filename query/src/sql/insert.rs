@@ -259,9 +259,9 @@ pub(super) async fn run(scope: Scope, insert: ast::Insert, id: Option<RequestId>
     let found = scope.table(&table_name(&name)?);
     let keys_by_clock =
         found.as_ref().is_ok_and(|table| table.key_columns().any(|it| it.default == Some(ColumnDefault::Now)));
-    let mut once = Once::new(site.clone(), id, keys_by_clock || !is_literal(&source));
+    let mut once = Once::new(site.clone(), id, keys_by_clock || !is_literal(&source), received);
     let making = async move { Puts::new(scope, found?, columns, source).await };
-    let Puts { table, operations, keys } = once.evaluate(received, making).await?;
+    let Puts { table, operations, keys } = once.evaluate(making).await?;
     match once.commit(operations).await {
         Ok(()) => Ok(keys.len() as i64),
         Err(error) if error.reason == Reason::ConditionFailed => {

@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout_at};
 use withy_model::{Error, Reason, RequestId, Result, limits};
 use withy_node::site::Site;
 use withy_proto::v1::txn_request::{Check, Operation};
-use withy_proto::v1::{Condition, TxnRequest};
+use withy_proto::v1::{Condition, TxnRequest, TxnResponse};
 
 /// How long the last attempt that a client may send can work on its rows, and still find the first one remembered.
 const SLACK: Duration =
@@ -27,6 +27,7 @@ pub(super) struct Once {
     /// None if there is no id, or if every attempt has the same keys.
     anchor: Option<Check>,
     is_claimed: bool,
+    received: Instant,
 }
 
 /// Whether clients take it to speak of this attempt alone. They go on to the next, or report an unknown outcome.
@@ -47,19 +48,19 @@ fn is_passing(reason: Reason) -> bool {
 }
 
 impl Once {
-    pub fn new(site: Site, id: Option<RequestId>, keys_may_differ: bool) -> Self {
+    pub fn new(site: Site, id: Option<RequestId>, keys_may_differ: bool, received: Instant) -> Self {
         let anchor = id.filter(|_| keys_may_differ).map(|id| Check {
             key: id.to_string().into(),
             condition: Some(Condition::default()),
             ..Check::default()
         });
-        Self { site, id, anchor, is_claimed: false }
+        Self { site, id, anchor, is_claimed: false, received }
     }
 
-    /// Awaits `work`, which makes the rows of a request that came at `received`.
-    pub async fn evaluate<T>(&mut self, received: Instant, work: impl Future<Output = Result<T>>) -> Result<T> {
+    /// Awaits `work`, which makes the rows.
+    pub async fn evaluate<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let mut work = Box::pin(work);
-        let in_time = timeout_at(received + SLACK, &mut work).await.ok();
+        let in_time = timeout_at(self.received + SLACK / 2, &mut work).await.ok();
         let outcome = match in_time {
             Some(outcome) => outcome,
             None => {
@@ -82,7 +83,7 @@ impl Once {
             Some(id) => id.to_string(),
         };
         let conditions = self.anchor.iter().cloned().collect();
-        let Err(error) = self.site.transact(TxnRequest { conditions, operations, request_id }).await else {
+        let Err(error) = self.transact(TxnRequest { conditions, operations, request_id }).await else {
             return Ok(());
         };
         match error.reason {
@@ -90,6 +91,16 @@ impl Once {
             Reason::ConditionFailed | Reason::UniqueViolation | Reason::LimitExceeded => Err(error),
             _ => Err(self.confirm(error).await),
         }
+    }
+
+    async fn transact(&self, request: TxnRequest) -> Result<TxnResponse> {
+        if self.id.is_some() && !self.is_claimed && self.received.elapsed() > SLACK {
+            return Err(Error::new(
+                Reason::Unreachable,
+                "the node was held up until the request's id may be forgotten",
+            ));
+        }
+        self.site.transact(request).await
     }
 
     /// Returns `error`, which says that nothing was written, if that is true of every attempt.
@@ -109,7 +120,7 @@ impl Once {
         let nonce = Condition { version: Some(rand::random()), ..Condition::default() };
         let conditions = vec![anchor.clone(), Check { condition: Some(nonce), ..anchor }];
         let claim = TxnRequest { conditions, request_id: id.to_string(), ..TxnRequest::default() };
-        match self.site.transact(claim).await {
+        match self.transact(claim).await {
             Ok(response) if !response.committed => {
                 self.is_claimed = true;
                 Ok(())

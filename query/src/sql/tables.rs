@@ -40,8 +40,7 @@ fn type_of(declared: &ast::DataType) -> Result<Type> {
             Some(CharacterLength::IntegerLength { unit: Some(CharLengthUnits::Octets), .. }) => {
                 Err(instead("a length in characters"))
             }
-            Some(CharacterLength::IntegerLength { .. }) => Ok(Type::Text),
-            None | Some(CharacterLength::Max) => Ok(Type::Text),
+            _ => Ok(Type::Text),
         },
         Sql::String(None) => Ok(Type::Text),
         Sql::Bytea | Sql::Blob(None) | Sql::Binary(None) | Sql::Varbinary(None | Some(BinaryLength::Max)) => {
@@ -132,6 +131,11 @@ fn key_column(part: &ast::IndexColumn) -> Result<String> {
 fn column_of(definition: &ast::ColumnDef, keys: &mut Vec<Vec<String>>) -> Result<Column> {
     let ast::ColumnDef { name, data_type, options } = definition;
     let mut column = Column::new(&name.value, type_of(data_type)?);
+    if let ast::DataType::Varchar(length) | ast::DataType::CharacterVarying(length) = data_type
+        && let Some(CharacterLength::IntegerLength { length, .. }) = length
+    {
+        column.max_chars = Some(u32::try_from(*length).unwrap_or(u32::MAX));
+    }
     let mut says_null = false;
     for ast::ColumnOptionDef { name: _, option } in options {
         match option {

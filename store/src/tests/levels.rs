@@ -19,7 +19,7 @@ fn another_request_under_an_id_is_refused_once_the_group_has_logged_the_level() 
     // A replica of the first release, which may be in the group too, takes it for a repeat.
     assert_eq!(write(&rig, GROUP, "early", 1), write(&rig, GROUP, "early", 2));
 
-    assert!(rig.accepts(GROUP, command::Kind::Level(levels::REQUEST_DIGESTS)));
+    assert!(rig.accepts(GROUP, command::Kind::Level(levels::REQUEST_DIGESTS.level)));
     let first = write(&rig, GROUP, "late", 3);
     let child = GroupId(4);
     rig.apply(GROUP, command::Kind::SplitGroup(SplitGroup { child: child.0, partitions: (0..BUCKETS).collect() }));

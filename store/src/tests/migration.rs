@@ -11,7 +11,7 @@ use crate::log::Logs;
 use crate::raft::{self, Vote};
 use crate::{Disk, EngineKind, Log, Options, engine, migration};
 
-const LARGE: [u8; 200_000] = [7; 200_000];
+static LARGE: [u8; 200_000] = [7; 200_000];
 
 fn vote() -> Vote {
     Vote::new(5, ReplicaId(1))

@@ -20,7 +20,7 @@ fn a_snapshot_replaces_older_rows_and_carries_request_ids() {
         let answer = source.write(GROUP, once.clone());
         target.install(GROUP, target.receive(&source, GROUP));
 
-        target.store.engine.reclaim(u64::MAX).unwrap();
+        target.store.engine.reclaim(u64::MAX, &|| true).unwrap();
         let target = target.reopen();
         assert_eq!(target.group(GROUP).applied(), source.group(GROUP).applied());
         assert_eq!((target.stored_rows(), target.counted(GROUP)), (9_099, 9_099));

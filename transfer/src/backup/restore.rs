@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use futures::{TryStreamExt, stream};
 use withy_client::{Client, Condition, IndexStatus, TableClient, Write};
-use withy_model::{Error, Feature, IndexSpec, Load, Reason, Result, Row, Table, TableId, Value};
+use withy_model::{Error, IndexSpec, Load, Reason, Result, Row, Table, TableId, Value, levels};
 
 use super::journal::Journal;
 use super::manifest::Manifest;
@@ -94,7 +94,7 @@ impl Restorer<'_> {
     /// Makes sure that the cluster can hide tables, and reads every row that is to be loaded.
     async fn check(&self, plan: &Plan<'_>) -> Result<()> {
         if plan.tasks.iter().any(|task| task.is_hidden) {
-            self.client.require_level(Feature::HIDDEN_TABLES.level, Feature::HIDDEN_TABLES.name).await?;
+            self.client.require_level(levels::HIDDEN_TABLES).await?;
         }
         let (mut done, total) = (0, plan.rows_left());
         for task in &plan.tasks {

@@ -22,7 +22,7 @@ class Default(Enum):
 class Column:
     name: str
     type: str
-    """bool, int, float, decimal(p,s), text, bytes, date, timestamp, uuid or json."""
+    """bool, int, float, decimal(p,s), text, varchar(n), bytes, date, timestamp, uuid or json."""
     _: KW_ONLY
     not_null: bool = False
     default: Value | Default = None
@@ -47,4 +47,5 @@ def column_messages(columns: Mapping[str, str] | Sequence[Column]) -> list[catal
 
 def column_from(message: catalog_pb2.Column) -> Column:
     default = Default(message.default_function) if message.default_function else decode(message.default_value)
-    return Column(message.name, message.type, not_null=message.not_null, default=default)
+    type_name = f"varchar({message.max_chars})" if message.max_chars else message.type
+    return Column(message.name, type_name, not_null=message.not_null, default=default)
