@@ -24,7 +24,7 @@ pub async fn measure(binary: &Path, duration: Duration, figures: &mut Figures) -
     Ok(())
 }
 
-/// The blocks in use, since journals are sparse. A file that compaction removes meanwhile counts as nothing.
+/// The blocks in use, since files may be sparse. A file that compaction removes meanwhile counts as nothing.
 fn disk_bytes(path: &Path) -> u64 {
     use std::os::unix::fs::MetadataExt;
     match std::fs::read_dir(path) {

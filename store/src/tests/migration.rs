@@ -29,9 +29,9 @@ fn write_database(path: &Path, pairs: &[(&[u8], &[u8])]) {
 }
 
 fn write_folder(folder: &Path, kind: EngineKind) -> Options {
-    let key = [&b"l"[..], &3u64.to_be_bytes(), &1u64.to_be_bytes(), b"v"].concat();
-    let votes = [Vote::new(4, ReplicaId(2)), vote()].map(|it| raft::encode_vote(it).encode_to_vec());
-    write_database(&folder.join("log"), &[(&key, &votes[0]), (&key, &votes[1])]);
+    let keys = [2u64, 3].map(|group| [&b"l"[..], &group.to_be_bytes(), &1u64.to_be_bytes(), b"v"].concat());
+    let vote = raft::encode_vote(vote()).encode_to_vec();
+    write_database(&folder.join("log"), &[(&keys[0], &vote), (&keys[1], &vote)]);
     let rows: [(&[u8], &[u8]); 2] = [(b"large", &LARGE), (b"small", b"1")];
     match kind {
         EngineKind::Fjall => write_database(&folder.join("rows"), &rows),
