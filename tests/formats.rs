@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use withy_client::{Role, Txn, Update};
 
-use crate::harness::{Cluster, LEVEL, Output, Setup, contents, create_sample, isolated, key};
+use crate::harness::{Cluster, LEVEL, Output, Setup, contents, create_sample, ensure, eventually, isolated, key};
 
 /// It has a folder for each version, and there each fixture beside the `contents` of the cluster that it came from.
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures");
@@ -127,12 +127,13 @@ async fn the_folder_of_every_version_opens_whole(engine: &str) {
 /// The expected contents have all of the transaction that had committed, and nothing of the undecided one.
 async fn the_intents_in_an_old_folder_end_as_their_transactions_did(engine: &str) {
     let cluster = open_whole(&mid_commit(engine)).await;
-    cluster.unlocked().await;
+    let client = cluster.client().await;
+    eventually("no intent is left", async || ensure(client.status().await?.nodes[0].intents == 0, "an intent")).await;
 
     // The rows that had the intents, and their index entries, can be written again.
     let raise = |txn: Txn, id| txn.update("hashed", key(id), Update::default().plus("size", 1_000));
     let txn = (1..=4).fold(Txn::default(), raise);
-    assert!(cluster.client().await.txn(txn).await.unwrap().committed);
+    assert!(client.txn(txn).await.unwrap().committed);
     cluster.verified().await;
 }
 

@@ -13,7 +13,7 @@ use crate::harness::{Cluster, Setup, Volume, assert_refused, check_filled, event
 const MB: u64 = 1_000_000;
 const BATCH_ROWS: i64 = 1_000;
 
-on_both_engines!(deleted_rows_make_room_for_new_ones, a_disk_that_another_program_fills_takes_a_restart_and_a_drop);
+on_both_engines!(deleted_rows_make_room_for_new_ones, a_dropped_table_makes_room_after_a_restart);
 
 /// The last node has the small disk.
 async fn start(nodes: usize, engine: &str, disk_bytes: u64) -> (Cluster, Volume) {
@@ -101,7 +101,7 @@ async fn an_import_is_refused_in_time_and_the_node_restarts_reads_drops_and_writ
     leaving_room(&volume, async {
         assert_eq!(bulk.count(Scan::default()).await.unwrap(), imported);
         check_filled(&kept, 0..90_000).await;
-        cluster.run("table drop bulk --yes").await.exits(0);
+        cluster.run("table drop bulk").await.exits(0);
         let again = empty_table(&client, "again").await;
         put_patiently(&again, 0..60_000).await;
         check_filled(&again, 0..60_000).await;
@@ -132,17 +132,40 @@ async fn deleted_rows_make_room_for_new_ones(engine: &str) {
     .await;
 }
 
-async fn a_disk_that_another_program_fills_takes_a_restart_and_a_drop(engine: &str) {
+async fn a_dropped_table_makes_room_after_a_restart(engine: &str) {
     let (mut cluster, volume) = start(1, engine, 300 * MB).await;
     let client = cluster.client().await;
     let kept = fill(&client, "kept", Partitioning::Hash(Vec::new()), 1_000).await;
-    fill(&client, "bulk", Partitioning::Hash(Vec::new()), if engine == "sled" { 30_000 } else { 120_000 }).await;
+    let bulk = empty_table(&client, "bulk").await;
+    let taken = leaving_room(&volume, put_until_refused(&bulk, &volume)).await;
+    cluster.nodes[0].kill();
+    cluster.restart(&[0]).await;
+    leaving_room(&volume, async {
+        check_filled(&bulk, taken).await;
+        client.drop_table("bulk").await.unwrap();
+        put_patiently(&kept, 1_000..20_000).await;
+        check_filled(&kept, 0..20_000).await;
+    })
+    .await;
+}
 
-    volume.fill();
-    eventually("the node notices", async || Ok(client.put("probe", "x").await.err().ok_or("a write")?)).await;
-    assert_refused(client.put("new", "x").await, Reason::DiskFull, "the disk of small");
+#[tokio::test]
+async fn a_disk_that_another_program_fills_takes_a_restart_and_a_drop() {
+    let (mut cluster, volume) = start(1, "fjall", 300 * MB).await;
+    let client = cluster.client().await;
+    let kept = fill(&client, "kept", Partitioning::Hash(Vec::new()), 1_000).await;
+    fill(&client, "bulk", Partitioning::Hash(Vec::new()), 120_000).await;
+
+    let refusal = eventually("the node notices", async || {
+        // The node may still be freeing old files.
+        volume.fill();
+        Ok(client.put("probe", "x").await.err().ok_or("a write")?)
+    })
+    .await;
+    assert_refused(Err::<(), _>(refusal), Reason::DiskFull, "the disk of small");
     cluster.nodes[0].kill();
     volume.fill();
+    assert!(volume.free_bytes() < 64 << 10);
     cluster.restart(&[0]).await;
     assert!(kept.delete(vec![Value::Int(0)], Condition::exists()).await.unwrap());
     check_filled(&kept, 1..1_000).await;

@@ -52,7 +52,7 @@ async fn a_folder_is_opened_only_as_what_it_is() {
     let path = node.dir.join("node.json");
     let original = fs::read(&path).unwrap();
     let mut newer: Json = serde_json::from_slice(&original).unwrap();
-    assert_eq!(newer["format"], 1);
+    assert_eq!(newer["format"], 2);
     newer["format"] = Json::from(99);
     fs::write(&path, newer.to_string()).unwrap();
     node.start(&[]).await.unwrap_err().fails().says("format").says("99");

@@ -17,6 +17,7 @@ const TICK: Duration = Duration::from_millis(200);
 /// Returns when the node stops, and never in the middle of starting a replica.
 pub(crate) async fn run(host: &Arc<Host>) {
     let mut changes = host.meta.watch_shape();
+    let (mut known, mut due) = (host.view().state.clone(), 0);
     while !host.stop.is_cancelled() {
         host.store.disk.tend();
         #[cfg(feature = "faults")]
@@ -26,10 +27,18 @@ pub(crate) async fn run(host: &Arc<Host>) {
         if let Err(cause) = host.match_roster().await {
             return host.fail_on_disk(cause);
         }
+        // A start goes by the members and tokens in the rows, before any log is applied again.
+        let state = host.view().state.clone();
+        if (&state.nodes, &state.tokens) != (&known.nodes, &known.tokens) {
+            (known, due) = (state, host.meta.applied().map_or(0, |id| id.index));
+        }
+        if let Some(meta) = host.replica(GroupId::META).filter(|_| due > 0) {
+            meta.sync_rows_through(due).await;
+        }
         let running = host.running();
         let log_share_bytes = host.store.disk.log_budget_bytes() / running.len().max(1) as u64;
         for replica in running {
-            if let Err(cause) = replica.tend_log(log_share_bytes).await {
+            if let Err(cause) = replica.tend_log(&host.store.disk, log_share_bytes).await {
                 return host.fail_on_disk(cause);
             }
         }

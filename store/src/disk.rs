@@ -16,7 +16,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -39,6 +39,10 @@ pub struct Disk {
     unflushed_bytes: AtomicU64,
     admitted_bytes: AtomicU64,
     claimed_bytes: AtomicU64,
+    /// Whether the engine can take little more until it has room to compact.
+    is_clogged: AtomicBool,
+    /// Whether the engine is likely to put new data into gaps in its file. It may then try with half of the reserve.
+    has_gaps: AtomicBool,
 }
 
 /// Room that is set aside until this is dropped.
@@ -78,6 +82,8 @@ impl Disk {
             unflushed_bytes: AtomicU64::new(0),
             admitted_bytes: AtomicU64::new(0),
             claimed_bytes: AtomicU64::new(0),
+            is_clogged: AtomicBool::new(false),
+            has_gaps: AtomicBool::new(false),
         };
         // For the small files that a start writes.
         disk.make_room(SLACK_BYTES);
@@ -120,6 +126,14 @@ impl Disk {
         self.unflushed_bytes.store(bytes, Relaxed);
     }
 
+    pub(crate) fn set_clogged(&self, is_clogged: bool) {
+        self.is_clogged.store(is_clogged, Relaxed);
+    }
+
+    pub(crate) fn set_has_gaps(&self, has_gaps: bool) {
+        self.has_gaps.store(has_gaps, Relaxed);
+    }
+
     /// What is available beyond all that is bound to be written.
     fn uncommitted_bytes(&self) -> u64 {
         self.available_bytes.load(Relaxed).saturating_sub(self.unflushed_bytes.load(Relaxed) + self.admitted_bytes())
@@ -136,7 +150,8 @@ impl Disk {
         if crate::faults::is_on(&self.folder, "disk-full") {
             return 0;
         }
-        self.uncommitted_bytes().saturating_sub(self.reserve_bytes).min(self.room_bytes())
+        let kept_bytes = if self.has_gaps.load(Relaxed) { self.reserve_bytes / 2 } else { self.reserve_bytes };
+        self.uncommitted_bytes().saturating_sub(kept_bytes).min(self.room_bytes())
     }
 
     /// What the node's own work may still claim.
@@ -146,7 +161,17 @@ impl Disk {
 
     /// Whether even deletes must wait, since the log and the memtables need what is left.
     pub fn is_exhausted(&self) -> bool {
-        self.uncommitted_bytes() < self.floor_bytes() / 2
+        self.uncommitted_bytes() < self.floor_bytes() / 2 || self.is_clogged.load(Relaxed)
+    }
+
+    /// Whether it is worth some work to free space.
+    pub(crate) fn is_short(&self) -> bool {
+        self.spare_bytes() < self.reserve_bytes / 2
+    }
+
+    /// Whether half of the reserve is used up.
+    pub fn is_critical(&self) -> bool {
+        self.uncommitted_bytes() < self.reserve_bytes / 2
     }
 
     /// What the Raft logs of all replicas may hold together. They give way to rows as the disk fills.

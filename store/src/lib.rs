@@ -11,6 +11,7 @@ mod effect;
 mod engine;
 #[cfg(feature = "faults")]
 pub mod faults;
+mod folders;
 mod forecast;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;

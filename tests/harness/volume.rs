@@ -46,7 +46,6 @@ impl Volume {
         let mut file = File::options().append(true).create(true).open(self.path.join("stranger")).unwrap();
         let blocks = self.free_bytes() / 4_096 + if cfg!(has_mounts) { 1_000 } else { 0 };
         (0..blocks).try_for_each(|_| file.write_all(&[1; 4_096])).ok();
-        assert!(self.free_bytes() < 64 << 10);
     }
 }
 

@@ -48,11 +48,10 @@ impl Peer for Service {
     async fn exchange(&self, request: Request<Streaming<Calls>>) -> Result<Response<Self::ExchangeStream>, Status> {
         let from = self.0.recognize(request.metadata())?;
         let (host, caller) = (self.0.clone(), Caller(self.0.clone(), from));
-        let mut clock = SenderClock::new(Instant::now());
-        let with_sending_time = move |batch: Calls| {
+        let with_sending_time = |clock: &mut SenderClock, batch: Calls| {
             let now = Instant::now();
-            let sent = batch.sent_ms.map_or(now, |sent_ms| clock.translate(sent_ms, now));
-            stream::iter(batch.calls.into_iter().map(move |call| (call, sent)))
+            let sent = batch.sent_ms.map_or(Some(now), |sent_ms| clock.translate(sent_ms, now));
+            future::ready(sent.map(|sent| stream::iter(batch.calls.into_iter().map(move |call| (call, sent)))))
         };
         let answer = move |(call, sent): (Call, Instant)| {
             let host = host.clone();
@@ -67,7 +66,8 @@ impl Peer for Service {
             .into_inner()
             .take_while(move |batch| future::ready(batch.is_ok() && !caller.was_removed()))
             .map(Result::unwrap_or_default)
-            .flat_map(with_sending_time)
+            .scan(SenderClock::new(Instant::now()), with_sending_time)
+            .flatten()
             .map(answer)
             .buffer_unordered(usize::MAX)
             .ready_chunks(256)

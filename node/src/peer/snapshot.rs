@@ -33,7 +33,7 @@ impl Remote {
         let target = target.ok_or_else(|| io::Error::other("it does not answer, or has no such replica yet"))?;
         // A replica that only catches up may use the reserve, since it may be missing the deletes that make room.
         let room_bytes = report.spare_bytes.max(if target.applied > 0 { report.room_bytes } else { 0 });
-        if room_bytes <= 2 * own.group.bytes() {
+        if room_bytes < (2 * own.group.bytes()).max(1) {
             return Err(io::Error::other("its disk has no room for the snapshot and its rows"));
         }
         let _sending = own.sending.clone();

@@ -27,7 +27,7 @@ use tokio_util::sync::CancellationToken;
 use withy_model::{NodeId, ReplicaId};
 use withy_proto::peer::{Detour, ReplicaReport, ReportRequest, detour};
 use withy_store::raft::{Raft, Types, Vote};
-use withy_store::{Group, Log, Machine};
+use withy_store::{Disk, Group, Log, Machine};
 
 pub(crate) use self::orders::place_cut;
 pub(crate) use self::room::PeerRoom;
@@ -233,31 +233,42 @@ impl Replica {
         }
     }
 
-    /// For a leader: the last entry that every replica has which answered lately.
-    fn replicated_index(&self) -> Option<u64> {
+    /// For a leader: each replica that answered lately and can follow from the log, with the last entry that it has.
+    fn following(&self) -> Vec<(ReplicaId, u64)> {
+        let cut = self.log.cut().index();
         self.metrics(|it| {
             let answering = it.replication.iter().flatten().filter(|(id, _)| has_answered(it, id));
-            answering.filter_map(|(_, matched)| matched.index()).min()
+            let following = answering.filter(|(_, matched)| matched.index() >= cut);
+            following.map(|(id, matched)| (*id, matched.index().unwrap_or(0))).collect()
         })
     }
 
-    /// Cuts the log if it is large, or over its share of a disk that is short. Fails if Raft has stopped on a fault.
-    pub async fn tend_log(&self, share_bytes: u64) -> io::Result<()> {
-        let (state, synced) = self.metrics(|it| (it.running_state.clone(), it.snapshot.index()));
+    /// Begins a sync, unless the rows are synced up to that entry or a sync runs. Call it again to be sure.
+    pub async fn sync_rows_through(&self, index: u64) {
+        if self.metrics(|it| it.snapshot.index()) < Some(index) {
+            self.raft.trigger().snapshot().await.ok();
+        }
+    }
+
+    /// Notes how far the log is applied, and cuts it if it is large, or over its share of a disk that is short.
+    ///
+    /// Fails if Raft has stopped on a fault.
+    pub async fn tend_log(&self, disk: &Disk, share_bytes: u64) -> io::Result<()> {
+        let state = self.metrics(|it| it.running_state.clone());
         state.map_err(|fatal| io::Error::other(format!("group {} stopped: {fatal}", self.group.id)))?;
+        self.group.applied().map(|applied| self.log.note_applied(applied)).transpose()?;
         let growth = if Arc::strong_count(&self.sending) > 1 { GROWTH_UNDER_SNAPSHOT } else { 1 };
         let limit_bytes = log_limit_bytes() * growth;
         let point = match self.log.bytes() {
             bytes if bytes > limit_bytes => self.log.cut_point(limit_bytes / 2),
             // A follower that had to be sent a snapshot would need far more room than this saves.
             bytes if bytes > share_bytes * growth => {
-                self.log.cut_point(share_bytes * growth / 2).min(self.replicated_index().unwrap_or(u64::MAX))
+                let needed = self.following().into_iter().map(|(_, matched)| matched).filter(|_| !disk.is_critical());
+                needed.fold(self.log.cut_point(share_bytes * growth / 2), u64::min)
             }
             _ => return Ok(()),
         };
-        if synced < Some(point) {
-            self.raft.trigger().snapshot().await.ok();
-        }
+        self.sync_rows_through(point).await;
         // Raft cuts no further than the rows are synced.
         self.raft.trigger().purge_log(point).await.ok();
         Ok(())

@@ -53,9 +53,10 @@ impl Replica {
         let shape = self.group.shape();
         let mut holders = shape.descriptor.members.iter().filter(|it| it.voter || self.group.id.is_everywhere());
         let is_short = |node| host.peer_room.spare_bytes(node).is_some_and(|it| it <= bytes + disk.admitted_bytes());
-        if let Some(short) = holders.find(|member| is_short(member.node)) {
+        let keeps_up = |replica| self.following().iter().any(|(id, _)| *id == replica);
+        if let Some(short) = holders.find(|member| is_short(member.node) && keeps_up(member.replica)) {
             return Err(full(short.node, remedy));
         }
-        disk.admit(bytes).map(Some).ok_or_else(|| full(host.id, remedy))
+        disk.admit(bytes).filter(|_| !disk.is_exhausted()).map(Some).ok_or_else(|| full(host.id, remedy))
     }
 }

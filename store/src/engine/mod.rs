@@ -76,7 +76,9 @@ pub(crate) trait View: Send {
 pub(crate) fn open(kind: EngineKind, path: &Path, memory_bytes: u64, disk: &Arc<Disk>) -> io::Result<Arc<dyn Engine>> {
     let engine = match kind {
         EngineKind::Fjall => lsm::Lsm::open(path, memory_bytes, disk.clone()).map(|it| Arc::new(it) as Arc<dyn Engine>),
-        EngineKind::Sled => sled::Sled::open(path, memory_bytes).map(|it| Arc::new(it) as Arc<dyn Engine>),
+        EngineKind::Sled => {
+            sled::Sled::open(path, memory_bytes, disk.clone()).map(|it| Arc::new(it) as Arc<dyn Engine>)
+        }
     };
     let engine = engine.map_err(|cause| io::Error::new(cause.kind(), format!("{}: {cause}", path.display())))?;
     #[cfg(feature = "faults")]

@@ -18,6 +18,7 @@ pub(super) struct Place {
 pub(super) struct Places {
     pub vote: Option<Place>,
     pub cut: Option<Place>,
+    pub applied: Option<Place>,
     pub entries: BTreeMap<u64, Place>,
 }
 
@@ -30,7 +31,7 @@ pub(super) struct Index {
 
 impl Places {
     fn all(&self) -> impl Iterator<Item = Place> {
-        self.vote.into_iter().chain(self.cut).chain(self.entries.values().copied())
+        self.vote.into_iter().chain(self.cut).chain(self.applied).chain(self.entries.values().copied())
     }
 }
 
@@ -42,6 +43,7 @@ impl Index {
         let replaced = match record.kind {
             Kind::Entry => log.entries.insert(record.index, place),
             Kind::Vote => log.vote.replace(place),
+            Kind::Applied => log.applied.replace(place),
             Kind::Cut => {
                 let kept = log.entries.split_off(&record.index.saturating_add(1));
                 removed = std::mem::replace(&mut log.entries, kept);

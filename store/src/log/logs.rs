@@ -31,7 +31,7 @@ impl Logs {
         }
         let (segments, index) = Segments::open(folder, disk.clone())?;
         let index = Arc::new(RwLock::new(index));
-        let (orders, writer) = Writer { segments, index: index.clone(), disk: disk.clone() }.spawn()?;
+        let (orders, writer) = Writer { segments, index: index.clone() }.spawn()?;
         Ok(Arc::new(Self { folder: folder.to_owned(), index, orders, writer: Some(writer) }))
     }
 

@@ -42,6 +42,8 @@ pub struct Log {
 struct Memory {
     vote: Option<Vote>,
     cut: Option<LogId>,
+    /// The last entry that is noted as applied.
+    applied: Option<LogId>,
     /// The index of the first entry, or of the next if there is none.
     first: u64,
     /// The size of each entry.
@@ -106,8 +108,9 @@ impl Log {
     pub(crate) fn open(logs: Arc<Logs>, key: LogKey) -> io::Result<Self> {
         let vote = logs.read(key, |it| it.vote)?.map(decode).transpose()?.map(raft::decode_vote);
         let cut = logs.read(key, |it| it.cut)?.map(decode).transpose()?.map(raft::decode_id);
+        let applied = logs.read(key, |it| it.applied)?.map(decode).transpose()?.map(raft::decode_id);
         let log = Self { logs, key, memory: Arc::default() };
-        let mut memory = Memory { vote, cut, first: cut.next_index(), ..Memory::default() };
+        let mut memory = Memory { vote, cut, applied, first: cut.next_index(), ..Memory::default() };
         for index in log.logs.indexes(key) {
             let is_first_ever = memory.sizes.is_empty() && cut.is_none();
             memory.push(log.read_synced(if is_first_ever { index } else { memory.end() })?);
@@ -148,6 +151,16 @@ impl Log {
     pub fn last(&self) -> io::Result<Option<LogId>> {
         let end = self.memory.lock().end();
         Ok(self.read(end.saturating_sub(1)..end)?.pop().map(|entry| entry.log_id).or(self.cut()))
+    }
+
+    /// Has a restart apply the entries up to `applied` again, without a majority to say that they are committed.
+    ///
+    /// A crash undoes all changes to the rows since their last sync, which can be long ago. The note is not waited for.
+    pub fn note_applied(&self, applied: LogId) -> io::Result<()> {
+        if self.memory.lock().applied.replace(applied) == Some(applied) {
+            return Ok(());
+        }
+        self.logs.write(vec![self.record(Kind::Applied, applied.index, &raft::encode_id(applied))], Box::new(drop))
     }
 
     fn record(&self, kind: Kind, index: u64, data: &impl Message) -> Record {
@@ -242,6 +255,12 @@ impl RaftLogStorage<Types> for Log {
         self.write(vec![self.record(Kind::Vote, 0, &raft::encode_vote(*vote))]).await?;
         self.memory.lock().vote = Some(*vote);
         Ok(())
+    }
+
+    /// `None` if the log lacks the entry, since a snapshot or a cut has taken its place.
+    async fn read_committed(&mut self) -> io::Result<Option<LogId>> {
+        let Some(applied) = self.memory.lock().applied else { return Ok(None) };
+        Ok(self.read(applied.index..applied.index + 1)?.pop().map(|entry| entry.log_id).filter(|&id| id == applied))
     }
 
     async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types>) -> io::Result<()>

@@ -24,6 +24,8 @@ pub(crate) enum Kind {
     Cut = b'p',
     /// The entries from the index on are gone.
     Truncate = b't',
+    /// The entries up to the index were applied, and so are committed. The data is the `LogId` of the last.
+    Applied = b'a',
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -36,7 +38,7 @@ pub(crate) struct Record {
 
 impl Kind {
     pub fn from_byte(byte: u8) -> Option<Self> {
-        [Self::Entry, Self::Vote, Self::Cut, Self::Truncate].into_iter().find(|&kind| kind as u8 == byte)
+        [Self::Entry, Self::Vote, Self::Cut, Self::Truncate, Self::Applied].into_iter().find(|&kind| kind as u8 == byte)
     }
 }
 

@@ -134,6 +134,8 @@ impl Segments {
 
     /// Writes and syncs the records, and returns their places.
     pub fn append(&mut self, records: &[Record]) -> io::Result<Vec<Place>> {
+        #[cfg(feature = "faults")]
+        crate::faults::before_log_sync(&self.disk.folder)?;
         let mut places = Vec::with_capacity(records.len());
         let mut rest = records;
         while !rest.is_empty() {

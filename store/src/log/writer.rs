@@ -15,7 +15,6 @@ use withy_model::{GroupId, ReplicaId};
 use super::index::Index;
 use super::record::Record;
 use super::segments::{self, Segments};
-use crate::Disk;
 
 pub(super) type Done = Box<dyn FnOnce(io::Result<()>) + Send>;
 
@@ -30,7 +29,6 @@ pub(super) struct Writer {
     pub segments: Segments,
     /// It has a record only once that is synced.
     pub index: Arc<RwLock<Index>>,
-    pub disk: Arc<Disk>,
 }
 
 impl Writer {
@@ -76,8 +74,6 @@ impl Writer {
         if records.is_empty() {
             return Ok(());
         }
-        #[cfg(feature = "faults")]
-        crate::faults::before_log_sync(&self.disk.folder)?;
         let places = self.segments.append(records)?;
         let mut index = self.index.write();
         records.iter().zip(places).for_each(|(record, place)| index.add(record, place));
@@ -87,16 +83,14 @@ impl Writer {
     /// Removes the oldest segment, and returns whether it did.
     ///
     /// The vote or the entries of a quiet group would keep it for ever. So once the files are half waste, what still
-    /// counts in it is written again at the end.
+    /// counts in it is written again at the end. That claims no room: it is part of a segment, and frees the whole.
     fn trim(&mut self) -> io::Result<bool> {
         let Some(oldest) = self.segments.oldest() else { return Ok(false) };
         let index = self.index.read();
-        let live_bytes = index.live_bytes_in(oldest);
-        if live_bytes > 0 {
+        if index.live_bytes_in(oldest) > 0 {
             if self.segments.total_bytes() <= 2 * (index.live_bytes() + self.segments.segment_bytes()) {
                 return Ok(false);
             }
-            let Ok(_claim) = self.disk.claim(live_bytes) else { return Ok(false) };
             let places = index.live_places_in(oldest);
             drop(index);
             let read = |place| segments::read(self.segments.folder(), place);

@@ -23,6 +23,7 @@ use withy_proto::store::LogId;
 
 use self::database::Database;
 use crate::engine::{self, Slice, View};
+use crate::folders::{remove, swap_in};
 use crate::log::{Kind, Logs, Record};
 use crate::store::{LOG, ROWS};
 use crate::{Disk, EngineKind, Options, damaged, decode};
@@ -54,23 +55,10 @@ pub(crate) fn finish(folder: &Path) -> io::Result<()> {
         fs::rename(tree, rows.with_extension("new"))?;
     }
     for old in [rows, folder.join(LOG)] {
-        if old.with_extension("new").try_exists()? {
-            File::open(folder)?.sync_all()?;
-            ["mark", "opening"].iter().try_for_each(|beside| remove(&old.with_extension(beside)))?;
-            remove(&old)?;
-            fs::rename(old.with_extension("new"), old)?;
-            File::open(folder)?.sync_all()?;
-        }
+        ["mark", "opening"].iter().try_for_each(|beside| remove(&old.with_extension(beside)))?;
+        swap_in(&old)?;
     }
     Ok(())
-}
-
-fn remove(path: &Path) -> io::Result<()> {
-    match fs::symlink_metadata(path) {
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
-        metadata if metadata.as_ref().is_ok_and(fs::Metadata::is_dir) => fs::remove_dir_all(path),
-        _ => fs::remove_file(path),
-    }
 }
 
 fn flush_rows(path: &Path) -> io::Result<()> {
@@ -120,7 +108,7 @@ fn record_of(mut key: &[u8], value: Slice) -> io::Result<Record> {
     let index = match kind {
         Kind::Entry => key.try_get_u64()?,
         Kind::Cut => decode::<LogId>(&*value)?.index,
-        Kind::Vote | Kind::Truncate => 0,
+        Kind::Vote | Kind::Truncate | Kind::Applied => 0,
     };
     Ok(Record { log, kind, index, data: Bytes::from_owner(value) })
 }

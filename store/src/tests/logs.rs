@@ -88,6 +88,18 @@ async fn a_torn_last_record_is_cut_off_and_all_that_was_acknowledged_stays() {
 }
 
 #[tokio::test]
+async fn what_was_applied_is_committed_after_a_restart_if_the_log_holds_it() {
+    let folder = tempfile::tempdir().unwrap();
+    write_a_little(folder.path()).await;
+    assert_eq!(open(folder.path()).unwrap()[0].read_committed().await.unwrap(), None);
+    let of_later_term = raft::decode_id(store::LogId { term: 2, replica: 1, index: 2 });
+    for (applied, committed) in [(id(1), Some(id(1))), (of_later_term, None), (id(9), None)] {
+        open(folder.path()).unwrap()[0].note_applied(applied).unwrap();
+        assert_eq!(open(folder.path()).unwrap()[0].read_committed().await.unwrap(), committed);
+    }
+}
+
+#[tokio::test]
 async fn the_files_stay_small_beside_a_quiet_group_whose_records_are_the_oldest() {
     let folder = tempfile::tempdir().unwrap();
     let [mut quiet, mut busy] = open(folder.path()).unwrap();

@@ -4,12 +4,12 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lsm_tree::compaction::{Choice, CompactionStrategy, Input, Leveled};
+use lsm_tree::compaction::{Choice, CompactionStrategy, Input, Leveled, PullDown};
 use lsm_tree::{AbstractTree, Table};
 use parking_lot::{Mutex, MutexGuard};
 use withy_model::KeyRange;
 
-use super::{Tree, failed};
+use super::{MOST_RUNS, Tree, failed};
 use crate::engine::bounds;
 
 /// How often it looks again, since room may have come back and views may have ended.
@@ -66,16 +66,30 @@ impl Compactor {
                 Choice::Merge(input) => Some(self.most_output_bytes(&input)),
                 Choice::Move(_) | Choice::Drop(_) => Some(0),
             };
-        let compact = |bytes| {
-            let _claim = tree.disk.claim(bytes)?;
-            tree.write_tables(|| tree.lsm.compact(Arc::new(strategy), tree.views.oldest()).map_err(failed))
-        };
-        let did_work = match output_bytes.map(compact) {
+        let did_work = match output_bytes {
+            Some(bytes) => self.compact(Arc::new(strategy), bytes)? || self.merge_first_level()?,
             None => false,
-            Some(Err(cause)) if cause.kind() == io::ErrorKind::StorageFull => false,
-            Some(outcome) => outcome.map(|()| true)?,
         };
         tree.release_old_versions().map(|()| did_work)
+    }
+
+    /// Returns whether there was room.
+    fn compact(&self, strategy: Arc<dyn CompactionStrategy>, output_bytes: u64) -> io::Result<bool> {
+        let tree = &self.tree;
+        let work = || tree.lsm.compact(strategy, tree.views.oldest()).map_err(failed);
+        match tree.disk.claim(output_bytes).and_then(|_claim| tree.write_tables(work)) {
+            Err(cause) if cause.kind() == io::ErrorKind::StorageFull => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
+    }
+
+    /// With no room for the step that is due, the first level's many small runs may still fit into one.
+    fn merge_first_level(&self) -> io::Result<bool> {
+        let lsm = &self.tree.lsm;
+        // The merged run counts as the newest, so no flush may come between.
+        let _flushing = lsm.get_flush_lock();
+        let bytes = lsm.current_version().l0().size();
+        Ok(lsm.l0_run_count() >= MOST_RUNS / 2 && self.compact(Arc::new(PullDown(0, 0)), bytes)?)
     }
 
     fn most_output_bytes(&self, input: &Input) -> u64 {

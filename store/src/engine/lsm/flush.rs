@@ -30,6 +30,7 @@ pub(super) fn run(tree: &Tree) {
 }
 
 fn flush(tree: &Tree, bytes: u64) -> io::Result<()> {
+    tree.check_runs()?;
     tree.disk.make_room(bytes);
     // Each try writes new files, so repeating it repeats no failed sync.
     let write = || tree.lsm.flush(&tree.lsm.get_flush_lock(), tree.views.oldest()).map_err(failed);

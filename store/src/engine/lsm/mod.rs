@@ -32,6 +32,10 @@ use crate::{Disk, damaged};
 const MOST_SEALED: u64 = 3;
 /// Writers wait for a running compaction while the first level has this many runs.
 const MOST_RUNS: usize = 20;
+/// With no room to compact, the disk counts as exhausted from so many runs on.
+const CLOGGED_RUNS: usize = 100;
+/// lsm-tree stores a level's count of runs in one byte, and does not check that it fits.
+const FATAL_RUNS: usize = 250;
 
 pub(super) struct Lsm {
     tree: Arc<Tree>,
@@ -202,8 +206,16 @@ impl Tree {
         self.lsm.get_version_history_lock().maintenance(&self.lsm.tree_config().path, oldest).map_err(failed)?;
         self.disk.measure();
         let runs = self.lsm.l0_run_count();
+        self.disk.set_clogged(runs >= CLOGGED_RUNS);
         self.update_backlog(|backlog| backlog.first_level_runs = runs);
         Ok(())
+    }
+
+    fn check_runs(&self) -> io::Result<()> {
+        match self.lsm.l0_run_count() {
+            ..FATAL_RUNS => Ok(()),
+            _ => Err(io::Error::new(io::ErrorKind::StorageFull, "the disk has long had no room for compaction")),
+        }
     }
 
     /// Runs work that writes table files. If it fails, what it wrote is deleted in time.
@@ -259,6 +271,7 @@ impl Engine for Lsm {
 
     fn ingest(&self, pairs: Pairs<'_>) -> io::Result<()> {
         let tree = &self.tree;
+        tree.check_runs()?;
         tree.write_tables(|| {
             let mut ingestion = tree.lsm.ingestion().map_err(failed)?;
             for pair in pairs {

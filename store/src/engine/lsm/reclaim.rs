@@ -15,7 +15,7 @@ use lsm_tree::{AbstractTree, InternalValue, KeyRange, SeqNo, Table, TableId};
 use parking_lot::Mutex;
 
 use super::compaction::Compactor;
-use super::{Tree, failed};
+use super::{MOST_RUNS, Tree, failed};
 use crate::engine::{Batch, Slice};
 
 /// How many keys of each table are looked up in those below it.
@@ -26,6 +26,8 @@ const BATCH_BYTES: usize = 256 << 10;
 /// A range is rewritten if one part in so many is waste; the second holds on a disk that is short.
 const WASTE_PARTS: u64 = 4;
 const WASTE_PARTS_WHEN_SHORT: u64 = 16;
+/// Rewriting leaves a little waste of its own, which must not call for more.
+const LEAST_WASTE_BYTES: u64 = 64 << 10;
 /// A range that takes in more than so many tables is left to compaction.
 const MOST_TABLES: u64 = 16;
 /// On a disk that stays short, it rests this many times as long as its last pass took, if that freed nothing.
@@ -64,7 +66,7 @@ impl Reclaimer {
     /// Returns whether it made a whole pass.
     pub fn reclaim(&self, freed_bytes: u64, go_on: &dyn Fn() -> bool) -> io::Result<bool> {
         let tree = &self.tree;
-        let is_short = tree.disk.spare_bytes() < tree.disk.reserve_bytes() / 2;
+        let is_short = tree.disk.is_short();
         let written = *tree.written.lock();
         let is_resting = self.fruitless.lock().is_some_and(|(seen, until)| seen == written || Instant::now() < until);
         if freed_bytes < (tree.lsm.disk_space() / 8).max(1 << 20) && (!is_short || is_resting) {
@@ -72,7 +74,10 @@ impl Reclaimer {
         }
         let began = Instant::now();
         let parts = if is_short { WASTE_PARTS_WHEN_SHORT } else { WASTE_PARTS };
-        tree.sync(Duration::ZERO)?;
+        // Each flush adds a run, and there may be no room to merge them.
+        if tree.backlog.lock().first_level_runs < MOST_RUNS {
+            tree.sync(Duration::ZERO)?;
+        }
         let mut has_freed = false;
         for keys in self.wasteful_ranges(parts)? {
             if !go_on() {
@@ -154,7 +159,8 @@ impl Reclaimer {
             all_bytes += size_of(&item);
             needed_bytes += if self.is_needed(&range, &item)? { size_of(&item) } else { 0 };
         }
-        if (all_bytes - needed_bytes) * parts < all_bytes {
+        let waste_bytes = all_bytes - needed_bytes;
+        if needed_bytes > 0 && (waste_bytes * parts < all_bytes || waste_bytes < LEAST_WASTE_BYTES) {
             return Ok(false);
         }
         let Ok(_claim) = tree.disk.claim(needed_bytes) else { return Ok(false) };
@@ -191,6 +197,9 @@ impl Reclaimer {
 
     /// Writes what each key holds now, which changes nothing for readers.
     fn write_again(&self, range: &Range, mut keys: Vec<Slice>) -> io::Result<()> {
+        if keys.is_empty() {
+            return Ok(());
+        }
         let tree = &self.tree;
         // With a key just past the range, the new table does not lie within it.
         keys.push([&range.keys.max()[..], &[0]].concat().into());

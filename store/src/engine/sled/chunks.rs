@@ -25,11 +25,10 @@ fn chunk_keys(stored: &[u8]) -> impl Iterator<Item = Vec<u8>> {
     (0..count).map(move |number| [&[0][..], id, &number.to_be_bytes()].concat())
 }
 
-/// Adds to `batch` what gives `key` this value, or none.
-pub(super) fn write(database: &sled::Db, key: &[u8], value: Option<&[u8]>, batch: &mut sled::Batch) -> io::Result<()> {
-    if let Some(old) = sled::Tree::get(database, key)? {
-        chunk_keys(&old).for_each(|chunk| batch.remove(chunk));
-    }
+/// Adds to `batch` what gives `key` this value, or none. Returns about how large the value was that it had.
+pub(super) fn write(database: &sled::Db, key: &[u8], value: Option<&[u8]>, batch: &mut sled::Batch) -> io::Result<u64> {
+    let old = sled::Tree::get(database, key)?.unwrap_or_default();
+    chunk_keys(&old).for_each(|chunk| batch.remove(chunk));
     match value {
         None => batch.remove(key),
         Some(value) if value.len() <= CHUNK_BYTES => batch.insert(key, [&[WHOLE], value].concat()),
@@ -40,7 +39,7 @@ pub(super) fn write(database: &sled::Db, key: &[u8], value: Option<&[u8]>, batch
             batch.insert(key, stored);
         }
     }
-    Ok(())
+    Ok((old.len() + chunk_keys(&old).count() * CHUNK_BYTES) as u64)
 }
 
 /// The value of `key`, given what was just found under it. If that is replaced meanwhile, the newer one is read.

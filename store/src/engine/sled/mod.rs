@@ -8,40 +8,127 @@ mod backwards;
 mod chunks;
 
 use std::fs::{File, TryLockError};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use withy_model::KeyRange;
 
 use super::{Batch, Engine, Pairs, Slice, View, bounds};
+use crate::Disk;
+use crate::folders::{remove, swap_in};
 
 const UNLOCK_TIME: Duration = Duration::from_secs(30);
 const SEGMENT_BYTES: usize = 8 << 20;
+/// How much of a copy is written between two looks at the disk.
+const COPIED_BYTES: usize = 512 << 10;
+/// Less than this leaves no gap worth the name.
+const LEAST_REMOVED_BYTES: u64 = 1 << 20;
+/// A copy is tried again after so many times what the last try took.
+const REST: u32 = 4;
 
 pub(super) struct Sled {
-    database: sled::Db,
-    folder: File,
-    /// Held from finding the chunks that a batch replaces to its end.
-    writing: Mutex<()>,
+    /// It is replaced by a copy, to give space back.
+    database: RwLock<sled::Db>,
+    path: PathBuf,
+    memory_bytes: u64,
+    disk: Arc<Disk>,
+    /// Held from finding the chunks that a batch replaces to its end, and while a copy is made.
+    writing: Mutex<Waste>,
+}
+
+struct Waste {
+    /// Of the values that were removed or replaced since a copy was last tried.
+    removed_bytes: u64,
+    rests_until: Instant,
+    /// How much less the values hold than they once did.
+    gap_bytes: u64,
+    /// That, and the segments of the file, when they were last looked at.
+    seen: (u64, u64),
 }
 
 /// Whole values, where the view of a `sled::Db` has them as they are stored.
 struct Values(sled::Db);
 
+fn open_database(path: &Path, memory_bytes: u64) -> io::Result<sled::Db> {
+    outwait_lock(path);
+    // sled counts a cached page by its size on disk, which is a small part of its size in memory.
+    let config = sled::Config::new().path(path).segment_size(SEGMENT_BYTES).cache_capacity(memory_bytes / 8);
+    // So that a kill loses what was not synced.
+    #[cfg(feature = "faults")]
+    let config = if crate::faults::is_enabled() { config.flush_every_ms(None) } else { config };
+    let database = config.open()?;
+    #[cfg(target_os = "linux")]
+    make_writes_synchronous(&path.join("db")).ok();
+    Ok(database)
+}
+
+fn segments_in(path: &Path) -> io::Result<u64> {
+    Ok(path.join("db").metadata()?.len().div_ceil(SEGMENT_BYTES as u64))
+}
+
+/// sled's flush only starts the writes.
+fn sync(database: &sled::Db, path: &Path) -> io::Result<()> {
+    database.flush()?;
+    for file in std::fs::read_dir(path)? {
+        File::open(file?.path())?.sync_all()?;
+    }
+    File::open(path)?.sync_all()
+}
+
 impl Sled {
-    pub fn open(path: &Path, memory_bytes: u64) -> io::Result<Self> {
-        outwait_lock(path);
-        // sled counts a cached page by its size on disk, which is a small part of its size in memory.
-        let config = sled::Config::new().path(path).segment_size(SEGMENT_BYTES).cache_capacity(memory_bytes / 8);
-        // So that a kill loses what was not synced.
-        #[cfg(feature = "faults")]
-        let config = if crate::faults::is_enabled() { config.flush_every_ms(None) } else { config };
-        let database = config.open()?;
-        #[cfg(target_os = "linux")]
-        make_writes_synchronous(&path.join("db")).ok();
-        Ok(Self { database, folder: File::open(path)?, writing: Mutex::new(()) })
+    pub fn open(path: &Path, memory_bytes: u64, disk: Arc<Disk>) -> io::Result<Self> {
+        remove(&path.with_extension("copy"))?;
+        let database = RwLock::new(open_database(path, memory_bytes)?);
+        // Nothing is known of what was removed before this start.
+        let segments = segments_in(path)?;
+        let (removed_bytes, gap_bytes) = (LEAST_REMOVED_BYTES, segments * SEGMENT_BYTES as u64);
+        let waste = Waste { removed_bytes, rests_until: Instant::now(), gap_bytes, seen: (gap_bytes, segments) };
+        Ok(Self { database, path: path.to_owned(), memory_bytes, disk, writing: Mutex::new(waste) })
+    }
+
+    fn replace_by_copy(&self, waste: &mut Waste, go_on: &dyn Fn() -> bool) -> io::Result<()> {
+        let began = Instant::now();
+        let copy = self.path.with_extension("copy");
+        let is_whole = self.copy_to(&copy, go_on).or_else(|cause| match cause.kind() {
+            io::ErrorKind::StorageFull => Ok(false),
+            _ => Err(cause),
+        })?;
+        outwait_lock(&copy);
+        if is_whole {
+            waste.gap_bytes = 0;
+            let mut database = self.database.write();
+            std::fs::rename(&copy, self.path.with_extension("new"))?;
+            swap_in(&self.path)?;
+            *database = open_database(&self.path, self.memory_bytes)?;
+        }
+        remove(&copy)?;
+        if is_whole || go_on() {
+            (waste.removed_bytes, waste.rests_until) = (0, Instant::now() + began.elapsed() * REST);
+        }
+        Ok(())
+    }
+
+    /// Returns whether all of it fitted. Writers must wait meanwhile.
+    fn copy_to(&self, path: &Path, go_on: &dyn Fn() -> bool) -> io::Result<bool> {
+        let Ok(_claim) = self.disk.claim(SEGMENT_BYTES as u64 / 2) else { return Ok(false) };
+        let copy = open_database(path, self.memory_bytes / 2)?;
+        let mut bytes = 0;
+        for pair in self.database.read().iter() {
+            let (key, value) = pair?;
+            bytes += key.len() + value.len();
+            copy.insert(key, value)?;
+            if bytes > COPIED_BYTES {
+                bytes = 0;
+                copy.flush()?;
+                if !go_on() || self.disk.claim(COPIED_BYTES as u64).is_err() {
+                    return Ok(false);
+                }
+            }
+        }
+        sync(&copy, path).map(|()| true)
     }
 }
 
@@ -67,30 +154,31 @@ pub(crate) fn outwait_lock(path: &Path) {
 
 impl Engine for Sled {
     fn get(&self, key: &[u8]) -> io::Result<Option<Slice>> {
-        chunks::read(&self.database, key, View::get(&self.database, key)?)
+        self.view().get(key)
     }
 
     fn view(&self) -> Box<dyn View> {
-        Box::new(Values(self.database.clone()))
+        Box::new(Values(self.database.read().clone()))
     }
 
     fn commit(&self, batch: Batch) -> io::Result<()> {
-        let _writing = self.writing.lock();
+        let mut waste = self.writing.lock();
+        if self.disk.is_critical() {
+            // sled writes when it likes, and cannot repeat a write that finds no room.
+            self.disk.make_room(SEGMENT_BYTES as u64);
+        }
+        let database = self.database.read();
         let mut writes = sled::Batch::default();
         for (key, value) in batch {
-            chunks::write(&self.database, &key, value.as_deref(), &mut writes)?;
+            let removed_bytes = chunks::write(&database, &key, value.as_deref(), &mut writes)?;
+            waste.removed_bytes += removed_bytes;
+            waste.gap_bytes = (waste.gap_bytes + removed_bytes).saturating_sub(value.map_or(0, |it| it.len() as u64));
         }
-        Ok(self.database.apply_batch(writes)?)
+        Ok(database.apply_batch(writes)?)
     }
 
-    /// sled's flush only starts the writes.
     fn sync_within(&self, _patience: Duration) -> io::Result<()> {
-        self.database.flush()?;
-        #[cfg(target_os = "linux")]
-        rustix::fs::syncfs(&self.folder)?;
-        #[cfg(not(target_os = "linux"))]
-        rustix::fs::sync();
-        self.folder.sync_all()
+        sync(&self.database.read(), &self.path)
     }
 
     fn ingest(&self, pairs: Pairs<'_>) -> io::Result<()> {
@@ -105,8 +193,23 @@ impl Engine for Sled {
         Ok(())
     }
 
-    /// sled reuses its free space, and cannot be made to give it back.
-    fn reclaim(&self, _freed_bytes: u64, _go_on: &dyn Fn() -> bool) -> io::Result<bool> {
+    /// sled seldom shrinks its file, and does not tell how much of it is free. So after removals, writes may go on until
+    /// the file grows. On a disk that is short, it is also replaced by a copy if that fits.
+    fn reclaim(&self, _freed_bytes: u64, go_on: &dyn Fn() -> bool) -> io::Result<bool> {
+        let mut waste = self.writing.lock();
+        let segments = segments_in(&self.path)?;
+        // Removing makes the file grow too, and that says nothing about the gaps.
+        if segments > waste.seen.1 && waste.gap_bytes <= waste.seen.0 {
+            waste.gap_bytes = 0;
+        }
+        waste.seen = (waste.gap_bytes, segments);
+        let is_worth_a_copy = self.disk.room_bytes() < self.disk.reserve_bytes() + SEGMENT_BYTES as u64
+            && waste.removed_bytes >= LEAST_REMOVED_BYTES
+            && Instant::now() >= waste.rests_until;
+        if is_worth_a_copy {
+            self.replace_by_copy(&mut waste, go_on)?;
+        }
+        self.disk.set_has_gaps(waste.gap_bytes >= LEAST_REMOVED_BYTES);
         Ok(true)
     }
 }
