@@ -64,6 +64,7 @@ pub(crate) struct Replica {
     pub arrived_bytes: AtomicU64,
     pub heat: heat::Heat,
     pub desk: Desk,
+    started_blank: bool,
     stop: CancellationToken,
 }
 
@@ -95,6 +96,7 @@ impl Replica {
     pub async fn start(host: &Arc<Host>, group: Arc<Group>) -> io::Result<Arc<Self>> {
         let (store, opened) = (host.store.clone(), group.clone());
         let log = blocking(move || store.log(&opened)).await?;
+        let started_blank = group.applied().is_none();
         let machine = Machine::new(host.store.clone(), group.clone());
         let announced = Arc::<AtomicU64>::default();
         let network = Network::new(host.clone(), group.id, announced.clone());
@@ -116,6 +118,7 @@ impl Replica {
             arrived_bytes,
             heat,
             desk,
+            started_blank,
             stop,
         });
         replica.spawn(host, proposer::run(replica.clone(), host.stalls.clone(), write_queue));
@@ -154,7 +157,8 @@ impl Replica {
     }
 
     pub fn was_seeded_since_start(&self) -> bool {
-        !self.group.shape().is_blank()
+        self.started_blank
+            && !self.group.shape().is_blank()
             && self
                 .metrics(|it| it.state != ServerState::Shutdown && it.last_applied.is_none() && it.snapshot.is_none())
     }

@@ -22,8 +22,8 @@ use crate::folders::{remove, swap_in};
 
 const UNLOCK_TIME: Duration = Duration::from_secs(30);
 const SEGMENT_BYTES: usize = 8 << 20;
-/// How much of a copy is written between two looks at the disk.
-const COPIED_BYTES: usize = 512 << 10;
+/// How much of a copy or a snapshot is written at once. Each batch waits for the disk.
+const STEP_BYTES: usize = 512 << 10;
 /// Less than this leaves no gap worth the name.
 const LEAST_REMOVED_BYTES: u64 = 1 << 20;
 /// A copy is tried again after so many times what the last try took.
@@ -120,10 +120,10 @@ impl Sled {
             let (key, value) = pair?;
             bytes += key.len() + value.len();
             copy.insert(key, value)?;
-            if bytes > COPIED_BYTES {
+            if bytes > STEP_BYTES {
                 bytes = 0;
                 copy.flush()?;
-                if !go_on() || self.disk.claim(COPIED_BYTES as u64).is_err() {
+                if !go_on() || self.disk.claim(STEP_BYTES as u64).is_err() {
                     return Ok(false);
                 }
             }
@@ -182,11 +182,17 @@ impl Engine for Sled {
     }
 
     fn ingest(&self, pairs: Pairs<'_>) -> io::Result<()> {
+        let (mut batch, mut bytes) = (Batch::new(), 0);
         for pair in pairs {
             let (key, value) = pair?;
-            self.commit(Batch::from([(key, Some(value))]))?;
+            bytes += key.len() + value.len();
+            batch.insert(key, Some(value));
+            if bytes > STEP_BYTES {
+                self.commit(std::mem::take(&mut batch))?;
+                bytes = 0;
+            }
         }
-        Ok(())
+        self.commit(batch)
     }
 
     fn discard(&self, _span: &KeyRange) -> io::Result<()> {
