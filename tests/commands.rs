@@ -125,6 +125,12 @@ async fn typed_rows_take_negative_arguments() {
     cluster.run(&update).await.exits(1);
     assert_eq!(cluster.report("update --table depths 2 --set heat=-Infinity").await["heat"], "-Infinity");
 
+    for flags in ["--from \"'-2'\"", "--to '\"1\"'", "--eq \"'1'\"", "--prefix \"'a'\""] {
+        cluster.run(&format!("delete --table depths {flags}")).await.exits(2).says("leave the quotes out");
+    }
+    for flags in ["--unordered --reverse", "--count --columns level"] {
+        cluster.run(&format!("scan --table depths {flags}")).await.exits(2).says("cannot be used with");
+    }
     let levels = cluster.rows("scan --table depths --from -2 --to 1 --reverse --limit 2 --columns level").await;
     assert_eq!(levels, [json!({"level": 0}), json!({"level": -1})]);
     assert_eq!(

@@ -27,7 +27,7 @@ pub struct Listing {
     reverse: bool,
 
     /// Take rows in any order, which makes a scan of a hash table faster
-    #[arg(long)]
+    #[arg(long, conflicts_with = "reverse")]
     unordered: bool,
 
     /// Stop after this many rows
@@ -39,7 +39,7 @@ pub struct Listing {
     page_size: Option<u32>,
 
     /// Print only how many rows match
-    #[arg(long)]
+    #[arg(long, conflicts_with = "columns")]
     count: bool,
 
     /// Read the rows as they all were at one instant, whatever is written meanwhile

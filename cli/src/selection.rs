@@ -8,24 +8,34 @@ use crate::target::parse_filters;
 #[derive(clap::Args)]
 pub struct Selection {
     /// The whole value of the key's first column; repeat it for the next ones
-    #[arg(long = "eq", value_name = "VALUE", allow_hyphen_values = true)]
+    #[arg(long = "eq", value_name = "VALUE", allow_hyphen_values = true, value_parser = bare)]
     equal: Vec<String>,
 
     /// The start of the text or bytes column of the key that follows those of --eq
-    #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
+    #[arg(long, value_name = "VALUE", allow_hyphen_values = true, value_parser = bare)]
     prefix: Option<String>,
 
     /// The lowest value, included, of the key's column after those of --eq; repeat it for the next ones
-    #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
+    #[arg(long, value_name = "VALUE", allow_hyphen_values = true, value_parser = bare)]
     from: Vec<String>,
 
     /// The value, excluded, that the key's column after those of --eq stays below; repeat it for the next ones
-    #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
+    #[arg(long, value_name = "VALUE", allow_hyphen_values = true, value_parser = bare)]
     to: Vec<String>,
 
     /// As in "town = 'Leeds' and size >= 10 and note is not null", with = != < <= > >=; repeats must all hold
     #[arg(long = "where", value_name = "FILTER")]
     filters: Vec<String>,
+}
+
+/// A part of a key, which is taken letter for letter. Quotes around it were most likely meant as in a filter.
+pub fn bare(text: &str) -> Result<String, &'static str> {
+    match text.as_bytes() {
+        [first @ (b'\'' | b'"'), .., last] if first == last => {
+            Err("leave the quotes out; if they are part of the key, write a filter such as --where \"k >= '''m'''\"")
+        }
+        _ => Ok(text.to_owned()),
+    }
 }
 
 impl Selection {

@@ -62,7 +62,6 @@ impl Source {
         let delimiter = self.options.delimiter;
         let format = match (self.options.format, self.named_format) {
             (Some(format), _) => format,
-            (None, _) if delimiter.is_some() => Format::Csv,
             (None, Some(Format::Jsonl)) => Format::Jsonl,
             (None, None) if self.starts_as_json()? => Format::Jsonl,
             // Files named .csv hold tabs, and files named .tsv commas, so the delimiter is left to the lines.

@@ -11,6 +11,7 @@ use crate::arguments::unmarked;
 use crate::context::Context;
 use crate::failure::Failure;
 use crate::output::Output;
+use crate::selection::bare;
 use crate::target::{Target, key_prefix};
 use crate::{reports, wait};
 
@@ -74,7 +75,7 @@ enum Action {
         index: Option<String>,
 
         /// The value of the key's first column where the upper range starts; repeat it for the next ones
-        #[arg(long, required = true, value_name = "VALUE", allow_hyphen_values = true)]
+        #[arg(long, required = true, value_name = "VALUE", allow_hyphen_values = true, value_parser = bare)]
         at: Vec<String>,
     },
     /// Show the busiest partitions and keys, and the skew of each table, with remedies

@@ -149,6 +149,7 @@ fn a_flag_that_would_do_nothing_is_refused() {
     let delimited = |format| ImportOptions { format: Some(format), delimiter: Some(b';'), ..plain() };
     for (file, options, flag) in [
         (json, delimited(Format::Jsonl), "--delimiter"),
+        (json, ImportOptions { delimiter: Some(b','), ..plain() }, "--delimiter"),
         (csv, delimited(Format::Tsv), "--delimiter"),
         (json, ImportOptions { guard: FormulaGuard::Off, ..plain() }, "--verbatim"),
         (json, ImportOptions { guard: FormulaGuard::Strict, ..plain() }, "--spreadsheet-safe"),

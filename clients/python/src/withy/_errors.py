@@ -119,7 +119,7 @@ class Contended(Unavailable):
 
 
 class DiskFull(Unavailable):
-    """The leader's disk is nearly full."""
+    """The disk of one of the group's voters is nearly full."""
 
     reason = "DISK_FULL"
 
