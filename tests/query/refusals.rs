@@ -13,7 +13,7 @@ use super::case::{Case, Mismatches};
 use crate::harness::Setup;
 
 /// A statement is its first part, the second many times, the third, and the fourth as many times.
-const NESTINGS: [[&str; 4]; 11] = [
+const NESTINGS: [[&str; 4]; 12] = [
     ["select ", "(", "1", ")"],
     ["select ", "abs(", "1", ")"],
     ["select ", "1+", "1", ""],
@@ -25,6 +25,7 @@ const NESTINGS: [[&str; 4]; 11] = [
     ["", "select 1 union all ", "select 1", ""],
     ["select 1 from kv", " cross join kv", "", ""],
     ["", "explain ", "select 1", ""],
+    ["select 1", " |> where true", "", ""],
 ];
 
 fn nest([start, open, core, close]: [&str; 4], levels: usize) -> String {
@@ -60,6 +61,18 @@ async fn sql_past_its_length_or_depth_is_refused() {
         Case::new(format!("select key from kv where key in ({})", list.join(", ")), ["7"]),
     ] {
         mismatches.check(&client, &case, &[Auto]).await;
+    }
+}
+
+#[tokio::test]
+async fn each_term_of_a_union_is_one_level() {
+    let cluster = Setup::nodes(1).start().await;
+    let client = cluster.client().await;
+    client.put("7", "seven").await.unwrap();
+    let mut mismatches = Mismatches::default();
+    for terms in [129, SQL_DEPTH - 1] {
+        let statement = vec!["select key from kv"; terms].join(" union all ");
+        mismatches.check(&client, &Case::new(statement, vec!["7"; terms]), &[Auto]).await;
     }
 }
 

@@ -12,8 +12,8 @@ struct Nest {
     is_case: bool,
     /// Commas in FROM and WITH link tables.
     lists_tables: bool,
-    /// The open chains, loosest first: of tables and queries, of AND and OR, and of other operators.
-    chains: [Chain; 3],
+    /// The open chains, loosest first: of queries, of tables, of AND and OR, and of other operators.
+    chains: [Chain; 4],
 }
 
 #[derive(Clone, Copy, Default)]
@@ -61,35 +61,38 @@ pub(super) fn check<'a>(tokens: impl Iterator<Item = &'a Token>) -> Result<()> {
             (Token::LParen | Token::LBracket | Token::LBrace, _) | (_, CASE) => {
                 let inner = Nest { is_case: keyword(token) == CASE, ..Nest::default() };
                 // A subscript applies to all that stands before it.
-                nest.chains[2].links += usize::from(*token == Token::LBracket);
+                nest.chains[3].links += usize::from(*token == Token::LBracket);
                 outer.push(std::mem::replace(&mut nest, inner));
             }
             (Token::RParen | Token::RBracket | Token::RBrace, _) | (_, END)
                 if nest.is_case || keyword(token) != END =>
             {
                 let depth = std::mem::replace(&mut nest, outer.pop().unwrap_or_default()).depth();
-                nest.chains[2].hold(depth);
+                nest.chains[3].hold(depth);
                 wants_operand = false;
             }
-            (_, UNION | INTERSECT | EXCEPT | MINUS | JOIN | APPLY | EXPLAIN | DESCRIBE) => nest.close_to(0).links += 1,
-            (Token::Comma, _) => nest.close_to(0).links += usize::from(nest.lists_tables),
+            (Token::VerticalBarRightAngleBracket, _) | (_, UNION | INTERSECT | EXCEPT | MINUS | EXPLAIN | DESCRIBE) => {
+                nest.close_to(0).links += 1;
+            }
+            (_, JOIN | APPLY) => nest.close_to(1).links += 1,
+            (Token::Comma, _) => nest.close_to(1).links += usize::from(nest.lists_tables),
             (_, clause @ (FROM | WITH | SELECT | VALUES | WHERE | GROUP | ORDER | WHEN | THEN | ELSE)) => {
-                nest.close_to(0).links += usize::from(clause == FROM);
+                nest.close_to(1).links += usize::from(clause == FROM);
                 nest.lists_tables = matches!(clause, FROM | WITH);
             }
-            (_, AND | OR) => nest.close_to(1).links += 1,
-            (_, NOT | INTERVAL | PRIOR) => nest.chains[2].links += 1,
+            (_, AND | OR) => nest.close_to(2).links += 1,
+            (_, NOT | INTERVAL | PRIOR) => nest.chains[3].links += 1,
             // Many plain names are keywords too.
             (Token::Word(_), word) if is_operand || word == NoKeyword => wants_operand = false,
             (Token::Number(..) | Token::SingleQuotedString(_) | Token::Placeholder(_), _) => wants_operand = false,
-            _ => nest.chains[2].links += 1,
+            _ => nest.chains[3].links += 1,
         }
         if outer.len() > limits::SQL_DEPTH {
             return Err(too_deep());
         }
     }
     let depth = outer.into_iter().rev().fold(nest.depth(), |inner, mut nest| {
-        nest.chains[2].hold(inner);
+        nest.chains[3].hold(inner);
         nest.depth()
     });
     if depth > limits::SQL_DEPTH { Err(too_deep()) } else { Ok(()) }
