@@ -1,6 +1,6 @@
 //! Joins that other distributed stores have answered wrongly.
 
-use withy_client::Strategy::{Colocated, Lookup};
+use withy_client::Strategy::{Auto, Colocated, Lookup};
 use withy_client::{Condition, Decimal, Partitioning, Row, Value};
 
 use super::case::{Case, Mismatches, STRATEGIES};
@@ -74,5 +74,20 @@ async fn not_in_is_empty_when_one_partition_alone_holds_a_null() {
         [("select size from taken where id = 3", "54"), ("select size from taken where id < 0", "90")]
     {
         mismatches.check(&client, &not_in("spread_out", "size", subquery, count), &STRATEGIES).await;
+    }
+}
+
+/// Tokio lets a task poll 128 times before it must yield, and one poll goes through every join of a chain.
+#[tokio::test]
+async fn a_chain_of_joins_longer_than_a_tasks_budget_is_answered() {
+    let cluster = one_copy(1).start().await;
+    let client = cluster.client().await;
+    create_items(&client, "single", hashed(&[]), 1).await;
+    let mut mismatches = Mismatches::default();
+    for (joins, operator) in [(127, "="), (140, "="), (70, "<=")] {
+        let link = |number: usize| format!(" join single t{number} on t{number}.id {operator} t{}.id", number - 1);
+        let chain: String = (1..=joins).map(link).collect();
+        let case = Case::new(format!("select count(*) from single t0{chain}"), ["1"]);
+        mismatches.check(&client, &case, &[Auto]).await;
     }
 }

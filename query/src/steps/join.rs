@@ -7,19 +7,16 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::resources_err;
 use datafusion::error::Result;
+use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation, UnboundedMemoryPool};
 use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, PartitionMode};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
-use parking_lot::Mutex;
 use withy_proto::peer::JoinStep;
 
+use super::replay::replay;
 use super::{Batches, Plan, lookup, spill};
 use crate::tasks::Task;
 use crate::types::bytes_of;
@@ -49,8 +46,8 @@ fn in_slices(join: &NestedLoopJoinExec, context: Arc<TaskContext>) -> Result<Bat
         })
     };
     let right =
-        replay(join.right().schema(), join.right().execute(0, context.clone())?.map_ok(slices).try_flatten().boxed())?;
-    let left = replay(join.left().schema(), join.left().execute(0, context.clone())?.boxed())?;
+        replay(join.right().schema(), join.right().execute(0, context.clone())?.map_ok(slices).try_flatten().boxed());
+    let left = replay(join.left().schema(), join.left().execute(0, context.clone())?.boxed());
     let join = NestedLoopJoinExec::try_new(left, right, join.filter().cloned(), join.join_type(), None)?;
     Ok(join.execute(0, context)?.boxed())
 }
@@ -101,7 +98,7 @@ impl Joiner {
 
     /// The caller answers for the memory of the side `held`.
     pub fn hash(&self, [left, right]: [Batches; 2], held: usize) -> Result<Batches> {
-        let sides = vec![replay(self.schema(0), left)?, replay(self.schema(1), right)?];
+        let sides = vec![replay(self.schema(0), left), replay(self.schema(1), right)];
         let join = self.pattern.builder().reset_state().with_new_children(sides)?.build()?;
         let join = if held == 0 { Arc::new(join) } else { join.swap_inputs(PartitionMode::CollectLeft)? };
         let memory_pool = Arc::new(UnboundedMemoryPool::default());
@@ -111,32 +108,5 @@ impl Joiner {
         let context =
             TaskContext::new(None, String::new(), config, scalar, higher, aggregate, window, resources.into());
         Ok(join.execute(0, Arc::new(context))?.boxed())
-    }
-}
-
-/// A plan whose rows are `batches`. It can be run once.
-fn replay(schema: SchemaRef, batches: Batches) -> Result<Plan> {
-    let source = Arc::new(Replay(schema.clone(), Mutex::new(Some(batches))));
-    Ok(Arc::new(StreamingTableExec::try_new(schema, vec![source], None, [], false, None)?))
-}
-
-struct Replay(SchemaRef, Mutex<Option<Batches>>);
-
-impl std::fmt::Debug for Replay {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Replay")
-    }
-}
-
-impl PartitionStream for Replay {
-    fn schema(&self) -> &SchemaRef {
-        &self.0
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        // A nested loop that runs out of memory asks again, but rows that came from other nodes come only once.
-        let spent =
-            || stream::iter([resources_err!("a join without equal columns must hold one side in memory")]).boxed();
-        Box::pin(RecordBatchStreamAdapter::new(self.0.clone(), self.1.lock().take().unwrap_or_else(spent)))
     }
 }

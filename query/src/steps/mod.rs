@@ -3,6 +3,7 @@
 mod join;
 mod lookup;
 mod reader;
+mod replay;
 mod route;
 mod scan;
 mod spill;
@@ -17,7 +18,6 @@ use datafusion::common::{internal_datafusion_err, internal_err};
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::EquivalenceProperties;
-use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
@@ -25,7 +25,9 @@ use datafusion::physical_plan::{
 };
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt};
 use prost::Message;
+use tokio::task::coop::consume_budget;
 use withy_proto::peer::step::Kind;
 use withy_proto::peer::{ScanStep, Step};
 
@@ -35,6 +37,21 @@ use crate::tasks::Task;
 
 pub(crate) type Plan = Arc<dyn ExecutionPlan>;
 type Batches = BoxStream<'static, Result<datafusion::arrow::array::RecordBatch>>;
+
+fn one_partition(schema: SchemaRef) -> Arc<PlanProperties> {
+    let no_order = EquivalenceProperties::new(schema);
+    let partitions = Partitioning::UnknownPartitioning(1);
+    Arc::new(PlanProperties::new(no_order, partitions, EmissionType::Incremental, Boundedness::Bounded))
+}
+
+/// Yields to Tokio now and then, by spending a unit of the task's budget on each batch once it is made.
+///
+/// DataFusion's `make_cooperative` spends the unit before it polls its input. The budget is 128, so under that many
+/// nested streams the lowest would never be polled.
+fn cooperative(schema: SchemaRef, batches: Batches) -> SendableRecordBatchStream {
+    let paced = batches.then(|batch| consume_budget().map(move |()| batch));
+    Box::pin(RecordBatchStreamAdapter::new(schema, paced.boxed()))
+}
 
 /// It has one partition, and promises no order. With no kind, it only hands its input to the task.
 #[derive(Debug)]
@@ -52,9 +69,7 @@ impl StepExec {
             (Some(Kind::Join(_)) | None, [input]) => input.schema(),
             _ => return internal_err!("a step has the wrong number of inputs"),
         };
-        let (orders, partitions) = (EquivalenceProperties::new(schema), Partitioning::UnknownPartitioning(1));
-        let properties = PlanProperties::new(orders, partitions, EmissionType::Incremental, Boundedness::Bounded);
-        Ok(Arc::new(Self { step: Step { kind, words }, inputs, properties: Arc::new(properties) }))
+        Ok(Arc::new(Self { step: Step { kind, words }, inputs, properties: one_partition(schema) }))
     }
 
     /// The scan that `plan` is, and its description.
@@ -113,7 +128,7 @@ impl ExecutionPlan for StepExec {
             }
         };
         // A join can make rows for ever without waiting for any, and must still notice a cancellation.
-        Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(schema, batches))))
+        Ok(cooperative(schema, batches))
     }
 }
 
