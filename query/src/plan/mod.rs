@@ -10,6 +10,7 @@ mod exact;
 mod filters;
 mod join;
 mod layout;
+mod limits;
 mod lookup;
 mod moves;
 mod narrow;
@@ -25,6 +26,7 @@ mod rewrite;
 mod sets;
 mod strategy;
 mod subqueries;
+mod wire;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -77,7 +79,7 @@ struct Planner<'a> {
 pub(crate) fn optimize(state: &SessionState, plan: LogicalPlan) -> Result<LogicalPlan> {
     let plan = numbers::align(subqueries::spell_out(sets::count_copies(plan)?)?)?;
     let plan = exact::guard(state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?)?;
-    let plan = nulls::optimize(state.optimizer(), plan, state)?;
+    let plan = nulls::optimize(&limits::clamping(state.optimizer()), plan, state)?;
     overflow::widen_sums(overflow::check_all(subqueries::finish(plan)?)?)
 }
 
@@ -106,7 +108,8 @@ pub(crate) async fn place(
     })?;
     let tables = scans.iter().map(|(table, _)| table.name().to_owned()).collect();
     let layout = Layout::new(chart, scope.station.site.id(), scope.strategy, &scans);
-    let mut planner = Planner { scope, layout, is_local: false, joins: Vec::new(), row_bytes: 1.0 };
+    let is_local = wire::would_change(query)?;
+    let mut planner = Planner { scope, layout, is_local, joins: Vec::new(), row_bytes: 1.0 };
     let result = planner.place(&plain)?;
     let mut plan = StepExec::plan(None, "to the client".to_owned(), vec![planner.gather(result)?.plan])?;
     let Planner { layout, joins, row_bytes, .. } = planner;

@@ -26,7 +26,7 @@ use super::estimate::{Estimate, share_passing};
 use super::join::Join;
 use super::order::Tree;
 use super::part::{Key, Part, Place, column_of};
-use super::{Planner, filters, nesting, table_of};
+use super::{Planner, filters, nesting, table_of, wire};
 use crate::steps::{Plan, StepExec};
 use crate::tasks::batch_rows;
 
@@ -125,7 +125,7 @@ impl Planner<'_> {
             let mut part = self.place(limit.input())?;
             if let Some(most) = limit.fetch().map(|fetch| fetch.saturating_add(limit.skip())) {
                 part.estimate = part.estimate.at_most(most as f64);
-                if self.is_apart(&part) {
+                if self.is_apart(&part) && wire::carries_count(most) {
                     part.plan = Arc::new(LocalLimitExec::new(part.plan, most));
                 }
             }
