@@ -18,7 +18,11 @@ use crate::session::Scope;
 use crate::types::cast_strictly;
 
 /// A common table is counted each time that it is used, since it runs each time.
-const MOST_OPERATORS: usize = 2_048;
+pub(crate) const MOST_OPERATORS: usize = 2_048;
+
+pub(crate) fn too_many_operators() -> Error {
+    Error::limit(format!("the statement is over the limit of {MOST_OPERATORS} operators"))
+}
 
 pub(crate) struct Query {
     pub scope: Scope,
@@ -40,7 +44,7 @@ impl Query {
             Ok(if operators > MOST_OPERATORS { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
         };
         if plan.apply_with_subqueries(visit).map_err(from_datafusion)? == TreeNodeRecursion::Stop {
-            return Err(Error::limit(format!("the statement is over the limit of {MOST_OPERATORS} operators")));
+            return Err(too_many_operators());
         }
         spellings.extend(HashMap::clone(&scope.spellings));
         let names = result_names(&plan, &spellings);

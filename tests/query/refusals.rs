@@ -4,6 +4,7 @@
 use std::fs;
 
 use tonic::Code;
+use withy_client::Reason;
 use withy_client::Strategy::Auto;
 use withy_model::limits::{SQL_BYTES, SQL_DEPTH};
 use withy_proto::v1::{ExplainRequest, SqlRequest, explain_request};
@@ -74,6 +75,25 @@ async fn each_term_of_a_union_is_one_level() {
         let statement = vec!["select key from kv"; terms].join(" union all ");
         mismatches.check(&client, &Case::new(statement, vec!["7"; terms]), &[Auto]).await;
     }
+}
+
+/// Expanded, the longer chains would not fit in any memory.
+#[tokio::test]
+async fn common_tables_that_double_are_refused_before_they_are_expanded() {
+    let cluster = Setup::nodes(1).start().await;
+    let client = cluster.client().await;
+    client.put("7", "seven").await.unwrap();
+    let chain = |links: usize, last: &str| {
+        let link = |from: usize| format!(", a{} as (select * from a{from} union all select * from a{from})", from + 1);
+        let tables: String = (0..links).map(link).collect();
+        format!("with a0 as (select key from kv){tables} select count(*) from {last}")
+    };
+    for statement in [chain(18, "a18"), chain(100, "a100"), chain(100, "kv")] {
+        let error = ask(&client, statement).await.unwrap_err();
+        assert_eq!(error.reason, Reason::LimitExceeded, "{error}");
+        assert!(error.message.contains("operators"), "{error}");
+    }
+    assert_eq!(ask(&client, chain(5, "a5")).await.unwrap().lines, ["32"]);
 }
 
 #[tokio::test]

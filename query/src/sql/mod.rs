@@ -1,6 +1,7 @@
 //! From the text of a statement to what it asks for.
 
 mod clauses;
+mod common_tables;
 mod depth;
 mod insert;
 mod once;
@@ -80,6 +81,7 @@ async fn query(scope: Scope, statement: ast::Statement) -> Result<Query> {
         return Err(Error::invalid(instead(&statement)));
     }
     let state = scope.state().map_err(from_datafusion)?;
+    common_tables::check(&statement, &state)?;
     let plan = state.statement_to_plan(Parsed::Statement(statement.into())).await.map_err(from_datafusion)?;
     let reads_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     reads_only
