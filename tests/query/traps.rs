@@ -1,8 +1,9 @@
-//! Joins that other distributed stores have answered wrongly.
+//! Queries that other distributed stores have answered wrongly.
 
 use withy_client::Strategy::{Auto, Colocated, Lookup};
 use withy_client::{Condition, Decimal, Partitioning, Row, Value};
 
+use super::answer::ask;
 use super::case::{Case, Mismatches, STRATEGIES};
 use super::layouts::{hashed, one_copy, spread};
 use crate::harness::{create_items, create_table, item, key, put_all};
@@ -89,5 +90,19 @@ async fn a_chain_of_joins_longer_than_a_tasks_budget_is_answered() {
         let chain: String = (1..=joins).map(link).collect();
         let case = Case::new(format!("select count(*) from single t0{chain}"), ["1"]);
         mismatches.check(&client, &case, &[Auto]).await;
+    }
+}
+
+#[tokio::test]
+async fn only_a_column_whose_name_is_taken_gets_another() {
+    let cluster = one_copy(1).start().await;
+    let client = cluster.client().await;
+    create_items(&client, "single", hashed(&[]), 1).await;
+    for (statement, names) in [
+        ("select *, id from single", "id size note id_2"),
+        ("select a.id, b.id, a.size, 1 as size from single a, single b", "a.id b.id size size_4"),
+        ("select count(*), (select count(*) from single) from single order by 1", "count(*) count_2"),
+    ] {
+        assert_eq!(ask(&client, statement).await.unwrap().names().join(" "), names, "{statement}");
     }
 }

@@ -4,6 +4,7 @@ mod clauses;
 mod common_tables;
 mod depth;
 mod insert;
+mod names;
 mod once;
 mod shapes;
 mod tables;
@@ -72,7 +73,7 @@ fn parse_request_id(text: &str) -> Result<Option<RequestId>> {
     text.parse().map(|id| Some(RequestId(id))).map_err(|_| Error::invalid("request_id must be a UUID"))
 }
 
-async fn query(scope: Scope, statement: ast::Statement) -> Result<Query> {
+async fn query(scope: Scope, mut statement: ast::Statement) -> Result<Query> {
     use ast::Statement::*;
     if !matches!(
         statement,
@@ -82,6 +83,7 @@ async fn query(scope: Scope, statement: ast::Statement) -> Result<Query> {
     }
     let state = scope.state().map_err(from_datafusion)?;
     common_tables::check(&statement, &state)?;
+    names::add_aliases(&mut statement, &scope, &state);
     let plan = state.statement_to_plan(Parsed::Statement(statement.into())).await.map_err(from_datafusion)?;
     let reads_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     reads_only
