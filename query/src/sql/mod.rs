@@ -6,6 +6,7 @@ mod depth;
 mod insert;
 mod names;
 mod once;
+mod rows;
 mod shapes;
 mod tables;
 mod text;
@@ -51,6 +52,7 @@ pub(crate) async fn prepare(station: &Arc<Station>, request: SqlRequest) -> Resu
     let (mut statement, spellings) = text::parse(&request.sql, request.parameters)?;
     clauses::check(&statement, &station.state)?;
     shapes::mend(&mut statement)?;
+    rows::write_out(&mut statement)?;
     let scope = Scope { spellings: Arc::new(spellings), ..Scope::new(station, request.strategy).await? };
     let change = match statement {
         ast::Statement::Explain { statement, analyze, .. } => {
