@@ -96,6 +96,17 @@ async fn common_tables_that_double_are_refused_before_they_are_expanded() {
     assert_eq!(ask(&client, chain(5, "a5")).await.unwrap().lines, ["32"]);
 }
 
+/// Each level is read twice: for a match, and for a NULL.
+#[tokio::test]
+async fn subqueries_that_double_as_they_become_joins_are_refused() {
+    let cluster = Setup::nodes(1).start().await;
+    let client = cluster.client().await;
+    let statement = nest(["", "select nullif(key, '') from kv where key not in (", "select key from kv", ")"], 30);
+    let error = ask(&client, statement).await.unwrap_err();
+    assert_eq!(error.reason, Reason::LimitExceeded, "{error}");
+    assert!(error.message.contains("made into joins"), "{error}");
+}
+
 #[tokio::test]
 async fn the_call_that_runs_nothing_refuses_explain_analyze() {
     let cluster = Setup::nodes(1).start().await;

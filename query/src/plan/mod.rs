@@ -77,15 +77,15 @@ struct Planner<'a> {
 }
 
 pub(crate) fn optimize(state: &SessionState, plan: LogicalPlan) -> Result<LogicalPlan> {
-    let plan = numbers::align(subqueries::spell_out(sets::count_copies(plan)?)?)?;
+    let plan = numbers::align(subqueries::unnest(sets::count_copies(plan)?)?)?;
     let plan = exact::guard(state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?)?;
     let plan = nulls::optimize(&limits::clamping(state.optimizer()), plan, state)?;
-    overflow::widen_sums(overflow::check_all(subqueries::finish(plan)?)?)
+    overflow::widen_sums(overflow::check_all(plan)?)
 }
 
-/// Those that [`optimize`] puts into a plan. Every node must know them. `only_row` runs on the coordinator alone.
+/// Those that [`optimize`] puts into a plan. Every node must know them.
 pub(crate) fn own_functions() -> impl Iterator<Item = ScalarUDF> {
-    overflow::functions().into_iter().chain([exact::float_text()])
+    overflow::functions().into_iter().chain([exact::float_text()]).chain(subqueries::functions())
 }
 
 /// Places an optimized plan on the nodes that `chart` shows to be up.

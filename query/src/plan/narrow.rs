@@ -1,6 +1,6 @@
 //! Sparing an aggregate the groups that the join above it would drop.
 //!
-//! A correlated subquery becomes an aggregate over every key, which is then joined with the outer rows. If their keys all
+//! A simple correlated subquery becomes an aggregate over every key, which is then joined with the outer rows. If their keys all
 //! come from a small table under a strict condition, only the rows with such a key are aggregated. Whole groups go, and
 //! only ones that have no match, so the answer stays.
 
