@@ -35,6 +35,9 @@ fn type_of(declared: &ast::DataType) -> Result<Type> {
         Sql::Boolean => Ok(Type::Bool),
         Sql::Integer(None) | Sql::BigInt(None) | Sql::Int8(None) => Ok(Type::Int),
         Sql::Double(ExactNumberInfo::None) | Sql::DoublePrecision | Sql::Float8 => Ok(Type::Float),
+        Sql::Numeric(ExactNumberInfo::None) | Sql::Decimal(ExactNumberInfo::None) => {
+            Err(instead("numeric(p,s), with p digits of which s follow the point, such as numeric(18,2)"))
+        }
         Sql::Numeric(digits) => format!("decimal{digits}").parse(),
         Sql::Varchar(length) | Sql::CharacterVarying(length) => match length {
             Some(CharacterLength::IntegerLength { unit: Some(CharLengthUnits::Octets), .. }) => {
