@@ -44,6 +44,7 @@ pub(crate) fn guard_expr(expr: Expr, is_condition: bool, schema: &DFSchema) -> R
     let is_link = matches!(expr, Expr::BinaryExpr(BinaryExpr { op: Operator::And | Operator::Or, .. }));
     let expr = expr.map_children(|operand| guard_expr(operand, is_condition && is_link, schema))?;
     expr.transform_data(|mut expr| {
+        let is_attempt = matches!(expr, Expr::TryCast(_));
         let (operand, target) = match &mut expr {
             // The optimizer merges lists on one column as sets, which forgets NULL.
             Expr::InList(it) => {
@@ -68,7 +69,14 @@ pub(crate) fn guard_expr(expr: Expr, is_condition: bool, schema: &DFSchema) -> R
             (Some(Decimal128(_, from)), Decimal128(_, to)) if to < from => hidden(expr, schema),
             (Some(Decimal128(_, 1..)), to) if to.is_integer() => hidden(expr, schema),
             (Some(Timestamp(from, _)), Timestamp(to, _)) if to < from => hidden(expr, schema),
+            // It also forgets that a value which does not fit gives an error, or NULL.
+            (Some(from), to) if is_narrower_integer(&to, &from) => hidden(expr, schema),
+            (_, to) if is_attempt && to.is_primitive() => hidden(expr, schema),
             _ => Ok(Transformed::no(expr)),
         }
     })
+}
+
+fn is_narrower_integer(one: &DataType, other: &DataType) -> bool {
+    one.is_integer() && other.is_integer() && one.primitive_width() < other.primitive_width()
 }
