@@ -30,6 +30,7 @@ mod station;
 mod steps;
 mod tasks;
 mod types;
+mod values;
 
 /// The release of DataFusion that a program's own functions are written against.
 pub use datafusion;

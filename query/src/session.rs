@@ -16,11 +16,11 @@ use withy_model::{Error, Result, Table};
 use withy_node::site::Chart;
 use withy_proto::v1::Strategy;
 
-use crate::Engine;
 use crate::memory::Pool;
 use crate::plan::{Placed, Provider, own_functions};
 use crate::station::Station;
 use crate::steps::Codec;
+use crate::{Engine, values};
 
 pub(crate) const CATALOG: &str = "withy";
 pub(crate) const SCHEMA: &str = "public";
@@ -52,7 +52,7 @@ pub(crate) fn base(engine: Engine, resources: Arc<RuntimeEnv>, pool: &Pool) -> d
         .with_query_planner(Arc::new(Placed))
         .with_distributed_planner()
         .build();
-    for function in own_functions().chain(engine.scalar_functions) {
+    for function in own_functions().chain(values::functions()).chain(engine.scalar_functions) {
         state.register_udf(Arc::new(function))?;
     }
     for function in engine.aggregate_functions {

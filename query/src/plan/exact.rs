@@ -13,6 +13,7 @@ use datafusion::logical_expr::{
 };
 
 use super::rewrite::rewrite;
+use crate::values;
 
 pub(super) fn guard(plan: LogicalPlan) -> Result<LogicalPlan> {
     let guarded = plan.transform_up_with_subqueries(|plan| {
@@ -55,6 +56,7 @@ pub(crate) fn guard_expr(expr: Expr, is_condition: bool, schema: &DFSchema) -> R
                     Ok(Transformed::no(expr))
                 };
             }
+            Expr::SimilarTo(it) => return values::similar_to(it, schema).map(Transformed::yes),
             Expr::Cast(it) => (&mut it.expr, it.field.data_type().clone()),
             Expr::TryCast(it) => (&mut it.expr, it.field.data_type().clone()),
             _ => return Ok(Transformed::no(expr)),

@@ -1,0 +1,18 @@
+//! What values mean in SQL, wherever DataFusion's meaning is not PostgreSQL's.
+//!
+//! A plan travels between nodes with only the names of its functions. So a function holds no state of its own, and all
+//! that it needs is among its arguments.
+
+mod function;
+mod similar;
+
+use datafusion::logical_expr::ScalarUDF;
+
+pub(crate) use self::similar::similar_to;
+
+/// Every node registers these, each in place of any of DataFusion's that has its name.
+pub(crate) fn functions() -> Vec<ScalarUDF> {
+    let mut functions = Vec::new();
+    functions.extend(similar::functions());
+    functions
+}
