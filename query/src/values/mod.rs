@@ -5,6 +5,7 @@
 
 mod function;
 mod similar;
+mod to_char;
 
 use datafusion::logical_expr::ScalarUDF;
 
@@ -14,5 +15,6 @@ pub(crate) use self::similar::similar_to;
 pub(crate) fn functions() -> Vec<ScalarUDF> {
     let mut functions = Vec::new();
     functions.extend(similar::functions());
+    functions.extend(to_char::functions());
     functions
 }
