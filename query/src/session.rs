@@ -55,7 +55,7 @@ pub(crate) fn base(engine: Engine, resources: Arc<RuntimeEnv>, pool: &Pool) -> d
     for function in own_functions().chain(values::functions()).chain(engine.scalar_functions) {
         state.register_udf(Arc::new(function))?;
     }
-    for function in engine.aggregate_functions {
+    for function in values::aggregates().into_iter().chain(engine.aggregate_functions) {
         state.register_udaf(Arc::new(function))?;
     }
     Ok(state)

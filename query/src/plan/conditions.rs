@@ -8,6 +8,7 @@ use withy_model::{Column, Decimal, Table, Type, Value};
 
 use crate::steps::Wanted;
 use crate::types::{arrow_type, values_of};
+use crate::values::float_key_operand;
 
 /// The most combinations of listed values that are read one by one.
 const MOST_PREFIXES: usize = 20_000;
@@ -39,7 +40,7 @@ fn order(one: &Value, other: &Value) -> std::cmp::Ordering {
 }
 
 fn names(expr: &Expr, column: &Column) -> bool {
-    matches!(expr, Expr::Column(named) if named.name == column.name.to_lowercase())
+    matches!(float_key_operand(expr), Expr::Column(named) if named.name == column.name.to_lowercase())
 }
 
 fn literal(expr: &Expr, column: &Column) -> Option<Value> {

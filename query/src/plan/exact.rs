@@ -18,7 +18,10 @@ use crate::values;
 pub(super) fn guard(plan: LogicalPlan) -> Result<LogicalPlan> {
     let guarded = plan.transform_up_with_subqueries(|plan| {
         let is_condition = matches!(plan, LogicalPlan::Filter(_) | LogicalPlan::Join(_));
-        rewrite(plan, |expr, schema| guard_expr(expr, is_condition, schema))
+        let is_sort = matches!(plan, LogicalPlan::Sort(_));
+        rewrite(plan, |expr, schema| {
+            guard_expr(expr, is_condition, schema)?.transform_data(|expr| values::compare_floats(expr, is_sort, schema))
+        })
     });
     Ok(guarded?.data)
 }

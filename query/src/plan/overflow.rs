@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Datum};
 use datafusion::arrow::compute::kernels::numeric;
-use datafusion::arrow::datatypes::DataType::{self, Decimal128, Decimal256, Int64};
+use datafusion::arrow::datatypes::DataType::{self, Decimal128, Decimal256, Float64, Int64};
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, ScalarValue, plan_err};
@@ -17,6 +17,7 @@ use datafusion::logical_expr::{
 use datafusion::physical_expr_common::datum::apply;
 
 use super::rewrite::rewrite;
+use crate::values;
 
 type Kernel = fn(&dyn Datum, &dyn Datum) -> Result<ArrayRef, ArrowError>;
 type Operation = (Operator, &'static str, Kernel);
@@ -78,28 +79,36 @@ pub(super) fn check_all(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(plan.transform_up(|plan| rewrite(plan, |expr, schema| expr.transform_down(|expr| check(expr, schema))))?.data)
 }
 
-/// Adds up in a type that cannot overflow, and casts each total back. The plan must be optimized.
+/// Works out each total in a type that gets it right, and turns it back. The plan must be optimized.
 pub(super) fn widen_sums(plan: LogicalPlan) -> Result<LogicalPlan> {
     let widened = plan.transform_up(|plan| {
-        let wide = match &plan {
+        let (wide, total_count) = match &plan {
             LogicalPlan::Aggregate(Aggregate { input, group_expr, aggr_expr, .. }) => {
                 let totals = widen(aggr_expr, input.schema())?;
-                LogicalPlan::Aggregate(Aggregate::try_new(input.clone(), group_expr.clone(), totals)?)
+                let wide = Aggregate::try_new(input.clone(), group_expr.clone(), totals)?;
+                (LogicalPlan::Aggregate(wide), aggr_expr.len())
             }
             LogicalPlan::Window(Window { input, window_expr, .. }) => {
-                LogicalPlan::Window(Window::try_new(widen(window_expr, input.schema())?, input.clone())?)
+                let wide = Window::try_new(widen(window_expr, input.schema())?, input.clone())?;
+                (LogicalPlan::Window(wide), window_expr.len())
             }
             _ => return Ok(Transformed::no(plan)),
         };
-        if wide.schema().logically_equivalent_names_and_types(plan.schema()) {
+        let first_total = plan.schema().fields().len() - total_count;
+        let has_float = plan.schema().fields().iter().skip(first_total).any(|field| *field.data_type() == Float64);
+        if !has_float && wide.schema().logically_equivalent_names_and_types(plan.schema()) {
             return Ok(Transformed::no(plan));
         }
-        let columns = plan.schema().iter().zip(wide.schema().columns()).map(|((table, field), column)| {
-            Ok(Expr::Column(column)
-                .cast_to(field.data_type(), wide.schema())?
-                .alias_qualified(table.cloned(), field.name()))
-        });
-        let columns = columns.collect::<Result<_>>()?;
+        let mut columns = Vec::new();
+        for ((table, field), column) in plan.schema().iter().zip(wide.schema().columns()) {
+            let column = Expr::Column(column);
+            let is_total = columns.len() >= first_total;
+            let restored = match field.data_type() {
+                Float64 if is_total => values::restore_float(column, wide.schema()),
+                ty => column.cast_to(ty, wide.schema())?,
+            };
+            columns.push(restored.alias_qualified(table.cloned(), field.name()));
+        }
         Ok(Transformed::yes(LogicalPlan::Projection(Projection::try_new(columns, Arc::new(wide))?)))
     });
     Ok(widened?.data)
@@ -124,7 +133,7 @@ fn widen(totals: &[Expr], schema: &DFSchema) -> Result<Vec<Expr>> {
             _ => &mut [],
         };
         let Some(ty) = arguments.first().and_then(|it| wider(it.get_type(schema).ok()?)) else {
-            return Ok(Transformed::no(expr));
+            return Ok(values::float_total(expr, schema));
         };
         arguments[0] = cast(arguments[0].clone(), ty);
         // DataFusion slides a sum of distinct values only as 64 bits that wrap.

@@ -3,18 +3,23 @@
 //! A plan travels between nodes with only the names of its functions. So a function holds no state of its own, and all
 //! that it needs is among its arguments.
 
+mod floats;
 mod function;
 mod similar;
+mod sliding;
 mod to_char;
 
 use datafusion::logical_expr::ScalarUDF;
 
+pub(crate) use self::floats::{compare_floats, float_key_operand, float_total, restore_float};
 pub(crate) use self::similar::similar_to;
+pub(crate) use self::sliding::aggregates;
 
 /// Every node registers these, each in place of any of DataFusion's that has its name.
 pub(crate) fn functions() -> Vec<ScalarUDF> {
     let mut functions = Vec::new();
     functions.extend(similar::functions());
     functions.extend(to_char::functions());
+    functions.extend(floats::functions());
     functions
 }
