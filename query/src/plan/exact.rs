@@ -12,6 +12,7 @@ use datafusion::logical_expr::{
     BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, ScalarUDF, Volatility, create_udf, lit,
 };
 
+use super::guards::is_fallible;
 use super::rewrite::rewrite;
 use crate::values;
 
@@ -20,7 +21,11 @@ pub(super) fn guard(plan: LogicalPlan) -> Result<LogicalPlan> {
         let is_condition = matches!(plan, LogicalPlan::Filter(_) | LogicalPlan::Join(_));
         let is_sort = matches!(plan, LogicalPlan::Sort(_));
         rewrite(plan, |expr, schema| {
-            guard_expr(expr, is_condition, schema)?.transform_data(|expr| values::compare_floats(expr, is_sort, schema))
+            let mut guarded = guard_expr(expr, is_condition, schema)?;
+            if is_condition {
+                guarded = guarded.transform_data(|expr| hide_fallible(expr, schema))?;
+            }
+            guarded.transform_data(|expr| values::compare_floats(expr, is_sort, schema))
         })
     });
     Ok(guarded?.data)
@@ -40,6 +45,11 @@ pub(super) fn float_text() -> ScalarUDF {
 fn hidden(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let null = ScalarValue::try_from(expr.get_type(schema)?)?;
     Ok(Transformed::yes(nullif(expr, lit(null))))
+}
+
+/// The optimizer moves the parts of a condition that look cheap to the front, where nothing protects them.
+fn hide_fallible(condition: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    condition.transform_up(|it| if is_fallible(&it, schema) { hidden(it, schema) } else { Ok(Transformed::no(it)) })
 }
 
 /// `is_condition` says that an unknown counts the same as false here.

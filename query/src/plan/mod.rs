@@ -8,6 +8,7 @@ mod conditions;
 mod estimate;
 mod exact;
 mod filters;
+mod guards;
 mod join;
 mod layout;
 mod limits;
@@ -80,7 +81,7 @@ pub(crate) fn optimize(state: &SessionState, plan: LogicalPlan) -> Result<Logica
     let plan = numbers::align(subqueries::unnest(sets::count_copies(plan)?)?)?;
     let plan = exact::guard(state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?)?;
     let plan = nulls::optimize(&limits::clamping(state.optimizer()), plan, state)?;
-    overflow::widen_sums(overflow::check_all(plan)?)
+    overflow::widen_sums(overflow::check_all(guards::protect(plan)?)?)
 }
 
 /// Those that [`optimize`] puts into a plan. Every node must know them.
