@@ -12,6 +12,7 @@ use datafusion::error::Result;
 use withy_model::{Column, Decimal, Type, Value};
 
 use crate::errors::to_datafusion;
+use crate::values::list_of;
 
 pub(crate) const UTC: &str = "+00:00";
 /// Marks a column of text as `uuid` or `json`.
@@ -60,10 +61,19 @@ fn holder(data_type: &DataType) -> Option<Type> {
     })
 }
 
+/// What each list holds, if it is a column of lists.
+fn item_field(field: &Field) -> Option<&FieldRef> {
+    match field.data_type() {
+        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => Some(item),
+        _ => None,
+    }
+}
+
 /// What a column of a result is sent as.
 pub(crate) fn type_of(field: &Field) -> Type {
     match holder(field.data_type()) {
         Some(Type::Text) => field.metadata().get(TYPE_KEY).and_then(|name| name.parse().ok()).unwrap_or(Type::Text),
+        None if item_field(field).is_some() => Type::Json,
         other => other.unwrap_or(Type::Text),
     }
 }
@@ -103,18 +113,37 @@ pub(crate) fn values_of(array: &dyn Array) -> Result<Vec<Value>> {
     })
 }
 
-/// The rows of a result, each cell with the type that [`type_of`] gives its column.
+/// The cells of a column, each with the type that [`type_of`] gives it.
+fn cells_of(field: &Field, array: &dyn Array) -> Result<Vec<Value>> {
+    let mut cells = Vec::with_capacity(array.len());
+    if let Some(item) = item_field(field) {
+        let lists = cast_strictly(array, &DataType::List(item.clone()))?;
+        for list in lists.as_list::<i32>().iter() {
+            cells.push(match list {
+                Some(list) => list_of(&cells_of(item, &list)?),
+                None => Value::Null,
+            });
+        }
+        return Ok(cells);
+    }
+    let ty = type_of(field);
+    for value in values_of(array)? {
+        cells.push(match (ty, value) {
+            (Type::Uuid, Value::Text(text)) => text.parse().map_or(Value::Text(text), Value::Uuid),
+            (Type::Json, Value::Text(text)) => Value::Json(text),
+            (Type::Date | Type::Timestamp, value) => value.coerce(ty).map_err(to_datafusion)?,
+            (_, value) => value,
+        });
+    }
+    Ok(cells)
+}
+
+/// The rows of a result, or of parameters.
 pub(crate) fn rows_of(batch: &RecordBatch) -> Result<Vec<Vec<Value>>> {
     let mut rows = vec![Vec::with_capacity(batch.num_columns()); batch.num_rows()];
     for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-        let ty = type_of(field);
-        for (row, value) in rows.iter_mut().zip(values_of(array)?) {
-            row.push(match (ty, value) {
-                (Type::Uuid, Value::Text(text)) => text.parse().map_or(Value::Text(text), Value::Uuid),
-                (Type::Json, Value::Text(text)) => Value::Json(text),
-                (Type::Date | Type::Timestamp, value) => value.coerce(ty).map_err(to_datafusion)?,
-                (_, value) => value,
-            });
+        for (row, value) in rows.iter_mut().zip(cells_of(field, array)?) {
+            row.push(value);
         }
     }
     Ok(rows)

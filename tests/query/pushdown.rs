@@ -33,6 +33,10 @@ async fn conditions_limits_and_aggregates_run_at_the_data() {
     assert_eq!((stats.rows_read, stats.nodes_contacted), (ROWS as u64, 3), "{stats:?}");
     assert!(stats.rows_transferred > FEW && stats.rows_shuffled == 0, "{stats:?}");
 
+    let listed = Sql::new("select serial from hashed where town in ($1)").bind(Value::Json("[7]".to_owned()));
+    let error = ask(&client, listed).await.unwrap_err();
+    assert!(error.message.contains("= any($1)"), "{error}");
+
     let mut mismatches = Mismatches::default();
     for case in pruned().into_iter().chain(indexed()).chain(reduced(&client).await) {
         mismatches.check(&client, &case, &[Auto]).await;
@@ -75,6 +79,7 @@ fn pruned() -> Vec<Case> {
     let mut cases = Vec::new();
     for table in ["hashed", "ranged"] {
         let bound = Sql::new(format!("select serial from {table} where town = $1 and day = $2")).bind(7).bind(3);
+        let listed = Sql::new(format!("select serial from {table} where town = any($1) and day = 3"));
         cases.extend([
             selective(table, "town = 7 and day = 3", |n| n == 703).contacting(2),
             selective(table, "town = 7", |n| n / 100 == 7).contacting(2),
@@ -84,6 +89,8 @@ fn pruned() -> Vec<Case> {
             selective(table, "town = 3 or town = 150", |n| [3, 150].contains(&(n / 100))),
             selective(table, "town = -1", |_| false).contacting(2),
             Case::new(bound, ["703"]).reading(10).contacting(2),
+            Case::new(listed.clone().bind(Value::Json("[7, 150, -1]".to_owned())), ["703", "15003"]).reading(10),
+            Case::new(listed.bind(Value::Json("[]".to_owned())), Vec::<String>::new()).reading(0),
         ]);
     }
     cases.push(selective("ranged", "town >= 48 and town < 52", |n| (4_800..5_200).contains(&n)));

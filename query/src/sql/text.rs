@@ -12,6 +12,7 @@ use withy_proto::{decode_all, v1};
 
 use super::{NO_FILES, depth};
 use crate::types::{arrow_type, precision_of};
+use crate::values::{items_of, mend_syntax};
 
 fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
     if sql.len() > limits::SQL_BYTES {
@@ -83,6 +84,37 @@ fn literal(value: &Value) -> Vec<Token> {
     vec![Token::make_word("arrow_cast", None), Token::LParen, value, Token::Comma, ty, Token::RParen]
 }
 
+/// The tokens for `value`, which follows `before`. `list_bytes` counts the lists that the statement has so far.
+fn substitute(value: &Value, before: &[TokenWithSpan], list_bytes: &mut usize) -> Result<Vec<Token>> {
+    let list = match value {
+        Value::Json(json) if json.trim_start().starts_with('[') => json,
+        _ => return Ok(literal(value)),
+    };
+    let keyword = match before {
+        [.., TokenWithSpan { token: Token::Word(word), .. }, TokenWithSpan { token: Token::LParen, .. }] => {
+            word.keyword
+        }
+        _ => Keyword::NoKeyword,
+    };
+    match keyword {
+        Keyword::IN => Err(Error::invalid(
+            "IN takes one value for each parameter, and was given a list; write = any($1), or <> all($1) for NOT IN",
+        )),
+        Keyword::ANY | Keyword::SOME | Keyword::ALL => {
+            *list_bytes += list.len();
+            if *list_bytes > limits::SQL_BYTES {
+                return Err(Error::limit("the lists of ANY and ALL are over the limit of 256 KiB; join with a table"));
+            }
+            let items: Vec<Vec<Token>> = items_of(list)?.iter().map(literal).collect();
+            let mut array = vec![Token::make_keyword("ARRAY"), Token::LBracket];
+            array.extend(items.join(&Token::Comma));
+            array.push(Token::RBracket);
+            Ok(array)
+        }
+        _ => Ok(literal(value)),
+    }
+}
+
 /// A number that would lose digits as the float that DataFusion makes of it.
 fn long_number(text: &str) -> Option<Value> {
     let shortest = text.parse::<f64>().ok().filter(|_| text.len() > 15 && text.parse::<u64>().is_err())?.to_string();
@@ -112,7 +144,8 @@ pub(super) fn parse(sql: &str, parameters: Vec<v1::Value>) -> Result<(Statement,
         [first, ..] => first == Keyword::CREATE,
         [] => return Err(Error::invalid("the statement is empty")),
     };
-    let (mut plain, mut spellings) = (Vec::new(), HashMap::new());
+    let (mut plain, mut spellings) = (Vec::<TokenWithSpan>::new(), HashMap::new());
+    let mut list_bytes = 0;
     for (TokenWithSpan { mut token, span }, number) in tokens.into_iter().zip(numbers) {
         let mut value = number.map(|number| parameters[number - 1].clone());
         match &mut token {
@@ -127,13 +160,17 @@ pub(super) fn parse(sql: &str, parameters: Vec<v1::Value>) -> Result<(Statement,
             Token::Number(text, _) => value = long_number(text),
             _ => {}
         }
-        plain.extend(
-            value.map_or(vec![token], |it| literal(&it)).into_iter().map(|token| TokenWithSpan { token, span }),
-        );
+        let spelled = match value {
+            Some(value) => substitute(&value, &plain, &mut list_bytes)?,
+            None => vec![token],
+        };
+        plain.extend(spelled.into_iter().map(|token| TokenWithSpan { token, span }));
     }
     let mut parser =
         Parser::new(&GenericDialect).with_recursion_limit(4 * limits::SQL_DEPTH).with_tokens_with_locations(plain);
     let mut statements = parser.parse_statements().map_err(unparsed)?;
     let only = statements.pop().filter(|_| statements.is_empty());
-    Ok((only.ok_or_else(|| Error::invalid("a request holds one statement"))?, spellings))
+    let mut statement = only.ok_or_else(|| Error::invalid("a request holds one statement"))?;
+    mend_syntax(&mut statement);
+    Ok((statement, spellings))
 }

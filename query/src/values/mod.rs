@@ -5,15 +5,19 @@
 
 mod floats;
 mod function;
+mod lists;
 mod similar;
 mod sliding;
+mod syntax;
 mod to_char;
 
 use datafusion::logical_expr::ScalarUDF;
 
 pub(crate) use self::floats::{compare_floats, float_key_operand, float_total, restore_float};
+pub(crate) use self::lists::{items_of, list_of};
 pub(crate) use self::similar::similar_to;
 pub(crate) use self::sliding::aggregates;
+pub(crate) use self::syntax::mend_syntax;
 
 /// Every node registers these, each in place of any of DataFusion's that has its name.
 pub(crate) fn functions() -> Vec<ScalarUDF> {
