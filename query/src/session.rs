@@ -17,7 +17,7 @@ use withy_node::site::Chart;
 use withy_proto::v1::Strategy;
 
 use crate::memory::Pool;
-use crate::plan::{Placed, Provider, own_functions};
+use crate::plan::{Placed, Provider, analyzer_rules, own_functions};
 use crate::station::Station;
 use crate::steps::Codec;
 use crate::{Engine, values};
@@ -47,6 +47,7 @@ pub(crate) fn base(engine: Engine, resources: Arc<RuntimeEnv>, pool: &Pool) -> d
         .with_config(config)
         .with_runtime_env(resources)
         .with_default_features()
+        .with_analyzer_rules(analyzer_rules())
         // They would drop sorts and push filters on the belief that one process sees every row.
         .with_physical_optimizer_rules(Vec::new())
         .with_query_planner(Arc::new(Placed))

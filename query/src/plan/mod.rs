@@ -4,6 +4,7 @@
 //! move between two operators wherever the rows are not yet where the second needs them. DataFusion's own rules for
 //! this are not used, because they know only its own hash, and so would move both sides of every join.
 
+mod coercion;
 mod conditions;
 mod estimate;
 mod exact;
@@ -49,9 +50,9 @@ use withy_model::{NodeId, Table, TableId};
 use withy_node::site::Chart;
 use withy_proto::v1::{Strategy, explain_response};
 
+pub(crate) use self::coercion::{analyzer_rules, coerce_expr};
 pub(crate) use self::exact::guard_expr;
 use self::layout::Layout;
-pub(crate) use self::overflow::check_constant;
 pub(crate) use self::provider::Provider;
 use crate::session::Scope;
 use crate::steps::{Plan, StepExec};
@@ -78,7 +79,7 @@ struct Planner<'a> {
 }
 
 pub(crate) fn optimize(state: &SessionState, plan: LogicalPlan) -> Result<LogicalPlan> {
-    let plan = numbers::align(subqueries::unnest(sets::count_copies(plan)?)?)?;
+    let plan = subqueries::unnest(sets::count_copies(plan)?)?;
     let plan = exact::guard(state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?)?;
     let plan = nulls::optimize(&limits::clamping(state.optimizer()), plan, state)?;
     overflow::widen_sums(overflow::check_all(guards::protect(plan)?)?)

@@ -53,7 +53,7 @@ fn arithmetic(expr: &Expr, schema: &DFSchema) -> Option<([Expr; 2], Operation)> 
 }
 
 /// Rewrites one operation before the optimizer sees it: to 64 bits, and checked if the optimizer would work it out.
-pub(crate) fn check_constant(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+pub(super) fn check_constant(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
     let Some(([left, right], operation)) = arithmetic(&expr, schema) else { return Transformed::no(expr) };
     let value = || {
         let [left, right] = [&left, &right].map(|operand| operand.as_literal()?.to_scalar().ok());

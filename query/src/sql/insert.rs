@@ -7,7 +7,6 @@ use std::time::UNIX_EPOCH;
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::DFSchema;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
@@ -27,7 +26,7 @@ use super::once::Once;
 use super::tables::table_name;
 use crate::coordinator::{self, Event};
 use crate::errors::from_datafusion;
-use crate::plan::{check_constant, guard_expr};
+use crate::plan::{coerce_expr, guard_expr};
 use crate::session::Scope;
 use crate::types::{rows_of, values_of};
 
@@ -74,13 +73,13 @@ pub(super) fn convert(value: Value, column: &Column) -> Result<Value> {
 fn compute(state: &SessionState, expr: Expr) -> datafusion::error::Result<Value> {
     let (columns, expr) = (DFSchema::empty(), ast::ExprWithAlias { expr, alias: None });
     let expr = state.create_logical_expr_from_sql_expr(expr, &columns)?;
-    let expr = expr.transform_up(|expr| Ok(check_constant(expr, &columns)))?.data;
+    let expr = coerce_expr(expr, &columns, &[])?.data;
     let context = SimplifyContext::builder()
         .with_config_options(state.config_options().clone())
         .with_query_execution_start_time(state.execution_props().query_execution_start_time)
         .build();
     let simplifier = ExprSimplifier::new(context);
-    let expr = guard_expr(simplifier.coerce(expr, &columns)?, false, &columns)?.data;
+    let expr = guard_expr(expr, false, &columns)?.data;
     let expr = state.create_physical_expr(simplifier.simplify(expr)?, &columns)?;
     let options = RecordBatchOptions::new().with_row_count(Some(1));
     let row = RecordBatch::try_new_with_options(Schema::empty().into(), Vec::new(), &options)?;

@@ -3,9 +3,11 @@
 //! A plan travels between nodes with only the names of its functions. So a function holds no state of its own, and all
 //! that it needs is among its arguments.
 
+mod decimals;
 mod floats;
 mod function;
 mod lists;
+mod operands;
 mod similar;
 mod sliding;
 mod syntax;
@@ -13,8 +15,10 @@ mod to_char;
 
 use datafusion::logical_expr::ScalarUDF;
 
+pub(crate) use self::decimals::align_rounding;
 pub(crate) use self::floats::{compare_floats, float_key_operand, float_total, restore_float};
 pub(crate) use self::lists::{items_of, list_of};
+pub(crate) use self::operands::{align_compared, align_operands};
 pub(crate) use self::similar::similar_to;
 pub(crate) use self::sliding::aggregates;
 pub(crate) use self::syntax::mend_syntax;
@@ -25,5 +29,6 @@ pub(crate) fn functions() -> Vec<ScalarUDF> {
     functions.extend(similar::functions());
     functions.extend(to_char::functions());
     functions.extend(floats::functions());
+    functions.extend(decimals::functions());
     functions
 }

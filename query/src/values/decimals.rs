@@ -1,0 +1,107 @@
+//! The types and the digits of computed decimals.
+//!
+//! DataFusion's optimizer may change the type of a decimal after the casts around it were chosen, and a join then
+//! compares units of different sizes. So a result whose type could change is [`fitted`] to the one that was promised.
+
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::datatypes::DataType::{self, Decimal128};
+use datafusion::arrow::datatypes::Decimal128Type;
+use datafusion::common::tree_node::TreeNodeRewriter;
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::error::{DataFusionError, Result};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, TypeSignature, cast, lit,
+};
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
+use withy_model::limits::DECIMAL_DIGITS;
+use withy_model::{Error, Reason};
+
+use super::function::function;
+use crate::errors::to_datafusion;
+use crate::types::cast_strictly;
+
+const FIT: &str = "fit_number";
+/// The least number of units that no decimal holds.
+const TOO_MANY_UNITS: u128 = 10u128.pow(DECIMAL_DIGITS as u32);
+
+pub(super) fn functions() -> [ScalarUDF; 1] {
+    [fit_number()]
+}
+
+/// It gives its first argument the type of its second.
+fn fit_number() -> ScalarUDF {
+    function(FIT, TypeSignature::Any(2), |types| Ok(types.last().cloned().unwrap_or(DataType::Null)), fit)
+}
+
+/// A cast that the optimizer does not look into, and that fails with OVERFLOW.
+fn fitted(number: Expr, ty: &DataType) -> Result<Expr> {
+    Ok(fit_number().call(vec![number, lit(ScalarValue::try_from(ty)?)]))
+}
+
+fn fit(call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+    let ty = call.return_type();
+    let numbers = cast_strictly(&call.args[0].to_array(1)?, ty).map_err(|_| overflow(ty))?;
+    // Arrow's arithmetic caps a type at 38 digits, but its values only at 128 bits. The first test is the quick one.
+    if matches!(ty, Decimal128(DECIMAL_DIGITS, _)) {
+        let decimals = numbers.as_primitive::<Decimal128Type>();
+        let is_too_long = |units: i128| units.unsigned_abs() >= TOO_MANY_UNITS;
+        if decimals.values().iter().copied().any(is_too_long) && decimals.iter().flatten().any(is_too_long) {
+            return Err(overflow(ty));
+        }
+    }
+    Ok(ColumnarValue::Array(numbers))
+}
+
+fn overflow(ty: &DataType) -> DataFusionError {
+    let room = match ty {
+        Decimal128(digits, places) => format!("decimal({digits},{places})"),
+        _ => "64 bits".to_owned(),
+    };
+    to_datafusion(Error::new(Reason::Overflow, format!("overflow: a result does not fit in {room}")))
+}
+
+/// How many digits a decimal type has before its point, and after it.
+#[derive(Clone, Copy)]
+struct Digits {
+    whole: u8,
+    places: u8,
+}
+
+impl Digits {
+    fn of(ty: &DataType) -> Option<Self> {
+        let Decimal128(digits, scale) = ty else { return None };
+        let places = u8::try_from(*scale).ok()?;
+        Some(Self { whole: digits.checked_sub(places)?, places })
+    }
+
+    fn count(self) -> u8 {
+        self.whole + self.places
+    }
+
+    /// It gives up digits before the point, if there are too many.
+    fn data_type(self) -> DataType {
+        Decimal128(self.count().clamp(1, DECIMAL_DIGITS), self.places as i8)
+    }
+}
+
+/// If `expr` rounds a decimal, it gets room for a carry, and the places that were asked for.
+pub(crate) fn align_rounding(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    let call = match &expr {
+        Expr::ScalarFunction(call) if matches!(call.func.name(), "round" | "trunc" | "ceil" | "floor") => call,
+        _ => return Ok(expr),
+    };
+    let Some((number, rest)) = call.args.split_first() else { return Ok(expr) };
+    let Some(digits) = Digits::of(&number.get_type(schema)?) else { return Ok(expr) };
+    let roomy = Digits { whole: digits.whole + 1, ..digits };
+    let places = match rest {
+        [] => 0,
+        [Expr::Literal(ScalarValue::Int64(Some(places)), _)] => u8::try_from((*places).max(0)).unwrap_or(u8::MAX),
+        _ => digits.places,
+    };
+    // Places that would leave no room for the digits before the point could only be zeros.
+    let places = places.min(DECIMAL_DIGITS.saturating_sub(roomy.whole).max(digits.places));
+    let mut arguments = vec![cast(number.clone(), roomy.data_type())];
+    arguments.extend_from_slice(rest);
+    let rounded = TypeCoercionRewriter::new(schema).f_up(call.func.call(arguments))?.data;
+    fitted(rounded, &Digits { places, ..roomy }.data_type())
+}
