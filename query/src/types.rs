@@ -73,9 +73,16 @@ fn item_field(field: &Field) -> Option<&FieldRef> {
 pub(crate) fn type_of(field: &Field) -> Type {
     match holder(field.data_type()) {
         Some(Type::Text) => field.metadata().get(TYPE_KEY).and_then(|name| name.parse().ok()).unwrap_or(Type::Text),
+        Some(Type::Bytes) if field.extension_type_name() == Some("arrow.uuid") => Type::Uuid,
         None if item_field(field).is_some() => Type::Json,
         other => other.unwrap_or(Type::Text),
     }
+}
+
+/// `None` unless there are 16 bytes.
+pub(crate) fn uuid_of(bytes: &[u8]) -> Option<Value> {
+    let number = u128::from_be_bytes(bytes.try_into().ok()?);
+    Value::parse(&format!("{number:032x}"), Type::Uuid).ok()
 }
 
 /// Fails where Arrow's own cast would give NULL.
@@ -130,6 +137,7 @@ fn cells_of(field: &Field, array: &dyn Array) -> Result<Vec<Value>> {
     for value in values_of(array)? {
         cells.push(match (ty, value) {
             (Type::Uuid, Value::Text(text)) => text.parse().map_or(Value::Text(text), Value::Uuid),
+            (Type::Uuid, Value::Bytes(bytes)) => uuid_of(&bytes).unwrap_or(Value::Bytes(bytes)),
             (Type::Json, Value::Text(text)) => Value::Json(text),
             (Type::Date | Type::Timestamp, value) => value.coerce(ty).map_err(to_datafusion)?,
             (_, value) => value,
@@ -227,5 +235,19 @@ impl Builder {
             Self::Date(mut column) => Arc::new(column.finish()),
             Self::Timestamp(mut column) => Arc::new(column.finish()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_parameter_of_arrows_uuid_type_is_a_uuid() {
+        let extension = HashMap::from([("ARROW:extension:name".to_owned(), "arrow.uuid".to_owned())]);
+        let field = Field::new("$1", DataType::FixedSizeBinary(16), true).with_metadata(extension);
+        let column = FixedSizeBinaryArray::try_from_iter([[0xab_u8; 16]].into_iter()).unwrap();
+        let uuid = Value::parse("abababab-abab-abab-abab-abababababab", Type::Uuid).unwrap();
+        assert_eq!(cells_of(&field, &column).unwrap(), [uuid]);
     }
 }

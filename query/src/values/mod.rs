@@ -12,6 +12,7 @@ mod similar;
 mod sliding;
 mod syntax;
 mod to_char;
+mod uuids;
 
 use datafusion::logical_expr::ScalarUDF;
 
@@ -30,5 +31,6 @@ pub(crate) fn functions() -> Vec<ScalarUDF> {
     functions.extend(to_char::functions());
     functions.extend(floats::functions());
     functions.extend(decimals::functions());
+    functions.extend(uuids::functions());
     functions
 }

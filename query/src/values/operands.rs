@@ -11,6 +11,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator, lit};
 use withy_model::{Decimal, Type, limits};
 
+use super::uuids;
 use crate::types::{arrow_type, precision_of};
 
 /// An expression, and the columns that it can name.
@@ -36,6 +37,7 @@ pub(crate) fn align_compared(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
 }
 
 pub(crate) fn align_operands(mut operands: Vec<Operand<'_>>) -> Result<()> {
+    align_uuids(&mut operands);
     align_times(&mut operands)?;
     align_numbers(&mut operands)
 }
@@ -52,6 +54,16 @@ fn cast_each(operands: &mut [Operand<'_>], chosen: impl Fn(&DataType) -> bool, t
         }
     }
     Ok(())
+}
+
+fn align_uuids(operands: &mut [Operand<'_>]) {
+    if operands.iter().any(|(expr, schema)| uuids::is_uuid(expr, schema)) {
+        for (expr, _) in operands {
+            if let Some(uuid) = uuids::respelled(expr) {
+                **expr = uuid;
+            }
+        }
+    }
 }
 
 fn align_times(operands: &mut [Operand<'_>]) -> Result<()> {

@@ -2,7 +2,12 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr, Statement, visit_expressions_mut};
+use datafusion::sql::sqlparser::ast::{
+    self, BinaryOperator, CastKind, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
+    FunctionArguments, Ident, Statement, TypedString, visit_expressions_mut,
+};
+
+use super::uuids::TO_UUID;
 
 pub(crate) fn mend_syntax(statement: &mut Statement) {
     let _ = visit_expressions_mut(statement, |expr: &mut Expr| {
@@ -17,6 +22,16 @@ fn mended(expr: &Expr) -> Option<Expr> {
     match expr {
         Expr::AnyOp { left, compare_op: BinaryOperator::Eq, right, .. } => in_list(left, right, false),
         Expr::AllOp { left, compare_op: BinaryOperator::NotEq, right } => in_list(left, right, true),
+        Expr::Cast {
+            kind: CastKind::Cast | CastKind::DoubleColon,
+            expr,
+            data_type: DataType::Uuid,
+            array: false,
+            format: None,
+        } => Some(call(TO_UUID, vec![Expr::clone(expr)])),
+        Expr::TypedString(TypedString { data_type: DataType::Uuid, value, .. }) => {
+            Some(call(TO_UUID, vec![Expr::Value(value.clone())]))
+        }
         _ => None,
     }
 }
@@ -28,4 +43,18 @@ fn in_list(operand: &Expr, array: &Expr, negated: bool) -> Option<Expr> {
         return Some(Expr::value(ast::Value::Boolean(negated)));
     }
     Some(Expr::InList { expr: Box::new(operand.clone()), list: array.elem.clone(), negated })
+}
+
+fn call(name: &str, arguments: Vec<Expr>) -> Expr {
+    let args = arguments.into_iter().map(|it| FunctionArg::Unnamed(FunctionArgExpr::Expr(it))).collect();
+    Expr::Function(Function {
+        name: Ident::new(name).into(),
+        uses_odbc_syntax: false,
+        parameters: FunctionArguments::None,
+        args: FunctionArguments::List(FunctionArgumentList { duplicate_treatment: None, args, clauses: Vec::new() }),
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group: Vec::new(),
+    })
 }
