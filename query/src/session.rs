@@ -47,6 +47,7 @@ pub(crate) fn base(engine: Engine, resources: Arc<RuntimeEnv>, pool: &Pool) -> d
         .with_config(config)
         .with_runtime_env(resources)
         .with_default_features()
+        .with_type_planner(Arc::new(values::TypeNames))
         .with_analyzer_rules(analyzer_rules())
         // They would drop sorts and push filters on the belief that one process sees every row.
         .with_physical_optimizer_rules(Vec::new())

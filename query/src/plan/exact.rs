@@ -74,6 +74,9 @@ pub(crate) fn guard_expr(expr: Expr, is_condition: bool, schema: &DFSchema) -> R
             Expr::TryCast(it) => (&mut it.expr, it.field.data_type().clone()),
             _ => return Ok(Transformed::no(expr)),
         };
+        if let Some(timestamp) = values::read_timestamp(operand, &target) {
+            return Ok(Transformed::yes(timestamp));
+        }
         match (operand.get_type(schema).ok(), target) {
             // Arrow multiplies the float by a power of ten, which invents digits.
             (Some(Float64), Decimal128(..)) => {
@@ -83,7 +86,7 @@ pub(crate) fn guard_expr(expr: Expr, is_condition: bool, schema: &DFSchema) -> R
             // The optimizer takes a cast out of a comparison even if the cast drops digits.
             (Some(Decimal128(_, from)), Decimal128(_, to)) if to < from => hidden(expr, schema),
             (Some(Decimal128(_, 1..)), to) if to.is_integer() => hidden(expr, schema),
-            (Some(Timestamp(from, _)), Timestamp(to, _)) if to < from => hidden(expr, schema),
+            (Some(Timestamp(from, _)), Timestamp(to, _)) if to != from => hidden(expr, schema),
             // It also forgets that a value which does not fit gives an error, or NULL.
             (Some(from), to) if is_narrower_integer(&to, &from) => hidden(expr, schema),
             (_, to) if is_attempt && to.is_primitive() => hidden(expr, schema),

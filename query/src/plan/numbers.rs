@@ -11,6 +11,7 @@ use crate::values;
 /// Takes one operation, whose operands have their final types.
 pub(super) fn align(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     values::align_compared(&mut expr, schema)?;
+    values::align_epoch(&mut expr, schema)?;
     let expr = values::align_rounding(expr, schema)?;
     Ok(check_constant(expr, schema).data)
 }

@@ -7,10 +7,12 @@ mod decimals;
 mod floats;
 mod function;
 mod lists;
+mod names;
 mod operands;
 mod similar;
 mod sliding;
 mod syntax;
+mod times;
 mod to_char;
 mod uuids;
 
@@ -19,10 +21,12 @@ use datafusion::logical_expr::ScalarUDF;
 pub(crate) use self::decimals::align_rounding;
 pub(crate) use self::floats::{compare_floats, float_key_operand, float_total, restore_float};
 pub(crate) use self::lists::{items_of, list_of};
+pub(crate) use self::names::TypeNames;
 pub(crate) use self::operands::{align_compared, align_operands};
 pub(crate) use self::similar::similar_to;
 pub(crate) use self::sliding::aggregates;
 pub(crate) use self::syntax::mend_syntax;
+pub(crate) use self::times::{align_epoch, read_timestamp};
 
 /// Every node registers these, each in place of any of DataFusion's that has its name.
 pub(crate) fn functions() -> Vec<ScalarUDF> {
@@ -32,5 +36,6 @@ pub(crate) fn functions() -> Vec<ScalarUDF> {
     functions.extend(floats::functions());
     functions.extend(decimals::functions());
     functions.extend(uuids::functions());
+    functions.extend(times::functions());
     functions
 }

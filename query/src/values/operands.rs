@@ -4,15 +4,15 @@
 //! were typed as `1234.56`. Here such a literal becomes the decimal that it spells, and a decimal that is compared
 //! with any other float becomes a float. Dates become microseconds, since DataFusion's nanoseconds end in 2262.
 
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator, lit};
-use withy_model::{Decimal, Type, limits};
+use withy_model::{Decimal, limits};
 
 use super::uuids;
-use crate::types::{arrow_type, precision_of};
+use crate::types::precision_of;
 
 /// An expression, and the columns that it can name.
 type Operand<'a> = (&'a mut Expr, &'a DFSchema);
@@ -66,12 +66,16 @@ fn align_uuids(operands: &mut [Operand<'_>]) {
     }
 }
 
+/// A date or text is read in the zone of the timestamp that it meets.
 fn align_times(operands: &mut [Operand<'_>]) -> Result<()> {
     let types = types_of(operands)?;
-    if !types.contains(&DataType::Date32) || !types.iter().any(|it| matches!(it, DataType::Timestamp(..))) {
+    let is_timestamp = |ty: &DataType| matches!(ty, DataType::Timestamp(..));
+    if !types.iter().any(is_timestamp) || types.iter().all(|it| *it == types[0]) {
         return Ok(());
     }
-    cast_each(operands, |it| matches!(it, DataType::Date32 | DataType::Timestamp(..)), &arrow_type(Type::Timestamp))
+    let zone = types.iter().find_map(|it| if let DataType::Timestamp(_, zone) = it { zone.clone() } else { None });
+    let is_time = |ty: &DataType| is_timestamp(ty) || *ty == DataType::Date32 || ty.is_string();
+    cast_each(operands, is_time, &DataType::Timestamp(TimeUnit::Microsecond, zone))
 }
 
 fn as_decimal(expr: &Expr) -> Option<Expr> {

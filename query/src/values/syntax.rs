@@ -7,6 +7,7 @@ use datafusion::sql::sqlparser::ast::{
     FunctionArguments, Ident, Statement, TypedString, visit_expressions_mut,
 };
 
+use super::times::TIMEZONE;
 use super::uuids::TO_UUID;
 
 pub(crate) fn mend_syntax(statement: &mut Statement) {
@@ -31,6 +32,9 @@ fn mended(expr: &Expr) -> Option<Expr> {
         } => Some(call(TO_UUID, vec![Expr::clone(expr)])),
         Expr::TypedString(TypedString { data_type: DataType::Uuid, value, .. }) => {
             Some(call(TO_UUID, vec![Expr::Value(value.clone())]))
+        }
+        Expr::AtTimeZone { timestamp, time_zone } => {
+            Some(call(TIMEZONE, vec![Expr::clone(time_zone), Expr::clone(timestamp)]))
         }
         _ => None,
     }
