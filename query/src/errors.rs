@@ -50,6 +50,9 @@ pub(crate) fn from_datafusion(error: DataFusionError) -> Error {
         DataFusionError::SchemaError(cause, _) if matches!(**cause, SchemaError::FieldNotFound { .. }) => {
             Error::new(Reason::ColumnNotFound, message)
         }
+        DataFusionError::ArrowError(cause, _) if matches!(**cause, ArrowError::ArithmeticOverflow(_)) => {
+            Error::new(Reason::Overflow, message)
+        }
         DataFusionError::ResourcesExhausted(_) => Error::limit(format!(
             "the query needs more than a node can give it: {message}. Narrow it, run fewer at once, or raise --memory"
         )),

@@ -13,6 +13,7 @@ pub(super) fn align(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     values::align_compared(&mut expr, schema)?;
     values::align_epoch(&mut expr, schema)?;
     let expr = values::align_rounding(expr, schema)?;
+    let expr = values::align_arithmetic(expr, schema)?;
     Ok(check_constant(expr, schema).data)
 }
 

@@ -105,7 +105,8 @@ pub(super) fn widen_sums(plan: LogicalPlan) -> Result<LogicalPlan> {
             let is_total = columns.len() >= first_total;
             let restored = match field.data_type() {
                 Float64 if is_total => values::restore_float(column, wide.schema()),
-                ty => column.cast_to(ty, wide.schema())?,
+                ty if column.get_type(wide.schema())? == *ty => column,
+                ty => values::fitted(column, ty)?,
             };
             columns.push(restored.alias_qualified(table.cloned(), field.name()));
         }

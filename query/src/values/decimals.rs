@@ -10,15 +10,16 @@ use datafusion::common::tree_node::TreeNodeRewriter;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, TypeSignature, cast, lit,
+    BinaryExpr, ColumnarValue, Expr, ExprSchemable, Operator, ScalarFunctionArgs, ScalarUDF, TypeSignature,
+    binary_expr, cast, lit,
 };
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use withy_model::limits::DECIMAL_DIGITS;
-use withy_model::{Error, Reason};
+use withy_model::{Decimal, Error, Reason};
 
 use super::function::function;
 use crate::errors::to_datafusion;
-use crate::types::cast_strictly;
+use crate::types::{cast_strictly, precision_of};
 
 const FIT: &str = "fit_number";
 /// The least number of units that no decimal holds.
@@ -34,7 +35,7 @@ fn fit_number() -> ScalarUDF {
 }
 
 /// A cast that the optimizer does not look into, and that fails with OVERFLOW.
-fn fitted(number: Expr, ty: &DataType) -> Result<Expr> {
+pub(crate) fn fitted(number: Expr, ty: &DataType) -> Result<Expr> {
     Ok(fit_number().call(vec![number, lit(ScalarValue::try_from(ty)?)]))
 }
 
@@ -104,4 +105,48 @@ pub(crate) fn align_rounding(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     arguments.extend_from_slice(rest);
     let rounded = TypeCoercionRewriter::new(schema).f_up(call.func.call(arguments))?.data;
     fitted(rounded, &Digits { places, ..roomy }.data_type())
+}
+
+/// `None` if it has too many digits.
+pub(super) fn decimal_literal(decimal: Decimal) -> Option<Expr> {
+    let digits = precision_of(decimal);
+    (digits <= DECIMAL_DIGITS).then(|| lit(ScalarValue::Decimal128(Some(decimal.units), digits, decimal.scale as i8)))
+}
+
+/// An operand of arithmetic as a decimal, if it is one or an integer.
+fn term(operand: &Expr, schema: &DFSchema) -> Option<Expr> {
+    let expr = match operand {
+        // With no more digits than it needs, fewer results come near the limit and must be checked.
+        Expr::Literal(ScalarValue::Int64(Some(int)), _) => {
+            decimal_literal(Decimal { units: i128::from(*int), scale: 0 })?
+        }
+        // Only the last result of a chain must fit.
+        Expr::ScalarFunction(call) if call.func.name() == FIT => {
+            let ty = operand.get_type(schema).ok()?;
+            let keeps_type = |number: &&Expr| number.get_type(schema).is_ok_and(|it| it == ty);
+            call.args.first().filter(keeps_type).unwrap_or(operand).clone()
+        }
+        _ => operand.clone(),
+    };
+    let ty = expr.get_type(schema).ok()?;
+    if ty.is_integer() { Some(cast(expr, Decimal128(20, 0))) } else { Digits::of(&ty).map(|_| expr) }
+}
+
+/// If `expr` is arithmetic on decimals, its result is checked.
+pub(crate) fn align_arithmetic(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    let Expr::BinaryExpr(BinaryExpr { left, op, right }) = &expr else { return Ok(expr) };
+    let is_decimal = |operand: &Expr| operand.get_type(schema).is_ok_and(|it| it.is_decimal());
+    if !(op.is_numerical_operators() && (is_decimal(left) || is_decimal(right))) {
+        return Ok(expr);
+    }
+    match term(left, schema).zip(term(right, schema)) {
+        Some((left, right)) => calculate(left, *op, right, schema),
+        None => Ok(expr),
+    }
+}
+
+fn calculate(left: Expr, op: Operator, right: Expr, schema: &DFSchema) -> Result<Expr> {
+    let result = binary_expr(left, op, right);
+    let ty = result.get_type(schema)?;
+    fitted(result, &ty)
 }

@@ -18,7 +18,7 @@ mod uuids;
 
 use datafusion::logical_expr::ScalarUDF;
 
-pub(crate) use self::decimals::align_rounding;
+pub(crate) use self::decimals::{align_arithmetic, align_rounding, fitted};
 pub(crate) use self::floats::{compare_floats, float_key_operand, float_total, restore_float};
 pub(crate) use self::lists::{items_of, list_of};
 pub(crate) use self::names::TypeNames;

@@ -8,11 +8,11 @@ use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, ExprSchemable, Operator, lit};
-use withy_model::{Decimal, limits};
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator};
+use withy_model::Decimal;
 
+use super::decimals::decimal_literal;
 use super::uuids;
-use crate::types::precision_of;
 
 /// An expression, and the columns that it can name.
 type Operand<'a> = (&'a mut Expr, &'a DFSchema);
@@ -80,9 +80,7 @@ fn align_times(operands: &mut [Operand<'_>]) -> Result<()> {
 
 fn as_decimal(expr: &Expr) -> Option<Expr> {
     let Some(ScalarValue::Float64(Some(float))) = expr.as_literal() else { return None };
-    let decimal @ Decimal { units, scale } = Decimal::parse(&float.to_string())?;
-    let digits = precision_of(decimal);
-    (digits <= limits::DECIMAL_DIGITS).then(|| lit(ScalarValue::Decimal128(Some(units), digits, scale as i8)))
+    decimal_literal(Decimal::parse(&float.to_string())?)
 }
 
 /// Sums of literals, such as 0.06 - 0.01, are meant as decimals too, and rounding to 15 places makes them so.
