@@ -41,6 +41,7 @@ pub(crate) fn base(engine: Engine, resources: Arc<RuntimeEnv>, pool: &Pool) -> d
     let options = config.options_mut();
     // One type for text, so that comparing a column with a literal or another column needs no cast.
     options.sql_parser.map_string_types_to_utf8view = false;
+    options.sql_parser.parse_float_as_decimal = true;
     options.execution.skip_physical_aggregate_schema_check = true;
     options.execution.time_zone = Some(crate::types::UTC.to_owned());
     let mut state = SessionStateBuilder::new()

@@ -7,21 +7,43 @@ use datafusion::arrow::datatypes::{
     DataType, Date32Type, Decimal128Type, Field, Float64Type, Int32Type, Int64Type, Schema, TimeUnit,
     TimestampMicrosecondType,
 };
-use datafusion::common::ScalarValue;
+use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::datasource::MemTable;
+use datafusion::execution::FunctionRegistry;
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
+use datafusion::logical_expr::{ExprSchemable, cast};
 use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::sql::sqlparser::ast::BinaryOperator;
 use withy_client::{Column, Decimal, Type, Value};
 
 use super::answer::line;
 
 const UTC: &str = "+00:00";
 
+/// Rounds a quotient of decimals to 16 places. DataFusion's own stops four places after its dividend.
+#[derive(Debug)]
+struct Quotients;
+
+impl ExprPlanner for Quotients {
+    fn plan_binary_op(&self, expr: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
+        if expr.op != BinaryOperator::Divide || !expr.left.get_type(schema)?.is_decimal() {
+            return Ok(PlannerResult::Original(expr));
+        }
+        let quotient = cast(expr.left, DataType::Decimal256(76, 20)) / cast(expr.right, DataType::Decimal256(76, 10));
+        Ok(PlannerResult::Planned(cast(quotient, DataType::Decimal128(38, 16))))
+    }
+}
+
 pub struct Reference(SessionContext);
 
 impl Reference {
     /// It runs each query in one partition, so that its answers owe nothing to hashing rows apart.
     pub fn new() -> Self {
-        Self(SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1)))
+        let mut config = SessionConfig::new().with_target_partitions(1);
+        config.options_mut().sql_parser.parse_float_as_decimal = true;
+        let mut context = SessionContext::new_with_config(config);
+        context.register_expr_planner(Arc::new(Quotients)).unwrap();
+        Self(context)
     }
 
     /// There must be at least one batch.

@@ -74,8 +74,10 @@ pub(crate) fn guard_expr(expr: Expr, is_condition: bool, schema: &DFSchema) -> R
             Expr::TryCast(it) => (&mut it.expr, it.field.data_type().clone()),
             _ => return Ok(Transformed::no(expr)),
         };
-        if let Some(timestamp) = values::read_timestamp(operand, &target) {
-            return Ok(Transformed::yes(timestamp));
+        if let Some(literal) =
+            values::read_timestamp(operand, &target).or_else(|| values::nearest_float(operand, &target))
+        {
+            return Ok(Transformed::yes(literal));
         }
         match (operand.get_type(schema).ok(), target) {
             // Arrow multiplies the float by a power of ten, which invents digits.

@@ -115,12 +115,22 @@ fn substitute(value: &Value, before: &[TokenWithSpan], list_bytes: &mut usize) -
     }
 }
 
-/// A number that would lose digits as the float that DataFusion makes of it.
-fn long_number(text: &str) -> Option<Value> {
-    let shortest = text.parse::<f64>().ok().filter(|_| text.len() > 15 && text.parse::<u64>().is_err())?.to_string();
-    let trimmed = if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { text };
-    let is_kept = shortest.trim_start_matches('0') == trimmed.trim_start_matches('0') && text.contains('.');
-    Decimal::parse(text).filter(|it| !is_kept && it.fit(limits::DECIMAL_DIGITS, it.scale).is_some()).map(Value::Decimal)
+/// Spells a number with a point or an exponent so that DataFusion reads it as a decimal, or else returns it as a float.
+///
+/// A column of a recursive query keeps the type of its first row. The digits of a decimal such as `1.0` would be too
+/// few for the rows that follow, so in such a statement a number is a float, unless it may lose digits as one.
+fn respell_number(text: &mut String, is_recursive: bool) -> Result<Option<Value>> {
+    if text.parse::<u64>().is_ok() {
+        return Ok(None);
+    }
+    let is_float = is_recursive && text.len() <= f64::DIGITS as usize;
+    match Decimal::parse(text).filter(|&it| !is_float && precision_of(it) <= limits::DECIMAL_DIGITS) {
+        Some(decimal) => {
+            *text = if decimal.scale == 0 { format!("{decimal}.") } else { decimal.to_string() };
+            Ok(None)
+        }
+        None => Value::parse(text, Type::Float).map(Some),
+    }
 }
 
 /// Returns the statement, with names in lower case, and how it spells those that it quotes.
@@ -146,6 +156,8 @@ pub(super) fn parse(sql: &str, parameters: Vec<v1::Value>) -> Result<(Statement,
     };
     let (mut plain, mut spellings) = (Vec::<TokenWithSpan>::new(), HashMap::new());
     let mut list_bytes = 0;
+    let is_recursive =
+        tokens.iter().any(|it| matches!(&it.token, Token::Word(word) if word.keyword == Keyword::RECURSIVE));
     for (TokenWithSpan { mut token, span }, number) in tokens.into_iter().zip(numbers) {
         let mut value = number.map(|number| parameters[number - 1].clone());
         match &mut token {
@@ -157,7 +169,7 @@ pub(super) fn parse(sql: &str, parameters: Vec<v1::Value>) -> Result<(Statement,
                 spellings.insert(lower.clone(), std::mem::replace(&mut word.value, lower));
             }
             Token::Word(word) if !word.value.is_ascii() => word.value = word.value.to_lowercase(),
-            Token::Number(text, _) => value = long_number(text),
+            Token::Number(text, _) => value = respell_number(text, is_recursive)?,
             _ => {}
         }
         let spelled = match value {

@@ -4,7 +4,7 @@
 //! compares units of different sizes. So a result whose type could change is [`fitted`] to the one that was promised.
 
 use datafusion::arrow::array::AsArray;
-use datafusion::arrow::datatypes::DataType::{self, Decimal128};
+use datafusion::arrow::datatypes::DataType::{self, Decimal128, Decimal256};
 use datafusion::arrow::datatypes::Decimal128Type;
 use datafusion::common::tree_node::TreeNodeRewriter;
 use datafusion::common::{DFSchema, ScalarValue};
@@ -22,6 +22,12 @@ use crate::errors::to_datafusion;
 use crate::types::{cast_strictly, precision_of};
 
 const FIT: &str = "fit_number";
+/// The places of a quotient. PostgreSQL gives as many to one between 1 and 9999.
+const QUOTIENT_PLACES: u8 = 16;
+/// Arrow gives a quotient, and DataFusion a mean, this many places more than the dividend, and cuts off the rest.
+const DIVISION_PLACES: u8 = 4;
+/// A product that may be too long is rounded to these places, to leave room before its point.
+const PRODUCT_PLACES: u8 = 20;
 /// The least number of units that no decimal holds.
 const TOO_MANY_UNITS: u128 = 10u128.pow(DECIMAL_DIGITS as u32);
 
@@ -82,6 +88,11 @@ impl Digits {
     /// It gives up digits before the point, if there are too many.
     fn data_type(self) -> DataType {
         Decimal128(self.count().clamp(1, DECIMAL_DIGITS), self.places as i8)
+    }
+
+    /// A type of 256 bits with the same places.
+    fn wide_type(self) -> DataType {
+        Decimal256(2 * DECIMAL_DIGITS, self.places as i8)
     }
 }
 
@@ -146,7 +157,69 @@ pub(crate) fn align_arithmetic(expr: Expr, schema: &DFSchema) -> Result<Expr> {
 }
 
 fn calculate(left: Expr, op: Operator, right: Expr, schema: &DFSchema) -> Result<Expr> {
-    let result = binary_expr(left, op, right);
-    let ty = result.get_type(schema)?;
-    fitted(result, &ty)
+    let digits = Digits::of(&left.get_type(schema)?).zip(Digits::of(&right.get_type(schema)?));
+    match (op, digits) {
+        (Operator::Divide, Some((one, other))) => {
+            // With at least one place more than is kept, cutting off and then rounding is the same as rounding.
+            let dividend = Digits { places: one.places.max(QUOTIENT_PLACES + 1 - DIVISION_PLACES), ..one };
+            let quotient = if dividend.count() + DIVISION_PLACES + other.places <= DECIMAL_DIGITS {
+                cast(left, dividend.data_type()) / right
+            } else {
+                cast(left, dividend.wide_type()) / cast(right, other.wide_type())
+            };
+            let kept = Digits { whole: one.whole + other.places, places: one.places.max(QUOTIENT_PLACES) };
+            fitted(quotient, &kept.data_type())
+        }
+        (Operator::Multiply, Some((one, other)))
+            if one.count() + other.count() > DECIMAL_DIGITS && one.places + other.places > PRODUCT_PLACES =>
+        {
+            let product = cast(left, one.wide_type()) * cast(right, other.wide_type());
+            let kept =
+                Digits { whole: one.whole + other.whole + 1, places: one.places.max(other.places).max(PRODUCT_PLACES) };
+            fitted(product, &kept.data_type())
+        }
+        _ => {
+            // The optimizer takes `x % 1` for 0 unless x may be NULL, as a fitted number may.
+            let left = if op == Operator::Modulo { fitted(left.clone(), &left.get_type(schema)?)? } else { left };
+            let result = binary_expr(left, op, right);
+            let ty = result.get_type(schema)?;
+            fitted(result, &ty)
+        }
+    }
+}
+
+/// Gives the mean of a computed decimal, as in `avg(n * 1.0)`, the places of a quotient. That of a bare column is left
+/// alone, since a cast of every row would slow it.
+pub(crate) fn align_mean(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
+    let arguments = match expr {
+        Expr::AggregateFunction(it) if it.func.name() == "avg" => &mut it.params.args,
+        Expr::WindowFunction(it) if it.fun.name() == "avg" => &mut it.params.args,
+        _ => return Ok(()),
+    };
+    if let [number] = arguments.as_mut_slice()
+        && !matches!(number, Expr::Column(_))
+        && let Some(digits) = Digits::of(&number.get_type(schema)?)
+    {
+        let finer = Digits { places: digits.places.max(QUOTIENT_PLACES - DIVISION_PLACES), ..digits };
+        *number = std::mem::take(number).cast_to(&finer.data_type(), schema)?;
+    }
+    Ok(())
+}
+
+/// An integer literal past 63 bits is a decimal, as one past 64 is already.
+pub(crate) fn align_literal(expr: Expr) -> Expr {
+    match expr {
+        Expr::Literal(ScalarValue::UInt64(Some(int)), _) if i64::try_from(int).is_err() => {
+            lit(ScalarValue::Decimal128(Some(i128::from(int)), 20, 0))
+        }
+        other => other,
+    }
+}
+
+/// The float that is nearest to a decimal literal. Arrow's cast rounds twice, and may give its neighbour.
+pub(crate) fn nearest_float(literal: &Expr, ty: &DataType) -> Option<Expr> {
+    let (ScalarValue::Decimal128(Some(units), _, places), DataType::Float64) = (literal.as_literal()?, ty) else {
+        return None;
+    };
+    format!("{units}e{}", -i32::from(*places)).parse::<f64>().ok().map(lit)
 }

@@ -1,14 +1,13 @@
-//! The type in which values of different types are compared.
+//! The type in which values of different types are compared, or chosen between.
 //!
-//! DataFusion would turn a float into a decimal of 15 places, which fails for large ones and is inexact for many that
-//! were typed as `1234.56`. Here such a literal becomes the decimal that it spells, and a decimal that is compared
-//! with any other float becomes a float. Dates become microseconds, since DataFusion's nanoseconds end in 2262.
+//! A decimal that meets a float becomes a float. DataFusion would turn the float into a decimal of 15 places, which fails
+//! for large ones. Times become microseconds, since DataFusion's nanoseconds end in 2262.
 
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, ExprSchemable, Operator};
+use datafusion::logical_expr::expr_schema::cast_subquery;
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator, Subquery, lit};
 use withy_model::Decimal;
 
 use super::decimals::decimal_literal;
@@ -31,6 +30,8 @@ pub(crate) fn align_compared(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
         Expr::Case(it) if it.expr.is_some() => {
             it.when_then_expr.iter_mut().map(|(when, _)| &mut **when).chain(it.expr.as_deref_mut()).collect()
         }
+        Expr::InSubquery(it) => return align_members(&mut it.expr, &mut it.subquery, schema),
+        Expr::SetComparison(it) => return align_members(&mut it.expr, &mut it.subquery, schema),
         _ => return Ok(()),
     };
     align_operands(compared.into_iter().map(|operand| (operand, schema)).collect())
@@ -78,31 +79,47 @@ fn align_times(operands: &mut [Operand<'_>]) -> Result<()> {
     cast_each(operands, is_time, &DataType::Timestamp(TimeUnit::Microsecond, zone))
 }
 
-fn as_decimal(expr: &Expr) -> Option<Expr> {
-    let Some(ScalarValue::Float64(Some(float))) = expr.as_literal() else { return None };
-    decimal_literal(Decimal::parse(&float.to_string())?)
-}
-
-/// Sums of literals, such as 0.06 - 0.01, are meant as decimals too, and rounding to 15 places makes them so.
-fn is_meant_as_decimal(float: &Expr) -> bool {
-    match float.as_literal() {
-        Some(_) => as_decimal(float).is_some(),
-        None => !float.exists(|it| Ok(!matches!(it, Expr::BinaryExpr(_) | Expr::Literal(..)))).unwrap_or(true),
-    }
-}
-
+/// Text is read with all of its digits, and not rounded to those of the decimal that it meets.
 fn align_numbers(operands: &mut [Operand<'_>]) -> Result<()> {
-    let types = types_of(operands)?;
-    if !types.iter().any(DataType::is_decimal) {
+    if !types_of(operands)?.iter().any(DataType::is_decimal) {
         return Ok(());
     }
-    if operands.iter().zip(&types).any(|((expr, _), ty)| ty.is_floating() && !is_meant_as_decimal(expr)) {
-        return cast_each(operands, DataType::is_decimal, &DataType::Float64);
-    }
-    for (expr, _) in operands {
-        if let Some(decimal) = as_decimal(expr) {
+    for (expr, _) in operands.iter_mut() {
+        let text = expr.as_literal().and_then(ScalarValue::try_as_str).flatten();
+        if let Some(decimal) = text.and_then(Decimal::parse).and_then(decimal_literal) {
             **expr = decimal;
         }
+    }
+    if types_of(operands)?.iter().any(|it| it.is_floating() || it.is_string()) {
+        cast_each(operands, DataType::is_decimal, &DataType::Float64)?;
+    }
+    Ok(())
+}
+
+/// A NULL of the members' type stands in for them.
+fn align_members(operand: &mut Expr, members: &mut Subquery, schema: &DFSchema) -> Result<()> {
+    let mut member = lit(ScalarValue::try_from(members.subquery.schema().field(0).data_type())?);
+    align_operands(vec![(operand, schema), (&mut member, schema)])?;
+    *members = cast_subquery(members.clone(), &member.get_type(schema)?)?;
+    Ok(())
+}
+
+/// Aligns the values that `expr` may give, if it chooses one of several.
+pub(crate) fn align_alternatives(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
+    let alternatives: Vec<&mut Expr> = match expr {
+        Expr::Case(it) => {
+            it.when_then_expr.iter_mut().map(|(_, then)| &mut **then).chain(it.else_expr.as_deref_mut()).collect()
+        }
+        Expr::ScalarFunction(it) => match it.func.name() {
+            "coalesce" | "nvl" | "nullif" | "greatest" | "least" => it.args.iter_mut().collect(),
+            "nvl2" => it.args.iter_mut().skip(1).collect(),
+            _ => return Ok(()),
+        },
+        _ => return Ok(()),
+    };
+    let mut operands: Vec<Operand<'_>> = alternatives.into_iter().map(|it| (it, schema)).collect();
+    if types_of(&operands)?.iter().any(DataType::is_floating) {
+        cast_each(&mut operands, DataType::is_decimal, &DataType::Float64)?;
     }
     Ok(())
 }
