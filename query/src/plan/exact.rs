@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, StringArray};
-use datafusion::arrow::datatypes::{DataType, Float64Type};
+use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Float64Type};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
 use datafusion::functions::core::expr_fn::nullif;
 use datafusion::logical_expr::{
-    BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, ScalarUDF, Volatility, create_udf, lit,
+    BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, ScalarUDF, Volatility, cast, create_udf, lit,
 };
 
 use super::guards::is_fallible;
@@ -85,9 +85,17 @@ pub(crate) fn guard_expr(expr: Expr, is_condition: bool, schema: &DFSchema) -> R
                 **operand = float_text().call(vec![Expr::clone(operand)]);
                 Ok(Transformed::yes(expr))
             }
+            // Arrow cuts off the fraction, where PostgreSQL rounds.
+            (Some(Decimal128(_, 1..)), to) if to.is_integer() => {
+                **operand = cast(Expr::clone(operand), Decimal128(DECIMAL128_MAX_PRECISION, 0));
+                hidden(expr, schema)
+            }
+            (Some(from), to) if from.is_floating() && to.is_integer() => {
+                **operand = values::round_even().call(vec![cast(Expr::clone(operand), Float64)]);
+                Ok(Transformed::yes(expr))
+            }
             // The optimizer takes a cast out of a comparison even if the cast drops digits.
             (Some(Decimal128(_, from)), Decimal128(_, to)) if to < from => hidden(expr, schema),
-            (Some(Decimal128(_, 1..)), to) if to.is_integer() => hidden(expr, schema),
             (Some(Timestamp(from, _)), Timestamp(to, _)) if to != from => hidden(expr, schema),
             // It also forgets that a value which does not fit gives an error, or NULL.
             (Some(from), to) if is_narrower_integer(&to, &from) => hidden(expr, schema),

@@ -23,8 +23,8 @@ use super::sliding;
 const PLAIN_NAN: &str = "plain_nan";
 const FLOAT_KEY: &str = "float_key";
 
-pub(super) fn functions() -> [ScalarUDF; 5] {
-    [plain_nan(), float_key(), float_nullif(), float_rank(), float_of_rank()]
+pub(super) fn functions() -> [ScalarUDF; 6] {
+    [plain_nan(), float_key(), float_nullif(), float_rank(), float_of_rank(), round_even()]
 }
 
 fn map_floats(call: &ScalarFunctionArgs, change: impl Fn(f64) -> f64) -> Result<ColumnarValue> {
@@ -47,6 +47,12 @@ fn plain_nan() -> ScalarUDF {
 
 fn float_key() -> ScalarUDF {
     function(FLOAT_KEY, TypeSignature::Exact(vec![Float64]), |_| Ok(Float64), |call| map_floats(&call, key_of))
+}
+
+/// Rounds to a whole number, and a half to the even one.
+pub(crate) fn round_even() -> ScalarUDF {
+    let takes = TypeSignature::Exact(vec![Float64]);
+    function("round_even", takes, |_| Ok(Float64), |call| map_floats(&call, f64::round_ties_even))
 }
 
 /// Its third argument is NULL, which tells the planner that its result can be.

@@ -19,7 +19,7 @@ mod uuids;
 use datafusion::logical_expr::ScalarUDF;
 
 pub(crate) use self::decimals::{align_arithmetic, align_literal, align_mean, align_rounding, fitted, nearest_float};
-pub(crate) use self::floats::{compare_floats, float_key_operand, float_total, restore_float};
+pub(crate) use self::floats::{compare_floats, float_key_operand, float_total, restore_float, round_even};
 pub(crate) use self::lists::{items_of, list_of};
 pub(crate) use self::names::TypeNames;
 pub(crate) use self::operands::{align_alternatives, align_compared, align_operands};
