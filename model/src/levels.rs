@@ -25,6 +25,8 @@ pub const HIDDEN_TABLES: Feature = Feature { level: 2, name: "hiding a table whi
 /// A replica of level 1 reads it as NULL there.
 pub const JSON_NULL: Feature = Feature { level: 2, name: "JSON's null in an update, a condition or a default" };
 pub const INDEX_PARTITIONS: Feature = Feature { level: 2, name: "naming the partitions of an index" };
+/// Before, a query runs on its coordinator alone, since a node of level 1 lacks functions that its plan may call.
+pub const SQL_FUNCTIONS: Feature = Feature { level: 2, name: "running a query on several nodes" };
 
 impl Feature {
     /// The refusal while the cluster is below its level. `behind` names the nodes that hold it back.

@@ -145,8 +145,6 @@ fn template(number: i32) -> String {
     let statements: Vec<&str> = text.split(';').collect();
     match number {
         1 => statements[0].replace("day (3)", "day"),
-        // As floats, these bounds would miss the discounts that lie on them.
-        6 => statements[0].replace(":2 - 0.01", "0.05").replace(":2 + 0.01", "0.07"),
         15 => {
             let (head, view) = statements[0].trim_start_matches("create view ").split_once(" as ").unwrap();
             format!("with {head} as ({view}) {}", statements[1]).replace("revenue:s", "revenues")

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use withy_model::levels::Feature;
 use withy_model::{GroupId, Index, NodeId, Result, Table, TableId};
 use withy_router::Lookup;
 
@@ -38,6 +39,11 @@ impl Site {
 }
 
 impl Chart {
+    /// Whether the cluster's level allows it.
+    pub fn has(&self, feature: Feature) -> bool {
+        self.survey.view.level >= feature.level
+    }
+
     /// In order of name.
     pub fn tables(&self) -> impl Iterator<Item = &Arc<Table>> {
         self.survey.view.tables.values()

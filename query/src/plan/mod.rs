@@ -11,6 +11,7 @@ mod exact;
 mod filters;
 mod guards;
 mod join;
+mod keys;
 mod layout;
 mod limits;
 mod lookup;
@@ -46,7 +47,7 @@ use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJo
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion_distributed::NetworkBoundaryExt;
-use withy_model::{NodeId, Table, TableId};
+use withy_model::{NodeId, Table, TableId, levels};
 use withy_node::site::Chart;
 use withy_proto::v1::{Strategy, explain_response};
 
@@ -81,7 +82,7 @@ struct Planner<'a> {
 pub(crate) fn optimize(state: &SessionState, plan: LogicalPlan) -> Result<LogicalPlan> {
     let plan = subqueries::unnest(sets::count_copies(plan)?)?;
     let plan = exact::guard(state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?)?;
-    let plan = nulls::optimize(&limits::clamping(state.optimizer()), plan, state)?;
+    let plan = nulls::optimize(&keys::distrusting(&limits::clamping(state.optimizer())), plan, state)?;
     overflow::widen_sums(overflow::check_all(guards::protect(plan)?)?)
 }
 
@@ -110,7 +111,7 @@ pub(crate) async fn place(
     })?;
     let tables = scans.iter().map(|(table, _)| table.name().to_owned()).collect();
     let layout = Layout::new(chart, scope.station.site.id(), scope.strategy, &scans);
-    let is_local = wire::would_change(query)?;
+    let is_local = !chart.has(levels::SQL_FUNCTIONS) || wire::would_change(query)?;
     let mut planner = Planner { scope, layout, is_local, joins: Vec::new(), row_bytes: 1.0 };
     let result = planner.place(&plain)?;
     let mut plan = StepExec::plan(None, "to the client".to_owned(), vec![planner.gather(result)?.plan])?;

@@ -20,7 +20,7 @@ pub(super) fn align(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     values::align_alternatives(&mut expr, schema)?;
     values::align_epoch(&mut expr, schema)?;
     values::align_mean(&mut expr, schema)?;
-    let expr = values::align_literal(expr);
+    let expr = values::align_to_char(values::align_literal(expr));
     let expr = values::align_rounding(expr, schema)?;
     let expr = values::align_arithmetic(expr, schema)?;
     Ok(check_constant(expr, schema).data)

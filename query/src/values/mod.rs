@@ -27,6 +27,7 @@ pub(crate) use self::similar::similar_to;
 pub(crate) use self::sliding::aggregates;
 pub(crate) use self::syntax::mend_syntax;
 pub(crate) use self::times::{align_epoch, read_timestamp};
+pub(crate) use self::to_char::align_to_char;
 
 /// Every node registers these, each in place of any of DataFusion's that has its name.
 pub(crate) fn functions() -> Vec<ScalarUDF> {

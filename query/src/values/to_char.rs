@@ -1,4 +1,6 @@
 //! `to_char` with PostgreSQL's patterns. DataFusion's takes those of `strftime`, and goes by `date_format` here.
+//!
+//! Ours has another name in a plan, since `to_char` in a plan from a node of level 1 is DataFusion's.
 
 use std::sync::Arc;
 
@@ -8,7 +10,7 @@ use datafusion::arrow::temporal_conversions::as_datetime;
 use datafusion::common::{exec_err, plan_err};
 use datafusion::error::Result;
 use datafusion::functions::datetime;
-use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, TypeSignature};
+use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, TypeSignature};
 use withy_model::Type;
 
 use super::function::function;
@@ -58,12 +60,23 @@ const PATTERNS: [(&str, &str, Form); 25] = [
     ("PM", "%p", Form::Name(0)),
 ];
 
-pub(super) fn functions() -> [ScalarUDF; 2] {
-    // As a mere alias, it would reach other nodes under the name `to_char`.
+pub(super) fn functions() -> [ScalarUDF; 3] {
+    let strftime = |call| datetime::to_char().invoke_with_args(call);
+    // As a mere alias, it would be taken for `to_char`.
     let takes = datetime::to_char().signature().type_signature.clone();
-    let date_format =
-        function("date_format", takes, |_| Ok(DataType::Utf8), |call| datetime::to_char().invoke_with_args(call));
-    [function("to_char", TypeSignature::Any(2), check_types, spell_all), date_format]
+    let date_format = function("date_format", takes, |_| Ok(DataType::Utf8), strftime);
+    [spell_time(), function("to_char", TypeSignature::Any(2), check_types, strftime), date_format]
+}
+
+fn spell_time() -> ScalarUDF {
+    function("spell_time", TypeSignature::Any(2), check_types, spell_all)
+}
+
+pub(crate) fn align_to_char(expr: Expr) -> Expr {
+    match expr {
+        Expr::ScalarFunction(call) if call.name() == "to_char" => spell_time().call(call.args),
+        other => other,
+    }
 }
 
 fn check_types(types: &[DataType]) -> Result<DataType> {
