@@ -80,7 +80,7 @@ impl Store {
         put(&mut batch, keys::part(group.id, Part::Progress), &ledger.progress);
         self.engine.commit(batch)?;
         #[cfg(feature = "faults")]
-        crate::faults::pause_apply(&self.folder);
+        crate::faults::pause_apply(&self.folder, 0);
         // In this order, so that whoever has waited for an intent finds its write in the partition's edition. A commit's
         // verdict comes after the home's own rows too, since intents elsewhere are settled and read on its word.
         group.usage.lock().extend(after.usage);

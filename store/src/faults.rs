@@ -89,9 +89,10 @@ pub(crate) fn size_of_volume(folder: &Path) -> Option<(u64, u64)> {
     Some((total_bytes, total_bytes.saturating_sub(used_bytes(folder))))
 }
 
-pub(crate) fn pause_apply(folder: &Path) {
+/// A wide batch pauses for long enough that several reads fit in, even on a busy machine.
+pub(crate) fn pause_apply(folder: &Path, keys: usize) {
     if is_on(folder, "slow-apply") {
-        std::thread::sleep(Duration::from_millis(2));
+        std::thread::sleep(Duration::from_micros(100 * keys.clamp(20, 500) as u64));
     }
 }
 

@@ -23,6 +23,9 @@ use crate::harness::seeded_rng;
 const SHORT_ROUND: Duration = Duration::from_secs(20);
 /// Each round has a new cluster, which bounds the history that must be checked at once.
 const LONG_ROUND: Duration = Duration::from_secs(150);
+/// A leader with no followers reads with no wait for the entry that it is applying, so races show there that others hide.
+const ROUNDS: [(&str, usize, &[Kind]); 3] =
+    [("fjall", 4, Kind::ALL), ("sled", 4, Kind::ALL), ("fjall", 1, Kind::ALONE)];
 /// A planted bug that is not found in so many short rounds counts as missed.
 const HUNTS: usize = 12;
 
@@ -31,10 +34,10 @@ async fn the_promises_hold_under_mixed_faults() {
     let asked =
         std::env::var("WITHY_CHAOS").ok().map(|text| humantime::parse_duration(&text).expect("WITHY_CHAOS is a time"));
     let (mut rng, mut tally) = (seeded_rng(), Tally::new());
-    let mut left = asked.unwrap_or(2 * SHORT_ROUND);
-    for engine in ["fjall", "sled"].into_iter().cycle() {
+    let mut left = asked.unwrap_or(ROUNDS.len() as u32 * SHORT_ROUND);
+    for (engine, nodes, faults) in ROUNDS.into_iter().cycle() {
         let time = left.min(if asked.is_some() { LONG_ROUND } else { SHORT_ROUND });
-        let plan = Plan { seed: rng.random(), engine, time, faults: Kind::ALL, bug: None };
+        let plan = Plan { seed: rng.random(), engine, nodes, time, faults, bug: None };
         let violations = round::run(plan, &mut tally).await;
         assert!(violations.is_empty(), "{violations:#?}");
         left -= time;
@@ -51,10 +54,10 @@ async fn the_promises_hold_under_mixed_faults() {
 }
 
 /// One of the `checks` must find it. A node that merely falls over is no proof of the checker.
-async fn hunt(bug: &'static str, faults: &'static [Kind], checks: &[&str]) {
+async fn hunt(bug: &'static str, nodes: usize, faults: &'static [Kind], checks: &[&str]) {
     let (mut rng, began) = (seeded_rng(), Instant::now());
     for round in 1..=HUNTS {
-        let plan = Plan { seed: rng.random(), engine: "fjall", time: SHORT_ROUND, faults, bug: Some(bug) };
+        let plan = Plan { seed: rng.random(), engine: "fjall", nodes, time: SHORT_ROUND, faults, bug: Some(bug) };
         let violations = round::run(plan, &mut Tally::new()).await;
         if let Some(found) = violations.iter().find(|it| checks.contains(&it.check)) {
             return println!(
@@ -69,25 +72,25 @@ async fn hunt(bug: &'static str, faults: &'static [Kind], checks: &[&str]) {
 }
 
 macro_rules! planted {
-    ($($test:ident: $bug:literal under $faults:expr, by $checks:expr;)*) => {
+    ($($test:ident: $bug:literal on $nodes:literal under $faults:expr, by $checks:expr;)*) => {
         mod planted {
             use super::*;
 
             $(#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
             #[ignore = "each takes from one round to several"]
             async fn $test() {
-                hunt($bug, &$faults, &$checks).await;
+                hunt($bug, $nodes, &$faults, &$checks).await;
             })*
         }
     };
 }
 
 planted! {
-    a_reply_before_the_sync: "reply-before-sync" under [PowerCut], by ["registers", "lists", "counters", "claims"];
-    a_read_with_no_barrier: "no-read-barrier" under [Isolate, PowerCut], by ["registers", "lists"];
-    no_check_of_request_ids: "no-request-ids" under [Drop, Kill], by ["registers", "counters"];
-    a_skipped_index_write: "skipped-index-write" under [Delay], by ["lookups"];
-    no_ownership_check_after_a_split: "no-ownership-check" under [StaleView, Join], by ["registers", "lists", "counters", "claims", "bank", "pages", "lookups"];
-    a_read_of_half_a_batch: "torn-read" under [SlowApply], by ["wide-single", "wide-spread"];
-    a_verdict_before_the_rows_of_its_home: "early-verdict" under [SlowApply, Delay], by ["wide-spread"];
+    a_reply_before_the_sync: "reply-before-sync" on 4 under [PowerCut], by ["registers", "lists", "counters", "claims"];
+    a_read_with_no_barrier: "no-read-barrier" on 4 under [Isolate, PowerCut], by ["registers", "lists"];
+    no_check_of_request_ids: "no-request-ids" on 4 under [Drop, Kill], by ["registers", "counters"];
+    a_skipped_index_write: "skipped-index-write" on 4 under [Delay], by ["lookups"];
+    no_ownership_check_after_a_split: "no-ownership-check" on 4 under [StaleView, Join], by ["registers", "lists", "counters", "claims", "bank", "pages", "lookups"];
+    a_read_of_half_a_batch: "torn-read" on 1 under [SlowApply], by ["wide-single", "wide-spread"];
+    a_verdict_before_the_rows_of_its_home: "early-verdict" on 4 under [SlowApply, Delay], by ["wide-spread"];
 }

@@ -69,6 +69,9 @@ impl Kind {
         Remove,
     ];
 
+    /// Those that a node with no others comes through.
+    pub const ALONE: &[Self] = &[Kill, Pause, TornTail, FullDisk, SlowApply, ClockJump];
+
     /// These take a copy away for good or change the list of nodes, so they start from health and come first.
     fn is_lasting(self) -> bool {
         matches!(self, Wipe | FlippedBit | Join | Remove)
@@ -105,7 +108,7 @@ impl Nemesis<'_> {
         victims.shuffle(&mut self.rng);
         let mut spell = Spell::default();
         for (&kind, &victim) in chosen.iter().zip(&victims) {
-            self.begin(kind, victim, victims[2], &mut spell).await?;
+            self.begin(kind, victim, victims[victims.len() - 1], &mut spell).await?;
         }
         for _ in 0..self.rng.random_range(3..16) {
             if chosen.contains(&Drop) {

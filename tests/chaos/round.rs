@@ -33,6 +33,8 @@ const SPRINT_RATIO: u32 = 10;
 pub struct Plan {
     pub seed: u64,
     pub engine: &'static str,
+    /// At the start.
+    pub nodes: usize,
     /// The sprint, and then the time in which faults are begun.
     pub time: Duration,
     pub faults: &'static [Kind],
@@ -40,11 +42,11 @@ pub struct Plan {
 }
 
 pub async fn run(plan: Plan, tally: &mut Tally) -> Vec<Violation> {
-    println!("{} for {:?}", plan.engine, plan.time);
+    println!("{} on {} nodes for {:?}", plan.engine, plan.nodes, plan.time);
     let evidence = create_evidence(plan.bug.unwrap_or("chaos"), plan.seed);
     let history = History::new(&evidence);
     let mut rng = StdRng::seed_from_u64(plan.seed);
-    let mut fleet = Fleet::start(4, plan.engine, plan.bug, evidence.clone()).await;
+    let mut fleet = Fleet::start(plan.nodes, plan.engine, plan.bug, evidence.clone()).await;
     let client = fleet.cluster.client().await;
     let load = Load::new(&fleet.cluster, &history, &evidence).await;
     let workers = load.workers(&fleet.cluster, REQUEST_TIME, &mut rng).await;

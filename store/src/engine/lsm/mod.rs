@@ -154,7 +154,7 @@ impl Tree {
     fn write(&self, mut written: MutexGuard<'_, SeqNo>, batch: Batch) {
         let seqno = self.next_seqno.next();
         #[cfg(feature = "faults")]
-        let mut before_pause = batch.len().div_ceil(2);
+        let (keys, mut before_pause) = (batch.len(), batch.len().div_ceil(2));
         let mut active_bytes = 0;
         for (key, value) in batch {
             (_, active_bytes) = match value {
@@ -165,7 +165,7 @@ impl Tree {
             {
                 before_pause = before_pause.wrapping_sub(1);
                 if before_pause == 0 {
-                    crate::faults::pause_apply(&self.disk.folder);
+                    crate::faults::pause_apply(&self.disk.folder, keys);
                 }
             }
         }
