@@ -55,6 +55,7 @@ pub(crate) fn base(engine: Engine, resources: Arc<RuntimeEnv>, pool: &Pool) -> d
         .with_query_planner(Arc::new(Placed))
         .with_distributed_planner()
         .build();
+    state.register_expr_planner(Arc::new(values::Arithmetic))?;
     for function in own_functions().chain(values::functions()).chain(engine.scalar_functions) {
         state.register_udf(Arc::new(function))?;
     }

@@ -9,10 +9,10 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{
-    Cte, DuplicateTreatment, Expr, Function, FunctionArgumentList, FunctionArguments, GroupByExpr, Insert, Join,
-    NamedWindowDefinition, NamedWindowExpr, ObjectType, PipeOperator, Query, Select, SelectFlavor, SelectItem, SetExpr,
-    Statement, TableAlias, TableFactor, TableFunctionArgs, Visit, Visitor, WildcardAdditionalOptions, WindowSpec,
-    WindowType, With,
+    BinaryOperator, Cte, DataType, DuplicateTreatment, Expr, Function, FunctionArgumentList, FunctionArguments,
+    GroupByExpr, Insert, Join, NamedWindowDefinition, NamedWindowExpr, ObjectType, PipeOperator, Query, Select,
+    SelectFlavor, SelectItem, SetExpr, Statement, TableAlias, TableFactor, TableFunctionArgs, Visit, Visitor,
+    WildcardAdditionalOptions, WindowSpec, WindowType, With,
 };
 use withy_model::{Error, Result};
 
@@ -50,6 +50,12 @@ impl Visitor for Checker<'_> {
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<Error> {
         match expr {
             Expr::Function(call) => check_call(call, self.0).map_or_else(Break, Continue),
+            Expr::BinaryOp { op: BinaryOperator::BitwiseXor, .. } => {
+                Break(Error::invalid("^ is not supported; write power(a, b)"))
+            }
+            Expr::Cast { data_type: DataType::Char(_) | DataType::Character(_), .. } => {
+                Break(Error::invalid("char(n) is not supported; cast to varchar(n), and pad with rpad"))
+            }
             Expr::Collate { .. } => Break(Error::invalid("COLLATE is not supported; text sorts by its UTF-8 bytes")),
             _ => Continue(()),
         }

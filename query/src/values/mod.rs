@@ -3,6 +3,7 @@
 //! A plan travels between nodes with only the names of its functions. So a function holds no state of its own, and all
 //! that it needs is among its arguments.
 
+mod arithmetic;
 mod decimals;
 mod floats;
 mod function;
@@ -18,6 +19,7 @@ mod uuids;
 
 use datafusion::logical_expr::ScalarUDF;
 
+pub(crate) use self::arithmetic::Arithmetic;
 pub(crate) use self::decimals::{align_arithmetic, align_literal, align_mean, align_rounding, fitted, nearest_float};
 pub(crate) use self::floats::{compare_floats, float_key_operand, float_total, restore_float, round_even};
 pub(crate) use self::lists::{items_of, list_of};

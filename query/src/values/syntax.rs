@@ -3,8 +3,8 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    self, BinaryOperator, CastKind, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
-    FunctionArguments, Ident, Statement, TypedString, visit_expressions_mut,
+    self, BinaryOperator, CastKind, CharacterLength, DataType, Expr, Function, FunctionArg, FunctionArgExpr,
+    FunctionArgumentList, FunctionArguments, Ident, Statement, TypedString, visit_expressions_mut,
 };
 
 use super::times::TIMEZONE;
@@ -30,6 +30,17 @@ fn mended(expr: &Expr) -> Option<Expr> {
             array: false,
             format: None,
         } => Some(call(TO_UUID, vec![Expr::clone(expr)])),
+        Expr::Cast { data_type, .. } => {
+            let (DataType::Varchar(Some(limit)) | DataType::CharacterVarying(Some(limit))) = data_type else {
+                return None;
+            };
+            let CharacterLength::IntegerLength { length, .. } = limit else { return None };
+            let mut whole = expr.clone();
+            if let Expr::Cast { data_type, .. } = &mut whole {
+                *data_type = DataType::Text;
+            }
+            Some(call("left", vec![whole, Expr::value(ast::Value::Number(length.to_string(), false))]))
+        }
         Expr::TypedString(TypedString { data_type: DataType::Uuid, value, .. }) => {
             Some(call(TO_UUID, vec![Expr::Value(value.clone())]))
         }
