@@ -9,15 +9,17 @@ use withy_client::{Condition, Partitioning, Row, Scan, Value, Write};
 use withy_proto::{DIRECT_HEADER, v1};
 
 use crate::harness::{
-    Cluster, Fault, Hold, Setup, Workload, create_table, ensure, eventually, fill, filler, on_both_engines, put_all,
-    scan_values,
+    Cluster, Fault, Hold, Journal, Setup, Workload, check_filled, create_table, ensure, eventually, fill, filler,
+    on_both_engines, put_all, scan_values,
 };
 use crate::retries::{add_one, create_counter, send_until_answered, total_of};
+use crate::web::metrics::scrape;
 
 on_both_engines!(
     kills_lose_nothing,
     power_cuts_lose_nothing,
     power_cuts_lose_nothing_while_the_log_is_cut,
+    a_log_that_a_start_applied_again_is_cut_only_after_a_sync,
     a_leader_that_dies_before_its_own_sync_loses_nothing,
     a_frozen_leader_serves_no_stale_read,
     a_replica_that_fell_behind_gets_a_snapshot,
@@ -40,6 +42,35 @@ async fn a_leader_serves_no_read_until_it_has_applied_a_write_that_it_announced(
     };
     let ((), row) = tokio::join!(put_all(&table, [filler(0)]), read);
     assert_eq!(row.unwrap().values(), filler(0).values());
+}
+
+async fn a_log_that_a_start_applied_again_is_cut_only_after_a_sync(engine: &str) {
+    const ROWS: i64 = 1_000;
+    let mut cluster = Setup::nodes(1).engine(engine).flag("--http", "HOST:0").faults().start().await;
+    let table = fill(&cluster.client().await, "filled", Partitioning::Range(Vec::new()), 0).await;
+    for first in (0..ROWS).step_by(50) {
+        put_all(&table, (first..first + 50).map(filler)).await;
+    }
+    // A node notes what it has applied from time to time, which makes its log longer.
+    let written_bytes = Journal::of(&cluster.nodes[0]).used_bytes;
+    eventually("the log grows", async || {
+        ensure(Journal::of(&cluster.nodes[0]).used_bytes > written_bytes, "it does not")
+    })
+    .await;
+    cluster.nodes[0].kill();
+    cluster.nodes[0].environment.push(("WITHY_FAULT_LOG_BYTES", SMALL_LOG_BYTES.to_string()));
+    cluster.restart(&[0]).await;
+    check_filled(&table, 0..ROWS).await;
+    eventually("the log is cut", async || {
+        let bytes = scrape(&cluster.nodes[0]).await["withy_raft_log_bytes"];
+        ensure(bytes < 500_000.0, bytes)
+    })
+    .await;
+    // Its entry is synced after the cut.
+    put_all(&table, [filler(ROWS)]).await;
+    cluster.nodes[0].kill();
+    cluster.restart(&[0]).await;
+    check_filled(&table, 0..=ROWS).await;
 }
 
 async fn kills_lose_nothing(engine: &str) {

@@ -2,11 +2,11 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures::{Stream, TryStreamExt};
-use openraft::RaftSnapshotBuilder;
 use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::{LogIdOptionExt, RaftSnapshotBuilder};
 
 use crate::apply::Work;
 use crate::group::Ledger;
@@ -23,11 +23,20 @@ pub struct Machine {
     store: Arc<Store>,
     group: Arc<Group>,
     generation: u64,
+    synced_end: Arc<AtomicU64>,
 }
 
 impl Machine {
     pub fn new(store: Arc<Store>, group: Arc<Group>) -> Self {
-        Self { generation: group.generation.load(Ordering::SeqCst), store, group }
+        let synced_end = Arc::new(group.applied().next_index().into());
+        Self { generation: group.generation.load(Ordering::SeqCst), synced_end, store, group }
+    }
+
+    /// The entries below this index are in the synced rows, so only they may be cut from the log.
+    ///
+    /// Raft's own figure can be too high: it takes all that it applies again at a start for synced.
+    pub fn synced_end(&self) -> u64 {
+        self.synced_end.load(Ordering::SeqCst)
     }
 
     fn apply_one(&self, ledger: &mut Ledger, id: LogId, work: Work) -> io::Result<Outcome> {
@@ -60,7 +69,9 @@ impl RaftSnapshotBuilder<Types> for Machine {
     /// The rows are the snapshot, so building one is syncing them. Then the log may be cut.
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         let snapshot = self.snapshot();
-        self.blocking(|it| it.store.engine.sync_within(SYNC_PATIENCE)).await.map(|()| snapshot)
+        self.blocking(|it| it.store.engine.sync_within(SYNC_PATIENCE)).await?;
+        self.synced_end.fetch_max(snapshot.meta.last_log_id.next_index(), Ordering::SeqCst);
+        Ok(snapshot)
     }
 }
 

@@ -13,7 +13,7 @@ use crate::harness::{Node, Setup, ensure, eventually};
 
 type Samples = BTreeMap<String, f64>;
 
-async fn scrape(node: &Node) -> Samples {
+pub async fn scrape(node: &Node) -> Samples {
     let text = get(node, "/metrics").send().await.unwrap().error_for_status().unwrap().text().await.unwrap();
     assert!(text.ends_with("# EOF\n"));
     let samples = text.lines().filter(|line| !line.starts_with('#')).map(|line| line.rsplit_once(' ').unwrap());

@@ -1,7 +1,7 @@
 //! What `--http` serves.
 
 mod browser;
-mod metrics;
+pub mod metrics;
 mod page;
 
 use reqwest::RequestBuilder;

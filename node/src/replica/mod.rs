@@ -51,6 +51,7 @@ pub(crate) struct Replica {
     pub group: Arc<Group>,
     pub raft: Raft,
     pub log: Log,
+    machine: Machine,
     role: WatchReceiverOf<Types, RaftServerMetrics<Types>>,
     /// The highest index that a follower may have applied on this replica's word.
     announced: Arc<AtomicU64>,
@@ -100,8 +101,9 @@ impl Replica {
         let machine = Machine::new(host.store.clone(), group.clone());
         let announced = Arc::<AtomicU64>::default();
         let network = Network::new(host.clone(), group.id, announced.clone());
-        let raft =
-            Raft::new(group.replica, raft_config()?, network, log.clone(), machine).await.map_err(io::Error::other)?;
+        let raft = Raft::new(group.replica, raft_config()?, network, log.clone(), machine.clone())
+            .await
+            .map_err(io::Error::other)?;
         let ((writes, write_queue), (reads, read_queue)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let (role, stop) = (raft.server_metrics(), host.stop.child_token());
         let (aged_at, sending, arrived_bytes, heat, desk) = Default::default();
@@ -109,6 +111,7 @@ impl Replica {
             group,
             raft,
             log,
+            machine,
             role,
             announced,
             writes,
@@ -249,7 +252,7 @@ impl Replica {
 
     /// Begins a sync, unless the rows are synced up to that entry or a sync runs. Call it again to be sure.
     pub async fn sync_rows_through(&self, index: u64) {
-        if self.metrics(|it| it.snapshot.index()) < Some(index) {
+        if self.machine.synced_end() <= index {
             self.raft.trigger().snapshot().await.ok();
         }
     }
@@ -273,8 +276,9 @@ impl Replica {
             _ => return Ok(()),
         };
         self.sync_rows_through(point).await;
-        // Raft cuts no further than the rows are synced.
-        self.raft.trigger().purge_log(point).await.ok();
+        if let Some(synced) = self.machine.synced_end().checked_sub(1) {
+            self.raft.trigger().purge_log(point.min(synced)).await.ok();
+        }
         Ok(())
     }
 }
