@@ -115,15 +115,16 @@ fn substitute(value: &Value, before: &[TokenWithSpan], list_bytes: &mut usize) -
     }
 }
 
-/// Spells a number with a point or an exponent so that DataFusion reads it as a decimal, or else returns it as a float.
+/// Spells a number with a point so that DataFusion reads it as a decimal, or else returns it as a float.
 ///
 /// A column of a recursive query keeps the type of its first row. The digits of a decimal such as `1.0` would be too
-/// few for the rows that follow, so in such a statement a number is a float, unless it may lose digits as one.
+/// few for the rows that follow, so in such a statement a number is a float, unless it may lose digits as one. So is
+/// one with an exponent anywhere, since arithmetic on those soon leaves the 38 digits of a decimal.
 fn respell_number(text: &mut String, is_recursive: bool) -> Result<Option<Value>> {
     if text.parse::<u64>().is_ok() {
         return Ok(None);
     }
-    let is_float = is_recursive && text.len() <= f64::DIGITS as usize;
+    let is_float = (is_recursive || text.contains(['e', 'E'])) && text.len() <= f64::DIGITS as usize;
     match Decimal::parse(text).filter(|&it| !is_float && precision_of(it) <= limits::DECIMAL_DIGITS) {
         Some(decimal) => {
             *text = if decimal.scale == 0 { format!("{decimal}.") } else { decimal.to_string() };

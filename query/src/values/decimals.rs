@@ -188,8 +188,8 @@ fn calculate(left: Expr, op: Operator, right: Expr, schema: &DFSchema) -> Result
     }
 }
 
-/// Gives the mean of a computed decimal, as in `avg(n * 1.0)`, the places of a quotient. That of a bare column is left
-/// alone, since a cast of every row would slow it.
+/// Gives the mean of a computed decimal, as in `avg(n * 1.0)`, the places of a quotient. That of a bare column with two
+/// places or more is left alone, since a cast of every row would slow it.
 pub(crate) fn align_mean(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
     let arguments = match expr {
         Expr::AggregateFunction(it) if it.func.name() == "avg" => &mut it.params.args,
@@ -197,8 +197,8 @@ pub(crate) fn align_mean(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
         _ => return Ok(()),
     };
     if let [number] = arguments.as_mut_slice()
-        && !matches!(number, Expr::Column(_))
         && let Some(digits) = Digits::of(&number.get_type(schema)?)
+        && !(matches!(number, Expr::Column(_)) && digits.places >= 2)
     {
         let finer = Digits { places: digits.places.max(QUOTIENT_PLACES - DIVISION_PLACES), ..digits };
         *number = std::mem::take(number).cast_to(&finer.data_type(), schema)?;

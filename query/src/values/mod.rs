@@ -12,6 +12,7 @@ mod names;
 mod operands;
 mod similar;
 mod sliding;
+mod spans;
 mod syntax;
 mod times;
 mod to_char;
@@ -33,7 +34,7 @@ pub(crate) use self::to_char::align_to_char;
 
 /// Every node registers these, each in place of any of DataFusion's that has its name.
 pub(crate) fn functions() -> Vec<ScalarUDF> {
-    let mut functions = Vec::new();
+    let mut functions = vec![spans::span_nanos()];
     functions.extend(similar::functions());
     functions.extend(to_char::functions());
     functions.extend(floats::functions());

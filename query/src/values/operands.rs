@@ -6,11 +6,13 @@
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
+use datafusion::logical_expr::binary::comparison_coercion;
 use datafusion::logical_expr::expr_schema::cast_subquery;
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator, Subquery, lit};
 use withy_model::Decimal;
 
 use super::decimals::decimal_literal;
+use super::spans::align_spans;
 use super::uuids;
 
 /// An expression, and the columns that it can name.
@@ -19,7 +21,7 @@ type Operand<'a> = (&'a mut Expr, &'a DFSchema);
 /// Aligns the operands of `expr`, if it is a comparison.
 pub(crate) fn align_compared(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
     use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
-    let compared: Vec<&mut Expr> = match expr {
+    let mut compared: Vec<&mut Expr> = match expr {
         Expr::BinaryExpr(it)
             if matches!(it.op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom) =>
         {
@@ -34,6 +36,7 @@ pub(crate) fn align_compared(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
         Expr::SetComparison(it) => return align_members(&mut it.expr, &mut it.subquery, schema),
         _ => return Ok(()),
     };
+    align_spans(&mut compared, schema)?;
     align_operands(compared.into_iter().map(|operand| (operand, schema)).collect())
 }
 
@@ -110,6 +113,9 @@ pub(crate) fn align_alternatives(expr: &mut Expr, schema: &DFSchema) -> Result<(
         Expr::Case(it) => {
             it.when_then_expr.iter_mut().map(|(_, then)| &mut **then).chain(it.else_expr.as_deref_mut()).collect()
         }
+        Expr::WindowFunction(it) if matches!(it.fun.name(), "lag" | "lead") => {
+            return align_default(&mut it.params.args, schema);
+        }
         Expr::ScalarFunction(it) => match it.func.name() {
             "coalesce" | "nvl" | "nullif" | "greatest" | "least" => it.args.iter_mut().collect(),
             "nvl2" => it.args.iter_mut().skip(1).collect(),
@@ -122,4 +128,16 @@ pub(crate) fn align_alternatives(expr: &mut Expr, schema: &DFSchema) -> Result<(
         cast_each(&mut operands, DataType::is_decimal, &DataType::Float64)?;
     }
     Ok(())
+}
+
+/// DataFusion would round the default of `lag` or `lead` to the type of its value.
+fn align_default(arguments: &mut [Expr], schema: &DFSchema) -> Result<()> {
+    let [value, _, default] = arguments else { return Ok(()) };
+    let (one, other) = (value.get_type(schema)?, default.get_type(schema)?);
+    let is_float = one.is_floating() || other.is_floating();
+    let common = if is_float { Some(DataType::Float64) } else { comparison_coercion(&one, &other) };
+    match common.filter(|_| one.is_numeric() && other.is_numeric()) {
+        Some(ty) => cast_each(&mut [(value, schema), (default, schema)], |_| true, &ty),
+        None => Ok(()),
+    }
 }
