@@ -41,8 +41,8 @@ pub struct Disk {
     claimed_bytes: AtomicU64,
     /// Whether the engine can take little more until it has room to compact.
     is_clogged: AtomicBool,
-    /// Whether the engine is likely to put new data into gaps in its file. It may then try with half of the reserve.
-    has_gaps: AtomicBool,
+    /// What new data must leave free. It is the reserve, unless the engine says otherwise.
+    kept_bytes: AtomicU64,
 }
 
 /// Room that is set aside until this is dropped.
@@ -83,7 +83,7 @@ impl Disk {
             admitted_bytes: AtomicU64::new(0),
             claimed_bytes: AtomicU64::new(0),
             is_clogged: AtomicBool::new(false),
-            has_gaps: AtomicBool::new(false),
+            kept_bytes: AtomicU64::new(reserve_for(total_bytes)),
         };
         // For the small files that a start writes.
         disk.make_room(SLACK_BYTES);
@@ -130,8 +130,8 @@ impl Disk {
         self.is_clogged.store(is_clogged, Relaxed);
     }
 
-    pub(crate) fn set_has_gaps(&self, has_gaps: bool) {
-        self.has_gaps.store(has_gaps, Relaxed);
+    pub(crate) fn set_kept(&self, bytes: u64) {
+        self.kept_bytes.store(bytes, Relaxed);
     }
 
     /// What is available beyond all that is bound to be written.
@@ -150,8 +150,7 @@ impl Disk {
         if crate::faults::is_on(&self.folder, "disk-full") {
             return 0;
         }
-        let kept_bytes = if self.has_gaps.load(Relaxed) { self.reserve_bytes / 2 } else { self.reserve_bytes };
-        self.uncommitted_bytes().saturating_sub(kept_bytes).min(self.room_bytes())
+        self.uncommitted_bytes().saturating_sub(self.kept_bytes.load(Relaxed)).min(self.room_bytes())
     }
 
     /// What the node's own work may still claim.
@@ -257,6 +256,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let mut disk = Disk::open(folder.path()).unwrap();
         Arc::get_mut(&mut disk).unwrap().reserve_bytes = 64 * MIB;
+        disk.set_kept(64 * MIB);
         disk.available_bytes.store(80 * MIB, Relaxed);
         disk.set_unflushed(6 * MIB);
         let write = disk.admit(7 * MIB).unwrap();

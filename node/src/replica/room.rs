@@ -4,10 +4,11 @@
 //! deletes that make room. So a leader refuses to add data while any voter that keeps up with it is short of room.
 
 use std::collections::HashMap;
-use std::time::Instant;
+use std::time::Duration;
 
 use parking_lot::RwLock;
 use prost::Message;
+use tokio::time::{Instant, sleep};
 use withy_model::{Error, NodeId, Reason, Result};
 use withy_proto::store::Request;
 use withy_proto::store::operation::Action;
@@ -18,6 +19,8 @@ use crate::host::Host;
 
 /// A write lies in the log and in the rows, and leaves its answer and its index entries.
 const COPIES: u64 = 3;
+/// The longest that a write waits for the room that other writes have set aside.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 /// What each other node last said that its disk can still take.
 #[derive(Default)]
@@ -36,20 +39,26 @@ impl PeerRoom {
 
 impl Replica {
     /// Returns the room that is set aside for the request, if it adds data.
-    pub fn admit(&self, host: &Host, request: &Request) -> Result<Option<Claim>> {
+    pub async fn admit(&self, host: &Host, request: &Request, deadline: Instant) -> Result<Option<Claim>> {
         let disk = &host.store.disk;
         let full = |node, remedy| {
             Error::new(Reason::DiskFull, format!("the disk of {} is nearly full; {remedy}", host.view().name(node)))
         };
-        let mut actions = request.operations.iter().flat_map(|operation| &operation.action);
-        if !actions.clone().any(|action| matches!(action, Action::Put(_) | Action::Update(_) | Action::Mend(_))) {
-            return match disk.is_exhausted() && actions.next().is_some() {
+        let adds = |action: &Action| matches!(action, Action::Put(_) | Action::Update(_) | Action::Mend(_));
+        if !request.operations.iter().any(|operation| operation.action.as_ref().is_some_and(adds)) {
+            return match disk.is_exhausted() && request.operations.iter().any(|operation| operation.action.is_some()) {
                 true => Err(full(host.id, "free some space or drop a table")),
                 false => Ok(None),
             };
         }
         let remedy = "delete rows, drop a table or free some space";
         let bytes = COPIES * request.encoded_len() as u64;
+        // They keep far less than they set aside, so an import would else be refused with room to spare.
+        let now = Instant::now();
+        let until = now + PATIENCE.min(deadline.saturating_duration_since(now) / 2);
+        while disk.admitted_bytes() > 0 && disk.spare_bytes() <= bytes && Instant::now() < until {
+            sleep(Duration::from_millis(10)).await;
+        }
         let shape = self.group.shape();
         let mut holders = shape.descriptor.members.iter().filter(|it| it.voter || self.group.id.is_everywhere());
         let is_short = |node| host.peer_room.spare_bytes(node).is_some_and(|it| it <= bytes + disk.admitted_bytes());

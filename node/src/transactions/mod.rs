@@ -45,7 +45,8 @@ impl Host {
         replica.leading_term().ok_or_else(|| replica.not_leader())?;
         // A leader that is cut off must send its callers on, whatever its disk holds.
         let _room = replica
-            .admit(self, &request)
+            .admit(self, &request, deadline)
+            .await
             .map_err(|full| if replica.leads() { full.into() } else { replica.not_leader() })?;
         let is_coordinated = match &request.step {
             None => {

@@ -28,6 +28,8 @@ const STEP_BYTES: usize = 512 << 10;
 const LEAST_REMOVED_BYTES: u64 = 1 << 20;
 /// A copy is tried again after so many times what the last try took.
 const REST: u32 = 4;
+/// Writes leave so many reserves free, since space comes back only through a copy or after the file has grown further.
+const RESERVES: u64 = 2;
 
 pub(super) struct Sled {
     /// It is replaced by a copy, to give space back.
@@ -82,6 +84,7 @@ impl Sled {
     pub fn open(path: &Path, memory_bytes: u64, disk: Arc<Disk>) -> io::Result<Self> {
         remove(&path.with_extension("copy"))?;
         let database = RwLock::new(open_database(path, memory_bytes)?);
+        disk.set_kept(RESERVES * disk.reserve_bytes());
         // Nothing is known of what was removed before this start.
         let segments = segments_in(path)?;
         let (removed_bytes, gap_bytes) = (LEAST_REMOVED_BYTES, segments * SEGMENT_BYTES as u64);
@@ -195,7 +198,10 @@ impl Engine for Sled {
         self.commit(batch)
     }
 
+    /// A copy is likely to fit once the span is cleared, so writes must not take its room first.
     fn discard(&self, _span: &KeyRange) -> io::Result<()> {
+        self.disk.set_kept(RESERVES * self.disk.reserve_bytes());
+        self.writing.lock().rests_until = Instant::now();
         Ok(())
     }
 
@@ -209,13 +215,14 @@ impl Engine for Sled {
             waste.gap_bytes = 0;
         }
         waste.seen = (waste.gap_bytes, segments);
-        let is_worth_a_copy = self.disk.room_bytes() < self.disk.reserve_bytes() + SEGMENT_BYTES as u64
+        let is_worth_a_copy = self.disk.room_bytes() < RESERVES * self.disk.reserve_bytes() + SEGMENT_BYTES as u64
             && waste.removed_bytes >= LEAST_REMOVED_BYTES
             && Instant::now() >= waste.rests_until;
         if is_worth_a_copy {
             self.replace_by_copy(&mut waste, go_on)?;
         }
-        self.disk.set_has_gaps(waste.gap_bytes >= LEAST_REMOVED_BYTES);
+        let (has_gaps, reserve_bytes) = (waste.gap_bytes >= LEAST_REMOVED_BYTES && go_on(), self.disk.reserve_bytes());
+        self.disk.set_kept(if has_gaps { reserve_bytes } else { RESERVES * reserve_bytes });
         Ok(true)
     }
 }
