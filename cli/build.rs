@@ -1,9 +1,11 @@
-//! Tests show as ignored unless a variable says that what they need is there. CONTRIBUTING.md lists them.
+//! Tests show as ignored unless a variable says that what they need is there. CONTRIBUTING.md lists
+//! them.
 
 fn main() {
     for (variable, cfg) in [
         ("WITHY_DATA", "has_data"),
         ("WITHY_TOOLS", "has_tools"),
+        ("WITHY_POSTGRES", "has_postgres"),
         ("WITHY_NETNS", "has_netns"),
         ("WITHY_MOUNTS", "has_mounts"),
     ] {

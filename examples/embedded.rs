@@ -21,11 +21,17 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
 
     let columns = parse_columns("name text, visits int not null default 0")?;
-    let towns = client.create_table(TableSpec::new("towns", columns, &["name"])).await?;
+    let towns = client
+        .create_table(TableSpec::new("towns", columns, &["name"]))
+        .await?;
     for name in ["Leeds", "Lincoln", "York"] {
-        towns.put(Row::from([("name", Value::from(name))]), Condition::absent()).await?;
+        let row = Row::from([("name", Value::from(name))]);
+        towns.put(row, Condition::absent()).await?;
     }
-    towns.update(vec!["Leeds".into()], Update::default().plus("visits", 1), Condition::default()).await?;
+    let visit = Update::default().plus("visits", 1);
+    towns
+        .update(vec!["Leeds".into()], visit, Condition::default())
+        .await?;
 
     let mut rows = towns.scan(Scan::default().prefix("L"));
     while let Some(row) = rows.try_next().await? {

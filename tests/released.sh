@@ -1,4 +1,5 @@
-# Sourced by the scripts that need the last release. Its source and its builds are kept in a cache outside the checkout.
+# Sourced by the scripts that need the last release. Its source and its builds are kept in a cache
+# outside the checkout.
 # shellcheck shell=bash
 
 RELEASED_COMMIT=7e9019b14da71299d483ae0761f15a27a16ae42b
@@ -16,8 +17,9 @@ unpack_released() {
     fi
 }
 
-# find_released NAME [CARGO_FLAG..] sets $released to the absolute path of the released withy, without SQL.
-# That is $WITHY_RELEASED if it is set, and otherwise a build with those flags, which is kept as NAME.
+# find_released NAME [CARGO_FLAG..] sets $released to the absolute path of the released withy,
+# without SQL. That is $WITHY_RELEASED if it is set, and otherwise a build with those flags, which
+# is kept as NAME.
 find_released() {
     if [ -n "${WITHY_RELEASED:-}" ]; then
         released="$(cd "$(dirname "$WITHY_RELEASED")" && pwd)/$(basename "$WITHY_RELEASED")"

@@ -1,8 +1,10 @@
 #!/usr/bin/env bash
-# Upgrades clusters of the last release to this checkout, node by node and under checked load. docs/testing.md has more.
+# Upgrades clusters of the last release to this checkout, node by node and under checked load.
+# docs/testing.md has more.
 #
-# It builds the release unless WITHY_RELEASED names its binary, and installs the released Python client unless
-# WITHY_RELEASED_PYTHON names, by its absolute path, a Python that has it. Arguments go to `cargo test`.
+# It builds the release unless WITHY_RELEASED names its binary, and installs the released Python
+# client unless WITHY_RELEASED_PYTHON names, by its absolute path, a Python that has it. Arguments
+# go to `cargo test`.
 set -euo pipefail
 # shellcheck source=tests/released.sh
 source "$(dirname "$0")/released.sh"

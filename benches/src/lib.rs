@@ -1,7 +1,9 @@
-//! A closed-loop load generator for any [`Store`]: each client sends its next request when the last was answered.
+//! A closed-loop load generator for any [`Store`]: each client sends its next request when the last
+//! was answered.
 //!
-//! Every answer is checked, so a store cannot be fast by being wrong. A closed loop sends less while the store
-//! stalls, so its percentiles are those of requests, not of arrivals at a fixed rate.
+//! Every answer is checked, so a store cannot be fast by being wrong. A closed loop sends less
+//! while the store stalls, so its percentiles are those of requests, not of arrivals at a fixed
+//! rate.
 
 mod driver;
 mod keys;

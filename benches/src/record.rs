@@ -1,14 +1,15 @@
-//! Keys, and values that show which key they belong to.
+//! Keys, and self-verifying values that show which key they belong to.
 //!
-//! A value is an 8-byte stamp and then noise that follows from the stamp and the key. So any reader can check any
-//! writer's value, and no engine can compress it.
+//! A value is an 8-byte *stamp*, which its writer chooses, and then pseudo-random bytes that follow
+//! from the stamp and the key. So any reader can check any writer's value, and no engine can
+//! compress it.
 
 use withy_model::{Error, Result};
 
 pub(crate) const LEAST_BYTES: usize = 16;
 pub(crate) const KEY_PREFIX: &str = "user";
 
-/// A key. Ids and their text sort alike.
+/// A key as a number. Ids sort in the same order as their text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Id(u64);
 
@@ -20,25 +21,31 @@ fn scatter(number: u64) -> u64 {
 }
 
 impl Id {
-    /// Neighbouring numbers lie far apart, so neither popular keys nor new ones share a range.
+    /// The key with this number. Neighbouring numbers lie far apart, so neither popular keys nor
+    /// new ones share a range.
     pub fn new(seed: u64, number: u64) -> Self {
         Self(scatter(scatter(seed).wrapping_add(number)))
     }
 
     pub fn parse(key: &str) -> Result<Self> {
-        let id = key.strip_prefix(KEY_PREFIX).and_then(|digits| u64::from_str_radix(digits, 16).ok());
-        id.map(Self).ok_or_else(|| Error::internal(format!("the key {key:?} was never written")))
+        let id = key
+            .strip_prefix(KEY_PREFIX)
+            .and_then(|digits| u64::from_str_radix(digits, 16).ok());
+        id.map(Self)
+            .ok_or_else(|| Error::internal(format!("the key {key:?} was never written")))
     }
 
     pub fn key(self) -> String {
         format!("{KEY_PREFIX}{:016x}", self.0)
     }
 
+    /// The value of this key with `stamp`, `bytes` long.
     pub fn value(self, stamp: u64, bytes: usize) -> Vec<u8> {
         let mut value = Vec::with_capacity(bytes + 8);
         value.extend(stamp.to_le_bytes());
         while value.len() < bytes {
-            value.extend(scatter((self.0 ^ scatter(stamp)).wrapping_add(value.len() as u64)).to_le_bytes());
+            let state = (self.0 ^ scatter(stamp)).wrapping_add(value.len() as u64);
+            value.extend(scatter(state).to_le_bytes());
         }
         value.truncate(bytes);
         value
@@ -49,9 +56,15 @@ impl Id {
         let stamp = value.first_chunk().map(|stamp| u64::from_le_bytes(*stamp));
         stamp
             .filter(|&stamp| self.value(stamp, bytes) == value)
-            .ok_or_else(|| Error::internal(format!("the key {} has a value that was never written to it", self.key())))
+            .ok_or_else(|| {
+                Error::internal(format!(
+                    "the key {} has a value that was never written to it",
+                    self.key()
+                ))
+            })
     }
 
+    /// The error for a store that has lost this key.
     pub fn missing(self) -> Error {
         Error::internal(format!("the key {} was written but is missing", self.key()))
     }

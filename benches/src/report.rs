@@ -1,4 +1,4 @@
-//! Counting and timing operations, and what a run found.
+//! Counting operations and their latencies in HDR histograms, and the report of a run.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,7 +9,8 @@ use withy_model::{Error, Reason};
 
 use crate::Operation;
 
-/// The operations that succeeded after the warm-up. Times are good to three digits.
+/// The throughput and latency of the operations that succeeded after the warm-up. Times have three
+/// significant digits.
 #[derive(Clone, Debug, Serialize)]
 pub struct Measure {
     /// An operation's name, or `all`.
@@ -23,6 +24,7 @@ pub struct Measure {
     pub max_ms: f64,
 }
 
+/// What a run measured.
 #[derive(Clone, Debug)]
 pub struct Report {
     /// From the end of the warm-up to the last answer.
@@ -33,11 +35,11 @@ pub struct Report {
     pub conflicts: u64,
     /// Operations that failed or gave a wrong answer, in the warm-up too.
     pub errors: u64,
-    /// One of them; a wrong answer if there was any.
+    /// One of those errors: a wrong answer, if there was any.
     pub error: Option<Error>,
 }
 
-/// What one client saw, or several.
+/// The latencies and errors of one client, or of several merged.
 #[derive(Default)]
 pub(crate) struct Tally {
     micros: BTreeMap<Operation, Histogram<u64>>,
@@ -46,7 +48,7 @@ pub(crate) struct Tally {
     error: Option<Error>,
 }
 
-/// It grows to hold any value.
+/// An empty histogram, which grows to hold any value.
 fn histogram() -> Histogram<u64> {
     Histogram::new(3).expect("three digits are within the range of a histogram")
 }
@@ -61,6 +63,7 @@ impl Tally {
         self.keep(error);
     }
 
+    /// Keeps the first error, unless a wrong answer comes, which has the reason `Internal`.
     fn keep(&mut self, error: Error) {
         if self.error.is_none() || error.reason == Reason::Internal {
             self.error = Some(error);
@@ -80,10 +83,23 @@ impl Tally {
 
     pub fn into_report(self, elapsed: Duration) -> Report {
         let mut all = histogram();
-        self.micros.values().for_each(|micros| all += micros);
-        let operations = self.micros.iter().map(|(it, micros)| Measure::new(it.name(), micros, elapsed)).collect();
+        for micros in self.micros.values() {
+            all += micros;
+        }
+        let operations = self
+            .micros
+            .iter()
+            .map(|(it, micros)| Measure::new(it.name(), micros, elapsed))
+            .collect();
         let all = Measure::new("all", &all, elapsed);
-        Report { elapsed, all, operations, conflicts: self.conflicts, errors: self.errors, error: self.error }
+        Report {
+            elapsed,
+            all,
+            operations,
+            conflicts: self.conflicts,
+            errors: self.errors,
+            error: self.error,
+        }
     }
 }
 
@@ -111,15 +127,28 @@ mod tests {
     fn percentiles_cover_every_client_and_operation() {
         let mut tallies = [Tally::default(), Tally::default()];
         for micros in 1..=1_000 {
-            let operation = if micros <= 400 { Operation::Get } else { Operation::Put };
+            let operation = if micros <= 400 {
+                Operation::Get
+            } else {
+                Operation::Put
+            };
             tallies[micros % 2].succeed(operation, Duration::from_micros(micros as u64));
         }
         let [mut total, other] = tallies;
         total.merge(other);
-        let Report { all, operations, .. } = total.into_report(Duration::from_secs(2));
-        assert_eq!((all.count, all.per_second), (1_000, 500.0));
-        assert_eq!([all.p50_ms, all.p95_ms, all.p99_ms, all.p999_ms, all.max_ms], [0.5, 0.95, 0.99, 0.999, 1.0]);
-        let parts: Vec<_> = operations.iter().map(|it| (it.operation, it.count, it.max_ms)).collect();
+        let Report {
+            all, operations, ..
+        } = total.into_report(Duration::from_secs(2));
+        assert_eq!(all.count, 1_000);
+        assert_eq!(all.per_second, 500.0);
+        assert_eq!(
+            [all.p50_ms, all.p95_ms, all.p99_ms, all.p999_ms, all.max_ms],
+            [0.5, 0.95, 0.99, 0.999, 1.0]
+        );
+        let parts: Vec<_> = operations
+            .iter()
+            .map(|it| (it.operation, it.count, it.max_ms))
+            .collect();
         assert_eq!(parts, [("get", 400, 0.4), ("put", 600, 1.0)]);
     }
 }

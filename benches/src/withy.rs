@@ -1,4 +1,5 @@
-//! withy as a [`Store`]: a [`Client`] is the built-in `kv`, and a [`TableClient`] is a table from [`table_for`].
+//! withy as a [`Store`]: a [`Client`] is the built-in `kv`, and a [`TableClient`] is a table from
+//! [`table_for`].
 
 use std::sync::Arc;
 
@@ -9,13 +10,19 @@ use withy_model::{Column, Error, Partitioning, Reason, Result, Row, TableSpec, T
 use crate::record::KEY_PREFIX;
 use crate::{Store, Stored, Workload};
 
-/// A table shaped like `kv`. For a workload that scans it is cut into 16 ranges with equal shares of the keys.
+/// A table shaped like `kv`. For a workload that scans it is cut into 16 ranges with equal shares
+/// of the keys.
 pub fn table_for(name: &str, workload: Workload) -> TableSpec {
-    let spec = TableSpec::new(name, vec![Column::new("key", Type::Text), Column::new("value", Type::Bytes)], &["key"]);
+    let columns = vec![
+        Column::new("key", Type::Text),
+        Column::new("value", Type::Bytes),
+    ];
+    let spec = TableSpec::new(name, columns, &["key"]);
     if !workload.scans() {
         return spec;
     }
-    spec.partitioned(Partitioning::Range((1..16).map(|digit| Value::Text(format!("{KEY_PREFIX}{digit:x}"))).collect()))
+    let split_points = (1..16).map(|digit| Value::Text(format!("{KEY_PREFIX}{digit:x}")));
+    spec.partitioned(Partitioning::Range(split_points.collect()))
 }
 
 fn row(key: &str, value: Vec<u8>) -> Row {
@@ -31,7 +38,10 @@ fn cells(row: Row) -> Result<(String, Vec<u8>)> {
 
 impl Store for Client {
     async fn read(&self, key: &str) -> Result<Option<Stored>> {
-        Ok(self.get(key).await?.map(|entry| Stored { value: entry.value, version: entry.version }))
+        Ok(self.get(key).await?.map(|entry| Stored {
+            value: entry.value,
+            version: entry.version,
+        }))
     }
 
     async fn write(&self, key: &str, value: Vec<u8>) -> Result<()> {
@@ -41,12 +51,18 @@ impl Store for Client {
 
 impl Store for TableClient {
     async fn read(&self, key: &str) -> Result<Option<Stored>> {
-        let Some(row) = self.get(vec![key.into()]).await? else { return Ok(None) };
-        Ok(Some(Stored { version: row.version(), value: cells(row)?.1 }))
+        let Some(row) = self.get(vec![key.into()]).await? else {
+            return Ok(None);
+        };
+        let version = row.version();
+        let (_, value) = cells(row)?;
+        Ok(Some(Stored { value, version }))
     }
 
     async fn write(&self, key: &str, value: Vec<u8>) -> Result<()> {
-        self.put(row(key, value), Condition::default()).await.map(drop)
+        self.put(row(key, value), Condition::default())
+            .await
+            .map(drop)
     }
 
     async fn write_if(&self, key: &str, value: Vec<u8>, version: u64) -> Result<bool> {
@@ -69,8 +85,12 @@ impl Store for TableClient {
         let names: Arc<[String]> = Arc::new(["key".to_owned(), "value".to_owned()]);
         let mut writes = Vec::with_capacity(rows.len());
         for (key, value) in rows {
-            writes.push(Write::Put(Row::new(names.clone(), vec![key.into(), value.into()])?, Condition::default()));
+            let row = Row::new(names.clone(), vec![key.into(), value.into()])?;
+            writes.push(Write::Put(row, Condition::default()));
         }
-        self.batch_write(writes).await.into_iter().try_for_each(|result| result.map(drop))
+        for result in self.batch_write(writes).await {
+            result?;
+        }
+        Ok(())
     }
 }

@@ -21,15 +21,24 @@ pub(crate) struct Worker<S> {
     keys: Arc<Keys>,
     random: SmallRng,
     tally: Tally,
+    /// The key that is read back when the run ends.
     last_put: Option<Id>,
 }
 
 impl<S: Store> Worker<S> {
     pub fn new(store: S, plan: Plan, keys: Arc<Keys>, random: SmallRng) -> Self {
-        Self { store, plan, keys, random, tally: Tally::default(), last_put: None }
+        Self {
+            store,
+            plan,
+            keys,
+            random,
+            tally: Tally::default(),
+            last_put: None,
+        }
     }
 
-    /// Measures each operation that begins from `start` on, however late it ends. Returns when the last one ended.
+    /// Measures each operation that begins from `start` on, however late it ends. Returns the
+    /// tally, and the time at which the last operation ended.
     pub async fn run(mut self, start: Instant) -> (Tally, Instant) {
         let finished = loop {
             let operation = self.plan.workload.operation(&mut self.random);
@@ -38,6 +47,7 @@ impl<S: Store> Worker<S> {
             let ended = Instant::now();
             match outcome {
                 Ok(()) if began >= start => self.tally.succeed(operation, ended - began),
+                // Conflicts during the warm-up do not count.
                 Ok(()) => self.tally.conflicts = 0,
                 Err(error) => {
                     self.tally.fail(error);
@@ -48,10 +58,14 @@ impl<S: Store> Worker<S> {
                 break ended;
             }
         };
-        // A run of nothing but puts would otherwise check nothing. Only the load writes the stamp 0.
+        // The last put is read back, or a run of nothing but puts would check nothing. Only the
+        // load phase writes the stamp 0.
         if let Some(id) = self.last_put {
             match self.read(id).await {
-                Ok((0, _)) => self.tally.fail(Error::internal(format!("the write over {} was lost", id.key()))),
+                Ok((0, _)) => self.tally.fail(Error::internal(format!(
+                    "the write over {} was lost",
+                    id.key()
+                ))),
                 Ok(_) => {}
                 Err(error) => self.tally.fail(error),
             }
@@ -70,10 +84,15 @@ impl<S: Store> Worker<S> {
         }
     }
 
-    /// The value's stamp and version.
+    /// Reads and checks a value. Returns its stamp and version.
     async fn read(&self, id: Id) -> Result<(u64, u64)> {
-        let stored = self.store.read(&id.key()).await?.ok_or_else(|| id.missing())?;
-        Ok((id.check(&stored.value, self.plan.value_bytes)?, stored.version))
+        let stored = self
+            .store
+            .read(&id.key())
+            .await?
+            .ok_or_else(|| id.missing())?;
+        let stamp = id.check(&stored.value, self.plan.value_bytes)?;
+        Ok((stamp, stored.version))
     }
 
     async fn write(&mut self, id: Id) -> Result<()> {
@@ -101,13 +120,17 @@ impl<S: Store> Worker<S> {
         self.keys.check_scan(start, rows, &found)
     }
 
-    /// Adds one to the stamp. A conflict means that another client got through, which is why this ends.
+    /// Adds one to the stamp, in a compare-and-swap loop. Each conflict means that another client
+    /// succeeded, so the run always makes progress.
     async fn modify(&mut self, id: Id) -> Result<()> {
         let mut refused = None;
         loop {
             let (stamp, version) = self.read(id).await?;
             if refused == Some(version) {
-                return Err(Error::internal(format!("a write to {} was refused at its own version", id.key())));
+                return Err(Error::internal(format!(
+                    "a write to {} was refused at its own version",
+                    id.key()
+                )));
             }
             let value = id.value(stamp.wrapping_add(1), self.plan.value_bytes);
             if self.store.write_if(&id.key(), value, version).await? {

@@ -1,4 +1,5 @@
-//! The mixes of operations. Those named after YCSB have its proportions and its choice of keys, on rows of one field.
+//! The mixes of operations. Those named after YCSB have its proportions and its choice of keys, on
+//! rows of one field.
 
 use std::fmt;
 use std::str::FromStr;
@@ -9,6 +10,7 @@ use withy_model::{Error, Result};
 /// The most rows of one scan.
 const SCAN_ROWS: usize = 100;
 
+/// A mix of operations, with a distribution of keys. [`Workload::summary`] describes each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Workload {
     Put,
@@ -100,6 +102,7 @@ impl Workload {
         }
     }
 
+    /// Draws the next operation, in the proportions of the mix.
     pub(crate) fn operation(self, random: &mut impl Rng) -> Operation {
         match (self, random.random_range(0..100u32)) {
             (Self::Put, _) | (Self::YcsbA, 50..) | (Self::YcsbB, 95..) => Operation::Put,
@@ -111,7 +114,11 @@ impl Workload {
     }
 
     pub(crate) fn scan_rows(self, random: &mut impl Rng) -> usize {
-        if self == Self::YcsbE { random.random_range(1..=SCAN_ROWS) } else { SCAN_ROWS }
+        if self == Self::YcsbE {
+            random.random_range(1..=SCAN_ROWS)
+        } else {
+            SCAN_ROWS
+        }
     }
 }
 
@@ -137,8 +144,12 @@ impl FromStr for Workload {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        Self::ALL.into_iter().find(|known| known.name().eq_ignore_ascii_case(text)).ok_or_else(|| {
-            Error::invalid(format!("{text:?} is not a workload; use {}", Self::ALL.map(Self::name).join(", ")))
+        let found = Self::ALL
+            .into_iter()
+            .find(|known| known.name().eq_ignore_ascii_case(text));
+        found.ok_or_else(|| {
+            let names = Self::ALL.map(Self::name).join(", ");
+            Error::invalid(format!("{text:?} is not a workload; use {names}"))
         })
     }
 }
@@ -162,10 +173,15 @@ mod tests {
             (Workload::YcsbE, Scan, Insert, 5),
             (Workload::YcsbF, Get, ReadModifyWrite, 50),
         ] {
-            let drawn: Vec<_> = (0..100_000).map(|_| workload.operation(&mut random)).collect();
+            let drawn: Vec<_> = (0..100_000)
+                .map(|_| workload.operation(&mut random))
+                .collect();
             let count = |operation| drawn.iter().filter(|&&it| it == operation).count();
             assert_eq!(count(main) + count(other), drawn.len(), "{workload}");
-            assert!(count(other).abs_diff(other_percent * 1_000) < 800, "{workload}");
+            assert!(
+                count(other).abs_diff(other_percent * 1_000) < 800,
+                "{workload}"
+            );
         }
     }
 }

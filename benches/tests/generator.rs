@@ -1,4 +1,4 @@
-//! The generator passes a store that is right, and catches each way of being wrong.
+//! The load generator passes a correct store, and catches each fault that is injected into one.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,6 +21,7 @@ enum Fault {
     IsDown,
 }
 
+/// A store in memory, which may have one fault.
 #[derive(Clone, Default)]
 struct Memory {
     rows: Arc<Mutex<BTreeMap<String, Stored>>>,
@@ -31,11 +32,15 @@ impl Store for Memory {
     async fn read(&self, key: &str) -> Result<Option<Stored>> {
         yield_now().await;
         let rows = self.rows.lock();
-        let Some(mut stored) = rows.get(key).cloned() else { return Ok(None) };
+        let Some(mut stored) = rows.get(key).cloned() else {
+            return Ok(None);
+        };
         match self.fault {
             Some(Fault::FlipsABit) => stored.value[199] ^= 1,
             Some(Fault::CutsValues) => stored.value.truncate(192),
-            Some(Fault::AnswersForAnotherKey) => stored = rows.iter().find(|row| row.0 != key).unwrap().1.clone(),
+            Some(Fault::AnswersForAnotherKey) => {
+                stored = rows.iter().find(|row| row.0 != key).unwrap().1.clone()
+            }
             Some(Fault::IsDown) => return Err(Error::new(Reason::NoMajority, "no leader")),
             _ => {}
         }
@@ -45,7 +50,11 @@ impl Store for Memory {
     async fn write(&self, key: &str, value: Vec<u8>) -> Result<()> {
         yield_now().await;
         let mut rows = self.rows.lock();
-        let loses = if rows.contains_key(key) { Fault::LosesOverwrites } else { Fault::LosesWrites };
+        let loses = if rows.contains_key(key) {
+            Fault::LosesOverwrites
+        } else {
+            Fault::LosesWrites
+        };
         if self.fault != Some(loses) {
             let version = rows.get(key).map_or(1, |stored| stored.version + 1);
             rows.insert(key.to_owned(), Stored { value, version });
@@ -58,7 +67,13 @@ impl Store for Memory {
         let mut rows = self.rows.lock();
         let holds = rows[key].version == version && self.fault != Some(Fault::RefusesConditions);
         if holds {
-            rows.insert(key.to_owned(), Stored { value, version: version + 1 });
+            rows.insert(
+                key.to_owned(),
+                Stored {
+                    value,
+                    version: version + 1,
+                },
+            );
         }
         Ok(holds)
     }
@@ -66,8 +81,13 @@ impl Store for Memory {
     async fn read_from(&self, start: &str, rows: usize) -> Result<Vec<(String, Vec<u8>)>> {
         yield_now().await;
         let all = self.rows.lock();
-        let later = all.range(start.to_owned()..).skip(usize::from(self.fault == Some(Fault::SkipsARow)));
-        Ok(later.take(rows).map(|(key, stored)| (key.clone(), stored.value.clone())).collect())
+        let later = all
+            .range(start.to_owned()..)
+            .skip(usize::from(self.fault == Some(Fault::SkipsARow)));
+        Ok(later
+            .take(rows)
+            .map(|(key, stored)| (key.clone(), stored.value.clone()))
+            .collect())
     }
 }
 
@@ -93,8 +113,12 @@ async fn every_workload_passes_a_right_store() {
     for workload in Workload::ALL {
         assert_eq!(workload.name().parse::<Workload>(), Ok(workload));
         let report = measure(&Memory::default(), plan(workload)).await;
-        assert_eq!((report.errors, report.error), (0, None), "{workload}");
-        assert!(report.all.count >= 32, "{workload}: each client has at least one operation measured");
+        assert_eq!(report.error, None, "{workload}");
+        assert_eq!(report.errors, 0, "{workload}");
+        assert!(
+            report.all.count >= 32,
+            "{workload}: each client has at least one operation measured"
+        );
     }
 }
 
@@ -106,22 +130,42 @@ async fn every_fault_is_reported() {
         (Fault::LosesOverwrites, Workload::YcsbA, "lost"),
         (Fault::FlipsABit, Workload::Get, "never written"),
         (Fault::CutsValues, Workload::Get, "never written"),
-        (Fault::AnswersForAnotherKey, Workload::YcsbC, "never written"),
+        (
+            Fault::AnswersForAnotherKey,
+            Workload::YcsbC,
+            "never written",
+        ),
         (Fault::SkipsARow, Workload::Scan, "missing"),
         (Fault::RefusesConditions, Workload::YcsbF, "refused"),
         (Fault::IsDown, Workload::Get, "no leader"),
     ] {
-        let report = measure(&Memory { fault: Some(fault), ..Memory::default() }, plan(workload)).await;
+        let store = Memory {
+            fault: Some(fault),
+            ..Memory::default()
+        };
+        let report = measure(&store, plan(workload)).await;
         assert!(report.errors > 0, "{fault:?}");
-        assert!(report.error.unwrap().message.contains(complaint), "{fault:?}");
+        assert!(
+            report.error.unwrap().message.contains(complaint),
+            "{fault:?}"
+        );
     }
 }
 
 #[tokio::test]
 async fn racing_read_modify_writes_each_count_once() {
     let store = Memory::default();
-    let report = measure(&store, Plan { keys: 1, ..plan(Workload::YcsbF) }).await;
-    let modified = report.operations.iter().find(|it| it.operation == "read-modify-write").unwrap().count;
+    let one_key = Plan {
+        keys: 1,
+        ..plan(Workload::YcsbF)
+    };
+    let report = measure(&store, one_key).await;
+    let modified = report
+        .operations
+        .iter()
+        .find(|it| it.operation == "read-modify-write")
+        .unwrap()
+        .count;
     let (_, stored) = store.rows.lock().pop_first().unwrap();
     assert_eq!(stored.value[..8], modified.to_le_bytes());
     assert_eq!(report.errors, 0);
@@ -133,7 +177,11 @@ async fn the_seed_decides_the_keys() {
     let mut loaded = Vec::new();
     for seed in [1, 1, 2] {
         let store = Memory::default();
-        load(&store, &Plan { seed, ..plan(Workload::Get) }, drop).await.unwrap();
+        let seeded = Plan {
+            seed,
+            ..plan(Workload::Get)
+        };
+        load(&store, &seeded, drop).await.unwrap();
         loaded.push(store.rows.lock().clone());
     }
     assert_eq!(loaded[0].len(), 1_200);
@@ -146,11 +194,27 @@ async fn a_plan_out_of_bounds_is_refused() {
     for bad in [
         Plan { clients: 0, ..good },
         Plan { keys: 0, ..good },
-        Plan { value_bytes: 15, ..good },
-        Plan { value_bytes: (4 << 20) + 1, ..good },
-        Plan { duration: Duration::ZERO, ..good },
-        Plan { warm_up: Duration::MAX, ..good },
+        Plan {
+            value_bytes: 15,
+            ..good
+        },
+        Plan {
+            value_bytes: (4 << 20) + 1,
+            ..good
+        },
+        Plan {
+            duration: Duration::ZERO,
+            ..good
+        },
+        Plan {
+            warm_up: Duration::MAX,
+            ..good
+        },
     ] {
-        assert_eq!(run(&Memory::default(), &bad).await.unwrap_err().reason, Reason::InvalidArgument, "{bad:?}");
+        assert_eq!(
+            run(&Memory::default(), &bad).await.unwrap_err().reason,
+            Reason::InvalidArgument,
+            "{bad:?}"
+        );
     }
 }

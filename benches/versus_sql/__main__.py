@@ -20,6 +20,8 @@ from versus_sql.process import Failure
 from versus_sql.report import Line
 from versus_sql.timing import Timing, measure
 
+Peer = Duck | Postgres | Cluster
+
 
 @dataclass(frozen=True)
 class Engines:
@@ -28,6 +30,8 @@ class Engines:
     duck: Duck
     runs: int
     times_cold: bool
+    other_build: Cluster | None
+    """If there is one, TPC-H is timed beside it."""
 
     def load(self, data: list[tables.Table]) -> None:
         for table in data:
@@ -37,14 +41,18 @@ class Engines:
                 self.postgres.create(table)
                 self.postgres.fill(table)
         self.postgres.settle()
-        for table in [*data, tables.orders_by_customer(data)]:
-            _notice(f"importing {table.name}")
-            self.cluster.create(table)
-            self.cluster.fill(table)
-        self.cluster.settle()
+        for cluster in filter(None, [self.cluster, self.other_build]):
+            for table in [*data, tables.orders_by_customer(data)]:
+                _notice(f"importing {table.name}")
+                cluster.create(table)
+                cluster.fill(table)
+            cluster.settle()
 
     def query(self, label: str, sql: str) -> Line:
-        return _told(Line(label, self._time(sql, partial(self.cluster.query, sql), {"DuckDB": self.duck})))
+        peers: dict[str, Peer] = {"DuckDB": self.duck}
+        if self.other_build:
+            peers[self.other_build.version] = self.other_build
+        return _told(Line(label, self._time(sql, partial(self.cluster.query, sql), peers)))
 
     def join(self, join: queries.Join) -> Line:
         ours = partial(self.cluster.join, join.withy_sql, join.strategy)
@@ -53,7 +61,7 @@ class Engines:
         notes = [strategies, f"{rows_shuffled:,}"] if timings["withy"].median_ms else ["", ""]
         return _told(Line(f"{join.label}, {join.strategy}", timings, notes))
 
-    def _time(self, sql: str, ours: Callable[[], Rows], peers: dict[str, Duck | Postgres]) -> dict[str, Timing]:
+    def _time(self, sql: str, ours: Callable[[], Rows], peers: dict[str, Peer]) -> dict[str, Timing]:
         reference, cold = self.duck.reference(sql), {}
         if self.times_cold:
             self.cluster.restart()
@@ -82,6 +90,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--timeout", type=float, help="seconds for a statement (default 100 times the scale, or 10)")
     parser.add_argument("--memory", default="2GiB", help="of each node (default 2GiB, as in `withy start`)")
     parser.add_argument("--cold", action="store_true", help="also time each query once just after the nodes restart")
+    parser.add_argument("--beside", type=Path, help="another build of withy, which TPC-H is timed on too")
     parser.add_argument("--import", dest="imports", action="store_true", help="time loading the line items instead")
     arguments = parser.parse_args()
     if arguments.timeout is None:
@@ -108,7 +117,8 @@ def _compare(cleanup: ExitStack, arguments: argparse.Namespace) -> bool:
 
     postgres, duck = Postgres(cleanup, arguments.timeout), Duck()
     cluster = start(cleanup, nodes=3)
-    engines = Engines(cluster, postgres, duck, arguments.runs, arguments.cold)
+    other_build = start(cleanup, nodes=3, binary=arguments.beside.absolute()) if arguments.beside else None
+    engines = Engines(cluster, postgres, duck, arguments.runs, arguments.cold, other_build)
     engines.load(data)
     joins = [engines.join(join) for join in queries.joins(with_flights=bool(real_data))]
     tpch = [engines.query(name, sql) for name, sql in queries.tpch(arguments.tpch_packages).items()]

@@ -37,7 +37,7 @@ def _rank(row: tuple[Any, ...]) -> list[tuple[bool, Any]]:
 
 
 def _same(got: object, wanted: object) -> bool:
-    """Exact, but for averages and quotients: DuckDB gives floats, and DataFusion decimals cut at six places or more."""
+    """Exact, but for averages and quotients: DuckDB gives floats, and withy decimals of six places or more."""
     if isinstance(wanted, float) and isinstance(got, float | Decimal):
         return math.isclose(got, wanted, rel_tol=1e-9, abs_tol=1e-6)
     return got == wanted

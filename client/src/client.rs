@@ -1,81 +1,36 @@
-//! Connecting, and keeping the picture of the cluster fresh.
+//! [`Client`], the crate's front door. Each method documents one operation and calls into the
+//! module of its topic. None of those modules knows `Client`: they are handed the [`Connection`].
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures::StreamExt;
-use futures::stream::FuturesUnordered;
-use parking_lot::RwLock;
-use tokio::runtime::Handle;
-use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
-use tonic::metadata::AsciiMetadataValue;
-use withy_model::{Error, Reason, Result};
-use withy_proto::error_of;
-use withy_proto::v1::{self, cluster_client::ClusterClient};
+use withy_model::{
+    Column, Feature, IndexSpec, Result, Role, Row, Table, TableId, TableSpec, Value,
+};
 
-use crate::credentials::Bearer;
-use crate::definitions::Definitions;
-use crate::lanes::Lanes;
-use crate::merged::Change;
-use crate::topology::{Target, Topology};
-use crate::{Tls, describe, distrust};
-
-/// How long `connect` waits for other endpoints after one answered, to compare their clusters.
-const STRAGGLERS: Duration = Duration::from_millis(200);
-
-/// How a [`Client`] behaves.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Options {
-    /// The most time for one request or page, retries included. 10 seconds by default.
-    pub timeout: Duration,
-    tls: Option<Tls>,
-    bearer: Result<Bearer>,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self { timeout: Duration::from_secs(10), tls: None, bearer: Ok(Bearer::default()) }
-    }
-}
-
-impl Options {
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
-    }
-
-    /// For a cluster whose nodes have certificates.
-    pub fn tls(self, tls: Tls) -> Self {
-        Self { tls: Some(tls), ..self }
-    }
-
-    /// The secret of a token. It is sent only over [`tls`](Self::tls).
-    pub fn token(self, token: &str) -> Self {
-        Self { bearer: Bearer::new(token), ..self }
-    }
-}
+use crate::admin::{
+    HotSpots, NodeUpdate, Partition, Plan, Rebalance, Recovery, Status, Token, Verification,
+    hot_spots, partitions, placement, rebalance, recovery, status, tokens, verify,
+};
+use crate::batcher::Batcher;
+use crate::catalog;
+use crate::connection::{Connection, Options};
+use crate::index::{IndexClient, IndexStatus, lifecycle};
+use crate::kv::{self, Entry};
+use crate::query::{self, Explanation, Join, QueryResult, Sql};
+use crate::retry::Effect;
+use crate::rows::Condition;
+use crate::snapshot::Snapshot;
+use crate::table::TableClient;
+use crate::txn::{self, Txn, TxnOutcome};
 
 /// A connection to a cluster. Clones share it.
 #[derive(Clone)]
 pub struct Client {
-    pub(crate) shared: Arc<Shared>,
-    pub(crate) timeout: Duration,
+    connection: Connection,
+    batcher: Batcher,
 }
 
-pub(crate) struct Shared {
-    pub cluster: AsciiMetadataValue,
-    pub bearer: Bearer,
-    pub topology: RwLock<Topology>,
-    pub definitions: Definitions,
-    pub gets: Lanes<v1::GetRequest>,
-    pub changes: Lanes<Change>,
-    /// Where the connections run.
-    pub runtime: Handle,
-    /// Holds one wish for a fresh layout, so that many stale requests cause one refresh.
-    refresh: mpsc::Sender<()>,
-}
-
+/// # Connecting
 impl Client {
     /// Connects through any of `endpoints` (`host:port`), and learns the other nodes from it.
     ///
@@ -84,106 +39,373 @@ impl Client {
         Self::connect_with(endpoints, Options::default()).await
     }
 
-    pub async fn connect_with(endpoints: impl IntoIterator<Item = impl AsRef<str>>, options: Options) -> Result<Self> {
-        let targets = endpoints
-            .into_iter()
-            .map(|it| Target::open(it.as_ref(), options.tls.as_ref()))
-            .collect::<Result<Vec<_>>>()?;
-        if targets.is_empty() {
-            return Err(Error::invalid("no endpoint was given"));
-        }
-        // Far enough to mean never, near enough to add to the clock.
-        let request_time = options.timeout.min(Duration::from_secs(1 << 30));
-        let bearer = if options.tls.is_some() { options.bearer? } else { Bearer::default() };
-        let (layout, answered) = first_layout(&targets, &bearer, request_time).await?;
-        let cluster = layout.cluster_id.parse().map_err(|_| Error::internal("a node sent a malformed cluster id"))?;
-        let mut topology = Topology::new(targets.clone(), options.tls);
-        targets.iter().filter(|it| !answered.contains(&it.address)).for_each(|silent| topology.shun(silent));
-        topology.learn(layout);
-        let (refresh, wishes) = mpsc::channel(1);
-        let (topology, (gets, changes), runtime) = (RwLock::new(topology), Default::default(), Handle::current());
-        let definitions = Definitions::default();
-        let shared = Arc::new(Shared { cluster, bearer, topology, definitions, gets, changes, runtime, refresh });
-        tokio::spawn(refresh_layout(Arc::downgrade(&shared), wishes));
-        Ok(Self { shared, timeout: request_time })
+    /// As [`connect`](Self::connect), with a timeout, TLS or a token.
+    pub async fn connect_with(
+        endpoints: impl IntoIterator<Item = impl AsRef<str>>,
+        options: Options,
+    ) -> Result<Self> {
+        let connection = Connection::open(endpoints, options).await?;
+        let batcher = Batcher::new(&connection);
+        Ok(Self {
+            connection,
+            batcher,
+        })
     }
 }
 
-impl Shared {
-    pub fn want_refresh(&self) {
-        // A full channel means that a refresh is on its way.
-        self.refresh.try_send(()).ok();
+/// # The built-in table `kv`
+impl Client {
+    /// Reads the value of a key, if it has one.
+    pub async fn get(&self, key: &str) -> Result<Option<Entry>> {
+        kv::get(self.connection.routes(), &self.batcher, key).await
+    }
+
+    /// Stores a value, and returns its version.
+    pub async fn put(&self, key: &str, value: impl Into<Vec<u8>>) -> Result<u64> {
+        self.put_if(key, value, Condition::default()).await
+    }
+
+    /// Stores a value if `condition` holds, and returns its version. Otherwise it fails with
+    /// [`Reason::ConditionFailed`](crate::Reason::ConditionFailed).
+    pub async fn put_if(
+        &self,
+        key: &str,
+        value: impl Into<Vec<u8>>,
+        condition: Condition,
+    ) -> Result<u64> {
+        let routes = self.connection.routes();
+        kv::put(routes, &self.batcher, key, value.into(), condition).await
+    }
+
+    /// Deletes a key, and returns whether it had a value.
+    pub async fn delete(&self, key: &str) -> Result<bool> {
+        kv::delete(self.connection.routes(), &self.batcher, key).await
     }
 }
 
-async fn fetch_layout(target: &Target, bearer: &Bearer) -> Result<v1::Layout, tonic::Status> {
-    let mut service = ClusterClient::new(target.channel.clone()).max_decoding_message_size(usize::MAX);
-    service.get_layout(bearer.sign(v1::GetLayoutRequest {})).await.map(tonic::Response::into_inner)
+/// # Tables
+impl Client {
+    /// Opens a table; `kv` is one too.
+    pub async fn table(&self, name: &str) -> Result<TableClient> {
+        let table = catalog::open(&self.connection, name).await?;
+        Ok(self.table_client(table))
+    }
+
+    /// The definition of every table, in order of name.
+    pub async fn tables(&self) -> Result<Vec<Table>> {
+        catalog::list(&self.connection).await
+    }
+
+    /// Creates a table, and opens it.
+    pub async fn create_table(&self, spec: TableSpec) -> Result<TableClient> {
+        let table = catalog::create(&self.connection, spec).await?;
+        Ok(self.table_client(table))
+    }
+
+    /// Appends a column. Stored rows read its default.
+    pub async fn add_column(&self, table: &str, column: Column) -> Result<TableClient> {
+        let table = catalog::add_column(&self.connection, table, column).await?;
+        Ok(self.table_client(table))
+    }
+
+    /// Has nodes keep the table's columns in memory for queries, ahead of those of other tables, or
+    /// stop doing so.
+    pub async fn cache_table(&self, table: &str, cached: bool) -> Result<TableClient> {
+        let table = catalog::set_cached(&self.connection, table, cached).await?;
+        Ok(self.table_client(table))
+    }
+
+    /// Ends the [loads](TableSpec::load) of hidden tables. All become usable at one instant, or
+    /// none does.
+    pub async fn publish_tables(&self, ids: &[TableId]) -> Result<()> {
+        catalog::publish(&self.connection, ids).await
+    }
+
+    /// Removes a table. Nodes free the space of its rows afterwards.
+    pub async fn drop_table(&self, name: &str) -> Result<()> {
+        catalog::drop_table(&self.connection, name).await
+    }
+
+    fn table_client(&self, table: Arc<Table>) -> TableClient {
+        TableClient::new(self.connection.clone(), self.batcher.clone(), table)
+    }
 }
 
-/// Asks every endpoint until one answers, or turns the caller away. Returns the layout, and the endpoints that answered.
-async fn first_layout(targets: &[Target], bearer: &Bearer, patience: Duration) -> Result<(v1::Layout, Vec<Arc<str>>)> {
-    let mut deadline = Instant::now() + patience;
-    let ask = async |index: usize, pause| {
-        sleep(pause).await;
-        (index, fetch_layout(&targets[index], bearer).await)
-    };
-    let mut asking: FuturesUnordered<_> = (0..targets.len()).map(|index| ask(index, Duration::ZERO)).collect();
-    let mut causes = vec![None; targets.len()];
-    let mut found: Option<v1::Layout> = None;
-    let mut refusal: Option<Error> = None;
-    let mut answered: Vec<Arc<str>> = Vec::new();
-    while let Ok(Some((index, reply))) = timeout_at(deadline, asking.next()).await {
-        let address = &targets[index].address;
-        match (reply, &found) {
-            (Ok(layout), Some(first)) if layout.cluster_id != first.cluster_id => {
-                let (other, theirs, ours) = (&answered[0], &layout.cluster_id, &first.cluster_id);
-                let message = format!("{address} is in cluster {theirs} but {other} is in cluster {ours}; use one");
-                return Err(Error::new(Reason::WrongCluster, message));
-            }
-            (Ok(layout), _) => {
-                deadline = deadline.min(Instant::now() + STRAGGLERS);
-                found.get_or_insert(layout);
-                answered.push(address.clone());
-            }
-            (Err(status), _) => {
-                let said = error_of(&status).or_else(|| distrust(&status));
-                let is_final = |it: &Error| matches!(it.reason, Reason::Unauthenticated | Reason::PermissionDenied);
-                refusal = refusal.or(said.filter(is_final).map(|error| error.context(address)));
-                causes[index] = Some(describe(&status));
-                asking.push(ask(index, Duration::from_millis(50)));
-            }
-        }
-        let all_heard =
-            targets.iter().zip(&causes).all(|(it, cause)| cause.is_some() || answered.contains(&it.address));
-        if (found.is_some() || refusal.is_some()) && all_heard {
-            break;
-        }
+/// # Indexes
+impl Client {
+    /// Opens an index. Until it is built, its lookups fail with
+    /// [`Reason::IndexNotReady`](crate::Reason::IndexNotReady).
+    pub async fn index(&self, name: &str) -> Result<IndexClient> {
+        IndexClient::open(&self.connection, name).await
     }
-    if let (None, Some(error)) = (&found, refusal) {
-        return Err(error);
+
+    /// Every index, in order of name.
+    pub async fn indexes(&self) -> Result<Vec<IndexStatus>> {
+        lifecycle::list(&self.connection).await
     }
-    found.map(|layout| (layout, answered)).ok_or_else(|| {
-        let line = |(target, cause): (&Target, Option<String>)| {
-            format!("{}: {}", target.address, cause.as_deref().unwrap_or("no answer"))
-        };
-        let lines: Vec<_> = targets.iter().zip(causes).map(line).collect();
-        Error::new(Reason::Unreachable, format!("no node answered within {patience:?} ({})", lines.join("; ")))
-    })
+
+    /// Defines an index and starts its build, which goes on in the cluster. See
+    /// [`Self::wait_for_index`].
+    pub async fn create_index(&self, spec: IndexSpec) -> Result<IndexStatus> {
+        lifecycle::create(&self.connection, spec, None).await
+    }
+
+    /// As [`create_index`](Self::create_index), but the build indexes at most `rate_rows` in a
+    /// second, not 50,000. 0 means no limit.
+    pub async fn create_index_at(&self, spec: IndexSpec, rate_rows: u32) -> Result<IndexStatus> {
+        lifecycle::create(&self.connection, spec, Some(rate_rows)).await
+    }
+
+    /// Says how far an index's build is. If the build failed, this fails with the same error.
+    pub async fn index_status(&self, name: &str) -> Result<IndexStatus> {
+        lifecycle::status(&self.connection, name).await
+    }
+
+    /// Waits until an index is ready, or fails as its build did. It has no time limit, and outlasts
+    /// failing nodes.
+    pub async fn wait_for_index(&self, name: &str) -> Result<IndexStatus> {
+        lifecycle::watch(&self.connection, name, |_| {}).await
+    }
+
+    /// As [`wait_for_index`](Self::wait_for_index), and calls `progress` with each status on the
+    /// way.
+    pub async fn watch_index(
+        &self,
+        name: &str,
+        progress: impl FnMut(&IndexStatus),
+    ) -> Result<IndexStatus> {
+        lifecycle::watch(&self.connection, name, progress).await
+    }
+
+    /// Removes an index, built or not. Nodes free its space afterwards.
+    pub async fn drop_index(&self, name: &str) -> Result<()> {
+        lifecycle::drop_index(&self.connection, name).await
+    }
 }
 
-/// Ends when the last clone of the client is dropped.
-async fn refresh_layout(shared: std::sync::Weak<Shared>, mut wishes: mpsc::Receiver<()>) {
-    loop {
-        // Requests that any node may take never learn that the layout is stale, so it is also fetched unasked.
-        timeout(Duration::from_secs(30), wishes.recv()).await.ok();
-        let Some(shared) = shared.upgrade() else { return };
-        let target = shared.topology.read().any();
-        match timeout(Duration::from_secs(3), fetch_layout(&target, &shared.bearer)).await {
-            Ok(Ok(layout)) if shared.cluster == layout.cluster_id => shared.topology.write().learn(layout),
-            _ => shared.topology.write().shun(&target),
-        }
-        drop(shared);
-        sleep(Duration::from_millis(100)).await;
+/// # Transactions and snapshots
+impl Client {
+    /// Runs a transaction, strictly serializably and once.
+    ///
+    /// A condition that does not hold is no error: the [`TxnOutcome`] reports it. A write that is
+    /// refused is an error, and nothing is written.
+    pub async fn txn(&self, txn: Txn) -> Result<TxnOutcome> {
+        txn::commit(&self.connection, txn).await
+    }
+
+    /// An optimistic read-modify-write. Reads `keys` at one instant, gives their rows to `change`,
+    /// and commits the transaction that it returns if none of them has changed. Otherwise it starts
+    /// over, and after the client's timeout fails with
+    /// [`Reason::Contended`](crate::Reason::Contended).
+    ///
+    /// `change` may be called many times. An error from it ends the call. So does a failed
+    /// condition of its transaction, and [`TxnOutcome::failed_condition`] then counts only that
+    /// transaction's conditions.
+    pub async fn modify(
+        &self,
+        keys: &[(&str, Vec<Value>)],
+        change: impl FnMut(&[Option<Row>]) -> Result<Txn>,
+    ) -> Result<TxnOutcome> {
+        txn::modify(&self.connection, keys, change).await
+    }
+
+    /// Opens a snapshot of these tables, or of all if none is named, with the indexes that are
+    /// ready.
+    ///
+    /// It has each transaction whole or not at all, and every write that was acknowledged before
+    /// the call.
+    pub async fn snapshot(&self, tables: &[&str]) -> Result<Snapshot> {
+        Snapshot::open(&self.connection, tables).await
+    }
+}
+
+/// # Joins and SQL
+impl Client {
+    /// Runs a statement at one snapshot. It returns once there is a first row, or it is known that
+    /// there is none.
+    ///
+    /// Until then a node that fails is replaced by another. The timeout bounds reaching a node,
+    /// never the query. CREATE TABLE, DROP TABLE and INSERT are repeated as other writes are, and
+    /// are done when this returns. If an INSERT's answer is lost and its rows differ the next time,
+    /// it is not applied again and its outcome is unknown.
+    pub async fn sql(&self, sql: Sql) -> Result<QueryResult> {
+        query::run_sql(&self.connection, sql).await
+    }
+
+    /// Runs a join at one snapshot. It returns once there is a first row, or it is known that there
+    /// is none.
+    ///
+    /// Until then a node that fails is replaced by another. The timeout bounds reaching a node,
+    /// never the join.
+    pub async fn join(&self, join: Join) -> Result<QueryResult> {
+        query::run_join(&self.connection, join).await
+    }
+
+    /// Says how a join would run, and does not run it.
+    pub async fn explain_join(&self, join: Join) -> Result<Explanation> {
+        query::explain_join(&self.connection, join).await
+    }
+}
+
+/// # Health and repair
+impl Client {
+    /// Reports the health of the cluster and of each node. It works without a majority.
+    pub async fn status(&self) -> Result<Status> {
+        status::fetch(&self.connection).await
+    }
+
+    /// Fails unless the cluster has the feature's level. Call it before sending a field that an
+    /// older node would ignore.
+    #[doc(hidden)]
+    pub async fn require_level(&self, feature: Feature) -> Result<()> {
+        status::require_level(&self.connection, feature).await
+    }
+
+    /// Finds the busiest partitions and keys, and skewed tables.
+    pub async fn hot_spots(&self) -> Result<HotSpots> {
+        hot_spots::fetch(&self.connection).await
+    }
+
+    /// Compares the replicas of one table, or of all, and each index with its table. It reads all
+    /// of their data, and the client's timeout does not cut it short.
+    ///
+    /// With `repair` it corrects indexes, and rebuilds each replica that differs from its group's
+    /// majority.
+    pub async fn verify(&self, table: Option<&str>, repair: bool) -> Result<Verification> {
+        verify::run(&self.connection, table, repair).await
+    }
+
+    /// Says what [`recover`](Self::recover) would do, and changes nothing.
+    pub async fn plan_recovery(&self, dead: &[impl AsRef<str>]) -> Result<Recovery> {
+        recovery::recover(&self.connection, dead, Effect::Reads).await
+    }
+
+    /// Rebuilds the groups that lost their majority, and bars the nodes of these names for good.
+    /// Writes may be lost.
+    ///
+    /// It waits five minutes for the answer, or the client's timeout if that is longer. It can be
+    /// run again.
+    pub async fn recover(&self, dead: &[impl AsRef<str>]) -> Result<Recovery> {
+        recovery::recover(&self.connection, dead, Effect::Writes).await
+    }
+}
+
+/// # Nodes and partitions
+impl Client {
+    /// Sets the copies of each partition, from 1 to 9. Replicas are added or dropped in the
+    /// background.
+    pub async fn set_replicas(&self, replicas: u32) -> Result<()> {
+        placement::update_cluster(&self.connection, Some(replicas), None).await
+    }
+
+    /// Changes a node's weight or zone, or activates it. No data moves until the next rebalance.
+    pub async fn update_node(&self, name: &str, update: NodeUpdate) -> Result<()> {
+        placement::update_node(&self.connection, name, update).await
+    }
+
+    /// Starts to move everything off a node, unless that would cost a copy or a majority.
+    ///
+    /// It is done once [`status`](Self::status) shows the node as `drained`.
+    pub async fn drain_node(&self, name: &str) -> Result<Rebalance> {
+        placement::drain_node(&self.connection, name, false).await
+    }
+
+    /// Starts to drain a node, which then leaves the cluster for good.
+    pub async fn remove_node(&self, name: &str) -> Result<Rebalance> {
+        placement::drain_node(&self.connection, name, true).await
+    }
+
+    /// Every partition, with the rows of all tables.
+    pub async fn partitions(&self) -> Result<Vec<Partition>> {
+        partitions::all(&self.connection).await
+    }
+
+    /// The partitions that can hold a global index's entries, with what they hold of it.
+    pub async fn index_partitions(&self, index: &str) -> Result<Vec<Partition>> {
+        partitions::of_index(&self.connection, index).await
+    }
+
+    /// Splits a range of a global range index in two, at these values of its leading columns.
+    pub async fn split_index(&self, index: &str, at: Vec<Value>) -> Result<()> {
+        partitions::split_index(&self.connection, index, at).await
+    }
+
+    /// Starts a job that moves one replica between the nodes of these names. It also pins the
+    /// partition, so that rebalance plans leave it there.
+    pub async fn move_partition(&self, id: u32, from: &str, to: &str) -> Result<Rebalance> {
+        partitions::move_replica(&self.connection, id, from, to).await
+    }
+
+    /// Lets plans move a pinned partition again.
+    pub async fn release_partition(&self, id: u32) -> Result<()> {
+        partitions::release(&self.connection, id).await
+    }
+}
+
+/// # Rebalancing
+impl Client {
+    /// Sets whether a healthy cluster that is out of balance starts a job by itself.
+    pub async fn set_auto_rebalance(&self, on: bool) -> Result<()> {
+        placement::update_cluster(&self.connection, None, Some(on)).await
+    }
+
+    /// Works out how to even out the nodes. No data moves.
+    pub async fn plan_rebalance(&self) -> Result<Plan> {
+        rebalance::plan(&self.connection).await
+    }
+
+    /// Starts a job that runs the plan of this id, or a fresh one. The job goes on without the
+    /// caller.
+    ///
+    /// Its moves together copy at most `rate_bytes` a second: 64 MiB by default, and with no limit
+    /// at 0.
+    pub async fn apply_rebalance(
+        &self,
+        plan_id: Option<&str>,
+        rate_bytes: Option<u64>,
+    ) -> Result<Rebalance> {
+        rebalance::apply(&self.connection, plan_id, rate_bytes).await
+    }
+
+    /// Says how far the job is.
+    pub async fn rebalance_status(&self) -> Result<Rebalance> {
+        rebalance::status(&self.connection).await
+    }
+
+    /// Pauses the job. Replicas that are still being copied are dropped, and copied again after a
+    /// resume.
+    pub async fn pause_rebalance(&self) -> Result<Rebalance> {
+        rebalance::pause(&self.connection).await
+    }
+
+    /// Lets a paused job go on, or changes the rate of one that runs. `None` keeps the rate.
+    pub async fn resume_rebalance(&self, rate_bytes: Option<u64>) -> Result<Rebalance> {
+        rebalance::resume(&self.connection, rate_bytes).await
+    }
+
+    /// Ends the job, and every drain that is not finished. Finished moves stay, and the others are
+    /// undone.
+    pub async fn cancel_rebalance(&self) -> Result<Rebalance> {
+        rebalance::cancel(&self.connection).await
+    }
+}
+
+/// # Tokens
+///
+/// Each of these needs the role `admin`.
+impl Client {
+    /// Creates a token, and returns its secret, which cannot be had again.
+    pub async fn create_token(&self, name: &str, role: Role) -> Result<String> {
+        tokens::create(&self.connection, name, role).await
+    }
+
+    /// Every token, in order of name.
+    pub async fn tokens(&self) -> Result<Vec<Token>> {
+        tokens::list(&self.connection).await
+    }
+
+    /// Revokes a token. Within seconds every node refuses it.
+    pub async fn revoke_token(&self, name: &str) -> Result<()> {
+        tokens::revoke(&self.connection, name).await
     }
 }

@@ -1,8 +1,9 @@
 //! The async Rust client of withy.
 //!
-//! It sends each request to the leader of its key, gives every write a request id, and repeats a request on other
-//! nodes until its timeout, so a failover shows only as latency. A [`Client`] is cheap to clone and to share, and
-//! sharing it pays: gets, puts and deletes that are made at the same time travel in one request.
+//! It sends each request to the leader of its key, gives every write a request id, and repeats a
+//! request on other nodes until its timeout, so a failover shows only as latency. A [`Client`] is
+//! cheap to clone and to share, and sharing it pays: gets, puts and deletes that are made at the
+//! same time travel in one request.
 //!
 //! ```no_run
 //! # async fn example() -> withy_client::Result<()> {
@@ -13,8 +14,10 @@
 //! client.put("greeting", "hello").await?;
 //!
 //! let towns = client.table("towns").await?;
-//! towns.put([("name", "Leeds".into()), ("visits", 0.into())].into(), Condition::absent()).await?;
-//! towns.update(vec!["Leeds".into()], Update::default().plus("visits", 1), Condition::default()).await?;
+//! let leeds = [("name", "Leeds".into()), ("visits", 0.into())].into();
+//! towns.put(leeds, Condition::absent()).await?;
+//! let one_more = Update::default().plus("visits", 1);
+//! towns.update(vec!["Leeds".into()], one_more, Condition::default()).await?;
 //! let rows: Vec<_> = towns.scan(Scan::default().prefix("L")).try_collect().await?;
 //!
 //! let visit = Txn::default()
@@ -22,76 +25,57 @@
 //!     .update("towns", vec!["Leeds".into()], Update::default().plus("visits", 1));
 //! let counted = client.txn(visit).await?.committed;
 //!
-//! let mut busy = client.sql(Sql::new("select name from towns where visits > $1").bind(100)).await?;
+//! let query = Sql::new("select name from towns where visits > $1").bind(100);
+//! let mut busy = client.sql(query).await?;
 //! while let Some(row) = busy.next().await? {
 //!     println!("{}", row.values()[0]);
 //! }
 //! # Ok(()) }
 //! ```
 
-mod batch;
-mod catalog;
-mod channel;
-mod client;
-mod cluster;
-mod credentials;
-mod definitions;
-mod find;
-mod hot;
-mod indexes;
-mod join;
-mod kv;
-mod lanes;
-mod merged;
-mod modify;
-mod pages;
-mod placement;
-mod query;
-mod query_result;
-mod rebalance;
-mod recovery;
+// How a request reaches a node. From the bottom up: transport, routing, retry, connection, batcher.
+mod batcher;
+mod connection;
 mod retry;
+mod routing;
+mod transport;
+
+// What can be asked of a cluster, by topic.
+mod admin;
+mod catalog;
+mod index;
+mod kv;
+mod query;
 mod rows;
 mod scan;
 mod snapshot;
-mod socket;
-mod sql;
-mod stats;
-mod tokens;
-mod topology;
+mod table;
 mod txn;
-mod verify;
-mod write;
 
-#[doc(hidden)]
-pub use channel::{describe, distrust, open_bulk_channel, open_channel};
-pub use client::{Client, Options};
-pub use cluster::{NodeStatus, Partition, Status};
-pub use credentials::Tls;
-#[doc(hidden)]
-pub use credentials::{CA_FILE, NODE_FILE, NODE_KEY_FILE, NODE_NAME};
-pub use find::IndexClient;
-pub use hot::{HotKey, HotPartition, HotSpots, TableSkew};
-pub use indexes::IndexStatus;
-pub use join::{Explanation, Join, JoinType};
-pub use kv::Entry;
-pub use placement::NodeUpdate;
-pub use query::Strategy;
-pub use query_result::{QueryResult, QueryStats};
-pub use rebalance::{Plan, Rebalance, Share, Step};
-pub use recovery::{Recovery, StrandedGroup};
-pub use rows::TableClient;
-pub use scan::Scan;
-pub use snapshot::Snapshot;
-#[doc(hidden)]
-pub use socket::Socket;
-pub use sql::Sql;
-pub use stats::Stats;
-pub use tokens::Token;
-pub use txn::{Txn, TxnOutcome};
-pub use verify::{Difference, Verification};
-pub use withy_model::{
-    Column, ColumnDefault, Comparison, Decimal, Error, Filter, Index, IndexKind, IndexSpec, Partitioning, Reason,
-    Result, Role, Row, Table, TableSpec, Type, Value, parse_columns,
+// The facade over all of them.
+mod client;
+
+pub use admin::{
+    Difference, HotKey, HotPartition, HotSpots, NodeStatus, NodeUpdate, Partition, Plan, Rebalance,
+    Recovery, Share, Status, Step, StrandedGroup, TableSkew, Token, Verification,
 };
-pub use write::{Condition, Update, Write};
+pub use client::Client;
+pub use connection::Options;
+pub use index::{IndexClient, IndexStatus};
+pub use kv::Entry;
+pub use query::{Explanation, Join, JoinType, QueryResult, QueryStats, Sql, Strategy};
+pub use rows::{Condition, Update, Write};
+pub use scan::{Scan, Stats};
+pub use snapshot::Snapshot;
+pub use table::TableClient;
+pub use transport::Tls;
+#[doc(hidden)]
+pub use transport::{
+    CA_FILE, NODE_FILE, NODE_KEY_FILE, NODE_NAME, Socket, describe, distrust, open_bulk_channel,
+    open_channel,
+};
+pub use txn::{Txn, TxnOutcome};
+pub use withy_model::{
+    Column, ColumnDefault, Comparison, Decimal, Error, Filter, Index, IndexKind, IndexSpec,
+    Partitioning, Reason, Result, Role, Row, Table, TableSpec, Type, Value, parse_columns,
+};

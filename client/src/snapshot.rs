@@ -1,4 +1,7 @@
-//! Snapshots, whose leases are renewed for as long as they are held.
+//! Snapshots: consistent views of the cluster at one instant, for reads that span requests.
+//!
+//! Nodes keep a snapshot under a lease, so that a client that dies does not pin old rows for ever.
+//! A background task renews the lease for as long as a handle is held.
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,56 +13,58 @@ use tokio::time::sleep;
 use withy_model::{Reason, Result};
 use withy_proto::v1::{self, kv_client::KvClient};
 
-use crate::retry::{Aim, Effect, method};
-use crate::{Client, TableClient};
+use crate::connection::{Connection, method};
 
 /// How soon a renewal that failed is tried again.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
-/// One cut of the cluster, which [`Scan::at`](crate::Scan::at) reads. Clones share it.
+/// A consistent view of the cluster at one instant, which [`Scan::at`](crate::Scan::at) reads.
+/// Clones share it.
 ///
-/// Nodes keep old versions of rows while it is open. Dropping the last clone closes it in the background, so a program
-/// that is about to exit should [`close`](Self::close) it.
+/// Nodes keep old versions of rows while it is open. Dropping the last clone closes it in the
+/// background, so a program that is about to exit should [`close`](Self::close) it.
 #[derive(Clone)]
 pub struct Snapshot(Arc<Lease>);
 
 struct Lease {
-    client: Client,
+    connection: Connection,
     message: v1::Snapshot,
+    /// The task that runs [`renew`].
     renewal: AbortHandle,
     is_closed: AtomicBool,
 }
 
-impl Client {
-    /// Opens a snapshot of these tables, or of all if none is named, with the indexes that are ready.
-    ///
-    /// It has each transaction whole or not at all, and every write that was acknowledged before the call.
-    pub async fn snapshot(&self, tables: &[&str]) -> Result<Snapshot> {
-        let tables: Vec<String> = tables.iter().map(|&name| name.to_owned()).collect();
-        let request = v1::OpenSnapshotRequest { tables, lease_seconds: 0 };
-        let message = self.call(Aim::Any, Effect::Reads, request, method!(KvClient::open_snapshot)).await?;
-        let renewal = self.shared.runtime.spawn(renew(self.clone(), message.clone())).abort_handle();
-        Ok(Snapshot(Arc::new(Lease { client: self.clone(), message, renewal, is_closed: AtomicBool::new(false) })))
-    }
-}
-
-impl TableClient {
-    /// Opens a snapshot of this table alone.
-    pub async fn snapshot(&self) -> Result<Snapshot> {
-        self.client.snapshot(&[self.table.name()]).await
-    }
-}
-
 impl Snapshot {
-    /// Good on any node.
+    /// No tables means all.
+    pub(crate) async fn open(connection: &Connection, tables: &[&str]) -> Result<Self> {
+        let tables: Vec<String> = tables.iter().map(|&name| name.to_owned()).collect();
+        let request = v1::OpenSnapshotRequest {
+            tables,
+            // The node's default.
+            lease_seconds: 0,
+        };
+        let message = connection
+            .read(request, method!(KvClient::open_snapshot))
+            .await?;
+        let renewal = renew(connection.clone(), message.clone());
+        let renewal = connection.runtime().spawn(renewal).abort_handle();
+        Ok(Self(Arc::new(Lease {
+            connection: connection.clone(),
+            message,
+            renewal,
+            is_closed: AtomicBool::new(false),
+        })))
+    }
+
+    /// The snapshot's id, which any node accepts.
     pub fn id(&self) -> &str {
         &self.0.message.id
     }
 
-    /// Ends it for every clone. If that fails, it ends with its lease.
+    /// Closes the snapshot for every clone. If that fails, it ends when its lease runs out.
     pub async fn close(self) -> Result<()> {
         self.0.renewal.abort();
-        let outcome = release(self.0.client.clone(), self.0.message.clone()).await;
+        let outcome = release(self.0.connection.clone(), self.0.message.clone()).await;
         self.0.is_closed.store(true, Ordering::Relaxed);
         outcome
     }
@@ -75,17 +80,23 @@ impl Drop for Lease {
     fn drop(&mut self) {
         self.renewal.abort();
         if !*self.is_closed.get_mut() {
-            self.client.shared.runtime.spawn(release(self.client.clone(), self.message.clone()));
+            let closing = release(self.connection.clone(), self.message.clone());
+            self.connection.runtime().spawn(closing);
         }
     }
 }
 
-async fn renew(client: Client, message: v1::Snapshot) {
+/// Renews the lease three times in each of its terms, until the task is aborted or the snapshot has
+/// expired.
+async fn renew(connection: Connection, message: v1::Snapshot) {
     let period = Duration::from_secs(u64::from(message.lease_seconds.max(1))) / 3;
     let mut pause = period;
     loop {
         sleep(pause).await;
-        pause = match client.call(Aim::Any, Effect::Reads, message.clone(), method!(KvClient::renew_snapshot)).await {
+        let renewed = connection
+            .read(message.clone(), method!(KvClient::renew_snapshot))
+            .await;
+        pause = match renewed {
             Ok(_) => period,
             Err(error) if error.reason == Reason::SnapshotExpired => return,
             Err(_) => RETRY_PAUSE.min(period),
@@ -93,6 +104,9 @@ async fn renew(client: Client, message: v1::Snapshot) {
     }
 }
 
-async fn release(client: Client, message: v1::Snapshot) -> Result<()> {
-    client.call(Aim::Any, Effect::Reads, message, method!(KvClient::close_snapshot)).await.map(drop)
+async fn release(connection: Connection, message: v1::Snapshot) -> Result<()> {
+    connection
+        .read(message, method!(KvClient::close_snapshot))
+        .await?;
+    Ok(())
 }

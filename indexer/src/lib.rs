@@ -1,10 +1,15 @@
-//! From a row's old and new values to the changes of its indexes, and from a lookup to a range of entries' keys.
-//! Everything here is pure. [`withy_model::Index`] describes how entries are encoded.
+//! Secondary index maintenance: from a row's old and new values to the changes of its index
+//! entries, and from a lookup to a range of entries' keys. Everything here is pure.
+//!
+//! A row's *term* is the values of its indexed columns. An index's entries are rows of [a table of
+//! their own](withy_model::Index::entries), keyed by the term and the row's key.
 
+mod constraints;
+mod decode;
 mod entry;
 mod lookup;
-mod words;
 
-pub use entry::{Change, Entry, changes, check_terms, entry_of, owner_of, row_of, term_keys};
+pub use constraints::{check_terms, name_row, violation};
+pub use decode::{owner_of, row_of, term_keys};
+pub use entry::{Change, Entry, changes, entry_of};
 pub use lookup::{Bounds, key_range};
-pub use words::{name_row, violation};

@@ -1,6 +1,11 @@
-//! From a lookup to the keys of its entries.
+//! From a lookup to the range of keys that holds its entries.
+//!
+//! A term is encoded twice: its values in the key encoding, and the result again as the bytes that
+//! start an entry's key. Both steps keep order, so a range of terms is a range of keys.
 
 use withy_model::{Error, Index, IndexKind, KeyRange, Result, Table, Type, Value, key};
+
+use crate::decode::term_keys;
 
 /// Whole values of leading columns of the term, and bounds on those after them, as in a scan.
 #[derive(Clone, Debug, Default)]
@@ -11,41 +16,62 @@ pub struct Bounds {
     pub to: Vec<Value>,
 }
 
-/// What the keys of the entries whose terms start with `term` start with.
+/// The prefix that an entry's key has if its term starts with `term`.
 fn escaped(term: &[u8]) -> Vec<u8> {
     let mut key = Vec::new();
     key::escape(term, &mut key);
     key
 }
 
+/// The keys of the entries that lie within `bounds`. A hashed index takes only a whole term.
 pub fn key_range(table: &Table, index: &Index, bounds: &Bounds) -> Result<KeyRange> {
-    let Bounds { equal, prefix, from, to } = bounds;
-    let (spec, is_bounded) = (index.spec(), prefix.is_some() || !from.is_empty() || !to.is_empty());
+    let Bounds {
+        equal,
+        prefix,
+        from,
+        to,
+    } = bounds;
+    let spec = index.spec();
+    let is_bounded = prefix.is_some() || !from.is_empty() || !to.is_empty();
     let mut shared = index.encode_lookup(table, equal)?;
     if equal.len() == index.term().len() && !is_bounded {
-        return crate::term_keys(&Index::entry_key(&shared, &[]));
+        return term_keys(&Index::entry_key(&shared, &[]));
     }
     if spec.kind == IndexKind::GlobalHash {
         return Err(Error::invalid(format!(
-            "index {} is hashed, so it finds only whole terms: give --eq for each of ({}), or use an index that is \
-             --local or has --partition range",
+            "index {} is hashed, so it finds only whole terms: give --eq for each of ({}), or use \
+             an index that is --local or has --partition range",
             spec.name,
             spec.columns.join(", ")
         )));
     }
     if let Some(prefix) = prefix {
-        let next = index.term().get(equal.len()).map(|&position| table.columns()[position].ty);
+        let next = index
+            .term()
+            .get(equal.len())
+            .map(|&position| table.columns()[position].ty);
         if !matches!(next, Some(Type::Text | Type::Bytes)) {
-            return Err(Error::invalid("a prefix needs the next column of the index to be text or bytes"));
+            return Err(Error::invalid(
+                "a prefix needs the next column of the index to be text or bytes",
+            ));
         }
         // Without the two bytes that end a value, it is what every longer one starts with.
         shared = index.encode_lookup(table, &[equal, std::slice::from_ref(prefix)].concat())?;
         shared.truncate(shared.len() - 2);
     } else if is_bounded {
-        // No bound holds for NULL.
+        // NULL is within no bound, so the next value must have the marker of one that is not NULL.
         shared.push(1);
     }
-    let bound = |values: &[Value]| index.encode_lookup(table, &[equal, values].concat()).map(|term| escaped(&term));
-    let end = (!to.is_empty()).then(|| bound(to)).transpose()?;
-    Ok(KeyRange::prefix(&escaped(&shared)).intersect(&KeyRange { start: bound(from)?, end }))
+    let bound = |values: &[Value]| {
+        index
+            .encode_lookup(table, &[equal, values].concat())
+            .map(|term| escaped(&term))
+    };
+    let end = if to.is_empty() {
+        None
+    } else {
+        Some(bound(to)?)
+    };
+    let start = bound(from)?;
+    Ok(KeyRange::prefix(&escaped(&shared)).intersect(&KeyRange { start, end }))
 }

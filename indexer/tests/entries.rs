@@ -1,4 +1,5 @@
-//! Entries kept by `changes` and found by `key_range` give just the rows that a test of each one would pick.
+//! Entries kept by `changes` and found by `key_range` give just the rows that a test of each one
+//! would pick.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +11,10 @@ use withy_model::{IndexKind, IndexSpec, Table, TableId, TableSpec, Value, parse_
 
 fn table(spec: IndexSpec) -> Table {
     let columns = parse_columns("id int, a text, b int, c float").unwrap();
-    Table::new(TableId(2), 1, TableSpec::new("t", columns, &["id"])).unwrap().with_index(TableId(3), spec).unwrap()
+    Table::new(TableId(2), 1, TableSpec::new("t", columns, &["id"]))
+        .unwrap()
+        .with_index(TableId(3), spec)
+        .unwrap()
 }
 
 fn text() -> impl Strategy<Value = &'static str> {
@@ -18,7 +22,11 @@ fn text() -> impl Strategy<Value = &'static str> {
 }
 
 fn row() -> impl Strategy<Value = Vec<Value>> {
-    (0..12i64, prop::option::of(text()), prop::option::of(-1..2i64))
+    (
+        0..12i64,
+        prop::option::of(text()),
+        prop::option::of(-1..2i64),
+    )
         .prop_map(|(id, a, b)| vec![id.into(), a.into(), b.into(), Value::Float(id as f64)])
 }
 
@@ -28,9 +36,12 @@ proptest! {
     #[test]
     fn lookups_equal_filters(writes in prop::collection::vec((row(), any::<bool>()), 0..40), a in text(), bound in -1..2i64) {
         let table = table(IndexSpec::new("i", "t", &["a", "b"], IndexKind::GlobalRange).include("c"));
-        let (index, mut rows, mut entries) = (&table.indexes()[0], BTreeMap::<_, Vec<Value>>::new(), BTreeMap::new());
+        let index = &table.indexes()[0];
+        let mut rows = BTreeMap::<_, Vec<Value>>::new();
+        let mut entries = BTreeMap::new();
         for (row, is_kept) in writes {
-            let (key, new) = (table.row_key(&row).unwrap(), is_kept.then_some(row));
+            let key = table.row_key(&row).unwrap();
+            let new = is_kept.then_some(row);
             for change in changes(&table, &key, rows.get(&key).map(Vec::as_slice), new.as_deref()) {
                 match change.body {
                     Some(body) => entries.insert(change.key, body),
@@ -68,10 +79,19 @@ proptest! {
 fn equal_terms_of_a_unique_global_index_meet_at_one_key_unless_they_hold_a_null() {
     let table = table(IndexSpec::new("i", "t", &["a", "b"], IndexKind::GlobalRange).unique());
     let index = &table.indexes()[0];
-    let entry =
-        |key: u8, b: Option<i64>| entry_of(index, &[key], &[0.into(), "x".into(), b.into(), Value::Null]).unwrap();
+    let entry = |key: u8, b: Option<i64>| {
+        entry_of(
+            index,
+            &[key],
+            &[0.into(), "x".into(), b.into(), Value::Null],
+        )
+        .unwrap()
+    };
     assert_eq!(entry(7, Some(-1)).key, entry(8, Some(-1)).key);
-    assert_eq!(entry(7, Some(-1)).key, b"\x01x\0\xff\x01\x01\x7f\xff\xff\xff\xff\xff\xff\xff\0\x01\0\x01");
+    assert_eq!(
+        entry(7, Some(-1)).key,
+        b"\x01x\0\xff\x01\x01\x7f\xff\xff\xff\xff\xff\xff\xff\0\x01\0\x01"
+    );
     assert_eq!(entry(7, Some(-1)).body, b"\x01\0\x01\x07\x01x\x01");
     assert_eq!(entry(7, None).key, b"\x01x\0\xff\x01\0\xff\0\x01\x07\0\x01");
     for entry in [entry(7, Some(-1)), entry(7, None)] {

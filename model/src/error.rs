@@ -12,8 +12,45 @@ pub struct Error {
     pub message: String,
 }
 
+/// The canonical gRPC codes that withy uses. This crate has its own enum so that it needs no gRPC
+/// library.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GrpcCode {
+    NotFound,
+    AlreadyExists,
+    FailedPrecondition,
+    InvalidArgument,
+    OutOfRange,
+    Aborted,
+    Unavailable,
+    ResourceExhausted,
+    Unauthenticated,
+    PermissionDenied,
+    Internal,
+}
+
+impl GrpcCode {
+    fn name(self) -> &'static str {
+        match self {
+            Self::NotFound => "NOT_FOUND",
+            Self::AlreadyExists => "ALREADY_EXISTS",
+            Self::FailedPrecondition => "FAILED_PRECONDITION",
+            Self::InvalidArgument => "INVALID_ARGUMENT",
+            Self::OutOfRange => "OUT_OF_RANGE",
+            Self::Aborted => "ABORTED",
+            Self::Unavailable => "UNAVAILABLE",
+            Self::ResourceExhausted => "RESOURCE_EXHAUSTED",
+            Self::Unauthenticated => "UNAUTHENTICATED",
+            Self::PermissionDenied => "PERMISSION_DENIED",
+            Self::Internal => "INTERNAL",
+        }
+    }
+}
+
+/// Defines [`Reason`] from lines of the form `Variant = "NAME", GrpcCode;`.
 macro_rules! reasons {
-    ($($(#[$doc:meta])* $variant:ident = $name:literal, $code:literal;)*) => {
+    ($($(#[$doc:meta])* $variant:ident = $name:literal, $code:ident;)*) => {
         /// Why a request failed, grouped by what the caller does next.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[non_exhaustive]
@@ -27,9 +64,21 @@ macro_rules! reasons {
 
             /// The name of the canonical gRPC code.
             pub fn code(self) -> &'static str {
-                match self { $(Self::$variant => $code,)* }
+                self.grpc_code().name()
             }
 
+            /// The canonical gRPC code, for code that decides by it.
+            #[doc(hidden)]
+            pub fn grpc_code(self) -> GrpcCode {
+                match self { $(Self::$variant => GrpcCode::$code,)* }
+            }
+
+            /// Whether the gRPC code is `UNAVAILABLE`.
+            pub fn is_unavailable(self) -> bool {
+                self.grpc_code() == GrpcCode::Unavailable
+            }
+
+            /// The inverse of [`Self::name`].
             pub fn from_name(name: &str) -> Option<Self> {
                 match name { $($name => Some(Self::$variant),)* _ => None }
             }
@@ -40,78 +89,84 @@ macro_rules! reasons {
 reasons! {
     // The answer is no.
     /// No row has that key.
-    RowNotFound = "ROW_NOT_FOUND", "NOT_FOUND";
+    RowNotFound = "ROW_NOT_FOUND", NotFound;
     /// No table has that name.
-    TableNotFound = "TABLE_NOT_FOUND", "NOT_FOUND";
+    TableNotFound = "TABLE_NOT_FOUND", NotFound;
     /// A table, column, index or token of that name exists.
-    AlreadyExists = "ALREADY_EXISTS", "ALREADY_EXISTS";
+    AlreadyExists = "ALREADY_EXISTS", AlreadyExists;
     /// The write's condition did not hold, so nothing was written.
-    ConditionFailed = "CONDITION_FAILED", "FAILED_PRECONDITION";
+    ConditionFailed = "CONDITION_FAILED", FailedPrecondition;
     /// A key that must be unique is taken.
-    UniqueViolation = "UNIQUE_VIOLATION", "ALREADY_EXISTS";
+    UniqueViolation = "UNIQUE_VIOLATION", AlreadyExists;
     /// No index has that name.
-    IndexNotFound = "INDEX_NOT_FOUND", "NOT_FOUND";
+    IndexNotFound = "INDEX_NOT_FOUND", NotFound;
     /// The index is still being built.
-    IndexNotReady = "INDEX_NOT_READY", "FAILED_PRECONDITION";
+    IndexNotReady = "INDEX_NOT_READY", FailedPrecondition;
     /// No node has that name.
-    NodeNotFound = "NODE_NOT_FOUND", "NOT_FOUND";
+    NodeNotFound = "NODE_NOT_FOUND", NotFound;
     /// No token has that name.
-    TokenNotFound = "TOKEN_NOT_FOUND", "NOT_FOUND";
+    TokenNotFound = "TOKEN_NOT_FOUND", NotFound;
     /// No partition has that id.
-    PartitionNotFound = "PARTITION_NOT_FOUND", "NOT_FOUND";
+    PartitionNotFound = "PARTITION_NOT_FOUND", NotFound;
     /// The cluster has changed since the plan was made, or does not know the plan.
-    StalePlan = "STALE_PLAN", "FAILED_PRECONDITION";
+    StalePlan = "STALE_PLAN", FailedPrecondition;
     /// The change is unsafe or impossible as the cluster is now. The message says why.
-    Refused = "REFUSED", "FAILED_PRECONDITION";
+    Refused = "REFUSED", FailedPrecondition;
 
     // Fix the request.
     /// The request is malformed, or a value does not suit its column.
-    InvalidArgument = "INVALID_ARGUMENT", "INVALID_ARGUMENT";
+    InvalidArgument = "INVALID_ARGUMENT", InvalidArgument;
     /// The table has no column of that name.
-    ColumnNotFound = "COLUMN_NOT_FOUND", "INVALID_ARGUMENT";
+    ColumnNotFound = "COLUMN_NOT_FOUND", InvalidArgument;
     /// The request is past a documented limit.
-    LimitExceeded = "LIMIT_EXCEEDED", "INVALID_ARGUMENT";
+    LimitExceeded = "LIMIT_EXCEEDED", InvalidArgument;
     /// The sum of an `add` does not fit its column.
-    Overflow = "OVERFLOW", "OUT_OF_RANGE";
+    Overflow = "OVERFLOW", OutOfRange;
 
     // Give other credentials.
     /// The call has no valid token or no TLS, or the node's certificate is not trusted.
-    Unauthenticated = "UNAUTHENTICATED", "UNAUTHENTICATED";
+    Unauthenticated = "UNAUTHENTICATED", Unauthenticated;
     /// The token's role does not allow the call.
-    PermissionDenied = "PERMISSION_DENIED", "PERMISSION_DENIED";
+    PermissionDenied = "PERMISSION_DENIED", PermissionDenied;
 
     // Try again.
     /// No leader with a majority was found in time. A write was surely not applied.
-    NoMajority = "NO_MAJORITY", "UNAVAILABLE";
-    /// A node or group did not answer in time, or the node is starting or stopping. A write was surely not applied.
-    Unreachable = "UNREACHABLE", "UNAVAILABLE";
+    NoMajority = "NO_MAJORITY", Unavailable;
+    /// A node or group did not answer in time, or the node is starting or stopping. A write was
+    /// surely not applied.
+    Unreachable = "UNREACHABLE", Unavailable;
     /// The write may or may not be applied. A prompt retry with the same request id tells which.
-    OutcomeUnknown = "OUTCOME_UNKNOWN", "UNAVAILABLE";
-    /// Other transactions kept the keys locked until the time was up. A write was surely not applied.
-    Contended = "CONTENDED", "ABORTED";
+    OutcomeUnknown = "OUTCOME_UNKNOWN", Unavailable;
+    /// Other transactions kept the keys locked until the time was up. A write was surely not
+    /// applied.
+    Contended = "CONTENDED", Aborted;
     /// The snapshot was closed, or its lease ran out. Open another.
-    SnapshotExpired = "SNAPSHOT_EXPIRED", "ABORTED";
-    /// A node failed while a query ran, and it could not be run again. The rows so far are not all. Run it again.
-    QueryInterrupted = "QUERY_INTERRUPTED", "ABORTED";
+    SnapshotExpired = "SNAPSHOT_EXPIRED", Aborted;
+    /// A node failed while a query ran, and it could not be run again. The rows so far are not all.
+    /// Run it again.
+    QueryInterrupted = "QUERY_INTERRUPTED", Aborted;
     /// A request that asked not to be forwarded came to a node that does not lead its group.
-    StaleRoute = "STALE_ROUTE", "UNAVAILABLE";
+    StaleRoute = "STALE_ROUTE", Unavailable;
     /// The node has no memory to spare for the request. A write was surely not applied.
-    Overloaded = "OVERLOADED", "RESOURCE_EXHAUSTED";
+    Overloaded = "OVERLOADED", ResourceExhausted;
 
     // Call an operator.
     /// The node's disk is nearly full. A write was surely not applied.
-    DiskFull = "DISK_FULL", "RESOURCE_EXHAUSTED";
+    DiskFull = "DISK_FULL", ResourceExhausted;
     /// The node belongs to another cluster than the caller expects.
-    WrongCluster = "WRONG_CLUSTER", "FAILED_PRECONDITION";
+    WrongCluster = "WRONG_CLUSTER", FailedPrecondition;
     /// The calling node is no longer part of the cluster.
-    NodeRemoved = "NODE_REMOVED", "FAILED_PRECONDITION";
+    NodeRemoved = "NODE_REMOVED", FailedPrecondition;
     /// Stored data is damaged, or withy has a bug.
-    Internal = "INTERNAL", "INTERNAL";
+    Internal = "INTERNAL", Internal;
 }
 
 impl Error {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into() }
+        Self {
+            reason,
+            message: message.into(),
+        }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -138,5 +193,26 @@ pub fn excerpt(text: &str) -> String {
     match text.char_indices().nth(60) {
         Some((end, _)) => format!("{:?}...", &text[..end]),
         None => format!("{text:?}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reason_is_unavailable_just_if_its_code_is() {
+        for (reason, code) in [
+            (Reason::NoMajority, "UNAVAILABLE"),
+            (Reason::Unreachable, "UNAVAILABLE"),
+            (Reason::OutcomeUnknown, "UNAVAILABLE"),
+            (Reason::StaleRoute, "UNAVAILABLE"),
+            (Reason::Contended, "ABORTED"),
+            (Reason::Overloaded, "RESOURCE_EXHAUSTED"),
+            (Reason::WrongCluster, "FAILED_PRECONDITION"),
+        ] {
+            assert_eq!(reason.code(), code);
+            assert_eq!(reason.is_unavailable(), code == "UNAVAILABLE");
+        }
     }
 }

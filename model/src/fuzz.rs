@@ -1,15 +1,21 @@
-//! What must hold of the parsers and decoders whatever they are given. `fuzz/` drives these, and so does a test.
+//! Fuzz targets: what must hold of the parsers and decoders for any input. `fuzz/` drives them, and
+//! so do the tests below.
 
 use std::sync::LazyLock;
 
 use crate::{
-    Comparison, Filter, Partitioning, Row, Table, TableId, TableSpec, Value, key, packed, parse_columns, parse_names,
-    stored,
+    Comparison, Filter, Partitioning, Row, Table, TableId, TableSpec, Value, key, packed,
+    parse_columns, parse_names, stored,
 };
 
 static EVERY_TYPE: LazyLock<Table> = LazyLock::new(|| {
-    let columns = "id int, a bool, b float, c decimal(10,2), d text, e bytes, f date, g timestamp, h uuid, i json";
-    let spec = TableSpec::new("t", parse_columns(columns).expect("they are sound"), &["id"]);
+    let columns = "id int, a bool, b float, c decimal(10,2), d text, e bytes, f date, \
+                   g timestamp, h uuid, i json";
+    let spec = TableSpec::new(
+        "t",
+        parse_columns(columns).expect("they are sound"),
+        &["id"],
+    );
     Table::new(TableId::default(), 1, spec).expect("it is sound")
 });
 
@@ -21,48 +27,89 @@ pub fn keys(input: &[u8]) {
         bytes
     };
     for column in EVERY_TYPE.columns() {
-        let Some(value) = key::decode(&mut &*input, column.ty) else { continue };
+        let Some(value) = key::decode(&mut &*input, column.ty) else {
+            continue;
+        };
         let encoded = encode(&value);
-        assert_eq!(key::decode(&mut &*encoded, column.ty).as_ref().map(encode), Some(encoded), "{value}");
+        assert_eq!(
+            key::decode(&mut &*encoded, column.ty).as_ref().map(encode),
+            Some(encoded),
+            "{value}"
+        );
         std::hint::black_box(value.to_string());
     }
 }
 
+/// A stored or packed row that decodes is the same after it is encoded and decoded again.
 pub fn rows(input: &[u8]) {
-    let (table, key) = (&*EVERY_TYPE, [0x80; 8]);
-    let spell = |row: Vec<Value>| row.iter().map(|value| format!("{value} {value:?}")).collect::<Vec<_>>();
-    for body in stored::split(input).iter().map(|(_, body)| *body).chain([input]) {
-        let Ok(row) = table.decode_row(&key, body) else { continue };
-        assert_eq!(table.decode_row(&key, &table.reencode_body(&row)).map(spell), Ok(spell(row)));
+    let table = &*EVERY_TYPE;
+    let key = [0x80; 8];
+    let spell = |row: Vec<Value>| {
+        row.iter()
+            .map(|value| format!("{value} {value:?}"))
+            .collect::<Vec<_>>()
+    };
+    let after_tick = stored::split(input).ok().map(|(_, body)| body);
+    for body in after_tick.into_iter().chain([input]) {
+        let Ok(row) = table.decode_row(&key, body) else {
+            continue;
+        };
+        assert_eq!(
+            table
+                .decode_row(&key, &table.reencode_body(&row))
+                .map(spell),
+            Ok(spell(row))
+        );
     }
     for row in (0..4).filter_map(|count| packed::unpack(input, count).ok()) {
-        for (value, column) in row.iter().flat_map(|value| table.columns().iter().map(move |it| (value, it))) {
-            column.admit(value.clone()).ok();
+        for value in &row {
+            for column in table.columns() {
+                column.admit(value.clone()).ok();
+            }
         }
-        assert_eq!(packed::unpack(&packed::pack(&row), row.len()).map(spell), Ok(spell(row)));
+        assert_eq!(
+            packed::unpack(&packed::pack(&row), row.len()).map(spell),
+            Ok(spell(row))
+        );
     }
 }
 
-/// Columns, partitionings, filters, values and JSON rows. What is accepted prints as text that reads the same.
+/// Columns, partitionings, filters, values and JSON rows. What is accepted prints as text that
+/// reads the same.
 pub fn syntax(input: &[u8]) {
-    let Ok(text) = std::str::from_utf8(input) else { return };
+    let Ok(text) = std::str::from_utf8(input) else {
+        return;
+    };
     for column in parse_columns(text).into_iter().flatten() {
         let printed = column.to_string();
-        assert_eq!(parse_columns(&printed).map(|again| again[0].to_string()), Ok(printed));
+        assert_eq!(
+            parse_columns(&printed).map(|again| again[0].to_string()),
+            Ok(printed)
+        );
     }
     if let Ok(partitioning) = text.parse::<Partitioning>() {
         assert_eq!(partitioning.to_string().parse(), Ok(partitioning));
     }
     for column in EVERY_TYPE.columns() {
         if let Ok(filter) = column.normalize(Filter::new(&column.name, Comparison::Less, text)) {
-            assert!(EVERY_TYPE.bind(vec![filter]).is_ok(), "{text} against {column}");
+            assert!(
+                EVERY_TYPE.bind(vec![filter]).is_ok(),
+                "{text} against {column}"
+            );
         }
-        for value in [Value::parse(text, column.ty), Value::from_json(text, column.ty)].into_iter().flatten() {
+        let from_text = Value::parse(text, column.ty);
+        let from_json = Value::from_json(text, column.ty);
+        for value in [from_text, from_json].into_iter().flatten() {
             let printed = value.to_string();
-            assert!(value.is_null() || Value::parse(&printed, column.ty).is_ok_and(|it| it.to_string() == printed));
+            assert!(
+                value.is_null()
+                    || Value::parse(&printed, column.ty).is_ok_and(|it| it.to_string() == printed)
+            );
         }
     }
-    text.parse::<Filter>().and_then(|filter| EVERY_TYPE.normalize(vec![filter])).ok();
+    text.parse::<Filter>()
+        .and_then(|filter| EVERY_TYPE.normalize(vec![filter]))
+        .ok();
     Filter::parse_all(text, &[&*EVERY_TYPE]).ok();
     EVERY_TYPE.parse_assignment(text).ok();
     parse_names(text).ok();
@@ -72,10 +119,26 @@ pub fn syntax(input: &[u8]) {
 #[test]
 fn they_hold_of_a_real_row_with_any_bit_flipped() {
     let uuid = "0f8fad5b-d9cb-469f-a165-70867728950e";
-    let texts = ["1", "true", "0.5", "12.34", "é", "00ff", "2024-02-29", "2024-02-29 23:59:59", uuid, "[1]"];
-    let row: Vec<_> =
-        EVERY_TYPE.columns().iter().zip(texts).map(|(it, text)| Value::parse(text, it.ty).unwrap()).collect();
-    for body in row.chunks(2).map(packed::pack).chain([EVERY_TYPE.encode_body(&row).unwrap()]) {
+    let texts = [
+        "1",
+        "true",
+        "0.5",
+        "12.34",
+        "é",
+        "00ff",
+        "2024-02-29",
+        "2024-02-29 23:59:59",
+        uuid,
+        "[1]",
+    ];
+    let row: Vec<_> = EVERY_TYPE
+        .columns()
+        .iter()
+        .zip(texts)
+        .map(|(it, text)| Value::parse(text, it.ty).unwrap())
+        .collect();
+    let stored_body = EVERY_TYPE.encode_body(&row).unwrap();
+    for body in row.chunks(2).map(packed::pack).chain([stored_body]) {
         for bit in 0..8 * body.len() {
             let mut changed = body.clone();
             changed[bit / 8] ^= 1 << (bit % 8);
@@ -93,7 +156,10 @@ proptest::proptest! {
     })]
 
     #[test]
-    fn they_hold_of_random_input(bytes: Vec<u8>, text in r#"(a |int|text| default |hash:|[-.,e019'"=\[\]]){0,9}"#) {
+    fn they_hold_of_random_input(
+        bytes: Vec<u8>,
+        text in r#"(a |int|text| default |hash:|[-.,e019'"=\[\]]){0,9}"#
+    ) {
         keys(&bytes);
         rows(&bytes);
         syntax(text.as_bytes());

@@ -31,7 +31,7 @@ id! {
     ClusterId(Uuid)
 }
 id! {
-    /// A write, so that repeating it has no second effect.
+    /// The idempotency key of a write: a repeat under the same id has no second effect.
     RequestId(Uuid)
 }
 id! {
@@ -54,18 +54,24 @@ id! {
     /// A table. One that is dropped and created again has a new id.
     TableId(u32)
 }
+id! {
+    /// A snapshot of the cluster, drawn at random by whoever opens it.
+    SnapshotId(u64)
+}
 
 impl RequestId {
-    /// The refusal of a request under the id of another.
+    /// The error for a request whose id was already used for a different request.
     pub fn reused() -> Error {
-        Error::invalid("that request_id was used for another request; give each request an id of its own")
+        Error::invalid(
+            "that request_id was used for another request; give each request an id of its own",
+        )
     }
 }
 
 impl GroupId {
-    /// Holds the nodes, the catalog and the lookup table.
+    /// The meta group, which holds the nodes, the catalog and the lookup table.
     pub const META: Self = Self(1);
-    /// Holds every replicated table.
+    /// The group that holds every replicated table.
     pub const REPLICATED: Self = Self(2);
     /// The lowest id of a group that holds hash or range partitions.
     pub const FIRST_DATA: Self = Self(3);

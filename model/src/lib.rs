@@ -1,47 +1,35 @@
-//! What every part of withy agrees on: types, values, table definitions, filters and their encodings.
+//! What every part of withy agrees on: types, values, table definitions, filters and their
+//! encodings.
 //!
-//! Nothing here reads a clock, a random source, a disk or the network.
+//! Nothing here reads a clock, a random source, a disk or the network. The three folders build on
+//! each other: `values` has types and values, `encoding` turns values into bytes, and `schema` has
+//! table definitions and all that needs one.
 
-mod decimal;
+mod encoding;
 mod error;
-mod fill;
-mod filter;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod ids;
-mod index;
-mod json;
-pub mod key;
 pub mod levels;
 pub mod limits;
-mod load;
-pub mod packed;
 mod placement;
 mod range;
 mod role;
 mod row;
-pub mod stored;
-mod syntax;
-mod table;
-mod text;
-mod types;
-mod value;
-mod varchar;
+mod schema;
+mod values;
 
-pub use decimal::Decimal;
-pub use error::{Error, Reason, Result, excerpt};
-pub use fill::{Filled, Origin};
-pub use filter::{BoundFilter, Comparison, Filter};
-pub use ids::{ClusterId, GroupId, NodeId, PartitionId, ReplicaId, RequestId, TableId};
-pub use index::{Index, IndexKind, IndexSpec};
-pub use json::json_fields;
+pub use encoding::{key, packed, stored};
+pub use error::{Error, GrpcCode, Reason, Result, excerpt};
+pub use ids::{ClusterId, GroupId, NodeId, PartitionId, ReplicaId, RequestId, SnapshotId, TableId};
 pub use levels::Feature;
-pub use load::{Load, LoadKind};
 pub use placement::{Descriptor, Member, RangePartition};
 pub use range::KeyRange;
 pub use role::Role;
 pub use row::Row;
-pub use syntax::{parse_columns, parse_names, quote_name};
-pub use table::{Added, Column, ColumnDefault, ID_COLUMN, Partitioning, Table, TableSpec};
-pub use types::Type;
-pub use value::Value;
+pub use schema::{
+    Added, BoundFilter, Column, ColumnDefault, Comparison, Filled, Filter, ID_COLUMN, Index,
+    IndexKind, IndexSpec, Load, LoadKind, Origin, Partitioning, Table, TableSpec, parse_columns,
+    parse_names, quote_name,
+};
+pub use values::{Decimal, Type, Value, json_fields};

@@ -8,7 +8,8 @@ pub const KEY_BYTES: usize = 4 << 10;
 pub const ROW_BYTES: usize = 4 << 20;
 /// One gRPC request, and the rows of one batch get.
 pub const REQUEST_BYTES: usize = 16 << 20;
-/// The keys of a batch get, the writes of a batch write, the parts of a transaction, and the rows of a page.
+/// The keys of a batch get, the writes of a batch write, the parts of a transaction, and the rows
+/// of a page.
 pub const BATCH_ROWS: usize = 10_000;
 /// Arrays and objects inside one another in a `json` value.
 pub const JSON_DEPTH: usize = 64;
@@ -30,7 +31,8 @@ pub const INDEXES: usize = 16;
 pub const SNAPSHOTS: usize = 256;
 /// The text of one SQL statement.
 pub const SQL_BYTES: usize = 256 << 10;
-/// Expressions and queries inside one another in SQL, where each further `AND`, `+`, `JOIN` or `UNION` is a level.
+/// Expressions and queries inside one another in SQL, where each further `AND`, `+`, `JOIN` or
+/// `UNION` is a level.
 pub const SQL_DEPTH: usize = 256;
 /// The tokens of a cluster.
 pub const TOKENS: usize = 1_000;
@@ -41,5 +43,6 @@ pub const HASH_PARTITIONS: u32 = 16_384;
 pub const REQUEST_ID_RETENTION: Duration = Duration::from_secs(60);
 /// How long a client goes on repeating a write whose outcome it does not know.
 pub const RETRY_WINDOW: Duration = Duration::from_secs(30);
-/// How long a node works on one call, whatever its deadline. With [`RETRY_WINDOW`] it stays inside the retention.
+/// How long a node works on one call, whatever its deadline. With [`RETRY_WINDOW`] it stays inside
+/// the retention.
 pub const CALL_TIME: Duration = Duration::from_secs(20);

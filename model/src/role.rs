@@ -1,4 +1,4 @@
-//! What a token allows.
+//! Roles for access control: what the holder of a token may do.
 
 use std::fmt;
 use std::str::FromStr;
@@ -18,12 +18,15 @@ pub enum Role {
 }
 
 impl Role {
-    /// Refuses unless this role includes `needed`. `what` names the deed.
+    /// Refuses unless this role includes `needed`. `what` names the action in the message.
     pub fn require(self, needed: Self, what: &str) -> Result<()> {
         if self >= needed {
             return Ok(());
         }
-        Err(Error::new(Reason::PermissionDenied, format!("{what} needs the role {needed}, and the token has {self}")))
+        Err(Error::new(
+            Reason::PermissionDenied,
+            format!("{what} needs the role {needed}, and the token has {self}"),
+        ))
     }
 }
 
@@ -41,7 +44,9 @@ impl FromStr for Role {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let named = [Self::Read, Self::Write, Self::Admin].into_iter().find(|it| it.to_string() == text.to_lowercase());
+        let named = [Self::Read, Self::Write, Self::Admin]
+            .into_iter()
+            .find(|role| role.to_string() == text.to_lowercase());
         named.ok_or_else(|| Error::invalid("a role is read, write or admin"))
     }
 }

@@ -18,16 +18,25 @@ impl Row {
     /// A row with one value for each name.
     pub fn new(names: Arc<[String]>, values: Vec<Value>) -> Result<Self> {
         if names.len() != values.len() {
-            return Err(Error::invalid(format!("a row has {} values for {} columns", values.len(), names.len())));
+            return Err(Error::invalid(format!(
+                "a row has {} values for {} columns",
+                values.len(),
+                names.len()
+            )));
         }
-        Ok(Self { names, values, version: 0 })
+        Ok(Self {
+            names,
+            values,
+            version: 0,
+        })
     }
 
     /// Reads a JSON object, each field as the type of the column that it names.
     pub fn from_json(object: &str, table: &Table) -> Result<Self> {
         let read = |(name, json): (String, &str)| {
             let column = &table.columns()[table.position(&name)?];
-            Ok((name, Value::from_json(json, column.ty).map_err(|error| column.blame(error))?))
+            let value = Value::from_json(json, column.ty).map_err(|error| column.blame(error))?;
+            Ok((name, value))
         };
         json_fields(object)?.into_iter().map(read).collect()
     }
@@ -54,7 +63,8 @@ impl Row {
     }
 
     pub fn get(&self, name: &str) -> Option<&Value> {
-        self.iter().find_map(|(column, value)| (column == name).then_some(value))
+        self.iter()
+            .find_map(|(column, value)| (column == name).then_some(value))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Value)> {
@@ -64,8 +74,15 @@ impl Row {
 
 impl<N: Into<String>> FromIterator<(N, Value)> for Row {
     fn from_iter<I: IntoIterator<Item = (N, Value)>>(cells: I) -> Self {
-        let (names, values): (Vec<String>, _) = cells.into_iter().map(|(name, value)| (name.into(), value)).unzip();
-        Self { names: names.into(), values, version: 0 }
+        let (names, values): (Vec<String>, _) = cells
+            .into_iter()
+            .map(|(name, value)| (name.into(), value))
+            .unzip();
+        Self {
+            names: names.into(),
+            values,
+            version: 0,
+        }
     }
 }
 
@@ -75,7 +92,7 @@ impl<N: Into<String>, const LEN: usize> From<[(N, Value); LEN]> for Row {
     }
 }
 
-/// One object, without the version.
+/// A row is one map from names to values, without the version.
 impl Serialize for Row {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         out.collect_map(self.iter())

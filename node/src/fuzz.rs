@@ -2,14 +2,22 @@
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 
-use crate::gateway::{open_token, seal_token};
+use crate::gateway::page_token;
 
 /// A token that opens does so for one request alone, and its position survives being sealed again.
 pub fn page_tokens(input: &[u8]) {
-    for token in [String::from_utf8_lossy(input).into_owned(), BASE64_URL_SAFE_NO_PAD.encode(input)] {
-        let Ok(Some(position)) = open_token(0, &token) else { continue };
-        assert!(open_token(1, &token).is_err());
-        assert_eq!(open_token(0, &seal_token(0, position.clone())), Ok(Some(position)));
+    for token in [
+        String::from_utf8_lossy(input).into_owned(),
+        BASE64_URL_SAFE_NO_PAD.encode(input),
+    ] {
+        let Ok(Some(position)) = page_token::open(0, &token) else {
+            continue;
+        };
+        assert!(page_token::open(1, &token).is_err());
+        assert_eq!(
+            page_token::open(0, &page_token::seal(0, position.clone())),
+            Ok(Some(position))
+        );
     }
 }
 

@@ -7,41 +7,41 @@
 //! node.stop().await;
 //! # Ok(()) }
 //! ```
+//!
+//! The modules are layers. Each uses only those above it in this table, owns its state, and is
+//! handed the parts that it needs when `bootstrap` builds it.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `context` | This node's identity, settings, folder, clock and shutdown |
+//! | `cluster` | The cluster's state as the meta group holds it, and pure edits of that state |
+//! | `transport` | Connections to other nodes |
+//! | `routing` | Finding and calling a group's leader, the retry loop, changing the cluster's state |
+//! | `replica` | This node's Raft replicas, and the runner for their leaders' jobs |
+//! | `txn` | Writes at a leader: two-phase commit, conflicts, resolving intents |
+//! | `dispatch` | Answering a call for a replica here, from a peer or from this node's router |
+//! | `gateway` | A client's request, from any node: get, write, transaction, scan, find, snapshot |
+//! | `control` | Administration: the catalog, placement, index builds, verification, recovery |
+//! | `handle` | What a mounted service, such as SQL, may ask of the node |
+//! | `server` | Listeners, access control, and the gRPC and HTTP handlers |
+//! | `bootstrap` | Founding, joining, starting and stopping |
 
-mod access;
-mod addresses;
-mod admission;
-mod api;
-mod catalog;
-mod config;
-mod folder;
-mod founding;
+mod bootstrap;
+mod cluster;
+mod context;
+mod control;
+mod dispatch;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod gateway;
-mod health;
-mod host;
-mod hot;
-mod indexes;
-mod level;
-mod meta;
-mod node;
-mod peer;
-mod recovery;
-mod refounding;
-mod replica;
-mod request_key;
-mod roster;
 #[doc(hidden)]
-pub mod site;
-mod stalls;
-mod steward;
-mod survey;
-mod transactions;
-mod verify;
-mod view;
-mod web;
+pub mod handle;
+mod replica;
+mod routing;
+mod server;
+mod transport;
+mod txn;
 
-pub use config::Config;
-pub use node::Node;
+pub use bootstrap::Node;
+pub use context::Config;
 pub use withy_store::EngineKind;

@@ -1,7 +1,8 @@
 //! Protobuf over gRPC, where a request with an unknown field is refused.
 //!
-//! Protobuf skips such a field. A node would then write a row without the expiry or the condition that a newer client
-//! gave it. Replies are not checked, since an older client loses nothing by what it does not read.
+//! Protobuf skips such a field. A node would then write a row without the expiry or the condition
+//! that a newer client gave it. Replies are not checked, since an older client loses nothing by
+//! what it does not read.
 
 use std::collections::HashMap;
 use std::marker::PhantomData;
@@ -18,21 +19,28 @@ use withy_model::Error;
 
 use crate::{ALL_FILES, status_of};
 
+/// The codec of every generated service and client, as `build.rs` sets it. It encodes `T` and
+/// decodes `U`.
 pub struct StrictCodec<T, U>(PhantomData<(T, U)>);
 pub struct StrictDecoder<U>(PhantomData<U>);
 
-/// Types go by their full names, with a dot in front.
+/// The descriptors of all `.proto` files. A type's name is its full one with a dot in front, as in
+/// a descriptor.
 #[derive(Default)]
 struct Schema {
     messages: HashMap<String, DescriptorProto>,
+    /// The types that some method takes as its input.
     requests: Vec<String>,
 }
 
 static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
     let mut schema = Schema::default();
-    for file in FileDescriptorSet::decode(ALL_FILES).unwrap_or_default().file {
+    let files = FileDescriptorSet::decode(ALL_FILES).unwrap_or_default();
+    for file in files.file {
         let methods = file.service.iter().flat_map(|service| &service.method);
-        schema.requests.extend(methods.map(|method| method.input_type().to_owned()));
+        schema
+            .requests
+            .extend(methods.map(|method| method.input_type().to_owned()));
         schema.add(&format!(".{}", file.package()), &file.message_type);
     }
     schema
@@ -47,11 +55,16 @@ impl Schema {
         }
     }
 
-    /// The first unknown field of a message that decodes, with the name of the message that holds it.
+    /// The first unknown field, at any depth, in bytes that are known to decode: the name of the
+    /// message that holds it, and its number.
     fn unknown_field(&self, type_name: &str, mut bytes: &[u8]) -> Option<(&str, u32)> {
         let message = self.messages.get(type_name)?;
         while let Ok((number, wire_type)) = decode_key(&mut bytes) {
-            let Some(field) = message.field.iter().find(|field| field.number() as u32 == number) else {
+            let Some(field) = message
+                .field
+                .iter()
+                .find(|field| field.number() as u32 == number)
+            else {
                 return Some((message.name(), number));
             };
             if wire_type != WireType::LengthDelimited {
@@ -74,9 +87,13 @@ fn decode<U: Name + Default>(bytes: Bytes) -> Result<U, Status> {
         return Ok(message);
     }
     let name = format!(".{}", U::full_name());
-    match SCHEMA.requests.contains(&name).then(|| SCHEMA.unknown_field(&name, &bytes)).flatten() {
+    if !SCHEMA.requests.contains(&name) {
+        return Ok(message);
+    }
+    match SCHEMA.unknown_field(&name, &bytes) {
         Some((holder, number)) => Err(status_of(Error::invalid(format!(
-            "this release does not know field {number} of {holder}; upgrade the cluster, or leave it out"
+            "this release does not know field {number} of {holder}; upgrade the cluster, or leave \
+             it out"
         )))),
         None => Ok(message),
     }
@@ -122,7 +139,12 @@ mod tests {
 
     #[test]
     fn a_request_with_an_unknown_field_is_refused_at_any_depth() {
-        let put = [&v1::PutRequest { key: b"k".to_vec(), ..Default::default() }.encode_to_vec()[..], &UNKNOWN].concat();
+        let known = v1::PutRequest {
+            key: b"k".to_vec(),
+            ..Default::default()
+        };
+        let mut put = known.encode_to_vec();
+        put.extend(UNKNOWN);
         let wrap = |number: u32, inner: Vec<u8>| {
             let mut outer = Vec::new();
             prost::encoding::bytes::encode(number, &inner, &mut outer);
@@ -130,23 +152,39 @@ mod tests {
         };
         let number_of = |message: &str, field: &str| {
             let fields = &SCHEMA.messages[&format!(".withy.v1.{message}")].field;
-            fields.iter().find(|it| it.name() == field).unwrap().number() as u32
+            fields
+                .iter()
+                .find(|it| it.name() == field)
+                .unwrap()
+                .number() as u32
         };
-        let batch = wrap(number_of("BatchWriteRequest", "writes"), wrap(number_of("Write", "put"), put.clone()));
+        let batch = wrap(
+            number_of("BatchWriteRequest", "writes"),
+            wrap(number_of("Write", "put"), put.clone()),
+        );
         let refusals = [
             decode::<v1::PutRequest>(put.into()).unwrap_err(),
             decode::<v1::BatchWriteRequest>(batch.into()).unwrap_err(),
         ];
         for refusal in refusals {
             assert_eq!(refusal.code(), tonic::Code::InvalidArgument);
-            assert!(refusal.message().contains("field 99 of PutRequest"), "{refusal}");
+            assert!(
+                refusal.message().contains("field 99 of PutRequest"),
+                "{refusal}"
+            );
         }
     }
 
     #[test]
     fn a_default_that_is_spelled_out_and_a_reply_with_an_unknown_field_pass() {
         let empty_first_field = Bytes::from_static(&[0x0a, 0]);
-        assert_eq!(decode::<v1::GetTableRequest>(empty_first_field).unwrap(), v1::GetTableRequest::default());
-        assert_eq!(decode::<v1::PutResponse>(Bytes::from_static(&UNKNOWN)).unwrap(), v1::PutResponse::default());
+        assert_eq!(
+            decode::<v1::GetTableRequest>(empty_first_field).unwrap(),
+            v1::GetTableRequest::default()
+        );
+        assert_eq!(
+            decode::<v1::PutResponse>(Bytes::from_static(&UNKNOWN)).unwrap(),
+            v1::PutResponse::default()
+        );
     }
 }

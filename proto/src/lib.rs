@@ -1,4 +1,5 @@
-//! The messages of withy, generated from the `.proto` files beside this crate, and their conversions to the model.
+//! The messages of withy, generated from the `.proto` files beside this crate, and their
+//! conversions to the model.
 //!
 //! [`v1`] is the public API. [`store`] and [`peer`] are for nodes alone.
 
@@ -40,5 +41,5 @@ pub const ALL_FILES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/all.bin")
 
 /// The header that holds the id of the cluster that the caller expects.
 pub const CLUSTER_HEADER: &str = "withy-cluster";
-/// The header with which a client that routes asks not to be forwarded.
+/// The header with which a client that routes requests itself asks not to be forwarded.
 pub const DIRECT_HEADER: &str = "withy-direct";

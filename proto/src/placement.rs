@@ -1,4 +1,4 @@
-//! Descriptors of groups.
+//! Conversions of groups' descriptors, and of the key ranges in messages.
 
 use withy_model::{Descriptor, KeyRange, Member, RangePartition};
 
@@ -32,42 +32,65 @@ impl From<v1::Descriptor> for Descriptor {
 
 impl From<Member> for v1::Member {
     fn from(member: Member) -> Self {
-        Self { replica: member.replica.0, node: member.node.0, voter: member.voter }
+        Self {
+            replica: member.replica.0,
+            node: member.node.0,
+            voter: member.voter,
+        }
     }
 }
 
 impl From<v1::Member> for Member {
     fn from(message: v1::Member) -> Self {
-        Self { replica: message.replica.into(), node: message.node.into(), voter: message.voter }
+        Self {
+            replica: message.replica.into(),
+            node: message.node.into(),
+            voter: message.voter,
+        }
     }
 }
 
 impl From<RangePartition> for v1::RangePartition {
     fn from(range: RangePartition) -> Self {
-        Self { id: range.id.0, table: range.table.0, start: range.keys.start, end: range.keys.end }
+        Self {
+            id: range.id.0,
+            table: range.table.0,
+            start: range.keys.start,
+            end: range.keys.end,
+        }
     }
 }
 
 impl From<v1::RangePartition> for RangePartition {
     fn from(message: v1::RangePartition) -> Self {
-        let keys = KeyRange { start: message.start, end: message.end };
-        Self { id: message.id.into(), table: message.table.into(), keys }
+        let keys = KeyRange {
+            start: message.start,
+            end: message.end,
+        };
+        Self {
+            id: message.id.into(),
+            table: message.table.into(),
+            keys,
+        }
     }
 }
 
 fn key_range(start: &[u8], end: Option<&[u8]>) -> KeyRange {
-    KeyRange { start: start.to_vec(), end: end.map(Vec::from) }
+    KeyRange {
+        start: start.to_vec(),
+        end: end.map(Vec::from),
+    }
 }
 
 impl crate::peer::Span {
-    /// Its bounds.
+    /// The keys from `start` up to `end`.
     pub fn key_range(&self) -> KeyRange {
         key_range(&self.start, self.end.as_deref())
     }
 }
 
 impl crate::peer::Scan {
-    /// Its bounds.
+    /// The keys from `start` up to `end`.
     pub fn key_range(&self) -> KeyRange {
         key_range(&self.start, self.end.as_deref())
     }

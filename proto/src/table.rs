@@ -1,8 +1,12 @@
-//! Table definitions.
+//! Conversions of table and index definitions.
+//!
+//! One message serves both ways. As a `TableSpec` or an `IndexSpec` it is what a user asks for, and
+//! the fields that the cluster sets are ignored. As a `Table` it is a stored definition, and they
+//! count.
 
 use withy_model::{
-    Added, Column, ColumnDefault, Error, Index, IndexKind, IndexSpec, Load, LoadKind, Partitioning, Result, Table,
-    TableId, TableSpec,
+    Added, Column, ColumnDefault, Error, Index, IndexKind, IndexSpec, Load, LoadKind, Partitioning,
+    Result, Table, TableId, TableSpec,
 };
 
 use crate::v1::column::{Default as DefaultMessage, Function};
@@ -35,18 +39,26 @@ impl TryFrom<v1::Column> for Column {
     fn try_from(message: v1::Column) -> Result<Self> {
         let mut column = Self::declare(message.name, &message.r#type)?;
         if column.max_chars.is_some() && message.max_chars.is_some() {
-            return Err(column.blame(Error::invalid("give either the type varchar(n), or text with max_chars")));
+            return Err(column.blame(Error::invalid(
+                "give either the type varchar(n), or text with max_chars",
+            )));
         }
         column.max_chars = column.max_chars.or(message.max_chars);
         column.not_null = message.not_null;
         column.default = match message.default {
             None => None,
-            Some(DefaultMessage::DefaultValue(value)) => Some(ColumnDefault::Constant(value.try_into()?)),
+            Some(DefaultMessage::DefaultValue(value)) => {
+                Some(ColumnDefault::Constant(value.try_into()?))
+            }
             Some(DefaultMessage::DefaultFunction(function)) => match function.try_into() {
                 Ok(Function::Unspecified) => None,
                 Ok(Function::Now) => Some(ColumnDefault::Now),
                 Ok(Function::Uuid) => Some(ColumnDefault::Uuid),
-                Err(_) => return Err(Error::invalid(format!("{function} is not a default function"))),
+                Err(_) => {
+                    return Err(Error::invalid(format!(
+                        "{function} is not a default function"
+                    )));
+                }
             },
         };
         Ok(column)
@@ -58,7 +70,10 @@ impl From<Load> for v1::Load {
         let kind = match load.kind {
             LoadKind::Restore => v1::load::Kind::Restore,
         };
-        Self { kind: kind.into(), id: load.id }
+        Self {
+            kind: kind.into(),
+            id: load.id,
+        }
     }
 }
 
@@ -69,20 +84,34 @@ impl TryFrom<v1::Load> for Load {
         let kind = match message.kind() {
             v1::load::Kind::Restore => LoadKind::Restore,
             v1::load::Kind::Unspecified => {
-                return Err(Error::invalid(format!("{} is not a kind of load", message.kind)));
+                return Err(Error::invalid(format!(
+                    "{} is not a kind of load",
+                    message.kind
+                )));
             }
         };
-        Ok(Self { kind, id: message.id })
+        Ok(Self {
+            kind,
+            id: message.id,
+        })
     }
 }
 
 impl From<TableSpec> for v1::Table {
     fn from(spec: TableSpec) -> Self {
-        let (kind, hash_columns, split_at) = match spec.partitioning {
-            Partitioning::Hash(columns) => (Kind::Hash, columns, Vec::new()),
-            Partitioning::Range(points) => (Kind::Range, Vec::new(), encode_all(points)),
-            Partitioning::RoundRobin => (Kind::RoundRobin, Vec::new(), Vec::new()),
-            Partitioning::Replicated => (Kind::Replicated, Vec::new(), Vec::new()),
+        let mut hash_columns = Vec::new();
+        let mut split_at = Vec::new();
+        let kind = match spec.partitioning {
+            Partitioning::Hash(columns) => {
+                hash_columns = columns;
+                Kind::Hash
+            }
+            Partitioning::Range(points) => {
+                split_at = encode_all(points);
+                Kind::Range
+            }
+            Partitioning::RoundRobin => Kind::RoundRobin,
+            Partitioning::Replicated => Kind::Replicated,
         };
         Self {
             name: spec.name,
@@ -103,15 +132,37 @@ impl TryFrom<v1::Table> for TableSpec {
     type Error = Error;
 
     fn try_from(message: v1::Table) -> Result<Self> {
-        let v1::Table { name, columns, key, partitioning, hash_columns, split_at, cached, load, .. } = message;
-        let partitioning = match (partitioning.try_into(), hash_columns.is_empty(), split_at.is_empty()) {
-            (Ok(Kind::Unspecified), true, true) if key.is_empty() => Partitioning::RoundRobin,
-            (Ok(Kind::Unspecified | Kind::Hash), _, true) => Partitioning::Hash(hash_columns),
-            (Ok(Kind::Range), true, _) => Partitioning::Range(decode_all(split_at)?),
-            (Ok(Kind::RoundRobin), true, true) => Partitioning::RoundRobin,
-            (Ok(Kind::Replicated), true, true) => Partitioning::Replicated,
-            (Ok(_), ..) => return Err(Error::invalid("hash_columns is only for HASH, and split_at only for RANGE")),
-            (Err(_), ..) => return Err(Error::invalid(format!("{partitioning} is not a partitioning"))),
+        let v1::Table {
+            name,
+            columns,
+            key,
+            partitioning,
+            hash_columns,
+            split_at,
+            cached,
+            load,
+            ..
+        } = message;
+        let Ok(kind) = Kind::try_from(partitioning) else {
+            return Err(Error::invalid(format!(
+                "{partitioning} is not a partitioning"
+            )));
+        };
+        let may_hash = matches!(kind, Kind::Unspecified | Kind::Hash);
+        if (!hash_columns.is_empty() && !may_hash) || (!split_at.is_empty() && kind != Kind::Range)
+        {
+            return Err(Error::invalid(
+                "hash_columns is only for HASH, and split_at only for RANGE",
+            ));
+        }
+        let partitioning = match kind {
+            Kind::Unspecified if key.is_empty() && hash_columns.is_empty() => {
+                Partitioning::RoundRobin
+            }
+            Kind::Unspecified | Kind::Hash => Partitioning::Hash(hash_columns),
+            Kind::Range => Partitioning::Range(decode_all(split_at)?),
+            Kind::RoundRobin => Partitioning::RoundRobin,
+            Kind::Replicated => Partitioning::Replicated,
         };
         let mut spec = Self::new(name, decode_all(columns)?, &key).partitioned(partitioning);
         spec.cached = cached;
@@ -122,9 +173,19 @@ impl TryFrom<v1::Table> for TableSpec {
 
 impl From<&Table> for v1::Table {
     fn from(table: &Table) -> Self {
-        let index = |index: &Index| v1::Index { id: index.id().0, ..index.spec().clone().into() };
-        let (indexes, index_of) = (table.indexes().iter().map(index).collect(), table.index_of().unwrap_or_default().0);
-        Self { id: table.id().0, version: table.version(), indexes, index_of, ..table.spec().clone().into() }
+        let index = |index: &Index| v1::Index {
+            id: index.id().0,
+            ..index.spec().clone().into()
+        };
+        let indexes = table.indexes().iter().map(index).collect();
+        let index_of = table.index_of().unwrap_or_default().0;
+        Self {
+            id: table.id().0,
+            version: table.version(),
+            indexes,
+            index_of,
+            ..table.spec().clone().into()
+        }
     }
 }
 
@@ -132,13 +193,24 @@ impl TryFrom<v1::Table> for Table {
     type Error = Error;
 
     fn try_from(mut message: v1::Table) -> Result<Self> {
-        let (id, version, index_of) = (TableId(message.id), message.version, message.index_of);
-        let indexes = std::mem::take(&mut message.indexes).into_iter().map(|it| Ok((TableId(it.id), it.try_into()?)));
-        let added: Vec<_> = message.columns.iter().map(|it| (it.added_version, it.added_fill.clone())).collect();
+        let id = TableId(message.id);
+        let version = message.version;
+        let index_of = message.index_of;
+        let indexes = std::mem::take(&mut message.indexes)
+            .into_iter()
+            .map(|index| Ok((TableId(index.id), index.try_into()?)));
+        let added: Vec<_> = message
+            .columns
+            .iter()
+            .map(|column| (column.added_version, column.added_fill.clone()))
+            .collect();
         let mut spec = TableSpec::try_from(message)?;
         for (column, (version, fill)) in spec.columns.iter_mut().zip(added) {
             if let Some(fill) = fill {
-                column.added = Some(Added { version, fill: column.coerce(fill.try_into()?)? });
+                column.added = Some(Added {
+                    version,
+                    fill: column.coerce(fill.try_into()?)?,
+                });
             }
         }
         let index_of = (index_of != 0).then_some(TableId(index_of));
@@ -153,8 +225,23 @@ impl From<IndexSpec> for v1::Index {
             IndexKind::GlobalHash => index::Kind::GlobalHash,
             IndexKind::GlobalRange => index::Kind::GlobalRange,
         };
-        let IndexSpec { name, table, columns, unique, include, .. } = spec;
-        Self { name, table, columns, kind: kind.into(), unique, include, ..Self::default() }
+        let IndexSpec {
+            name,
+            table,
+            columns,
+            unique,
+            include,
+            ..
+        } = spec;
+        Self {
+            name,
+            table,
+            columns,
+            kind: kind.into(),
+            unique,
+            include,
+            ..Self::default()
+        }
     }
 }
 
@@ -167,10 +254,13 @@ impl TryFrom<v1::Index> for IndexSpec {
             index::Kind::Local => IndexKind::Local,
             index::Kind::GlobalHash => IndexKind::GlobalHash,
             index::Kind::GlobalRange => IndexKind::GlobalRange,
-            index::Kind::Unspecified => return Err(Error::invalid("an index needs a kind: local or global")),
+            index::Kind::Unspecified => {
+                return Err(Error::invalid("an index needs a kind: local or global"));
+            }
         };
         let mut spec = Self::new(message.name, message.table, &message.columns, kind);
-        (spec.unique, spec.include) = (message.unique, message.include);
+        spec.unique = message.unique;
+        spec.include = message.include;
         Ok(spec)
     }
 }

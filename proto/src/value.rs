@@ -1,4 +1,6 @@
-//! Values, rows and filters.
+//! Conversions of values, rows and filters.
+//!
+//! A decoded value has yet to be checked against its column.
 
 use withy_model::{Comparison, Decimal, Error, Filter, Result, Row, Type, Value};
 
@@ -10,9 +12,11 @@ pub fn encode_all<T, M: From<T>>(items: impl IntoIterator<Item = T>) -> Vec<M> {
 }
 
 /// Converts each message to the model, and stops at the first that is malformed.
-pub fn decode_all<M, T: TryFrom<M, Error = Error>>(messages: impl IntoIterator<Item = M>) -> Result<Vec<T>> {
+pub fn decode_all<M, T: TryFrom<M, Error = Error>>(
+    messages: impl IntoIterator<Item = M>,
+) -> Result<Vec<T>> {
     let messages = messages.into_iter();
-    // Collecting results would not know the length.
+    // Collecting into a `Result` would lose the size hint, and reallocate.
     let mut all = Vec::with_capacity(messages.size_hint().0);
     for message in messages {
         all.push(T::try_from(message)?);
@@ -64,30 +68,49 @@ impl TryFrom<&v1::Value> for Value {
             Some(Kind::BoolValue(flag)) => Self::Bool(*flag),
             Some(Kind::IntValue(int)) => Self::Int(*int),
             Some(Kind::FloatValue(float)) => Self::Float(*float),
-            Some(Kind::DecimalValue(text)) => Self::Decimal(
-                Decimal::parse(text)
-                    .ok_or_else(|| Error::invalid("a decimal_value is a number of up to 38 digits, such as -12.50"))?,
-            ),
+            Some(Kind::DecimalValue(text)) => {
+                let decimal = Decimal::parse(text).ok_or_else(|| {
+                    Error::invalid("a decimal_value is a number of up to 38 digits, such as -12.50")
+                })?;
+                Self::Decimal(decimal)
+            }
             Some(Kind::TextValue(text)) => Self::Text(text.clone()),
             Some(Kind::BytesValue(bytes)) => Self::Bytes(bytes.clone()),
             Some(Kind::DateValue(text)) => Self::parse(text, Type::Date)?,
-            &Some(Kind::TimestampValue(prost_types::Timestamp { seconds, nanos })) => {
-                if !(0..1_000_000_000).contains(&nanos) || nanos % 1_000 != 0 {
-                    return Err(Error::invalid(format!("a timestamp keeps whole microseconds, not {nanos} nanos")));
-                }
-                Self::Timestamp(seconds.saturating_mul(1_000_000).saturating_add(i64::from(nanos / 1_000)))
-            }
+            Some(Kind::TimestampValue(time)) => Self::Timestamp(micros_of(*time)?),
             Some(Kind::UuidValue(text)) => Self::parse(text, Type::Uuid)?,
             Some(Kind::JsonValue(text)) => Self::Json(text.clone()),
         })
     }
 }
 
+/// Microseconds since 1970. They saturate, and a column then refuses the time as out of range.
+fn micros_of(time: prost_types::Timestamp) -> Result<i64> {
+    let prost_types::Timestamp { seconds, nanos } = time;
+    if !(0..1_000_000_000).contains(&nanos) || nanos % 1_000 != 0 {
+        return Err(Error::invalid(format!(
+            "a timestamp keeps whole microseconds, not {nanos} nanos"
+        )));
+    }
+    Ok(seconds
+        .saturating_mul(1_000_000)
+        .saturating_add(i64::from(nanos / 1_000)))
+}
+
 impl From<Row> for v1::Row {
     fn from(row: Row) -> Self {
-        let (names, version) = (row.names().clone(), row.version());
-        let columns = names.iter().cloned().zip(row.into_values().into_iter().map(Into::into)).collect();
-        Self { columns, version, ..Self::default() }
+        let names = row.names().clone();
+        let version = row.version();
+        let columns = names
+            .iter()
+            .cloned()
+            .zip(row.into_values().into_iter().map(Into::into))
+            .collect();
+        Self {
+            columns,
+            version,
+            ..Self::default()
+        }
     }
 }
 
@@ -97,16 +120,25 @@ const COMPARISONS: [(Comparison, filter::Comparison); 8] = [
     (Comparison::Less, filter::Comparison::Less),
     (Comparison::LessOrEqual, filter::Comparison::LessOrEqual),
     (Comparison::Greater, filter::Comparison::Greater),
-    (Comparison::GreaterOrEqual, filter::Comparison::GreaterOrEqual),
+    (
+        Comparison::GreaterOrEqual,
+        filter::Comparison::GreaterOrEqual,
+    ),
     (Comparison::IsNull, filter::Comparison::IsNull),
     (Comparison::IsNotNull, filter::Comparison::IsNotNull),
 ];
 
 impl From<Filter> for v1::Filter {
     fn from(filter: Filter) -> Self {
-        let comparison =
-            COMPARISONS.into_iter().find(|pair| pair.0 == filter.comparison).map_or(0, |pair| pair.1.into());
-        Self { column: filter.column, comparison, value: Some(filter.value.into()) }
+        let comparison = COMPARISONS
+            .into_iter()
+            .find(|pair| pair.0 == filter.comparison)
+            .map_or(0, |pair| pair.1.into());
+        Self {
+            column: filter.column,
+            comparison,
+            value: Some(filter.value.into()),
+        }
     }
 }
 
@@ -121,12 +153,21 @@ impl TryFrom<v1::Filter> for Filter {
         // A filter only compares, so its value may be finer or larger than any that a column holds.
         Ok(match filter.value.unwrap_or_default().kind {
             Some(Kind::TimestampValue(time)) if time.nanos > 0 && time.nanos % 1_000 != 0 => {
-                let floor = prost_types::Timestamp { nanos: time.nanos / 1_000 * 1_000, ..time };
-                let value = Value::try_from(v1::Value { kind: Some(Kind::TimestampValue(floor)) })?;
+                let floor = prost_types::Timestamp {
+                    nanos: time.nanos / 1_000 * 1_000,
+                    ..time
+                };
+                let value = Value::Timestamp(micros_of(floor)?);
                 Self::new(filter.column, comparison, value).just_after()
             }
-            Some(Kind::DecimalValue(text)) if is_long_number(&text) => Self::new(filter.column, comparison, text),
-            kind => Self::new(filter.column, comparison, Value::try_from(v1::Value { kind })?),
+            Some(Kind::DecimalValue(text)) if is_long_number(&text) => {
+                Self::new(filter.column, comparison, text)
+            }
+            kind => Self::new(
+                filter.column,
+                comparison,
+                Value::try_from(v1::Value { kind })?,
+            ),
         })
     }
 }
@@ -142,15 +183,34 @@ mod tests {
 
     fn below(kind: Kind) -> Result<Filter> {
         let value = Some(v1::Value { kind: Some(kind) });
-        v1::Filter { column: "a".to_owned(), comparison: filter::Comparison::Less.into(), value }.try_into()
+        v1::Filter {
+            column: "a".to_owned(),
+            comparison: filter::Comparison::Less.into(),
+            value,
+        }
+        .try_into()
     }
 
     #[test]
     fn a_filter_takes_a_value_that_no_column_holds() {
         let time = |nanos| Kind::TimestampValue(prost_types::Timestamp { seconds: 1, nanos });
-        assert_eq!(below(time(2_001)), Ok(Filter::new("a", Comparison::LessOrEqual, Value::Timestamp(1_000_002))));
-        assert_eq!(below(Kind::DecimalValue("1e50".to_owned())), Ok(Filter::new("a", Comparison::Less, "1e50")));
-        for kind in [time(-1), time(1_000_000_001), Kind::DecimalValue("NaN".to_owned())] {
+        assert_eq!(
+            below(time(2_001)),
+            Ok(Filter::new(
+                "a",
+                Comparison::LessOrEqual,
+                Value::Timestamp(1_000_002)
+            ))
+        );
+        assert_eq!(
+            below(Kind::DecimalValue("1e50".to_owned())),
+            Ok(Filter::new("a", Comparison::Less, "1e50"))
+        );
+        for kind in [
+            time(-1),
+            time(1_000_000_001),
+            Kind::DecimalValue("NaN".to_owned()),
+        ] {
             assert!(below(kind.clone()).is_err(), "{kind:?}");
         }
     }

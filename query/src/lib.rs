@@ -3,32 +3,36 @@
 //! ```no_run
 //! # async fn example() -> withy_model::Result<()> {
 //! let node = withy_query::Engine::new().start(withy_node::Config::new("withy-data")).await?;
-//! let mut result = node.client().await?.sql(withy_client::Sql::new("select count(*) from kv")).await?;
+//! let sql = withy_client::Sql::new("select count(*) from kv");
+//! let mut result = node.client().await?.sql(sql).await?;
 //! println!("{:?}", result.next().await?);
 //! # Ok(()) }
 //! ```
 //!
-//! A request becomes a logical plan in `sql` or `join`. `plan` decides where each operator runs, `coordinator` runs
-//! the plan on the nodes' `tasks`, and `api` sends the result. `steps` holds the operators that DataFusion lacks.
+//! Each module uses only those above it in this table.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `errors`, `types` | Conversions between withy's errors and types, and DataFusion's |
+//! | `values` | Casts, operators and functions that give PostgreSQL's answers |
+//! | `context` | What a node's queries share: threads, memory, the column cache |
+//! | `exec` | The operators that DataFusion lacks, and the tasks that run them |
+//! | `plan` | Optimizing a logical plan, and deciding where each operator runs |
+//! | `coordinator` | Running a plan on the cluster, and explaining it |
+//! | `sql` | From a statement's text to a query or a write |
+//! | `server` | The gRPC services: `Query`, Flight SQL, and those between nodes |
+//! | `engine` | Starting a node with all of this |
 
 #![recursion_limit = "256"]
 
-mod api;
-mod cache;
+mod context;
 mod coordinator;
 mod engine;
 mod errors;
-mod explain;
-mod join;
-mod memory;
+mod exec;
 mod plan;
-mod query;
-mod runtime;
-mod session;
+mod server;
 mod sql;
-mod station;
-mod steps;
-mod tasks;
 mod types;
 mod values;
 

@@ -1,4 +1,7 @@
-//! Between withy's values and Arrow's columns.
+//! The mapping between withy's types and Arrow's, and between values and columns.
+//!
+//! A uuid and a JSON value are both text in Arrow. A *mark* in the field's metadata tells them from
+//! plain text.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,11 +14,9 @@ use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use withy_model::{Column, Decimal, Type, Value};
 
-use crate::errors::to_datafusion;
-use crate::values::list_of;
-
+/// The time zone of every stored timestamp, as Arrow spells it.
 pub(crate) const UTC: &str = "+00:00";
-/// Marks a column of text as `uuid` or `json`.
+/// The key in a field's metadata that marks its text as `uuid` or `json`.
 const TYPE_KEY: &str = "withy.type";
 
 pub(crate) fn arrow_type(ty: Type) -> DataType {
@@ -32,18 +33,44 @@ pub(crate) fn arrow_type(ty: Type) -> DataType {
 }
 
 pub(crate) fn field_of(column: &Column) -> Field {
-    let mark = matches!(column.ty, Type::Uuid | Type::Json).then(|| (TYPE_KEY.to_owned(), column.ty.to_string()));
-    Field::new(&column.name, arrow_type(column.ty), !column.not_null).with_metadata(HashMap::from_iter(mark))
+    Field::new(&column.name, arrow_type(column.ty), !column.not_null)
+        .with_metadata(type_mark(column.ty))
 }
 
-/// The schema that DataFusion sees.
+/// The metadata for a field of this type: a mark for `uuid` and `json`, and otherwise empty.
+pub(crate) fn type_mark(ty: Type) -> HashMap<String, String> {
+    match ty {
+        Type::Uuid | Type::Json => HashMap::from([(TYPE_KEY.to_owned(), ty.to_string())]),
+        _ => HashMap::new(),
+    }
+}
+
+/// The SQL name of an Arrow type, for error messages.
+pub(crate) fn type_name(ty: &DataType) -> String {
+    match ty {
+        DataType::Null => "null".to_owned(),
+        DataType::Int8 => "tinyint".to_owned(),
+        DataType::Int16 => "smallint".to_owned(),
+        DataType::Int32 => "int4".to_owned(),
+        DataType::Float32 => "real".to_owned(),
+        DataType::Decimal256(..) => "decimal".to_owned(),
+        DataType::Interval(_) | DataType::Duration(_) => "interval".to_owned(),
+        DataType::Time32(_) | DataType::Time64(_) => "time".to_owned(),
+        DataType::Struct(_) => "row".to_owned(),
+        other => native_type(other).map_or_else(|| "list".to_owned(), |ty| ty.to_string()),
+    }
+}
+
+/// The schema that DataFusion sees for these columns. Its names are in lower case.
 pub(crate) fn schema_of<'a>(columns: impl IntoIterator<Item = &'a Column>) -> SchemaRef {
-    let fields = columns.into_iter().map(|column| field_of(column).with_name(column.name.to_lowercase()));
+    let fields = columns
+        .into_iter()
+        .map(|column| field_of(column).with_name(column.name.to_lowercase()));
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 
-/// The type that holds every value of an Arrow type, if there is one.
-fn holder(data_type: &DataType) -> Option<Type> {
+/// The withy type that stands for an Arrow type, if there is one.
+pub(crate) fn native_type(data_type: &DataType) -> Option<Type> {
     use DataType::*;
     Some(match data_type {
         Boolean => Type::Bool,
@@ -56,38 +83,83 @@ fn holder(data_type: &DataType) -> Option<Type> {
         Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Type::Bytes,
         Date32 | Date64 => Type::Date,
         Timestamp(..) => Type::Timestamp,
-        Dictionary(_, values) => holder(values)?,
+        Dictionary(_, values) => native_type(values)?,
         _ => return None,
     })
 }
 
-/// What each list holds, if it is a column of lists.
-fn item_field(field: &Field) -> Option<&FieldRef> {
+/// The type in which a client gets values of an Arrow type, if their field has no mark.
+pub(crate) fn sent_type(data_type: &DataType) -> Type {
+    native_type(data_type).unwrap_or(Type::Text)
+}
+
+/// The field of the items, if `field` is a column of lists.
+pub(crate) fn item_field(field: &Field) -> Option<&FieldRef> {
     match field.data_type() {
-        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => Some(item),
+        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
+            Some(item)
+        }
         _ => None,
     }
 }
 
-/// What a column of a result is sent as.
+/// The type in which a client gets this column of a result.
 pub(crate) fn type_of(field: &Field) -> Type {
-    match holder(field.data_type()) {
-        Some(Type::Text) => field.metadata().get(TYPE_KEY).and_then(|name| name.parse().ok()).unwrap_or(Type::Text),
+    match native_type(field.data_type()) {
+        Some(Type::Text) => field
+            .metadata()
+            .get(TYPE_KEY)
+            .and_then(|name| name.parse().ok())
+            .unwrap_or(Type::Text),
         Some(Type::Bytes) if field.extension_type_name() == Some("arrow.uuid") => Type::Uuid,
         None if item_field(field).is_some() => Type::Json,
         other => other.unwrap_or(Type::Text),
     }
 }
 
-/// `None` unless there are 16 bytes.
+/// The uuid with these bytes. `None` unless there are 16.
 pub(crate) fn uuid_of(bytes: &[u8]) -> Option<Value> {
     let number = u128::from_be_bytes(bytes.try_into().ok()?);
     Value::parse(&format!("{number:032x}"), Type::Uuid).ok()
 }
 
-/// Fails where Arrow's own cast would give NULL.
+/// The float that is nearest to a decimal. Arrow's cast rounds twice, and may give its neighbour.
+pub(crate) fn nearest_float(Decimal { units, scale }: Decimal) -> f64 {
+    // Both operands are then exact as floats, so only the division rounds.
+    if units.unsigned_abs() < 1 << f64::MANTISSA_DIGITS && scale <= 18 {
+        return units as i64 as f64 / 10_i64.pow(scale.into()) as f64;
+    }
+    format!("{units}e-{scale}").parse().unwrap_or(f64::NAN)
+}
+
+/// A cast that fails where Arrow's default cast would give NULL.
 pub(crate) fn cast_strictly(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
-    Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
+    if let (&DataType::Decimal128(_, scale @ 0..), DataType::Float64) = (array.data_type(), to) {
+        let scale = scale.unsigned_abs();
+        let decimals = array.as_primitive::<Decimal128Type>();
+        let floats: Float64Array = decimals.unary(|units| nearest_float(Decimal { units, scale }));
+        return Ok(Arc::new(floats));
+    }
+    Ok(cast_with_options(
+        array,
+        to,
+        &CastOptions {
+            safe: false,
+            ..CastOptions::default()
+        },
+    )?)
+}
+
+/// Casts a batch to the schema that its reader was told to expect.
+pub(crate) fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let pairs = batch.columns().iter().zip(schema.fields());
+    let columns = pairs.map(|(column, field)| cast_strictly(column, field.data_type()));
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    Ok(RecordBatch::try_new_with_options(
+        schema.clone(),
+        columns.collect::<Result<_>>()?,
+        &options,
+    )?)
 }
 
 /// The least precision that holds a decimal.
@@ -95,69 +167,48 @@ pub(crate) fn precision_of(decimal: Decimal) -> u8 {
     (decimal.units.unsigned_abs().to_string().len() as u8).max(decimal.scale)
 }
 
-/// The cells of a column. Text stays text, and what has no type of withy's is spelled out.
+/// The cells of a column. Marks are not looked at, so a uuid stays text. A type that withy lacks
+/// becomes text in Arrow's format.
 pub(crate) fn values_of(array: &dyn Array) -> Result<Vec<Value>> {
-    fn each<T>(cells: impl IntoIterator<Item = Option<T>>, wrap: impl Fn(T) -> Value) -> Vec<Value> {
-        cells.into_iter().map(|cell| cell.map_or(Value::Null, &wrap)).collect()
+    fn each<T>(
+        cells: impl IntoIterator<Item = Option<T>>,
+        wrap: impl Fn(T) -> Value,
+    ) -> Vec<Value> {
+        cells
+            .into_iter()
+            .map(|cell| cell.map_or(Value::Null, &wrap))
+            .collect()
     }
-    let Some(ty) = holder(array.data_type()) else {
-        let (speller, nulls) = (ArrayFormatter::try_new(array, &FormatOptions::new())?, array.logical_nulls());
-        let rows = (0..array.len()).map(|row| nulls.as_ref().is_none_or(|it| it.is_valid(row)).then_some(row));
-        return Ok(each(rows, |row| speller.value(row).to_string().into()));
+    let Some(ty) = native_type(array.data_type()) else {
+        let formatter = ArrayFormatter::try_new(array, &FormatOptions::new())?;
+        let nulls = array.logical_nulls();
+        let rows = (0..array.len()).map(|row| {
+            nulls
+                .as_ref()
+                .is_none_or(|it| it.is_valid(row))
+                .then_some(row)
+        });
+        return Ok(each(rows, |row| formatter.value(row).to_string().into()));
     };
     let array = cast_strictly(array, &arrow_type(ty))?;
     Ok(match ty {
         Type::Bool => each(array.as_boolean(), Value::Bool),
         Type::Int => each(array.as_primitive::<Int64Type>(), Value::Int),
         Type::Float => each(array.as_primitive::<Float64Type>(), Value::Float),
-        Type::Decimal { scale, .. } => {
-            each(array.as_primitive::<Decimal128Type>(), |units| Value::Decimal(Decimal { units, scale }))
-        }
+        Type::Decimal { scale, .. } => each(array.as_primitive::<Decimal128Type>(), |units| {
+            Value::Decimal(Decimal { units, scale })
+        }),
         Type::Text | Type::Uuid | Type::Json => each(array.as_string::<i32>(), Value::from),
         Type::Bytes => each(array.as_binary::<i32>(), Value::from),
         Type::Date => each(array.as_primitive::<Date32Type>(), Value::Date),
-        Type::Timestamp => each(array.as_primitive::<TimestampMicrosecondType>(), Value::Timestamp),
+        Type::Timestamp => each(
+            array.as_primitive::<TimestampMicrosecondType>(),
+            Value::Timestamp,
+        ),
     })
 }
 
-/// The cells of a column, each with the type that [`type_of`] gives it.
-fn cells_of(field: &Field, array: &dyn Array) -> Result<Vec<Value>> {
-    let mut cells = Vec::with_capacity(array.len());
-    if let Some(item) = item_field(field) {
-        let lists = cast_strictly(array, &DataType::List(item.clone()))?;
-        for list in lists.as_list::<i32>().iter() {
-            cells.push(match list {
-                Some(list) => list_of(&cells_of(item, &list)?),
-                None => Value::Null,
-            });
-        }
-        return Ok(cells);
-    }
-    let ty = type_of(field);
-    for value in values_of(array)? {
-        cells.push(match (ty, value) {
-            (Type::Uuid, Value::Text(text)) => text.parse().map_or(Value::Text(text), Value::Uuid),
-            (Type::Uuid, Value::Bytes(bytes)) => uuid_of(&bytes).unwrap_or(Value::Bytes(bytes)),
-            (Type::Json, Value::Text(text)) => Value::Json(text),
-            (Type::Date | Type::Timestamp, value) => value.coerce(ty).map_err(to_datafusion)?,
-            (_, value) => value,
-        });
-    }
-    Ok(cells)
-}
-
-/// The rows of a result, or of parameters.
-pub(crate) fn rows_of(batch: &RecordBatch) -> Result<Vec<Vec<Value>>> {
-    let mut rows = vec![Vec::with_capacity(batch.num_columns()); batch.num_rows()];
-    for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-        for (row, value) in rows.iter_mut().zip(cells_of(field, array)?) {
-            row.push(value);
-        }
-    }
-    Ok(rows)
-}
-
-/// `value` must have the type `ty`.
+/// `value`, which must have the type `ty`, as a literal for DataFusion.
 pub(crate) fn scalar_of(value: &Value, ty: Type) -> Result<ScalarValue> {
     let mut builder = Builder::new(ty, 1);
     builder.push(value);
@@ -166,11 +217,16 @@ pub(crate) fn scalar_of(value: &Value, ty: Type) -> Result<ScalarValue> {
 
 /// The bytes of a batch's own rows, whatever else shares its buffers.
 pub(crate) fn bytes_of(batch: &RecordBatch) -> usize {
-    let bytes = |array: &ArrayRef| array.to_data().get_slice_memory_size().unwrap_or(array.get_array_memory_size());
+    let bytes = |array: &ArrayRef| {
+        array
+            .to_data()
+            .get_slice_memory_size()
+            .unwrap_or(array.get_array_memory_size())
+    };
     batch.columns().iter().map(bytes).sum()
 }
 
-/// A column that is being filled from rows.
+/// Builds one Arrow column from withy's values.
 pub(crate) enum Builder {
     Bool(BooleanBuilder),
     Int(Int64Builder),
@@ -191,22 +247,30 @@ impl Builder {
             Type::Decimal { .. } => {
                 Self::Decimal(Decimal128Builder::with_capacity(rows).with_data_type(arrow_type(ty)))
             }
-            Type::Text | Type::Uuid | Type::Json => Self::Text(StringBuilder::with_capacity(rows, rows)),
+            Type::Text | Type::Uuid | Type::Json => {
+                Self::Text(StringBuilder::with_capacity(rows, rows))
+            }
             Type::Bytes => Self::Bytes(BinaryBuilder::with_capacity(rows, rows)),
             Type::Date => Self::Date(Date32Builder::with_capacity(rows)),
-            Type::Timestamp => Self::Timestamp(TimestampMicrosecondBuilder::with_capacity(rows).with_timezone(UTC)),
+            Type::Timestamp => {
+                Self::Timestamp(TimestampMicrosecondBuilder::with_capacity(rows).with_timezone(UTC))
+            }
         }
     }
 
-    /// `value` is NULL or of the column's type.
+    /// Appends `value`, which must be NULL or of the column's type.
     pub fn push(&mut self, value: &Value) {
         match (self, value) {
             (Self::Bool(column), Value::Bool(flag)) => column.append_value(*flag),
             (Self::Int(column), Value::Int(int)) => column.append_value(*int),
-            // Arrow tells NaNs apart by their bits, and keys do not.
-            (Self::Float(column), Value::Float(it)) => column.append_value(if it.is_nan() { f64::NAN } else { *it }),
+            // Arrow tells NaNs apart by their bits, while withy's keys have only one NaN.
+            (Self::Float(column), Value::Float(it)) => {
+                column.append_value(if it.is_nan() { f64::NAN } else { *it })
+            }
             (Self::Decimal(column), Value::Decimal(decimal)) => column.append_value(decimal.units),
-            (Self::Text(column), Value::Text(text) | Value::Json(text)) => column.append_value(text),
+            (Self::Text(column), Value::Text(text) | Value::Json(text)) => {
+                column.append_value(text)
+            }
             (Self::Text(column), Value::Uuid(uuid)) => {
                 column.append_value(uuid.hyphenated().encode_lower(&mut [0; 36]))
             }
@@ -235,19 +299,5 @@ impl Builder {
             Self::Date(mut column) => Arc::new(column.finish()),
             Self::Timestamp(mut column) => Arc::new(column.finish()),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_parameter_of_arrows_uuid_type_is_a_uuid() {
-        let extension = HashMap::from([("ARROW:extension:name".to_owned(), "arrow.uuid".to_owned())]);
-        let field = Field::new("$1", DataType::FixedSizeBinary(16), true).with_metadata(extension);
-        let column = FixedSizeBinaryArray::try_from_iter([[0xab_u8; 16]].into_iter()).unwrap();
-        let uuid = Value::parse("abababab-abab-abab-abab-abababababab", Type::Uuid).unwrap();
-        assert_eq!(cells_of(&field, &column).unwrap(), [uuid]);
     }
 }

@@ -1,7 +1,9 @@
-//! Plans for 16,384 partitions on up to 1,100 nodes: how long they take, and how near they come to the minimum.
+//! Plans for 16,384 partitions on up to 1,100 nodes: how long they take, and how near they come to
+//! the minimum.
 //!
-//! `cargo run --release -p withy-router --example plan_at_scale` prints a Markdown table. The planner itself grows the
-//! cluster from three nodes, and the tests' simulator checks every step and works out every figure but the time.
+//! `cargo run --release -p withy-router --example plan_at_scale` prints a Markdown table. The
+//! planner itself grows the cluster from three nodes, and the tests' simulator checks every step
+//! and works out every figure but the time.
 
 #[path = "../tests/main/simulator/mod.rs"]
 mod simulator;
@@ -30,8 +32,13 @@ fn main() -> ExitCode {
 }
 
 fn print_table() -> Result<(), String> {
-    println!("{PARTITIONS} partitions of about equal size, with 3 replicas. Times are medians of 3.\n");
-    println!("| nodes | time, ms | moved | minimum | ratio | worst node off its share | most groups | hash mod N |");
+    println!(
+        "{PARTITIONS} partitions of about equal size, with 3 replicas. Times are medians of 3.\n"
+    );
+    println!(
+        "| nodes | time, ms | moved | minimum | ratio | worst node off its share | most groups | \
+         hash mod N |"
+    );
     println!("|---|--:|--:|--:|--:|--:|--:|--:|");
     let mut cluster = founded(PARTITIONS, PARTITION_BYTES, 1);
     cluster = measure(&cluster, 4)?;
@@ -49,7 +56,8 @@ fn print_table() -> Result<(), String> {
 
 /// Adds nodes, or drains some that are spaced evenly from the oldest to the newest.
 fn resized(cluster: &Cluster, nodes: usize) -> Cluster {
-    let (mut cluster, had) = (cluster.clone(), cluster.nodes.len());
+    let had = cluster.nodes.len();
+    let mut cluster = cluster.clone();
     add_nodes(&mut cluster, nodes.saturating_sub(had));
     let draining = had.saturating_sub(nodes);
     for number in 0..draining {
@@ -73,7 +81,8 @@ fn grow(cluster: &Cluster, nodes: usize) -> Result<Cluster, String> {
 
 /// Prints a row of the table.
 fn measure(cluster: &Cluster, nodes: usize) -> Result<Cluster, String> {
-    let (had, before) = (cluster.nodes.len(), resized(cluster, nodes));
+    let had = cluster.nodes.len();
+    let before = resized(cluster, nodes);
     let mut runs: [(Duration, Plan); 3] = std::array::from_fn(|_| {
         let began = Instant::now();
         let plan = plan(&before);
@@ -81,9 +90,13 @@ fn measure(cluster: &Cluster, nodes: usize) -> Result<Cluster, String> {
     });
     runs.sort_by_key(|run| run.0);
     let (time, plan) = &runs[1];
-    let Outcome { cluster: after, moved_bytes } = carry_out(&before, plan)?;
+    let Outcome {
+        cluster: after,
+        moved_bytes,
+    } = carry_out(&before, plan)?;
     let all = total(&before, bytes_of) as f64;
-    let (moved, least) = (moved_bytes as f64 / all, minimum(&before, bytes_of) / all);
+    let moved = moved_bytes as f64 / all;
+    let least = minimum(&before, bytes_of) / all;
     println!(
         "| {had} → {nodes} | {:.1} | {:.3}% | {:.3}% | {:.2}× | {:.1}% | {} | {:.1}% |",
         1e3 * time.as_secs_f64(),
@@ -97,8 +110,11 @@ fn measure(cluster: &Cluster, nodes: usize) -> Result<Cluster, String> {
     Ok(after)
 }
 
-/// The part of the partitions that would change nodes if each lay on the node of its number modulo their count.
+/// The part of the partitions that would change nodes if each lay on the node of its number modulo
+/// their count.
 fn moved_by_modulo(before: usize, after: usize) -> f64 {
-    let moved = (0..PARTITIONS as usize).filter(|partition| partition % before != partition % after).count();
+    let moved = (0..PARTITIONS as usize)
+        .filter(|partition| partition % before != partition % after)
+        .count();
     moved as f64 / f64::from(PARTITIONS)
 }

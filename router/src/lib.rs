@@ -1,4 +1,5 @@
-//! From a key to its partition, its group and its nodes, and the planner that moves them. Everything here is pure.
+//! From a key to its partition, its group and its nodes, and the planner that moves them.
+//! Everything here is pure.
 
 mod bucket;
 mod lookup;

@@ -1,11 +1,21 @@
-//! Replacing a part of the node's folder, safely against a crash.
+//! The parts of a node's folder, and how one is replaced safely against a crash.
 
 use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
-/// Puts `PATH.new` in the place of `path`, if it exists. It is whole from when it has that name, so whatever a crash
-/// cuts short is done again at the next start.
+/// The version of a folder's layout.
+pub const FORMAT: u32 = 2;
+
+/// The folder of the Raft logs.
+pub(crate) const LOG: &str = "log";
+/// The folder of the row engine.
+pub(crate) const ROWS: &str = "rows";
+
+/// Replaces `path` with `PATH.new`, if that exists.
+///
+/// `PATH.new` must be complete from the moment it has that name. A swap that a crash cuts short can
+/// then be done again at the next start.
 pub(crate) fn swap_in(path: &Path) -> io::Result<()> {
     let new = path.with_extension("new");
     if !new.try_exists()? {

@@ -4,16 +4,16 @@
 //! |---|---|
 //! | `c` number(8) | `Pair`: the bounds of a span that is being cleared |
 //! | `f` | the bytes cleared since space was last given back (8) |
-//! | `g` group(8) `c` attempt(8) | `Decision` |
+//! | `g` group(8) `c` attempt(8) | `TxnRecord` |
 //! | `g` group(8) `d` | `GroupState` |
 //! | `g` group(8) `i` table(4) key | `Intent` |
 //! | `g` group(8) `m` | `ClusterState`, in the meta group |
 //! | `g` group(8) `p` | `Progress` |
-//! | `g` group(8) `r` number(8) | `Record` |
+//! | `g` group(8) `r` number(8) | `Record`: the *write record* of one log entry |
 //! | `g` group(8) `s` table(4) partition(4) | `Usage` |
 //! | `g` group(8) `t` table(4) | `Table` |
 //! | `n` group(8) | `Placement` |
-//! | `o` generation(8), a key of `r` or `x`, tick(8) | the version that the write with that tick replaced |
+//! | `o` generation(8), a key of `r` or `x`, tick(8) | the version replaced at that tick |
 //! | `r` table(4) bucket(2) key | a row of a hash or round-robin table |
 //! | `r` table(4) key | a row of a range or replicated table |
 //! | `x` index(4) partition(4) key | an entry of a local index |
@@ -30,12 +30,12 @@ pub const PLACEMENTS: &[u8] = b"n";
 #[derive(Clone, Copy)]
 #[repr(u8)]
 pub enum Part {
-    Decisions = b'c',
+    TxnRecords = b'c',
     State = b'd',
     Intents = b'i',
     Cluster = b'm',
     Progress = b'p',
-    Records = b'r',
+    WriteRecords = b'r',
     Usage = b's',
     Tables = b't',
 }
@@ -48,7 +48,7 @@ pub fn placement(group: GroupId) -> Vec<u8> {
     [PLACEMENTS, &group.0.to_be_bytes()].concat()
 }
 
-/// What all parts of a group's state start with.
+/// The prefix of all parts of a group's state.
 pub fn group(group: GroupId) -> Vec<u8> {
     let mut key = Vec::with_capacity(18);
     key.push(b'g');
@@ -56,6 +56,7 @@ pub fn group(group: GroupId) -> Vec<u8> {
     key
 }
 
+/// The key of a part that is one message, or the prefix of one that is many.
 pub fn part(id: GroupId, part: Part) -> Vec<u8> {
     item(id, part, &[])
 }
@@ -67,39 +68,55 @@ fn item(id: GroupId, part: Part, name: &[u8]) -> Vec<u8> {
     key
 }
 
-pub fn record(group: GroupId, number: u64) -> Vec<u8> {
-    item(group, Part::Records, &number.to_be_bytes())
+pub fn write_record(group: GroupId, number: u64) -> Vec<u8> {
+    item(group, Part::WriteRecords, &number.to_be_bytes())
 }
 
 pub fn usage(group: GroupId, table: TableId, partition: PartitionId) -> Vec<u8> {
-    item(group, Part::Usage, &(u64::from(table.0) << 32 | u64::from(partition.0)).to_be_bytes())
+    let slot = (u64::from(table.0) << 32) | u64::from(partition.0);
+    item(group, Part::Usage, &slot.to_be_bytes())
 }
 
 pub fn table(group: GroupId, table: TableId) -> Vec<u8> {
     item(group, Part::Tables, &table.0.to_be_bytes())
 }
 
-/// The key of a row. With an empty `key`, what the rows of that partition start with.
+/// The key of a row. With an empty `key`, the prefix of the partition's rows, which all ranges of
+/// one table share.
 pub fn row(table: TableId, partition: PartitionId, key: &[u8]) -> Vec<u8> {
     let bucket = (partition.0 as u16).to_be_bytes();
-    [&b"r"[..], &table.0.to_be_bytes()[..], if partition < PartitionId::FIRST_RANGE { &bucket[..] } else { &[] }, key]
-        .concat()
+    let bucket: &[u8] = if partition < PartitionId::FIRST_RANGE {
+        &bucket
+    } else {
+        &[]
+    };
+    [&b"r"[..], &table.0.to_be_bytes()[..], bucket, key].concat()
 }
 
 /// The key of an entry of a local index.
-pub fn entry(index: TableId, partition: PartitionId, key: &[u8]) -> Vec<u8> {
-    [&b"x"[..], &index.0.to_be_bytes(), &partition.0.to_be_bytes(), key].concat()
+pub fn index_entry(index: TableId, partition: PartitionId, key: &[u8]) -> Vec<u8> {
+    [
+        &b"x"[..],
+        &index.0.to_be_bytes(),
+        &partition.0.to_be_bytes(),
+        key,
+    ]
+    .concat()
 }
 
 pub fn intent(group: GroupId, table: TableId, key: &[u8]) -> Vec<u8> {
-    item(group, Part::Intents, &[&table.0.to_be_bytes()[..], key].concat())
+    item(
+        group,
+        Part::Intents,
+        &[&table.0.to_be_bytes()[..], key].concat(),
+    )
 }
 
-pub fn decision(group: GroupId, attempt: u64) -> Vec<u8> {
-    item(group, Part::Decisions, &attempt.to_be_bytes())
+pub fn txn_record(group: GroupId, attempt: u64) -> Vec<u8> {
+    item(group, Part::TxnRecords, &attempt.to_be_bytes())
 }
 
-/// What the old versions of a generation start with.
+/// The prefix of the old versions of a generation.
 pub fn old_versions(generation: u64) -> Vec<u8> {
     [&b"o"[..], &generation.to_be_bytes()].concat()
 }
@@ -108,7 +125,7 @@ pub fn old_version(generation: u64, key: &[u8], replaced_at: u64) -> Vec<u8> {
     [&old_versions(generation), key, &replaced_at.to_be_bytes()].concat()
 }
 
-/// The number that ends a key.
+/// The number in the last 8 bytes of a key.
 pub fn last_number(key: &[u8]) -> u64 {
     key.last_chunk().copied().map_or(0, u64::from_be_bytes)
 }

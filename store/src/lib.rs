@@ -1,79 +1,78 @@
-//! What a node keeps on disk: the row engine, the Raft log, and each group's state machine. No network.
+//! What a node keeps on disk: the row engine, the Raft log, and each group's state machine. It uses
+//! no network.
 //!
-//! An `io::Error` from here is a local fault, after which the node must stop. A refusal is a value.
+//! An `io::Error` from here is a local fault, after which the node must stop. A refusal is a value,
+//! usually a [`GroupError`].
+//!
+//! Each module uses only those above it in this table.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `error`, `keys`, `folders` | Errors, the engine's keys, the parts of a node's folder |
+//! | [`faults`] | Fault injection for tests |
+//! | [`cluster_state`] | Changes to the meta group's state |
+//! | `raft_types` | openraft's types and their encodings |
+//! | `disk` | Accounting for free space |
+//! | `engine` | The ordered map on disk |
+//! | `clearing` | Garbage collection of rows that no group owns |
+//! | `log` | The Raft logs |
+//! | [`migration`] | Upgrading a folder of format 1 |
+//! | `group` | The state of one replica of a group |
+//! | `read` | Gets and scans |
+//! | `write` | Evaluating operations, and putting their rows into a batch |
+//! | `txn` | A group's steps in two-phase commit |
+//! | `handle` | [`Group`], the public face of a replica |
+//! | `replicas` | The registry of the node's replicas |
+//! | `apply` | Applying log entries |
+//! | `snapshot` | Sending and installing Raft snapshots |
+//! | `store` | [`Store`], which opens all of these |
+//! | [`raft`] | The state machine that openraft drives |
+//!
+//! Some words recur:
+//!
+//! - A *tick* is a value of a group's hybrid logical clock. A row's version is the tick of its last
+//!   write.
+//! - A *pin* is a group's note of an open read snapshot, for which it keeps old versions of rows.
+//! - A transaction's *home* is the group that owns its first key, the *home key*. The transaction
+//!   record lies with that key.
+//! - A *level* is a version of the protocol between nodes.
+//! - A *span* is a range of keys.
 
 mod apply;
-mod audit;
 mod clearing;
+pub mod cluster_state;
 mod disk;
-mod edition;
-mod effect;
 mod engine;
-#[cfg(feature = "faults")]
+mod error;
 pub mod faults;
 mod folders;
-mod forecast;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod group;
-mod intents;
+mod handle;
 mod keys;
-mod locks;
 mod log;
-mod machine;
-pub mod meta;
 pub mod migration;
-mod pins;
 pub mod raft;
+mod raft_types;
 mod read;
-mod requests;
-mod reset;
-mod rows;
-mod scan;
-mod shape;
+mod replicas;
 mod snapshot;
-mod split;
 mod store;
-mod trial;
-mod usage;
-mod writes;
-
-pub use disk::{Claim, Disk};
-pub use edition::Edition;
-pub use effect::digest;
-pub use engine::EngineKind;
-pub use group::Group;
-pub use log::Log;
-pub use machine::Machine;
-pub use pins::expired;
-pub use shape::Shape;
-pub use snapshot::{Export, SnapshotData, Spool};
-pub use store::{Options, Store};
-pub use trial::too_many_rows;
-
-/// The version of a folder's layout.
-pub const FORMAT: u32 = 2;
-
-/// The error for stored bytes that withy cannot have written.
-fn damaged(what: impl std::fmt::Display) -> std::io::Error {
-    std::io::Error::new(std::io::ErrorKind::InvalidData, what.to_string())
-}
-
-fn decode<M: prost::Message + Default>(bytes: impl bytes::Buf) -> std::io::Result<M> {
-    M::decode(bytes).map_err(damaged)
-}
-
 #[cfg(test)]
 mod tests;
+mod txn;
+mod write;
 
-/// Whether a test has planted this bug, to show that its checks find it.
-#[cfg(feature = "faults")]
-pub fn is_planted(bug: &str) -> bool {
-    faults::BUG.as_deref() == Some(bug)
-}
-
-#[cfg(not(feature = "faults"))]
-#[inline(always)]
-pub fn is_planted(_bug: &str) -> bool {
-    false
-}
+pub use disk::{Disk, Reservation};
+pub use engine::{EngineKind, Options};
+pub use error::GroupError;
+pub use folders::FORMAT;
+pub use group::{GroupMeta, expired};
+pub use handle::Group;
+pub use log::Log;
+pub use raft::state_machine::StateMachine;
+pub use read::SpanVersion;
+pub use snapshot::{Export, SnapshotData, Spool};
+pub use store::Store;
+pub use write::{digest, too_many_rows};

@@ -1,4 +1,5 @@
-//! A backup is one cut of every table, comes back whole in any cluster, and is refused when it cannot.
+//! Backup and restore. A backup is a consistent snapshot of every table. It restores completely
+//! into any cluster, or is refused.
 
 mod hiding;
 mod load;

@@ -47,13 +47,21 @@ impl Seaweed {
     fn launch() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let keys = json!([{"accessKey": KEY_ID, "secretKey": SECRET}]);
-        let config = json!({"identities": [{"name": "withy", "credentials": keys, "actions": ["Admin"]}]});
+        let config =
+            json!({"identities": [{"name": "withy", "credentials": keys, "actions": ["Admin"]}]});
         fs::write(folder.path().join("s3.json"), config.to_string()).unwrap();
         let listeners = SERVICES.map(|_| [(); 2].map(|()| TcpListener::bind((HOST, 0)).unwrap()));
-        let ports = listeners.map(|pair| pair.map(|listener| listener.local_addr().unwrap().port()));
+        let ports =
+            listeners.map(|pair| pair.map(|listener| listener.local_addr().unwrap().port()));
 
         let mut command = Command::new("weed");
-        command.args(["server", "-s3", "-dir=.", "-s3.config=s3.json", "-master.telemetry=false"]);
+        command.args([
+            "server",
+            "-s3",
+            "-dir=.",
+            "-s3.config=s3.json",
+            "-master.telemetry=false",
+        ]);
         command.args([format!("-ip={HOST}"), format!("-ip.bind={HOST}")]);
         command.args([
             "-s3.port.iceberg=0",
@@ -63,7 +71,10 @@ impl Seaweed {
         ]);
         command.args(["-volume.minFreeSpace=0", "-master.volumeSizeLimitMB=64"]);
         for (service, [http, grpc]) in SERVICES.into_iter().zip(ports) {
-            command.args([format!("-{service}.port={http}"), format!("-{service}.port.grpc={grpc}")]);
+            command.args([
+                format!("-{service}.port={http}"),
+                format!("-{service}.port.grpc={grpc}"),
+            ]);
         }
         command
             .env_clear()
@@ -71,8 +82,15 @@ impl Seaweed {
             .env("HOME", folder.path())
             .env("TMPDIR", folder.path())
             .current_dir(folder.path());
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(folder.path().join("stderr")).unwrap());
-        Self { process: command.spawn().unwrap(), ports, folder }
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(File::create(folder.path().join("stderr")).unwrap());
+        Self {
+            process: command.spawn().unwrap(),
+            ports,
+            folder,
+        }
     }
 
     /// False if the process ends instead.
@@ -84,8 +102,11 @@ impl Seaweed {
             }
             TcpStream::connect((HOST, s3)).await?;
             // A bucket is a folder of the filer, which asks for no signature.
-            let (mut stream, mut reply) = (TcpStream::connect((HOST, filer)).await?, String::new());
-            stream.write_all(b"POST /buckets/backups/ HTTP/1.0\r\nContent-Length: 0\r\n\r\n").await?;
+            let mut stream = TcpStream::connect((HOST, filer)).await?;
+            let mut reply = String::new();
+            stream
+                .write_all(b"POST /buckets/backups/ HTTP/1.0\r\nContent-Length: 0\r\n\r\n")
+                .await?;
             stream.read_to_string(&mut reply).await?;
             ensure(reply.starts_with("HTTP/1.0 201"), &reply)?;
             Ok(true)

@@ -1,4 +1,5 @@
-//! What clients saw. Every operation is also a line of `history.jsonl`, written as it ends.
+//! The history of a round: each operation with its start, its end and its outcome as the client saw
+//! it. Every operation is also a line of `history.jsonl`, written as it ends.
 
 use std::cell::{Cell, RefCell};
 use std::fs::File;
@@ -23,7 +24,7 @@ pub enum Outcome {
     Unknown,
 }
 
-/// Times are microseconds since the round began, on one clock.
+/// One operation of one client. Times are microseconds since the round began, on one clock.
 #[derive(Clone, Debug, Serialize)]
 pub struct Event<T> {
     pub process: usize,
@@ -43,11 +44,11 @@ pub struct Violation {
 pub struct History {
     began: Instant,
     file: File,
-    /// Until then there is no fault, and the workers take no pause.
-    sprint_until: Cell<i64>,
-    /// When the last reads began. From then on nothing excuses an error.
-    calm_since: Cell<i64>,
-    /// Whether nothing excuses an error before the last reads either.
+    /// The end of the full-speed phase, in which there is no fault and the workers do not pause.
+    full_speed_until: Cell<i64>,
+    /// When the final reads began. From then on every error is a violation.
+    final_reads_since: Cell<i64>,
+    /// Whether every error before the final reads is a violation too.
     pub forbids_errors: Cell<bool>,
     pub tally: RefCell<Tally>,
     pub violations: RefCell<Vec<Violation>>,
@@ -61,7 +62,7 @@ pub struct Log<T> {
 }
 
 /// Whether faults can explain the error.
-pub fn is_excused(error: &Error) -> bool {
+pub fn is_explained_by_faults(error: &Error) -> bool {
     use Reason::*;
     matches!(
         error.reason,
@@ -83,34 +84,35 @@ impl History {
         Rc::new(Self {
             began: Instant::now(),
             file,
-            sprint_until: Cell::new(0),
-            calm_since: Cell::new(i64::MAX),
+            full_speed_until: Cell::new(0),
+            final_reads_since: Cell::new(i64::MAX),
             forbids_errors: Cell::new(false),
             tally: RefCell::default(),
             violations: RefCell::default(),
         })
     }
 
-    pub fn sprint_for(&self, time: Duration) {
-        self.sprint_until.set(self.now() + time.as_micros() as i64);
+    pub fn run_at_full_speed_for(&self, time: Duration) {
+        self.full_speed_until
+            .set(self.now() + time.as_micros() as i64);
     }
 
-    pub fn is_sprinting(&self) -> bool {
-        self.now() < self.sprint_until.get()
+    pub fn is_at_full_speed(&self) -> bool {
+        self.now() < self.full_speed_until.get()
     }
 
-    /// Whether a request may end in `error` before the last reads.
-    pub fn excuses(&self, error: &Error) -> bool {
-        is_excused(error) && !self.forbids_errors.get()
+    /// Whether a request may end in `error` before the final reads.
+    pub fn tolerates(&self, error: &Error) -> bool {
+        is_explained_by_faults(error) && !self.forbids_errors.get()
     }
 
-    /// Whether `moment` lies between the sprint and the last reads.
+    /// Whether `moment` lies between the full-speed phase and the final reads.
     fn is_amid_faults(&self, moment: i64) -> bool {
-        (self.sprint_until.get()..self.calm_since.get()).contains(&moment)
+        (self.full_speed_until.get()..self.final_reads_since.get()).contains(&moment)
     }
 
-    pub fn calm(&self) {
-        self.calm_since.set(self.now());
+    pub fn begin_final_reads(&self) {
+        self.final_reads_since.set(self.now());
     }
 
     pub fn now(&self) -> i64 {
@@ -118,31 +120,49 @@ impl History {
     }
 
     fn write(&self, line: serde_json::Value, counted_as: String) {
-        (&self.file).write_all(format!("{line}\n").as_bytes()).unwrap();
+        (&self.file)
+            .write_all(format!("{line}\n").as_bytes())
+            .unwrap();
         *self.tally.borrow_mut().entry(counted_as).or_default() += 1;
     }
 
-    /// Notes a fault or an operator's deed.
+    /// Records a fault or an action of the operator.
     pub fn note(&self, actor: &str, kind: &str, detail: &str) {
-        self.write(json!({actor: kind, "start": self.now(), "detail": detail}), format!("{actor} {kind}"));
+        self.write(
+            json!({actor: kind, "start": self.now(), "detail": detail}),
+            format!("{actor} {kind}"),
+        );
     }
 
+    /// Records a violation. All go to the file, and the first three of each check are returned from
+    /// the round.
     pub fn violated(&self, check: &'static str, what: String) {
-        self.write(json!({"violation": check, "start": self.now(), "detail": what}), "violations".to_owned());
+        self.write(
+            json!({"violation": check, "start": self.now(), "detail": what}),
+            "violations".to_owned(),
+        );
         let mut violations = self.violations.borrow_mut();
         if violations.iter().filter(|it| it.check == check).count() < 3 {
             println!("{check}: {what:.1500}");
-            violations.push(Violation { check, what: format!("{what:.1500}") });
+            violations.push(Violation {
+                check,
+                what: format!("{what:.1500}"),
+            });
         }
     }
 }
 
 impl<T: Serialize> Log<T> {
     pub fn new(name: &'static str, history: &Rc<History>) -> Self {
-        Self { name, history: history.clone(), events: RefCell::default() }
+        Self {
+            name,
+            history: history.clone(),
+            events: RefCell::default(),
+        }
     }
 
-    /// Runs `request`, and records what `describe` makes of its answer, or of none.
+    /// Runs `request`, and records the operation that `describe` makes of its answer, which is
+    /// `None` after an error.
     pub async fn record<A>(
         &self,
         process: usize,
@@ -153,40 +173,78 @@ impl<T: Serialize> Log<T> {
         let result = request.await;
         let outcome = match &result {
             Ok(_) => Outcome::Ok,
-            Err(error) if !self.history.excuses(error) || start >= self.history.calm_since.get() => {
-                self.history.violated("errors", format!("{}: no fault explains {error:?}", self.name));
+            Err(error)
+                if !self.history.tolerates(error)
+                    || start >= self.history.final_reads_since.get() =>
+            {
+                self.history.violated(
+                    "errors",
+                    format!("{}: no fault explains {error:?}", self.name),
+                );
                 Outcome::Unknown
             }
             Err(error) if error.reason == Reason::OutcomeUnknown => Outcome::Unknown,
             Err(_) => Outcome::Fail,
         };
-        let event = Event { process, start, end: self.history.now(), outcome, op: describe(result.as_ref().ok()) };
+        let event = Event {
+            process,
+            start,
+            end: self.history.now(),
+            outcome,
+            op: describe(result.as_ref().ok()),
+        };
         let mut line = json!(event);
         line["workload"] = self.name.into();
-        line["error"] = result.as_ref().err().map(|error| format!("{}: {error}", error.reason.name())).into();
-        let kind = line["f"].as_str().map_or(self.name.to_owned(), |kind| format!("{} {kind}", self.name));
-        let moment = if self.history.is_amid_faults(start) { "" } else { ", with no fault" };
-        self.history.write(line, format!("{kind} {outcome:?}{moment}").to_lowercase());
+        line["error"] = result
+            .as_ref()
+            .err()
+            .map(|error| format!("{}: {error}", error.reason.name()))
+            .into();
+        let kind = line["f"]
+            .as_str()
+            .map_or(self.name.to_owned(), |kind| format!("{} {kind}", self.name));
+        let moment = if self.history.is_amid_faults(start) {
+            ""
+        } else {
+            ", with no fault"
+        };
+        self.history
+            .write(line, format!("{kind} {outcome:?}{moment}").to_lowercase());
         self.events.borrow_mut().push(event);
         result.ok()
     }
 
-    /// A check with no verdict fails the round too, but has not found a bug.
+    /// Reports that a checker gave up. That fails the round too, but does not count as finding a
+    /// planted bug.
     pub fn undecided(&self, what: String) {
-        self.history.violated("undecided", format!("{}: {what}", self.name));
+        self.history
+            .violated("undecided", format!("{}: {what}", self.name));
     }
 
-    /// Reports what `check` finds in the events. A workload that got no answer amid the faults has shown nothing.
+    /// Reports what `check` finds in the events. It is also a violation if no request succeeded
+    /// during the faults, since the workload has then tested nothing.
     pub fn check(&self, check: impl FnOnce(&[Event<T>]) -> Vec<String>) {
         let events = self.events.borrow();
-        if !events.iter().any(|event| event.outcome == Outcome::Ok && self.history.is_amid_faults(event.start)) {
-            self.history.violated("progress", format!("{} got no answer", self.name));
+        if !events
+            .iter()
+            .any(|event| event.outcome == Outcome::Ok && self.history.is_amid_faults(event.start))
+        {
+            self.history
+                .violated("progress", format!("{} got no answer", self.name));
         }
-        check(&events).into_iter().for_each(|what| self.history.violated(self.name, what));
+        check(&events)
+            .into_iter()
+            .for_each(|what| self.history.violated(self.name, what));
     }
 }
 
-/// For the tests of the checkers.
+/// Makes an event, for the unit tests of the checkers.
 pub fn event<T>(start: i64, end: i64, outcome: Outcome, op: T) -> Event<T> {
-    Event { process: 0, start, end, outcome, op }
+    Event {
+        process: 0,
+        start,
+        end,
+        outcome,
+        op,
+    }
 }

@@ -1,13 +1,14 @@
-//! Real nodes under seeded workloads and faults, with what each client saw checked against the promises.
+//! Jepsen-style tests: real nodes run seeded workloads under random faults, and the history of what
+//! each client saw is checked against docs/guarantees.md.
 //!
 //! docs/testing.md says how to run it for longer, and what it leaves out.
 
-mod fleet;
 mod history;
 mod load;
 mod nemesis;
 mod network;
 mod operator;
+mod proxied_cluster;
 mod round;
 mod upgrade;
 mod workloads;
@@ -23,21 +24,39 @@ use crate::harness::seeded_rng;
 const SHORT_ROUND: Duration = Duration::from_secs(20);
 /// Each round has a new cluster, which bounds the history that must be checked at once.
 const LONG_ROUND: Duration = Duration::from_secs(150);
-/// A leader with no followers reads with no wait for the entry that it is applying, so races show there that others hide.
-const ROUNDS: [(&str, usize, &[Kind]); 3] =
-    [("fjall", 4, Kind::ALL), ("sled", 4, Kind::ALL), ("fjall", 1, Kind::ALONE)];
+/// The engine, the number of nodes and the faults of each round, in turn. One round has a single
+/// node: a leader with no followers reads without waiting for the entry that it is applying, so
+/// races show there that larger clusters hide.
+const ROUNDS: [(&str, usize, &[Kind]); 3] = [
+    ("fjall", 4, Kind::ALL),
+    ("sled", 4, Kind::ALL),
+    ("fjall", 1, Kind::ALONE),
+];
 /// A planted bug that is not found in so many short rounds counts as missed.
-const HUNTS: usize = 12;
+const PLANTED_BUG_ROUNDS: usize = 12;
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn the_promises_hold_under_mixed_faults() {
-    let asked =
-        std::env::var("WITHY_CHAOS").ok().map(|text| humantime::parse_duration(&text).expect("WITHY_CHAOS is a time"));
-    let (mut rng, mut tally) = (seeded_rng(), Tally::new());
+    let asked = std::env::var("WITHY_CHAOS")
+        .ok()
+        .map(|text| humantime::parse_duration(&text).expect("WITHY_CHAOS is a time"));
+    let mut rng = seeded_rng();
+    let mut tally = Tally::new();
     let mut left = asked.unwrap_or(ROUNDS.len() as u32 * SHORT_ROUND);
     for (engine, nodes, faults) in ROUNDS.into_iter().cycle() {
-        let time = left.min(if asked.is_some() { LONG_ROUND } else { SHORT_ROUND });
-        let plan = Plan { seed: rng.random(), engine, nodes, time, faults, bug: None };
+        let time = left.min(if asked.is_some() {
+            LONG_ROUND
+        } else {
+            SHORT_ROUND
+        });
+        let plan = Plan {
+            seed: rng.random(),
+            engine,
+            nodes,
+            time,
+            faults,
+            bug: None,
+        };
         let violations = round::run(plan, &mut tally).await;
         assert!(violations.is_empty(), "{violations:#?}");
         left -= time;
@@ -45,19 +64,41 @@ async fn the_promises_hold_under_mixed_faults() {
             break;
         }
     }
-    tally.iter().for_each(|(what, count)| println!("{count:>9} {what}"));
+    tally
+        .iter()
+        .for_each(|(what, count)| println!("{count:>9} {what}"));
     if asked.is_some_and(|time| time >= LONG_ROUND) {
-        for kind in tally.keys().filter_map(|it| it.strip_suffix(" fail").or(it.strip_suffix(" unknown"))) {
-            assert!(tally.contains_key(&format!("{kind} ok")), "no {kind} succeeded amid the faults");
+        for kind in tally
+            .keys()
+            .filter_map(|it| it.strip_suffix(" fail").or(it.strip_suffix(" unknown")))
+        {
+            assert!(
+                tally.contains_key(&format!("{kind} ok")),
+                "no {kind} succeeded amid the faults"
+            );
         }
     }
 }
 
-/// One of the `checks` must find it. A node that merely falls over is no proof of the checker.
-async fn hunt(bug: &'static str, nodes: usize, faults: &'static [Kind], checks: &[&str]) {
-    let (mut rng, began) = (seeded_rng(), Instant::now());
-    for round in 1..=HUNTS {
-        let plan = Plan { seed: rng.random(), engine: "fjall", nodes, time: SHORT_ROUND, faults, bug: Some(bug) };
+/// Plants `bug`, and runs rounds until one of `checks` reports it. Other violations do not count,
+/// since a node that merely crashes does not show that the checker works.
+async fn find_planted_bug(
+    bug: &'static str,
+    nodes: usize,
+    faults: &'static [Kind],
+    checks: &[&str],
+) {
+    let mut rng = seeded_rng();
+    let began = Instant::now();
+    for round in 1..=PLANTED_BUG_ROUNDS {
+        let plan = Plan {
+            seed: rng.random(),
+            engine: "fjall",
+            nodes,
+            time: SHORT_ROUND,
+            faults,
+            bug: Some(bug),
+        };
         let violations = round::run(plan, &mut Tally::new()).await;
         if let Some(found) = violations.iter().find(|it| checks.contains(&it.check)) {
             return println!(
@@ -79,7 +120,7 @@ macro_rules! planted {
             $(#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
             #[ignore = "each takes from one round to several"]
             async fn $test() {
-                hunt($bug, $nodes, &$faults, &$checks).await;
+                find_planted_bug($bug, $nodes, &$faults, &$checks).await;
             })*
         }
     };

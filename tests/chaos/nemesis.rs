@@ -1,4 +1,5 @@
-//! The faults. Each spell brings one or two, lets them last a few seconds, and ends them.
+//! The nemesis, as Jepsen calls the process that injects faults. Each episode starts one or two
+//! faults, lets them last a few seconds, and ends them.
 
 use std::time::Duration;
 
@@ -8,14 +9,14 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use tokio::time::sleep;
 use withy_client::Reason;
 
-use super::fleet::Fleet;
-use super::history::{History, is_excused};
-use super::network::Weather;
-use crate::harness::{Fault, Hold, Journal, Output, ensure, eventually};
+use super::history::{History, is_explained_by_faults};
+use super::network::NetworkFaults;
+use super::proxied_cluster::ProxiedCluster;
+use crate::harness::{Fault, Hold, LogSegment, Output, ensure, eventually};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
-    /// Like every kill here, it loses what was not synced.
+    /// Kills one node. Like every kill here, it loses what was not synced.
     Kill,
     Pause,
     /// Kills all nodes at once.
@@ -23,18 +24,20 @@ pub enum Kind {
     TornTail,
     FailedSync,
     FullDisk,
-    /// Every node pauses inside each batch that it applies, so that reads fall between the batch's steps.
+    /// Every node pauses inside each batch that it applies, so that reads fall between the batch's
+    /// steps.
     SlowApply,
     ClockJump,
-    /// Clients still reach the node.
+    /// Cuts the node off from all other nodes. Clients still reach it.
     Isolate,
-    /// Two nodes lose each other, and both keep the rest.
+    /// Cuts two nodes off from each other. Both still reach the rest.
     PartialPartition,
-    /// The node hears, and is not heard, or the other way round.
+    /// Blocks the bytes that the node sends to other nodes, or those that it receives from them.
     OneWaySilence,
     /// The node can call others, and they cannot call it.
     OneWayCalls,
     Delay,
+    /// Closes all open connections, repeatedly.
     Drop,
     /// The meta group's log does not reach the node.
     StaleView,
@@ -69,10 +72,11 @@ impl Kind {
         Remove,
     ];
 
-    /// Those that a node with no others comes through.
+    /// The faults that a cluster of one node survives.
     pub const ALONE: &[Self] = &[Kill, Pause, TornTail, FullDisk, SlowApply, ClockJump];
 
-    /// These take a copy away for good or change the list of nodes, so they start from health and come first.
+    /// Whether the fault destroys a copy of the data or changes the membership. An episode has at
+    /// most one such fault and starts it first, and only a join may start on an unhealthy cluster.
     fn is_lasting(self) -> bool {
         matches!(self, Wipe | FlippedBit | Join | Remove)
     }
@@ -82,58 +86,88 @@ const NODES: std::ops::RangeInclusive<usize> = 3..=5;
 const HOUR_MICROS: i64 = 3_600_000_000;
 
 pub struct Nemesis<'a> {
-    pub fleet: &'a mut Fleet,
+    pub proxied: &'a mut ProxiedCluster,
     pub history: &'a History,
     pub rng: StdRng,
 }
 
-/// What ending a spell takes.
+/// The faults in force, each with the index of its victim, and the holds to release at the end.
 #[derive(Default)]
-struct Spell {
+struct Episode {
     faults: Vec<(Kind, usize)>,
     holds: Vec<Hold>,
 }
 
 impl Nemesis<'_> {
-    /// Fails with what a node printed, if one ended or would not start for no cause that the faults gave it.
-    pub async fn cast(&mut self, kinds: &[Kind]) -> Result<(), Output> {
+    /// Runs one episode with faults chosen from `kinds`. Fails with a node's output if it exited or
+    /// would not start, and the faults do not explain that.
+    pub async fn run_episode(&mut self, kinds: &[Kind]) -> Result<(), Output> {
         let count = self.rng.random_range(1..=2);
-        let mut chosen: Vec<Kind> = kinds.choose_multiple(&mut self.rng, count).copied().collect();
+        let mut chosen: Vec<Kind> = kinds
+            .choose_multiple(&mut self.rng, count)
+            .copied()
+            .collect();
         chosen.sort_by_key(|kind| !kind.is_lasting());
         chosen.dedup_by(|a, b| a.is_lasting() && b.is_lasting());
         if chosen[0].is_lasting() && chosen[0] != Join {
-            self.fleet.cluster.healthy().await;
+            self.proxied.cluster.healthy().await;
         }
-        let mut victims: Vec<usize> = (0..self.fleet.cluster.nodes.len()).collect();
+        let mut victims: Vec<usize> = (0..self.proxied.cluster.nodes.len()).collect();
         victims.shuffle(&mut self.rng);
-        let mut spell = Spell::default();
+        let mut episode = Episode::default();
         for (&kind, &victim) in chosen.iter().zip(&victims) {
-            self.begin(kind, victim, victims[victims.len() - 1], &mut spell).await?;
+            self.begin(kind, victim, victims[victims.len() - 1], &mut episode)
+                .await?;
         }
         for _ in 0..self.rng.random_range(3..16) {
             if chosen.contains(&Drop) {
-                self.fleet.network.cut();
+                self.proxied.network.cut();
             }
             sleep(Duration::from_millis(250)).await;
         }
-        self.end(spell).await?;
+        self.end(episode).await?;
         self.history.note("nemesis", "spells", "ended");
         sleep(Duration::from_millis(self.rng.random_range(500..2_500))).await;
-        self.fleet.cluster.nodes.iter_mut().find_map(|node| node.reap()).map_or(Ok(()), Err)
+        self.proxied
+            .cluster
+            .nodes
+            .iter_mut()
+            .find_map(|node| node.reap())
+            .map_or(Ok(()), Err)
     }
 
-    async fn begin(&mut self, kind: Kind, victim: usize, bystander: usize, spell: &mut Spell) -> Result<(), Output> {
-        let Fleet { cluster, network, .. } = &mut *self.fleet;
+    async fn begin(
+        &mut self,
+        kind: Kind,
+        victim: usize,
+        bystander: usize,
+        episode: &mut Episode,
+    ) -> Result<(), Output> {
+        let ProxiedCluster {
+            cluster, network, ..
+        } = &mut *self.proxied;
         let size = cluster.nodes.len();
         if (kind == Join && size == *NODES.end()) || (kind == Remove && size == *NODES.start()) {
             return Ok(());
         }
-        let (name, second) = (cluster.nodes[victim].name.clone(), cluster.nodes[bystander].name.clone());
-        let others = cluster.nodes.iter().map(|node| node.name.clone()).filter(|other| *other != name);
+        let name = cluster.nodes[victim].name.clone();
+        let second = cluster.nodes[bystander].name.clone();
+        let others = cluster
+            .nodes
+            .iter()
+            .map(|node| node.name.clone())
+            .filter(|other| *other != name);
         let outward: Vec<_> = others.map(|other| (name.clone(), other)).collect();
-        let inward: Vec<_> = outward.iter().map(|(name, other)| (other.clone(), name.clone())).collect();
-        let silence = |lines: Vec<_>| network.weather.send_modify(|it| it.silenced.extend(lines));
-        self.history.note(if kind == Remove { "nemesis" } else { "fault" }, &format!("{kind:?}"), &name);
+        let inward: Vec<_> = outward
+            .iter()
+            .map(|(name, other)| (other.clone(), name.clone()))
+            .collect();
+        let silence = |lines: Vec<_>| network.faults.send_modify(|it| it.silenced.extend(lines));
+        self.history.note(
+            if kind == Remove { "nemesis" } else { "fault" },
+            &format!("{kind:?}"),
+            &name,
+        );
         let node = &mut cluster.nodes[victim];
         match kind {
             Kill => node.kill(),
@@ -141,24 +175,37 @@ impl Nemesis<'_> {
             PowerCut => cluster.kill_all(),
             TornTail => {
                 node.kill();
-                Journal::of(node).tear(self.rng.random_range(1..32));
+                LogSegment::of(node).tear(self.rng.random_range(1..32));
             }
             FailedSync => node.begin(Fault::FailSync),
             FullDisk => node.begin(Fault::DiskFull),
-            SlowApply => cluster.nodes.iter().for_each(|node| node.begin(Fault::SlowApply)),
-            ClockJump => node.set_fault("clock", &self.rng.random_range(-HOUR_MICROS..HOUR_MICROS).to_string()),
+            SlowApply => cluster
+                .nodes
+                .iter()
+                .for_each(|node| node.begin(Fault::SlowApply)),
+            ClockJump => node.set_fault(
+                "clock",
+                &self.rng.random_range(-HOUR_MICROS..HOUR_MICROS).to_string(),
+            ),
             Isolate => silence([outward, inward].concat()),
             PartialPartition => silence(vec![(name.clone(), second.clone()), (second, name)]),
             OneWaySilence => silence(if self.rng.random() { outward } else { inward }),
-            OneWayCalls => network.weather.send_modify(|it| it.unanswered.extend(inward)),
-            Delay => network.weather.send_modify(|it| it.delay = Duration::from_millis(self.rng.random_range(5..150))),
-            StaleView => spell.holds.push(Hold::at("append", [&*node])),
+            OneWayCalls => network
+                .faults
+                .send_modify(|it| it.unanswered.extend(inward)),
+            Delay => network
+                .faults
+                .send_modify(|it| it.delay = Duration::from_millis(self.rng.random_range(5..150))),
+            StaleView => episode.holds.push(Hold::at("append", [&*node])),
             Wipe => node.wipe(),
             FlippedBit => {
                 node.kill();
-                let journal = Journal::of(node);
-                if journal.used_bytes > 0 {
-                    journal.flip(self.rng.random_range(0..journal.used_bytes), &[1 << self.rng.random_range(0..8)]);
+                let segment = LogSegment::of(node);
+                if segment.used_bytes > 0 {
+                    segment.flip(
+                        self.rng.random_range(0..segment.used_bytes),
+                        &[1 << self.rng.random_range(0..8)],
+                    );
                 }
                 node.launch(&[]);
                 match node.serving().await {
@@ -166,23 +213,28 @@ impl Nemesis<'_> {
                     other => other?,
                 }
             }
-            Join => self.fleet.add().await?,
+            Join => self.proxied.add().await?,
             Remove => match cluster.client().await.remove_node(&name).await {
                 Err(error) if error.reason == Reason::Refused => return Ok(()),
-                Err(error) if !is_excused(&error) => self.history.violated("errors", format!("remove: {error:?}")),
+                Err(error) if !is_explained_by_faults(&error) => self
+                    .history
+                    .violated("errors", format!("remove: {error:?}")),
                 _ => self.history.note("fault", "Remove", &name),
             },
             Pause | Drop => {}
         }
-        spell.faults.push((kind, victim));
+        episode.faults.push((kind, victim));
         Ok(())
     }
 
-    async fn end(&mut self, spell: Spell) -> Result<(), Output> {
-        self.fleet.network.weather.send_replace(Weather::default());
-        drop(spell.holds);
-        let nodes = &mut self.fleet.cluster.nodes;
-        for &(kind, victim) in &spell.faults {
+    async fn end(&mut self, episode: Episode) -> Result<(), Output> {
+        self.proxied
+            .network
+            .faults
+            .send_replace(NetworkFaults::default());
+        drop(episode.holds);
+        let nodes = &mut self.proxied.cluster.nodes;
+        for &(kind, victim) in &episode.faults {
             let node = &mut nodes[victim];
             match kind {
                 Pause if node.is_running() => node.resume(),
@@ -196,28 +248,43 @@ impl Nemesis<'_> {
                 _ => {}
             }
         }
-        let leaver = spell.faults.iter().find(|(kind, _)| *kind == Remove).map(|(_, victim)| *victim);
-        let is_wiped: Vec<_> = nodes.iter().map(|node| !node.dir.join("node.json").exists()).collect();
-        let down: Vec<_> = (0..nodes.len()).filter(|&index| !nodes[index].is_running() && !is_wiped[index]).collect();
+        let leaver = episode
+            .faults
+            .iter()
+            .find(|(kind, _)| *kind == Remove)
+            .map(|(_, victim)| *victim);
+        let is_wiped: Vec<_> = nodes
+            .iter()
+            .map(|node| !node.dir.join("node.json").exists())
+            .collect();
+        let down: Vec<_> = (0..nodes.len())
+            .filter(|&index| !nodes[index].is_running() && !is_wiped[index])
+            .collect();
         down.iter().for_each(|&index| nodes[index].launch(&[]));
         for index in down.into_iter().filter(|&index| Some(index) != leaver) {
             nodes[index].serving().await?;
         }
         if let Some(index) = is_wiped.iter().position(|&it| it) {
-            self.fleet.start_blank(index).await?;
+            self.proxied.start_blank(index).await?;
         }
         if let Some(index) = leaver {
-            self.see_off(index).await;
+            self.finish_removal(index).await;
         }
         Ok(())
     }
 
-    /// A removal whose outcome was unknown, or whose job failed in the faults, is asked for again.
-    async fn see_off(&mut self, index: usize) {
-        let mut node = self.fleet.cluster.nodes.remove(index);
-        let client = self.fleet.cluster.client().await;
+    /// Waits until a node is removed and has exited. The removal is requested again if its outcome
+    /// was unknown, or if its job failed during the faults.
+    async fn finish_removal(&mut self, index: usize) {
+        let mut node = self.proxied.cluster.nodes.remove(index);
+        let client = self.proxied.cluster.client().await;
         eventually("the node is removed", async || {
-            let is_listed = client.status().await?.nodes.iter().any(|it| it.name == node.name);
+            let is_listed = client
+                .status()
+                .await?
+                .nodes
+                .iter()
+                .any(|it| it.name == node.name);
             if is_listed && client.rebalance_status().await?.state != "running" {
                 client.remove_node(&node.name).await?;
             }
@@ -226,8 +293,11 @@ impl Nemesis<'_> {
         .await;
         let last = node.exited().await;
         if !last.stderr.contains("removed") {
-            self.history.violated("nodes", format!("{} left without saying why: {last:?}", node.name));
+            self.history.violated(
+                "nodes",
+                format!("{} left without saying why: {last:?}", node.name),
+            );
         }
-        self.fleet.removed.push(node);
+        self.proxied.removed.push(node);
     }
 }

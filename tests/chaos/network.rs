@@ -1,6 +1,8 @@
-//! Proxies on loopback that carry all of a cluster's traffic, and hold, slow or cut it.
+//! TCP proxies on loopback that carry all of a cluster's traffic, to simulate partitions, delay and
+//! dropped connections.
 //!
-//! Bytes are held and never dropped, as by TCP, so what was sent into a partition arrives late once it heals.
+//! A partition holds bytes back and never drops them, as TCP does, so what was sent into it arrives
+//! late once it heals.
 
 use std::collections::HashSet;
 use std::fs;
@@ -18,17 +20,19 @@ use tokio::time::sleep;
 pub type Party = String;
 pub const CLIENTS: &str = "clients";
 
+/// The faults that are in force.
 #[derive(Default)]
-pub struct Weather {
+pub struct NetworkFaults {
     /// No byte passes from the first to the second, whichever of them dialled.
     pub silenced: HashSet<(Party, Party)>,
     /// No byte passes on the connections that the first made to the second.
     pub unanswered: HashSet<(Party, Party)>,
+    /// Each chunk of bytes is delayed by a random time up to this.
     pub delay: Duration,
 }
 
 pub struct Network {
-    pub weather: watch::Sender<Weather>,
+    pub faults: watch::Sender<NetworkFaults>,
     cuts: watch::Sender<()>,
     host: String,
     proxies: JoinSet<()>,
@@ -36,7 +40,12 @@ pub struct Network {
 
 impl Network {
     pub fn new(host: &str) -> Self {
-        Self { weather: Default::default(), cuts: Default::default(), host: host.to_owned(), proxies: JoinSet::new() }
+        Self {
+            faults: Default::default(),
+            cuts: Default::default(),
+            host: host.to_owned(),
+            proxies: JoinSet::new(),
+        }
     }
 
     /// Closes every connection that is open.
@@ -44,18 +53,23 @@ impl Network {
         self.cuts.send_replace(());
     }
 
-    /// Returns the address at which `caller` reaches whichever process runs in `folder`.
+    /// Starts a proxy, and returns the address at which `caller` reaches whichever process runs in
+    /// `folder`.
     pub async fn connect(&mut self, caller: &str, callee: &str, folder: PathBuf) -> String {
         let listener = TcpListener::bind((self.host.as_str(), 0)).await.unwrap();
-        let (address, line) = (listener.local_addr().unwrap(), (caller.to_owned(), callee.to_owned()));
-        let (weather, cuts) = (self.weather.clone(), self.cuts.clone());
+        let address = listener.local_addr().unwrap();
+        let line = (caller.to_owned(), callee.to_owned());
+        let faults = self.faults.clone();
+        let cuts = self.cuts.clone();
         self.proxies.spawn(async move {
             let mut open = JoinSet::new();
             loop {
-                let Ok((near, _)) = listener.accept().await else { continue };
+                let Ok((near, _)) = listener.accept().await else {
+                    continue;
+                };
                 while open.try_join_next().is_some() {}
-                let (carrying, mut cut) =
-                    (carry(near, folder.clone(), line.clone(), weather.subscribe()), cuts.subscribe());
+                let carrying = carry(near, folder.clone(), line.clone(), faults.subscribe());
+                let mut cut = cuts.subscribe();
                 open.spawn(async move {
                     tokio::select! {
                         _ = carrying => {}
@@ -68,20 +82,25 @@ impl Network {
     }
 }
 
+/// Forwards one connection in both directions. `line` is its caller and its callee.
 async fn carry(
     near: TcpStream,
     folder: PathBuf,
     line: (Party, Party),
-    weather: watch::Receiver<Weather>,
+    faults: watch::Receiver<NetworkFaults>,
 ) -> Option<()> {
-    let identity: serde_json::Value = serde_json::from_slice(&fs::read(folder.join("node.json")).ok()?).ok()?;
-    let far = TcpStream::connect(identity["listen"].as_str()?).await.ok()?;
+    let identity: serde_json::Value =
+        serde_json::from_slice(&fs::read(folder.join("node.json")).ok()?).ok()?;
+    let far = TcpStream::connect(identity["listen"].as_str()?)
+        .await
+        .ok()?;
     near.set_nodelay(true).and(far.set_nodelay(true)).ok()?;
-    let ((calls, back), (replies, forth)) = (near.into_split(), far.into_split());
+    let (calls, back) = near.into_split();
+    let (replies, forth) = far.into_split();
     let reverse = (line.1.clone(), line.0.clone());
     tokio::select! {
-        ended = pump(calls, forth, &line, &line, weather.clone()) => ended,
-        ended = pump(replies, back, &reverse, &line, weather) => ended,
+        ended = pump(calls, forth, &line, &line, faults.clone()) => ended,
+        ended = pump(replies, back, &reverse, &line, faults) => ended,
     }
 }
 
@@ -90,13 +109,18 @@ async fn pump(
     mut to: OwnedWriteHalf,
     direction: &(Party, Party),
     line: &(Party, Party),
-    mut weather: watch::Receiver<Weather>,
+    mut faults: watch::Receiver<NetworkFaults>,
 ) -> Option<()> {
     let mut bytes = vec![0; 64 << 10];
     loop {
-        let length = from.read(&mut bytes).await.ok().filter(|&length| length > 0)?;
-        let is_clear = |it: &Weather| !it.silenced.contains(direction) && !it.unanswered.contains(line);
-        let delay = weather.wait_for(is_clear).await.ok()?.delay;
+        let length = from
+            .read(&mut bytes)
+            .await
+            .ok()
+            .filter(|&length| length > 0)?;
+        let is_clear =
+            |it: &NetworkFaults| !it.silenced.contains(direction) && !it.unanswered.contains(line);
+        let delay = faults.wait_for(is_clear).await.ok()?.delay;
         if !delay.is_zero() {
             sleep(delay.mul_f64(rand::random())).await;
         }

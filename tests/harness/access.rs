@@ -1,4 +1,4 @@
-//! The certificates and tokens of a cluster, which lie in its folder.
+//! The certificates and tokens of a test cluster, which are kept in its folder.
 
 use std::fs;
 use std::path::PathBuf;
@@ -10,7 +10,9 @@ use super::{Cluster, PATIENCE};
 impl Cluster {
     /// Makes a CA and a certificate for the cluster's address, and returns their folder.
     pub async fn create_certs(&self, name: &str) -> String {
-        self.run(&format!("certs create --dir {name} --hosts {}", self.host)).await.exits(0);
+        self.run(&format!("certs create --dir {name} --hosts {}", self.host))
+            .await
+            .exits(0);
         self.path(name).to_str().unwrap().to_owned()
     }
 
@@ -18,17 +20,27 @@ impl Cluster {
         self.path("certs/ca.crt")
     }
 
-    /// `None` until the founder has run with certificates.
+    /// The first admin token. `None` until the first node has run with certificates.
     pub fn admin_token(&self) -> Option<String> {
-        fs::read_to_string(self.path("n0/admin.token")).ok().map(|text| text.trim().to_owned())
+        fs::read_to_string(self.path("n0/admin.token"))
+            .ok()
+            .map(|text| text.trim().to_owned())
     }
 
+    /// Client options that trust the cluster's CA and send `token`.
     pub fn options(&self, token: &str) -> Options {
-        Options::default().timeout(PATIENCE).tls(Tls::trusting(self.ca_cert()).unwrap()).token(token)
+        Options::default()
+            .timeout(PATIENCE)
+            .tls(Tls::trusting(self.ca_cert()).unwrap())
+            .token(token)
     }
 
     /// Makes a token that is named after its role.
     pub async fn token(&self, role: Role) -> String {
-        self.client().await.create_token(&format!("{role}-token"), role).await.unwrap()
+        self.client()
+            .await
+            .create_token(&format!("{role}-token"), role)
+            .await
+            .unwrap()
     }
 }

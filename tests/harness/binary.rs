@@ -1,4 +1,5 @@
-//! Which `withy` the tests run: the one that was built with them, or the one that `WITHY_BINARY` names.
+//! Which `withy` the tests run: the one that was built with them, or the one that `WITHY_BINARY`
+//! names.
 //!
 //! Running an older build shows that a new test fails without its fix.
 
@@ -14,7 +15,8 @@ static BINARY: LazyLock<PathBuf> = LazyLock::new(|| match program_in("WITHY_BINA
     None => PathBuf::from(env!("CARGO_BIN_EXE_withy")),
 });
 
-/// Its file name is `withy`, so a shell finds it once its folder is on the path.
+/// The `withy` under test. Its file name is `withy`, so a shell finds it once its folder is on the
+/// path.
 pub fn binary() -> &'static Path {
     BINARY.as_path()
 }
@@ -23,15 +25,20 @@ pub fn binary() -> &'static Path {
 pub fn program_in(variable: &str) -> Option<PathBuf> {
     let program = PathBuf::from(std::env::var_os(variable).filter(|path| !path.is_empty())?);
     // Cargo runs the tests in another folder than the one where it was called.
-    assert!(program.is_absolute() && program.is_file(), "{variable} must be the absolute path of a program");
+    assert!(
+        program.is_absolute() && program.is_file(),
+        "{variable} must be the absolute path of a program"
+    );
     Some(program)
 }
 
-/// Each program has a folder of its own, so that runs with different ones can go on side by side.
+/// Makes a symlink named `withy` to `program`. Each program gets a folder of its own, so that runs
+/// with different ones can go on side by side.
 fn link_as_withy(program: &Path) -> PathBuf {
     let mut hasher = DefaultHasher::new();
     program.hash(&mut hasher);
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("binary-{:016x}", hasher.finish()));
+    let folder =
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("binary-{:016x}", hasher.finish()));
     fs::create_dir_all(&folder).unwrap();
     let link = folder.join("withy");
     if let Err(cause) = symlink(program, &link) {

@@ -1,6 +1,7 @@
 //! A cluster of real processes in a temporary folder.
 //!
-//! Each cluster has a loopback address of its own, so no other test can take the port of a node that is down.
+//! Each cluster has a loopback address of its own, so no other test can take the port of a node
+//! that is down.
 
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
@@ -17,7 +18,7 @@ use super::command::command_of;
 use super::wait::PATIENCE;
 use super::{Node, Output, binary, ensure, eventually};
 
-/// The level that a cluster reaches once all its nodes run this release.
+/// The level (protocol version) that a cluster reaches once all its nodes run this release.
 pub const LEVEL: u32 = 2;
 
 /// How a cluster is to be started.
@@ -30,9 +31,10 @@ pub struct Setup {
 }
 
 pub struct Cluster {
-    /// Named `n0`, `n1` and so on. They come before the folder, so that they are dropped first.
+    /// Named `n0`, `n1` and so on. This field comes before `folder`, so that the nodes are killed
+    /// before their files are removed.
     pub nodes: Vec<Node>,
-    /// How many ever joined, so that no name comes twice.
+    /// How many nodes ever joined, so that no name is used twice.
     joined: usize,
     setup: Setup,
     pub host: String,
@@ -41,10 +43,17 @@ pub struct Cluster {
 
 impl Setup {
     pub fn nodes(nodes: usize) -> Self {
-        Self { nodes, program: binary().to_owned(), flags: Vec::new(), environment: Vec::new(), is_secure: false }
+        Self {
+            nodes,
+            program: binary().to_owned(),
+            flags: Vec::new(),
+            environment: Vec::new(),
+            is_secure: false,
+        }
     }
 
-    /// A flag for the first start of every node. `HOST` in its value stands for the cluster's address.
+    /// A flag for the first start of every node. `HOST` in its value stands for the cluster's
+    /// address.
     pub fn flag(mut self, name: &str, value: &str) -> Self {
         self.flags.extend([name.to_owned(), value.to_owned()]);
         self
@@ -54,39 +63,57 @@ impl Setup {
         self.flag("--engine", engine)
     }
 
-    /// The `withy` that the nodes start with. Commands keep to the tested one.
+    /// Sets the `withy` that the nodes run. Commands still use the one under test.
     pub fn program(self, program: &Path) -> Self {
-        Self { program: program.to_owned(), ..self }
+        Self {
+            program: program.to_owned(),
+            ..self
+        }
     }
 
-    /// With TLS and tokens. Clients and commands then have the first admin token.
+    /// Turns on TLS and tokens. Clients and commands then use the first admin token.
     pub fn secure(self) -> Self {
-        Self { is_secure: true, ..self }
+        Self {
+            is_secure: true,
+            ..self
+        }
     }
 
-    /// Makes a kill lose whatever was not synced, and lets [`Node::begin`] work.
+    /// Turns on the fault hooks: a kill then loses whatever was not synced, and [`Node::begin`]
+    /// works.
     pub fn faults(mut self) -> Self {
         self.environment.push(("WITHY_FAULTS", "1".to_owned()));
         self
     }
 
-    /// As [`faults`](Self::faults), and each group's log is cut once it is past `limit_bytes`.
+    /// As [`faults`](Self::faults), and each group's Raft log is compacted once it is past
+    /// `limit_bytes`.
     pub fn small_log(mut self, limit_bytes: usize) -> Self {
-        self.environment.push(("WITHY_FAULT_LOG_BYTES", limit_bytes.to_string()));
+        self.environment
+            .push(("WITHY_FAULT_LOG_BYTES", limit_bytes.to_string()));
         self.faults()
     }
 
-    /// A folder and an address, where no node runs yet.
+    /// Makes the cluster's folder and picks its address, but starts no node.
     pub fn prepare(self) -> Cluster {
-        Cluster { nodes: Vec::new(), joined: 0, setup: self, host: unused_host(), folder: tempfile::tempdir().unwrap() }
+        Cluster {
+            nodes: Vec::new(),
+            joined: 0,
+            setup: self,
+            host: unused_host(),
+            folder: tempfile::tempdir().unwrap(),
+        }
     }
 
-    /// Returns once the cluster is healthy.
+    /// Starts the nodes, and returns once the cluster is healthy.
     pub async fn start(self) -> Cluster {
         let mut cluster = self.prepare();
         if cluster.setup.is_secure {
             let certs = cluster.create_certs("certs").await;
-            cluster.setup.flags.extend(["--certs-dir".to_owned(), certs]);
+            cluster
+                .setup
+                .flags
+                .extend(["--certs-dir".to_owned(), certs]);
         }
         while cluster.nodes.len() < cluster.setup.nodes {
             cluster.add_node(&[]).await;
@@ -96,18 +123,35 @@ impl Setup {
     }
 }
 
+/// A loopback address made from the process id and a counter, so that concurrent tests get
+/// different ones.
 pub fn unused_host() -> String {
     static CLUSTERS: AtomicU32 = AtomicU32::new(0);
-    let (process, cluster) = (std::process::id(), CLUSTERS.fetch_add(1, Ordering::Relaxed));
-    let host = format!("127.{}.{}.{}", 1 + process / 256 % 254, process % 256, 1 + cluster % 254);
+    let process = std::process::id();
+    let cluster = CLUSTERS.fetch_add(1, Ordering::Relaxed);
+    let host = format!(
+        "127.{}.{}.{}",
+        1 + process / 256 % 254,
+        process % 256,
+        1 + cluster % 254
+    );
     // macOS has only the one loopback address.
-    if TcpListener::bind((host.as_str(), 0)).is_ok() { host } else { "127.0.0.1".to_owned() }
+    if TcpListener::bind((host.as_str(), 0)).is_ok() {
+        host
+    } else {
+        "127.0.0.1".to_owned()
+    }
 }
 
 impl Cluster {
     /// A node that is not started, and that the cluster does not keep track of.
     pub fn spare_node(&self, name: &str) -> Node {
-        let mut node = Node::new(self.folder.path(), name, &self.host, self.setup.environment.clone());
+        let mut node = Node::new(
+            self.folder.path(),
+            name,
+            &self.host,
+            self.setup.environment.clone(),
+        );
         node.program.clone_from(&self.setup.program);
         node
     }
@@ -117,7 +161,12 @@ impl Cluster {
         let mut node = self.spare_node(&format!("n{}", self.joined));
         self.joined += 1;
         let endpoints = self.endpoints().join(",");
-        let given: Vec<_> = self.setup.flags.iter().map(|flag| flag.replace("HOST", &self.host)).collect();
+        let given: Vec<_> = self
+            .setup
+            .flags
+            .iter()
+            .map(|flag| flag.replace("HOST", &self.host))
+            .collect();
         let mut flags: Vec<&str> = given.iter().map(String::as_str).collect();
         flags.extend(extra);
         if !self.nodes.is_empty() {
@@ -129,12 +178,18 @@ impl Cluster {
     }
 
     pub fn index_of(&self, name: &str) -> usize {
-        self.nodes.iter().position(|node| node.name == name).unwrap_or_else(|| panic!("no node is named {name}"))
+        self.nodes
+            .iter()
+            .position(|node| node.name == name)
+            .unwrap_or_else(|| panic!("no node is named {name}"))
     }
 
     /// Kills every node at as nearly one instant as can be.
     pub fn kill_all(&mut self) {
-        self.nodes.iter().filter(|node| node.is_running()).for_each(|node| node.signal(Signal::KILL));
+        self.nodes
+            .iter()
+            .filter(|node| node.is_running())
+            .for_each(|node| node.signal(Signal::KILL));
         self.nodes.iter_mut().for_each(Node::kill);
     }
 
@@ -153,8 +208,21 @@ impl Cluster {
         let client = self.client().await;
         eventually("the cluster is healthy", async || {
             let status = client.status().await?;
-            let is_up = |node: &Node| status.nodes.iter().any(|it| it.address == node.address && it.state == "up");
-            ensure(status.healthy && self.nodes.iter().filter(|node| node.is_running()).all(is_up), &status)?;
+            let is_up = |node: &Node| {
+                status
+                    .nodes
+                    .iter()
+                    .any(|it| it.address == node.address && it.state == "up")
+            };
+            ensure(
+                status.healthy
+                    && self
+                        .nodes
+                        .iter()
+                        .filter(|node| node.is_running())
+                        .all(is_up),
+                &status,
+            )?;
             Ok(status)
         })
         .await
@@ -173,8 +241,15 @@ impl Cluster {
     /// The index of the node that leads the group of `key`.
     pub async fn leader_of(&self, table: &TableClient, key: Value) -> usize {
         eventually("a running node leads the key", async || {
-            let leader = table.locate(vec![key.clone()]).await?.leader.ok_or("there is no leader")?;
-            let index = self.nodes.iter().position(|node| node.name == leader && node.is_running());
+            let leader = table
+                .locate(vec![key.clone()])
+                .await?
+                .leader
+                .ok_or("there is no leader")?;
+            let index = self
+                .nodes
+                .iter()
+                .position(|node| node.name == leader && node.is_running());
             Ok(index.ok_or("the leader is down")?)
         })
         .await
@@ -185,19 +260,23 @@ impl Cluster {
         self.nodes.iter().map(|node| node.address.clone()).collect()
     }
 
-    /// A client that waits out failovers.
+    /// A client whose time-out is long enough to outlast failovers.
     pub async fn client(&self) -> Client {
         self.client_with_timeout(PATIENCE).await
     }
 
     pub async fn client_with_timeout(&self, timeout: Duration) -> Client {
-        let options = self.admin_token().map_or_else(Options::default, |token| self.options(&token));
+        let options = self
+            .admin_token()
+            .map_or_else(Options::default, |token| self.options(&token));
         let options = options.timeout(timeout);
-        eventually("a client connects", async || Ok(Client::connect_with(self.endpoints(), options.clone()).await?))
-            .await
+        eventually("a client connects", async || {
+            Ok(Client::connect_with(self.endpoints(), options.clone()).await?)
+        })
+        .await
     }
 
-    /// Where a file lies that commands know by `name`.
+    /// The path of `name` in the cluster's folder, which is where commands run.
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
@@ -211,9 +290,13 @@ impl Cluster {
     pub fn command_with(&self, program: &Path, line: &str) -> Command {
         println!("$ {} {line}", program.file_name().unwrap().display());
         let mut command = command_of(program, line);
-        command.env("WITHY_ENDPOINTS", self.endpoints().join(",")).current_dir(self.folder.path());
+        command
+            .env("WITHY_ENDPOINTS", self.endpoints().join(","))
+            .current_dir(self.folder.path());
         if let Some(token) = self.admin_token() {
-            command.env("WITHY_CA_CERT", self.ca_cert()).env("WITHY_TOKEN", token);
+            command
+                .env("WITHY_CA_CERT", self.ca_cert())
+                .env("WITHY_TOKEN", token);
         }
         command
     }
@@ -228,11 +311,17 @@ impl Cluster {
 
     /// The one JSON object that a command prints. It must succeed.
     pub async fn report(&self, line: &str) -> Json {
-        self.run(&format!("--output json {line}")).await.exits(0).report()
+        self.run(&format!("--output json {line}"))
+            .await
+            .exits(0)
+            .report()
     }
 
     /// The JSON rows that a command prints. It must succeed.
     pub async fn rows(&self, line: &str) -> Vec<Json> {
-        self.run(&format!("--output json {line}")).await.exits(0).rows()
+        self.run(&format!("--output json {line}"))
+            .await
+            .exits(0)
+            .rows()
     }
 }

@@ -13,18 +13,25 @@ use tokio::time::timeout;
 use super::binary;
 use super::wait::WORK_PATIENCE;
 
-/// A program that has the tested `withy` on its path, and none of the `WITHY_*` variables of whoever runs the tests.
+/// A command for `program` with the tested `withy` on its path, and none of the `WITHY_*` variables
+/// of whoever runs the tests.
 pub fn isolated(program: impl AsRef<OsStr>) -> std::process::Command {
     let mut command = std::process::Command::new(program);
-    for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"WITHY_")) {
+    for (name, _) in
+        std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"WITHY_"))
+    {
         command.env_remove(name);
     }
     let folder = binary().parent().unwrap().display();
-    command.env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()));
+    command.env(
+        "PATH",
+        format!("{folder}:{}", std::env::var("PATH").unwrap()),
+    );
     command
 }
 
-/// The command with the arguments in `line`, which are quoted as in a shell. It dies with its handle.
+/// The `withy` command with the arguments in `line`, which are quoted as in a shell. The process is
+/// killed when its handle is dropped.
 pub fn withy(line: &str) -> Command {
     command_of(binary(), line)
 }
@@ -32,12 +39,17 @@ pub fn withy(line: &str) -> Command {
 /// As [`withy`], for any program.
 pub(super) fn command_of(program: &Path, line: &str) -> Command {
     let mut command = Command::from(isolated(program));
-    command.args(shlex::split(line).expect("quotes are balanced")).kill_on_drop(true);
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+        .args(shlex::split(line).expect("quotes are balanced"))
+        .kill_on_drop(true);
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     command
 }
 
-/// What a process left when it ended.
+/// The exit status and output of a process that has ended.
 pub struct Output {
     /// `None` if a signal ended it.
     pub code: Option<i32>,
@@ -54,7 +66,11 @@ impl Output {
         let (_, output) = tokio::join!(feed, timeout(WORK_PATIENCE, child.wait_with_output()));
         let output = output.expect("the command ends").unwrap();
         let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
-        Self { code: output.status.code(), stdout: output.stdout, stderr }
+        Self {
+            code: output.status.code(),
+            stdout: output.stdout,
+            stderr,
+        }
     }
 
     #[track_caller]
@@ -73,7 +89,10 @@ impl Output {
     /// Checks that stderr holds `words`, in any letter case.
     #[track_caller]
     pub fn says(self, words: &str) -> Self {
-        assert!(self.stderr.to_lowercase().contains(&words.to_lowercase()), "{words:?} is missing: {self:?}");
+        assert!(
+            self.stderr.to_lowercase().contains(&words.to_lowercase()),
+            "{words:?} is missing: {self:?}"
+        );
         self
     }
 
@@ -83,7 +102,9 @@ impl Output {
 
     /// Stdout as one JSON object a line.
     pub fn rows(&self) -> Vec<Json> {
-        let parse = |line: &str| serde_json::from_str::<Json>(line).unwrap_or_else(|cause| panic!("{cause}: {self:?}"));
+        let parse = |line: &str| {
+            serde_json::from_str::<Json>(line).unwrap_or_else(|cause| panic!("{cause}: {self:?}"))
+        };
         self.text().lines().map(parse).collect()
     }
 
@@ -101,6 +122,12 @@ impl Output {
 
 impl fmt::Debug for Output {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "exit status {:?}\n-- stdout\n{:.4000}\n-- stderr\n{}", self.code, self.text(), self.stderr)
+        write!(
+            f,
+            "exit status {:?}\n-- stdout\n{:.4000}\n-- stderr\n{}",
+            self.code,
+            self.text(),
+            self.stderr
+        )
     }
 }

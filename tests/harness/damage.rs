@@ -1,4 +1,5 @@
-//! Making nodes lose writes in silence. It needs [`Setup::faults`](super::Setup::faults).
+//! Fault injection that makes a node silently lose writes. It needs
+//! [`Setup::faults`](super::Setup::faults).
 
 use std::fs;
 use std::path::PathBuf;
@@ -7,7 +8,8 @@ use withy_model::TableId;
 
 use super::Node;
 
-/// While it lives, a node's engine drops the puts and deletes of one table's rows or of one index's entries.
+/// While it lives, a node's engine drops the puts and deletes of one table's rows or of one index's
+/// entries.
 pub struct Damage(PathBuf);
 
 impl Damage {

@@ -1,17 +1,19 @@
-//! Making nodes wait at a step of a split or a move. It needs [`Setup::faults`](super::Setup::faults).
+//! Fault injection that pauses nodes at a named point, such as a step of a split, a move, a commit
+//! or an index build. It needs [`Setup::faults`](super::Setup::faults).
 
 use std::fs;
 use std::path::PathBuf;
 
 use super::{Node, ensure, eventually};
 
-/// The nodes go on once it is dropped. It outlasts their restarts.
+/// A breakpoint on some nodes, which continue when it is dropped. It is a file in each node's
+/// folder, so it outlasts restarts.
 pub struct Hold {
     /// The `faults` folder of each node.
     folders: Vec<PathBuf>,
     /// The file that makes a node wait.
     order: String,
-    /// The file that a node makes when it does.
+    /// The file that a node creates once it waits.
     mark: String,
 }
 
@@ -21,13 +23,25 @@ impl Hold {
         Self::new(point, format!("hold-{point}"), nodes)
     }
 
-    pub fn of_group<'a>(point: &str, group: u64, nodes: impl IntoIterator<Item = &'a Node>) -> Self {
+    /// Holds only `group` at `point`.
+    pub fn of_group<'a>(
+        point: &str,
+        group: u64,
+        nodes: impl IntoIterator<Item = &'a Node>,
+    ) -> Self {
         Self::new(point, format!("hold-{point}-{group}"), nodes)
     }
 
     fn new<'a>(point: &str, order: String, nodes: impl IntoIterator<Item = &'a Node>) -> Self {
-        let folders = nodes.into_iter().map(|node| node.dir.join("faults")).collect();
-        let hold = Self { folders, order, mark: format!("held-{point}") };
+        let folders = nodes
+            .into_iter()
+            .map(|node| node.dir.join("faults"))
+            .collect();
+        let hold = Self {
+            folders,
+            order,
+            mark: format!("held-{point}"),
+        };
         for folder in &hold.folders {
             fs::create_dir_all(folder).unwrap();
             fs::remove_file(folder.join(&hold.mark)).ok();
@@ -39,8 +53,15 @@ impl Hold {
     /// Waits until one of the nodes is held.
     pub async fn reached(&self) {
         let what = format!("a node obeys {}", self.order);
-        eventually(&what, async || ensure(self.folders.iter().any(|folder| folder.join(&self.mark).exists()), "none"))
-            .await;
+        eventually(&what, async || {
+            ensure(
+                self.folders
+                    .iter()
+                    .any(|folder| folder.join(&self.mark).exists()),
+                "none",
+            )
+        })
+        .await;
     }
 }
 

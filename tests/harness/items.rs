@@ -1,4 +1,5 @@
-//! Tables of small rows with a key `id` and a number `size`, to change in transactions and to index.
+//! Tables of small rows with a key `id` and a number `size`, to change in transactions and to
+//! index.
 
 use tokio::task::JoinHandle;
 use withy_client::{Client, Partitioning, Row, TableClient, Value};
@@ -14,12 +15,28 @@ pub fn key(id: i64) -> Vec<Value> {
 }
 
 pub fn item(id: i64, size: impl Into<Value>) -> Row {
-    Row::from([("id", Value::Int(id)), ("size", size.into()), ("note", Value::Text(format!("item {id}")))])
+    Row::from([
+        ("id", Value::Int(id)),
+        ("size", size.into()),
+        ("note", Value::Text(format!("item {id}"))),
+    ])
 }
 
 /// Makes a table with the keys from 0 to below `rows`.
-pub async fn create_items(client: &Client, name: &str, partitioning: Partitioning, rows: i64) -> TableClient {
-    let table = create_table(client, name, "id int, size int, note text", &["id"], partitioning).await;
+pub async fn create_items(
+    client: &Client,
+    name: &str,
+    partitioning: Partitioning,
+    rows: i64,
+) -> TableClient {
+    let table = create_table(
+        client,
+        name,
+        "id int, size int, note text",
+        &["id"],
+        partitioning,
+    )
+    .await;
     put_all(&table, (0..rows).map(|id| item(id, id % SIZES))).await;
     table
 }
@@ -32,13 +49,18 @@ pub fn int_in(row: &Row, column: &str) -> i64 {
     }
 }
 
-/// `None` if there is no such row.
+/// The `size` of an item, or `None` if there is no such row.
 pub async fn stored_size(table: &TableClient, id: i64) -> Option<i64> {
-    table.get(key(id)).await.unwrap().map(|row| int_in(&row, "size"))
+    table
+        .get(key(id))
+        .await
+        .unwrap()
+        .map(|row| int_in(&row, "size"))
 }
 
 impl Node {
-    /// Starts an update by plain gRPC, so that no client repeats it. The task tells whether it was acknowledged.
+    /// Starts an update of an item's size by plain gRPC, so that no client retries it. The task
+    /// returns whether it was acknowledged.
     pub async fn resize_once(&self, table: &str, id: i64, size: i64) -> JoinHandle<bool> {
         let request = v1::UpdateRequest {
             table: table.to_owned(),

@@ -1,15 +1,16 @@
-//! Real clusters on loopback addresses, faults to put them through, and load to keep on them meanwhile.
+//! The test harness: clusters of real processes on loopback addresses, fault injection, and
+//! background load.
 
 mod access;
 mod binary;
 mod cluster;
 mod command;
-mod crew;
+mod counter;
 mod damage;
 mod hold;
 mod indexes;
 mod items;
-mod journal;
+mod log_segment;
 mod node;
 mod operator;
 mod relay;
@@ -17,34 +18,39 @@ mod rows;
 mod sample;
 mod scanners;
 mod seed;
-mod survey;
+mod view;
 mod volume;
 mod wait;
+mod worker_pool;
 mod workload;
 
 pub use binary::{binary, program_in};
 pub use cluster::{Cluster, LEVEL, Setup, unused_host};
 pub use command::{Output, isolated, withy};
-pub use crew::Crew;
+pub use counter::{add_one, create_counter, request_id, send_until_answered, total_of};
 pub use damage::Damage;
 pub use hold::Hold;
 pub use indexes::{
-    INDEX_KINDS, build_index, check_lookups, count_found, find_values, finish_build, index_sizes, locate_term,
+    INDEX_KINDS, build_index, check_lookups, count_found, find_values, finish_build, index_sizes,
+    locate_term,
 };
 pub use items::{SIZES, create_items, int_in, item, key, stored_size};
-pub use journal::Journal;
+pub use log_segment::LogSegment;
 pub use node::{Fault, Node};
 pub use relay::Relay;
-pub use rows::{assert_refused, check_filled, create_table, fill, filler, partition_of, put_all, scan_values};
+pub use rows::{
+    assert_refused, check_filled, create_table, fill, filler, partition_of, put_all, scan_values,
+};
 pub use sample::{contents, create_sample};
 pub use scanners::Scanners;
 pub use seed::seeded_rng;
-pub use survey::Survey;
+pub use view::ClusterView;
 pub use volume::{Volume, used_bytes};
 pub use wait::{PATIENCE, WORK_PATIENCE, ensure, eventually};
+pub use worker_pool::WorkerPool;
 pub use workload::Workload;
 
-/// Makes two tests of each `async fn(engine: &str)`.
+/// Makes a test for each storage engine out of each `async fn(engine: &str)`.
 macro_rules! on_both_engines {
     ($($test:ident),* $(,)?) => {
         mod fjall {

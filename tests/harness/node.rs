@@ -11,7 +11,7 @@ use withy_proto::v1::kv_client::KvClient;
 
 use super::{Output, binary, eventually, isolated};
 
-/// The end of a node's log that a failing test shows.
+/// How many lines from the end of a node's log a failing test shows.
 const SHOWN_LINES: usize = 80;
 
 /// A fault of the disk or of the node. It needs [`Setup::faults`](super::Setup::faults).
@@ -23,9 +23,11 @@ pub enum Fault {
     FailSync,
     /// The node sees no free space.
     DiskFull,
-    /// The node places a blank replica of a new group even while its replica of the parent owns the partitions.
+    /// The node creates an empty replica of a group that was split off, even while its replica of
+    /// the parent group still owns the partitions.
     EagerPlace,
-    /// The node pauses in the middle of each batch that it applies, and again before the batch shows in its memory.
+    /// The node pauses in the middle of each batch that it applies, and again before the batch
+    /// shows in its in-memory state.
     SlowApply,
 }
 
@@ -49,7 +51,12 @@ pub struct Node {
 }
 
 impl Node {
-    pub(super) fn new(folder: &Path, name: &str, host: &str, environment: Vec<(&'static str, String)>) -> Self {
+    pub(super) fn new(
+        folder: &Path,
+        name: &str,
+        host: &str,
+        environment: Vec<(&'static str, String)>,
+    ) -> Self {
         Self {
             name: name.to_owned(),
             dir: folder.join(name),
@@ -65,9 +72,11 @@ impl Node {
         }
     }
 
-    /// Starts the node with its name, its address and `flags`. Fails with what it printed if it refuses.
+    /// Starts the node with its name, its address and `flags`. Fails with what it printed if it
+    /// refuses.
     pub async fn start(&mut self, flags: &[&str]) -> Result<(), Output> {
-        let (address, name) = (self.address.clone(), self.name.clone());
+        let address = self.address.clone();
+        let name = self.name.clone();
         let mut all = vec!["--listen", address.as_str(), "--name", name.as_str()];
         all.extend(flags);
         self.launch(&all);
@@ -80,12 +89,18 @@ impl Node {
         let last_log = self.log();
         self.earlier_log.push_str(&last_log);
         let mut command = isolated(&self.program);
-        command.args(["start", "--output", "json", "--data-dir"]).arg(&self.dir).args(flags);
+        command
+            .args(["start", "--output", "json", "--data-dir"])
+            .arg(&self.dir)
+            .args(flags);
         command.envs(self.environment.clone()).stdin(Stdio::null());
-        command.stdout(File::create(&self.stdout).unwrap()).stderr(File::create(&self.stderr).unwrap());
+        command
+            .stdout(File::create(&self.stdout).unwrap())
+            .stderr(File::create(&self.stderr).unwrap());
         self.process = Some(command.spawn().unwrap());
     }
 
+    /// Waits until the node announces that it serves. Fails with its output if it exits first.
     pub async fn serving(&mut self) -> Result<(), Output> {
         let what = format!("{} serves or exits", self.name);
         let outcome = eventually(&what, async || {
@@ -98,7 +113,11 @@ impl Node {
         let announcement: Json = outcome.await?;
         let address = announcement["address"].as_str().unwrap();
         assert_eq!(announcement["name"], self.name.as_str());
-        assert!(self.address.ends_with(":0") || self.address == address, "{} moved to {address}", self.name);
+        assert!(
+            self.address.ends_with(":0") || self.address == address,
+            "{} moved to {address}",
+            self.name
+        );
         self.address = address.to_owned();
         self.http = announcement["http"].as_str().unwrap_or_default().to_owned();
         self.cluster_id = announcement["cluster_id"].as_str().unwrap().to_owned();
@@ -115,11 +134,15 @@ impl Node {
         self.process.is_some()
     }
 
-    /// What it left, if it has ended by itself.
+    /// The process's output, if it has ended by itself.
     pub fn reap(&mut self) -> Option<Output> {
         let status = self.process.as_mut()?.try_wait().unwrap()?;
         self.process = None;
-        Some(Output { code: status.code(), stdout: fs::read(&self.stdout).unwrap(), stderr: self.log() })
+        Some(Output {
+            code: status.code(),
+            stdout: fs::read(&self.stdout).unwrap(),
+            stderr: self.log(),
+        })
     }
 
     /// Waits until the process ends.
@@ -144,13 +167,14 @@ impl Node {
         }
     }
 
-    /// Sends SIGTERM, and checks that the node ends well.
+    /// Sends SIGTERM, and checks that the node exits with status 0.
     pub async fn stop(&mut self) {
         self.signal(Signal::TERM);
         self.exited().await.exits(0);
     }
 
-    /// Returns once every thread has stopped. On a busy machine they run on for a while after the signal.
+    /// Sends SIGSTOP, and returns once every thread has stopped. On a busy machine they run on for
+    /// a while after the signal.
     pub fn freeze(&self) {
         self.signal(Signal::STOP);
         let changes = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
@@ -182,7 +206,7 @@ impl Node {
         fs::write(self.fault_file(fault), "").unwrap();
     }
 
-    /// Writes the file of a fault that has a value.
+    /// Turns on a fault that takes a value, such as a clock offset.
     pub fn set_fault(&self, name: &str, value: &str) {
         fs::create_dir_all(self.dir.join("faults")).unwrap();
         fs::write(self.dir.join("faults").join(name), value).unwrap();
@@ -199,7 +223,8 @@ impl Node {
 
     /// Whether it has installed a snapshot of `group` since it last started.
     pub fn has_installed(&self, group: u64) -> bool {
-        self.log().contains(&format!("installed a snapshot of group {group} from"))
+        self.log()
+            .contains(&format!("installed a snapshot of group {group} from"))
     }
 
     /// What the node has logged since it last started.
@@ -214,7 +239,11 @@ impl Node {
 
     /// A plain gRPC connection, with no routing, retries or pings.
     pub async fn channel(&self) -> Channel {
-        Endpoint::from_shared(format!("http://{}", self.address)).unwrap().connect().await.unwrap()
+        Endpoint::from_shared(format!("http://{}", self.address))
+            .unwrap()
+            .connect()
+            .await
+            .unwrap()
     }
 
     pub async fn kv(&self) -> KvClient<Channel> {

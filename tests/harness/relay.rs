@@ -1,4 +1,4 @@
-//! A gRPC server that stands between a client and a node.
+//! A gRPC proxy between a client and a node, to count calls and to delay replies.
 
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
@@ -13,7 +13,7 @@ use tonic::transport::{Channel, Server};
 
 use super::Node;
 
-/// Passes calls on, and notes their methods.
+/// Forwards calls to a node, and records their methods.
 #[derive(Clone)]
 pub struct Relay {
     node: Channel,
@@ -33,7 +33,11 @@ impl Service<http::Request<Body>> for Relay {
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
         let path = request.uri().path().to_owned();
-        let delay = self.slow_methods.iter().any(|method| path.ends_with(method)).then_some(self.delay);
+        let delay = self
+            .slow_methods
+            .iter()
+            .any(|method| path.ends_with(method))
+            .then_some(self.delay);
         self.paths.lock().unwrap().push(path);
         let reply = self.node.call(request);
         Box::pin(async move {
@@ -47,12 +51,21 @@ impl Service<http::Request<Body>> for Relay {
 
 impl Relay {
     pub async fn to(node: &Node) -> Self {
-        Self { node: node.channel().await, paths: Arc::default(), slow_methods: &[], delay: Duration::ZERO }
+        Self {
+            node: node.channel().await,
+            paths: Arc::default(),
+            slow_methods: &[],
+            delay: Duration::ZERO,
+        }
     }
 
-    /// Holds each reply of these methods back.
+    /// Delays each reply of these methods.
     pub fn delaying(self, slow_methods: &'static [&'static str], delay: Duration) -> Self {
-        Self { slow_methods, delay, ..self }
+        Self {
+            slow_methods,
+            delay,
+            ..self
+        }
     }
 
     /// Serves until the test ends, and returns its address.
@@ -65,7 +78,12 @@ impl Relay {
     }
 
     pub fn calls(&self, method: &str) -> usize {
-        self.paths.lock().unwrap().iter().filter(|path| path.ends_with(method)).count()
+        self.paths
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|path| path.ends_with(method))
+            .count()
     }
 
     pub fn forget_calls(&self) {

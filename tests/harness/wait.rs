@@ -1,4 +1,4 @@
-//! Waiting for a condition.
+//! Polling for a condition, and the time-outs that tests share.
 
 use std::error::Error;
 use std::fmt::Debug;
@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
 
-/// Long enough that only a fault, and never a busy machine, uses it up.
+/// The time-out of a wait. It is long enough that only a bug, and never a busy machine, reaches it.
 pub const PATIENCE: Duration = Duration::from_secs(90);
-/// For a command or a query, which may work through much data in a build without optimisation.
+/// The time-out of a command or a query, which may work through much data in a build without
+/// optimisation.
 pub const WORK_PATIENCE: Duration = Duration::from_secs(360);
 
 const PAUSE: Duration = Duration::from_millis(25);
@@ -22,7 +23,10 @@ pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Probe<T>)
     loop {
         match probe().await {
             Ok(found) => return found,
-            Err(last) => assert!(Instant::now() < deadline, "gave up waiting until {what}: {last}"),
+            Err(last) => assert!(
+                Instant::now() < deadline,
+                "gave up waiting until {what}: {last}"
+            ),
         }
         sleep(PAUSE).await;
     }
@@ -30,5 +34,9 @@ pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Probe<T>)
 
 /// Fails a probe, with what was `seen`, unless the condition `holds`.
 pub fn ensure(holds: bool, seen: impl Debug) -> Probe<()> {
-    if holds { Ok(()) } else { Err(format!("saw {seen:?}").into()) }
+    if holds {
+        Ok(())
+    } else {
+        Err(format!("saw {seen:?}").into())
+    }
 }

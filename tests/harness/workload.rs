@@ -1,7 +1,8 @@
-//! Writers and readers that keep a cluster busy while a test does things to it.
+//! Writers and readers that keep a cluster busy while a test changes it.
 //!
-//! In step `n` a writer puts row `n`, deletes an earlier row now and then, and adds 1 to its counter. So the number of
-//! its acknowledged steps says exactly what must be stored. The client hides every failover, so any error fails the test.
+//! In step `n` a writer puts row `n`, sometimes deletes an earlier row, and adds 1 to its counter.
+//! So the number of its acknowledged steps says exactly what must be stored. The client retries
+//! through every failover, so any error fails the test.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
@@ -15,18 +16,18 @@ use super::{Cluster, create_table, ensure, eventually, put_all, scan_values};
 
 const WRITERS: usize = 12;
 const READERS: usize = 2;
-/// Keeps the readers from taking the machine from the writers.
+/// The pause after each read, which leaves CPU time for the writers.
 const READ_PAUSE: Duration = Duration::from_millis(5);
 const GENTLE_PAUSE: Duration = Duration::from_millis(100);
 
-/// Dropping it stops the writers and readers at once.
+/// The running writers and readers. Dropping it stops them at once.
 pub struct Workload {
     shared: Arc<Shared>,
     tasks: JoinSet<()>,
 }
 
 struct Shared {
-    /// One of each partitioning that has a key. The writers are dealt over them.
+    /// One table of each partitioning that has a key. Writers are assigned to them round-robin.
     tables: Vec<TableClient>,
     counters: TableClient,
     /// For each writer, its acknowledged steps.
@@ -36,8 +37,8 @@ struct Shared {
     pause: Option<Duration>,
 }
 
-/// All that a finished workload had acknowledged.
-pub struct Ledger {
+/// The writes that were acknowledged to a finished workload.
+pub struct Acknowledged {
     tables: Vec<String>,
     steps: Vec<i64>,
 }
@@ -47,7 +48,11 @@ fn key(writer: usize, step: i64) -> Vec<Value> {
 }
 
 fn values(writer: usize, step: i64) -> Vec<Value> {
-    vec![Value::Int(writer as i64), Value::Int(step), Value::Text(format!("{writer}/{step} ").repeat(40))]
+    vec![
+        Value::Int(writer as i64),
+        Value::Int(step),
+        Value::Text(format!("{writer}/{step} ").repeat(40)),
+    ]
 }
 
 /// The step that deletes the row of `step`, if any does.
@@ -60,7 +65,8 @@ impl Workload {
         Self::with_pause(cluster, None).await
     }
 
-    /// For long tests: it leaves most of the machine to the nodes, and adds little to their data.
+    /// As [`start`](Self::start), but slow, for long tests: it leaves most of the CPU to the nodes,
+    /// and adds little to their data.
     pub async fn gentle(cluster: &Cluster) -> Self {
         Self::with_pause(cluster, Some(GENTLE_PAUSE)).await
     }
@@ -70,20 +76,43 @@ impl Workload {
         let mut tables = Vec::new();
         for (name, partitioning) in [
             ("load_hash", Partitioning::Hash(Vec::new())),
-            ("load_leading", Partitioning::Hash(vec!["writer".to_owned()])),
-            ("load_range", Partitioning::Range(vec![Value::Int(4), Value::Int(8)])),
+            (
+                "load_leading",
+                Partitioning::Hash(vec!["writer".to_owned()]),
+            ),
+            (
+                "load_range",
+                Partitioning::Range(vec![Value::Int(4), Value::Int(8)]),
+            ),
             ("load_replicated", Partitioning::Replicated),
         ] {
             let columns = "writer int, step int, filling text";
-            tables.push(create_table(&client, name, columns, &["writer", "step"], partitioning).await);
+            tables.push(
+                create_table(&client, name, columns, &["writer", "step"], partitioning).await,
+            );
         }
         let hash = Partitioning::Hash(Vec::new());
-        let counters =
-            create_table(&client, "load_counters", "writer int, steps int default 0", &["writer"], hash).await;
-        put_all(&counters, (0..WRITERS).map(|writer| Row::from([("writer", Value::Int(writer as i64))]))).await;
+        let counters = create_table(
+            &client,
+            "load_counters",
+            "writer int, steps int default 0",
+            &["writer"],
+            hash,
+        )
+        .await;
+        put_all(
+            &counters,
+            (0..WRITERS).map(|writer| Row::from([("writer", Value::Int(writer as i64))])),
+        )
+        .await;
 
-        let shared =
-            Arc::new(Shared { tables, counters, steps: Default::default(), stopping: AtomicBool::new(false), pause });
+        let shared = Arc::new(Shared {
+            tables,
+            counters,
+            steps: Default::default(),
+            stopping: AtomicBool::new(false),
+            pause,
+        });
         let mut tasks = JoinSet::new();
         for writer in 0..WRITERS {
             tasks.spawn(shared.clone().write(writer));
@@ -102,17 +131,30 @@ impl Workload {
                 panic!("a writer or a reader ended: {ended:?}");
             }
             let now = self.shared.steps();
-            ensure(now.iter().zip(&before).all(|(now, before)| now - before >= steps), (&before, &now))
+            ensure(
+                now.iter()
+                    .zip(&before)
+                    .all(|(now, before)| now - before >= steps),
+                (&before, &now),
+            )
         })
         .await;
     }
 
-    /// Lets every writer end its step.
-    pub async fn finish(self) -> Ledger {
+    /// Stops the workload once every writer has finished its current step.
+    pub async fn finish(self) -> Acknowledged {
         self.shared.stopping.store(true, SeqCst);
         self.tasks.join_all().await;
-        let tables = self.shared.tables.iter().map(|table| table.definition().name().to_owned()).collect();
-        Ledger { tables, steps: self.shared.steps() }
+        let tables = self
+            .shared
+            .tables
+            .iter()
+            .map(|table| table.definition().name().to_owned())
+            .collect();
+        Acknowledged {
+            tables,
+            steps: self.shared.steps(),
+        }
     }
 }
 
@@ -129,16 +171,31 @@ impl Shared {
         let table = self.table_of(writer);
         while !self.stopping.load(SeqCst) {
             let step = self.steps[writer].load(SeqCst);
-            let row: Row = ["writer", "step", "filling"].into_iter().zip(values(writer, step)).collect();
+            let row: Row = ["writer", "step", "filling"]
+                .into_iter()
+                .zip(values(writer, step))
+                .collect();
             // A retry that was applied again would fail these conditions.
             table.put(row, Condition::absent()).await.unwrap();
             if deleting_step(step - 2) == Some(step) {
-                assert!(table.delete(key(writer, step - 2), Condition::exists()).await.unwrap());
+                assert!(
+                    table
+                        .delete(key(writer, step - 2), Condition::exists())
+                        .await
+                        .unwrap()
+                );
             }
             let add = Update::default().plus("steps", 1);
-            let counter =
-                self.counters.update(vec![Value::Int(writer as i64)], add, Condition::default()).await.unwrap();
-            assert_eq!(counter.get("steps"), Some(&Value::Int(step + 1)), "the counter of writer {writer}");
+            let counter = self
+                .counters
+                .update(vec![Value::Int(writer as i64)], add, Condition::default())
+                .await
+                .unwrap();
+            assert_eq!(
+                counter.get("steps"),
+                Some(&Value::Int(step + 1)),
+                "the counter of writer {writer}"
+            );
             self.steps[writer].store(step + 1, SeqCst);
             if let Some(pause) = self.pause {
                 sleep(pause).await;
@@ -151,12 +208,22 @@ impl Shared {
         let mut writer = first;
         while !self.stopping.load(SeqCst) {
             let before = self.steps[writer].load(SeqCst);
-            let counter = self.counters.get(vec![Value::Int(writer as i64)]).await.unwrap().expect("a counter");
+            let counter = self
+                .counters
+                .get(vec![Value::Int(writer as i64)])
+                .await
+                .unwrap()
+                .expect("a counter");
             let possible = before..=self.steps[writer].load(SeqCst) + 1;
-            let is_fresh = matches!(counter.get("steps"), Some(Value::Int(steps)) if possible.contains(steps));
+            let is_fresh =
+                matches!(counter.get("steps"), Some(Value::Int(steps)) if possible.contains(steps));
             assert!(is_fresh, "read {counter:?}, outside {possible:?}");
             if before > 0 && deleting_step(before - 1).is_none() {
-                let row = self.table_of(writer).get(key(writer, before - 1)).await.unwrap();
+                let row = self
+                    .table_of(writer)
+                    .get(key(writer, before - 1))
+                    .await
+                    .unwrap();
                 assert_eq!(row.map(Row::into_values), Some(values(writer, before - 1)));
             }
             writer = (writer + READERS) % WRITERS;
@@ -165,16 +232,29 @@ impl Shared {
     }
 }
 
-impl Ledger {
+impl Acknowledged {
     /// Checks that the cluster holds exactly what was acknowledged.
     pub async fn check(&self, client: &Client) {
-        let counters = scan_values(&client.table("load_counters").await.unwrap(), Scan::default()).await;
-        assert_eq!(counters, (0..WRITERS).map(|writer| key(writer, self.steps[writer])).collect::<Vec<_>>());
+        let counters = scan_values(
+            &client.table("load_counters").await.unwrap(),
+            Scan::default(),
+        )
+        .await;
+        assert_eq!(
+            counters,
+            (0..WRITERS)
+                .map(|writer| key(writer, self.steps[writer]))
+                .collect::<Vec<_>>()
+        );
         for (first, name) in self.tables.iter().enumerate() {
-            let mut found = scan_values(&client.table(name).await.unwrap(), Scan::default()).await.into_iter();
+            let mut found = scan_values(&client.table(name).await.unwrap(), Scan::default())
+                .await
+                .into_iter();
             for writer in (first..WRITERS).step_by(self.tables.len()) {
                 let steps = self.steps[writer];
-                for step in (0..steps).filter(|&step| deleting_step(step).is_none_or(|later| later >= steps)) {
+                for step in (0..steps)
+                    .filter(|&step| deleting_step(step).is_none_or(|later| later >= steps))
+                {
                     assert_eq!(found.next(), Some(values(writer, step)), "in {name}");
                 }
             }
@@ -182,12 +262,18 @@ impl Ledger {
         }
     }
 
-    /// Checks with each node stopped in turn, so that other replicas lead. Every node must hold every partition.
+    /// Runs [`check`](Self::check) with each node stopped in turn, so that other replicas lead.
+    /// Every node must hold every partition.
     pub async fn check_replicas(&self, cluster: &mut Cluster) {
         let client = cluster.client().await;
         eventually("all nodes hold the same bytes", async || {
             let nodes = client.status().await?.nodes;
-            ensure(nodes.iter().all(|node| node.bytes > 0 && node.bytes == nodes[0].bytes), &nodes)
+            ensure(
+                nodes
+                    .iter()
+                    .all(|node| node.bytes > 0 && node.bytes == nodes[0].bytes),
+                &nodes,
+            )
         })
         .await;
         for index in 0..cluster.nodes.len() {

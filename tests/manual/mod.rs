@@ -6,8 +6,14 @@ mod transcript;
 
 /// The code blocks of these languages, in order.
 fn blocks<'a>(page: &'a str, languages: &[&str]) -> Vec<(&'a str, &'a str)> {
-    let fenced = page.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));
-    fenced.filter(|(language, _)| languages.contains(language)).collect()
+    let fenced = page
+        .split("```")
+        .skip(1)
+        .step_by(2)
+        .filter_map(|block| block.split_once('\n'));
+    fenced
+        .filter(|(language, _)| languages.contains(language))
+        .collect()
 }
 
 /// From its heading to the next.

@@ -1,7 +1,9 @@
 //! Running a query to its end through the client. Rows are compared as lines of text.
 
 use tokio::time::timeout;
-use withy_client::{Client, Column, Error, Join, QueryResult, QueryStats, Result, Sql, Strategy, Value};
+use withy_client::{
+    Client, Column, Error, Join, QueryResult, QueryStats, Result, Sql, Strategy, Value,
+};
 
 use crate::harness::WORK_PATIENCE;
 
@@ -19,7 +21,8 @@ pub struct Answer {
     pub stats: QueryStats,
 }
 
-/// The values with `|` between them. The two zeros of a float are one number, so they read the same.
+/// The values with `|` between them. The two zeros of a float are one number, so they read the
+/// same.
 pub fn line(values: &[Value]) -> String {
     let cell = |value: &Value| match value {
         Value::Float(float) => Value::Float(float + 0.0).to_string(),
@@ -79,7 +82,10 @@ pub async fn ask(client: &Client, query: impl Into<Query>) -> Result<Answer> {
 /// The sorted lines of a query that must succeed.
 pub async fn lines_of(client: &Client, query: impl Into<Query>) -> Vec<String> {
     let query: Query = query.into();
-    let mut lines = ask(client, query.clone()).await.unwrap_or_else(|error| panic!("{query:?}: {error:?}")).lines;
+    let mut lines = ask(client, query.clone())
+        .await
+        .unwrap_or_else(|error| panic!("{query:?}: {error:?}"))
+        .lines;
     lines.sort_unstable();
     lines
 }
@@ -92,10 +98,17 @@ impl Answer {
             lines.push(line(row.values()));
         }
         let stats = result.stats().expect("a whole result has stats").clone();
-        Ok(Self { columns: result.columns().to_vec(), lines, stats })
+        Ok(Self {
+            columns: result.columns().to_vec(),
+            lines,
+            stats,
+        })
     }
 
     pub fn names(&self) -> Vec<&str> {
-        self.columns.iter().map(|column| column.name.as_str()).collect()
+        self.columns
+            .iter()
+            .map(|column| column.name.as_str())
+            .collect()
     }
 }

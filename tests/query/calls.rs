@@ -1,4 +1,5 @@
-//! Queries by plain gRPC, so that the test picks the coordinator and no client repeats them, and what they cost nodes.
+//! Runs queries by plain gRPC, so that the test picks the coordinator and no client retries them,
+//! and reads what resources queries hold on each node.
 
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
@@ -27,7 +28,11 @@ impl Call {
 
     /// The lines and the stats. It must succeed.
     pub async fn finish(mut self) -> (Vec<String>, v1::QueryStats) {
-        timeout(PATIENCE, &mut self.0).await.expect("the query ends").unwrap().unwrap()
+        timeout(PATIENCE, &mut self.0)
+            .await
+            .expect("the query ends")
+            .unwrap()
+            .unwrap()
     }
 
     pub fn is_finished(&self) -> bool {
@@ -46,10 +51,15 @@ async fn read(
     request: v1::SqlRequest,
 ) -> Result<(Vec<String>, v1::QueryStats), Status> {
     let mut messages = service.sql(request).await?.into_inner();
-    let (mut lines, mut stats) = (Vec::new(), None);
+    let mut lines = Vec::new();
+    let mut stats = None;
     while let Some(message) = messages.message().await? {
         for row in message.rows {
-            let values: Vec<Value> = row.values.into_iter().map(|value| Value::try_from(value).unwrap()).collect();
+            let values: Vec<Value> = row
+                .values
+                .into_iter()
+                .map(|value| Value::try_from(value).unwrap())
+                .collect();
             lines.push(line(&values));
         }
         stats = message.stats;
@@ -63,13 +73,22 @@ impl Node {
     }
 
     pub async fn activity(&self) -> v1::Activity {
-        self.queries().await.get_activity(v1::GetActivityRequest {}).await.unwrap().into_inner()
+        self.queries()
+            .await
+            .get_activity(v1::GetActivityRequest {})
+            .await
+            .unwrap()
+            .into_inner()
     }
 }
 
 impl Cluster {
     /// Waits until `holds` is true of what the nodes do, in their order. All must be up.
-    pub async fn activity_where(&self, what: &str, holds: impl Fn(&[v1::Activity]) -> bool) -> Vec<v1::Activity> {
+    pub async fn activity_where(
+        &self,
+        what: &str,
+        holds: impl Fn(&[v1::Activity]) -> bool,
+    ) -> Vec<v1::Activity> {
         eventually(what, async || {
             let mut all = Vec::new();
             for node in &self.nodes {
@@ -84,9 +103,16 @@ impl Cluster {
     /// Waits until no node holds anything for a query.
     pub async fn idle(&self) -> Vec<v1::Activity> {
         let is_idle = |it: &v1::Activity| {
-            (it.queries, it.running_tasks, it.queued_tasks, it.memory_bytes, it.spill_bytes) == (0, 0, 0, 0, 0)
+            (
+                it.queries,
+                it.running_tasks,
+                it.queued_tasks,
+                it.memory_bytes,
+                it.spill_bytes,
+            ) == (0, 0, 0, 0, 0)
         };
-        self.activity_where("no query holds anything", |all| all.iter().all(is_idle)).await
+        self.activity_where("no query holds anything", |all| all.iter().all(is_idle))
+            .await
     }
 
     /// The index of the node that coordinates the one query that runs.

@@ -6,8 +6,13 @@ use withy_client::{Client, QueryStats, Reason, Result, Strategy};
 
 use super::answer::{Answer, Query, ask};
 
-pub const STRATEGIES: [Strategy; 5] =
-    [Strategy::Auto, Strategy::Colocated, Strategy::Repartition, Strategy::Broadcast, Strategy::Lookup];
+pub const STRATEGIES: [Strategy; 5] = [
+    Strategy::Auto,
+    Strategy::Colocated,
+    Strategy::Repartition,
+    Strategy::Broadcast,
+    Strategy::Lookup,
+];
 
 /// How many lines a mismatch shows of each side.
 const SHOWN_LINES: usize = 3;
@@ -43,7 +48,10 @@ pub struct Mismatches {
 
 impl Case {
     /// The `expected` lines may come in any order.
-    pub fn new(query: impl Into<Query>, expected: impl IntoIterator<Item = impl Into<String>>) -> Self {
+    pub fn new(
+        query: impl Into<Query>,
+        expected: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
         Self {
             query: query.into(),
             expected: expected.into_iter().map(Into::into).collect(),
@@ -55,7 +63,10 @@ impl Case {
     }
 
     pub fn ordered(self) -> Self {
-        Self { is_ordered: true, ..self }
+        Self {
+            is_ordered: true,
+            ..self
+        }
     }
 
     pub fn refusing(mut self, strategies: &[Strategy]) -> Self {
@@ -71,7 +82,12 @@ impl Case {
     /// The most `rows_shuffled` under these strategies. A colocated join is always held to 0.
     pub fn shuffling(mut self, most: u64, strategies: &[Strategy]) -> Self {
         for &strategy in strategies {
-            self = self.bounded(Some(strategy), "rows_shuffled", |stats| stats.rows_shuffled, most);
+            self = self.bounded(
+                Some(strategy),
+                "rows_shuffled",
+                |stats| stats.rows_shuffled,
+                most,
+            );
         }
         self
     }
@@ -81,15 +97,36 @@ impl Case {
     }
 
     pub fn transferring(self, most: u64) -> Self {
-        self.bounded(None, "rows_transferred", |stats| stats.rows_transferred, most)
+        self.bounded(
+            None,
+            "rows_transferred",
+            |stats| stats.rows_transferred,
+            most,
+        )
     }
 
     pub fn contacting(self, most: u64) -> Self {
-        self.bounded(None, "nodes_contacted", |stats| u64::from(stats.nodes_contacted), most)
+        self.bounded(
+            None,
+            "nodes_contacted",
+            |stats| u64::from(stats.nodes_contacted),
+            most,
+        )
     }
 
-    fn bounded(mut self, strategy: Option<Strategy>, name: &'static str, measure: Measure, most: u64) -> Self {
-        self.bounds.push(Bound { strategy, name, measure, most });
+    fn bounded(
+        mut self,
+        strategy: Option<Strategy>,
+        name: &'static str,
+        measure: Measure,
+        most: u64,
+    ) -> Self {
+        self.bounds.push(Bound {
+            strategy,
+            name,
+            measure,
+            most,
+        });
         self
     }
 
@@ -97,7 +134,9 @@ impl Case {
         let must_refuse = self.refused.contains(&strategy);
         let may_refuse = must_refuse || self.optional.contains(&strategy);
         let Answer { lines, stats, .. } = match outcome {
-            Err(error) if may_refuse && error.reason == Reason::InvalidArgument => return Vec::new(),
+            Err(error) if may_refuse && error.reason == Reason::InvalidArgument => {
+                return Vec::new();
+            }
             Err(error) => return vec![format!("{}: {error}", error.reason.name())],
             Ok(answer) => answer,
         };
@@ -108,7 +147,13 @@ impl Case {
         if strategy == Strategy::Colocated && stats.rows_shuffled > 0 {
             faults.push(format!("a colocated join moved rows: {stats:?}"));
         }
-        for Bound { strategy: under, name, measure, most } in &self.bounds {
+        for Bound {
+            strategy: under,
+            name,
+            measure,
+            most,
+        } in &self.bounds
+        {
             if under.is_none_or(|under| under == strategy) && measure(&stats) > *most {
                 faults.push(format!("{name} is over {most}: {stats:?}"));
             }
@@ -125,11 +170,23 @@ impl Case {
         if found == expected {
             return None;
         }
-        let same = found.iter().zip(&expected).take_while(|(found, expected)| found == expected).count();
+        let same = found
+            .iter()
+            .zip(&expected)
+            .take_while(|(found, expected)| found == expected)
+            .count();
         let show = |lines: &[String]| {
-            format!("{} rows, from row {same}: {:?}", lines.len(), &lines[same..lines.len().min(same + SHOWN_LINES)])
+            format!(
+                "{} rows, from row {same}: {:?}",
+                lines.len(),
+                &lines[same..lines.len().min(same + SHOWN_LINES)]
+            )
         };
-        Some(format!("expected {}\n   found {}", show(&expected), show(&found)))
+        Some(format!(
+            "expected {}\n   found {}",
+            show(&expected),
+            show(&found)
+        ))
     }
 }
 
@@ -138,7 +195,10 @@ impl Mismatches {
         for &strategy in strategies {
             let outcome = ask(client, case.query.under(strategy)).await;
             for fault in case.judge(strategy, outcome) {
-                self.add(format!("{strategy:?}: {:.1500}\n   {fault}", format!("{:?}", case.query)));
+                self.add(format!(
+                    "{strategy:?}: {:.1500}\n   {fault}",
+                    format!("{:?}", case.query)
+                ));
             }
         }
     }
@@ -156,7 +216,11 @@ impl Mismatches {
 
 impl Drop for Mismatches {
     fn drop(&mut self) {
-        let report = format!("{} mismatches:\n{}", self.found.len(), self.found.join("\n"));
+        let report = format!(
+            "{} mismatches:\n{}",
+            self.found.len(),
+            self.found.join("\n")
+        );
         if std::thread::panicking() {
             eprintln!("{report}");
         } else {

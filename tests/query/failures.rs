@@ -1,4 +1,5 @@
-//! A query outlives a node that dies or freezes. Once rows were sent it may fail, but never passes for whole.
+//! A query survives a node that dies or freezes. Once rows were sent it may fail, but a partial
+//! result is never reported as complete.
 
 use futures::future::select_all;
 use tokio::time::timeout;
@@ -11,7 +12,8 @@ use crate::harness::{Cluster, Hold, PATIENCE, Setup, create_items, fill, item, p
 
 const ROWS: i64 = 5_000;
 /// Each size is the id of an item, so each item finds one partner.
-const JOIN: &str = "select count(*), sum(a.id), sum(b.id) from items a join items b on a.size = b.id";
+const JOIN: &str =
+    "select count(*), sum(a.id), sum(b.id) from items a join items b on a.size = b.id";
 const ANSWER: &str = "5000|12497500|22500";
 
 async fn start() -> (Cluster, TableClient) {
@@ -20,13 +22,17 @@ async fn start() -> (Cluster, TableClient) {
     (cluster, items)
 }
 
-/// Starts the join, and returns once it is held on a node other than its coordinator, with that node's index.
+/// Starts the join, and returns once it is held on a node other than its coordinator, with that
+/// node's index.
 async fn start_held(cluster: &Cluster, items: &TableClient) -> (Call, Vec<Hold>, usize) {
     let leader = cluster.leader_of(items, Value::Int(0)).await;
-    let (coordinator, workers) = ((leader + 1) % 3, [leader, (leader + 2) % 3]);
+    let coordinator = (leader + 1) % 3;
+    let workers = [leader, (leader + 2) % 3];
     let holds = Vec::from(workers.map(|index| Hold::at("query-scan", [&cluster.nodes[index]])));
     let call = Call::start(&cluster.nodes[coordinator], JOIN).await;
-    let place = select_all(holds.iter().map(|hold| Box::pin(hold.reached()))).await.1;
+    let place = select_all(holds.iter().map(|hold| Box::pin(hold.reached())))
+        .await
+        .1;
     (call, holds, workers[place])
 }
 
@@ -47,7 +53,10 @@ async fn a_query_runs_again_at_the_same_snapshot_when_a_node_dies() {
     assert_eq!(lines, [ANSWER]);
     assert!(stats.attempts > 1, "{stats:?}");
     // A new query needs only the nodes that are left, and sees the change.
-    assert_eq!(ask(&cluster.client().await, JOIN).await.unwrap().lines, ["10000|49995000|10000"]);
+    assert_eq!(
+        ask(&cluster.client().await, JOIN).await.unwrap().lines,
+        ["10000|49995000|10000"]
+    );
     cluster.restart(&[victim]).await;
     cluster.idle().await;
 }
@@ -96,20 +105,35 @@ async fn a_result_that_loses_a_node_midway_is_whole_or_fails_plainly() {
         let client = cluster.client().await;
         let hold = Hold::at("query-scan-later", &cluster.nodes);
         // It returns once the first rows have come.
-        let begun = timeout(PATIENCE, client.sql(Sql::new("select id, noise from filled"))).await;
+        let begun = timeout(
+            PATIENCE,
+            client.sql(Sql::new("select id, noise from filled")),
+        )
+        .await;
         let result = begun.expect("rows come before the scans end").unwrap();
         let victim = (cluster.coordinator().await + distance) % 3;
         cluster.nodes[victim].kill();
         drop(hold);
 
-        match timeout(PATIENCE, Answer::read(result)).await.expect("the result ends") {
+        match timeout(PATIENCE, Answer::read(result))
+            .await
+            .expect("the result ends")
+        {
             Ok(answer) => {
                 let id = |line: &String| line.split('|').next().unwrap().parse::<i64>().unwrap();
                 let mut ids: Vec<i64> = answer.lines.iter().map(id).collect();
                 ids.sort_unstable();
-                assert!(ids.iter().copied().eq(0..FILLERS), "without {role}, {} rows passed for whole", ids.len());
+                assert!(
+                    ids.iter().copied().eq(0..FILLERS),
+                    "without {role}, {} rows passed for whole",
+                    ids.len()
+                );
             }
-            Err(error) => assert_eq!(error.reason, Reason::QueryInterrupted, "without {role}: {error}"),
+            Err(error) => assert_eq!(
+                error.reason,
+                Reason::QueryInterrupted,
+                "without {role}: {error}"
+            ),
         }
         cluster.restart(&[victim]).await;
         cluster.healthy().await;

@@ -1,15 +1,15 @@
-//! The functions of a program that embeds nodes run on each of them, at the data.
+//! User-defined functions of a program that embeds nodes run on each node, where the data is.
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array};
-use datafusion::arrow::datatypes::{DataType, Int64Type};
-use datafusion::common::{Result, ScalarValue};
-use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, ColumnarValue, ScalarUDF, Volatility, create_udaf, create_udf,
-};
 use withy_node::{Config, Node};
 use withy_query::Engine;
+use withy_query::datafusion::arrow::array::{ArrayRef, AsArray, Int64Array};
+use withy_query::datafusion::arrow::datatypes::{DataType, Int64Type};
+use withy_query::datafusion::common::{Result, ScalarValue};
+use withy_query::datafusion::logical_expr::{
+    Accumulator, AggregateUDF, ColumnarValue, ScalarUDF, Volatility, create_udaf, create_udf,
+};
 
 use super::answer::{ask, lines_of};
 use super::layouts::hashed;
@@ -21,9 +21,18 @@ const ROWS: i64 = 3_000;
 fn node_number(number: i64) -> ScalarUDF {
     let body = move |arguments: &[ColumnarValue]| -> Result<ColumnarValue> {
         let rows = ColumnarValue::values_to_arrays(arguments)?[0].len();
-        Ok(ColumnarValue::Array(Arc::new(Int64Array::from(vec![number; rows]))))
+        Ok(ColumnarValue::Array(Arc::new(Int64Array::from(vec![
+            number;
+            rows
+        ]))))
     };
-    create_udf("node_number", vec![DataType::Int64], DataType::Int64, Volatility::Immutable, Arc::new(body))
+    create_udf(
+        "node_number",
+        vec![DataType::Int64],
+        DataType::Int64,
+        Volatility::Immutable,
+        Arc::new(body),
+    )
 }
 
 #[derive(Debug, Default)]
@@ -31,7 +40,12 @@ struct Squares(i64);
 
 impl Accumulator for Squares {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.0 += values[0].as_primitive::<Int64Type>().iter().flatten().map(|int| int * int).sum::<i64>();
+        self.0 += values[0]
+            .as_primitive::<Int64Type>()
+            .iter()
+            .flatten()
+            .map(|int| int * int)
+            .sum::<i64>();
         Ok(())
     }
 
@@ -40,7 +54,11 @@ impl Accumulator for Squares {
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
-        self.0 += states[0].as_primitive::<Int64Type>().iter().flatten().sum::<i64>();
+        self.0 += states[0]
+            .as_primitive::<Int64Type>()
+            .iter()
+            .flatten()
+            .sum::<i64>();
         Ok(())
     }
 
@@ -74,27 +92,60 @@ async fn scalar_and_aggregate_functions_run_on_every_node() {
         config.name = Some(format!("n{number}"));
         config.replicas = Some(1);
         config.join = nodes.iter().map(|node| node.address().to_owned()).collect();
-        let engine = Engine::new().max_tasks(2).scalar_function(node_number(number));
-        nodes.push(engine.aggregate_function(sum_of_squares()).start(config).await.unwrap());
+        let engine = Engine::new()
+            .max_tasks(2)
+            .scalar_function(node_number(number));
+        nodes.push(
+            engine
+                .aggregate_function(sum_of_squares())
+                .start(config)
+                .await
+                .unwrap(),
+        );
     }
     let client = nodes[0].client().await.unwrap();
     create_items(&client, "items", hashed(&[]), ROWS).await;
     eventually("a rebalance starts", async || {
         let status = client.status().await?;
-        ensure(status.healthy && status.nodes.iter().filter(|node| node.state == "up").count() == 3, &status)?;
+        ensure(
+            status.healthy
+                && status
+                    .nodes
+                    .iter()
+                    .filter(|node| node.state == "up")
+                    .count()
+                    == 3,
+            &status,
+        )?;
         Ok(client.apply_rebalance(None, Some(0)).await?)
     })
     .await;
     eventually("every node has its share", async || {
-        let (job, status) = (client.rebalance_status().await?, client.status().await?);
-        ensure(job.state != "running" && status.healthy && status.balanced, &status)
+        let job = client.rebalance_status().await?;
+        let status = client.status().await?;
+        ensure(
+            job.state != "running" && status.healthy && status.balanced,
+            &status,
+        )
     })
     .await;
 
-    assert_eq!(lines_of(&client, "select distinct node_number(id) from items").await, ["0", "1", "2"]);
-    let total = ask(&client, "select sum_of_squares(id) from items").await.unwrap();
-    assert_eq!(total.lines, [(0..ROWS).map(|id| id * id).sum::<i64>().to_string()]);
-    assert!(total.stats.rows_transferred < ROWS as u64 / 10, "{:?}", total.stats);
+    assert_eq!(
+        lines_of(&client, "select distinct node_number(id) from items").await,
+        ["0", "1", "2"]
+    );
+    let total = ask(&client, "select sum_of_squares(id) from items")
+        .await
+        .unwrap();
+    assert_eq!(
+        total.lines,
+        [(0..ROWS).map(|id| id * id).sum::<i64>().to_string()]
+    );
+    assert!(
+        total.stats.rows_transferred < ROWS as u64 / 10,
+        "{:?}",
+        total.stats
+    );
     let grouped = "select size, sum_of_squares(size) from items where size in (2, 3) group by size";
     assert_eq!(lines_of(&client, grouped).await, ["2|1200", "3|2700"]);
 

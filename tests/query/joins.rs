@@ -20,7 +20,9 @@ async fn create_pets(client: &Client) {
 }
 
 fn owned(join_type: JoinType) -> Join {
-    Join::new("owners", "pets").on("id", "owner").join_type(join_type)
+    Join::new("owners", "pets")
+        .on("id", "owner")
+        .join_type(join_type)
 }
 
 fn filter(text: &str) -> Filter {
@@ -39,34 +41,86 @@ async fn each_type_of_join_returns_its_rows_under_plain_names() {
     let mut mismatches = Mismatches::default();
     for case in [
         Case::new(pairs(JoinType::Inner), ["Ada|cat", "Ada|dog", "Bo|dog"]),
-        Case::new(pairs(JoinType::Left), ["Ada|cat", "Ada|dog", "Bo|dog", "Cy|NULL"]),
-        Case::new(pairs(JoinType::Right), ["Ada|cat", "Ada|dog", "Bo|dog", "NULL|eel", "NULL|fox"]),
-        Case::new(pairs(JoinType::Full), ["Ada|cat", "Ada|dog", "Bo|dog", "Cy|NULL", "NULL|eel", "NULL|fox"])
-            .refusing(&[Broadcast]),
+        Case::new(
+            pairs(JoinType::Left),
+            ["Ada|cat", "Ada|dog", "Bo|dog", "Cy|NULL"],
+        ),
+        Case::new(
+            pairs(JoinType::Right),
+            ["Ada|cat", "Ada|dog", "Bo|dog", "NULL|eel", "NULL|fox"],
+        ),
+        Case::new(
+            pairs(JoinType::Full),
+            [
+                "Ada|cat", "Ada|dog", "Bo|dog", "Cy|NULL", "NULL|eel", "NULL|fox",
+            ],
+        )
+        .refusing(&[Broadcast]),
         Case::new(names(JoinType::Semi), ["Ada", "Bo"]),
         Case::new(names(JoinType::Anti), ["Cy"]),
-        Case::new(pairs(JoinType::Left).filter(filter("kind = dog")), ["Ada|dog", "Bo|dog"]),
-        Case::new(pairs(JoinType::Left).filter(filter("kind is null")), ["Cy|NULL"]),
-        Case::new(pairs(JoinType::Inner).filter(filter("pets.id > 10")).filter(filter("name != Bo")), ["Ada|dog"]),
+        Case::new(
+            pairs(JoinType::Left).filter(filter("kind = dog")),
+            ["Ada|dog", "Bo|dog"],
+        ),
+        Case::new(
+            pairs(JoinType::Left).filter(filter("kind is null")),
+            ["Cy|NULL"],
+        ),
+        Case::new(
+            pairs(JoinType::Inner)
+                .filter(filter("pets.id > 10"))
+                .filter(filter("name != Bo")),
+            ["Ada|dog"],
+        ),
         Case::new(names(JoinType::Semi).filter(filter("kind = cat")), ["Ada"]),
-        Case::new(names(JoinType::Anti).filter(filter("kind = cat")), ["Bo", "Cy"]),
+        Case::new(
+            names(JoinType::Anti).filter(filter("kind = cat")),
+            ["Bo", "Cy"],
+        ),
         Case::new(owned(JoinType::Left).count_only(), ["4"]),
-        Case::new(owned(JoinType::Inner).columns(["town"]).limit(2), ["York", "York"]),
-        Case::new(Join::new("OWNERS", "Pets").on("ID", "Owner").columns(["KIND"]), ["cat", "dog", "dog"]),
-        Case::new(neighbours.clone().columns(["left.name", "right.name"]), ["Ada|Ada", "Ada|Bo", "Bo|Ada", "Bo|Bo"]),
+        Case::new(
+            owned(JoinType::Inner).columns(["town"]).limit(2),
+            ["York", "York"],
+        ),
+        Case::new(
+            Join::new("OWNERS", "Pets")
+                .on("ID", "Owner")
+                .columns(["KIND"]),
+            ["cat", "dog", "dog"],
+        ),
+        Case::new(
+            neighbours.clone().columns(["left.name", "right.name"]),
+            ["Ada|Ada", "Ada|Bo", "Bo|Ada", "Bo|Bo"],
+        ),
     ] {
-        mismatches.check(&client, &case, &[Auto, Repartition, Broadcast]).await;
+        mismatches
+            .check(&client, &case, &[Auto, Repartition, Broadcast])
+            .await;
     }
 
     for (join, expected) in [
-        (owned(JoinType::Inner), "owners.id name town pets.id owner kind"),
+        (
+            owned(JoinType::Inner),
+            "owners.id name town pets.id owner kind",
+        ),
         (owned(JoinType::Semi), "owners.id name town"),
-        (owned(JoinType::Inner).limit(0), "owners.id name town pets.id owner kind"),
+        (
+            owned(JoinType::Inner).limit(0),
+            "owners.id name town pets.id owner kind",
+        ),
         (owned(JoinType::Inner).count_only(), "count"),
-        (neighbours, "left.id left.name left.town right.id right.name right.town"),
+        (
+            neighbours,
+            "left.id left.name left.town right.id right.name right.town",
+        ),
     ] {
-        let found = ask(&client, join.clone()).await.map(|answer| answer.names().join(" "));
-        mismatches.expect(found.as_deref() == Ok(expected), format!("{join:?} has the columns {found:?}"));
+        let found = ask(&client, join.clone())
+            .await
+            .map(|answer| answer.names().join(" "));
+        mismatches.expect(
+            found.as_deref() == Ok(expected),
+            format!("{join:?} has the columns {found:?}"),
+        );
     }
 }
 
@@ -76,8 +130,16 @@ async fn a_join_that_cannot_be_run_is_refused_with_the_reason() {
     let client = cluster.client().await;
     create_pets(&client).await;
 
-    assert_refused(ask(&client, Join::new("owners", "ghosts").on("id", "id")).await, Reason::TableNotFound, "ghosts");
-    assert_refused(ask(&client, Join::new("owners", "pets").on("id", "legs")).await, Reason::ColumnNotFound, "legs");
+    assert_refused(
+        ask(&client, Join::new("owners", "ghosts").on("id", "id")).await,
+        Reason::TableNotFound,
+        "ghosts",
+    );
+    assert_refused(
+        ask(&client, Join::new("owners", "pets").on("id", "legs")).await,
+        Reason::ColumnNotFound,
+        "legs",
+    );
     let mut mismatches = Mismatches::default();
     for join in [
         Join::new("owners", "pets"),
@@ -91,7 +153,8 @@ async fn a_join_that_cannot_be_run_is_refused_with_the_reason() {
         owned(JoinType::Left).strategy(Lookup),
     ] {
         let outcome = ask(&client, join.clone()).await;
-        let is_refused = matches!(&outcome, Err(error) if error.reason.code() == "INVALID_ARGUMENT");
+        let is_refused =
+            matches!(&outcome, Err(error) if error.reason.code() == "INVALID_ARGUMENT");
         mismatches.expect(is_refused, format!("{join:?} gave {outcome:?}"));
     }
 }

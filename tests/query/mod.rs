@@ -1,4 +1,5 @@
-//! Joins and SQL. `WITHY_UPDATE_SCRIPTS=1` rewrites the expected output of the scripts in `scripts/`.
+//! Joins and SQL. `WITHY_UPDATE_SCRIPTS=1` rewrites the expected output of the scripts in
+//! `scripts/`.
 
 mod answer;
 mod calls;
@@ -16,7 +17,9 @@ mod grpc;
 mod joins;
 mod memory;
 mod moves;
+mod names;
 mod narrow;
+mod oracle;
 mod order;
 mod pushdown;
 mod random;

@@ -24,8 +24,12 @@ async fn partitions_split_and_move_under_a_query() {
         fill(&client, "ranged", Partitioning::Range(Vec::new()), ROWS).await,
     ];
 
-    // First the scans are under way on the one node that has rows, and then they are placed but have read nothing.
-    let rounds = [("query-scan-later", "rebalance apply --wait --rate 0"), ("query-scan", "node drain n0 --wait")];
+    // First the scans are under way on the one node that has rows, and then they are placed but
+    // have read nothing.
+    let rounds = [
+        ("query-scan-later", "rebalance apply --wait --rate 0"),
+        ("query-scan", "node drain n0 --wait"),
+    ];
     let mut rows = ROWS;
     for (point, command) in rounds {
         let hold = Hold::at(point, &cluster.nodes);
@@ -35,11 +39,17 @@ async fn partitions_split_and_move_under_a_query() {
             put_all(table, (rows..rows + 500).map(filler)).await;
         }
         for at in [rows / 3, 2 * rows / 3] {
-            cluster.run(&format!("partition split --table ranged --at {at}")).await.exits(0);
+            cluster
+                .run(&format!("partition split --table ranged --at {at}"))
+                .await
+                .exits(0);
         }
         cluster.run(command).await.exits(0);
-        cluster.settled().await;
-        assert!(!call.is_finished(), "the query ended while it was held at {point}");
+        cluster.quiescent().await;
+        assert!(
+            !call.is_finished(),
+            "the query ended while it was held at {point}"
+        );
         drop(hold);
 
         assert_eq!(call.finish().await.0, [answer(rows)], "held at {point}");

@@ -1,4 +1,4 @@
-//! Inner joins run in an order of withy's choosing, which changes their cost and not their answer.
+//! Join reordering changes the cost of inner joins and not their answer.
 
 use rand::Rng;
 use rand::rngs::StdRng;
@@ -25,7 +25,12 @@ async fn a_small_table_that_is_named_last_narrows_the_others_first() {
 
     // As written, the first join has 900,000 rows, and moves both of its sides.
     let tables = "large a join large b on a.size = b.size join small s on s.id = b.id";
-    let answer = ask(&client, format!("select count(*) from {tables} where s.note = 'item 3'")).await.unwrap();
+    let answer = ask(
+        &client,
+        format!("select count(*) from {tables} where s.note = 'item 3'"),
+    )
+    .await
+    .unwrap();
     assert_eq!(answer.lines, ["300"]);
     assert!(answer.stats.rows_shuffled <= 10, "{:?}", answer.stats);
 }
@@ -35,25 +40,49 @@ async fn the_start_of_a_key_is_looked_up_for_fewer_rows_than_a_whole_key() {
     let cluster = spread(one_copy(3)).await;
     let client = cluster.client().await;
     create_items(&client, "small", hashed(&[]), 10).await;
-    for (name, key, is_looked_up) in [("whole", &["id"][..], true), ("start", &["id", "a"], false)] {
+    for (name, key, is_looked_up) in [("whole", &["id"][..], true), ("start", &["id", "a"], false)]
+    {
         let table = create_table(&client, name, COLUMNS, key, hashed(&["id"])).await;
-        put_all(&table, (0..2_000).map(|id| Row::from(NAMES.map(|name| (name, Value::Int(id)))))).await;
-        let answer = ask(&client, format!("select count(*) from small join {name} t on t.id = size")).await.unwrap();
+        put_all(
+            &table,
+            (0..2_000).map(|id| Row::from(NAMES.map(|name| (name, Value::Int(id))))),
+        )
+        .await;
+        let answer = ask(
+            &client,
+            format!("select count(*) from small join {name} t on t.id = size"),
+        )
+        .await
+        .unwrap();
         assert_eq!(answer.lines, ["10"]);
-        assert_eq!(answer.stats.strategies == ["lookup"], is_looked_up, "{:?}", answer.stats);
+        assert_eq!(
+            answer.stats.strategies == ["lookup"],
+            is_looked_up,
+            "{:?}",
+            answer.stats
+        );
     }
 }
 
 /// Each table after the first is tied to an earlier one by its key, so that results stay small.
 fn random_statement(rng: &mut StdRng) -> String {
     let count = rng.random_range(3..=6);
-    let column =
-        |rng: &mut StdRng, below: usize| format!("x{}.{}", rng.random_range(0..below), NAMES.choose(rng).unwrap());
+    let column = |rng: &mut StdRng, below: usize| {
+        format!(
+            "x{}.{}",
+            rng.random_range(0..below),
+            NAMES.choose(rng).unwrap()
+        )
+    };
     let mut from = format!("t{} x0", rng.random_range(0..TABLES));
     for place in 1..count {
         let mut conditions = vec![format!("x{place}.id = {}", column(rng, place))];
         for comparison in ["=", "<=", "<> 1 +", "= 1 +"] {
-            if rng.random_bool(if comparison.starts_with('=') { 0.1 } else { 0.3 }) {
+            if rng.random_bool(if comparison.starts_with('=') {
+                0.1
+            } else {
+                0.3
+            }) {
                 conditions.push(format!(
                     "x{place}.{} {comparison} {}",
                     NAMES[rng.random_range(1..3)],
@@ -61,23 +90,35 @@ fn random_statement(rng: &mut StdRng) -> String {
                 ));
             }
         }
-        let (table, conditions) = (rng.random_range(0..TABLES), conditions.join(" and "));
+        let table = rng.random_range(0..TABLES);
+        let conditions = conditions.join(" and ");
         from += &match rng.random_range(0..10) {
             0 => format!(" left join t{table} x{place} on {conditions}"),
             1 => format!(" cross join t0 x{place}"),
             _ => format!(" join t{table} x{place} on {conditions}"),
         };
     }
-    let shown: Vec<_> = (0..rng.random_range(0..4)).map(|it| format!("{} as c{it}", column(rng, count))).collect();
-    let shown = if shown.is_empty() { "count(*)".to_owned() } else { shown.join(", ") };
-    format!("select {shown} from {from} where {} < 3 or {} <> 2", column(rng, count), column(rng, count))
+    let shown: Vec<_> = (0..rng.random_range(0..4))
+        .map(|it| format!("{} as c{it}", column(rng, count)))
+        .collect();
+    let shown = if shown.is_empty() {
+        "count(*)".to_owned()
+    } else {
+        shown.join(", ")
+    };
+    format!(
+        "select {shown} from {from} where {} < 3 or {} <> 2",
+        column(rng, count),
+        column(rng, count)
+    )
 }
 
 #[tokio::test]
 async fn random_joins_of_many_tables_equal_plain_datafusion() {
     let mut rng = seeded_rng();
     let cluster = spread(one_copy(3)).await;
-    let (client, reference) = (cluster.client().await, Reference::new());
+    let client = cluster.client().await;
+    let reference = Reference::new();
     let layouts: [_; TABLES] = [
         (3, hashed(&[])),
         (8, Partitioning::Replicated),
@@ -88,16 +129,25 @@ async fn random_joins_of_many_tables_equal_plain_datafusion() {
     ];
     for (number, (count, partitioning)) in layouts.into_iter().enumerate() {
         let mut cell = || Value::from(rng.random_bool(0.9).then(|| rng.random_range(0..6i64)));
-        let rows: Vec<_> = (0..count).map(|id| vec![Value::Int(id), cell(), cell()]).collect();
+        let rows: Vec<_> = (0..count)
+            .map(|id| vec![Value::Int(id), cell(), cell()])
+            .collect();
         let name = format!("t{number}");
         let table = create_table(&client, &name, COLUMNS, &["id"], partitioning).await;
-        put_all(&table, rows.iter().map(|row| NAMES.into_iter().zip(row.clone()).collect::<Row>())).await;
+        put_all(
+            &table,
+            rows.iter()
+                .map(|row| NAMES.into_iter().zip(row.clone()).collect::<Row>()),
+        )
+        .await;
         reference.add_rows(&name, &parse_columns(COLUMNS).unwrap(), &rows);
     }
     let mut mismatches = Mismatches::default();
     for _ in 0..60 {
         let statement = random_statement(&mut rng);
         let expected = reference.lines(&statement).await;
-        mismatches.check(&client, &Case::new(statement, expected), &[Auto]).await;
+        mismatches
+            .check(&client, &Case::new(statement, expected), &[Auto])
+            .await;
     }
 }

@@ -2,35 +2,44 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, new_empty_array};
-use datafusion::arrow::datatypes::{
-    DataType, Date32Type, Decimal128Type, Field, Float64Type, Int32Type, Int64Type, Schema, TimeUnit,
-    TimestampMicrosecondType,
-};
-use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::datasource::MemTable;
-use datafusion::execution::FunctionRegistry;
-use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
-use datafusion::logical_expr::{ExprSchemable, cast};
-use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion::sql::sqlparser::ast::BinaryOperator;
 use withy_client::{Column, Decimal, Type, Value};
+use withy_query::datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, new_empty_array};
+use withy_query::datafusion::arrow::datatypes::{
+    DataType, Date32Type, Decimal128Type, Field, Float64Type, Int32Type, Int64Type, Schema,
+    TimeUnit, TimestampMicrosecondType,
+};
+use withy_query::datafusion::common::{DFSchema, Result, ScalarValue};
+use withy_query::datafusion::datasource::MemTable;
+use withy_query::datafusion::execution::FunctionRegistry;
+use withy_query::datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
+use withy_query::datafusion::logical_expr::{ExprSchemable, cast};
+use withy_query::datafusion::prelude::{SessionConfig, SessionContext};
+use withy_query::datafusion::sql::sqlparser::ast::BinaryOperator;
 
 use super::answer::line;
 
 const UTC: &str = "+00:00";
 
-/// Rounds a quotient of decimals to 16 places. DataFusion's own stops four places after its dividend.
+/// Rounds a quotient of decimals to 16 places. DataFusion's own stops four places after its
+/// dividend.
 #[derive(Debug)]
 struct Quotients;
 
 impl ExprPlanner for Quotients {
-    fn plan_binary_op(&self, expr: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
+    fn plan_binary_op(
+        &self,
+        expr: RawBinaryExpr,
+        schema: &DFSchema,
+    ) -> Result<PlannerResult<RawBinaryExpr>> {
         if expr.op != BinaryOperator::Divide || !expr.left.get_type(schema)?.is_decimal() {
             return Ok(PlannerResult::Original(expr));
         }
-        let quotient = cast(expr.left, DataType::Decimal256(76, 20)) / cast(expr.right, DataType::Decimal256(76, 10));
-        Ok(PlannerResult::Planned(cast(quotient, DataType::Decimal128(38, 16))))
+        let quotient = cast(expr.left, DataType::Decimal256(76, 20))
+            / cast(expr.right, DataType::Decimal256(76, 10));
+        Ok(PlannerResult::Planned(cast(
+            quotient,
+            DataType::Decimal128(38, 16),
+        )))
     }
 }
 
@@ -53,29 +62,51 @@ impl Reference {
     }
 
     pub fn add_rows(&self, name: &str, columns: &[Column], rows: &[Vec<Value>]) {
-        let fields: Vec<Field> = columns.iter().map(|it| Field::new(&it.name, arrow_type(it.ty), true)).collect();
+        let fields: Vec<Field> = columns
+            .iter()
+            .map(|it| Field::new(&it.name, arrow_type(it.ty), true))
+            .collect();
         let array = |(place, column): (usize, &Column)| match rows {
             [] => new_empty_array(&arrow_type(column.ty)),
-            _ => ScalarValue::iter_to_array(rows.iter().map(|row| scalar(&row[place], column.ty))).unwrap(),
+            _ => ScalarValue::iter_to_array(rows.iter().map(|row| scalar(&row[place], column.ty)))
+                .unwrap(),
         };
         let arrays = columns.iter().enumerate().map(array).collect();
-        self.add_batches(name, vec![RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays).unwrap()]);
+        self.add_batches(
+            name,
+            vec![RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays).unwrap()],
+        );
     }
 
     pub async fn lines(&self, statement: &str) -> Vec<String> {
-        let frame = self.0.sql(statement).await.unwrap_or_else(|error| panic!("{statement}: {error}"));
-        batch_lines(&frame.collect().await.unwrap_or_else(|error| panic!("{statement}: {error}")))
+        let frame = self
+            .0
+            .sql(statement)
+            .await
+            .unwrap_or_else(|error| panic!("{statement}: {error}"));
+        batch_lines(
+            &frame
+                .collect()
+                .await
+                .unwrap_or_else(|error| panic!("{statement}: {error}")),
+        )
     }
 }
 
 pub fn batch_lines(batches: &[RecordBatch]) -> Vec<String> {
-    batches.iter().flat_map(batch_rows).map(|row| line(&row)).collect()
+    batches
+        .iter()
+        .flat_map(batch_rows)
+        .map(|row| line(&row))
+        .collect()
 }
 
 pub fn batch_rows(batch: &RecordBatch) -> Vec<Vec<Value>> {
     let mut rows = vec![Vec::new(); batch.num_rows()];
     for array in batch.columns() {
-        rows.iter_mut().zip(values(array)).for_each(|(row, value)| row.push(value));
+        rows.iter_mut()
+            .zip(values(array))
+            .for_each(|(row, value)| row.push(value));
     }
     rows
 }
@@ -83,22 +114,46 @@ pub fn batch_rows(batch: &RecordBatch) -> Vec<Vec<Value>> {
 fn values(array: &ArrayRef) -> Vec<Value> {
     match *array.data_type() {
         DataType::Boolean => array.as_boolean().iter().map(Value::from).collect(),
-        DataType::Int32 => array.as_primitive::<Int32Type>().iter().map(Value::from).collect(),
-        DataType::Int64 => array.as_primitive::<Int64Type>().iter().map(Value::from).collect(),
-        DataType::Float64 => array.as_primitive::<Float64Type>().iter().map(Value::from).collect(),
+        DataType::Int32 => array
+            .as_primitive::<Int32Type>()
+            .iter()
+            .map(Value::from)
+            .collect(),
+        DataType::Int64 => array
+            .as_primitive::<Int64Type>()
+            .iter()
+            .map(Value::from)
+            .collect(),
+        DataType::Float64 => array
+            .as_primitive::<Float64Type>()
+            .iter()
+            .map(Value::from)
+            .collect(),
         DataType::Decimal128(_, scale) => {
-            let decimal = |units: i128| Decimal { units, scale: scale as u8 };
-            array.as_primitive::<Decimal128Type>().iter().map(|units| Value::from(units.map(decimal))).collect()
+            let decimal = |units: i128| Decimal {
+                units,
+                scale: scale as u8,
+            };
+            array
+                .as_primitive::<Decimal128Type>()
+                .iter()
+                .map(|units| Value::from(units.map(decimal)))
+                .collect()
         }
         DataType::Utf8 => array.as_string::<i32>().iter().map(Value::from).collect(),
         DataType::Utf8View => array.as_string_view().iter().map(Value::from).collect(),
         DataType::Binary => array.as_binary::<i32>().iter().map(Value::from).collect(),
-        DataType::Date32 => {
-            array.as_primitive::<Date32Type>().iter().map(|days| days.map_or(Value::Null, Value::Date)).collect()
-        }
+        DataType::Date32 => array
+            .as_primitive::<Date32Type>()
+            .iter()
+            .map(|days| days.map_or(Value::Null, Value::Date))
+            .collect(),
         DataType::Timestamp(TimeUnit::Microsecond, _) => {
             let instants = array.as_primitive::<TimestampMicrosecondType>();
-            instants.iter().map(|micros| micros.map_or(Value::Null, Value::Timestamp)).collect()
+            instants
+                .iter()
+                .map(|micros| micros.map_or(Value::Null, Value::Timestamp))
+                .collect()
         }
         ref other => panic!("no column has the type {other}"),
     }
@@ -128,7 +183,9 @@ fn scalar(value: &Value, ty: Type) -> ScalarValue {
         }
         (Value::Bytes(bytes), _) => ScalarValue::Binary(Some(bytes)),
         (Value::Date(days), _) => ScalarValue::Date32(Some(days)),
-        (Value::Timestamp(micros), _) => ScalarValue::TimestampMicrosecond(Some(micros), Some(UTC.into())),
+        (Value::Timestamp(micros), _) => {
+            ScalarValue::TimestampMicrosecond(Some(micros), Some(UTC.into()))
+        }
         (text, _) => ScalarValue::Utf8(Some(text.to_string())),
     }
 }

@@ -1,5 +1,5 @@
-//! SQL that is too long or too deep, or that names a node's files, is refused and harms nothing. So is a field of a
-//! request that would be ignored.
+//! SQL that is too long or too deep, or that names a node's files, is refused and harms nothing. So
+//! is a field of a request that would be ignored.
 
 use std::fs;
 
@@ -30,7 +30,11 @@ const NESTINGS: [[&str; 4]; 12] = [
 ];
 
 fn nest([start, open, core, close]: [&str; 4], levels: usize) -> String {
-    format!("{start}{}{core}{}", open.repeat(levels), close.repeat(levels))
+    format!(
+        "{start}{}{core}{}",
+        open.repeat(levels),
+        close.repeat(levels)
+    )
 }
 
 #[tokio::test]
@@ -46,20 +50,34 @@ async fn sql_past_its_length_or_depth_is_refused() {
     }
     let mut mismatches = Mismatches::default();
     for statement in statements {
-        let outcome = ask(&client, statement.as_str()).await.map(|answer| answer.lines.len());
-        let is_refused = matches!(&outcome, Err(error) if error.reason.code() == "INVALID_ARGUMENT");
-        mismatches.expect(is_refused, format!("{statement:.60} of {} bytes gave {outcome:?}", statement.len()));
+        let outcome = ask(&client, statement.as_str())
+            .await
+            .map(|answer| answer.lines.len());
+        let is_refused =
+            matches!(&outcome, Err(error) if error.reason.code() == "INVALID_ARGUMENT");
+        mismatches.expect(
+            is_refused,
+            format!(
+                "{statement:.60} of {} bytes gave {outcome:?}",
+                statement.len()
+            ),
+        );
     }
 
     // A list is long, but not deep.
-    let list: Vec<String> = (0..4 * SQL_DEPTH).map(|number| format!("'{number}'")).collect();
+    let list: Vec<String> = (0..4 * SQL_DEPTH)
+        .map(|number| format!("'{number}'"))
+        .collect();
     let levels = SQL_DEPTH / 2;
     client.put("7", "seven").await.unwrap();
     for case in [
         Case::new(padded(SQL_BYTES), ["1"]),
         Case::new(nest(NESTINGS[0], levels), ["1"]),
         Case::new(nest(NESTINGS[2], levels), [(levels + 1).to_string()]),
-        Case::new(format!("select key from kv where key in ({})", list.join(", ")), ["7"]),
+        Case::new(
+            format!("select key from kv where key in ({})", list.join(", ")),
+            ["7"],
+        ),
     ] {
         mismatches.check(&client, &case, &[Auto]).await;
     }
@@ -73,7 +91,9 @@ async fn each_term_of_a_union_is_one_level() {
     let mut mismatches = Mismatches::default();
     for terms in [129, SQL_DEPTH - 1] {
         let statement = vec!["select key from kv"; terms].join(" union all ");
-        mismatches.check(&client, &Case::new(statement, vec!["7"; terms]), &[Auto]).await;
+        mismatches
+            .check(&client, &Case::new(statement, vec!["7"; terms]), &[Auto])
+            .await;
     }
 }
 
@@ -84,7 +104,12 @@ async fn common_tables_that_double_are_refused_before_they_are_expanded() {
     let client = cluster.client().await;
     client.put("7", "seven").await.unwrap();
     let chain = |links: usize, last: &str| {
-        let link = |from: usize| format!(", a{} as (select * from a{from} union all select * from a{from})", from + 1);
+        let link = |from: usize| {
+            format!(
+                ", a{} as (select * from a{from} union all select * from a{from})",
+                from + 1
+            )
+        };
         let tables: String = (0..links).map(link).collect();
         format!("with a0 as (select key from kv){tables} select count(*) from {last}")
     };
@@ -101,7 +126,15 @@ async fn common_tables_that_double_are_refused_before_they_are_expanded() {
 async fn subqueries_that_double_as_they_become_joins_are_refused() {
     let cluster = Setup::nodes(1).start().await;
     let client = cluster.client().await;
-    let statement = nest(["", "select nullif(key, '') from kv where key not in (", "select key from kv", ")"], 30);
+    let statement = nest(
+        [
+            "",
+            "select nullif(key, '') from kv where key not in (",
+            "select key from kv",
+            ")",
+        ],
+        30,
+    );
     let error = ask(&client, statement).await.unwrap_err();
     assert_eq!(error.reason, Reason::LimitExceeded, "{error}");
     assert!(error.message.contains("made into joins"), "{error}");
@@ -110,9 +143,19 @@ async fn subqueries_that_double_as_they_become_joins_are_refused() {
 #[tokio::test]
 async fn the_call_that_runs_nothing_refuses_explain_analyze() {
     let cluster = Setup::nodes(1).start().await;
-    let sql = SqlRequest { sql: "explain analyze select 1".to_owned(), ..Default::default() };
-    let request = ExplainRequest { query: Some(explain_request::Query::Sql(sql)) };
-    let status = cluster.nodes[0].queries().await.explain(request).await.unwrap_err();
+    let sql = SqlRequest {
+        sql: "explain analyze select 1".to_owned(),
+        ..Default::default()
+    };
+    let request = ExplainRequest {
+        query: Some(explain_request::Query::Sql(sql)),
+    };
+    let status = cluster.nodes[0]
+        .queries()
+        .await
+        .explain(request)
+        .await
+        .unwrap_err();
     assert_eq!(status.code(), Code::InvalidArgument);
     assert!(status.message().contains("EXPLAIN ANALYZE"), "{status:?}");
 }
@@ -121,9 +164,11 @@ async fn the_call_that_runs_nothing_refuses_explain_analyze() {
 async fn no_statement_reads_or_writes_a_file() {
     let cluster = Setup::nodes(1).start().await;
     let client = cluster.client().await;
-    let (present, absent) = (cluster.path("present.csv"), cluster.path("absent.csv"));
+    let present = cluster.path("present.csv");
+    let absent = cluster.path("absent.csv");
     fs::write(&present, "word\nhello\n").unwrap();
-    let (read, written) = (present.display(), absent.display());
+    let read = present.display();
+    let written = absent.display();
 
     let mut mismatches = Mismatches::default();
     for statement in [
@@ -137,9 +182,11 @@ async fn no_statement_reads_or_writes_a_file() {
         format!("explain analyze copy (select 1) to '{written}'"),
     ] {
         let outcome = ask(&client, statement.as_str()).await;
-        let is_refused =
-            matches!(&outcome, Err(error) if matches!(error.reason.name(), "INVALID_ARGUMENT" | "TABLE_NOT_FOUND"));
+        let is_refused = matches!(&outcome, Err(error) if matches!(error.reason.name(), "INVALID_ARGUMENT" | "TABLE_NOT_FOUND"));
         mismatches.expect(is_refused, format!("{statement} gave {outcome:?}"));
-        mismatches.expect(!absent.exists(), format!("there is a new file after {statement}"));
+        mismatches.expect(
+            !absent.exists(),
+            format!("there is a new file after {statement}"),
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! An INSERT whose answer was lost comes again under its request id, and its query no longer gives what it gave.
+//! An INSERT whose answer was lost is retried under its request id, after the rows that its query
+//! reads have changed.
 
 use futures::TryStreamExt;
 use withy_client::{Error, Reason, Result, Value};
@@ -12,10 +13,22 @@ const ID: &str = "abcd0000-0000-4000-8000-000000000001";
 
 /// Sends an INSERT once, with no client to repeat it. Returns its count.
 async fn send(node: &Node, request_id: &str, statement: &str) -> Result<Value> {
-    let request = v1::SqlRequest { sql: statement.to_owned(), request_id: request_id.to_owned(), ..Default::default() };
-    let stream = node.queries().await.sql(request).await.unwrap().into_inner();
-    let messages: Vec<v1::QueryResponse> =
-        stream.try_collect().await.map_err(|status| error_of(&status).unwrap_or(Error::internal("no reason")))?;
+    let request = v1::SqlRequest {
+        sql: statement.to_owned(),
+        request_id: request_id.to_owned(),
+        ..Default::default()
+    };
+    let stream = node
+        .queries()
+        .await
+        .sql(request)
+        .await
+        .unwrap()
+        .into_inner();
+    let messages: Vec<v1::QueryResponse> = stream
+        .try_collect()
+        .await
+        .map_err(|status| error_of(&status).unwrap_or(Error::internal("no reason")))?;
     Value::try_from(messages[0].rows[0].columns["count"].clone())
 }
 
@@ -23,15 +36,44 @@ async fn send(node: &Node, request_id: &str, statement: &str) -> Result<Value> {
 async fn an_insert_that_was_applied_is_not_applied_again_nor_said_to_have_failed() {
     let cluster = spread(one_copy(2)).await;
     let client = cluster.client().await;
-    // What each statement meets the second time, and what happens in between. Each writes two rows the first time.
+    // What each statement meets the second time, and what happens in between. Each writes two rows
+    // the first time.
     let cases = [
-        ("the same rows", "insert into t select id from source", "select 1"),
-        ("no rows", "insert into t select id from source where id not in (select id from t)", "select 1"),
-        ("more rows", "insert into t select id from source", "insert into source values (3)"),
-        ("other keys", "insert into t select id + (select count(*) from t) from source", "select 1"),
-        ("a failure", "insert into t select id * 2 / (2 - (select count(*) from t)) from source", "select 1"),
-        ("twin keys", "insert into t select id * (2 - (select count(*) from t)) from source", "select 1"),
-        ("no source", "insert into t select id from source", "drop table source"),
+        (
+            "the same rows",
+            "insert into t select id from source",
+            "select 1",
+        ),
+        (
+            "no rows",
+            "insert into t select id from source where id not in (select id from t)",
+            "select 1",
+        ),
+        (
+            "more rows",
+            "insert into t select id from source",
+            "insert into source values (3)",
+        ),
+        (
+            "other keys",
+            "insert into t select id + (select count(*) from t) from source",
+            "select 1",
+        ),
+        (
+            "a failure",
+            "insert into t select id * 2 / (2 - (select count(*) from t)) from source",
+            "select 1",
+        ),
+        (
+            "twin keys",
+            "insert into t select id * (2 - (select count(*) from t)) from source",
+            "select 1",
+        ),
+        (
+            "no source",
+            "insert into t select id from source",
+            "drop table source",
+        ),
     ];
     for (number, (case, statement, meanwhile)) in cases.into_iter().enumerate() {
         for step in [
@@ -44,17 +86,28 @@ async fn an_insert_that_was_applied_is_not_applied_again_nor_said_to_have_failed
             lines_of(&client, step).await;
         }
         let id = format!("abcd0000-0000-4000-8000-00000000010{number}");
-        assert_eq!(send(&cluster.nodes[0], &id, statement).await, Ok(Value::Int(2)), "{case}");
+        assert_eq!(
+            send(&cluster.nodes[0], &id, statement).await,
+            Ok(Value::Int(2)),
+            "{case}"
+        );
         let written = lines_of(&client, "select id from t").await;
         lines_of(&client, meanwhile).await;
 
         for node in &cluster.nodes {
-            let again = send(node, &id, statement).await.map_err(|error| error.reason);
+            let again = send(node, &id, statement)
+                .await
+                .map_err(|error| error.reason);
             let may_be_unknown = case != "the same rows";
-            let is_right = again == Ok(Value::Int(2)) || (may_be_unknown && again == Err(Reason::OutcomeUnknown));
+            let is_right = again == Ok(Value::Int(2))
+                || (may_be_unknown && again == Err(Reason::OutcomeUnknown));
             assert!(is_right, "{case} on {}: {again:?}", node.name);
         }
-        assert_eq!(lines_of(&client, "select id from t").await, written, "{case}");
+        assert_eq!(
+            lines_of(&client, "select id from t").await,
+            written,
+            "{case}"
+        );
     }
 }
 
@@ -64,7 +117,11 @@ async fn an_insert_that_was_said_to_have_failed_is_not_applied_by_a_late_attempt
     let client = cluster.client().await;
     let statement = "insert into t select id from source";
     lines_of(&client, "create table t (id int primary key)").await;
-    assert_refused(send(&cluster.nodes[0], ID, statement).await, Reason::TableNotFound, "source");
+    assert_refused(
+        send(&cluster.nodes[0], ID, statement).await,
+        Reason::TableNotFound,
+        "source",
+    );
 
     lines_of(&client, "create table source (id int primary key)").await;
     lines_of(&client, "insert into source values (1), (2)").await;
@@ -75,7 +132,14 @@ async fn an_insert_that_was_said_to_have_failed_is_not_applied_by_a_late_attempt
 #[tokio::test]
 async fn a_request_id_that_is_no_uuid_is_refused_whatever_the_statement() {
     let cluster = spread(one_copy(2)).await;
-    for statement in ["insert into kv select * from kv", "select count(*) as count from kv"] {
-        assert_refused(send(&cluster.nodes[0], "first", statement).await, Reason::InvalidArgument, "request_id");
+    for statement in [
+        "insert into kv select * from kv",
+        "select count(*) as count from kv",
+    ] {
+        assert_refused(
+            send(&cluster.nodes[0], "first", statement).await,
+            Reason::InvalidArgument,
+            "request_id",
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! Queries wait their turn, leave room for gets and puts, and hold nothing once they are cancelled.
+//! Admission of queries: they queue, leave room for gets and puts, and free everything when they
+//! are cancelled.
 
 use withy_client::Client;
 use withy_proto::v1::Activity;
@@ -30,20 +31,28 @@ async fn start_calls(cluster: &Cluster, statement: &str, count: usize) -> Vec<Ca
     calls
 }
 
-/// Waits until every query is accepted and some wait, and checks meanwhile that no node runs more than one task.
+/// Waits until every query is accepted and some wait, and checks meanwhile that no node runs more
+/// than one task.
 async fn queued(cluster: &Cluster) {
     let is_queued = |all: &[Activity]| {
         assert!(all.iter().all(|it| it.running_tasks <= 1), "{all:?}");
-        all.iter().map(|it| it.queries as usize).sum::<usize>() == CALLS && all.iter().any(|it| it.queued_tasks > 0)
+        all.iter().map(|it| it.queries as usize).sum::<usize>() == CALLS
+            && all.iter().any(|it| it.queued_tasks > 0)
     };
-    cluster.activity_where("tasks wait for their turn", is_queued).await;
+    cluster
+        .activity_where("tasks wait for their turn", is_queued)
+        .await;
 }
 
 async fn check_gets_and_puts(client: &Client) {
     for number in 0..30 {
-        let (key, value) = (format!("key{number}"), format!("value{number}"));
+        let key = format!("key{number}");
+        let value = format!("value{number}");
         client.put(&key, value.as_str()).await.unwrap();
-        assert_eq!(client.get(&key).await.unwrap().unwrap().value, value.as_bytes());
+        assert_eq!(
+            client.get(&key).await.unwrap().unwrap().value,
+            value.as_bytes()
+        );
     }
 }
 
@@ -57,7 +66,8 @@ async fn tasks_past_the_cap_queue_while_gets_and_puts_go_on() {
     check_gets_and_puts(&client).await;
     queued(&cluster).await;
 
-    // Each needs a turn on every node, so they would deadlock if each kept one node and waited for another.
+    // Each needs a turn on every node, so they would deadlock if each kept one node and waited for
+    // another.
     drop(hold);
     for call in calls {
         assert_eq!(call.finish().await.0, [ANSWER]);
@@ -84,11 +94,16 @@ async fn queries_that_only_compute_starve_nothing_and_can_be_cancelled() {
     let (cluster, client) = start("4").await;
     create_items(&client, "many", hashed(&[]), 60_000).await;
     let calls = start_calls(&cluster, ENDLESS, 3).await;
-    let is_busy = |all: &[Activity]| all.iter().all(|it| it.queries == 1) && all.iter().any(|it| it.memory_bytes > 0);
+    let is_busy = |all: &[Activity]| {
+        all.iter().all(|it| it.queries == 1) && all.iter().any(|it| it.memory_bytes > 0)
+    };
     cluster.activity_where("the queries compute", is_busy).await;
     check_gets_and_puts(&client).await;
     cluster.healthy().await;
-    assert!(!calls.iter().any(Call::is_finished), "an endless query ended");
+    assert!(
+        !calls.iter().any(Call::is_finished),
+        "an endless query ended"
+    );
 
     drop(calls);
     cluster.idle().await;

@@ -1,4 +1,5 @@
-//! One tab of headless Chromium, driven over its debugging pipe. It can reach no host but the cluster's.
+//! One tab of headless Chromium, driven over its debugging pipe. It can reach no host but the
+//! cluster's.
 
 use std::process::Stdio;
 
@@ -30,16 +31,46 @@ impl Browser {
     pub async fn start(host: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let mut command = Command::new("sh");
-        command.args(["-c", r#"exec chromium "$@" 3<&0 4>&1 </dev/null >/dev/null"#, "sh"]).args(FLAGS.split(' '));
-        command.arg(format!("--host-resolver-rules=MAP {REBOUND} {host}, MAP * ~NOTFOUND, EXCLUDE {host}"));
-        command.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
-        command.current_dir(&folder).env("HOME", folder.path()).env("TMPDIR", folder.path()).process_group(0);
-        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        command
+            .args([
+                "-c",
+                r#"exec chromium "$@" 3<&0 4>&1 </dev/null >/dev/null"#,
+                "sh",
+            ])
+            .args(FLAGS.split(' '));
+        command.arg(format!(
+            "--host-resolver-rules=MAP {REBOUND} {host}, MAP * ~NOTFOUND, EXCLUDE {host}"
+        ));
+        command.args(
+            rustix::process::geteuid()
+                .is_root()
+                .then_some("--no-sandbox"),
+        );
+        command
+            .current_dir(&folder)
+            .env("HOME", folder.path())
+            .env("TMPDIR", folder.path())
+            .process_group(0);
+        let mut process = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
         let replies = BufReader::new(process.stdout.take().unwrap());
-        let mut browser = Self { process, replies, last_id: 0, session: None, _folder: folder };
-        let tab = browser.send("Target.createTarget", json!({"url": "about:blank"})).await;
+        let mut browser = Self {
+            process,
+            replies,
+            last_id: 0,
+            session: None,
+            _folder: folder,
+        };
+        let tab = browser
+            .send("Target.createTarget", json!({"url": "about:blank"}))
+            .await;
         let attach = json!({"targetId": tab["targetId"], "flatten": true});
-        browser.session = Some(browser.send("Target.attachToTarget", attach).await["sessionId"].take());
+        browser.session =
+            Some(browser.send("Target.attachToTarget", attach).await["sessionId"].take());
         browser
     }
 
@@ -50,11 +81,21 @@ impl Browser {
         if let Some(session) = &self.session {
             message["sessionId"] = session.clone();
         }
-        self.process.stdin.as_mut().unwrap().write_all(format!("{message}\0").as_bytes()).await.unwrap();
+        self.process
+            .stdin
+            .as_mut()
+            .unwrap()
+            .write_all(format!("{message}\0").as_bytes())
+            .await
+            .unwrap();
         loop {
             let mut bytes = Vec::new();
-            timeout(PATIENCE, self.replies.read_until(0, &mut bytes)).await.unwrap().unwrap();
-            let mut reply: Json = serde_json::from_slice(bytes.strip_suffix(&[0]).expect("Chromium runs")).unwrap();
+            timeout(PATIENCE, self.replies.read_until(0, &mut bytes))
+                .await
+                .unwrap()
+                .unwrap();
+            let mut reply: Json =
+                serde_json::from_slice(bytes.strip_suffix(&[0]).expect("Chromium runs")).unwrap();
             if reply["id"] == self.last_id {
                 return reply["result"].take();
             }

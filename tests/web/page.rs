@@ -6,41 +6,72 @@ use tokio::net::TcpListener;
 use withy_client::{IndexKind, IndexSpec, Partitioning};
 
 use super::browser::{Browser, REBOUND};
-use crate::harness::{Crew, Hold, Setup, create_items};
+use crate::harness::{Hold, Setup, WorkerPool, create_items};
 
 const MARKUP: &str = "<img/src=x/onerror=top.ran=1>";
-const COLOURS: &str = "new Set([...document.querySelectorAll('#map i')].map((it) => it.style.background)).size";
+const COLOURS: &str =
+    "new Set([...document.querySelectorAll('#map i')].map((it) => it.style.background)).size";
 
 #[tokio::test]
 #[cfg_attr(not(has_tools), ignore = "needs WITHY_TOOLS")]
 async fn the_page_follows_the_cluster_and_shows_names_as_text() {
-    let mut cluster = Setup::nodes(2).faults().flag("--http", "HOST:0").flag("--partitions", "12").start().await;
+    let mut cluster = Setup::nodes(2)
+        .faults()
+        .flag("--http", "HOST:0")
+        .flag("--partitions", "12")
+        .start()
+        .await;
     cluster.add_node(&["--zone", MARKUP]).await;
-    let (client, mut browser) = (cluster.client().await, Browser::start(&cluster.host).await);
-    browser.open(&format!("http://{}/", cluster.nodes[0].http)).await;
+    let client = cluster.client().await;
+    let mut browser = Browser::start(&cluster.host).await;
+    browser
+        .open(&format!("http://{}/", cluster.nodes[0].http))
+        .await;
     browser.shows("#verdict", "Healthy, can lose 1 node").await;
     browser.shows("#nodes", MARKUP).await;
-    assert_eq!(browser.evaluate("document.querySelectorAll('#map i:not(.range)').length").await, 12);
+    assert_eq!(
+        browser
+            .evaluate("document.querySelectorAll('#map i:not(.range)').length")
+            .await,
+        12
+    );
 
     create_items(&client, MARKUP, Partitioning::Hash(Vec::new()), 1_234).await;
-    browser.shows("#tables", &format!("{MARKUP}hash01,234")).await;
+    browser
+        .shows("#tables", &format!("{MARKUP}hash01,234"))
+        .await;
     let hold = Hold::at("build-start", &cluster.nodes);
-    client.create_index(IndexSpec::new(MARKUP, MARKUP, &["size"], IndexKind::Local)).await.unwrap();
-    browser.shows("#jobs", &format!("Building index {MARKUP}")).await;
+    client
+        .create_index(IndexSpec::new(MARKUP, MARKUP, &["size"], IndexKind::Local))
+        .await
+        .unwrap();
+    browser
+        .shows("#jobs", &format!("Building index {MARKUP}"))
+        .await;
     drop(hold);
     browser.shows("#jobs", "No rebalance or index build").await;
 
-    let crew = Crew::default();
+    let pool = WorkerPool::default();
     let watch = async {
         browser.shows("#keys", &format!("kv{MARKUP}")).await;
-        browser.evaluate("document.querySelector('input[value=load]').click()").await;
+        browser
+            .evaluate("document.querySelector('input[value=load]').click()")
+            .await;
         browser.shows("#legend", "rows/s").await;
         assert!(browser.evaluate(COLOURS).await.as_u64() > Some(1));
     };
-    crew.during(crew.repeat(async || drop(client.put(MARKUP, "hot").await)), watch).await;
+    pool.during(
+        pool.repeat(async || drop(client.put(MARKUP, "hot").await)),
+        watch,
+    )
+    .await;
     let foreign = "performance.getEntriesByType('resource').filter((it) => !it.name.startsWith(origin)).length";
     assert_eq!(
-        browser.evaluate(&format!("[document.images.length, 'ran' in top, {foreign}]")).await,
+        browser
+            .evaluate(&format!(
+                "[document.images.length, 'ran' in top, {foreign}]"
+            ))
+            .await,
         json!([0, false, 0])
     );
 
@@ -56,13 +87,20 @@ async fn the_page_follows_the_cluster_and_shows_names_as_text() {
 #[cfg_attr(not(has_tools), ignore = "needs WITHY_TOOLS")]
 async fn a_page_of_another_origin_cannot_read_it() {
     let cluster = Setup::nodes(1).flag("--http", "HOST:0").start().await;
-    let (site, http) = (TcpListener::bind((cluster.host.as_str(), 0)).await.unwrap(), &cluster.nodes[0].http);
-    let (url, mut browser) = (format!("http://{}/", site.local_addr().unwrap()), Browser::start(&cluster.host).await);
+    let site = TcpListener::bind((cluster.host.as_str(), 0)).await.unwrap();
+    let http = &cluster.nodes[0].http;
+    let url = format!("http://{}/", site.local_addr().unwrap());
+    let mut browser = Browser::start(&cluster.host).await;
     tokio::spawn(async move {
         while let Ok((mut visitor, _)) = site.accept().await {
             tokio::spawn(async move {
                 if visitor.read(&mut [0; 8 << 10]).await.is_ok() {
-                    visitor.write_all(b"HTTP/1.0 200 OK\r\ncontent-type: text/html\r\n\r\n<p>elsewhere").await.ok();
+                    visitor
+                        .write_all(
+                            b"HTTP/1.0 200 OK\r\ncontent-type: text/html\r\n\r\n<p>elsewhere",
+                        )
+                        .await
+                        .ok();
                 }
             });
         }
@@ -72,8 +110,20 @@ async fn a_page_of_another_origin_cannot_read_it() {
     browser.shows("p", "elsewhere").await;
     assert_eq!(browser.evaluate(&fetch(&url)).await, "read");
     for path in ["/", "/page.json", "/metrics"] {
-        assert_eq!(browser.evaluate(&fetch(&format!("http://{http}{path}"))).await, "refused");
+        assert_eq!(
+            browser
+                .evaluate(&fetch(&format!("http://{http}{path}")))
+                .await,
+            "refused"
+        );
     }
-    browser.open(&format!("http://{}/page.json", http.replace(&cluster.host, REBOUND))).await;
-    browser.shows("body", "answers only to its IP address").await;
+    browser
+        .open(&format!(
+            "http://{}/page.json",
+            http.replace(&cluster.host, REBOUND)
+        ))
+        .await;
+    browser
+        .shows("body", "answers only to its IP address")
+        .await;
 }

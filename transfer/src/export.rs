@@ -1,4 +1,7 @@
-//! One snapshot of a table's rows, written out in key order.
+//! Writes a table's rows to a file, in key order and as of one snapshot.
+//!
+//! Rows stream from the scan to the file. A regular file is replaced atomically, so a failed export
+//! leaves the old one.
 
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
@@ -7,18 +10,27 @@ use futures::StreamExt;
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 use withy_client::{Scan, TableClient};
-use withy_model::{Error, Result, Row, Value};
+use withy_model::{Error, Result, Row};
 
-use crate::draft::write_file;
-use crate::format::check_extension;
-use crate::import::crashed;
-use crate::json_reader::JSON_NULL_FIELD;
-use crate::{CsvWriter, ExportOptions, Format, FormulaGuard};
+use crate::atomic_file::write_file;
+use crate::formats::{
+    CsvWriter, Format, FormulaGuard, JSON_NULL_FIELD, check_extension, write_json_line,
+};
+use crate::task::task_failed;
 
 const BUFFER_BYTES: usize = 64 << 10;
 
-/// Writes every row to `file`, or else to standard output, and calls `progress` with the number so far after each.
-/// Returns that number. A closed pipe ends it early, and is no error.
+/// The settings of an export. Error messages name them by their command-line flags.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ExportOptions {
+    /// By default, what the file's name shows, or else CSV.
+    pub format: Option<Format>,
+    pub guard: FormulaGuard,
+}
+
+/// Writes every row to `file`, or else to standard output, and calls `progress` with the number so
+/// far after each. Returns that number. A closed pipe ends it early, and is no error.
 ///
 /// The rows are those of one instant, whatever is written meanwhile.
 pub async fn export(
@@ -27,22 +39,22 @@ pub async fn export(
     options: ExportOptions,
     progress: impl Fn(u64) + Send + 'static,
 ) -> Result<u64> {
-    let format = options.format.or(file.and_then(Format::of_path)).unwrap_or(Format::Csv);
-    if let Some(path) = file.filter(|_| options.format.is_none()) {
-        check_extension(path)?;
-    }
-    if let Some(flag) = options.guard.flag().filter(|_| format == Format::Jsonl) {
-        return Err(Error::invalid(format!("{flag} is for CSV and TSV, not JSON Lines")));
-    }
-    let names: Vec<String> = table.definition().spec().columns.iter().map(|column| column.name.clone()).collect();
+    let format = choose_format(file, &options)?;
+    let columns = &table.definition().spec().columns;
+    let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
     if format == Format::Jsonl && names.iter().any(|name| name == JSON_NULL_FIELD) {
-        return Err(Error::invalid(format!("JSON Lines reserves the column name {JSON_NULL_FIELD}; export CSV")));
+        return Err(Error::invalid(format!(
+            "JSON Lines reserves the column name {JSON_NULL_FIELD}; export CSV"
+        )));
     }
     let snapshot = table.snapshot().await?;
-    // Named, so that a column added meanwhile cannot make later rows wider than the header.
+    // The columns are named, so that a column added meanwhile cannot make later rows wider than the
+    // header.
     let mut scan = Scan::default().at(&snapshot);
     scan.columns.clone_from(&names);
-    let (mut stream, runtime, path) = (table.scan(scan), Handle::current(), file.map(Path::to_owned));
+    let mut stream = table.scan(scan);
+    let runtime = Handle::current();
+    let path = file.map(Path::to_owned);
     let writing = spawn_blocking(move || {
         let mut count = 0;
         let rows = std::iter::from_fn(|| runtime.block_on(stream.next())).inspect(|_| {
@@ -56,21 +68,48 @@ pub async fn export(
         };
         match outcome {
             Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
-                Err(cause.downcast::<Error>().unwrap_or_else(|cause| {
-                    let place = path.map_or("the output".to_owned(), |path| path.display().to_string());
-                    Error::invalid(format!("cannot write {place}: {cause}"))
-                }))
+                Err(write_error(cause, path.as_deref()))
             }
             _ => Ok(count),
         }
     });
     let outcome = writing.await;
-    // One that cannot be closed ends with its lease, and takes nothing from what was written.
+    // A snapshot that cannot be closed ends with its lease, and the file is whole either way.
     snapshot.close().await.ok();
-    outcome.map_err(crashed)?
+    outcome.map_err(task_failed)?
 }
 
-/// The failure of a row comes back inside the `io::Error`.
+/// The format from `options`, or else from the file's name, or else CSV. Refuses a name or a flag
+/// that does not go with it.
+fn choose_format(file: Option<&Path>, options: &ExportOptions) -> Result<Format> {
+    let format = match (options.format, file) {
+        (Some(format), _) => format,
+        (None, Some(path)) => {
+            check_extension(path)?;
+            Format::of_path(path).unwrap_or(Format::Csv)
+        }
+        (None, None) => Format::Csv,
+    };
+    if format == Format::Jsonl
+        && let Some(flag) = options.guard.flag()
+    {
+        return Err(Error::invalid(format!(
+            "{flag} is for CSV and TSV, not JSON Lines"
+        )));
+    }
+    Ok(format)
+}
+
+/// The scan's error if `cause` wraps one, or else an error about the output.
+fn write_error(cause: io::Error, path: Option<&Path>) -> Error {
+    cause.downcast::<Error>().unwrap_or_else(|cause| {
+        let place = path.map_or("the output".to_owned(), |path| path.display().to_string());
+        Error::invalid(format!("cannot write {place}: {cause}"))
+    })
+}
+
+/// Writes `rows` in `format`. An error among the rows stops it, and is returned wrapped in the
+/// `io::Error`.
 pub(crate) fn write_rows(
     out: &mut dyn Write,
     format: Format,
@@ -82,26 +121,15 @@ pub(crate) fn write_rows(
     let rows = rows.map(|row| row.map_err(io::Error::other));
     if format == Format::Jsonl {
         for row in rows {
-            serde_json::to_writer(&mut out, &mark_json_nulls(row?))?;
-            out.write_all(b"\n")?;
+            write_json_line(&mut out, row?)?;
         }
         return out.flush();
     }
-    let mut csv = CsvWriter::new(out, guard).delimited_by(if format == Format::Tsv { '\t' } else { ',' });
+    let delimiter = if format == Format::Tsv { '\t' } else { ',' };
+    let mut csv = CsvWriter::new(out, guard).delimited_by(delimiter);
     csv.header(names)?;
     for row in rows {
         csv.row(row?.values())?;
     }
     csv.flush()
-}
-
-/// NULL and JSON's `null` are spelled alike, so a row that holds the latter gets a field that says where.
-fn mark_json_nulls(row: Row) -> Row {
-    let is_json_null = |value: &Value| matches!(value, Value::Json(json) if json == "null");
-    let marked: Vec<&str> = row.iter().filter(|&(_, value)| is_json_null(value)).map(|(name, _)| name).collect();
-    if marked.is_empty() {
-        return row;
-    }
-    let mark = (JSON_NULL_FIELD, Value::Json(serde_json::Value::from(marked).to_string()));
-    row.iter().map(|(name, value)| (name, value.clone())).chain([mark]).collect()
 }

@@ -1,40 +1,33 @@
-//! Import and export of tables as CSV, TSV and JSON Lines, and backup and restore, all in bounded memory.
+//! Import and export of tables as CSV, TSV and JSON Lines, and backup and restore, all in bounded
+//! memory.
 //!
-//! An import reads its whole file before it writes anything, so a bad file loads nothing. Where a file can be read in
-//! two ways, it is refused with the flag that settles it. What an export writes, an import reads back as the same rows.
+//! An import checks its whole file before it writes anything, so a bad file loads nothing. A file
+//! that can be read in two ways is refused, and the error names the flag that chooses between them.
+//! What an export writes, an import reads back as the same rows.
+//!
+//! An imported row passes through these modules:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `formats` | Turns bytes into lines, and lines into records of untyped cells |
+//! | `inference` | Chooses the column types of a new table from those cells |
+//! | `values` | Parses a cell as a value of its column's type |
+//! | `import` | Builds rows, checks them all, and then writes them to the cluster |
 
+mod atomic_file;
 mod backup;
-mod check;
-mod csv_reader;
-mod csv_writer;
-mod dates;
-mod definition;
-mod dialect;
-mod draft;
-mod event;
 mod export;
-mod format;
-mod guard;
+mod formats;
 mod import;
-mod json_reader;
-mod lines;
-mod number;
-mod options;
-mod profile;
-mod record;
-mod repeats;
-mod rows;
-mod source;
+mod inference;
+mod task;
 #[cfg(test)]
 mod tests;
+mod values;
 
 #[cfg(fuzzing)]
 pub use backup::fuzz;
 pub use backup::{Location, Progress, RestoreOptions, Summary, backup, restore};
-pub use csv_writer::CsvWriter;
-pub use event::{Event, Stage};
-pub use export::export;
-pub use format::Format;
-pub use guard::FormulaGuard;
-pub use import::import;
-pub use options::{ExportOptions, ImportOptions, OnDuplicate};
+pub use export::{ExportOptions, export};
+pub use formats::{CsvWriter, Format, FormulaGuard};
+pub use import::{Event, ImportOptions, OnDuplicate, Stage, import};

@@ -1,4 +1,6 @@
-//! The samples of all runs, and their medians as a Markdown table. A ratio is a subject's figure over the first's.
+//! The samples of all runs, and their medians as a Markdown table. Each row is a *figure*, and each
+//! column a *subject*: a system or a setting that is compared. A ratio is a subject's figure over
+//! the first subject's.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -8,10 +10,12 @@ use std::fmt;
 pub struct Figures {
     names: Vec<String>,
     subjects: Vec<String>,
+    /// By row and column.
     samples: HashMap<(usize, usize), Vec<f64>>,
 }
 
-fn place(known: &mut Vec<String>, name: &str) -> usize {
+/// The position of `name` in `known`, to which it is added if it is new.
+fn intern(known: &mut Vec<String>, name: &str) -> usize {
     known.iter().position(|it| it == name).unwrap_or_else(|| {
         known.push(name.to_owned());
         known.len() - 1
@@ -19,11 +23,12 @@ fn place(known: &mut Vec<String>, name: &str) -> usize {
 }
 
 impl Figures {
-    /// Also shows the sample, so that the spread between runs can be seen.
+    /// Records a sample. It is also printed at once, so that the spread between runs can be seen.
     pub fn add(&mut self, name: &str, subject: &str, sample: f64) {
         eprintln!("  {subject}: {name}: {}", rounded(sample));
-        let cell = (place(&mut self.names, name), place(&mut self.subjects, subject));
-        self.samples.entry(cell).or_default().push(sample);
+        let row = intern(&mut self.names, name);
+        let column = intern(&mut self.subjects, subject);
+        self.samples.entry((row, column)).or_default().push(sample);
     }
 
     fn median(&self, row: usize, column: usize) -> Option<f64> {
@@ -33,24 +38,36 @@ impl Figures {
     }
 }
 
+/// Formats a number with two decimals below 10, one below 100, and otherwise none.
 pub fn rounded(number: f64) -> String {
     let places = usize::from(number < 100.0) + usize::from(number < 10.0);
     format!("{number:.places$}")
 }
 
-/// With no figures it is nothing, and otherwise it starts with an empty line.
+/// Prints nothing if there are no figures, and otherwise starts with an empty line.
 impl fmt::Display for Figures {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some((first, others)) = self.subjects.split_first() else { return Ok(()) };
+        let Some((first, others)) = self.subjects.split_first() else {
+            return Ok(());
+        };
         write!(f, "\n| | {first} |")?;
-        others.iter().try_for_each(|subject| write!(f, " {subject} | ratio |"))?;
+        for subject in others {
+            write!(f, " {subject} | ratio |")?;
+        }
         writeln!(f, "\n|---|--:|{}", "--:|--:|".repeat(others.len()))?;
         for (row, name) in self.names.iter().enumerate() {
             let base = self.median(row, 0);
             write!(f, "| {name} | {} |", base.map(rounded).unwrap_or_default())?;
             for figure in (1..self.subjects.len()).map(|column| self.median(row, column)) {
-                let ratio = figure.zip(base.filter(|&base| base > 0.0)).map(|(it, base)| format!("{:.2}×", it / base));
-                write!(f, " {} | {} |", figure.map(rounded).unwrap_or_default(), ratio.unwrap_or_default())?;
+                let ratio = figure
+                    .zip(base.filter(|&base| base > 0.0))
+                    .map(|(it, base)| format!("{:.2}×", it / base));
+                write!(
+                    f,
+                    " {} | {} |",
+                    figure.map(rounded).unwrap_or_default(),
+                    ratio.unwrap_or_default()
+                )?;
             }
             writeln!(f)?;
         }

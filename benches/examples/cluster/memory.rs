@@ -1,4 +1,4 @@
-//! The most memory that a process takes while something goes on, by sampling.
+//! The peak of a process's anonymous memory during some work, found by sampling.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use super::{Process, Result};
 
-const PAUSE: Duration = Duration::from_millis(10);
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy)]
 pub struct Usage {
@@ -21,14 +21,23 @@ impl Usage {
     }
 }
 
-pub async fn watch<T>(process: &Process, work: impl Future<Output = Result<T>>) -> Result<(T, Usage)> {
+/// Runs `work`, and samples the memory of `process` until it ends.
+pub async fn watch<T>(
+    process: &Process,
+    work: impl Future<Output = Result<T>>,
+) -> Result<(T, Usage)> {
     let before_bytes = process.anonymous_bytes()?;
-    let mut usage = Usage { before_bytes, peak_bytes: before_bytes };
+    let mut usage = Usage {
+        before_bytes,
+        peak_bytes: before_bytes,
+    };
     let mut work = pin!(work);
     loop {
         tokio::select! {
             outcome = &mut work => return Ok((outcome?, usage)),
-            () = sleep(PAUSE) => usage.peak_bytes = usage.peak_bytes.max(process.anonymous_bytes()?),
+            () = sleep(SAMPLE_INTERVAL) => {
+                usage.peak_bytes = usage.peak_bytes.max(process.anonymous_bytes()?);
+            }
         }
     }
 }

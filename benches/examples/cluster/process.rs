@@ -1,4 +1,4 @@
-//! A child process that never outlives its handle, and waiting with a bound.
+//! A child process that never outlives its handle, and polling with a timeout.
 
 use std::fs::{self, File};
 use std::net::TcpListener;
@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Result;
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 const LONGEST_COMMAND: Duration = Duration::from_secs(3_600);
 const POLL: Duration = Duration::from_millis(10);
 /// The unit of the times in `/proc`, which Linux fixes whatever its own tick is.
@@ -25,16 +25,26 @@ pub struct Process {
 }
 
 impl Process {
-    /// Its output goes to files in `folder`, so it never waits for a reader.
+    /// Starts `command`. Its output goes to files in `folder`, so it never waits for a reader.
     pub fn spawn(command: &mut Command, folder: &Path, name: &str) -> Result<Self> {
-        let (stdout, stderr) = (folder.join(format!("{name}.out")), folder.join(format!("{name}.log")));
-        command.stdin(Stdio::null()).stdout(File::create(&stdout)?).stderr(File::create(&stderr)?);
-        let child =
-            command.spawn().map_err(|cause| format!("cannot run {}: {cause}", command.get_program().display()))?;
-        Ok(Self { child, name: name.to_owned(), stdout, stderr })
+        let stdout = folder.join(format!("{name}.out"));
+        let stderr = folder.join(format!("{name}.log"));
+        command
+            .stdin(Stdio::null())
+            .stdout(File::create(&stdout)?)
+            .stderr(File::create(&stderr)?);
+        let child = command
+            .spawn()
+            .map_err(|cause| format!("cannot run {}: {cause}", command.get_program().display()))?;
+        Ok(Self {
+            child,
+            name: name.to_owned(),
+            stdout,
+            stderr,
+        })
     }
 
-    /// Whether it has ended. If it failed, the error holds the end of its log.
+    /// Whether the process has ended. If it failed, the error holds the end of its log.
     pub fn has_ended(&mut self) -> Result<bool> {
         match self.child.try_wait()? {
             Some(status) if !status.success() => {
@@ -62,7 +72,8 @@ impl Process {
         }
     }
 
-    /// Its report, once it has ended: a command can print one and then fail.
+    /// Returns the report only once the process has ended, since a command can print one and then
+    /// fail.
     pub async fn finish(mut self) -> Result<serde_json::Value> {
         let report = self.report().await?;
         while !self.has_ended()? {
@@ -92,14 +103,18 @@ impl Process {
 
     fn status_bytes(&self, label: &str) -> Result<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
-        let line = status.lines().find_map(|line| line.strip_prefix(label)).ok_or("/proc shows no memory use")?;
+        let line = status
+            .lines()
+            .find_map(|line| line.strip_prefix(label))
+            .ok_or("/proc shows no memory use")?;
         Ok(line.trim_end_matches("kB").trim().parse::<u64>()? * 1_024)
     }
 
     /// User and system time of all its threads.
     pub fn cpu_time(&self) -> Result<Duration> {
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.child.id()))?;
-        // The second field is a name in parentheses that may hold spaces; the times are the 14th and the 15th.
+        // The second field is a name in parentheses that may hold spaces; the times are the 14th
+        // and the 15th.
         let (_, fields) = stat.rsplit_once(')').ok_or("/proc shows no process name")?;
         let mut ticks = 0;
         for field in fields.split_whitespace().skip(11).take(2) {
@@ -115,14 +130,23 @@ impl Drop for Process {
     }
 }
 
-/// For servers that must know one another's ports beforehand. All are held until the last is found, so that they differ.
+/// Finds free loopback ports, for servers that must know one another's ports beforehand. All are
+/// held until the last is found, so that they differ.
 pub fn free_addresses(count: usize) -> Result<Vec<String>> {
-    let listeners = (0..count).map(|_| TcpListener::bind("127.0.0.1:0")).collect::<std::io::Result<Vec<_>>>()?;
-    listeners.iter().map(|listener| Ok(listener.local_addr()?.to_string())).collect()
+    let listeners = (0..count)
+        .map(|_| TcpListener::bind("127.0.0.1:0"))
+        .collect::<std::io::Result<Vec<_>>>()?;
+    listeners
+        .iter()
+        .map(|listener| Ok(listener.local_addr()?.to_string()))
+        .collect()
 }
 
-/// Repeats `probe` until it gives something.
-pub async fn wait_for<T>(what: &str, mut probe: impl AsyncFnMut() -> Result<Option<T>>) -> Result<T> {
+/// Polls `probe` until it gives a value or an error, or [`WAIT_TIMEOUT`] passes.
+pub async fn wait_for<T>(
+    what: &str,
+    mut probe: impl AsyncFnMut() -> Result<Option<T>>,
+) -> Result<T> {
     let probing = async {
         loop {
             if let Some(outcome) = probe().await.transpose() {
@@ -131,10 +155,13 @@ pub async fn wait_for<T>(what: &str, mut probe: impl AsyncFnMut() -> Result<Opti
             sleep(10 * POLL).await;
         }
     };
-    timeout(PATIENCE, probing).await.map_err(|_| format!("waited {PATIENCE:?} for {what}"))?
+    timeout(WAIT_TIMEOUT, probing)
+        .await
+        .map_err(|_| format!("waited {WAIT_TIMEOUT:?} for {what}"))?
 }
 
-/// Runs a whole program. It drops `work` at a signal that would otherwise leave its children running.
+/// Runs a whole program. It drops `work` at a signal that would otherwise leave its children
+/// running.
 pub async fn until_interrupted(work: impl Future<Output = Result<()>>) -> ExitCode {
     let guarded = async {
         let mut interrupt = signal(SignalKind::interrupt())?;
@@ -148,5 +175,12 @@ pub async fn until_interrupted(work: impl Future<Output = Result<()>>) -> ExitCo
         }
         Err("interrupted".into())
     };
-    guarded.await.inspect_err(|error| eprintln!("error: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    let outcome: Result<()> = guarded.await;
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
 }

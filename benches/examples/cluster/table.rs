@@ -18,19 +18,21 @@ impl Table {
         self.push(name, figure, "");
     }
 
+    /// Adds a figure, and says whether it meets `target`.
     pub fn judge(&mut self, name: &str, figure: f64, target: Target) {
-        let (words, bound, is_met) = match target {
-            Target::AtLeast(bound) => ("at least", bound, figure >= bound),
-            Target::AtMost(bound) => ("at most", bound, figure <= bound),
+        let (goal, is_met) = match target {
+            Target::AtLeast(bound) => (format!("at least {bound}"), figure >= bound),
+            Target::AtMost(bound) => (format!("at most {bound}"), figure <= bound),
         };
-        self.push(name, figure, &format!("{words} {bound}: {}", if is_met { "met" } else { "**missed**" }));
+        let outcome = if is_met { "met" } else { "**missed**" };
+        self.push(name, figure, &format!("{goal}: {outcome}"));
     }
 
     /// Also shows the row at once, so that a later failure does not lose it.
-    fn push(&mut self, name: &str, figure: f64, verdict: &str) {
+    fn push(&mut self, name: &str, figure: f64, target: &str) {
         let figure = rounded(figure);
         eprintln!("  {name}: {figure}");
-        self.0.push(format!("| {name} | {figure} | {verdict} |"));
+        self.0.push(format!("| {name} | {figure} | {target} |"));
     }
 }
 
@@ -38,6 +40,9 @@ impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "| | measured | target |")?;
         writeln!(f, "|---|--:|---|")?;
-        self.0.iter().try_for_each(|row| writeln!(f, "{row}"))
+        for row in &self.0 {
+            writeln!(f, "{row}")?;
+        }
+        Ok(())
     }
 }

@@ -26,7 +26,7 @@ pub struct Withy {
 }
 
 impl Withy {
-    /// Returns once the cluster has settled.
+    /// Returns once the cluster is healthy and every node leads a group.
     pub async fn start(binary: &Path, nodes: usize) -> Result<Self> {
         Self::start_with(binary, nodes, &[]).await
     }
@@ -35,11 +35,16 @@ impl Withy {
     pub async fn start_with(binary: &Path, nodes: usize, flags: &[&str]) -> Result<Self> {
         let flags = flags.iter().map(|&flag| flag.to_owned()).collect();
         let folder = TempDir::with_prefix("withy-bench-")?;
-        let mut cluster = Self { nodes: Vec::new(), binary: binary.to_owned(), flags, folder };
+        let mut cluster = Self {
+            nodes: Vec::new(),
+            binary: binary.to_owned(),
+            flags,
+            folder,
+        };
         for _ in 0..nodes {
             cluster.add_node().await?;
         }
-        cluster.settle().await?;
+        cluster.wait_for_leaders().await?;
         Ok(cluster)
     }
 
@@ -50,26 +55,51 @@ impl Withy {
     }
 
     /// Kills a node, and returns once it has started again and has answered a get.
-    pub async fn restart(&mut self, place: usize) -> Result<()> {
-        self.nodes[place].process.kill();
-        self.nodes[place] = self.launch(place, &self.nodes[place].address).await?;
-        let kv = KvClient::new(open_channel(&self.nodes[place].address, None)?);
-        let get = BatchGetRequest { keys: vec![b"any".into()], ..BatchGetRequest::default() };
-        wait_for("a node to answer", async || Ok(kv.clone().batch_get(get.clone()).await.ok().map(drop))).await
+    pub async fn restart(&mut self, index: usize) -> Result<()> {
+        self.nodes[index].process.kill();
+        self.nodes[index] = self.launch(index, &self.nodes[index].address).await?;
+        let kv = KvClient::new(open_channel(&self.nodes[index].address, None)?);
+        let get = BatchGetRequest {
+            keys: vec![b"any".into()],
+            ..BatchGetRequest::default()
+        };
+        wait_for("a node to answer", async || {
+            Ok(kv.clone().batch_get(get.clone()).await.ok().map(drop))
+        })
+        .await
     }
 
-    async fn launch(&self, place: usize, address: &str) -> Result<Node> {
-        let label = format!("node-{}", place + 1);
+    async fn launch(&self, index: usize, address: &str) -> Result<Node> {
+        let label = format!("node-{}", index + 1);
         let mut command = Command::new(&self.binary);
-        command.args(["start", "--listen", address, "--http", "127.0.0.1:0", "--output", "json", "--data-dir"]);
+        command.args([
+            "start",
+            "--listen",
+            address,
+            "--http",
+            "127.0.0.1:0",
+            "--output",
+            "json",
+            "--data-dir",
+        ]);
         command.arg(self.folder().join(&label)).args(&self.flags);
         if let Some(founder) = self.nodes.first() {
             command.arg("--join").arg(&founder.address);
         }
         let mut process = Process::spawn(&mut command, self.folder(), &label)?;
         let report = process.report().await?;
-        let text = |field: &str| report[field].as_str().map(str::to_owned).ok_or(format!("{label} gave no {field}"));
-        Ok(Node { name: text("name")?, address: text("address")?, http: text("http")?, process })
+        let text = |field: &str| {
+            report[field]
+                .as_str()
+                .map(str::to_owned)
+                .ok_or(format!("{label} gave no {field}"))
+        };
+        Ok(Node {
+            name: text("name")?,
+            address: text("address")?,
+            http: text("http")?,
+            process,
+        })
     }
 
     pub fn folder(&self) -> &Path {
@@ -81,33 +111,47 @@ impl Withy {
     }
 
     pub fn cpu_times(&self) -> Result<Vec<Duration>> {
-        self.nodes.iter().map(|node| node.process.cpu_time()).collect()
+        self.nodes
+            .iter()
+            .map(|node| node.process.cpu_time())
+            .collect()
     }
 
     /// The sum of a metric over all nodes and labels.
     pub async fn total_of(&self, metric: &str) -> Result<f64> {
-        let (web, mut samples) = (reqwest::Client::builder().no_proxy().build()?, Vec::new());
+        let web = reqwest::Client::builder().no_proxy().build()?;
+        let mut samples = Vec::new();
         for node in &self.nodes {
-            let page =
-                web.get(format!("http://{}/metrics", node.http)).send().await?.error_for_status()?.text().await?;
-            for (_, value) in page.lines().filter(|it| it.starts_with(metric)).filter_map(|it| it.rsplit_once(' ')) {
+            let url = format!("http://{}/metrics", node.http);
+            let response = web.get(url).send().await?.error_for_status()?;
+            let page = response.text().await?;
+            let lines = page.lines().filter(|it| it.starts_with(metric));
+            for (_, value) in lines.filter_map(|it| it.rsplit_once(' ')) {
                 samples.push(value.parse::<f64>()?);
             }
         }
-        samples.into_iter().reduce(|a, b| a + b).ok_or_else(|| format!("no node has the metric {metric}").into())
+        samples
+            .into_iter()
+            .reduce(|a, b| a + b)
+            .ok_or_else(|| format!("no node has the metric {metric}").into())
     }
 
     /// Waits until the cluster is healthy and every node leads a group.
-    pub async fn settle(&mut self) -> Result<()> {
+    pub async fn wait_for_leaders(&mut self) -> Result<()> {
         let client = self.client().await?;
-        wait_for("withy to be healthy with a leader on each node", async || {
-            for node in &mut self.nodes {
-                node.process.has_ended()?;
-            }
-            let Ok(status) = client.status().await else { return Ok(None) };
-            let leading = status.nodes.iter().filter(|node| node.leaders > 0).count();
-            Ok((status.healthy && leading == self.nodes.len()).then_some(()))
-        })
+        wait_for(
+            "withy to be healthy with a leader on each node",
+            async || {
+                for node in &mut self.nodes {
+                    node.process.has_ended()?;
+                }
+                let Ok(status) = client.status().await else {
+                    return Ok(None);
+                };
+                let leading = status.nodes.iter().filter(|node| node.leaders > 0).count();
+                Ok((status.healthy && leading == self.nodes.len()).then_some(()))
+            },
+        )
         .await
     }
 
@@ -117,9 +161,18 @@ impl Withy {
 
     /// Runs a command of `withy` against this cluster, and returns its JSON report.
     pub async fn command(&self, arguments: &[&str]) -> Result<serde_json::Value> {
-        let endpoints: Vec<_> = self.nodes.iter().map(|node| node.address.as_str()).collect();
+        let endpoints: Vec<_> = self
+            .nodes
+            .iter()
+            .map(|node| node.address.as_str())
+            .collect();
         let mut command = Command::new(&self.binary);
-        command.args(["--output", "json", "--endpoints"]).arg(endpoints.join(",")).args(arguments);
-        Process::spawn(&mut command, self.folder.path(), "command")?.finish().await
+        command
+            .args(["--output", "json", "--endpoints"])
+            .arg(endpoints.join(","))
+            .args(arguments);
+        Process::spawn(&mut command, self.folder.path(), "command")?
+            .finish()
+            .await
     }
 }

@@ -22,8 +22,16 @@ impl Items {
     }
 
     pub fn row(self, id: i64) -> [Value; 4] {
-        let note = format!("{:032x}", (id as u128 + 1).wrapping_mul(0x2545_f491_4f6c_dd1d_9e37_79b9_7f4a_7c15));
-        [id.into(), (id % self.owners()).into(), (id % 1_000).into(), note.into()]
+        let note = format!(
+            "{:032x}",
+            (id as u128 + 1).wrapping_mul(0x2545_f491_4f6c_dd1d_9e37_79b9_7f4a_7c15)
+        );
+        [
+            id.into(),
+            (id % self.owners()).into(),
+            (id % 1_000).into(),
+            note.into(),
+        ]
     }
 
     /// The sum of all amounts.
@@ -31,18 +39,23 @@ impl Items {
         (0..self.count).map(|id| id % 1_000).sum()
     }
 
+    /// The answer to [`JOIN`].
     pub fn joined_total(self) -> i64 {
-        self.total() + (0..self.count).map(|id| id % self.owners() % 7).sum::<i64>()
+        let regions: i64 = (0..self.count).map(|id| id % self.owners() % 7).sum();
+        self.total() + regions
     }
 
     pub fn write_csv(self, items: &Path, owners: &Path) -> io::Result<()> {
-        let (mut items, mut owners) = (BufWriter::new(File::create(items)?), BufWriter::new(File::create(owners)?));
+        let mut items = BufWriter::new(File::create(items)?);
+        let mut owners = BufWriter::new(File::create(owners)?);
         writeln!(items, "id,owner,amount,note")?;
         for [id, owner, amount, note] in (0..self.count).map(|id| self.row(id)) {
             writeln!(items, "{id},{owner},{amount},{note}")?;
         }
         writeln!(owners, "id,region")?;
-        (0..self.owners()).try_for_each(|id| writeln!(owners, "{id},{}", id % 7))?;
+        for id in 0..self.owners() {
+            writeln!(owners, "{id},{}", id % 7)?;
+        }
         items.flush().and(owners.flush())
     }
 }

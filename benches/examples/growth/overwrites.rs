@@ -1,4 +1,5 @@
-//! Puts to the same keys for a long time. Each quarter's figures are medians of its windows.
+//! Puts to the same keys for a long time. The time is cut into quarters, and each quarter's figures
+//! are the medians of several shorter runs.
 
 use std::path::Path;
 use std::time::Duration;
@@ -11,24 +12,37 @@ const WINDOWS_IN_A_QUARTER: u32 = 5;
 
 pub async fn measure(binary: &Path, duration: Duration, figures: &mut Figures) -> Result<()> {
     let withy = Withy::start(binary, 3).await?;
-    let (client, duration) = (withy.client().await?, duration / (4 * WINDOWS_IN_A_QUARTER));
-    let plan = Plan { duration, warm_up: Duration::ZERO, ..Plan::new(Workload::Put) };
+    let client = withy.client().await?;
+    let duration = duration / (4 * WINDOWS_IN_A_QUARTER);
+    let plan = Plan {
+        duration,
+        warm_up: Duration::ZERO,
+        ..Plan::new(Workload::Put)
+    };
     for quarter in ["first quarter", "second", "third", "fourth"] {
         for _ in 0..WINDOWS_IN_A_QUARTER {
             let puts = load::checked(&client, &plan).await?.all;
             figures.add("puts a second", quarter, puts.per_second);
             figures.add("their p99, ms", quarter, puts.p99_ms);
-            figures.add("disk use of all nodes, MB", quarter, disk_bytes(withy.folder()) as f64 / 1e6);
+            figures.add(
+                "disk use of all nodes, MB",
+                quarter,
+                disk_bytes(withy.folder()) as f64 / 1e6,
+            );
         }
     }
     Ok(())
 }
 
-/// The blocks in use, since files may be sparse. A file that compaction removes meanwhile counts as nothing.
+/// The blocks in use, since files may be sparse. A file that compaction removes meanwhile counts as
+/// nothing.
 fn disk_bytes(path: &Path) -> u64 {
     use std::os::unix::fs::MetadataExt;
     match std::fs::read_dir(path) {
-        Ok(entries) => entries.flatten().map(|entry| disk_bytes(&entry.path())).sum(),
+        Ok(entries) => entries
+            .flatten()
+            .map(|entry| disk_bytes(&entry.path()))
+            .sum(),
         Err(_) => path.metadata().map_or(0, |it| it.blocks() * 512),
     }
 }

@@ -1,4 +1,5 @@
-//! Every client adds to one column of one row. With a global index on that column each add is a transaction.
+//! Every client adds to one column of one row. With a global index on that column each add is a
+//! transaction.
 
 use std::time::{Duration, Instant};
 
@@ -8,7 +9,7 @@ use withy_client::{Client, Condition, IndexKind, Scan, TableClient, Update, Valu
 use crate::cluster::Result;
 use crate::{CLIENTS, rows};
 
-/// By each client.
+/// How many adds each client makes.
 const ADDS: usize = 25;
 
 pub struct HotRow {
@@ -16,13 +17,18 @@ pub struct HotRow {
     pub slowest: Duration,
 }
 
-/// `name` is that of a new table.
+/// Creates the table `name`, with an index of `kind` if one is given, and measures adds to its row.
 pub async fn measure(client: &Client, name: &str, kind: Option<IndexKind>) -> Result<HotRow> {
-    let indexes = kind.into_iter().map(|kind| rows::index("by_tag", name, kind)).collect();
+    let indexes = kind
+        .into_iter()
+        .map(|kind| rows::index("by_tag", name, kind))
+        .collect();
     let table = rows::create(client, name, indexes, 1).await?;
 
     eprintln!("adding to one row");
-    let (began, mut clients, mut slowest) = (Instant::now(), JoinSet::new(), Duration::ZERO);
+    let began = Instant::now();
+    let mut clients = JoinSet::new();
+    let mut slowest = Duration::ZERO;
     for _ in 0..CLIENTS {
         clients.spawn(keep_adding(table.clone()));
     }
@@ -32,7 +38,10 @@ pub async fn measure(client: &Client, name: &str, kind: Option<IndexKind>) -> Re
     let per_second = (CLIENTS * ADDS) as f64 / began.elapsed().as_secs_f64();
 
     let sum = rows::tag(0) + (CLIENTS * ADDS) as i64;
-    let row = table.get(vec![Value::Int(0)]).await?.ok_or("the row is gone")?;
+    let row = table
+        .get(vec![Value::Int(0)])
+        .await?
+        .ok_or("the row is gone")?;
     if row.get("tag") != Some(&Value::Int(sum)) {
         return Err(format!("the adds came to {:?}, not {sum}", row.get("tag")).into());
     }
@@ -40,7 +49,10 @@ pub async fn measure(client: &Client, name: &str, kind: Option<IndexKind>) -> Re
         let index = client.index("by_tag").await?;
         rows::only_row(index.find(Scan::default().equal(sum))).await?;
     }
-    Ok(HotRow { per_second, slowest })
+    Ok(HotRow {
+        per_second,
+        slowest,
+    })
 }
 
 /// Returns the time of its slowest add.
@@ -48,7 +60,9 @@ async fn keep_adding(table: TableClient) -> withy_client::Result<Duration> {
     let mut slowest = Duration::ZERO;
     for _ in 0..ADDS {
         let began = Instant::now();
-        table.update(vec![Value::Int(0)], Update::default().plus("tag", 1), Condition::default()).await?;
+        let key = vec![Value::Int(0)];
+        let add = Update::default().plus("tag", 1);
+        table.update(key, add, Condition::default()).await?;
         slowest = slowest.max(began.elapsed());
     }
     Ok(slowest)

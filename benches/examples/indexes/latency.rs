@@ -1,4 +1,5 @@
-//! One client's lookup that a global index answers alone, beside its get of a whole row. The two alternate.
+//! The latency of one client's lookup in a covering global index, beside that of its get of a whole
+//! row. The two alternate.
 
 use std::time::{Duration, Instant};
 
@@ -10,10 +11,10 @@ use crate::cluster::Result;
 use crate::rows;
 
 const ROWS: i64 = 10_000;
-/// Of each kind.
+/// How many gets are timed, and how many lookups.
 const REQUESTS: usize = 4_000;
 
-/// Medians.
+/// The median latency of each kind of request.
 pub struct Latency {
     pub get: Duration,
     pub lookup: Duration,
@@ -26,14 +27,17 @@ pub async fn measure(client: &Client) -> Result<Latency> {
 
     eprintln!("getting and looking up");
     let mut random = SmallRng::seed_from_u64(1);
-    let (mut gets, mut lookups) = (Vec::new(), Vec::new());
+    let mut gets = Vec::new();
+    let mut lookups = Vec::new();
     for _ in 0..REQUESTS {
-        let (number, began) = (random.random_range(0..ROWS), Instant::now());
+        let number = random.random_range(0..ROWS);
+        let began = Instant::now();
         let row = table.get(vec![Value::Int(number)]).await?;
         gets.push(began.elapsed());
         rows::check(number, &row.ok_or("a row that was written is missing")?)?;
 
-        let (number, began) = (random.random_range(0..ROWS), Instant::now());
+        let number = random.random_range(0..ROWS);
+        let began = Instant::now();
         let row = rows::only_row(index.find(rows::lookup(number))).await?;
         lookups.push(began.elapsed());
         rows::check(number, &row)?;
@@ -41,7 +45,10 @@ pub async fn measure(client: &Client) -> Result<Latency> {
             return Err("a lookup that the index covers fetched its row".into());
         }
     }
-    Ok(Latency { get: median(gets), lookup: median(lookups) })
+    Ok(Latency {
+        get: median(gets),
+        lookup: median(lookups),
+    })
 }
 
 fn median(mut times: Vec<Duration>) -> Duration {

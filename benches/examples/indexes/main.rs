@@ -1,7 +1,8 @@
 //! What an index costs a write, and what a lookup costs. `benches/indexes.sh` runs it.
 //!
-//! Each section has a cluster of its own, and only one is alive at a time. A failed request, a wrong answer or a
-//! difference that verify finds ends the run with an error. A missed target only shows in the table.
+//! Each section has a cluster of its own, and only one is alive at a time. A failed request, a
+//! wrong answer or a difference that verify finds ends the run with an error. A missed target only
+//! shows in the table.
 
 #[path = "../cluster/mod.rs"]
 mod cluster;
@@ -58,7 +59,11 @@ async fn main() -> ExitCode {
 }
 
 async fn measure(args: &Args) -> Result<()> {
-    let sections = if args.only.is_empty() { Section::value_variants() } else { args.only.as_slice() };
+    let sections = if args.only.is_empty() {
+        Section::value_variants()
+    } else {
+        args.only.as_slice()
+    };
     let mut table = Table::default();
     for section in sections {
         let mut withy = Withy::start(&args.withy, 3).await?;
@@ -73,7 +78,8 @@ async fn measure(args: &Args) -> Result<()> {
     }
     let cores = std::thread::available_parallelism()?;
     println!(
-        "All nodes and the load on {cores} cores and one disk, over loopback. Three nodes unless a row says more."
+        "All nodes and the load on {cores} cores and one disk, over loopback. \
+         Three nodes unless a row says more."
     );
     println!(
         "Rows have {} random bytes. Global indexes are hashed. Verify found no difference.\n",
@@ -85,36 +91,73 @@ async fn measure(args: &Args) -> Result<()> {
 
 async fn measure_puts(client: &Client, duration: Duration, table: &mut Table) -> Result<()> {
     let [bare, local, global] = puts::measure(client, duration).await?;
-    table.add(&format!("{CLIENTS} clients put new rows, median of {} runs: no index, puts/s", puts::RUNS), bare);
+    table.add(
+        &format!(
+            "{CLIENTS} clients put new rows, median of {} runs: no index, puts/s",
+            puts::RUNS
+        ),
+        bare,
+    );
     table.add("with a local index, puts/s", local);
     table.add("with a global index, puts/s", global);
     table.judge("local index over none", local / bare, Target::AtLeast(0.75));
-    table.judge("global index over none", global / bare, Target::AtLeast(0.35));
+    table.judge(
+        "global index over none",
+        global / bare,
+        Target::AtLeast(0.35),
+    );
     Ok(())
 }
 
 async fn measure_latency(client: &Client, table: &mut Table) -> Result<()> {
     let found = latency::measure(client).await?;
     table.add("one client: get, p50, µs", 1e6 * found.get.as_secs_f64());
-    table.add("one client: covered global lookup, p50, µs", 1e6 * found.lookup.as_secs_f64());
-    table.judge("covered global lookup over get", found.lookup.div_duration_f64(found.get), Target::AtMost(1.5));
+    table.add(
+        "one client: covered global lookup, p50, µs",
+        1e6 * found.lookup.as_secs_f64(),
+    );
+    table.judge(
+        "covered global lookup over get",
+        found.lookup.div_duration_f64(found.get),
+        Target::AtMost(1.5),
+    );
     Ok(())
 }
 
 async fn measure_hot_row(client: &Client, table: &mut Table) -> Result<()> {
-    for (name, words, kind) in [("bare", "no index", None), ("indexed", "a global index", Some(IndexKind::GlobalHash))]
-    {
+    for (name, kind) in [("bare", None), ("indexed", Some(IndexKind::GlobalHash))] {
+        let words = if kind.is_some() {
+            "a global index"
+        } else {
+            "no index"
+        };
         let found = hot_row::measure(client, name, kind).await?;
-        table.add(&format!("{CLIENTS} clients add to one row, with {words}; all finish: adds/s"), found.per_second);
-        table.add("the slowest of those adds, ms", 1e3 * found.slowest.as_secs_f64());
+        table.add(
+            &format!("{CLIENTS} clients add to one row, with {words}; all finish: adds/s"),
+            found.per_second,
+        );
+        table.add(
+            "the slowest of those adds, ms",
+            1e3 * found.slowest.as_secs_f64(),
+        );
     }
     Ok(())
 }
 
 async fn measure_reach(withy: &mut Withy, client: &Client, table: &mut Table) -> Result<()> {
     for found in reach::measure(withy, client).await? {
-        for (lookup, mean) in [("global, covered", found.covered), ("global", found.global), ("local", found.local)] {
-            table.add(&format!("nodes that a lookup of one row contacts on {} nodes: {lookup}", found.nodes), mean);
+        for (lookup, mean) in [
+            ("global, covered", found.covered),
+            ("global", found.global),
+            ("local", found.local),
+        ] {
+            table.add(
+                &format!(
+                    "nodes that a lookup of one row contacts on {} nodes: {lookup}",
+                    found.nodes
+                ),
+                mean,
+            );
         }
     }
     Ok(())

@@ -1,6 +1,7 @@
-//! The rate of puts to a table with no index, to one with a local index, and to one with a global index.
+//! The rate of puts to a table with no index, to one with a local index, and to one with a global
+//! index.
 //!
-//! The tables take turns, each first as often as can be, so that a machine that slows down costs them alike.
+//! The tables take turns in a rotating order, so that a machine that slows down costs them alike.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
@@ -15,6 +16,7 @@ use crate::{CLIENTS, rows};
 pub const RUNS: usize = 5;
 const WARM_UP: Duration = Duration::from_millis(500);
 
+/// One of the tables that are compared.
 struct Subject {
     table: TableClient,
     /// The number of the next row.
@@ -40,7 +42,8 @@ pub async fn measure(client: &Client, duration: Duration) -> Result<[f64; 3]> {
         }
     }
     for subject in &mut subjects {
-        let (written, stored) = (subject.next.load(Relaxed), subject.table.count(Scan::default()).await?);
+        let written = subject.next.load(Relaxed);
+        let stored = subject.table.count(Scan::default()).await?;
         if stored != written as u64 {
             return Err(format!("{written} rows were put, but the table has {stored}").into());
         }
@@ -51,29 +54,46 @@ pub async fn measure(client: &Client, duration: Duration) -> Result<[f64; 3]> {
 
 impl Subject {
     async fn new(client: &Client, name: &str, kind: Option<IndexKind>) -> Result<Self> {
-        let indexes = kind.into_iter().map(|kind| rows::index(&format!("{name}_by_tag"), name, kind)).collect();
-        Ok(Self { table: rows::create(client, name, indexes, 0).await?, next: Arc::default(), rates: Vec::new() })
+        let indexes = kind
+            .into_iter()
+            .map(|kind| rows::index(&format!("{name}_by_tag"), name, kind))
+            .collect();
+        Ok(Self {
+            table: rows::create(client, name, indexes, 0).await?,
+            next: Arc::default(),
+            rates: Vec::new(),
+        })
     }
 
     /// Returns the puts in a second.
     async fn run(&self, client: &Client, duration: Duration) -> Result<f64> {
-        let (first, began) = (self.next.load(Relaxed), Instant::now());
+        let first = self.next.load(Relaxed);
+        let began = Instant::now();
         let mut clients = JoinSet::new();
         for _ in 0..CLIENTS {
-            clients.spawn(keep_putting(self.table.clone(), self.next.clone(), began + duration));
+            clients.spawn(keep_putting(
+                self.table.clone(),
+                self.next.clone(),
+                began + duration,
+            ));
         }
         while let Some(joined) = clients.join_next().await {
             joined??;
         }
         let rate = (self.next.load(Relaxed) - first) as f64 / began.elapsed().as_secs_f64();
-        rows::settle(client).await?;
+        rows::wait_for_intents(client).await?;
         Ok(rate)
     }
 }
 
-async fn keep_putting(table: TableClient, next: Arc<AtomicI64>, end: Instant) -> withy_client::Result<()> {
+async fn keep_putting(
+    table: TableClient,
+    next: Arc<AtomicI64>,
+    end: Instant,
+) -> withy_client::Result<()> {
     while Instant::now() < end {
-        table.put(rows::row(next.fetch_add(1, Relaxed)), Condition::default()).await?;
+        let row = rows::row(next.fetch_add(1, Relaxed));
+        table.put(row, Condition::default()).await?;
     }
     Ok(())
 }

@@ -9,10 +9,10 @@ const SIZES: [usize; 3] = [3, 5, 7];
 const ROWS: i64 = 5_000;
 const LOOKUPS: i64 = 200;
 
-/// The means, for each kind of lookup.
+/// The mean number of nodes contacted by each kind of lookup, in a cluster of `nodes`.
 pub struct Reach {
     pub nodes: usize,
-    /// By a global index that answers alone.
+    /// By a covering global index, which needs no fetch of the row.
     pub covered: f64,
     /// By a global index, and then a fetch of the row.
     pub global: f64,
@@ -29,7 +29,7 @@ pub async fn measure(withy: &mut Withy, client: &Client) -> Result<Vec<Reach>> {
     let mut found = Vec::new();
     for nodes in SIZES {
         grow(withy, client, nodes).await?;
-        // A client that knows where everything lies now.
+        // A new client, whose routing cache has the layout after the rebalance.
         let client = withy.client().await?;
         found.push(Reach {
             nodes,
@@ -48,15 +48,20 @@ async fn grow(withy: &mut Withy, client: &Client, nodes: usize) -> Result<()> {
     }
     wait_for("every node to be up", async || {
         let status = client.status().await?;
-        Ok((status.healthy && status.nodes.iter().filter(|node| node.state == "up").count() == nodes).then_some(()))
+        let up = status.nodes.iter().filter(|node| node.state == "up");
+        let all_up = up.count() == nodes;
+        Ok((status.healthy && all_up).then_some(()))
     })
     .await?;
-    withy.command(&["rebalance", "apply", "--wait", "--rate", "0"]).await?;
-    withy.settle().await
+    withy
+        .command(&["rebalance", "apply", "--wait", "--rate", "0"])
+        .await?;
+    withy.wait_for_leaders().await
 }
 
 async fn contacted(client: &Client, index: &str) -> Result<f64> {
-    let (index, mut nodes) = (client.index(index).await?, 0);
+    let index = client.index(index).await?;
+    let mut nodes = 0;
     for number in (0..LOOKUPS).map(|lookup| lookup * ROWS / LOOKUPS) {
         let (found, stats) = index.find_with_stats(rows::lookup(number));
         rows::check(number, &rows::only_row(found).await?)?;

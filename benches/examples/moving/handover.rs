@@ -1,4 +1,5 @@
-//! One node hands everything to another, with no rate limit: a cluster with one replica drains its founder.
+//! One node hands everything to another, with no rate limit: a cluster with one replica drains its
+//! first node.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -44,10 +45,19 @@ pub async fn measure(binary: &Path, count: u64, flags: &[&str]) -> Result<Handov
     });
     let received = drained.await?.bytes_received - to.bytes_received;
     if received < from.bytes {
-        return Err(format!("the first node held {} bytes, but the second received {received}", from.bytes).into());
+        return Err(format!(
+            "the first node held {} bytes, but the second received {received}",
+            from.bytes
+        )
+        .into());
     }
     rows::check(&client, count).await?;
-    Ok(Handover { time, largest_group_bytes, sender, receiver })
+    Ok(Handover {
+        time,
+        largest_group_bytes,
+        sender,
+        receiver,
+    })
 }
 
 async fn both_nodes(client: &Client) -> Result<[NodeStatus; 2]> {
@@ -63,13 +73,15 @@ async fn largest_group_bytes(client: &Client) -> Result<u64> {
     Ok(groups.into_values().max().unwrap_or(0))
 }
 
-/// A drain starts at the default rate, so the limit is lifted as soon as its job runs. The time includes that.
+/// A drain starts at the default rate, so the limit is lifted as soon as its job runs. The time
+/// includes that.
 async fn drain(client: &Client, from: &NodeStatus, to: &NodeStatus) -> Result<Duration> {
     let mut service = ClusterClient::new(open_channel(&to.address, None)?);
     let began = Instant::now();
     client.drain_node(&from.name).await?;
     wait_for("every new replica to vote", async || {
-        if votes_in_every_group(&service.get_layout(GetLayoutRequest {}).await?.into_inner(), to.id) {
+        let layout = service.get_layout(GetLayoutRequest {}).await?.into_inner();
+        if votes_in_every_group(&layout, to.id) {
             return Ok(Some(began.elapsed()));
         }
         let job = client.rebalance_status().await?;
@@ -85,6 +97,14 @@ async fn drain(client: &Client, from: &NodeStatus, to: &NodeStatus) -> Result<Du
 }
 
 fn votes_in_every_group(layout: &Layout, node: u64) -> bool {
-    let mut groups = layout.groups.iter().filter(|it| !GroupId(it.group).is_everywhere());
-    groups.all(|group| group.members.iter().any(|member| member.node == node && member.voter))
+    let mut groups = layout
+        .groups
+        .iter()
+        .filter(|it| !GroupId(it.group).is_everywhere());
+    groups.all(|group| {
+        group
+            .members
+            .iter()
+            .any(|member| member.node == node && member.voter)
+    })
 }

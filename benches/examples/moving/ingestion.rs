@@ -1,4 +1,5 @@
-//! The yardstick for a move: fjall alone takes sorted rows in bulk, with the settings that a node gives it by default.
+//! The baseline for a move: fjall alone takes sorted rows in bulk, with the settings that a node
+//! gives it by default.
 
 use std::time::{Duration, Instant};
 
@@ -37,7 +38,9 @@ fn ingest(count: u64) -> fjall::Result<(Duration, u64)> {
         .max_cached_files(Some(256))
         .worker_threads(4)
         .open()?;
-    let keyspace = database.keyspace("all", || KeyspaceCreateOptions::default().max_memtable_size(32 << 20))?;
+    let keyspace = database.keyspace("all", || {
+        KeyspaceCreateOptions::default().max_memtable_size(32 << 20)
+    })?;
     let values = noise(0, DISTINCT_VALUES * VALUE_BYTES);
     let mut key = [0_u8; KEY_BYTES];
 

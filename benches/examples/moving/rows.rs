@@ -1,4 +1,5 @@
-//! The rows that are moved. They are numbered from 0, and each value is noise that follows from its number.
+//! The rows that are moved. They are numbered from 0, and each value is noise that follows from its
+//! number.
 
 use rand::rngs::SmallRng;
 use rand::{RngCore, SeedableRng};
@@ -36,8 +37,12 @@ pub async fn put(client: &Client, number: u64) -> withy_client::Result<()> {
 pub async fn get(client: &Client, number: u64) -> withy_client::Result<()> {
     match client.get(&key(number)).await? {
         Some(entry) if entry.value == value(number) => Ok(()),
-        Some(_) => Err(Error::internal(format!("row {number} has a value that was never written to it"))),
-        None => Err(Error::internal(format!("row {number} was written but is missing"))),
+        Some(_) => Err(Error::internal(format!(
+            "row {number} has a value that was never written to it"
+        ))),
+        None => Err(Error::internal(format!(
+            "row {number} was written but is missing"
+        ))),
     }
 }
 
@@ -46,7 +51,8 @@ pub async fn load(client: &Client, count: u64) -> Result<()> {
     let kv = client.table("kv").await?;
     for first in (0..count).step_by(BATCH_ROWS as usize) {
         let numbers = first..count.min(first + BATCH_ROWS);
-        kv.write_all(numbers.map(|number| (key(number), value(number))).collect()).await?;
+        kv.write_all(numbers.map(|number| (key(number), value(number))).collect())
+            .await?;
     }
     Ok(())
 }
@@ -55,7 +61,9 @@ pub async fn load(client: &Client, count: u64) -> Result<()> {
 pub async fn check(client: &Client, count: u64) -> Result<()> {
     let stored = client.table("kv").await?.count(Scan::default()).await?;
     if stored != count {
-        return Err(format!("{count} rows were written, but after the move there are {stored}").into());
+        return Err(
+            format!("{count} rows were written, but after the move there are {stored}").into(),
+        );
     }
     for sample in 0..SAMPLES {
         get(client, sample * count / SAMPLES).await?;

@@ -26,16 +26,31 @@ pub struct Member {
 
 impl Etcd {
     pub fn start(members: usize) -> Result<Self> {
-        let mut etcd = Self { members: Vec::new(), folder: TempDir::with_prefix("etcd-bench-")? };
+        let mut etcd = Self {
+            members: Vec::new(),
+            folder: TempDir::with_prefix("etcd-bench-")?,
+        };
         let folder = etcd.folder.path().to_owned();
         let addresses = free_addresses(2 * members)?;
         let (clients, peers) = addresses.split_at(members);
-        let names: Vec<_> = (1..=members).map(|number| format!("etcd-{number}")).collect();
-        let roster: Vec<_> = names.iter().zip(peers).map(|(name, peer)| format!("{name}=http://{peer}")).collect();
+        let names: Vec<_> = (1..=members)
+            .map(|number| format!("etcd-{number}"))
+            .collect();
+        let initial_cluster: Vec<_> = names
+            .iter()
+            .zip(peers)
+            .map(|(name, peer)| format!("{name}=http://{peer}"))
+            .collect();
         for ((name, client), peer) in names.iter().zip(clients).zip(peers) {
             let mut command = Command::new("etcd");
-            command.arg("--name").arg(name).arg("--data-dir").arg(folder.join(name));
-            command.arg("--initial-cluster").arg(roster.join(","));
+            command
+                .arg("--name")
+                .arg(name)
+                .arg("--data-dir")
+                .arg(folder.join(name));
+            command
+                .arg("--initial-cluster")
+                .arg(initial_cluster.join(","));
             for (flag, address) in [
                 ("--listen-client-urls", client),
                 ("--advertise-client-urls", client),
@@ -45,21 +60,31 @@ impl Etcd {
                 command.arg(flag).arg(format!("http://{address}"));
             }
             let process = Process::spawn(&mut command, &folder, name)?;
-            etcd.members.push(Member { store: Connection(channel(client)?), process });
+            etcd.members.push(Member {
+                store: Connection(channel(client)?),
+                process,
+            });
         }
         Ok(etcd)
     }
 
-    /// Waits until every member answers and one leads. Returns its place among the members, and etcd's version.
+    /// Waits until every member answers and one leads. Returns the leader's index among the
+    /// members, and etcd's version.
     pub async fn leader(&mut self) -> Result<(usize, String)> {
         wait_for("etcd to elect a leader", async || {
             let mut found = None;
-            for (place, member) in self.members.iter_mut().enumerate() {
+            for (index, member) in self.members.iter_mut().enumerate() {
                 member.process.has_ended()?;
-                let reply = member.store.call::<(), StatusResponse>("/etcdserverpb.Maintenance/Status", ()).await;
+                let reply = member
+                    .store
+                    .call::<(), StatusResponse>("/etcdserverpb.Maintenance/Status", ())
+                    .await;
                 let Ok(status) = reply else { return Ok(None) };
-                if status.header.is_some_and(|header| header.member_id == status.leader) {
-                    found = Some((place, status.version));
+                if status
+                    .header
+                    .is_some_and(|header| header.member_id == status.leader)
+                {
+                    found = Some((index, status.version));
                 }
             }
             Ok(found)
@@ -79,21 +104,38 @@ impl Connection {
         R: Message + Default + 'static,
     {
         let mut service = Grpc::new(self.0.clone());
-        service.ready().await.map_err(|cause| Status::unavailable(cause.to_string()))?;
+        service
+            .ready()
+            .await
+            .map_err(|cause| Status::unavailable(cause.to_string()))?;
         let codec = ProstCodec::<M, R>::default();
-        Ok(service.unary(Request::new(message), PathAndQuery::from_static(path), codec).await?.into_inner())
+        let path = PathAndQuery::from_static(path);
+        let reply = service.unary(Request::new(message), path, codec).await?;
+        Ok(reply.into_inner())
     }
 }
 
 impl Store for Connection {
     async fn read(&self, key: &str) -> withy_model::Result<Option<Stored>> {
         let request = RangeRequest { key: key.into() };
-        let mut reply: RangeResponse = self.call("/etcdserverpb.KV/Range", request).await.map_err(error_of)?;
-        Ok(reply.kvs.pop().map(|found| Stored { value: found.value, version: found.mod_revision.unsigned_abs() }))
+        let mut reply: RangeResponse = self
+            .call("/etcdserverpb.KV/Range", request)
+            .await
+            .map_err(error_of)?;
+        Ok(reply.kvs.pop().map(|found| Stored {
+            value: found.value,
+            version: found.mod_revision.unsigned_abs(),
+        }))
     }
 
     async fn write(&self, key: &str, value: Vec<u8>) -> withy_model::Result<()> {
-        self.call("/etcdserverpb.KV/Put", PutRequest { key: key.into(), value }).await.map_err(error_of)
+        let request = PutRequest {
+            key: key.into(),
+            value,
+        };
+        self.call("/etcdserverpb.KV/Put", request)
+            .await
+            .map_err(error_of)
     }
 }
 

@@ -1,4 +1,5 @@
-//! What the parts of a request cost alone: a gRPC call that does nothing, a sync, and the engine.
+//! Lower bounds on the cost of a request, from what its parts cost alone: a gRPC call that does
+//! nothing, a sync, and the engine.
 
 use std::io::Write;
 use std::time::{Duration, Instant};
@@ -23,7 +24,11 @@ const VALUE_BYTES: usize = 200;
 pub async fn measure(duration: Duration, figures: &mut Figures) -> Result<()> {
     for clients in [64, 1] {
         let rate = empty_calls(clients, duration).await?;
-        figures.add(&format!("empty gRPC calls a second, {clients} at a time"), FLOOR, rate);
+        figures.add(
+            &format!("empty gRPC calls a second, {clients} at a time"),
+            FLOOR,
+            rate,
+        );
     }
     let syncs = spawn_blocking(move || syncs(duration)).await??;
     figures.add("appends of 200 bytes a second, each synced", FLOOR, syncs);
@@ -37,8 +42,10 @@ pub async fn measure(duration: Duration, figures: &mut Figures) -> Result<()> {
 async fn empty_calls(clients: usize, duration: Duration) -> Result<f64> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let client = HealthClient::new(channel(&listener.local_addr()?.to_string())?);
-    let (mut server, incoming) = (JoinSet::new(), TcpIncoming::from(listener).with_nodelay(Some(true)));
-    server.spawn(Server::builder().serve_with_incoming(tonic_health::server::health_reporter().1, incoming));
+    let mut server = JoinSet::new();
+    let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+    let (_, health) = tonic_health::server::health_reporter();
+    server.spawn(Server::builder().serve_with_incoming(health, incoming));
     let began = Instant::now();
     let call = |mut client: HealthClient<_>| async move {
         let mut calls = 0u32;
@@ -48,13 +55,19 @@ async fn empty_calls(clients: usize, duration: Duration) -> Result<f64> {
         }
         Ok::<_, tonic::Status>(calls)
     };
-    let counts = try_join_all(vec![client; clients].into_iter().map(call).map(tokio::spawn)).await?;
-    Ok(f64::from(counts.into_iter().sum::<std::result::Result<u32, _>>()?) / began.elapsed().as_secs_f64())
+    let callers = vec![client; clients].into_iter().map(call);
+    let counts = try_join_all(callers.map(tokio::spawn)).await?;
+    let calls = counts.into_iter().sum::<std::result::Result<u32, _>>()?;
+    Ok(f64::from(calls) / began.elapsed().as_secs_f64())
 }
 
-/// How often `step` ran in a second. It gets its number.
-fn rate<E>(duration: Duration, mut step: impl FnMut(u64) -> std::result::Result<(), E>) -> std::result::Result<f64, E> {
-    let (began, mut count) = (Instant::now(), 0);
+/// Runs `step` for `duration`, with the numbers from 0 on. Returns the steps in a second.
+fn rate<E>(
+    duration: Duration,
+    mut step: impl FnMut(u64) -> std::result::Result<(), E>,
+) -> std::result::Result<f64, E> {
+    let began = Instant::now();
+    let mut count = 0;
     while began.elapsed() < duration {
         step(count)?;
         count += 1;
@@ -64,16 +77,28 @@ fn rate<E>(duration: Duration, mut step: impl FnMut(u64) -> std::result::Result<
 
 fn syncs(duration: Duration) -> std::io::Result<f64> {
     let mut file = tempfile::tempfile()?;
-    rate(duration, |_| file.write_all(&[7; VALUE_BYTES]).and_then(|()| file.sync_data()))
+    rate(duration, |_| {
+        file.write_all(&[7; VALUE_BYTES])
+            .and_then(|()| file.sync_data())
+    })
 }
 
+/// Returns fjall's puts and gets in a second.
 fn engine(duration: Duration) -> fjall::Result<[f64; 2]> {
     let folder = TempDir::with_prefix("withy-bench-")?;
-    let database = Database::builder(folder.path()).manual_journal_persist(true).open()?;
+    let database = Database::builder(folder.path())
+        .manual_journal_persist(true)
+        .open()?;
     let keyspace = database.keyspace("all", KeyspaceCreateOptions::default)?;
-    let key = |number: u64| (number % KEYS).wrapping_mul(0x9e37_79b9_7f4a_7c15).to_be_bytes();
+    let key = |number: u64| {
+        (number % KEYS)
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+            .to_be_bytes()
+    };
     let value: [u8; VALUE_BYTES] = rand::random();
-    (0..KEYS).try_for_each(|number| keyspace.insert(key(number), value))?;
+    for number in 0..KEYS {
+        keyspace.insert(key(number), value)?;
+    }
     let puts = rate(duration, |number| keyspace.insert(key(number), value))?;
     let gets = rate(duration, |number| match keyspace.get(key(number))? {
         Some(found) if found == value => Ok(()),

@@ -1,4 +1,5 @@
-//! Plain gRPC on one connection, as a program in any language would use it: no routing and no retries.
+//! Plain gRPC on one connection, as a program in any language would use it: no routing and no
+//! retries.
 
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Status};
@@ -12,11 +13,15 @@ use crate::cluster::Result;
 /// The connection that both stores get. It sends no pings, since etcd hangs up on frequent ones.
 pub fn channel(address: &str) -> Result<Channel> {
     let endpoint = Endpoint::from_shared(format!("http://{address}"))?;
-    Ok(endpoint.initial_stream_window_size(4 << 20).initial_connection_window_size(16 << 20).connect_lazy())
+    Ok(endpoint
+        .initial_stream_window_size(4 << 20)
+        .initial_connection_window_size(16 << 20)
+        .connect_lazy())
 }
 
 pub fn error_of(status: Status) -> Error {
-    withy_proto::error_of(&status).unwrap_or_else(|| Error::new(Reason::OutcomeUnknown, status.to_string()))
+    withy_proto::error_of(&status)
+        .unwrap_or_else(|| Error::new(Reason::OutcomeUnknown, status.to_string()))
 }
 
 /// withy's `kv` through one node, which forwards what it does not lead.
@@ -32,8 +37,15 @@ impl Plain {
 impl Store for Plain {
     async fn read(&self, key: &str) -> withy_model::Result<Option<Stored>> {
         let mut service = self.0.clone();
-        match service.get(GetRequest { key: key.into(), ..Default::default() }).await.map(|reply| reply.into_inner()) {
-            Ok(found) => Ok(Some(Stored { value: found.value, version: found.version })),
+        let request = GetRequest {
+            key: key.into(),
+            ..Default::default()
+        };
+        match service.get(request).await.map(|reply| reply.into_inner()) {
+            Ok(found) => Ok(Some(Stored {
+                value: found.value,
+                version: found.version,
+            })),
             Err(status) if status.code() == Code::NotFound => Ok(None),
             Err(status) => Err(error_of(status)),
         }
@@ -41,6 +53,11 @@ impl Store for Plain {
 
     async fn write(&self, key: &str, value: Vec<u8>) -> withy_model::Result<()> {
         let mut service = self.0.clone();
-        service.put(PutRequest { key: key.into(), value, ..Default::default() }).await.map(drop).map_err(error_of)
+        let request = PutRequest {
+            key: key.into(),
+            value,
+            ..Default::default()
+        };
+        service.put(request).await.map(drop).map_err(error_of)
     }
 }

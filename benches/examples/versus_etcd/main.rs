@@ -1,7 +1,8 @@
-//! Three withy nodes against three etcd members, under one load generator. `benches/versus-etcd.sh` runs it.
+//! Three withy nodes against three etcd members, under one load generator. `benches/versus-etcd.sh`
+//! runs it.
 //!
-//! Each run starts each cluster afresh, and only one cluster is alive at a time. Both have their default settings, so
-//! a write is synced on a majority and a read is linearizable.
+//! Each run starts each cluster afresh, and only one cluster is alive at a time. Both have their
+//! default settings, so a write is synced on a majority and a read is linearizable.
 
 #[path = "../cluster/mod.rs"]
 mod cluster;
@@ -66,9 +67,12 @@ impl Args {
     }
 
     /// The numbers of clients to measure with.
-    fn crowds(&self) -> Vec<usize> {
+    fn client_counts(&self) -> Vec<usize> {
         let all = [(Section::Throughput, 64), (Section::Latency, 1)];
-        all.into_iter().filter(|&(section, _)| self.wants(section)).map(|(_, clients)| clients).collect()
+        all.into_iter()
+            .filter(|&(section, _)| self.wants(section))
+            .map(|(_, clients)| clients)
+            .collect()
     }
 }
 
@@ -78,7 +82,9 @@ async fn main() -> ExitCode {
 }
 
 async fn compare(args: &Args) -> Result<()> {
-    let (mut figures, mut floors, mut version) = (Figures::default(), Figures::default(), String::new());
+    let mut figures = Figures::default();
+    let mut floors = Figures::default();
+    let mut version = String::new();
     for run in 1..=args.runs {
         eprintln!("run {run} of {}", args.runs);
         version = measure_etcd(args, &mut figures).await?;
@@ -88,8 +94,14 @@ async fn compare(args: &Args) -> Result<()> {
         }
     }
     let cores = std::thread::available_parallelism()?;
-    println!("withy against etcd {version}: {NODES} nodes and the load generator on {cores} cores, over loopback.");
-    println!("Medians of {} runs of {:?}. A ratio is withy's figure over etcd's.", args.runs, args.duration);
+    println!(
+        "withy against etcd {version}: {NODES} nodes and the load generator on {cores} cores, \
+         over loopback."
+    );
+    println!(
+        "Medians of {} runs of {:?}. A ratio is withy's figure over etcd's.",
+        args.runs, args.duration
+    );
     print!("{figures}{floors}");
     Ok(())
 }
@@ -103,9 +115,10 @@ async fn measure_etcd(args: &Args, figures: &mut Figures) -> Result<String> {
         idle::measure(&processes, args.duration, ETCD, figures).await?;
     }
     let store = etcd.members[leader].store.clone();
-    throughput::measure(&store, &args.crowds(), args.duration, ETCD, figures).await?;
+    throughput::measure(&store, &args.client_counts(), args.duration, ETCD, figures).await?;
     if args.wants(Section::Failover) {
-        figures.add(failover::FIGURE, ETCD, failover::of_etcd(&mut etcd).await?.as_secs_f64());
+        let gap = failover::of_etcd(&mut etcd).await?;
+        figures.add(failover::FIGURE, ETCD, gap.as_secs_f64());
     }
     Ok(version)
 }
@@ -115,14 +128,23 @@ async fn measure_withy(args: &Args, figures: &mut Figures) -> Result<()> {
     if args.wants(Section::Idle) {
         idle::measure(&withy.processes(), args.duration, WITHY, figures).await?;
     }
-    let (client, plain) = (withy.client().await?, grpc::Plain::open(&withy.nodes[0].address)?);
+    let client = withy.client().await?;
+    let plain = grpc::Plain::open(&withy.nodes[0].address)?;
     let terms = withy.total_of("withy_raft_term").await?;
-    throughput::measure(&client, &args.crowds(), args.duration, WITHY, figures).await?;
-    throughput::measure(&plain, &args.crowds(), args.duration, PLAIN, figures).await?;
+    throughput::measure(
+        &client,
+        &args.client_counts(),
+        args.duration,
+        WITHY,
+        figures,
+    )
+    .await?;
+    throughput::measure(&plain, &args.client_counts(), args.duration, PLAIN, figures).await?;
     let risen = withy.total_of("withy_raft_term").await? - terms;
     figures.add("elections under those loads", WITHY, risen / NODES as f64);
     if args.wants(Section::Failover) {
-        figures.add(failover::FIGURE, WITHY, failover::of_withy(&mut withy).await?.as_secs_f64());
+        let gap = failover::of_withy(&mut withy).await?;
+        figures.add(failover::FIGURE, WITHY, gap.as_secs_f64());
     }
     Ok(())
 }

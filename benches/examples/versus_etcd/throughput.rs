@@ -8,23 +8,37 @@ use crate::cluster::{Figures, Result, load};
 
 pub const KEYS: u64 = 20_000;
 
-/// Measures both workloads with each number of clients in `crowds`.
+/// Measures both workloads with each number of clients in `client_counts`.
 pub async fn measure(
     store: &impl Store,
-    crowds: &[usize],
+    client_counts: &[usize],
     duration: Duration,
     subject: &str,
     figures: &mut Figures,
 ) -> Result<()> {
-    let base = Plan { keys: KEYS, duration, ..Plan::new(Workload::Get) };
-    if !crowds.is_empty() {
+    let base = Plan {
+        keys: KEYS,
+        duration,
+        ..Plan::new(Workload::Get)
+    };
+    if !client_counts.is_empty() {
         withy_benches::load(store, &base, drop).await?;
     }
-    for &clients in crowds {
+    for &clients in client_counts {
         for workload in [Workload::Put, Workload::Get] {
-            let report = load::checked(store, &Plan { workload, clients, ..base }).await?;
-            let name = format!("{workload}, {clients} {}", if clients == 1 { "client" } else { "clients" });
-            figures.add(&format!("{name}, per second"), subject, report.all.per_second);
+            let plan = Plan {
+                workload,
+                clients,
+                ..base
+            };
+            let report = load::checked(store, &plan).await?;
+            let noun = if clients == 1 { "client" } else { "clients" };
+            let name = format!("{workload}, {clients} {noun}");
+            figures.add(
+                &format!("{name}, per second"),
+                subject,
+                report.all.per_second,
+            );
             figures.add(&format!("{name}, p50 ms"), subject, report.all.p50_ms);
             figures.add(&format!("{name}, p99 ms"), subject, report.all.p99_ms);
         }

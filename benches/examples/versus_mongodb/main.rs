@@ -1,4 +1,5 @@
-//! YCSB's mixes on three withy nodes and on a MongoDB replica set of three. `benches/versus-mongodb.sh` runs it.
+//! YCSB's mixes on three withy nodes and on a MongoDB replica set of three.
+//! `benches/versus-mongodb.sh` runs it.
 //!
 //! Each run starts each cluster afresh, and only one cluster is alive at a time.
 
@@ -20,9 +21,20 @@ use crate::mongo::Mongo;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const NODES: usize = 3;
-/// Each set has a table of its own, since E needs ranges and adds keys.
-const SETS: [(&str, &[Workload]); 2] =
-    [("hashed", &[Workload::YcsbA, Workload::YcsbB, Workload::YcsbC, Workload::YcsbF]), ("ranges", &[Workload::YcsbE])];
+/// The workloads that run on each table. YCSB E has a table of its own, since it needs ranges and
+/// adds keys.
+const SETS: [(&str, &[Workload]); 2] = [
+    (
+        "hashed",
+        &[
+            Workload::YcsbA,
+            Workload::YcsbB,
+            Workload::YcsbC,
+            Workload::YcsbF,
+        ],
+    ),
+    ("ranges", &[Workload::YcsbE]),
+];
 
 /// Measures three withy nodes against three MongoDB members, and prints a Markdown table
 #[derive(Parser)]
@@ -44,24 +56,40 @@ async fn main() -> ExitCode {
 }
 
 async fn compare(args: &Args) -> Result<()> {
-    let (mut figures, mut version) = (Figures::default(), String::new());
+    let mut figures = Figures::default();
+    let mut version = String::new();
     for run in 1..=args.runs {
         eprintln!("run {run} of {}", args.runs);
         let mongo = Mongo::start(NODES).await?;
         version = mongo.version().await?;
         for (name, workloads) in SETS {
-            measure(&mongo.collection(name), workloads, args.duration, "MongoDB", &mut figures).await?;
+            let collection = mongo.collection(name);
+            measure(
+                &collection,
+                workloads,
+                args.duration,
+                "MongoDB",
+                &mut figures,
+            )
+            .await?;
         }
         drop(mongo);
         let withy = Withy::start(&args.withy, NODES).await?;
         for (name, workloads) in SETS {
-            let table = withy.client().await?.create_table(withy_benches::table_for(name, workloads[0])).await?;
+            let spec = withy_benches::table_for(name, workloads[0]);
+            let table = withy.client().await?.create_table(spec).await?;
             measure(&table, workloads, args.duration, "withy", &mut figures).await?;
         }
     }
     let cores = std::thread::available_parallelism()?;
-    println!("withy against MongoDB {version}: {NODES} nodes and 64 clients on {cores} cores, over loopback.");
-    println!("Medians of {} runs of {:?}. A ratio is withy's figure over MongoDB's.", args.runs, args.duration);
+    println!(
+        "withy against MongoDB {version}: {NODES} nodes and 64 clients on {cores} cores, \
+         over loopback."
+    );
+    println!(
+        "Medians of {} runs of {:?}. A ratio is withy's figure over MongoDB's.",
+        args.runs, args.duration
+    );
     print!("{figures}");
     Ok(())
 }
@@ -73,7 +101,10 @@ async fn measure(
     subject: &str,
     figures: &mut Figures,
 ) -> Result<()> {
-    let base = Plan { duration, ..Plan::new(workloads[0]) };
+    let base = Plan {
+        duration,
+        ..Plan::new(workloads[0])
+    };
     withy_benches::load(store, &base, drop).await?;
     for &workload in workloads {
         let all = load::checked(store, &Plan { workload, ..base }).await?.all;

@@ -1,4 +1,5 @@
-//! `withy bench`: load on a table of its own, which is dropped however the run ends. No other row is touched.
+//! `withy bench`: runs a workload on a table of its own, which is dropped however the run ends. No
+//! other row is touched.
 
 use std::time::Duration;
 
@@ -9,13 +10,20 @@ use withy_benches::{Plan, Report, Workload};
 use withy_client::{Client, TableClient};
 use withy_model::Reason;
 
-use crate::context::{Context, parse_duration};
-use crate::failure::Failure;
-use crate::output::{Output, counted};
-use crate::progress;
-use crate::signals::Signals;
+use crate::exit::{Failure, Signals};
+use crate::flags::{Context, parse_duration};
+use crate::output::{Output, counted, progress};
 
-const COLUMNS: [&str; 8] = ["operation", "count", "per_second", "p50_ms", "p95_ms", "p99_ms", "p999_ms", "max_ms"];
+const COLUMNS: [&str; 8] = [
+    "operation",
+    "count",
+    "per_second",
+    "p50_ms",
+    "p95_ms",
+    "p99_ms",
+    "p999_ms",
+    "max_ms",
+];
 
 /// Large values get fewer keys by default, to keep the table within this.
 const DEFAULT_TABLE_BYTES: usize = 64 << 20;
@@ -35,7 +43,8 @@ pub struct Args {
     duration: Duration,
 
     /// How long to run before measuring
-    #[arg(long, default_value = "1s", value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "1s", value_name = "TIME")]
+    #[arg(value_parser = humantime::parse_duration)]
     warm_up: Duration,
 
     /// How many keys to use [default: 100000, or fewer to stay within 64 MiB]
@@ -51,29 +60,43 @@ pub struct Args {
     seed: u64,
 }
 
+/// The value parser for a workload's name. It also gives `--help` each workload's summary.
 fn workloads() -> impl TypedValueParser<Value = Workload> {
-    PossibleValuesParser::new(Workload::ALL.map(|it| PossibleValue::new(it.name()).help(it.summary())))
-        .try_map(|name: String| name.parse::<Workload>())
+    PossibleValuesParser::new(
+        Workload::ALL.map(|it| PossibleValue::new(it.name()).help(it.summary())),
+    )
+    .try_map(|name: String| name.parse::<Workload>())
+}
+
+impl Args {
+    fn into_plan(self) -> Plan {
+        let fitting_keys = (DEFAULT_TABLE_BYTES / self.value_size.max(1)).max(1) as u64;
+        let default_keys = Plan::new(self.workload).keys.min(fitting_keys);
+        Plan {
+            workload: self.workload,
+            clients: self.clients,
+            warm_up: self.warm_up,
+            duration: self.duration,
+            keys: self.keys.unwrap_or(default_keys),
+            value_bytes: self.value_size,
+            seed: self.seed,
+        }
+    }
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
-    let Args { workload, clients, duration, warm_up, keys, value_size, seed } = args;
-    let fitting = (DEFAULT_TABLE_BYTES / value_size.max(1)).max(1) as u64;
-    let keys = keys.unwrap_or(Plan::new(workload).keys.min(fitting));
-    let plan = Plan { workload, clients, warm_up, duration, keys, value_bytes: value_size, seed };
+    let plan = args.into_plan();
     plan.check()?;
     let client = context.connect().await?;
 
-    // From here on a signal waits until the table is gone.
-    let mut signals = Signals::listen(&[SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()])?;
+    // From here on, a signal ends the command only after the table is dropped.
+    let mut signals = Signals::listen(&[
+        SignalKind::interrupt(),
+        SignalKind::terminate(),
+        SignalKind::hangup(),
+    ])?;
     let name = format!("withy_bench_{:016x}", rand::random::<u64>());
-    let table = match client.create_table(withy_benches::table_for(&name, workload)).await {
-        Ok(table) => table,
-        Err(error) if error.reason == Reason::OutcomeUnknown => {
-            return Err(error.context(format_args!("creating the table {name}, which you may need to drop")).into());
-        }
-        Err(error) => return Err(error.into()),
-    };
+    let table = create_table(&client, &name, plan.workload).await?;
     let measured = tokio::select! {
         report = measure(&table, &plan) => report.map_err(Failure::from),
         signal = signals.next() => Err(Failure::Interrupted(signal)),
@@ -82,11 +105,25 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
 
     let report = measured?;
     print(&plan, &report, context.output)?;
-    match report.error {
-        Some(error) => {
-            Err(error.context(format_args!("{} failed, such as", counted(report.errors, "operation"))).into())
+    if let Some(error) = report.error {
+        let failed = counted(report.errors, "operation");
+        return Err(error.context(format!("{failed} failed, such as")).into());
+    }
+    dropped
+}
+
+async fn create_table(
+    client: &Client,
+    name: &str,
+    workload: Workload,
+) -> withy_model::Result<TableClient> {
+    let spec = withy_benches::table_for(name, workload);
+    match client.create_table(spec).await {
+        Err(error) if error.reason == Reason::OutcomeUnknown => {
+            let doing = format!("creating the table {name}, which you may need to drop");
+            Err(error.context(doing))
         }
-        None => dropped,
+        created => created,
     }
 }
 
@@ -99,18 +136,29 @@ async fn measure(table: &TableClient, plan: &Plan) -> withy_model::Result<Report
     withy_benches::run(table, plan).await
 }
 
-/// Says at once that the table is left, since the command may end with another error.
+/// If the drop fails, it says so at once, since the command may end with another error.
 async fn drop_table(client: &Client, name: &str) -> Result<(), Failure> {
     let dropped = client.drop_table(name).await;
     if dropped.is_err() {
-        progress::notice(format_args!("The benchmark's table may be left. To remove it: withy table drop {name}"));
+        progress::notice(format_args!(
+            "The benchmark's table may be left. To remove it: withy table drop {name}"
+        ));
     }
     Ok(dropped?)
 }
 
 fn print(plan: &Plan, report: &Report, output: Output) -> std::io::Result<()> {
-    let mut measures: Vec<Json> = report.operations.iter().map(|measure| json!(measure)).collect();
-    let Report { all, conflicts, errors, .. } = report;
+    let mut measures: Vec<Json> = report
+        .operations
+        .iter()
+        .map(|measure| json!(measure))
+        .collect();
+    let Report {
+        all,
+        conflicts,
+        errors,
+        ..
+    } = report;
     let summary = json!({
         "workload": plan.workload.name(),
         "clients": plan.clients,
@@ -128,7 +176,11 @@ fn print(plan: &Plan, report: &Report, output: Output) -> std::io::Result<()> {
         "errors": errors,
         "operations": measures,
     });
-    let retried = if *conflicts > 0 { format!(", {} retried", counted(*conflicts, "conflict")) } else { String::new() };
+    let retried = if *conflicts > 0 {
+        format!(", {} retried", counted(*conflicts, "conflict"))
+    } else {
+        String::new()
+    };
     let sentence = format!(
         "{}: {} for {:.1?} on {} with {}-byte values; {}{retried}",
         plan.workload,
@@ -144,6 +196,9 @@ fn print(plan: &Plan, report: &Report, output: Output) -> std::io::Result<()> {
     match output {
         Output::Json => output.report(&summary, sentence),
         Output::Csv => output.list(&COLUMNS, measures),
-        Output::Table => output.report(&summary, sentence).and_then(|()| output.list(&COLUMNS, measures)),
+        Output::Table => {
+            output.report(&summary, sentence)?;
+            output.list(&COLUMNS, measures)
+        }
     }
 }

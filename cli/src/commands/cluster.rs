@@ -3,11 +3,11 @@
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
 
-use crate::context::Context;
-use crate::failure::Failure;
-use crate::output::counted;
+use crate::exit::Failure;
+use crate::flags::Context;
+use crate::output::{counted, progress};
+use crate::reports;
 use crate::wait::health;
-use crate::{progress, reports};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,18 +19,21 @@ pub struct Args {
 enum Action {
     /// Change the cluster's settings
     Set {
-        /// The copies of each partition, from 1 to 9. Replicas are added or dropped in the background
+        /// The copies of each partition, from 1 to 9. Replicas are added or dropped in the
+        /// background
         #[arg(long, value_name = "N")]
         replicas: u32,
 
-        /// Wait until the cluster is healthy with that many, with no limit unless --timeout is given
+        /// Wait until the cluster is healthy with that many, with no limit unless --timeout is
+        /// given
         #[arg(long)]
         wait: bool,
     },
     /// Go on without nodes that are gone for good, after the loss of a majority
     ///
-    /// Without --yes it shows what may be lost, and changes nothing. With it, each stranded group is rebuilt from its
-    /// most advanced survivor, and the dead nodes can never come back. Every other node must be up.
+    /// Without --yes it shows what may be lost, and changes nothing. With it, each stranded group
+    /// is rebuilt from its most advanced survivor, and the dead nodes can never come back. Every
+    /// other node must be up.
     Recover {
         /// The nodes that are gone for good
         #[arg(long, required = true, value_name = "NAME,..", value_delimiter = ',')]
@@ -44,7 +47,8 @@ enum Action {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
-    let (client, output) = (context.connect().await?, context.output);
+    let client = context.connect().await?;
+    let output = context.output;
     match args.action {
         Action::Set { replicas, wait } => {
             client.set_replicas(replicas).await?;
@@ -53,13 +57,26 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
                 health::check(&status, Some(replicas))?;
             }
             let count = counted(replicas.into(), "replica");
-            let ending = if wait { ", and is healthy" } else { "; `withy status` shows how far it is" };
+            let ending = if wait {
+                ", and is healthy"
+            } else {
+                "; `withy status` shows how far it is"
+            };
             let sentence = format!("the cluster now aims for {count} of each partition{ending}");
             Ok(output.report(&json!({"replicas": replicas}), sentence)?)
         }
         Action::Recover { dead, yes } => {
-            let spinner = progress::spinner(if yes { "recovering" } else { "asking the survivors" });
-            let recovery = if yes { client.recover(&dead[..]).await? } else { client.plan_recovery(&dead[..]).await? };
+            let label = if yes {
+                "recovering"
+            } else {
+                "asking the survivors"
+            };
+            let spinner = progress::spinner(label);
+            let recovery = if yes {
+                client.recover(&dead[..]).await?
+            } else {
+                client.plan_recovery(&dead[..]).await?
+            };
             spinner.finish_and_clear();
             Ok(reports::recovery::print(&recovery, &dead, output)?)
         }

@@ -2,11 +2,9 @@
 
 use std::io::{self, Write};
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 
-use crate::arguments::Arguments;
-use crate::failure::Failure;
+use crate::exit::Failure;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,9 +12,10 @@ pub struct Args {
     shell: Shell,
 }
 
-pub fn run(args: Args) -> Result<(), Failure> {
-    // The generator panics if it cannot write, as to a closed pipe.
+/// `definition` is that of the whole command line.
+pub fn run(args: Args, mut definition: clap::Command) -> Result<(), Failure> {
+    // The script is buffered, since the generator panics if it cannot write, as to a closed pipe.
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Arguments::command(), "withy", &mut script);
+    clap_complete::generate(args.shell, &mut definition, "withy", &mut script);
     Ok(io::stdout().write_all(&script)?)
 }

@@ -3,18 +3,19 @@
 use serde_json::json;
 use withy_client::Condition;
 
-use crate::arguments::unmarked;
-use crate::context::Context;
-use crate::failure::Failure;
-use crate::output::counted;
-use crate::progress;
-use crate::selection::Selection;
-use crate::target::{self, Target};
+use crate::exit::Failure;
+use crate::flags::negative_numbers::unescape;
+use crate::flags::selection::Selection;
+use crate::flags::values::parse_key;
+use crate::flags::{Context, Target};
+use crate::output::{counted, progress};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The key: one value for each of its columns. With none, every match is deleted, not atomically
-    #[arg(value_parser = unmarked, conflicts_with_all = ["equal", "prefix", "from", "to", "filters"])]
+    /// The key: one value for each of its columns. With none, every match is deleted, not
+    /// atomically
+    #[arg(value_parser = unescape)]
+    #[arg(conflicts_with_all = ["equal", "prefix", "from", "to", "filters"])]
     key: Vec<String>,
 
     #[command(flatten)]
@@ -29,27 +30,42 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
-    if args.key.is_empty() { delete_matches(args, context).await } else { delete_row(args, context).await }
+    if args.key.is_empty() {
+        delete_matches(args, context).await
+    } else {
+        delete_row(args, context).await
+    }
 }
 
 async fn delete_row(args: Args, context: &Context) -> Result<(), Failure> {
     let table = args.target.open(context).await?;
     let condition = args.if_version.map(Condition::version).unwrap_or_default();
-    let deleted = table.delete(target::key(table.definition(), args.key)?, condition).await?;
-    let sentence = if deleted { "deleted 1 row" } else { "no row has that key" };
-    Ok(context.output.report(&json!({"deleted": deleted}), sentence)?)
+    let key = parse_key(table.definition(), args.key)?;
+    let deleted = table.delete(key, condition).await?;
+    let sentence = if deleted {
+        "deleted 1 row"
+    } else {
+        "no row has that key"
+    };
+    Ok(context
+        .output
+        .report(&json!({"deleted": deleted}), sentence)?)
 }
 
 async fn delete_matches(args: Args, context: &Context) -> Result<(), Failure> {
     if args.if_version.is_some() {
         return Err(Failure::usage("--if-version needs the key of one row"));
     }
+    // A forgotten key or filter must not delete every row.
     if args.selection.is_everything() {
-        let all = match args.target.is_kv() {
-            true => "--where 'key is not null' matches every row",
-            false => "`withy table drop` removes a whole table",
+        let all = if args.target.is_kv() {
+            "--where 'key is not null' matches every row"
+        } else {
+            "`withy table drop` removes a whole table"
         };
-        return Err(Failure::usage(format!("give a key, or a filter such as --eq or --where; {all}")));
+        return Err(Failure::usage(format!(
+            "give a key, or a filter such as --eq or --where; {all}"
+        )));
     }
     let table = args.target.open(context).await?;
     let mut scan = args.selection.into_scan(table.definition())?;
@@ -57,5 +73,8 @@ async fn delete_matches(args: Args, context: &Context) -> Result<(), Failure> {
     let spinner = progress::spinner("deleting");
     let count = table.delete_matching(scan).await?;
     spinner.finish_and_clear();
-    Ok(context.output.report(&json!({"count": count}), format_args!("deleted {}", counted(count, "row")))?)
+    Ok(context.output.report(
+        &json!({"count": count}),
+        format_args!("deleted {}", counted(count, "row")),
+    )?)
 }

@@ -8,10 +8,9 @@ use indicatif::ProgressBar;
 use serde_json::json;
 use withy_transfer::{ExportOptions, Format};
 
-use crate::context::Context;
-use crate::failure::Failure;
-use crate::output::{Output, counted};
-use crate::progress;
+use crate::exit::Failure;
+use crate::flags::Context;
+use crate::output::{Output, counted, progress};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,21 +33,35 @@ pub struct Args {
 pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
     let file = args.file.as_deref().filter(|path| path.as_os_str() != "-");
     let mut options = ExportOptions::default();
-    options.format = args.format.or((file.is_none() && context.output == Output::Json).then_some(Format::Jsonl));
+    options.format = args.format;
+    if args.format.is_none() && file.is_none() && context.output == Output::Json {
+        options.format = Some(Format::Jsonl);
+    }
     options.guard = context.guard(args.spreadsheet_safe)?;
     let table = context.connect().await?.table(&args.table).await?;
     // A bar would be drawn over rows that go to the same terminal.
     let is_on_screen = file.is_none() && io::stdout().is_terminal();
-    let bar = if is_on_screen { ProgressBar::hidden() } else { progress::rows("exporting", None) };
+    let bar = if is_on_screen {
+        ProgressBar::hidden()
+    } else {
+        progress::rows("exporting", None)
+    };
     let shown = bar.clone();
-    let outcome = withy_transfer::export(&table, file, options, move |rows| shown.set_position(rows)).await;
+    let outcome =
+        withy_transfer::export(&table, file, options, move |rows| shown.set_position(rows)).await;
     bar.finish_and_clear();
     let rows = outcome?;
-    // A name such as /dev/stdout leads to the stream that the report would be mixed into.
-    if let Some(path) = file.filter(|path| !path.starts_with("/dev/stdout") && !path.starts_with("/dev/fd")) {
+    // No report is printed if the rows may have gone to stdout, where it would be mixed with them.
+    if let Some(path) = file
+        && !path.starts_with("/dev/stdout")
+        && !path.starts_with("/dev/fd")
+    {
         let path = path.display().to_string();
         let sentence = format!("exported {} to {path}", counted(rows, "row"));
-        context.output.report(&json!({"table": args.table, "file": path, "rows": rows}), sentence)?;
+        context.output.report(
+            &json!({"table": args.table, "file": path, "rows": rows}),
+            sentence,
+        )?;
     }
     Ok(())
 }

@@ -3,10 +3,10 @@
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
 
-use crate::context::Context;
-use crate::failure::Failure;
-use crate::listing::{Listing, Source};
-use crate::progress;
+use crate::exit::Failure;
+use crate::flags::Context;
+use crate::flags::listing::{Listing, Source};
+use crate::output::progress;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,7 +21,8 @@ pub struct Args {
     #[command(flatten)]
     listing: Listing,
 
-    /// End stderr with a JSON object that counts the nodes and the partitions of the index that were read
+    /// End stderr with a JSON object that counts the nodes and the partitions of the index that
+    /// were read
     #[arg(long)]
     stats: bool,
 }
@@ -31,13 +32,20 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
     let index = client.index(&args.index).await?;
     let table = index.table().name();
     if let Some(asked) = args.table.as_deref().filter(|&asked| asked != table) {
-        return Err(Failure::usage(format!("index {} is on table {table}, not {asked}", args.index)));
+        return Err(Failure::usage(format!(
+            "index {} is on table {table}, not {asked}",
+            args.index
+        )));
     }
-    let stats = args.listing.print(&client, Source::Index(&index), context.output).await?;
+    let stats = args
+        .listing
+        .print(&client, Source::Index(&index), context.output)
+        .await?;
     if args.stats
         && let Some(stats) = stats
     {
-        let (nodes, partitions) = (stats.nodes_contacted(), stats.index_partitions_read());
+        let nodes = stats.nodes_contacted();
+        let partitions = stats.index_partitions_read();
         progress::notice(json!({"nodes_contacted": nodes, "index_partitions_read": partitions}));
     }
     Ok(())

@@ -4,16 +4,17 @@ use std::io::{self, IsTerminal, Write};
 
 use withy_model::{Error, Reason, Value};
 
-use crate::arguments::unmarked;
-use crate::context::Context;
-use crate::failure::Failure;
+use crate::exit::Failure;
+use crate::flags::negative_numbers::unescape;
+use crate::flags::values::parse_key;
+use crate::flags::{Context, Target};
 use crate::output::{self, Output};
-use crate::target::{self, Target, print_row};
+use crate::reports::rows::print_row;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The key: one value for each of its columns
-    #[arg(required = true, value_parser = unmarked)]
+    #[arg(required = true, value_parser = unescape)]
     key: Vec<String>,
 
     #[command(flatten)]
@@ -22,9 +23,14 @@ pub struct Args {
 
 pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
     let table = args.target.open(context).await?;
-    let Some(row) = table.get(target::key(table.definition(), args.key.clone())?).await? else {
+    let key = parse_key(table.definition(), args.key.clone())?;
+    let Some(row) = table.get(key).await? else {
         let key: Vec<_> = args.key.iter().map(|word| format!("{word:?}")).collect();
-        let message = format!("table {} has no row with the key {}", args.target.table, key.join(", "));
+        let message = format!(
+            "table {} has no row with the key {}",
+            args.target.table,
+            key.join(", ")
+        );
         return Err(Error::new(Reason::RowNotFound, message).into());
     };
     if !args.target.is_kv() || context.output == Output::Json {
@@ -36,7 +42,8 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
     }
 }
 
-/// A pipe or a file gets the very bytes. A terminal gets lines that cannot drive it.
+/// Prints a value of `kv`. A pipe or a file gets its exact bytes, and a terminal gets text with its
+/// control characters escaped.
 fn print_value(bytes: &[u8]) -> io::Result<()> {
     let mut out = io::stdout();
     if out.is_terminal() {

@@ -1,4 +1,5 @@
-//! `withy import`: loads a CSV, TSV or JSON Lines file into a table, which it creates if there is none.
+//! `withy import`: loads a CSV, TSV or JSON Lines file into a table, which it creates if there is
+//! none.
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
@@ -6,13 +7,13 @@ use std::path::PathBuf;
 use clap::builder::NonEmptyStringValueParser;
 use indicatif::ProgressBar;
 use serde_json::json;
-use withy_model::{Error, Partitioning, Table, parse_columns, parse_names};
+use withy_model::{Error, Partitioning, Table, parse_columns};
 use withy_transfer::{Event, Format, ImportOptions, OnDuplicate, Stage};
 
-use crate::context::Context;
-use crate::failure::Failure;
-use crate::output::counted;
-use crate::progress;
+use crate::exit::Failure;
+use crate::flags::Context;
+use crate::flags::values::optional_names;
+use crate::output::{counted, progress};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,7 +28,8 @@ pub struct Args {
     #[arg(long, value_name = "A,B")]
     key: Option<String>,
 
-    /// For a new table: hash (of the whole key; the default), hash:A,B, range, round-robin or replicated
+    /// For a new table: hash (of the whole key; the default), hash:A,B, range, round-robin or
+    /// replicated
     #[arg(long, value_name = "HOW")]
     partition: Option<Partitioning>,
 
@@ -43,7 +45,8 @@ pub struct Args {
     #[arg(long)]
     format: Option<Format>,
 
-    /// The character between cells, or tab [default: a comma, semicolon, tab or bar, as the first lines show]
+    /// The character between cells, or tab [default: a comma, semicolon, tab or bar, as the first
+    /// lines show]
     #[arg(long, value_name = "CHAR", value_parser = parse_delimiter)]
     delimiter: Option<u8>,
 
@@ -71,11 +74,13 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     encoding: Option<String>,
 
-    /// What a key that the table already holds does: fail, or replace the stored values with those of the file
+    /// What a key that the table already holds does: fail, or replace the stored values with those
+    /// of the file
     #[arg(long, value_name = "fail|replace", default_value = "fail")]
     on_duplicate: OnDuplicate,
 
-    /// In a replaced row, also overwrite the columns that the file lacks or has an error such as #N/A in
+    /// In a replaced row, also overwrite the columns that the file lacks or has an error such as
+    /// #N/A in
     #[arg(long)]
     overwrite_missing: bool,
 
@@ -94,19 +99,25 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
     }
     let bar = progress::bytes("reading", 0);
     let shown = bar.clone();
-    let outcome = withy_transfer::import(&client, &args.table, file, options, move |event| show(event, &shown)).await;
+    let report = move |event: Event| show_progress(event, &shown);
+    let outcome = withy_transfer::import(&client, &args.table, file, options, report).await;
     bar.finish_and_clear();
-    let (table, rows) = (&args.table, outcome?);
+    let table = &args.table;
+    let rows = outcome?;
     let sentence = format!("imported {} into table {table}", counted(rows, "row"));
-    Ok(context.output.report(&json!({"table": table, "rows": rows}), sentence)?)
+    Ok(context
+        .output
+        .report(&json!({"table": table, "rows": rows}), sentence)?)
 }
 
 impl Args {
     fn options(&self) -> Result<ImportOptions, Error> {
         let mut options = ImportOptions::default();
-        options.key = self.key.as_deref().map(parse_names).transpose()?.unwrap_or_default();
+        options.key = optional_names(self.key.as_deref())?;
         options.partitioning = self.partition.clone();
-        options.columns = self.columns.as_deref().map(parse_columns).transpose()?.unwrap_or_default();
+        if let Some(columns) = &self.columns {
+            options.columns = parse_columns(columns)?;
+        }
         options.nulls = self.null.clone();
         options.format = self.format;
         options.delimiter = self.delimiter;
@@ -130,9 +141,14 @@ fn parse_delimiter(text: &str) -> Result<u8, &'static str> {
     }
 }
 
-fn show(event: Event, bar: &ProgressBar) {
+/// Shows `event` on `bar`, which starts again with each pass over the file.
+fn show_progress(event: Event, bar: &ProgressBar) {
     match event {
-        Event::Progress { stage, done_bytes, total_bytes } => {
+        Event::Progress {
+            stage,
+            done_bytes,
+            total_bytes,
+        } => {
             let label = match stage {
                 Stage::Inferring => "inferring types",
                 Stage::Checking => "checking",
@@ -146,14 +162,23 @@ fn show(event: Event, bar: &ProgressBar) {
             bar.set_position(done_bytes);
         }
         Event::Notice(text) => bar.suspend(|| progress::notice(format_args!("note: {text}"))),
-        Event::Created(table) => bar.suspend(|| progress::notice(announce(&table))),
+        Event::Created(table) => bar.suspend(|| progress::notice(describe_created(&table))),
         _ => {}
     }
 }
 
-fn announce(table: &Table) -> String {
+fn describe_created(table: &Table) -> String {
     let spec = table.spec();
-    let key = if spec.key.is_empty() { "no key".to_owned() } else { format!("key {}", spec.key.join(",")) };
+    let key = if spec.key.is_empty() {
+        "no key".to_owned()
+    } else {
+        format!("key {}", spec.key.join(","))
+    };
     let columns: Vec<_> = spec.columns.iter().map(ToString::to_string).collect();
-    format!("created table {} ({key}; {}): {}", spec.name, spec.partitioning, columns.join(", "))
+    format!(
+        "created table {} ({key}; {}): {}",
+        spec.name,
+        spec.partitioning,
+        columns.join(", ")
+    )
 }

@@ -4,8 +4,9 @@ use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
 use withy_model::{Error, IndexKind, IndexSpec, parse_names};
 
-use crate::context::Context;
-use crate::failure::Failure;
+use crate::exit::Failure;
+use crate::flags::Context;
+use crate::flags::values::optional_names;
 use crate::{reports, wait};
 
 #[derive(clap::Args)]
@@ -18,8 +19,8 @@ pub struct Args {
 enum Action {
     /// Create an index, and wait until it is built
     ///
-    /// Reads and writes go on meanwhile, and the build goes on without this command. The wait has no limit unless
-    /// --timeout is given.
+    /// Reads and writes go on meanwhile, and the build goes on without this command. The wait has
+    /// no limit unless --timeout is given.
     Create(Definition),
     /// List the indexes, and how far their builds are
     List,
@@ -54,7 +55,7 @@ struct Definition {
 
     /// How a global index is partitioned [default: hash]
     #[arg(long, value_enum, value_name = "HOW", conflicts_with = "local")]
-    partition: Option<Spread>,
+    partition: Option<IndexPartitioning>,
 
     /// Refuse a row with the same values as another, unless one of them is NULL
     #[arg(long)]
@@ -74,7 +75,7 @@ struct Definition {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Spread {
+enum IndexPartitioning {
     /// For lookups with --eq on every column
     Hash,
     /// For --prefix, --from and --to as well
@@ -85,10 +86,16 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
     let output = context.output;
     match args.action {
         Action::Create(definition) => create(definition, context).await?,
-        Action::List => reports::indexes::print_list(&context.connect().await?.indexes().await?, output)?,
+        Action::List => {
+            let indexes = context.connect().await?.indexes().await?;
+            reports::indexes::print_list(&indexes, output)?;
+        }
         Action::Drop { name } => {
             context.connect().await?.drop_index(&name).await?;
-            output.report(&json!({"name": name, "dropped": true}), format_args!("dropped index {name}"))?;
+            output.report(
+                &json!({"name": name, "dropped": true}),
+                format_args!("dropped index {name}"),
+            )?;
         }
     }
     Ok(())
@@ -101,7 +108,11 @@ async fn create(definition: Definition, context: &Context) -> Result<(), Failure
         Some(rate_rows) => client.create_index_at(spec, rate_rows).await?,
         None => client.create_index(spec).await?,
     };
-    let status = if definition.no_wait { started } else { wait::build::wait(&client, &started, context).await? };
+    let status = if definition.no_wait {
+        started
+    } else {
+        wait::build::wait(&client, &started, context).await?
+    };
     Ok(reports::indexes::print_created(&status, context.output)?)
 }
 
@@ -109,14 +120,18 @@ impl Definition {
     fn spec(&self) -> Result<IndexSpec, Error> {
         let kind = match (self.local, self.global, self.partition) {
             (true, false, None) => IndexKind::Local,
-            (false, true, None | Some(Spread::Hash)) => IndexKind::GlobalHash,
-            (false, true, Some(Spread::Range)) => IndexKind::GlobalRange,
-            _ => return Err(Error::invalid("give --local, or else --global with any --partition")),
+            (false, true, None | Some(IndexPartitioning::Hash)) => IndexKind::GlobalHash,
+            (false, true, Some(IndexPartitioning::Range)) => IndexKind::GlobalRange,
+            _ => {
+                return Err(Error::invalid(
+                    "give --local, or else --global with any --partition",
+                ));
+            }
         };
         let columns = parse_names(&self.on)?;
         let mut spec = IndexSpec::new(&self.name, &self.table, &columns, kind);
         spec.unique = self.unique;
-        spec.include = self.include.as_deref().map(parse_names).transpose()?.unwrap_or_default();
+        spec.include = optional_names(self.include.as_deref())?;
         Ok(spec)
     }
 }
@@ -129,7 +144,9 @@ mod tests {
 
     fn read(command: &str) -> Option<IndexSpec> {
         let words = shlex::split(command).unwrap();
-        let matches = Definition::augment_args(clap::Command::new("create")).try_get_matches_from(&words[2..]).ok()?;
+        let matches = Definition::augment_args(clap::Command::new("create"))
+            .try_get_matches_from(&words[2..])
+            .ok()?;
         Definition::from_arg_matches(&matches).unwrap().spec().ok()
     }
 
@@ -141,14 +158,26 @@ mod tests {
             "withy index create --table=-t --on a --local -- -i",
         ] {
             let spec = read(command).unwrap();
-            assert_eq!(read(&reports::indexes::create_command(&spec).unwrap()), Some(spec));
+            assert_eq!(
+                read(&reports::indexes::create_command(&spec).unwrap()),
+                Some(spec)
+            );
         }
     }
 
     #[test]
     fn an_index_is_either_local_or_global() {
-        for flags in ["", "--local --global", "--local --partition hash", "--partition range"] {
-            assert_eq!(read(&format!("withy index create i --table t --on a {flags}")), None, "{flags}");
+        for flags in [
+            "",
+            "--local --global",
+            "--local --partition hash",
+            "--partition range",
+        ] {
+            assert_eq!(
+                read(&format!("withy index create i --table t --on a {flags}")),
+                None,
+                "{flags}"
+            );
         }
     }
 }

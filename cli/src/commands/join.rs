@@ -6,10 +6,10 @@ use serde_json::json;
 use withy_client::{Client, Explanation, Join, JoinType, QueryResult};
 use withy_model::{Error, Filter, parse_names};
 
-use crate::context::Context;
-use crate::failure::Failure;
+use crate::exit::Failure;
+use crate::flags::Context;
+use crate::flags::querying::{LineBreaks, Querying, print_rows};
 use crate::output::Output;
-use crate::querying::{Breaks, Querying, print_rows};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,7 +19,8 @@ pub struct Args {
     /// The right table
     right: String,
 
-    /// A left and a right column that must be equal, or one name that both have; repeats must all hold
+    /// A left and a right column that must be equal, or one name that both have; repeats must all
+    /// hold
     #[arg(long, required = true, value_name = "LCOL=RCOL", value_parser = parse_pair)]
     on: Vec<Pair>,
 
@@ -27,7 +28,8 @@ pub struct Args {
     #[arg(long = "type", value_name = "TYPE", default_value = "inner")]
     join_type: JoinType,
 
-    /// As in "town = 'Leeds' and size >= 10", with = != < <= > >=; repeats must all hold of a joined row
+    /// As in "town = 'Leeds' and size >= 10", with = != < <= > >=; repeats must all hold of a
+    /// joined row
     #[arg(long = "where", value_name = "FILTER")]
     filters: Vec<String>,
 
@@ -43,7 +45,8 @@ pub struct Args {
     #[arg(long)]
     count: bool,
 
-    /// Print no rows, but which strategy is chosen, why, and what moves. The join runs only if --stats is given too
+    /// Print no rows, but which strategy is chosen, why, and what moves. The join runs only if
+    /// --stats is given too
     #[arg(long)]
     explain: bool,
 
@@ -51,6 +54,7 @@ pub struct Args {
     querying: Querying,
 }
 
+/// The columns of one `--on`, which must be equal.
 #[derive(Clone, Debug, PartialEq)]
 struct Pair {
     left: String,
@@ -69,18 +73,19 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
     }
     let mut result = client.join(join).await?;
     if args.explain {
+        // The join runs only for its stats, so its rows are discarded.
         while result.next().await?.is_some() {}
     } else if args.count {
         print_count(&mut result, output).await?;
     } else {
-        print_rows(&mut result, output, Breaks::Escaped).await?;
+        print_rows(&mut result, output, LineBreaks::Escaped).await?;
     }
     args.querying.print_stats(&result);
     Ok(())
 }
 
 impl Args {
-    /// Reading them needs the tables, to tell a column's name from a value.
+    /// Parses `--where`. That needs the tables' definitions, to tell a column's name from a value.
     async fn read_filters(&self, client: &Client) -> Result<Vec<Filter>, Error> {
         let mut filters = Vec::new();
         if self.filters.is_empty() {
@@ -89,15 +94,24 @@ impl Args {
         let left = client.table(&self.left).await?;
         let right = client.table(&self.right).await?;
         for text in &self.filters {
-            filters.extend(Filter::parse_all(text, &[left.definition(), right.definition()])?);
+            filters.extend(Filter::parse_all(
+                text,
+                &[left.definition(), right.definition()],
+            )?);
         }
         Ok(filters)
     }
 
     fn to_join(&self, filters: Vec<Filter>) -> Result<Join, Error> {
-        let mut join = Join::new(&self.left, &self.right).join_type(self.join_type).strategy(self.querying.strategy);
-        join = self.on.iter().fold(join, |join, pair| join.on(&pair.left, &pair.right));
-        join = filters.into_iter().fold(join, Join::filter);
+        let mut join = Join::new(&self.left, &self.right)
+            .join_type(self.join_type)
+            .strategy(self.querying.strategy);
+        for pair in &self.on {
+            join = join.on(&pair.left, &pair.right);
+        }
+        for filter in filters {
+            join = join.filter(filter);
+        }
         if let Some(names) = &self.columns {
             join = join.columns(parse_names(names)?);
         }
@@ -110,7 +124,11 @@ impl Args {
 
 /// Reads `a=b`, or `a` for `a=a`. A name that holds `=` or a comma goes in double quotes.
 fn parse_pair(text: &str) -> Result<Pair, Error> {
-    let malformed = || Error::invalid("write LCOL=RCOL, or one name that both tables have; repeat --on for more pairs");
+    let malformed = || {
+        Error::invalid(
+            "write LCOL=RCOL, or one name that both tables have; repeat --on for more pairs",
+        )
+    };
     let name = |side: &str| match parse_names(side)?.as_slice() {
         [name] => Ok(name.clone()),
         _ => Err(malformed()),
@@ -122,8 +140,14 @@ fn parse_pair(text: &str) -> Result<Pair, Error> {
     });
     let sides: Vec<&str> = parts.collect();
     match sides[..] {
-        [both] => Ok(Pair { left: name(both)?, right: name(both)? }),
-        [left, right] => Ok(Pair { left: name(left)?, right: name(right)? }),
+        [both] => Ok(Pair {
+            left: name(both)?,
+            right: name(both)?,
+        }),
+        [left, right] => Ok(Pair {
+            left: name(left)?,
+            right: name(right)?,
+        }),
         _ => Err(malformed()),
     }
 }
@@ -138,7 +162,13 @@ async fn print_count(result: &mut QueryResult, output: Output) -> Result<(), Fai
 }
 
 fn print_explanation(explanation: &Explanation, output: Output) -> io::Result<()> {
-    let Explanation { strategy, reason, moves, plan, .. } = explanation;
+    let Explanation {
+        strategy,
+        reason,
+        moves,
+        plan,
+        ..
+    } = explanation;
     let words = match strategy.as_str() {
         "" => "The answer needs no rows joined.".to_owned(),
         _ => format!("Strategy:   {strategy}\nWhy:        {reason}\nWhat moves: {moves}"),
@@ -153,8 +183,18 @@ mod tests {
 
     #[test]
     fn a_pair_is_two_names_or_one_for_both() {
-        for (text, left, right) in [("name", "name", "name"), ("a = t.b", "a", "t.b"), (r#""x=y"=z"#, "x=y", "z")] {
-            assert_eq!(parse_pair(text).unwrap(), Pair { left: left.to_owned(), right: right.to_owned() });
+        for (text, left, right) in [
+            ("name", "name", "name"),
+            ("a = t.b", "a", "t.b"),
+            (r#""x=y"=z"#, "x=y", "z"),
+        ] {
+            assert_eq!(
+                parse_pair(text).unwrap(),
+                Pair {
+                    left: left.to_owned(),
+                    right: right.to_owned()
+                }
+            );
         }
         for text in ["", "a=", "=b", "a=b=c", "a,b", "a=b,c=d"] {
             assert!(parse_pair(text).is_err(), "{text}");

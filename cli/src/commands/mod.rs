@@ -1,4 +1,5 @@
-//! The commands. Each has a file with its `Args` and its `run`, a variant here, and a line in the dispatch.
+//! The commands. Each has a module with its `Args` and its `run`, a variant here, and a line in the
+//! dispatch.
 
 mod backup;
 mod bench;
@@ -28,23 +29,26 @@ mod txn;
 mod update;
 mod verify;
 
-use crate::context::Context;
-use crate::failure::Failure;
+use crate::exit::Failure;
+use crate::flags::Context;
 use crate::output::{self, Output};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Take a tour of a temporary cluster
     ///
-    /// Starts real nodes in a temporary folder, loads and indexes sample tables, shows commands with their results,
-    /// kills a node to show that writes go on, adds a node and rebalances, verifies the data, and cleans up.
+    /// Starts real nodes in a temporary folder, loads and indexes sample tables, shows commands
+    /// with their results, kills a node to show that writes go on, adds a node and rebalances,
+    /// verifies the data, and cleans up.
     Demo(Box<demo::Args>),
     /// Run a node: found a cluster, join one, or resume from a data folder
     ///
-    /// With no flags it is a complete one-node store. It prints one line once it serves, and stops cleanly on Ctrl-C
-    /// or SIGTERM. Logs go to stderr; WITHY_LOG sets their level, as in WITHY_LOG=withy=debug.
+    /// With no flags it is a complete one-node store. It prints one line once it serves, and stops
+    /// cleanly on Ctrl-C or SIGTERM. Logs go to stderr; WITHY_LOG sets their level, as in
+    /// WITHY_LOG=withy=debug.
     ///
-    /// A flag that is left out is taken from its variable, as --data-dir from WITHY_DATA_DIR, or else from --config.
+    /// A flag that is left out is taken from its variable, as --data-dir from WITHY_DATA_DIR, or
+    /// else from --config.
     Start(Box<start::Args>),
     /// Show the cluster's health and its nodes
     ///
@@ -62,23 +66,25 @@ pub enum Command {
     Scan(Box<scan::Args>),
     /// List or count the rows that an index finds, in the index's order
     ///
-    /// --eq, --prefix, --from and --to are over the index's columns. A global index that is partitioned by hash needs
-    /// --eq for each of them. If the index holds all of --columns, no rows are fetched.
+    /// --eq, --prefix, --from and --to are over the index's columns. A global index that is
+    /// partitioned by hash needs --eq for each of them. If the index holds all of --columns, no
+    /// rows are fetched.
     Find(Box<find::Args>),
     /// Join two tables where their rows lie
     ///
-    /// A column that both tables have is named TABLE.COLUMN, or left.COLUMN and right.COLUMN in a self-join. Rows come
-    /// in no order. --timeout bounds reaching a node, not the join.
+    /// A column that both tables have is named TABLE.COLUMN, or left.COLUMN and right.COLUMN in a
+    /// self-join. Rows come in no order. --timeout bounds reaching a node, not the join.
     Join(Box<join::Args>),
     /// Run SQL statements, or open a shell
     ///
-    /// It takes SELECT, EXPLAIN, SHOW TABLES, SHOW COLUMNS, DESCRIBE, CREATE TABLE, DROP TABLE and INSERT. Statements
-    /// run in turn until the first error. --timeout bounds reaching a node, not a query.
+    /// It takes SELECT, EXPLAIN, SHOW TABLES, SHOW COLUMNS, DESCRIBE, CREATE TABLE, DROP TABLE and
+    /// INSERT. Statements run in turn until the first error. --timeout bounds reaching a node, not
+    /// a query.
     Sql(Box<sql::Args>),
     /// Check, read and write rows of any tables, all at one instant or not at all
     ///
-    /// It reads the transaction as JSON and answers in JSON. If a condition does not hold, nothing is written and it
-    /// exits 1.
+    /// It reads the transaction as JSON and answers in JSON. If a condition does not hold, nothing
+    /// is written and it exits 1.
     Txn(Box<txn::Args>),
     /// Create, list, describe, change and drop tables
     Table(Box<table::Args>),
@@ -90,12 +96,13 @@ pub enum Command {
     Export(Box<export::Args>),
     /// Write one snapshot of every table to a folder or an S3-compatible store
     ///
-    /// Writes go on meanwhile. S3 needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and heeds AWS_REGION and
-    /// AWS_ENDPOINT_URL.
+    /// Writes go on meanwhile. S3 needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and heeds
+    /// AWS_REGION and AWS_ENDPOINT_URL.
     Backup(Box<backup::Args>),
     /// Bring the tables of a backup into a cluster that does not have them
     ///
-    /// It checks the backup before it writes, and overwrites nothing. If it is cut off, run it again to go on.
+    /// It checks the backup before it writes, and overwrites nothing. If it is cut off, run it
+    /// again to go on.
     Restore(Box<restore::Args>),
     /// Show where partitions and rows lie, move and split partitions, and find hot spots
     Partition(Box<partition::Args>),
@@ -107,7 +114,8 @@ pub enum Command {
     Cluster(Box<cluster::Args>),
     /// Compare the replicas of each group, and each index with its table
     ///
-    /// It reads all of the data, however long that takes, and exits 1 if it finds a difference that is not repaired.
+    /// It reads all of the data, however long that takes, and exits 1 if it finds a difference that
+    /// is not repaired.
     Verify(Box<verify::Args>),
     /// Make and renew the certificates for TLS
     Certs(Box<certs::Args>),
@@ -120,10 +128,19 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, context: &Context) -> Result<(), Failure> {
-        let handles_csv = context.output == Output::Csv || matches!(self, Self::Import(_) | Self::Export(_));
+    /// `definition` builds clap's definition of the whole command line, which `withy completions`
+    /// needs.
+    pub async fn run(
+        self,
+        context: &Context,
+        definition: fn() -> clap::Command,
+    ) -> Result<(), Failure> {
+        let handles_csv =
+            context.output == Output::Csv || matches!(self, Self::Import(_) | Self::Export(_));
         if context.verbatim && !handles_csv {
-            return Err(Failure::usage("--verbatim is for CSV: it goes with --output csv, import or export"));
+            return Err(Failure::usage(
+                "--verbatim is for CSV: it goes with --output csv, import or export",
+            ));
         }
         output::set_guard(context.guard(false)?);
         match self {
@@ -152,7 +169,7 @@ impl Command {
             Self::Verify(args) => verify::run(*args, context).await,
             Self::Certs(args) => certs::run(*args, context),
             Self::Token(args) => token::run(*args, context).await,
-            Self::Completions(args) => completions::run(*args),
+            Self::Completions(args) => completions::run(*args, definition()),
             Self::Bench(args) => bench::run(*args, context).await,
         }
     }

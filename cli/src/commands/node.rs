@@ -3,13 +3,23 @@
 use serde_json::json;
 use withy_client::{Client, NodeUpdate};
 
-use crate::context::Context;
-use crate::failure::Failure;
+use crate::exit::Failure;
+use crate::flags::Context;
 use crate::reports;
 use crate::wait::drain::Drain;
 
-const FIELDS: [&str; 10] =
-    ["id", "name", "address", "state", "zone", "weight", "partitions", "leaders", "bytes", "drained"];
+const FIELDS: [&str; 10] = [
+    "id",
+    "name",
+    "address",
+    "state",
+    "zone",
+    "weight",
+    "partitions",
+    "leaders",
+    "bytes",
+    "drained",
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,9 +40,9 @@ enum Action {
         changes: Changes,
     },
     /// Move everything off a node, which stays in the cluster
-    Drain(Leaver),
+    Drain(DrainArgs),
     /// Drain a node, then take it out of the cluster for good. Its process stops
-    Remove(Leaver),
+    Remove(DrainArgs),
 }
 
 #[derive(clap::Args)]
@@ -52,7 +62,7 @@ struct Changes {
 }
 
 #[derive(clap::Args)]
-struct Leaver {
+struct DrainArgs {
     /// The node's name
     name: String,
 
@@ -62,26 +72,41 @@ struct Leaver {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
-    let (client, output) = (context.connect().await?, context.output);
+    let client = context.connect().await?;
+    let output = context.output;
     match args.action {
-        Action::List => Ok(reports::nodes::print(&client.status().await?.nodes, &FIELDS, output)?),
+        Action::List => {
+            let nodes = client.status().await?.nodes;
+            Ok(reports::nodes::print(&nodes, &FIELDS, output)?)
+        }
         Action::Set { name, changes } => {
             let mut update = NodeUpdate::default();
             update.weight = changes.weight;
             update.zone = changes.zone;
             update.activate = changes.active;
             client.update_node(&name, update).await?;
-            let sentence = format!("changed node {name}; `withy rebalance plan` shows what would move");
+            let sentence =
+                format!("changed node {name}; `withy rebalance plan` shows what would move");
             Ok(output.report(&json!({"name": name, "changed": true}), sentence)?)
         }
-        Action::Drain(leaver) => empty(&client, leaver, false, context).await,
-        Action::Remove(leaver) => empty(&client, leaver, true, context).await,
+        Action::Drain(drain_args) => drain_node(&client, drain_args, false, context).await,
+        Action::Remove(drain_args) => drain_node(&client, drain_args, true, context).await,
     }
 }
 
-async fn empty(client: &Client, leaver: Leaver, remove: bool, context: &Context) -> Result<(), Failure> {
-    let Leaver { name, wait } = leaver;
-    let watched = if wait { Some(Drain::of(client, &name, remove).await?) } else { None };
+/// Starts to drain a node, which then also leaves the cluster if `remove` is set.
+async fn drain_node(
+    client: &Client,
+    drain_args: DrainArgs,
+    remove: bool,
+    context: &Context,
+) -> Result<(), Failure> {
+    let DrainArgs { name, wait } = drain_args;
+    let watched = if wait {
+        Some(Drain::of(client, &name, remove).await?)
+    } else {
+        None
+    };
     if remove {
         client.remove_node(&name).await?;
     } else {
@@ -91,10 +116,18 @@ async fn empty(client: &Client, leaver: Leaver, remove: bool, context: &Context)
         drain.wait(client, context).await?;
     }
     let (state, sentence) = match (remove, wait) {
-        (false, false) => ("draining", format!("draining node {name}; `withy rebalance status` shows how far it is")),
-        (true, false) => ("removing", format!("removing node {name}; `withy rebalance status` shows how far it is")),
+        (false, false) => (
+            "draining",
+            format!("draining node {name}; `withy rebalance status` shows how far it is"),
+        ),
+        (true, false) => (
+            "removing",
+            format!("removing node {name}; `withy rebalance status` shows how far it is"),
+        ),
         (false, true) => ("drained", format!("drained node {name}; it may be stopped")),
         (true, true) => ("removed", format!("removed node {name}")),
     };
-    Ok(context.output.report(&json!({"name": name, "state": state}), sentence)?)
+    Ok(context
+        .output
+        .report(&json!({"name": name, "state": state}), sentence)?)
 }

@@ -4,18 +4,18 @@ use std::ffi::OsString;
 use std::io::{self, Read};
 
 use withy_client::Condition;
-use withy_model::{Error, Row, Table, limits};
+use withy_model::{Error, Row, Table, Value, limits};
 
-use crate::arguments::{MARK, unmarked};
-use crate::context::Context;
-use crate::failure::Failure;
+use crate::exit::Failure;
+use crate::flags::negative_numbers::{ESCAPE, unescape};
+use crate::flags::{Context, Target};
 use crate::output::{self, Output};
-use crate::target::{Target, kv_row, print_row};
+use crate::reports::rows::print_row;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The key in the built-in table kv
-    #[arg(value_parser = unmarked, requires = "value")]
+    #[arg(value_parser = unescape, requires = "value")]
     key: Option<String>,
 
     /// Its value, or - to read that from stdin
@@ -45,17 +45,31 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
     };
     match (args.row, args.key, args.value) {
         (Some(object), ..) => put_row(&args.target, object, condition, context).await,
-        (None, Some(key), Some(value)) if args.target.is_kv() => put_value(&key, value, condition, context).await,
-        _ => Err(Failure::usage("write `withy put KEY VALUE` for kv, or `withy put --table T --row '{\"id\": 1}'`")),
+        (None, Some(key), Some(value)) if args.target.is_kv() => {
+            put_value(&key, value, condition, context).await
+        }
+        _ => Err(Failure::usage(
+            "write `withy put KEY VALUE` for kv, or `withy put --table T --row '{\"id\": 1}'`",
+        )),
     }
 }
 
-async fn put_value(key: &str, value: OsString, condition: Condition, context: &Context) -> Result<(), Failure> {
+async fn put_value(
+    key: &str,
+    value: OsString,
+    condition: Condition,
+    context: &Context,
+) -> Result<(), Failure> {
     let value = match value.as_encoded_bytes() {
         b"-" => read_stdin("value", limits::ROW_BYTES)?,
-        bytes => bytes.strip_prefix(MARK.as_bytes()).unwrap_or(bytes).to_vec(),
+        // The value need not be UTF-8, so it cannot go through `unescape`.
+        bytes => bytes
+            .strip_prefix(ESCAPE.as_bytes())
+            .unwrap_or(bytes)
+            .to_vec(),
     };
-    let version = context.connect().await?.put_if(key, value.clone(), condition).await?;
+    let client = context.connect().await?;
+    let version = client.put_if(key, value.clone(), condition).await?;
     match context.output {
         Output::Table => output::line(format_args!("stored at version {version}"))?,
         output => print_row(&Table::kv(), output, kv_row(key, value, version))?,
@@ -63,22 +77,36 @@ async fn put_value(key: &str, value: OsString, condition: Condition, context: &C
     Ok(())
 }
 
-async fn put_row(target: &Target, mut object: String, condition: Condition, context: &Context) -> Result<(), Failure> {
+fn kv_row(key: &str, value: Vec<u8>, version: u64) -> Row {
+    Row::from([("key", Value::from(key)), ("value", Value::Bytes(value))]).with_version(version)
+}
+
+async fn put_row(
+    target: &Target,
+    mut object: String,
+    condition: Condition,
+    context: &Context,
+) -> Result<(), Failure> {
     if object == "-" {
         object = String::from_utf8(read_stdin("row's JSON", limits::REQUEST_BYTES)?)
             .map_err(|_| Failure::usage("the row on stdin is not UTF-8"))?;
     }
     let table = target.open(context).await?;
-    let stored = table.put(Row::from_json(&object, table.definition())?, condition).await?;
+    let row = Row::from_json(&object, table.definition())?;
+    let stored = table.put(row, condition).await?;
     Ok(print_row(table.definition(), context.output, stored)?)
 }
 
-/// Reads no further than one byte past the limit.
+/// Reads all of stdin, but no further than one byte past the limit. `what` names it in the error.
 fn read_stdin(what: &str, limit_bytes: usize) -> Result<Vec<u8>, Failure> {
     let mut bytes = Vec::new();
-    io::stdin().take(limit_bytes as u64 + 1).read_to_end(&mut bytes)?;
+    io::stdin()
+        .take(limit_bytes as u64 + 1)
+        .read_to_end(&mut bytes)?;
     if bytes.len() > limit_bytes {
-        return Err(Error::limit(format!("the {what} on stdin is over the limit of {} MiB", limit_bytes >> 20)).into());
+        let limit_mib = limit_bytes >> 20;
+        let message = format!("the {what} on stdin is over the limit of {limit_mib} MiB");
+        return Err(Error::limit(message).into());
     }
     Ok(bytes)
 }

@@ -4,8 +4,8 @@ use bytesize::ByteSize;
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
 
-use crate::context::Context;
-use crate::failure::Failure;
+use crate::exit::Failure;
+use crate::flags::Context;
 use crate::{reports, wait};
 
 #[derive(clap::Args)]
@@ -53,11 +53,21 @@ enum Action {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
-    let (client, output) = (context.connect().await?, context.output);
+    let client = context.connect().await?;
+    let output = context.output;
     let job = match args.action {
-        Action::Plan => return Ok(reports::plan::print(&client.plan_rebalance().await?, output)?),
-        Action::Apply { plan_id, wait: waits, rate } => {
-            let job = client.apply_rebalance(plan_id.as_deref(), rate.map(|size| size.0)).await?;
+        Action::Plan => {
+            let plan = client.plan_rebalance().await?;
+            return Ok(reports::plan::print(&plan, output)?);
+        }
+        Action::Apply {
+            plan_id,
+            wait: waits,
+            rate,
+        } => {
+            let job = client
+                .apply_rebalance(plan_id.as_deref(), rate.map(|size| size.0))
+                .await?;
             if waits {
                 return wait::job::wait(&client, job, context).await;
             }
@@ -70,7 +80,10 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
         Action::Auto { setting } => {
             let on = setting == "on";
             client.set_auto_rebalance(on).await?;
-            return Ok(output.report(&json!({"auto": on}), format_args!("automatic rebalancing is {setting}"))?);
+            return Ok(output.report(
+                &json!({"auto": on}),
+                format_args!("automatic rebalancing is {setting}"),
+            )?);
         }
     };
     Ok(reports::job::print(&job, output)?)

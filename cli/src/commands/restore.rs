@@ -2,10 +2,10 @@
 
 use withy_transfer::{Location, RestoreOptions};
 
-use super::backup::{report, show};
-use crate::context::Context;
-use crate::failure::Failure;
-use crate::progress;
+use crate::exit::Failure;
+use crate::flags::Context;
+use crate::output::progress;
+use crate::reports::backup::{print_summary, show_progress};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,7 +28,12 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
     options.skip_indexes = args.skip_index;
     let client = context.connect().await?;
     let bar = progress::rows("checking", Some(0));
-    let outcome = withy_transfer::restore(&client, &location, options, |event| show(event, &bar)).await;
+    let outcome = withy_transfer::restore(&client, &location, options, |event| {
+        show_progress(event, &bar)
+    })
+    .await;
     bar.finish_and_clear();
-    report(&outcome?, &location, &format!("restored from {location}"), context)
+    let summary = outcome?;
+    let action = format!("restored from {location}");
+    Ok(print_summary(&summary, &location, &action, context.output)?)
 }

@@ -1,9 +1,8 @@
 //! `withy scan`: streams or counts the rows that match.
 
-use crate::context::Context;
-use crate::failure::Failure;
-use crate::listing::{Listing, Source};
-use crate::target::Target;
+use crate::exit::Failure;
+use crate::flags::listing::{Listing, Source};
+use crate::flags::{Context, Target};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,5 +16,7 @@ pub struct Args {
 pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
     let client = context.connect().await?;
     let table = client.table(&args.target.table).await?;
-    args.listing.print(&client, Source::Table(&table), context.output).await.map(drop)
+    let source = Source::Table(&table);
+    args.listing.print(&client, source, context.output).await?;
+    Ok(())
 }

@@ -12,17 +12,16 @@ use tracing_subscriber::EnvFilter;
 use withy_model::Reason;
 use withy_node::{Config, EngineKind, Node};
 
-use crate::context::{Context, parse_duration};
-use crate::failure::Failure;
-use crate::output::{self, Output};
-use crate::progress;
-use crate::signals::Signals;
+use crate::exit::{Failure, Signals};
+use crate::flags::{Context, parse_duration};
+use crate::output::{self, Output, progress};
 
 const DEFAULT_LOG: &str = "off,withy=info";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The node's folder, made if it is missing. It remembers the node's addresses, name, engine, certificates and cluster
+    /// The node's folder, made if it is missing. It remembers the node's addresses, name, engine,
+    /// certificates and cluster
     #[arg(long, value_name = "DIR", default_value = "withy-data")]
     data_dir: PathBuf,
 
@@ -58,7 +57,8 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", default_value = "2GiB")]
     memory: ByteSize,
 
-    /// The folder from `withy certs create`, or `off`. The node then takes only TLS, and clients need tokens
+    /// The folder from `withy certs create`, or `off`. The node then takes only TLS, and clients
+    /// need tokens
     #[arg(long, value_name = "DIR")]
     certs_dir: Option<PathBuf>,
 
@@ -74,11 +74,13 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// Without --certs-dir: allow an address other than loopback, with neither encryption nor tokens
+    /// Without --certs-dir: allow an address other than loopback, with neither encryption nor
+    /// tokens
     #[arg(long)]
     insecure: bool,
 
-    /// The node's rack or site, set when it first joins. Copies of a partition are spread over zones
+    /// The node's rack or site, set when it first joins. Copies of a partition are spread over
+    /// zones
     #[arg(long)]
     zone: Option<String>,
 
@@ -98,7 +100,8 @@ pub struct Args {
     #[arg(long, value_name = "SIZE")]
     range_size: Option<ByteSize>,
 
-    /// The most tasks of joins and SQL that run on this node at once; the rest queue [default: twice the cores]
+    /// The most tasks of joins and SQL that run on this node at once; the rest queue [default:
+    /// twice the cores]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_tasks: Option<u32>,
 
@@ -115,11 +118,19 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
         node = start_node(args) => node?,
         _ = stop.recv() => return Ok(()),
     };
-    let (name, address, http) = (node.name(), node.address(), node.http_address());
+    let name = node.name();
+    let address = node.address();
+    let http = node.http_address();
     let announcement = match context.output {
         Output::Json => {
-            json!({"name": name, "address": address, "cluster_id": node.cluster_id().to_string(), "http": http})
-                .to_string()
+            let cluster_id = node.cluster_id().to_string();
+            let object = json!({
+                "name": name,
+                "address": address,
+                "cluster_id": cluster_id,
+                "http": http,
+            });
+            object.to_string()
         }
         _ => format!("{name} is serving on {address}"),
     };
@@ -177,15 +188,22 @@ async fn start_node(args: Args) -> withy_model::Result<Node> {
 #[cfg(not(feature = "sql"))]
 async fn start_node(args: Args) -> withy_model::Result<Node> {
     if args.max_tasks.is_some() {
-        return Err(withy_model::Error::invalid("this build runs no joins or SQL; leave --max-tasks out"));
+        return Err(withy_model::Error::invalid(
+            "this build runs no joins or SQL; leave --max-tasks out",
+        ));
     }
     Node::start(args.into_config()).await
 }
 
 fn start_logging() -> Result<(), Failure> {
-    let wanted = std::env::var("WITHY_LOG").ok().filter(|filter| !filter.trim().is_empty());
-    let filter = EnvFilter::try_new(wanted.as_deref().unwrap_or(DEFAULT_LOG))
-        .map_err(|cause| Failure::usage(format!("WITHY_LOG is not a filter such as withy=debug: {cause}")))?;
+    let wanted = std::env::var("WITHY_LOG")
+        .ok()
+        .filter(|filter| !filter.trim().is_empty());
+    let filter = EnvFilter::try_new(wanted.as_deref().unwrap_or(DEFAULT_LOG)).map_err(|cause| {
+        Failure::usage(format!(
+            "WITHY_LOG is not a filter such as withy=debug: {cause}"
+        ))
+    })?;
     tracing_subscriber::fmt()
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
@@ -195,7 +213,8 @@ fn start_logging() -> Result<(), Failure> {
     Ok(())
 }
 
-/// Yields at the first signal. The second ends the process at once, whatever the node is busy with.
+/// A channel that gets a message at the first SIGINT or SIGTERM, or when stdin closes if
+/// `tethered`. A second signal ends the process at once, whatever the node is busy with.
 fn stop_requests(tethered: bool) -> io::Result<mpsc::Receiver<()>> {
     let (request, requests) = mpsc::channel(1);
     if tethered {

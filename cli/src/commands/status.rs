@@ -5,8 +5,8 @@ use std::io;
 use serde_json::json;
 use withy_client::{NodeStatus, Status};
 
-use crate::context::Context;
-use crate::failure::Failure;
+use crate::exit::Failure;
+use crate::flags::Context;
 use crate::output::{self, Output, counted};
 use crate::reports;
 use crate::wait::health;
@@ -19,8 +19,12 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
-    let status =
-        if args.wait { health::wait(None, None, context).await? } else { context.connect().await?.status().await? };
+    let status = if args.wait {
+        health::wait(None, None, context).await?
+    } else {
+        context.connect().await?.status().await?
+    };
+    // An unhealthy cluster decides the exit status, even if stdout is closed.
     let printed = print(&status, context.output);
     health::check(&status, None)?;
     Ok(printed?)
@@ -57,20 +61,26 @@ fn node_fields(nodes: &[NodeStatus]) -> Vec<&'static str> {
 }
 
 fn summary(status: &Status) -> String {
-    let health = if status.healthy { "healthy" } else { "not healthy" };
+    let health = if status.healthy {
+        "healthy"
+    } else {
+        "not healthy"
+    };
     let margin = match status.unavailable_groups {
         0 => format!("can lose {}", counted(status.can_lose.into(), "node")),
         groups => format!("{} unavailable", counted(groups.into(), "group")),
     };
+    let balance = if status.balanced {
+        "balanced"
+    } else {
+        "not balanced"
+    };
+    let partitions = counted(status.hash_partitions.into(), "hash partition");
+    let replicas = counted(status.replicas.into(), "replica");
+    let level = status.level;
     let mut lines = vec![
         format!("cluster {}: {health}, {margin}", status.cluster_id),
-        format!(
-            "{}, {} wanted, {}, level {}",
-            counted(status.hash_partitions.into(), "hash partition"),
-            counted(status.replicas.into(), "replica"),
-            if status.balanced { "balanced" } else { "not balanced" },
-            status.level
-        ),
+        format!("{partitions}, {replicas} wanted, {balance}, level {level}"),
     ];
     lines.extend(status.problems.iter().map(|problem| format!("- {problem}")));
     lines.join("\n")

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use serde_json::json;
 use withy_client::{Options, Role, Tls, Token, Value};
 
-use crate::context::Context;
-use crate::failure::Failure;
-use crate::progress;
+use crate::exit::Failure;
+use crate::flags::Context;
+use crate::output::progress;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,7 +26,8 @@ enum Action {
         /// What to call it in lists
         name: String,
 
-        /// read; write, which also changes rows; or admin, which also changes tables, nodes and tokens
+        /// read; write, which also changes rows; or admin, which also changes tables, nodes and
+        /// tokens
         #[arg(long, value_name = "read|write|admin")]
         role: Role,
     },
@@ -42,24 +43,41 @@ enum Action {
 pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
     let client = match args.certs_dir {
         Some(dir) => {
-            context.connect_with(Options::default().timeout(context.request_time()).tls(Tls::of_node(dir)?)).await?
+            let options = Options::default()
+                .timeout(context.request_time())
+                .tls(Tls::of_node(dir)?);
+            context.connect_with(options).await?
         }
         None => context.connect().await?,
     };
     match args.action {
         Action::Create { name, role } => {
             let secret = client.create_token(&name, role).await?;
-            context.output.report(&json!({"name": name, "role": role.to_string(), "token": secret}), &secret)?;
-            progress::notice(format_args!("made the token {name} with the role {role}; it is not shown again"));
+            context.output.report(
+                &json!({"name": name, "role": role.to_string(), "token": secret}),
+                &secret,
+            )?;
+            progress::notice(format_args!(
+                "made the token {name} with the role {role}; it is not shown again"
+            ));
         }
         Action::List => {
-            let describe = |it: Token| json!({"name": it.name, "role": it.role, "created": Value::Timestamp(it.create_micros).to_string()});
-            context.output.list(&["name", "role", "created"], client.tokens().await?.into_iter().map(describe))?;
+            let tokens = client.tokens().await?;
+            let rows = tokens.iter().map(token_fields);
+            context.output.list(&["name", "role", "created"], rows)?;
         }
         Action::Revoke { name } => {
             client.revoke_token(&name).await?;
-            context.output.report(&json!({"revoked": name}), format_args!("revoked the token {name}"))?;
+            context.output.report(
+                &json!({"revoked": name}),
+                format_args!("revoked the token {name}"),
+            )?;
         }
     }
     Ok(())
+}
+
+fn token_fields(token: &Token) -> serde_json::Value {
+    let created = Value::Timestamp(token.create_micros).to_string();
+    json!({"name": token.name, "role": token.role, "created": created})
 }

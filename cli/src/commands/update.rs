@@ -3,15 +3,16 @@
 use withy_client::{Condition, Update};
 use withy_model::Value;
 
-use crate::arguments::unmarked;
-use crate::context::Context;
-use crate::failure::Failure;
-use crate::target::{self, Target, print_row, typed};
+use crate::exit::Failure;
+use crate::flags::negative_numbers::unescape;
+use crate::flags::values::{kv_text_as_bytes, parse_key};
+use crate::flags::{Context, Target};
+use crate::reports::rows::print_row;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The key: one value for each of its columns
-    #[arg(required = true, value_parser = unmarked)]
+    #[arg(required = true, value_parser = unescape)]
     key: Vec<String>,
 
     #[command(flatten)]
@@ -43,15 +44,18 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
     let mut update = Update::default();
     for assignment in &args.set {
         let (column, text) = definition.parse_assignment(assignment)?;
-        let value = typed(definition, &column, Value::Text(text));
+        let value = kv_text_as_bytes(definition, &column, Value::Text(text));
         update = update.set(column, value);
     }
     for assignment in &args.add {
         let (column, delta) = definition.parse_assignment(assignment)?;
         update = update.plus(column, delta);
     }
-    update = args.unset.into_iter().fold(update, |update, column| update.set(column, Value::Null));
+    for column in args.unset {
+        update = update.set(column, Value::Null);
+    }
     let condition = args.if_version.map(Condition::version).unwrap_or_default();
-    let stored = table.update(target::key(definition, args.key)?, update, condition).await?;
+    let key = parse_key(definition, args.key)?;
+    let stored = table.update(key, update, condition).await?;
     Ok(print_row(definition, context.output, stored)?)
 }

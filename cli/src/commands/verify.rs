@@ -6,12 +6,20 @@ use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
 use withy_client::Verification;
 
-use crate::context::Context;
-use crate::failure::Failure;
-use crate::output::{self, Output, counted};
-use crate::progress;
+use crate::exit::Failure;
+use crate::flags::Context;
+use crate::output::{self, Output, counted, progress};
 
-const DIFFERENCE_FIELDS: [&str; 8] = ["kind", "table", "index", "node", "partition", "key", "repaired", "summary"];
+const DIFFERENCE_FIELDS: [&str; 8] = [
+    "kind",
+    "table",
+    "index",
+    "node",
+    "partition",
+    "key",
+    "repaired",
+    "summary",
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,7 +27,8 @@ pub struct Args {
     #[arg(long, short, value_parser = NonEmptyStringValueParser::new())]
     table: Option<String>,
 
-    /// Mend the indexes that differ, and rebuild each replica that differs from the majority of its group
+    /// Mend the indexes that differ, and rebuild each replica that differs from the majority of its
+    /// group
     #[arg(long)]
     repair: bool,
 }
@@ -29,6 +38,7 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
     let spinner = progress::spinner("verifying");
     let found = client.verify(args.table.as_deref(), args.repair).await?;
     spinner.finish_and_clear();
+    // Differences decide the exit status, even if stdout is closed.
     let printed = print(&found, context.output);
     let left = found.difference_count.saturating_sub(found.repaired_count);
     if left > 0 {
@@ -49,25 +59,42 @@ fn print(found: &Verification, output: Output) -> io::Result<()> {
             for note in &found.notes {
                 progress::notice(format_args!("note: {note}"));
             }
-            output.list(&DIFFERENCE_FIELDS, found.differences.iter().map(|difference| json!(difference)))
+            output.list(
+                &DIFFERENCE_FIELDS,
+                found.differences.iter().map(|difference| json!(difference)),
+            )
         }
         Output::Table => output::paragraph(summary(found)),
     }
 }
 
 fn summary(found: &Verification) -> String {
-    let verdict = if found.clean {
+    let result = if found.clean {
         "no differences".to_owned()
     } else {
-        format!("{}, {} repaired", counted(found.difference_count, "difference"), found.repaired_count)
+        format!(
+            "{}, {} repaired",
+            counted(found.difference_count, "difference"),
+            found.repaired_count
+        )
     };
     let groups = counted(found.groups.into(), "group");
-    let (indexes, entries) = (counted(found.indexes.into(), "index"), counted(found.entries, "entry"));
-    let mut lines = vec![format!("compared the replicas of {groups}, and {indexes} with {entries}: {verdict}")];
+    let indexes = counted(found.indexes.into(), "index");
+    let entries = counted(found.entries, "entry");
+    let mut lines = vec![format!(
+        "compared the replicas of {groups}, and {indexes} with {entries}: {result}"
+    )];
     for difference in &found.differences {
-        lines.push(format!("- {}{}", difference.summary, if difference.repaired { " (repaired)" } else { "" }));
+        let repaired = if difference.repaired {
+            " (repaired)"
+        } else {
+            ""
+        };
+        lines.push(format!("- {}{repaired}", difference.summary));
     }
-    let more = found.difference_count.saturating_sub(found.differences.len() as u64);
+    let more = found
+        .difference_count
+        .saturating_sub(found.differences.len() as u64);
     if more > 0 {
         lines.push(format!("- and {more} more"));
     }

@@ -1,4 +1,5 @@
-//! Indexes, a row each, and the commands that make them.
+//! Index definitions and the state of their builds, and the shell commands that would create the
+//! same indexes.
 
 use std::io;
 
@@ -8,8 +9,18 @@ use withy_model::{IndexKind, IndexSpec, Table, quote_name};
 
 use crate::output::{self, Output};
 
-const FIELDS: [&str; 10] =
-    ["name", "table", "columns", "kind", "partition", "unique", "include", "state", "rows_done", "rows_total"];
+const FIELDS: [&str; 10] = [
+    "name",
+    "table",
+    "columns",
+    "kind",
+    "partition",
+    "unique",
+    "include",
+    "state",
+    "rows_done",
+    "rows_total",
+];
 
 pub fn print_list(indexes: &[IndexStatus], output: Output) -> io::Result<()> {
     if output != Output::Table {
@@ -23,7 +34,12 @@ pub fn print_list(indexes: &[IndexStatus], output: Output) -> io::Result<()> {
         });
         row
     });
-    output.list(&["name", "table", "columns", "kind", "unique", "include", "state"], rows)
+    output.list(
+        &[
+            "name", "table", "columns", "kind", "unique", "include", "state",
+        ],
+        rows,
+    )
 }
 
 pub fn print_created(index: &IndexStatus, output: Output) -> io::Result<()> {
@@ -31,7 +47,13 @@ pub fn print_created(index: &IndexStatus, output: Output) -> io::Result<()> {
         return output.list(&FIELDS, [status_fields(index)]);
     }
     let spec = &index.spec;
-    let what = format!("index {} on {} ({}; {})", spec.name, spec.table, names(&spec.columns), kind_in_words(spec));
+    let what = format!(
+        "index {} on {} ({}; {})",
+        spec.name,
+        spec.table,
+        name_list(&spec.columns),
+        kind_in_words(spec)
+    );
     output::paragraph(match index.state.as_str() {
         "ready" => format!("built {what}"),
         _ => format!("started to build {what}; `withy index list` shows how far it is"),
@@ -52,6 +74,7 @@ pub fn print_definitions(table: &Table) -> io::Result<()> {
     Output::Table.list(&["index", "columns", "kind", "unique", "include"], rows)
 }
 
+/// An index's definition as a JSON object.
 pub fn fields(spec: &IndexSpec) -> Json {
     let (kind, partition) = kind_and_partition(spec);
     json!({
@@ -74,6 +97,7 @@ fn status_fields(index: &IndexStatus) -> Json {
     object
 }
 
+/// [`fields`] for the table form, where one column gives both the kind and the partitioning.
 fn for_people(spec: &IndexSpec) -> Json {
     let mut object = fields(spec);
     object["kind"] = json!(kind_in_words(spec));
@@ -95,19 +119,29 @@ fn kind_in_words(spec: &IndexSpec) -> String {
     }
 }
 
-fn names(columns: &[String]) -> String {
-    columns.iter().map(|name| quote_name(name)).collect::<Vec<_>>().join(",")
+/// Column names as a flag takes them: with commas between, and quoted where needed.
+pub(super) fn name_list(columns: &[String]) -> String {
+    columns
+        .iter()
+        .map(|name| quote_name(name))
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 /// The shell command that makes the same index. There is none if a name holds a zero byte.
 pub fn create_command(spec: &IndexSpec) -> Option<String> {
     let (kind, partition) = kind_and_partition(spec);
+    // A name that starts with a hyphen would be taken for a flag, unless it follows `=` or `--`.
     let mut flags = if spec.table.starts_with('-') {
         vec![format!("--table={}", spec.table)]
     } else {
         vec!["--table".to_owned(), spec.table.clone()]
     };
-    flags.extend(["--on".to_owned(), names(&spec.columns), format!("--{kind}")]);
+    flags.extend([
+        "--on".to_owned(),
+        name_list(&spec.columns),
+        format!("--{kind}"),
+    ]);
     if let Some(partition) = partition {
         flags.extend(["--partition".to_owned(), partition.to_owned()]);
     }
@@ -115,7 +149,7 @@ pub fn create_command(spec: &IndexSpec) -> Option<String> {
         flags.push("--unique".to_owned());
     }
     if !spec.include.is_empty() {
-        flags.extend(["--include".to_owned(), names(&spec.include)]);
+        flags.extend(["--include".to_owned(), name_list(&spec.include)]);
     }
     let flags = shlex::try_join(flags.iter().map(String::as_str)).ok()?;
     let name = shlex::try_quote(&spec.name).ok()?;

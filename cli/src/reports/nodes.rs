@@ -1,4 +1,4 @@
-//! The nodes, a row each.
+//! The list of nodes that `withy status` and `withy node list` print.
 
 use std::io;
 

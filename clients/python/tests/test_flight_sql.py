@@ -1,6 +1,8 @@
 """A node's port through adbc-driver-flightsql, with none of this package's code."""
 
+from datetime import date, datetime, timezone
 from decimal import Decimal
+from uuid import UUID
 
 import adbc_driver_flightsql.dbapi as flight
 import pyarrow
@@ -61,4 +63,67 @@ def test_a_mistake_is_an_error_and_the_connection_goes_on(cursor):
     with pytest.raises(flight.Error, match="nowhere"):
         cursor.execute("select * from nowhere")
     cursor.execute("select 1")
+    assert cursor.fetchall() == [(1,)]
+
+
+def test_parameters_declare_their_types_and_take_others(cursor):
+    statement = "select id from sales where customer = ? and price > ? order by id limit ?"
+    assert cursor.adbc_prepare(statement).types == [pyarrow.int64(), pyarrow.decimal128(38, 2), pyarrow.int64()]
+    cursor.execute(statement, ("1", 1.505, 5))
+    assert cursor.fetchall() == [(11,)]
+
+
+def test_a_parameter_in_order_by_is_no_position(cursor):
+    cursor.execute("select id from customers order by ?, id desc", (1,))
+    assert cursor.fetchall() == [(3,), (2,), (1,)]
+
+
+def test_a_dictionary_is_taken_as_a_parameter_and_sent_as_its_values(cursor):
+    names = pyarrow.record_batch({"name": pyarrow.array(["Bo"]).dictionary_encode()})
+    cursor.execute("select arrow_cast(name, 'Dictionary(Int32, Utf8)') from customers where name = ?", names)
+    assert cursor.fetchall() == [("Bo",)]
+
+
+def test_lists_intervals_and_decimals_keep_their_types(cursor):
+    cursor.execute("select array_agg(id order by id), interval '1 month 2 days', sum(price) from sales where id < 12")
+    assert cursor.fetchall() == [([10, 11], pyarrow.MonthDayNano([1, 2, 0]), Decimal("3.75"))]
+
+
+def test_ingestion_creates_appends_and_replaces(cursor, name):
+    def numbers():
+        cursor.execute(f"select n from {name} order by n")
+        return [n for (n,) in cursor.fetchall()]
+
+    with pytest.raises(flight.Error, match="no table"):
+        cursor.adbc_ingest(name, pyarrow.table({"n": [0]}), mode="append")
+    for number, mode in enumerate(["create", "append", "create_append"]):
+        assert cursor.adbc_ingest(name, pyarrow.table({"n": [number]}), mode=mode) == 1
+    with pytest.raises(flight.Error, match="already a table"):
+        cursor.adbc_ingest(name, pyarrow.table({"n": [9]}), mode="create")
+    assert numbers() == [0, 1, 2]
+    cursor.adbc_ingest(name, pyarrow.table({"n": ["one"]}), mode="replace")
+    assert numbers() == ["one"]
+
+
+def test_ingestion_keeps_every_value(cursor, name):
+    row = {
+        "Flag": True,
+        'a "count"': -(2**63),
+        "ratio": 0.1,
+        "price": Decimal("-12.30"),
+        "note": "it's",
+        "blob": b"\x00\xff",
+        "day": date(1, 1, 1),
+        "seen": datetime(2024, 2, 29, 12, 0, 0, 1, timezone.utc),
+    }
+    data = pyarrow.Table.from_pylist([row, {}])
+    data = data.set_column(4, "note", data["note"].dictionary_encode())
+    assert cursor.adbc_ingest(name, data) == 2
+    cursor.execute(f"select * from {name} order by ratio")
+    assert cursor.fetch_arrow_table().to_pylist() == [row, dict.fromkeys(row)]
+
+
+def test_a_bound_uuid_finds_its_row(cursor):
+    value = UUID("A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11")
+    cursor.execute(f"select count(*) from (select cast('{value}' as uuid) as u) where u = $1", [value])
     assert cursor.fetchall() == [(1,)]

@@ -3,6 +3,7 @@
 from collections import Counter
 from datetime import date, datetime, timezone
 from decimal import Decimal
+from uuid import UUID
 
 import pytest
 
@@ -105,3 +106,13 @@ def test_a_query_runs_after_its_node_has_died(own_cluster):
         client.create_table("numbers", {"n": "int"}, key="n").batch_write(withy.Put({"n": n}) for n in range(100))
         own_cluster.kill(0)
         assert list(client.sql("select sum(n) as total from numbers")) == [{"total": 4_950}]
+
+
+def test_a_list_is_json_in_a_row_and_a_list_in_arrow(client, name):
+    uuid = UUID(int=1)
+    table = client.create_table(name, {"id": "uuid", "doc": "json", "price": "decimal(8,2)"}, key="id")
+    table.put({"id": uuid, "doc": {"a": 1}, "price": "1.50"})
+    query = client.sql(f"select id, doc, price, (select array_agg(id order by id) from customers) as ids from {name}")
+    (row,) = query
+    assert (row["id"], row["doc"].load(), row["price"]) == (uuid, {"a": 1}, Decimal("1.50"))
+    assert row["ids"].load() == query.to_arrow()["ids"][0].as_py() == [1, 2, 3]

@@ -8,7 +8,9 @@ use crate::define;
 
 fn add(a: &str, b: &str, ty: &str) -> Result<String, Reason> {
     let ty: Type = ty.parse().unwrap();
-    let sum = Value::parse(a, ty).unwrap().add(&Value::parse(b, ty).unwrap(), ty);
+    let sum = Value::parse(a, ty)
+        .unwrap()
+        .add(&Value::parse(b, ty).unwrap(), ty);
     sum.map(|sum| sum.to_string()).map_err(|error| error.reason)
 }
 
@@ -37,34 +39,81 @@ fn sums_at_the_edges() {
     let negative = format!("-{nines}");
     assert_eq!(add(&nines, "1", "decimal(38,0)"), Err(Reason::Overflow));
     assert_eq!(add(&nines, &nines, "decimal(38,0)"), Err(Reason::Overflow));
-    assert_eq!(add(&negative, &negative, "decimal(38,0)"), Err(Reason::Overflow));
+    assert_eq!(
+        add(&negative, &negative, "decimal(38,0)"),
+        Err(Reason::Overflow)
+    );
     assert_eq!(add(&nines, &negative, "decimal(38,0)").unwrap(), "0");
     assert_eq!(add("0.1", "0.2", "decimal(3,2)").unwrap(), "0.30");
     assert_eq!(add("1e308", "1e308", "float"), Err(Reason::Overflow));
     assert_eq!(add("Infinity", "1", "float").unwrap(), "Infinity");
-    assert_eq!(Value::Null.add(&Value::Int(-4), Type::Int), Ok(Value::Int(-4)));
-    assert_eq!(Value::from("a").add(&"b".into(), Type::Text).unwrap_err().reason, Reason::InvalidArgument);
+    assert_eq!(
+        Value::Null.add(&Value::Int(-4), Type::Int),
+        Ok(Value::Int(-4))
+    );
+    assert_eq!(
+        Value::from("a")
+            .add(&"b".into(), Type::Text)
+            .unwrap_err()
+            .reason,
+        Reason::InvalidArgument
+    );
 }
 
 #[test]
 fn a_decimal_that_does_not_fit_is_none() {
     let long = "9".repeat(40);
-    for text in [long.as_str(), "1e39", "1e-256", "1e2147483647", "1e-2147483648", ".", "--1", "1.2.3"] {
+    for text in [
+        long.as_str(),
+        "1e39",
+        "1e-256",
+        "1e2147483647",
+        "1e-2147483648",
+        ".",
+        "--1",
+        "1.2.3",
+    ] {
         assert_eq!(Decimal::parse(text), None, "{text}");
     }
-    assert_eq!(Decimal { units: i128::MIN, scale: 0 }.fit(38, 0), None);
+    assert_eq!(
+        Decimal {
+            units: i128::MIN,
+            scale: 0
+        }
+        .fit(38, 0),
+        None
+    );
     assert_eq!(Decimal { units: 1, scale: 0 }.fit(38, 38), None);
-    assert_eq!(Decimal { units: 1_250, scale: 3 }.fit(3, 2), Some(Decimal { units: 125, scale: 2 }));
+    assert_eq!(
+        Decimal {
+            units: 1_250,
+            scale: 3
+        }
+        .fit(3, 2),
+        Some(Decimal {
+            units: 125,
+            scale: 2
+        })
+    );
 }
 
 #[test]
 fn a_number_changes_kind_only_if_it_stays_the_same() {
-    assert_eq!(Value::Int(1 << 53).coerce(Type::Float), Ok(Value::Float(9_007_199_254_740_992.0)));
+    assert_eq!(
+        Value::Int(1 << 53).coerce(Type::Float),
+        Ok(Value::Float(9_007_199_254_740_992.0))
+    );
     assert_eq!(Value::Float(-3.0).coerce(Type::Int), Ok(Value::Int(-3)));
     for (value, ty) in [
         (Value::Int((1 << 53) + 1), Type::Float),
         (Value::Int(i64::MAX), Type::Float),
-        (Value::Int(100), Type::Decimal { precision: 4, scale: 2 }),
+        (
+            Value::Int(100),
+            Type::Decimal {
+                precision: 4,
+                scale: 2,
+            },
+        ),
         (Value::Float(0.5), Type::Int),
         (Value::Float(1e19), Type::Int),
         (Value::Float(f64::NAN), Type::Int),
@@ -74,11 +123,15 @@ fn a_number_changes_kind_only_if_it_stays_the_same() {
     }
 }
 
-/// Checks every comparison of `operand` with `cells`, which rise. `below` of them are less, and `equal` the same.
+/// Checks every comparison of `operand` with `cells`, which rise. `below` of them are less, and
+/// `equal` the same.
 #[track_caller]
 fn check_place(ty: &str, cells: &[&str], operand: &Value, below: usize, equal: usize) {
     let table = define(&format!("id int, n {ty}"), &["id"]).unwrap();
-    let cells: Vec<_> = cells.iter().map(|text| Value::parse(text, ty.parse().unwrap()).unwrap()).collect();
+    let cells: Vec<_> = cells
+        .iter()
+        .map(|text| Value::parse(text, ty.parse().unwrap()).unwrap())
+        .collect();
     let above = below + equal;
     for comparison in [
         Comparison::Equal,
@@ -88,9 +141,14 @@ fn check_place(ty: &str, cells: &[&str], operand: &Value, below: usize, equal: u
         Comparison::Greater,
         Comparison::GreaterOrEqual,
     ] {
-        let filters = table.normalize(vec![Filter::new("n", comparison, operand.clone())]).unwrap();
+        let filters = table
+            .normalize(vec![Filter::new("n", comparison, operand.clone())])
+            .unwrap();
         // A value of the column's own type means the same to every release.
-        assert_eq!(Value::parse(&filters[0].value.to_string(), ty.parse().unwrap()).as_ref(), Ok(&filters[0].value));
+        assert_eq!(
+            Value::parse(&filters[0].value.to_string(), ty.parse().unwrap()).as_ref(),
+            Ok(&filters[0].value)
+        );
         let bound = table.bind(filters).unwrap();
         assert!(!bound[0].matches(&[Value::Int(0), Value::Null]));
         for (place, cell) in cells.iter().enumerate() {
@@ -102,14 +160,26 @@ fn check_place(ty: &str, cells: &[&str], operand: &Value, below: usize, equal: u
                 Comparison::Greater => place >= above,
                 _ => place >= below,
             };
-            assert_eq!(bound[0].matches(&[Value::Int(0), cell.clone()]), expected, "{cell} {comparison:?} {operand}");
+            assert_eq!(
+                bound[0].matches(&[Value::Int(0), cell.clone()]),
+                expected,
+                "{cell} {comparison:?} {operand}"
+            );
         }
     }
 }
 
 #[test]
 fn a_decimal_compares_with_any_number() {
-    let cells = ["-99999999.99", "-1.01", "-1", "0", "1", "1.01", "99999999.99"];
+    let cells = [
+        "-99999999.99",
+        "-1.01",
+        "-1",
+        "0",
+        "1",
+        "1.01",
+        "99999999.99",
+    ];
     let barely_over_one = format!("1.{}1", "0".repeat(60));
     for (operand, below, equal) in [
         (Value::from("1000000000"), 7, 0),
@@ -117,7 +187,14 @@ fn a_decimal_compares_with_any_number() {
         (Value::from(" 1.005 "), 5, 0),
         (Value::Float(-1.005), 2, 0),
         (Value::Float(1.01), 5, 1),
-        (Value::Decimal(Decimal { units: -1, scale: 3 }), 3, 0),
+        (
+            Value::Decimal(Decimal {
+                units: -1,
+                scale: 3,
+            }),
+            3,
+            0,
+        ),
         (Value::from("99999999.991"), 7, 0),
         (Value::from(barely_over_one), 5, 0),
         (Value::from("1e-300"), 4, 0),
@@ -141,7 +218,16 @@ fn ints_and_floats_compare_with_any_number() {
     ] {
         check_place("int", &ints, &operand, below, 0);
     }
-    let floats = ["-inf", "0.1", "9007199254740992", "9007199254740994", "9007199254740996", "1e308", "inf", "NaN"];
+    let floats = [
+        "-inf",
+        "0.1",
+        "9007199254740992",
+        "9007199254740994",
+        "9007199254740996",
+        "1e308",
+        "inf",
+        "NaN",
+    ];
     let decimal = |text: &str| Value::Decimal(Decimal::parse(text).unwrap());
     for (operand, below) in [
         (Value::from("-1e999"), 1),
@@ -167,7 +253,11 @@ fn dates_and_timestamps_compare_with_each_other() {
     ] {
         check_place("date", &days, &operand, below, equal);
     }
-    let times = ["1969-12-31T23:59:59.999999Z", "1970-01-01T00:00:00Z", "1970-01-01T00:00:00.000001Z"];
+    let times = [
+        "1969-12-31T23:59:59.999999Z",
+        "1970-01-01T00:00:00Z",
+        "1970-01-01T00:00:00.000001Z",
+    ];
     for (operand, below, equal) in [
         (Value::Date(0), 1, 1),
         (Value::from("1969-12-31T23:59:59.9999995Z"), 1, 0),
@@ -189,8 +279,13 @@ fn what_has_no_place_in_the_order_is_refused() {
         ("day", Value::Int(20_240_131)),
         ("day", Value::from("2023-02-29")),
     ] {
-        let error = table.normalize(vec![Filter::new(column, Comparison::Less, operand)]).unwrap_err();
-        assert!(error.reason == Reason::InvalidArgument && error.message.contains(column), "{error}");
+        let error = table
+            .normalize(vec![Filter::new(column, Comparison::Less, operand)])
+            .unwrap_err();
+        assert!(
+            error.reason == Reason::InvalidArgument && error.message.contains(column),
+            "{error}"
+        );
     }
 }
 

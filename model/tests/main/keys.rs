@@ -12,23 +12,29 @@ use crate::define;
 /// The documented order. For floats it shares no code with the encoding.
 fn order(a: &Value, b: &Value) -> Ordering {
     match (a, b) {
-        (Value::Float(a), Value::Float(b)) => a.partial_cmp(b).unwrap_or_else(|| a.is_nan().cmp(&b.is_nan())),
+        (Value::Float(a), Value::Float(b)) => a
+            .partial_cmp(b)
+            .unwrap_or_else(|| a.is_nan().cmp(&b.is_nan())),
         _ => a.compare(b).unwrap(),
     }
 }
 
 fn order_all(a: &[Value], b: &[Value]) -> Ordering {
-    a.iter().zip(b).fold(a.len().cmp(&b.len()), |so_far, (a, b)| so_far.then(order(a, b)))
+    a.iter()
+        .zip(b)
+        .fold(a.len().cmp(&b.len()), |so_far, (a, b)| {
+            so_far.then(order(a, b))
+        })
 }
 
 /// Types, and two keys of them that agree in some leading columns.
 fn two_keys() -> impl Strategy<Value = (Vec<Type>, Vec<Value>, Vec<Value>)> {
-    vec(key_type(), 1..5).prop_flat_map(|types| (values(&types), values(&types), 0..types.len(), Just(types))).prop_map(
-        |(a, mut b, shared, types)| {
+    vec(key_type(), 1..5)
+        .prop_flat_map(|types| (values(&types), values(&types), 0..types.len(), Just(types)))
+        .prop_map(|(a, mut b, shared, types)| {
             b[..shared].clone_from_slice(&a[..shared]);
             (types, a, b)
-        },
-    )
+        })
 }
 
 proptest! {
@@ -89,14 +95,34 @@ proptest! {
 #[test]
 fn every_spelling_of_a_number_is_one_key() {
     let spellings: [(&str, Vec<Value>); 4] = [
-        ("k float", vec![0.0.into(), (-0.0).into(), 0.into(), "-0".into()]),
-        ("k float", vec![f64::NAN.into(), (-f64::NAN).into(), f64::from_bits(u64::MAX).into(), "nan".into()]),
-        ("k int", vec![(-20).into(), (-20.0).into(), "-20".into(), "-2e1".into()]),
-        ("k decimal(6,2)", vec!["1.5".into(), "1.500".into(), 1.5.into(), "15e-1".into()]),
+        (
+            "k float",
+            vec![0.0.into(), (-0.0).into(), 0.into(), "-0".into()],
+        ),
+        (
+            "k float",
+            vec![
+                f64::NAN.into(),
+                (-f64::NAN).into(),
+                f64::from_bits(u64::MAX).into(),
+                "nan".into(),
+            ],
+        ),
+        (
+            "k int",
+            vec![(-20).into(), (-20.0).into(), "-20".into(), "-2e1".into()],
+        ),
+        (
+            "k decimal(6,2)",
+            vec!["1.5".into(), "1.500".into(), 1.5.into(), "15e-1".into()],
+        ),
     ];
     for (column, values) in spellings {
         let table = define(column, &["k"]).unwrap();
-        let keys: Vec<_> = values.into_iter().map(|value| table.encode_key(vec![value]).unwrap()).collect();
+        let keys: Vec<_> = values
+            .into_iter()
+            .map(|value| table.encode_key(vec![value]).unwrap())
+            .collect();
         assert!(keys.iter().all(|key| *key == keys[0]), "{column}: {keys:?}");
     }
 }
@@ -111,7 +137,10 @@ fn a_key_that_does_not_suit_is_refused() {
         vec!["x".into(), "x".into()],
     ];
     for key in wrong {
-        assert_eq!(table.encode_key(key).unwrap_err().reason, Reason::InvalidArgument);
+        assert_eq!(
+            table.encode_key(key).unwrap_err().reason,
+            Reason::InvalidArgument
+        );
     }
 }
 

@@ -14,7 +14,11 @@ use withy_model::{Result, Table, TableId, TableSpec, parse_columns};
 
 /// A table hashed on `key`.
 fn define(columns: &str, key: &[&str]) -> Result<Table> {
-    Table::new(TableId(7), 1, TableSpec::new("t", parse_columns(columns)?, key))
+    Table::new(
+        TableId(7),
+        1,
+        TableSpec::new("t", parse_columns(columns)?, key),
+    )
 }
 
 /// Unlike `==`, this tells -0 from 0 and finds NaN equal to itself.

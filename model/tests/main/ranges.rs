@@ -11,7 +11,17 @@ use crate::arbitrary::{bytes, seeded};
 use crate::define;
 
 const INTS: [i64; 4] = [i64::MIN, -1, 255, i64::MAX];
-const BYTES: [&[u8]; 9] = [b"", b"\0", b"\0\0", b"\0\x01", b"\0\xff", b"a", b"a\0", b"\xff", b"\xff\xff"];
+const BYTES: [&[u8]; 9] = [
+    b"",
+    b"\0",
+    b"\0\0",
+    b"\0\x01",
+    b"\0\xff",
+    b"a",
+    b"a\0",
+    b"\xff",
+    b"\xff\xff",
+];
 
 fn every_key() -> Vec<Vec<Value>> {
     let mut keys = Vec::new();
@@ -25,7 +35,12 @@ fn every_key() -> Vec<Vec<Value>> {
 
 /// Compares as many columns as `bound` has.
 fn against(columns: &[Value], bound: &[Value]) -> Ordering {
-    columns.iter().zip(bound).fold(Ordering::Equal, |so_far, (a, b)| so_far.then(a.compare(b).unwrap()))
+    columns
+        .iter()
+        .zip(bound)
+        .fold(Ordering::Equal, |so_far, (a, b)| {
+            so_far.then(a.compare(b).unwrap())
+        })
 }
 
 fn range() -> impl Strategy<Value = KeyRange> {
@@ -50,7 +65,8 @@ proptest! {
     ) {
         let table = define("a int, b bytes, c int", &["a", "b", "c"]).unwrap();
         let equal = &equal[..fixed];
-        let (from, to) = (&from[fixed..from_columns.max(fixed)], &to[fixed..to_columns.max(fixed)]);
+        let from = &from[fixed..from_columns.max(fixed)];
+        let to = &to[fixed..to_columns.max(fixed)];
         let prefix = prefix.filter(|_| fixed == 1);
         let range = table.key_range(equal, prefix.map(Value::from), from, to).unwrap();
         for key in every_key() {
@@ -83,8 +99,14 @@ proptest! {
 fn a_prefix_is_for_text_or_bytes() {
     let table = define("a text, b int", &["a", "b"]).unwrap();
     let range = table.key_range(&[], Some("Le".into()), &[], &[]).unwrap();
-    let holds = |town: &str| range.contains(&table.encode_key(vec![town.into(), 1.into()]).unwrap());
-    assert_eq!(["L", "Le", "Leeds", "Lf"].map(holds), [false, true, true, false]);
-    let error = table.key_range(&["Leeds".into()], Some("1".into()), &[], &[]).unwrap_err();
+    let holds =
+        |town: &str| range.contains(&table.encode_key(vec![town.into(), 1.into()]).unwrap());
+    assert_eq!(
+        ["L", "Le", "Leeds", "Lf"].map(holds),
+        [false, true, true, false]
+    );
+    let error = table
+        .key_range(&["Leeds".into()], Some("1".into()), &[], &[])
+        .unwrap_err();
     assert_eq!(error.reason, Reason::InvalidArgument);
 }

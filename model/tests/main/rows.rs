@@ -1,4 +1,5 @@
-//! Rows read back as they were written, in every later version of their table, and damage is an error.
+//! Rows read back as they were written, in every later version of their table, and damage is an
+//! error.
 
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -9,7 +10,8 @@ use crate::{define, spelling};
 
 /// The key, the body, and the row with its key's values as the key encoding keeps them.
 fn store(table: &Table, mut row: Vec<Value>) -> (Vec<u8>, Vec<u8>, Vec<Value>) {
-    let (key, body) = (table.row_key(&row).unwrap(), table.encode_body(&row).unwrap());
+    let key = table.row_key(&row).unwrap();
+    let body = table.encode_body(&row).unwrap();
     for &position in table.key() {
         if matches!(row[position], Value::Float(float) if float == 0.0) {
             row[position] = Value::Float(0.0);
@@ -66,9 +68,12 @@ proptest! {
             let mut column = Column::new(["added", &number.to_string()].concat(), ty);
             column.default = has_default.then(|| ColumnDefault::Constant(value.clone()));
             table = table.with_column(column, 0).unwrap();
-            // A new row holds the opposite of the default, so that mistaking one for the other shows.
+            // A new row holds the opposite of the default, so that mistaking one for the other
+            // shows.
             let (old, new) = if has_default { (value, Value::Null) } else { (Value::Null, value) };
-            written.iter_mut().for_each(|(_, row)| row.push(old.clone()));
+            for (_, row) in &mut written {
+                row.push(old.clone());
+            }
             newest.push(new);
             written.push((table.encode_body(&newest).unwrap(), newest.clone()));
         }
@@ -104,16 +109,33 @@ proptest! {
 #[test]
 fn an_added_now_is_fixed_for_old_rows_and_new_rows_need_the_new_version() {
     let old = define("id int", &["id"]).unwrap();
-    let new = old.with_column(parse_columns("seen timestamp default now()").unwrap().remove(0), 42).unwrap();
+    let new = old
+        .with_column(
+            parse_columns("seen timestamp default now()")
+                .unwrap()
+                .remove(0),
+            42,
+        )
+        .unwrap();
     let (key, body, _) = store(&old, vec![1.into()]);
     let row = new.decode_row(&key, &body).unwrap();
     assert_eq!(row, [Value::Int(1), Value::Timestamp(42)]);
-    assert!(old.decode_row(&key, &new.encode_body(&row).unwrap()).is_err());
+    assert!(
+        old.decode_row(&key, &new.encode_body(&row).unwrap())
+            .is_err()
+    );
 }
 
 #[test]
 fn a_row_may_have_four_mebibytes() {
-    let body = |bytes: usize| Table::kv().encode_body(&["k".into(), Value::Bytes(vec![0; bytes])]).map(drop);
+    let body = |bytes: usize| {
+        Table::kv()
+            .encode_body(&["k".into(), Value::Bytes(vec![0; bytes])])
+            .map(drop)
+    };
     assert_eq!(body(4 << 20), Ok(()));
-    assert_eq!(body((4 << 20) + 1).unwrap_err().reason, Reason::LimitExceeded);
+    assert_eq!(
+        body((4 << 20) + 1).unwrap_err().reason,
+        Reason::LimitExceeded
+    );
 }

@@ -3,25 +3,38 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use withy_model::{
-    Column, ColumnDefault, Comparison, Filter, Partitioning, Reason, Table, Type, Value, parse_columns, parse_names,
-    quote_name,
+    Column, ColumnDefault, Comparison, Filter, Partitioning, Reason, Table, Type, Value,
+    parse_columns, parse_names, quote_name,
 };
 
 use crate::arbitrary::{seeded, text, typed_value};
 use crate::{define, spelling};
 
 fn name() -> impl Strategy<Value = String> {
-    text().prop_map(|text| if text.is_empty() { "default".to_owned() } else { text })
+    text().prop_map(|text| {
+        if text.is_empty() {
+            "default".to_owned()
+        } else {
+            text
+        }
+    })
 }
 
 fn column() -> impl Strategy<Value = Column> {
-    (name(), typed_value(), any::<bool>(), 0..4usize).prop_map(|(name, (ty, value), not_null, default)| {
-        let mut column = Column::new(name, ty);
-        column.not_null = not_null;
-        column.default =
-            [ColumnDefault::Constant(value), ColumnDefault::Now, ColumnDefault::Uuid].get(default).cloned();
-        column
-    })
+    (name(), typed_value(), any::<bool>(), 0..4usize).prop_map(
+        |(name, (ty, value), not_null, default)| {
+            let mut column = Column::new(name, ty);
+            column.not_null = not_null;
+            column.default = [
+                ColumnDefault::Constant(value),
+                ColumnDefault::Now,
+                ColumnDefault::Uuid,
+            ]
+            .get(default)
+            .cloned();
+            column
+        },
+    )
 }
 
 proptest! {
@@ -63,11 +76,28 @@ proptest! {
 
 #[test]
 fn columns_may_be_written_loosely() {
-    let columns = parse_columns(" price DECIMAL( 6, 2 ) DEFAULT 1.5 NOT NULL ,town text default Leeds,").unwrap();
-    assert_eq!(columns[0].ty, Type::Decimal { precision: 6, scale: 2 });
+    let columns =
+        parse_columns(" price DECIMAL( 6, 2 ) DEFAULT 1.5 NOT NULL ,town text default Leeds,")
+            .unwrap();
+    assert_eq!(
+        columns[0].ty,
+        Type::Decimal {
+            precision: 6,
+            scale: 2
+        }
+    );
     let forms: Vec<_> = columns.iter().map(Column::to_string).collect();
-    assert_eq!(forms, ["price decimal(6,2) not null default 1.50", "town text default 'Leeds'"]);
-    assert_eq!(parse_names(r#"home town, "a,b""#).unwrap(), ["home town", "a,b"]);
+    assert_eq!(
+        forms,
+        [
+            "price decimal(6,2) not null default 1.50",
+            "town text default 'Leeds'"
+        ]
+    );
+    assert_eq!(
+        parse_names(r#"home town, "a,b""#).unwrap(),
+        ["home town", "a,b"]
+    );
 }
 
 #[test]
@@ -95,7 +125,10 @@ fn a_malformed_column_says_what_is_wrong() {
 fn partitionings_have_their_documented_names() {
     for (text, partitioning) in [
         ("hash", Partitioning::Hash(Vec::new())),
-        ("HASH:a, b", Partitioning::Hash(vec!["a".to_owned(), "b".to_owned()])),
+        (
+            "HASH:a, b",
+            Partitioning::Hash(vec!["a".to_owned(), "b".to_owned()]),
+        ),
         ("range", Partitioning::Range(Vec::new())),
         ("round-robin", Partitioning::RoundRobin),
         (" Replicated ", Partitioning::Replicated),
@@ -122,23 +155,56 @@ fn filters_compare_as_the_column_and_never_with_null() {
         ("n IS NOT NULL", [true, true, true, false]),
     ] {
         let bound = table.bind(vec![text.parse().unwrap()]).unwrap();
-        assert_eq!(cells.clone().map(|cell| bound[0].matches(&[Value::Int(0), cell])), expected, "{text}");
+        assert_eq!(
+            cells
+                .clone()
+                .map(|cell| bound[0].matches(&[Value::Int(0), cell])),
+            expected,
+            "{text}"
+        );
     }
-    for text in ["n", "= 9", "n is", "n is nullish", "n like 9", "n = nine", "m = 9"] {
-        assert!(text.parse::<Filter>().and_then(|filter| table.bind(vec![filter])).is_err(), "{text}");
+    for text in [
+        "n",
+        "= 9",
+        "n is",
+        "n is nullish",
+        "n like 9",
+        "n = nine",
+        "m = 9",
+    ] {
+        assert!(
+            text.parse::<Filter>()
+                .and_then(|filter| table.bind(vec![filter]))
+                .is_err(),
+            "{text}"
+        );
     }
-    assert!(table.bind(vec![Filter::new("n", Comparison::Equal, Value::Null)]).is_err());
+    assert!(
+        table
+            .bind(vec![Filter::new("n", Comparison::Equal, Value::Null)])
+            .is_err()
+    );
 }
 
 fn orders() -> Table {
-    define(r#"id int, status text, note text, doc json, "2024" int, "a=b" text"#, &["id"]).unwrap()
+    define(
+        r#"id int, status text, note text, doc json, "2024" int, "a=b" text"#,
+        &["id"],
+    )
+    .unwrap()
 }
 
 #[test]
 fn a_filter_means_what_it_looks_like() {
     let unpaid = Filter::new("status", Comparison::NotEqual, "paid");
     let late = Filter::new("id", Comparison::Greater, "100");
-    for text in ["status != 'paid'", r#"status!="paid""#, "status<>paid", "status <> paid;", "((status != paid)) ;"] {
+    for text in [
+        "status != 'paid'",
+        r#"status!="paid""#,
+        "status<>paid",
+        "status <> paid;",
+        "((status != paid)) ;",
+    ] {
         assert_eq!(text.parse::<Filter>(), Ok(unpaid.clone()), "{text}");
     }
     for text in [
@@ -148,11 +214,27 @@ fn a_filter_means_what_it_looks_like() {
         "(status != paid) and(id > 100)",
         "(status != paid\n\tand id > 100)",
     ] {
-        assert_eq!(Filter::parse_all(text, &[&orders()]), Ok(vec![unpaid.clone(), late.clone()]), "{text}");
-        assert!(text.parse::<Filter>().unwrap_err().message.contains("several filters"), "{text}");
+        assert_eq!(
+            Filter::parse_all(text, &[&orders()]),
+            Ok(vec![unpaid.clone(), late.clone()]),
+            "{text}"
+        );
+        assert!(
+            text.parse::<Filter>()
+                .unwrap_err()
+                .message
+                .contains("several filters"),
+            "{text}"
+        );
     }
     let both = Filter::parse_all("note is not null and id > 100", &[&orders()]);
-    assert_eq!(both, Ok(vec![Filter::new("note", Comparison::IsNotNull, Value::Null), late]));
+    assert_eq!(
+        both,
+        Ok(vec![
+            Filter::new("note", Comparison::IsNotNull, Value::Null),
+            late
+        ])
+    );
 }
 
 #[test]
@@ -162,7 +244,11 @@ fn a_value_is_plain_words_or_quoted() {
         ("note", "Anderson", "Anderson"),
         ("note", "OR", "OR"),
         ("note", "ann+x@example.org", "ann+x@example.org"),
-        ("note", "2024-01-31 09:30:00+01:00", "2024-01-31 09:30:00+01:00"),
+        (
+            "note",
+            "2024-01-31 09:30:00+01:00",
+            "2024-01-31 09:30:00+01:00",
+        ),
         ("note", "aGk=", "aGk="),
         ("note", "'a <= b, or ''c'' d'", "a <= b, or 'c' d"),
         ("note", "''", ""),
@@ -177,7 +263,11 @@ fn a_value_is_plain_words_or_quoted() {
         for operator in ["=", " == "] {
             let text = format!("{column}{operator}{written}");
             let expected = vec![Filter::new(column, Comparison::Equal, value)];
-            assert_eq!(Filter::parse_all(&text, &[&orders()]), Ok(expected), "{text}");
+            assert_eq!(
+                Filter::parse_all(&text, &[&orders()]),
+                Ok(expected),
+                "{text}"
+            );
         }
     }
 }
@@ -186,7 +276,10 @@ fn a_value_is_plain_words_or_quoted() {
 fn what_a_filter_cannot_mean_is_refused_with_advice() {
     for (text, advice) in [
         ("status != paid or id > 100", "once for each alternative"),
-        ("(status != 'paid' OR id > 100)", "once for each alternative"),
+        (
+            "(status != 'paid' OR id > 100)",
+            "once for each alternative",
+        ),
         ("status != paid||id > 100", "once for each alternative"),
         ("status != null", "`is not null`"),
         ("status = NULL and id > 1", "`is null`"),
@@ -210,7 +303,10 @@ fn what_a_filter_cannot_mean_is_refused_with_advice() {
         ("(status != paid", "closing )"),
     ] {
         let error = Filter::parse_all(text, &[&orders()]).unwrap_err();
-        assert!(error.reason == Reason::InvalidArgument && error.message.contains(advice), "{text}: {error}");
+        assert!(
+            error.reason == Reason::InvalidArgument && error.message.contains(advice),
+            "{text}: {error}"
+        );
     }
     for value in [
         "",
@@ -248,7 +344,11 @@ fn an_assignment_takes_free_text_or_a_quoted_value() {
     for (text, column, value) in [
         ("note=a=\"b", "note", "a=\"b"),
         ("\"a=b\"=", "a=b", ""),
-        ("note=wet and cold (it's May)", "note", "wet and cold (it's May)"),
+        (
+            "note=wet and cold (it's May)",
+            "note",
+            "wet and cold (it's May)",
+        ),
         ("note=say \"hi\"", "note", "say \"hi\""),
         ("note= wet", "note", " wet"),
         ("note = wet", "note", "wet"),
@@ -260,7 +360,11 @@ fn an_assignment_takes_free_text_or_a_quoted_value() {
         ("doc=null", "doc", "null"),
         ("doc='[1]'", "doc", "[1]"),
     ] {
-        assert_eq!(orders().parse_assignment(text), Ok((column.to_owned(), value.to_owned())), "{text}");
+        assert_eq!(
+            orders().parse_assignment(text),
+            Ok((column.to_owned(), value.to_owned())),
+            "{text}"
+        );
     }
 }
 

@@ -1,4 +1,5 @@
-//! Values as text and as JSON: what is written reads back, and what would lose something is refused.
+//! Values as text and as JSON: what is written reads back, and what would lose something is
+//! refused.
 
 use proptest::prelude::*;
 use withy_model::{Reason, Row, Type, Value};
@@ -46,15 +47,39 @@ fn other_spellings_come_to_one_form() {
         ("decimal(5,2)", "-.5", "-0.50"),
         ("text", " a ", " a "),
         ("date", "2024-02-29T00:00:00Z", "2024-02-29"),
-        ("timestamp", "2024-01-31 09:30:00+01:00", "2024-01-31T08:30:00Z"),
+        (
+            "timestamp",
+            "2024-01-31 09:30:00+01:00",
+            "2024-01-31T08:30:00Z",
+        ),
         ("timestamp", "2024-01-31", "2024-01-31T00:00:00Z"),
-        ("json", r#"{ "a b" : [ 1.10, "\" " ] }"#, r#"{"a b":[1.10,"\" "]}"#),
+        (
+            "json",
+            r#"{ "a b" : [ 1.10, "\" " ] }"#,
+            r#"{"a b":[1.10,"\" "]}"#,
+        ),
         ("json", " null ", "null"),
         ("float", "0.0e-400", "0.0"),
-        ("timestamp", "2024-01-31 09:30:00.000000000 +0000 UTC", "2024-01-31T09:30:00Z"),
-        ("timestamp", "2024-01-31 09:30:00.2500000 -08:00", "2024-01-31T17:30:00.25Z"),
-        ("timestamp", "2024-01-31T09:30:00.000000000000+14:00", "2024-01-30T19:30:00Z"),
-        ("timestamp", "1960-01-31T23:59:59.60Z", "1960-01-31T23:59:59.6Z"),
+        (
+            "timestamp",
+            "2024-01-31 09:30:00.000000000 +0000 UTC",
+            "2024-01-31T09:30:00Z",
+        ),
+        (
+            "timestamp",
+            "2024-01-31 09:30:00.2500000 -08:00",
+            "2024-01-31T17:30:00.25Z",
+        ),
+        (
+            "timestamp",
+            "2024-01-31T09:30:00.000000000000+14:00",
+            "2024-01-30T19:30:00Z",
+        ),
+        (
+            "timestamp",
+            "1960-01-31T23:59:59.60Z",
+            "1960-01-31T23:59:59.6Z",
+        ),
     ] {
         assert_eq!(parse(text, ty).unwrap().to_string(), form);
     }
@@ -82,7 +107,11 @@ fn text_that_would_be_misread_is_refused() {
         ("uuid", "1234"),
         ("json", "1 2"),
     ] {
-        assert_eq!(parse(text, ty).unwrap_err().reason, Reason::InvalidArgument, "{ty} {text}");
+        assert_eq!(
+            parse(text, ty).unwrap_err().reason,
+            Reason::InvalidArgument,
+            "{ty} {text}"
+        );
     }
 }
 
@@ -91,7 +120,11 @@ fn a_refusal_names_its_cause() {
     for (ty, text, cause) in [
         ("float", "1e-400", "too close to zero"),
         ("float", "-1e400", "too large"),
-        ("decimal(10,2)", "19.989999999999998", "more places after the point"),
+        (
+            "decimal(10,2)",
+            "19.989999999999998",
+            "more places after the point",
+        ),
         ("decimal(5,2)", "1000.000", "more digits before the point"),
         ("decimal(5,2)", "$1.50", "expected a number such as"),
         ("date", "2024-01-31T09:30:00", "time of day"),
@@ -124,7 +157,12 @@ fn json_has_numbers_only_for_ints_and_finite_floats() {
 
 #[test]
 fn json_may_be_nested_to_the_limit() {
-    let nested = |depth: usize| parse(&format!("{}{}", "[".repeat(depth), "]".repeat(depth)), "json");
+    let nested = |depth: usize| {
+        parse(
+            &format!("{}{}", "[".repeat(depth), "]".repeat(depth)),
+            "json",
+        )
+    };
     assert!(nested(64).is_ok());
     assert_eq!(nested(65).unwrap_err().reason, Reason::LimitExceeded);
 }
@@ -147,10 +185,21 @@ fn a_json_row_that_does_not_suit_is_refused() {
 #[test]
 fn a_condition_that_the_first_release_logged_means_what_it_did() {
     use withy_model::{Comparison, Filter, Table, TableId, TableSpec, parse_columns};
-    let spec = TableSpec::new("t", parse_columns("at timestamp, x float").unwrap(), &["at"]);
+    let spec = TableSpec::new(
+        "t",
+        parse_columns("at timestamp, x float").unwrap(),
+        &["at"],
+    );
     let table = Table::new(TableId(2), 1, spec).unwrap();
-    let row = [parse("2016-12-31T23:59:59Z", "timestamp").unwrap(), Value::Float(0.0)];
-    for (column, text) in [("at", "2016-12-31T23:59:60Z"), ("at", "2017-01-02T00:59:59+25:00"), ("x", "1e-400")] {
+    let row = [
+        parse("2016-12-31T23:59:59Z", "timestamp").unwrap(),
+        Value::Float(0.0),
+    ];
+    for (column, text) in [
+        ("at", "2016-12-31T23:59:60Z"),
+        ("at", "2017-01-02T00:59:59+25:00"),
+        ("x", "1e-400"),
+    ] {
         let filters = vec![Filter::new(column, Comparison::Equal, text)];
         assert!(table.bind(filters).unwrap()[0].matches(&row), "{text}");
     }

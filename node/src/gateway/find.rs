@@ -1,191 +1,266 @@
 //! One page of a lookup in an index.
 //!
-//! Entries that hold every column that is needed answer alone. Otherwise a local index's groups read the rows beside
-//! the entries, and a global index's rows are fetched in one batch. A row counts only if it still has its entry.
+//! A covering index answers from its entries alone. Otherwise a local index's groups read the rows
+//! beside the entries, and a global index's rows are fetched in one batch afterwards. Such a row
+//! counts only if it still has its entry, since it may have been written in between.
 
-use std::sync::Arc;
-
-use withy_indexer::{Bounds, entry_of, key_range, owner_of, row_of};
+use withy_indexer::{entry_of, key_range, owner_of, row_of};
 use withy_model::{
-    BoundFilter, Comparison, Error, Filter, Index, KeyRange, Reason, Result, Table, TableId, Value, stored,
+    BoundFilter, Comparison, Error, Filter, Index, KeyRange, PartitionId, Reason, Result, Table,
+    TableId, Value, limits, stored,
 };
-use withy_proto::peer::detour;
+use withy_proto::encode_all;
 use withy_proto::store::Pair;
-use withy_proto::{decode_all, encode_all, v1};
 use withy_router::{bucket_of, uses_buckets};
 
-use super::page::Page;
-use super::scan::Paging;
-use super::walk::{Obstacle, Order, Walk};
-use super::{Attempts, Source};
-use crate::host::Host;
+use super::get::{Source, fetch_some};
+use super::page::{Page, Paging};
+use super::scanner::{Order, ScanPlan};
+use super::{Gateway, PageEnd, RowSink, ScanRequest};
+use crate::cluster::View;
+use crate::routing::{AttemptError, RetryState, retry};
+
+pub(crate) async fn find(
+    gateway: &Gateway,
+    index: &str,
+    request: &ScanRequest,
+    sink: &mut impl RowSink,
+    retry: &mut RetryState,
+) -> Result<PageEnd> {
+    retry!(retry, attempt(gateway, index, request, sink, retry))
+}
+
+/// No row reaches the sink before the last call to a group has succeeded.
+async fn attempt(
+    gateway: &Gateway,
+    name: &str,
+    request: &ScanRequest,
+    sink: &mut impl RowSink,
+    retry: &mut RetryState,
+) -> Result<PageEnd, AttemptError> {
+    let (table, id) = match ready_index(&gateway.meta.view(), name) {
+        Ok(found) if !std::mem::take(&mut retry.catalog_is_stale) => found,
+        _ => ready_index(&*Box::pin(gateway.meta.fresh_view(retry)).await?, name)?,
+    };
+    let check = |table: &Table| Lookup::new(table, id, request);
+    let (table, lookup) = gateway.with_table(&table, retry, check).await?;
+    let index = table.index(id).ok_or_else(AttemptError::unrouted)?;
+
+    let view = gateway.router.view();
+    let paging = &lookup.paging;
+    let mut plan = ScanPlan::of_index(&table, index, lookup.keys.clone(), request.snapshot);
+    if let Some(bucket) = lookup.only_bucket(&view, &table, index) {
+        plan.order = Order::Bucket(bucket);
+    }
+    plan.call.reverse = request.reverse;
+    if lookup.rows == RowSource::BesideEntries {
+        plan.call.entries_only = false;
+        plan.call.filters = encode_all(lookup.filters.clone());
+        plan.call.columns = paging.call_columns();
+    }
+    let mut found = plan
+        .read_page(
+            gateway,
+            paging.start.clone(),
+            paging.most_rows,
+            retry.deadline,
+        )
+        .await?;
+
+    let mut rows = Vec::new();
+    if lookup.rows != RowSource::Entries {
+        for entry in &found.rows {
+            let key = owner_of(index, &entry.key, stored::split(&entry.value)?.1)?.into();
+            rows.push(Pair {
+                key,
+                ..Pair::default()
+            });
+        }
+    }
+    if lookup.rows == RowSource::Fetched {
+        let source = Source::rows(&table, request.snapshot);
+        fetch_some(
+            gateway,
+            source,
+            &mut rows,
+            &mut found.served,
+            retry.deadline,
+        )
+        .await?;
+    }
+
+    let mut page = Page::new(&table, paging, sink);
+    for (place, entry) in found.rows.iter().enumerate() {
+        if !lookup.add_to(&mut page, &table, index, entry, rows.get(place))? {
+            found.rest = Some(plan.before(&view, &entry.key));
+            break;
+        }
+    }
+    Ok(page.finish(found))
+}
+
+/// The name of an index's table, and the index's id, if the index may be read.
+fn ready_index(view: &View, name: &str) -> Result<(String, TableId)> {
+    let (table, index) = view.index(name)?;
+    table.check_published()?;
+    match view.state.builds.get(&index.id().0) {
+        None => Ok((table.name().to_owned(), index.id())),
+        Some(build) if build.dropping => Err(Error::new(
+            Reason::IndexNotFound,
+            format!("index {name} is being dropped"),
+        )),
+        Some(_) => Err(Error::new(
+            Reason::IndexNotReady,
+            format!("index {name} is still being built; `withy index list` shows how far it is"),
+        )),
+    }
+}
+
+/// Where a lookup gets the columns of its rows.
+#[derive(Clone, Copy, PartialEq)]
+enum RowSource {
+    /// The index covers them.
+    Entries,
+    /// The index is local, so its groups send each row in place of its entry's value, and filter
+    /// them.
+    BesideEntries,
+    /// The index is global, so the rows are in other groups.
+    Fetched,
+}
 
 /// A request that was checked against its index.
 struct Lookup {
     keys: KeyRange,
     paging: Paging,
-    filters: Vec<BoundFilter>,
-    /// The same filters, as peers are sent them.
-    sent_filters: Vec<v1::Filter>,
-    is_covered: bool,
-    /// The values of the table's partition columns, if the request names them all.
-    placed_by: Option<Vec<u8>>,
+    filters: Vec<Filter>,
+    bound_filters: Vec<BoundFilter>,
+    rows: RowSource,
+    count_only: bool,
+    /// The start of the key of every row that can match, if the request fixes the partition
+    /// columns.
+    partition_key: Option<Vec<u8>>,
 }
 
 impl Lookup {
-    fn new(table: &Table, id: TableId, request: &v1::ScanRequest) -> Result<Self> {
-        let index = table.index(id).ok_or_else(|| Error::new(Reason::IndexNotFound, "the index was dropped"))?;
+    fn new(table: &Table, id: TableId, request: &ScanRequest) -> Result<Self> {
+        let index = table
+            .index(id)
+            .ok_or_else(|| Error::new(Reason::IndexNotFound, "the index was dropped"))?;
         if !request.table.is_empty() && request.table != table.name() {
-            return Err(Error::invalid(format!(
+            let message = format!(
                 "index {} is on table {}, not on that one",
                 index.spec().name,
                 table.name()
-            )));
+            );
+            return Err(Error::invalid(message));
         }
-        let prefix = request.prefix.clone().map(Value::try_from).transpose()?;
-        let [equal, from, to] = [&request.equal, &request.from, &request.to].map(decode_all::<_, Value>);
-        let bounds = Bounds { equal: equal?, prefix, from: from?, to: to? };
-        let (keys, mut paging) = (key_range(table, index, &bounds)?, Paging::new(table, id.0, request)?);
-        let given: Vec<Filter> = table.normalize(decode_all(request.filters.clone())?)?;
-        let filters = table.bind(given.clone())?;
+        let keys = key_range(table, index, &request.bounds)?;
+        let mut paging = Paging::new(table, id, request)?;
+        let filters = table.normalize(request.filters.clone())?;
+        let bound_filters = table.bind(filters.clone())?;
         if request.count_only {
-            (paging.columns, paging.most_rows) = (Vec::new(), withy_model::limits::BATCH_ROWS);
+            paging.columns = Vec::new();
+            paging.most_rows = limits::BATCH_ROWS;
         }
-        let mut needed = paging.columns.iter().chain(filters.iter().map(|filter| &filter.position));
-        let is_covered = needed.all(|position| table.key().contains(position) || index.copied().contains(position));
-        let tested = filters.iter().zip(&given).filter(|(_, filter)| filter.comparison == Comparison::Equal);
-        let known: Vec<_> = index
-            .term()
+
+        let mut needed = paging
+            .columns
             .iter()
-            .zip(&bounds.equal)
-            .chain(tested.map(|(bound, it)| (&bound.position, &it.value)))
+            .chain(bound_filters.iter().map(|it| &it.position));
+        let rows = if needed.all(|it| table.key().contains(it) || index.copied().contains(it)) {
+            RowSource::Entries
+        } else if index.is_local() {
+            RowSource::BesideEntries
+        } else {
+            RowSource::Fetched
+        };
+
+        let mut fixed: Vec<(&usize, &Value)> =
+            index.term().iter().zip(&request.bounds.equal).collect();
+        for (bound, filter) in bound_filters.iter().zip(&filters) {
+            if filter.comparison == Comparison::Equal {
+                fixed.push((&bound.position, &filter.value));
+            }
+        }
+        let value_of = |position| {
+            Some(
+                fixed
+                    .iter()
+                    .find(|(known, _)| *known == position)?
+                    .1
+                    .clone(),
+            )
+        };
+        let partition_values: Option<Vec<_>> = table.key()[..table.partition_columns()]
+            .iter()
+            .map(value_of)
             .collect();
-        let value_of = |position| known.iter().find(|(known, _)| *known == position).map(|(_, value)| (*value).clone());
-        let deciding: Option<Vec<_>> = table.key()[..table.partition_columns()].iter().map(value_of).collect();
+        let partition_key = partition_values.and_then(|it| table.encode_key_prefix(it).ok());
         Ok(Self {
             keys,
             paging,
             filters,
-            sent_filters: encode_all(given),
-            is_covered,
-            placed_by: deciding.and_then(|it| table.encode_key_prefix(it).ok()),
+            bound_filters,
+            rows,
+            count_only: request.count_only,
+            partition_key,
         })
     }
-}
 
-impl Host {
-    /// The name of the table of an index that may be read, and the index's id.
-    async fn ready_index(&self, name: &str, attempts: &mut Attempts) -> Result<(String, TableId)> {
-        let find = |view: &crate::view::View| {
-            let (table, index) = view.index(name)?;
-            table.check_published()?;
-            match view.state.builds.get(&index.id().0) {
-                None => Ok((table.name().to_owned(), index.id())),
-                Some(build) if build.dropping => {
-                    Err(Error::new(Reason::IndexNotFound, format!("index {name} is being dropped")))
-                }
-                Some(_) => Err(Error::new(
-                    Reason::IndexNotReady,
-                    format!("index {name} is still being built; `withy index list` shows how far it is"),
-                )),
-            }
+    /// The one hash partition that has all matching entries, if there is one.
+    fn only_bucket(&self, view: &View, table: &Table, index: &Index) -> Option<PartitionId> {
+        let (holder, key) = if index.is_local() {
+            (table, self.partition_key.as_ref()?)
+        } else {
+            (&**index.entries(), &self.keys.start)
         };
-        match find(&self.view()) {
-            Ok(found) if !std::mem::take(&mut attempts.doubts_catalog) => Ok(found),
-            _ => find(&*Box::pin(self.fresh_view(attempts)).await?),
-        }
+        bucket_of(holder, key, view.lookup.hash_partitions()).filter(|_| uses_buckets(holder))
     }
 
-    pub async fn find(
-        self: &Arc<Self>,
-        name: &str,
-        request: &v1::ScanRequest,
-        attempts: &mut Attempts,
-    ) -> Result<v1::ScanResponse> {
-        loop {
-            let (table, id) = self.ready_index(name, attempts).await?;
-            let (table, lookup) =
-                self.with_table(&table, attempts, |table| Lookup::new(table, id, request), |_| true).await?;
-            let outcome = match table.index(id) {
-                Some(index) => self.look_up(&table, index, &lookup, request, attempts).await,
-                None => Err((withy_model::GroupId::META, detour::Kind::OtherDefinition.into())),
-            };
-            match outcome {
-                Ok(page) => return page,
-                Err((group, detour)) => attempts.retry(group, detour).await?,
-            }
-        }
-    }
-
-    async fn look_up(
-        self: &Arc<Self>,
+    /// Adds the row of one entry to the page, if it matches. Returns `false` if the page must end
+    /// before this entry, because it is full or the row was not fetched.
+    fn add_to(
+        &self,
+        page: &mut Page<'_, impl RowSink>,
         table: &Table,
         index: &Index,
-        lookup: &Lookup,
-        request: &v1::ScanRequest,
-        attempts: &Attempts,
-    ) -> Result<Result<v1::ScanResponse>, Obstacle> {
-        let (view, paging) = (self.view(), &lookup.paging);
-        let mut walk = Walk::of_index(table, index, lookup.keys.clone(), paging.snapshot);
-        let placed = if index.is_local() {
-            lookup.placed_by.as_ref().map(|key| (table, key))
-        } else {
-            Some((&**index.entries(), &lookup.keys.start))
-        };
-        if let Some(bucket) = placed
-            .filter(|(it, _)| uses_buckets(it))
-            .and_then(|(it, key)| bucket_of(it, key, view.lookup.hash_partitions()))
-        {
-            walk.order = Order::Bucket(bucket);
-        }
-        walk.call.reverse = request.reverse;
-        let has_rows = index.is_local() && !lookup.is_covered;
-        if has_rows {
-            (walk.call.entries_only, walk.call.filters) = (false, lookup.sent_filters.clone());
-            walk.call.columns = paging.columns.iter().map(|&position| position as u32).collect();
-        }
-        let mut found = self.walk(&walk, paging.start.clone(), paging.most_rows, attempts.deadline).await?;
-        let owner = |entry: &Pair| {
-            Ok(Pair { key: owner_of(index, &entry.key, stored::split(&entry.value)?.1)?.into(), ..Pair::default() })
-        };
-        let mut rows = match found.rows.iter().filter(|_| !lookup.is_covered).map(owner).collect::<Result<Vec<_>>>() {
-            Ok(rows) => rows,
-            Err(error) => return Ok(Err(error)),
-        };
-        if !has_rows && !lookup.is_covered {
-            let source = Source::rows(table, paging.snapshot);
-            self.fetch_some(source, &mut rows, &mut found.nodes, attempts.deadline).await?;
-        }
-        let mut page = Page::new(table, paging, request.compact);
-        let mut take = |place: usize, entry: &Pair| -> Result<bool> {
-            let (version, cells) = match rows.get(place) {
-                None if lookup.is_covered => (0, row_of(table, index, &entry.key, stored::split(&entry.value)?.1)?),
-                None => return Ok(false),
-                Some(row) if has_rows && !request.count_only => return page.push(&row.key, &entry.value),
-                Some(_) if has_rows => return Ok(page.count()),
-                Some(row) if row.value.is_empty() => return Ok(true),
-                Some(row) => {
-                    let (version, body) = stored::split(&row.value)?;
-                    let cells = table.decode_row(&row.key, body)?;
-                    if entry_of(index, &row.key, &cells).is_none_or(|now| now.key != entry.key) {
-                        return Ok(true);
-                    }
-                    (version, cells)
-                }
-            };
-            let passes = lookup.filters.iter().all(|filter| filter.matches(&cells));
-            Ok(!passes || if request.count_only { page.count() } else { page.push_cells(version, cells) })
-        };
-        for (place, entry) in found.rows.iter().enumerate() {
-            match take(place, entry) {
-                Ok(true) => {}
-                Ok(false) => {
-                    found.rest = Some(walk.before(&view, &entry.key));
-                    break;
-                }
-                Err(error) => return Ok(Err(error)),
+        entry: &Pair,
+        row: Option<&Pair>,
+    ) -> Result<bool> {
+        let (version, cells) = match (self.rows, row) {
+            (RowSource::Entries, _) => (
+                0,
+                row_of(table, index, &entry.key, stored::split(&entry.value)?.1)?,
+            ),
+            (_, None) => return Ok(false),
+            (RowSource::BesideEntries, Some(_)) if self.count_only => {
+                page.count();
+                return Ok(true);
             }
+            (RowSource::BesideEntries, Some(row)) => {
+                return page.push_stored(&row.key, &entry.value);
+            }
+            (RowSource::Fetched, Some(row)) if row.value.is_empty() => return Ok(true),
+            (RowSource::Fetched, Some(row)) => {
+                let (version, body) = stored::split(&row.value)?;
+                let cells = table.decode_row(&row.key, body)?;
+                if entry_of(index, &row.key, &cells).is_none_or(|now| now.key != entry.key) {
+                    return Ok(true);
+                }
+                (version, cells)
+            }
+        };
+        if !self
+            .bound_filters
+            .iter()
+            .all(|filter| filter.matches(&cells))
+        {
+            return Ok(true);
         }
-        Ok(Ok(page.finish(found)))
+        if self.count_only {
+            page.count();
+            return Ok(true);
+        }
+        Ok(page.push(version, cells))
     }
 }

@@ -1,69 +1,92 @@
-//! Carrying out a client's request from any node: finding the groups, calling their leaders, and trying again.
+//! Carrying out a client's request from any node.
+//!
+//! Each kind of request has a file, with a function that takes the [`Gateway`], the request in
+//! plain Rust types, and its `RetryState`. One attempt checks the request against its table, splits
+//! it by group and calls the leaders; `routing::retry!` repeats that. Nothing here knows the
+//! client's protocol.
 
-mod attempts;
-mod find;
-mod get;
-mod leaders;
-mod operation;
+mod build;
+pub(crate) mod every_group;
+pub(crate) mod find;
+pub(crate) mod get;
 mod page;
-mod scan;
-mod snapshots;
-mod txn;
-mod walk;
-mod write;
+pub(crate) mod page_token;
+mod request;
+pub(crate) mod scan;
+pub(crate) mod scanner;
+pub(crate) mod snapshots;
+pub(crate) mod txn;
+pub(crate) mod write;
 
 use std::sync::Arc;
 
-use withy_model::{Error, Result, Table, TableId};
+use withy_model::{Result, Table, TableId};
 
-pub(crate) use attempts::Attempts;
-pub(crate) use get::Source;
-pub(crate) use operation::{Key, Writes};
-pub(crate) use page::{found, named_row, open_token, seal_token};
-pub(crate) use snapshots::{new_snapshot_id, snapshot_id};
-pub(crate) use walk::{Obstacle, Order, Walk};
+pub(crate) use self::build::misshapen_row;
+pub(crate) use self::page::{PageEnd, RowSink, ScanRequest};
+pub use self::request::{Action, Applied, Condition, Key, Operation, RowInput};
+use crate::context::Context;
+use crate::routing::{MetaClient, Reports, RetryState, Router};
 
-use crate::host::Host;
-
-pub(crate) fn mismatched() -> Error {
-    Error::internal("a leader's reply does not match its request")
+pub(crate) struct Gateway {
+    context: Arc<Context>,
+    router: Arc<Router>,
+    meta: Arc<MetaClient>,
+    reports: Reports,
 }
 
-impl Host {
-    /// Finds a table that clients may use, and builds something on it.
-    pub async fn with_table<T>(
-        &self,
-        name: &str,
-        attempts: &mut Attempts,
-        build: impl Fn(&Table) -> Result<T>,
-        is_sound: impl Fn(&T) -> bool,
-    ) -> Result<(Arc<Table>, T)> {
-        let checked = move |table: &Table| table.check_published().and_then(|()| build(table));
-        self.with_any_table(name, attempts, checked, is_sound).await
+impl Gateway {
+    pub fn new(
+        context: Arc<Context>,
+        router: Arc<Router>,
+        meta: Arc<MetaClient>,
+        reports: Reports,
+    ) -> Self {
+        Self {
+            context,
+            router,
+            meta,
+            reports,
+        }
     }
 
-    /// Finds a table, hidden or not, and builds something on it.
+    /// Finds a table that clients may use, and checks a request against it with `build`.
+    async fn with_table<T>(
+        &self,
+        name: &str,
+        retry: &mut RetryState,
+        build: impl Fn(&Table) -> Result<T>,
+    ) -> Result<(Arc<Table>, T)> {
+        let checked = move |table: &Table| table.check_published().and_then(|()| build(table));
+        self.with_any_table(name, retry, checked, |_| true).await
+    }
+
+    /// As [`with_table`](Self::with_table), for a table that may be hidden while it is loaded.
     ///
-    /// This node's catalog may be behind, so a refusal stands only once the latest definition gives it too.
+    /// This node's catalog may be behind, so a refusal stands only once the latest definition gives
+    /// it too. `is_whole` says that a result of `build` holds no refusal of a part.
     async fn with_any_table<T>(
         &self,
         name: &str,
-        attempts: &mut Attempts,
+        retry: &mut RetryState,
         build: impl Fn(&Table) -> Result<T>,
-        is_sound: impl Fn(&T) -> bool,
+        is_whole: impl Fn(&T) -> bool,
     ) -> Result<(Arc<Table>, T)> {
-        let mut tried = None;
-        if !std::mem::take(&mut attempts.doubts_catalog)
-            && let Ok(table) = self.view().table(name)
+        let mut refused = None;
+        if !std::mem::take(&mut retry.catalog_is_stale)
+            && let Ok(table) = self.meta.view().table(name)
         {
             let built = build(&table);
-            if built.as_ref().is_ok_and(&is_sound) || table.id() == TableId::KV {
-                return built.map(|built| (table, built));
+            if built.as_ref().is_ok_and(&is_whole) || table.id() == TableId::KV {
+                return Ok((table, built?));
             }
-            tried = Some((table, built));
+            refused = Some((table, built));
         }
-        let table = Box::pin(self.fresh_view(attempts)).await?.table(name)?;
-        let built = tried.filter(|(old, _)| Arc::ptr_eq(old, &table)).map_or_else(|| build(&table), |(_, built)| built);
-        built.map(|built| (table, built))
+        let latest = Box::pin(self.meta.fresh_view(retry)).await?.table(name)?;
+        let built = match refused {
+            Some((table, built)) if Arc::ptr_eq(&table, &latest) => built,
+            _ => build(&latest),
+        };
+        Ok((latest, built?))
     }
 }

@@ -1,121 +1,144 @@
-//! Stored rows as the rows of a reply, and the tokens between pages.
+//! What a scan and a find share: their request, and the page that they fill.
 
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use prost::Message;
-use withy_model::{Error, Result, Table, Value, stored};
-use withy_proto::peer::{PageToken, Position};
-use withy_proto::store::Pair;
-use withy_proto::v1;
+use withy_indexer::Bounds;
+use withy_model::{Filter, ID_COLUMN, Result, SnapshotId, Table, TableId, Value, limits, stored};
+use withy_proto::peer::Position;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::scan::Paging;
-use super::walk::Found;
+use super::get::Served;
+use super::page_token;
+use super::scanner::Found;
 
-/// Leaves room for the names and the token under gRPC's default limit of 4 MiB.
-pub(super) const PAGE_BYTES: usize = 3 << 20;
-const TOKEN_FORMAT: u32 = 1;
+const DEFAULT_ROWS: usize = 1_000;
 
-/// `scan` stands for the request that the token belongs to.
-pub(crate) fn seal_token(scan: u64, position: Position) -> String {
-    BASE64_URL_SAFE_NO_PAD.encode(PageToken { format: TOKEN_FORMAT, scan, position: Some(position) }.encode_to_vec())
+pub(crate) struct ScanRequest {
+    /// A find may leave it empty.
+    pub table: String,
+    pub bounds: Bounds,
+    pub filters: Vec<Filter>,
+    /// With none, every column that the table's creator named.
+    pub columns: Vec<String>,
+    pub reverse: bool,
+    /// Whether the rows of a hashed table may come in any order, which is faster.
+    pub unordered: bool,
+    pub count_only: bool,
+    pub snapshot: Option<SnapshotId>,
+    pub page_rows: Option<usize>,
+    pub page_token: String,
+    /// Bytes that are equal for all pages of one request. A token opens only with the same ones.
+    pub fingerprint: Vec<u8>,
 }
 
-/// No token is the start.
-pub(crate) fn open_token(scan: u64, token: &str) -> Result<Option<Position>> {
-    if token.is_empty() {
-        return Ok(None);
-    }
-    let opened = BASE64_URL_SAFE_NO_PAD.decode(token).ok().and_then(|bytes| PageToken::decode(&*bytes).ok());
-    let position = opened.filter(|it| it.format == TOKEN_FORMAT && it.scan == scan).and_then(|it| it.position);
-    let is_sound = |it: &Position| it.cut.as_ref().is_none_or(|cut| cut.len() <= 12 * withy_model::limits::KEY_BYTES);
-    let refusal = || Error::invalid("the page token is not from this request, or its table was dropped since");
-    position.filter(is_sound).map(Some).ok_or_else(refusal)
+/// Takes a page's rows. It knows how large they are in the client's protocol, so it says when to
+/// stop.
+pub(crate) trait RowSink: Send {
+    /// Called once, before any row.
+    fn begin(&mut self, column_names: Vec<String>);
+    /// Returns whether the row fitted. The first must.
+    fn push(&mut self, version: u64, values: impl Iterator<Item = Value>) -> bool;
 }
 
-/// A stored row with every column by name, `_id` too.
-pub(crate) fn named_row(table: &Table, row: &Pair) -> Result<v1::Row> {
-    let (version, body) = stored::split(&row.value)?;
-    let cells = table.columns().iter().zip(table.decode_row(&row.key, body)?);
-    Ok(v1::Row {
-        columns: cells.map(|(column, value)| (column.name.clone(), value.into())).collect(),
-        version,
-        ..v1::Row::default()
-    })
+/// All that is known of a page beside its rows.
+pub(crate) struct PageEnd {
+    /// `None` after the last page.
+    pub next_token: Option<String>,
+    /// The rows that matched, returned or not.
+    pub count: u64,
+    pub partitions_read: u32,
+    pub served: Served,
 }
 
-/// A row in the form that its key was named in. A missing one has version 0.
-pub(crate) fn found(table: &Table, is_plain: bool, row: &Pair) -> Result<v1::GetResponse> {
-    if row.value.is_empty() {
-        return Ok(v1::GetResponse::default());
+/// The paging of a request, checked against its table.
+pub(super) struct Paging {
+    /// The positions of the columns to return.
+    pub columns: Vec<usize>,
+    pub most_rows: usize,
+    pub start: Option<Position>,
+    request_hash: u64,
+}
+
+impl Paging {
+    /// `source` is the table or the index that is read. A token does not outlive it.
+    pub fn new(table: &Table, source: TableId, request: &ScanRequest) -> Result<Self> {
+        let columns = if request.columns.is_empty() {
+            let all = 0..table.columns().len();
+            all.filter(|&position| table.columns()[position].name != ID_COLUMN)
+                .collect()
+        } else {
+            table.positions(request.columns.iter().map(String::as_str))?
+        };
+        let request_hash = xxh3_64_with_seed(&request.fingerprint, source.0.into());
+        Ok(Self {
+            columns,
+            most_rows: request
+                .page_rows
+                .unwrap_or(DEFAULT_ROWS)
+                .min(limits::BATCH_ROWS),
+            start: page_token::open(request_hash, &request.page_token)?,
+            request_hash,
+        })
     }
-    let (version, body) = stored::split(&row.value)?;
-    if !is_plain {
-        return Ok(v1::GetResponse { version, row: Some(named_row(table, row)?), value: Vec::new() });
+
+    /// The columns as a call to a group names them.
+    pub fn call_columns(&self) -> Vec<u32> {
+        self.columns
+            .iter()
+            .map(|&position| position as u32)
+            .collect()
     }
-    let mut cells = Vec::new();
-    table.decode_into(&row.key, body, |position| position == 1, &mut cells)?;
-    let value = if let Some(Value::Bytes(value)) = cells.pop() { value } else { Vec::new() };
-    Ok(v1::GetResponse { version, value, row: None })
 }
 
 /// A page that is being filled.
-pub(super) struct Page<'a> {
+pub(super) struct Page<'a, S> {
     table: &'a Table,
     paging: &'a Paging,
-    compact: bool,
-    reply: v1::ScanResponse,
-    bytes: usize,
+    sink: &'a mut S,
+    count: u64,
 }
 
-impl<'a> Page<'a> {
-    pub fn new(table: &'a Table, paging: &'a Paging, compact: bool) -> Self {
-        let column_names = paging.columns.iter().map(|&position| table.columns()[position].name.clone()).collect();
+impl<'a, S: RowSink> Page<'a, S> {
+    pub fn new(table: &'a Table, paging: &'a Paging, sink: &'a mut S) -> Self {
+        let name = |&position: &usize| table.columns()[position].name.clone();
+        sink.begin(paging.columns.iter().map(name).collect());
         Self {
             table,
             paging,
-            compact,
-            reply: v1::ScanResponse { column_names, ..v1::ScanResponse::default() },
-            bytes: 0,
+            sink,
+            count: 0,
         }
     }
 
-    /// Returns whether the stored row fits. The first always does.
-    pub fn push(&mut self, key: &[u8], row: &[u8]) -> Result<bool> {
+    /// Returns whether the stored row fitted.
+    pub fn push_stored(&mut self, key: &[u8], row: &[u8]) -> Result<bool> {
         let (version, body) = stored::split(row)?;
-        Ok(self.push_cells(version, self.table.decode_row(key, body)?))
+        Ok(self.push(version, self.table.decode_row(key, body)?))
     }
 
-    pub fn push_cells(&mut self, version: u64, mut cells: Vec<Value>) -> bool {
-        let values = self.paging.columns.iter().map(|&position| v1::Value::from(std::mem::take(&mut cells[position])));
-        let row = match self.compact {
-            true => v1::Row { values: values.collect(), version, ..v1::Row::default() },
-            false => v1::Row {
-                columns: self.reply.column_names.iter().cloned().zip(values).collect(),
-                version,
-                ..v1::Row::default()
-            },
-        };
-        self.bytes += row.encoded_len() + 5;
-        let fits = self.bytes <= PAGE_BYTES || self.reply.rows.is_empty();
-        if fits {
-            self.reply.rows.push(row);
-        }
-        fits && self.count()
+    /// Returns whether the row, which has a cell for each of the table's columns, fitted.
+    pub fn push(&mut self, version: u64, mut cells: Vec<Value>) -> bool {
+        let values = self
+            .paging
+            .columns
+            .iter()
+            .map(|&position| std::mem::take(&mut cells[position]));
+        let fitted = self.sink.push(version, values);
+        self.count += u64::from(fitted);
+        fitted
     }
 
-    /// Counts a row that is not returned. It always fits.
-    pub fn count(&mut self) -> bool {
-        self.reply.count += 1;
-        true
+    /// Counts a row that is not returned.
+    pub fn count(&mut self) {
+        self.count += 1;
     }
 
-    pub fn finish(self, found: Found) -> v1::ScanResponse {
-        v1::ScanResponse {
-            next_page_token: found.rest.map(|position| seal_token(self.paging.hash, position)).unwrap_or_default(),
-            count: self.reply.count + found.counted,
+    pub fn finish(self, found: Found) -> PageEnd {
+        PageEnd {
+            next_token: found
+                .rest
+                .map(|position| page_token::seal(self.paging.request_hash, position)),
+            count: self.count + found.counted,
             partitions_read: found.partitions,
-            nodes: found.nodes.into_keys().map(|node| node.0).collect(),
-            ..self.reply
+            served: found.served,
         }
     }
 }

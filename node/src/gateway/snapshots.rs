@@ -1,143 +1,126 @@
-//! Opening, renewing and closing snapshots.
+//! Opening, renewing and closing the snapshots that readers use (MVCC).
 //!
-//! Every group first pins and tells its clock. The highest is the snapshot's tick, so it covers every acknowledged
-//! write. Each group then raises its clock to that tick, after which nothing new can be written at or below it.
+//! Each group has a logical clock, whose *ticks* are the versions of its writes. Opening takes two
+//! rounds. First every group *pins* the snapshot, so that it keeps old versions, and tells its
+//! clock. The highest is the snapshot's tick, which covers every acknowledged write. Then each
+//! group raises its clock to that tick, after which nothing new can be written at or below it.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
-use futures::future::join_all;
-use withy_model::{Error, GroupId, Result, Table, limits};
-use withy_proto::peer::{Detour, Logged, call, reply};
+use withy_model::{Result, SnapshotId, Table};
+use withy_proto::peer::call;
+use withy_proto::store::PinChange;
 use withy_proto::store::pin_change::{Kind, Tables};
-use withy_proto::store::{PinChange, command};
-use withy_proto::v1;
-use withy_store::raft::Outcome;
 
-use super::{Attempts, mismatched};
-use crate::host::Host;
-use crate::replica::Replica;
+use super::{Gateway, every_group};
+use crate::cluster::View;
+use crate::routing::RetryState;
 
-const DEFAULT_LEASE_SECONDS: u32 = 60;
+pub(crate) const DEFAULT_LEASE: Duration = Duration::from_secs(60);
 
-/// No id is the present, which is 0.
-pub(crate) fn snapshot_id(text: &str) -> Result<u64> {
-    let id = if text.is_empty() { Some(0) } else { u64::from_str_radix(text, 16).ok().filter(|&id| id != 0) };
-    id.ok_or_else(|| Error::invalid("that is not the id of a snapshot"))
+#[derive(Clone, Copy)]
+pub(crate) struct Snapshot {
+    pub id: SnapshotId,
+    /// It is closed this long after it was last opened or renewed.
+    pub lease: Duration,
 }
 
-pub(crate) fn new_snapshot_id() -> u64 {
-    rand::random::<u64>().max(1)
-}
-
-impl Replica {
-    /// At the leader.
-    pub async fn change_pins(&self, mut change: PinChange) -> Result<Logged, Detour> {
-        let refusal = match change.kind {
-            Some(Kind::Open(_)) => {
-                Error::limit(format!("the cluster is at the limit of {} open snapshots", limits::SNAPSHOTS))
-            }
-            _ => withy_store::expired(),
-        };
-        // A lease starts from the group's age.
-        if !matches!(change.kind, Some(Kind::Close(_))) {
-            change.lease_ms += self.age_lag().await.as_millis() as u64;
-        }
-        match self.propose(command::Kind::Pin(change)).await? {
-            Outcome::Accepted(true) => Ok(self.logged()),
-            _ => Err(refusal.into()),
-        }
-    }
-
-    pub fn logged(&self) -> Logged {
-        let children = self.group.shape().children.iter().flat_map(|it| &it.descriptor).map(|it| it.group).collect();
-        Logged { clock: self.group.clock(), index: self.group.applied().map_or(0, |id| id.index), children }
+impl Snapshot {
+    /// One that is yet to be opened.
+    pub fn random(lease: Duration) -> Self {
+        // In a call, 0 means no snapshot.
+        let id = SnapshotId(rand::random::<u64>().max(1));
+        Self { id, lease }
     }
 }
 
-impl Host {
-    /// Makes a call that can be repeated at the leader of every group with rows.
-    ///
-    /// Each names the groups that were split off it, so one that this node has yet to hear of is not missed.
-    pub async fn ask_every_group(
-        self: &Arc<Self>,
-        kind: call::Kind,
-        attempts: &mut Attempts,
-    ) -> Result<BTreeMap<GroupId, Logged>> {
-        let mut answered = BTreeMap::<GroupId, Logged>::new();
-        loop {
-            let view = self.view();
-            let named = view.state.groups.keys().chain(answered.values().flat_map(|logged| &logged.children));
-            let named = named.filter(|id| !view.settings.lost_groups.contains(id)).copied().map(GroupId);
-            let mut pending: Vec<_> = named.filter(|id| *id != GroupId::META && !answered.contains_key(id)).collect();
-            pending.sort_unstable();
-            pending.dedup();
-            if pending.is_empty() {
-                return Ok(answered);
-            }
-            let asking = pending.iter().map(|&group| self.ask_leader(group, kind.clone(), attempts.deadline));
-            let mut obstacle = None;
-            for (outcome, group) in join_all(asking.collect::<Vec<_>>()).await.into_iter().zip(pending) {
-                match outcome {
-                    Ok(reply::Kind::Logged(logged)) => drop(answered.insert(group, logged)),
-                    Ok(_) => return Err(mismatched()),
-                    Err(detour) => obstacle = Some((group, detour)),
-                }
-            }
-            if let Some((group, detour)) = obstacle {
-                attempts.retry(group, detour).await?;
-            }
-        }
+/// With no `tables`, it covers all.
+pub(crate) async fn open(
+    gateway: &Arc<Gateway>,
+    snapshot: Snapshot,
+    tables: &[String],
+    retry: &mut RetryState,
+) -> Result<()> {
+    let view = gateway.meta.fresh_view(retry).await?;
+    let ids = covered_ids(&view, tables)?;
+    let opening = async {
+        let tick = change_pins(gateway, snapshot, Kind::Open(Tables { ids }), retry).await?;
+        change_pins(gateway, snapshot, Kind::Fix(tick), retry).await
+    };
+    if let Err(error) = opening.await {
+        let own = gateway.clone();
+        gateway
+            .context
+            .spawn(async move { close(&own, snapshot, &mut RetryState::default()).await });
+        return Err(error);
     }
+    Ok(())
+}
 
-    async fn pin(self: &Arc<Self>, snapshot: &v1::Snapshot, kind: Kind, attempts: &mut Attempts) -> Result<u64> {
-        let lease_ms = 1_000
-            * match snapshot.lease_seconds {
-                0 => DEFAULT_LEASE_SECONDS.into(),
-                seconds @ ..=3_600 => u64::from(seconds),
-                _ => return Err(Error::limit("a snapshot's lease is over the limit of 3,600 seconds")),
-            };
-        let change = PinChange { id: snapshot_id(&snapshot.id)?, lease_ms, kind: Some(kind) };
-        let groups = self.ask_every_group(call::Kind::Pin(change), attempts).await?;
-        Ok(groups.values().map(|logged| logged.clock).fold(1, u64::max))
-    }
+pub(crate) async fn renew(
+    gateway: &Gateway,
+    snapshot: Snapshot,
+    retry: &mut RetryState,
+) -> Result<()> {
+    change_pins(gateway, snapshot, Kind::Renew(true), retry).await?;
+    Ok(())
+}
 
-    pub async fn open_snapshot(
-        self: &Arc<Self>,
-        id: u64,
-        request: &v1::OpenSnapshotRequest,
-        attempts: &mut Attempts,
-    ) -> Result<v1::Snapshot> {
-        let view = self.fresh_view(attempts).await?;
-        let tables: Vec<Arc<Table>> = match request.tables.is_empty() {
-            // Or the snapshot would show a part of the table, once that is published.
-            true => view.tables.values().filter(|table| !table.is_hidden()).cloned().collect(),
-            false => request.tables.iter().map(|name| view.table(name)).collect::<Result<_>>()?,
-        };
+pub(crate) async fn close(
+    gateway: &Gateway,
+    snapshot: Snapshot,
+    retry: &mut RetryState,
+) -> Result<()> {
+    change_pins(gateway, snapshot, Kind::Close(true), retry).await?;
+    Ok(())
+}
+
+/// The ids of the tables, and of their indexes that are ready.
+fn covered_ids(view: &View, names: &[String]) -> Result<Vec<u32>> {
+    let tables: Vec<Arc<Table>> = if names.is_empty() {
+        // Of a table that is being loaded, the snapshot would show a part once the table is
+        // published.
+        view.tables
+            .values()
+            .filter(|table| !table.is_hidden())
+            .cloned()
+            .collect()
+    } else {
+        names
+            .iter()
+            .map(|name| view.table(name))
+            .collect::<Result<_>>()?
+    };
+    let mut ids = BTreeSet::new();
+    for table in tables {
         // Queries and exports read through a snapshot, so this is where they are refused.
-        tables.iter().try_for_each(|table| table.check_published())?;
-        let ids =
-            tables.iter().flat_map(|table| table.indexes().iter().map(|index| index.id().0).chain([table.id().0]));
-        let ids: std::collections::BTreeSet<_> = ids.filter(|id| !view.state.builds.contains_key(id)).collect();
-        let lease_seconds = if request.lease_seconds == 0 { DEFAULT_LEASE_SECONDS } else { request.lease_seconds };
-        let snapshot = v1::Snapshot { id: format!("{id:016x}"), lease_seconds };
-        let opening = async {
-            let tick = self.pin(&snapshot, Kind::Open(Tables { ids: ids.into_iter().collect() }), attempts).await?;
-            self.pin(&snapshot, Kind::Fix(tick), attempts).await
-        };
-        if let Err(error) = opening.await {
-            let host = self.clone();
-            self.spawn(async move { drop(host.close_snapshot(&snapshot, &mut Attempts::default()).await) });
-            return Err(error);
-        }
-        Ok(snapshot)
+        table.check_published()?;
+        ids.insert(table.id().0);
+        ids.extend(table.indexes().iter().map(|index| index.id().0));
     }
+    Ok(ids
+        .into_iter()
+        .filter(|id| !view.state.builds.contains_key(id))
+        .collect())
+}
 
-    pub async fn renew_snapshot(self: &Arc<Self>, snapshot: &v1::Snapshot, attempts: &mut Attempts) -> Result<()> {
-        self.pin(snapshot, Kind::Renew(true), attempts).await.map(drop)
-    }
-
-    pub async fn close_snapshot(self: &Arc<Self>, snapshot: &v1::Snapshot, attempts: &mut Attempts) -> Result<()> {
-        self.pin(snapshot, Kind::Close(true), attempts).await.map(drop)
-    }
+/// Returns the highest clock of any group, which is at least 1.
+async fn change_pins(
+    gateway: &Gateway,
+    snapshot: Snapshot,
+    kind: Kind,
+    retry: &mut RetryState,
+) -> Result<u64> {
+    let change = PinChange {
+        id: snapshot.id.0,
+        lease_ms: snapshot.lease.as_millis() as u64,
+        kind: Some(kind),
+    };
+    let replies = every_group::call(gateway, call::Kind::Pin(change), retry).await?;
+    Ok(replies
+        .values()
+        .map(|logged| logged.clock)
+        .fold(1, u64::max))
 }

@@ -1,142 +1,343 @@
-//! Sending writes to their groups until each has an answer. The request id keeps repeats from a second effect.
+//! Independent writes to one table: a put, an update, a delete, or a batch of them.
+//!
+//! The writes are split by group and sent until each has a result. The request id keeps a repeat
+//! from having a second effect.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::future::join_all;
-use withy_model::{Error, GroupId, Reason, Result, Table, TableId, stored};
-use withy_proto::peer::{Detour, call, detour, reply};
+use withy_model::{Error, GroupId, Origin, Reason, Result, Table, TableId};
+use withy_proto::peer::{call, reply};
 use withy_proto::store::operation::Action;
-use withy_proto::store::{Answer, Mend, Operation, Pair, Request};
+use withy_proto::store::{self, RepairEntry, Request};
+use withy_store::GroupError;
 
-use super::operation::newest_feature;
-use super::{Attempts, Writes, mismatched};
-use crate::host::{Host, now_micros};
-use crate::request_key::RequestKey;
+use super::build::{BUILT_BYTES, Builder, applied, newest_feature};
+use super::{Applied, Gateway, Operation};
+use crate::cluster::{RequestKey, View};
+use crate::context::now_micros;
+use crate::routing::{AttemptError, RetryState, mismatched, retry};
 
-impl Host {
-    /// Returns the definition that the answers' rows are to be read with, and one result for each write.
-    ///
-    /// Only the load that fills a hidden table gives `hidden`, which is that table's id.
-    pub async fn write(
-        self: &Arc<Self>,
-        writes: &Writes<'_>,
-        hidden: Option<TableId>,
-        attempts: &mut Attempts,
-    ) -> Result<(Arc<Table>, Vec<Result<Answer>>)> {
-        let build = |table: &Table| {
-            check_access(table, hidden)?;
-            writes.build(table, now_micros() as i64)
-        };
-        self.send_writes(writes.table, Some(writes.key), writes.returns_rows, build, attempts).await
-    }
-
-    /// Puts or removes index entries as their rows demand. That can be repeated, so it needs no request id.
-    pub async fn mend(self: &Arc<Self>, table: &Table, mends: &[(Bytes, Mend)]) -> Result<Vec<Result<Answer>>> {
-        let operation = |((key, mend), number): (&(Bytes, Mend), u32)| {
-            Ok(Operation { number, key: key.clone(), action: Some(Action::Mend(mend.clone())), ..Operation::default() })
-        };
-        let build = |now: &Table| match now.id() == table.id() {
-            true => Ok(mends.iter().zip(0..).map(operation).collect()),
-            false => Err(Error::new(Reason::TableNotFound, format!("table {} was dropped", table.name()))),
-        };
-        Ok(self.send_writes(table.name(), None, false, build, &mut Attempts::default()).await?.1)
-    }
-
-    async fn send_writes(
-        self: &Arc<Self>,
-        name: &str,
-        key: Option<RequestKey>,
-        returns_rows: bool,
-        build: impl Fn(&Table) -> Result<Vec<Result<Operation>>>,
-        attempts: &mut Attempts,
-    ) -> Result<(Arc<Table>, Vec<Result<Answer>>)> {
-        let (mut results, age) = (Vec::<Option<Result<Answer>>>::new(), now_micros());
-        let mut built: Option<(Arc<Table>, Vec<Result<Operation>>)> = None;
-        loop {
-            let (table, operations) = match built.take().filter(|_| !attempts.doubts_catalog) {
-                Some(built) => built,
-                None => self
-                    .with_any_table(name, attempts, &build, |all| all.iter().all(Result::is_ok))
-                    .await
-                    .map_err(|error| attempts.refusal(error))?,
-            };
-            self.require(newest_feature(operations.iter().flatten()), attempts.deadline).await?;
-            results.resize(operations.len(), None);
-            let (view, mut parts) = (self.view(), BTreeMap::<GroupId, Vec<Operation>>::new());
-            let mut obstacle: Option<(GroupId, Detour)> = None;
-            for (operation, result) in operations.iter().zip(&mut results).filter(|(_, result)| result.is_none()) {
-                match operation.as_ref().map(|operation| (operation, view.lookup.route(&table, &operation.key))) {
-                    Ok((operation, Some(route))) => parts.entry(route.group).or_default().push(operation.clone()),
-                    // The table is so new that its range is not reported yet, or it was just dropped.
-                    Ok((_, None)) => obstacle = Some((GroupId::META, detour::Kind::OtherDefinition.into())),
-                    Err(error) => *result = Some(Err(attempts.refusal(error.clone()))),
-                }
-            }
-            parts.keys().try_for_each(|&group| self.redirect(group, attempts))?;
-            let (deadline, table_id, table_version) = (attempts.deadline, table.id().0, table.version());
-            let id = key.map(RequestKey::id_bytes).unwrap_or_default();
-            let digest = key.map_or(0, |key| key.digest_at(view.level));
-            let sending = parts.into_iter().map(|(group, operations)| {
-                let numbers: Vec<_> = operations.iter().map(|operation| operation.number as usize).collect();
-                let request =
-                    Request { id: id.clone(), table: table_id, table_version, operations, step: None, age, digest };
-                async move { (group, numbers, self.ask_leader(group, call::Kind::Write(request), deadline).await) }
-            });
-            for (group, numbers, reply) in join_all(sending).await {
-                match reply {
-                    Ok(reply::Kind::Done(reply)) if reply.answers.len() == numbers.len() => {
-                        for (number, answer) in numbers.into_iter().zip(reply.answers) {
-                            results[number] =
-                                Some(result_of(answer, operations[number].as_ref().ok().filter(|_| returns_rows)));
-                        }
-                    }
-                    Ok(_) => return Err(mismatched()),
-                    Err(Detour { failure: Some(failure), .. }) => {
-                        numbers
-                            .into_iter()
-                            .for_each(|number| results[number] = Some(Err(attempts.refusal(failure.clone().into()))));
-                    }
-                    Err(detour) => {
-                        attempts.note_write(&detour);
-                        obstacle = obstacle
-                            .filter(|(_, known)| known.kind() == detour::Kind::OtherDefinition)
-                            .or(Some((group, detour)));
-                    }
-                }
-            }
-            let Some((group, detour)) = obstacle else { return Ok((table, results.into_iter().flatten().collect())) };
-            if let Err(error) = attempts.retry(group, detour).await {
-                return Ok((
-                    table,
-                    results.into_iter().map(|result| result.unwrap_or_else(|| Err(error.clone()))).collect(),
-                ));
-            }
-            built = Some((table, operations));
-        }
-    }
+pub(crate) struct WriteRequest<'a> {
+    pub key: RequestKey,
+    pub table: &'a str,
+    /// A write that could not be decoded fails by itself.
+    pub writes: &'a [Result<Operation>],
+    /// The columns of listed and packed rows.
+    pub column_names: &'a [String],
+    /// Whether the results of typed puts and of updates are to hold the stored rows.
+    pub returns_rows: bool,
+    /// Given only by the load that fills a hidden table: that table's id.
+    pub hidden_table: Option<TableId>,
 }
 
-/// A hidden table takes writes only from its load, and a load's writes go only to the table that it began with.
+pub(crate) struct Written {
+    /// The definition to read the results' rows with.
+    pub table: Arc<Table>,
+    /// One for each write.
+    pub results: Vec<Result<Applied>>,
+}
+
+type Operations = Vec<Result<store::Operation>>;
+
+pub(crate) async fn write(
+    gateway: &Gateway,
+    request: &WriteRequest<'_>,
+    retry: &mut RetryState,
+) -> Result<Written> {
+    let build = |table: &Table| build_all(request, table);
+    let batch = Batch::new(
+        gateway,
+        request.table,
+        Some(request.key),
+        request.returns_rows,
+        &build,
+    );
+    batch.send(retry).await
+}
+
+/// Puts or removes the index entries of rows, as the rows are when that is applied. That is
+/// idempotent, so it needs no request id.
+pub(crate) async fn repair_entries(
+    gateway: &Gateway,
+    table: &Table,
+    repairs: &[(Bytes, RepairEntry)],
+) -> Result<Vec<Result<Applied>>> {
+    let build = |current: &Table| {
+        if current.id() != table.id() {
+            return Err(Error::new(
+                Reason::TableNotFound,
+                format!("table {} was dropped", table.name()),
+            ));
+        }
+        let mut operations = Vec::new();
+        for (number, (key, repair)) in (0..).zip(repairs) {
+            let action = Some(Action::Repair(repair.clone()));
+            operations.push(Ok(store::Operation {
+                number,
+                key: key.clone(),
+                action,
+                ..store::Operation::default()
+            }));
+        }
+        Ok(operations)
+    };
+    let batch = Batch::new(gateway, table.name(), None, false, &build);
+    Ok(batch.send(&mut RetryState::default()).await?.results)
+}
+
+fn build_all(request: &WriteRequest<'_>, table: &Table) -> Result<Operations> {
+    check_access(table, request.hidden_table)?;
+    let builder = Builder::new(table, request.column_names, request.returns_rows);
+    let now_micros = now_micros() as i64;
+    let mut operations = Vec::with_capacity(request.writes.len());
+    let mut bytes = 0;
+    for (number, write) in (0..).zip(request.writes) {
+        let origin = Origin {
+            request: request.key.id,
+            number,
+            now_micros,
+        };
+        let operation = write
+            .as_ref()
+            .map_err(Clone::clone)
+            .and_then(|it| builder.build(it, origin));
+        if let Ok(store::Operation {
+            action: Some(Action::Put(body)),
+            ..
+        }) = &operation
+        {
+            bytes += body.len();
+        }
+        if bytes > BUILT_BYTES {
+            return Err(Error::limit(
+                "with their defaults, the rows of the batch are over the limit of 64 MiB",
+            ));
+        }
+        operations.push(operation);
+    }
+    Ok(operations)
+}
+
+/// A hidden table takes writes only from its load, and a load's writes go only to the table that it
+/// began with.
 fn check_access(table: &Table, hidden: Option<TableId>) -> Result<()> {
     match hidden {
         None => table.check_published(),
         Some(id) if id == table.id() && table.is_hidden() => Ok(()),
         Some(_) => {
-            let message = format!("the load of table {} is over: it was published or dropped", table.name());
+            let message = format!(
+                "the load of table {} is over: it was published or dropped",
+                table.name()
+            );
             Err(Error::new(Reason::Refused, message))
         }
     }
 }
 
-/// Gives an answer the row that a `put` stored, which the group need not send back.
-pub(super) fn result_of(mut answer: Answer, operation: Option<&Operation>) -> Result<Answer> {
-    if answer.again {
-        return Err(Error::internal("a write to a table with a global index had no coordinator"));
+/// A request's writes, and the results that they have so far.
+struct Batch<'a> {
+    gateway: &'a Gateway,
+    table: &'a str,
+    key: Option<RequestKey>,
+    returns_rows: bool,
+    build: &'a (dyn Fn(&Table) -> Result<Operations> + Sync),
+    /// When the request began, for wait-die.
+    start_micros: u64,
+    /// What was last sent, if some of that has no result yet.
+    unfinished: Option<(Arc<Table>, Operations)>,
+    results: Vec<Option<Result<Applied>>>,
+}
+
+impl<'a> Batch<'a> {
+    fn new(
+        gateway: &'a Gateway,
+        table: &'a str,
+        key: Option<RequestKey>,
+        returns_rows: bool,
+        build: &'a (dyn Fn(&Table) -> Result<Operations> + Sync),
+    ) -> Self {
+        Self {
+            gateway,
+            table,
+            key,
+            returns_rows,
+            build,
+            start_micros: now_micros(),
+            unfinished: None,
+            results: Vec::new(),
+        }
     }
-    if let Some(Operation { key, action: Some(Action::Put(body)), .. }) = operation.filter(|_| answer.row.is_none()) {
-        answer.row = Some(Pair { key: key.clone(), value: stored::join(answer.tick, body).into() });
+
+    async fn send(mut self, retry: &mut RetryState) -> Result<Written> {
+        let (table, results) = match retry!(retry, self.attempt(retry)) {
+            Ok(table) => (table, self.results.into_iter().flatten().collect()),
+            Err(error) => {
+                let (table, _) = self.unfinished.ok_or_else(|| error.clone())?;
+                (table, results_after(error, self.results)?)
+            }
+        };
+        Ok(Written { table, results })
     }
-    answer.refusal.take().map_or(Ok(answer), |refusal| Err(refusal.into()))
+
+    /// Sends every write that has no result yet.
+    async fn attempt(&mut self, retry: &mut RetryState) -> Result<Arc<Table>, AttemptError> {
+        let router = &self.gateway.router;
+        let reusable = self.unfinished.take_if(|_| !retry.catalog_is_stale);
+        let (table, operations) = match reusable {
+            Some(built) => built,
+            None => self
+                .build(retry)
+                .await
+                .map_err(|error| retry.final_error(error))?,
+        };
+        self.results.resize_with(operations.len(), || None);
+
+        let view = router.view();
+        let (by_group, mut failure) = self.route(&view, &table, &operations, retry);
+        let deadline = retry.deadline;
+        let mut calls = Vec::with_capacity(by_group.len());
+        for (group, operations) in by_group {
+            router.redirect(group, retry)?;
+            let numbers: Vec<_> = operations.iter().map(|it| it.number as usize).collect();
+            let request = call::Kind::Write(Request {
+                id: self.key.map(RequestKey::id_bytes).unwrap_or_default(),
+                digest: self
+                    .key
+                    .and_then(|key| key.digest_at(view.level))
+                    .unwrap_or(0),
+                table: table.id().0,
+                table_version: table.version(),
+                operations,
+                step: None,
+                start_micros: self.start_micros,
+            });
+            calls.push(async move {
+                (
+                    group,
+                    numbers,
+                    router.call_leader(group, request, deadline).await,
+                )
+            });
+        }
+
+        for (group, numbers, outcome) in join_all(calls).await {
+            match outcome {
+                Ok(reply::Kind::Done(done)) if done.answers.len() == numbers.len() => {
+                    for (number, answer) in numbers.into_iter().zip(done.answers) {
+                        let put = operations[number]
+                            .as_ref()
+                            .ok()
+                            .filter(|_| self.returns_rows);
+                        self.results[number] = Some(applied(answer, put));
+                    }
+                }
+                Ok(_) => return Err(mismatched().into()),
+                Err(GroupError::Failed(error)) => {
+                    for number in numbers {
+                        self.results[number] = Some(Err(retry.final_error(error.clone())));
+                    }
+                }
+                Err(error) => {
+                    retry.note_failed_write(&error);
+                    // A stale definition outranks other failures, since only it makes the next
+                    // attempt read the catalog.
+                    if !matches!(
+                        failure,
+                        Some(AttemptError::Group(_, GroupError::OtherDefinition))
+                    ) {
+                        failure = Some(AttemptError::Group(group, error));
+                    }
+                }
+            }
+        }
+        let Some(failure) = failure else {
+            return Ok(table);
+        };
+        self.unfinished = Some((table, operations));
+        Err(failure)
+    }
+
+    /// Builds the writes on the table's definition, and checks that the cluster can log them.
+    async fn build(&self, retry: &mut RetryState) -> Result<(Arc<Table>, Operations)> {
+        let is_whole = |all: &Operations| all.iter().all(Result::is_ok);
+        let built = self
+            .gateway
+            .with_any_table(self.table, retry, self.build, is_whole);
+        let (table, operations) = built.await?;
+        let feature = newest_feature(operations.iter().flatten());
+        self.gateway
+            .reports
+            .require(feature, retry.deadline)
+            .await?;
+        Ok((table, operations))
+    }
+
+    /// Sorts the writes that have no result by group, and gives each that was refused its result.
+    /// The failure says that some write has no group in this view.
+    fn route(
+        &mut self,
+        view: &View,
+        table: &Table,
+        operations: &Operations,
+        retry: &RetryState,
+    ) -> (
+        BTreeMap<GroupId, Vec<store::Operation>>,
+        Option<AttemptError>,
+    ) {
+        let mut by_group = BTreeMap::<GroupId, Vec<_>>::new();
+        let mut failure = None;
+        for (operation, result) in operations.iter().zip(&mut self.results) {
+            match operation {
+                _ if result.is_some() => {}
+                Err(error) => *result = Some(Err(retry.final_error(error.clone()))),
+                Ok(operation) => match view.lookup.route(table, &operation.key) {
+                    Some(route) => by_group
+                        .entry(route.group)
+                        .or_default()
+                        .push(operation.clone()),
+                    None => failure = Some(AttemptError::unrouted()),
+                },
+            }
+        }
+        (by_group, failure)
+    }
+}
+
+/// The results of a request that ended with `error` after it was sent.
+///
+/// An error for the whole request says that nothing was applied. So it is given only for a table
+/// that is gone, and only if no write has succeeded.
+fn results_after(
+    error: Error,
+    results: Vec<Option<Result<Applied>>>,
+) -> Result<Vec<Result<Applied>>> {
+    let is_untouched = results.iter().flatten().all(Result::is_err);
+    if is_untouched && matches!(error.reason, Reason::TableNotFound | Reason::Refused) {
+        return Err(error);
+    }
+    let finish = |result: Option<_>| result.unwrap_or_else(|| Err(error.clone()));
+    Ok(results.into_iter().map(finish).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_that_was_applied_keeps_its_result_whatever_ends_the_request() {
+        for reason in [Reason::NoMajority, Reason::TableNotFound] {
+            let applied = Applied {
+                version: Some(7),
+                row: None,
+            };
+            let results =
+                results_after(Error::new(reason, ""), vec![Some(Ok(applied)), None]).unwrap();
+            assert_eq!(results[0].as_ref().unwrap().version, Some(7));
+            assert_eq!(results[1].as_ref().unwrap_err().reason, reason);
+        }
+        assert!(results_after(Error::new(Reason::TableNotFound, ""), vec![None, None]).is_err());
+    }
 }

@@ -1,61 +1,62 @@
-//! The read barrier. After it, this replica has applied every write that was acknowledged before it was asked for.
+//! The read barrier, which makes reads linearizable without a clock.
 //!
-//! One round serves all who waited when it began. It is a roll call if that succeeds, and otherwise Raft's read index.
-//! No clock is trusted.
+//! After it, the replica has applied every write that was acknowledged before the reader came. One
+//! round serves all who waited when it began. At a leader a round is a [`QuorumCheck`] if that
+//! succeeds, and otherwise Raft's read index. A follower asks the leader for the read index.
 
 use std::sync::Arc;
 
 use openraft::ReadPolicy;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
-use withy_proto::peer::{Detour, call, reply};
+use withy_proto::peer::{call, reply};
+use withy_store::GroupError;
 
-use super::roll::Roll;
+use super::quorum_check::QuorumCheck;
 use super::{LEASE, Replica};
-use crate::host::Host;
+use crate::routing::Router;
 
 /// Gets the index that was reached.
-pub(super) type Waiting = oneshot::Sender<Result<u64, Detour>>;
+pub(super) type Waiter = oneshot::Sender<Result<u64, GroupError>>;
 
-impl Replica {
-    /// On a follower it passes only for the groups that every node reads itself.
-    pub async fn barrier(&self) -> Result<(), Detour> {
-        self.pass_barrier().await.map(drop)
-    }
-
-    /// The index that a follower must apply before it reads.
-    pub async fn read_index(&self) -> Result<u64, Detour> {
-        self.leading_term().ok_or_else(|| self.not_leader())?;
-        self.pass_barrier().await
-    }
-
-    async fn pass_barrier(&self) -> Result<u64, Detour> {
-        let (reply, passed) = oneshot::channel();
-        self.reads.send(reply).ok();
-        passed.await.unwrap_or_else(|_| Err(self.not_leader()))
-    }
-
-    async fn round(&self, host: &Arc<Host>, roll: &mut Roll) -> Option<u64> {
-        if self.leading_term().is_some() {
-            if let Some(index) = roll.call(host, self).await {
-                return Some(index);
-            }
-            return Some(self.while_leading(self.raft.ensure_linearizable(ReadPolicy::ReadIndex)).await?.ok()?.index());
+pub(super) async fn run(
+    router: Arc<Router>,
+    replica: Arc<Replica>,
+    mut queue: mpsc::UnboundedReceiver<Waiter>,
+) {
+    let mut waiters = Vec::new();
+    let mut check = QuorumCheck::default();
+    while queue.recv_many(&mut waiters, usize::MAX).await > 0 {
+        let index = if replica.leading_term().is_some() {
+            leader_round(&router, &replica, &mut check).await
+        } else if replica.group.id.is_everywhere() {
+            follower_round(&router, &replica).await
+        } else {
+            None
+        };
+        let outcome = index.ok_or_else(|| replica.not_leader());
+        for waiter in waiters.drain(..) {
+            waiter.send(outcome.clone()).ok();
         }
-        if !self.group.id.is_everywhere() {
-            return None;
-        }
-        let deadline = Instant::now() + 2 * LEASE;
-        let asked = host.ask_leader(self.group.id, call::Kind::ReadIndex(true), deadline).await;
-        let Ok(reply::Kind::ReadIndex(index)) = asked else { return None };
-        timeout_at(deadline, self.group.wait_applied(index)).await.ok().map(|()| index)
     }
 }
 
-pub(super) async fn run(host: Arc<Host>, replica: Arc<Replica>, mut queue: mpsc::UnboundedReceiver<Waiting>) {
-    let (mut waiting, mut roll) = (Vec::new(), Roll::default());
-    while queue.recv_many(&mut waiting, usize::MAX).await > 0 {
-        let passed = replica.round(&host, &mut roll).await.ok_or_else(|| replica.not_leader());
-        waiting.drain(..).for_each(|reply| drop(reply.send(passed.clone())));
+async fn leader_round(router: &Router, replica: &Replica, check: &mut QuorumCheck) -> Option<u64> {
+    if let Some(index) = check.confirm(router, replica).await {
+        return Some(index);
     }
+    let read_index = replica.raft.ensure_linearizable(ReadPolicy::ReadIndex);
+    Some(replica.while_leading(read_index).await?.ok()?.index())
+}
+
+async fn follower_round(router: &Router, replica: &Replica) -> Option<u64> {
+    let deadline = Instant::now() + 2 * LEASE;
+    let asked = router.call_leader(replica.group.id, call::Kind::ReadIndex(true), deadline);
+    let Ok(reply::Kind::ReadIndex(index)) = asked.await else {
+        return None;
+    };
+    timeout_at(deadline, replica.group.wait_applied(index))
+        .await
+        .ok()?;
+    Some(index)
 }

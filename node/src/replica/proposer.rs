@@ -1,111 +1,125 @@
-//! A leader's queue of writes. One entry is in flight at a time, and the next holds all that waited meanwhile.
+//! Group commit at a leader: one log entry is in flight at a time, and the next holds all the
+//! requests that waited meanwhile. Requests are applied in the order in which they were queued.
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use openraft::errors::{ClientWriteError, ForwardReason, RaftError};
 use prost::Message;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::timeout;
-use withy_proto::peer::{Detour, Done, detour};
+use withy_proto::peer::Done;
 use withy_proto::store::{Request, Writes, command};
+use withy_store::GroupError;
 use withy_store::raft::Outcome;
 
-use super::{LEASE, Replica};
-use crate::host::now_micros;
-use crate::stalls::Stalls;
+use super::Replica;
+use crate::context::{Context, now_micros};
 
 /// An entry takes no more requests once it is this large.
 const ENTRY_BYTES: usize = 1 << 20;
-const MOST_AGE_LAG: Duration = Duration::from_millis(250);
 
-/// With no request, it only lets the group's time pass.
-pub(super) type Waiting = (Option<Request>, oneshot::Sender<Result<Done, Detour>>);
+type Reply = oneshot::Sender<Result<Done, GroupError>>;
 
-impl Replica {
-    pub async fn write(&self, request: Request) -> Result<Done, Detour> {
-        let (reply, answers) = oneshot::channel();
-        self.writes.send((Some(request), reply)).map_err(|_| self.not_leader())?;
-        answers.await.map_err(|_| detour::Kind::Unknown)?
-    }
-
-    /// Logs an entry with no writes, so that request ids and leases age.
-    pub async fn pass_time(&self) {
-        let ((reply, done), began) = (oneshot::channel(), Instant::now());
-        self.writes.send((None, reply)).ok();
-        done.await.ok();
-        *self.aged_at.lock() = Some(began);
-    }
-
-    /// At most how far the group's age is behind. It stands still while the group is idle, so this may log an entry.
-    pub async fn age_lag(&self) -> Duration {
-        let lag = || self.aged_at.lock().map_or(Duration::MAX, |at| at.elapsed());
-        if lag() > MOST_AGE_LAG {
-            self.pass_time().await;
-        }
-        lag()
-    }
-
-    /// Logs a command and waits until it is applied, or until this replica no longer leads.
-    pub async fn propose(&self, command: command::Kind) -> Result<Outcome, Detour> {
-        self.leading_term().ok_or_else(|| self.not_leader())?;
-        let result = self.while_leading(self.raft.client_write(command.into())).await.ok_or(detour::Kind::Unknown)?;
-        result.map(|applied| applied.data).map_err(|error| match error {
-            // Raft also says `NotLeader` of an entry that it appended before it stepped down.
-            RaftError::APIError(ClientWriteError::ForwardToLeader(it)) if it.reason != ForwardReason::NotLeader => {
-                self.not_leader()
-            }
-            _ => detour::Kind::Unknown.into(),
-        })
-    }
-
-    /// Gives up on `work` once no majority answers, since Raft would wait for ever.
-    pub(super) async fn while_leading<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        let mut work = pin!(work);
-        loop {
-            match timeout(LEASE / 2, &mut work).await {
-                Err(_) if self.leads() => {}
-                finished => return finished.ok(),
-            }
-        }
-    }
+pub(super) struct Proposal {
+    /// With none, it only asks for an entry, and `reply` is dropped once that is applied.
+    pub request: Option<Request>,
+    pub reply: Reply,
 }
 
-pub(super) async fn run(replica: Arc<Replica>, stalls: Arc<Stalls>, mut queue: mpsc::UnboundedReceiver<Waiting>) {
-    // The term of the last entry, and the moment up to which entries have counted time.
-    let mut counted = (0, Instant::now());
-    while let Some(first) = queue.recv().await {
-        let (mut requests, mut replies, mut bytes) = (Vec::new(), Vec::new(), 0);
+/// The proposals that go into one entry.
+#[derive(Default)]
+struct Batch {
+    requests: Vec<Request>,
+    /// One for each request.
+    replies: Vec<Reply>,
+    /// Of the proposals with no request.
+    waiters: Vec<Reply>,
+}
+
+impl Batch {
+    /// Takes `first`, and what else is queued while there is room.
+    fn gather(first: Proposal, queue: &mut mpsc::UnboundedReceiver<Proposal>) -> Self {
+        let mut batch = Self::default();
+        let mut bytes = 0;
         let mut next = Some(first);
-        let mut timers = Vec::new();
-        while let Some((request, reply)) = next {
+        while let Some(Proposal { request, reply }) = next {
             match request {
                 // Its caller has given up, and may already have tried elsewhere.
                 _ if reply.is_closed() => {}
                 Some(request) => {
                     bytes += request.encoded_len();
-                    requests.push(request);
-                    replies.push(reply);
+                    batch.requests.push(request);
+                    batch.replies.push(reply);
                 }
-                None => timers.push(reply),
+                None => batch.waiters.push(reply),
             }
-            next = if bytes < ENTRY_BYTES { queue.try_recv().ok() } else { None };
+            next = if bytes < ENTRY_BYTES {
+                queue.try_recv().ok()
+            } else {
+                None
+            };
         }
-        let term = replica.leading_term().unwrap_or(0);
+        batch
+    }
+}
+
+pub(super) async fn run(
+    context: Arc<Context>,
+    replica: Arc<Replica>,
+    mut queue: mpsc::UnboundedReceiver<Proposal>,
+) {
+    // Each entry carries the time since the last one of its term, which advances the group's age.
+    let mut last_term = None;
+    let mut counted_until = Instant::now();
+    while let Some(first) = queue.recv().await {
+        let batch = Batch::gather(first, &mut queue);
+        let term = replica.leading_term();
         // Requests may have stood still with the node, so their ids must not age meanwhile.
-        if term != counted.0 || stalls.since(counted.1.into()) {
-            counted = (term, Instant::now());
+        if term != last_term || context.stalls.since(counted_until.into()) {
+            last_term = term;
+            counted_until = Instant::now();
         }
-        let elapsed_ms = counted.1.elapsed().as_millis() as u64;
-        counted.1 += Duration::from_millis(elapsed_ms);
-        let writes = Writes { requests, now_micros: now_micros(), elapsed_ms, term };
+        let elapsed_ms = counted_until.elapsed().as_millis() as u64;
+        counted_until += Duration::from_millis(elapsed_ms);
+        let writes = Writes {
+            requests: batch.requests,
+            now_micros: now_micros(),
+            elapsed_ms,
+            term: term.unwrap_or(0),
+        };
         let results = match replica.propose(command::Kind::Writes(writes)).await {
             Ok(Outcome::Written(results)) => results,
             Ok(Outcome::Accepted(_)) => Vec::new(),
-            Err(detour) => vec![Err(detour); replies.len()],
+            Err(error) => vec![Err(error); batch.replies.len()],
         };
-        replies.into_iter().zip(results).for_each(|(reply, result)| drop(reply.send(result)));
-        drop(timers);
+        for (reply, result) in batch.replies.into_iter().zip(results) {
+            reply.send(result).ok();
+        }
+        drop(batch.waiters);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_leaves_out_abandoned_requests_and_ends_when_it_is_full() {
+        let (sender, mut queue) = mpsc::unbounded_channel();
+        let mut callers = Vec::new();
+        for (table, bytes) in [(1, 1), (2, ENTRY_BYTES), (3, ENTRY_BYTES), (4, 1)] {
+            let request = Some(Request {
+                table,
+                id: vec![0; bytes].into(),
+                ..Request::default()
+            });
+            let (reply, caller) = oneshot::channel();
+            assert!(sender.send(Proposal { request, reply }).is_ok());
+            callers.push(caller);
+        }
+        callers.remove(1);
+        let batch = Batch::gather(queue.try_recv().unwrap(), &mut queue);
+        let tables: Vec<_> = batch.requests.iter().map(|it| it.table).collect();
+        assert_eq!(tables, [1, 3]);
+        assert_eq!(queue.len(), 1);
     }
 }

@@ -7,19 +7,36 @@ use prost_types::{DescriptorProto, EnumDescriptorProto, FileDescriptorProto, Fil
 type Item = (Vec<i32>, String);
 
 fn child(parent: &Item, field: i32, index: usize, name: &str) -> Item {
-    ([&parent.0[..], &[field, index as i32][..]].concat(), format!("{}.{name}", parent.1))
+    (
+        [&parent.0[..], &[field, index as i32][..]].concat(),
+        format!("{}.{name}", parent.1),
+    )
 }
 
 fn list_enum(it: &EnumDescriptorProto, item: Item, items: &mut Vec<Item>) {
-    items.extend(it.value.iter().enumerate().map(|(index, value)| child(&item, 2, index, value.name())));
+    items.extend(
+        it.value
+            .iter()
+            .enumerate()
+            .map(|(index, value)| child(&item, 2, index, value.name())),
+    );
     items.push(item);
 }
 
 fn list_message(it: &DescriptorProto, item: Item, items: &mut Vec<Item>) {
-    if it.options.as_ref().is_some_and(|options| options.map_entry()) {
+    if it
+        .options
+        .as_ref()
+        .is_some_and(|options| options.map_entry())
+    {
         return;
     }
-    items.extend(it.field.iter().enumerate().map(|(index, field)| child(&item, 2, index, field.name())));
+    items.extend(
+        it.field
+            .iter()
+            .enumerate()
+            .map(|(index, field)| child(&item, 2, index, field.name())),
+    );
     for (index, nested) in it.nested_type.iter().enumerate() {
         list_message(nested, child(&item, 3, index, nested.name()), items);
     }
@@ -40,16 +57,30 @@ fn uncommented(file: &FileDescriptorProto) -> Vec<String> {
     }
     for (index, it) in file.service.iter().enumerate() {
         let service = child(&root, 6, index, it.name());
-        items.extend(it.method.iter().enumerate().map(|(index, method)| child(&service, 2, index, method.name())));
+        items.extend(
+            it.method
+                .iter()
+                .enumerate()
+                .map(|(index, method)| child(&service, 2, index, method.name())),
+        );
         items.push(service);
     }
     let places = file.source_code_info.iter().flat_map(|info| &info.location);
-    let commented: Vec<_> = places.filter(|it| !it.leading_comments().trim().is_empty()).map(|it| &it.path).collect();
-    items.into_iter().filter(|(path, _)| !commented.contains(&path)).map(|(_, name)| name).collect()
+    let commented: Vec<_> = places
+        .filter(|it| !it.leading_comments().trim().is_empty())
+        .map(|it| &it.path)
+        .collect();
+    items
+        .into_iter()
+        .filter(|(path, _)| !commented.contains(&path))
+        .map(|(_, name)| name)
+        .collect()
 }
 
 fn public_files() -> Vec<FileDescriptorProto> {
-    let mut files = FileDescriptorSet::decode(withy_proto::FILE_DESCRIPTOR_SET).unwrap().file;
+    let mut files = FileDescriptorSet::decode(withy_proto::FILE_DESCRIPTOR_SET)
+        .unwrap()
+        .file;
     files.retain(|file| file.package() != "google.protobuf");
     assert!(!files.is_empty());
     files
@@ -57,14 +88,31 @@ fn public_files() -> Vec<FileDescriptorProto> {
 
 #[test]
 fn every_public_item_has_a_comment() {
-    assert_eq!(public_files().iter().flat_map(uncommented).collect::<Vec<_>>(), Vec::<String>::new());
+    assert_eq!(
+        public_files()
+            .iter()
+            .flat_map(uncommented)
+            .collect::<Vec<_>>(),
+        Vec::<String>::new()
+    );
 }
 
 #[test]
 fn a_missing_comment_is_noticed() {
-    let strip = |file: FileDescriptorProto| uncommented(&FileDescriptorProto { source_code_info: None, ..file });
+    let strip = |file: FileDescriptorProto| {
+        uncommented(&FileDescriptorProto {
+            source_code_info: None,
+            ..file
+        })
+    };
     let names: Vec<_> = public_files().into_iter().flat_map(strip).collect();
-    for name in ["Kv", "Kv.Put", "PutRequest", "PutRequest.key", "Table.Partitioning.HASH"] {
+    for name in [
+        "Kv",
+        "Kv.Put",
+        "PutRequest",
+        "PutRequest.key",
+        "Table.Partitioning.HASH",
+    ] {
         assert!(names.contains(&format!("withy.v1.{name}")), "{name}");
     }
 }
@@ -74,6 +122,10 @@ fn public_files_are_one_package_that_go_and_java_can_use() {
     for file in public_files() {
         assert_eq!(file.package(), "withy.v1");
         let options = file.options.as_ref().unwrap();
-        assert!(options.go_package.is_some() && options.java_package.is_some(), "{}", file.name());
+        assert!(
+            options.go_package.is_some() && options.java_package.is_some(),
+            "{}",
+            file.name()
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! An error keeps its reason and gets its canonical code, as a status and as one failure of a batch.
+//! An error keeps its reason and gets its canonical code, as a status and as one failure of a
+//! batch.
 
 use tonic::{Code, Status};
 use withy_model::{Error, GroupId, NodeId, Reason};
@@ -27,8 +28,16 @@ fn reasons_round_trip_with_their_codes() {
         ("INTERNAL", Code::Internal),
     ] {
         let error = Error::new(Reason::from_name(name).unwrap(), "für dich");
-        let (status, failure) = (status_of(error.clone()), v1::Failure::from(error.clone()));
-        assert_eq!((status.code(), Code::from(failure.code), failure.reason.as_str()), (code, code, name));
+        let status = status_of(error.clone());
+        let failure = v1::Failure::from(error.clone());
+        assert_eq!(
+            (
+                status.code(),
+                Code::from(failure.code),
+                failure.reason.as_str()
+            ),
+            (code, code, name)
+        );
         assert_eq!(error_of(&status), Some(error.clone()));
         assert_eq!(Error::from(failure), error);
     }
@@ -41,7 +50,10 @@ fn a_status_of_the_transport_is_no_error_of_a_node() {
 
 #[test]
 fn a_long_message_is_cut_between_characters() {
-    assert_eq!(status_of(Error::invalid("€".repeat(5_000))).message(), "€".repeat(333));
+    assert_eq!(
+        status_of(Error::invalid("€".repeat(5_000))).message(),
+        "€".repeat(333)
+    );
 }
 
 #[test]

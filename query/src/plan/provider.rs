@@ -1,4 +1,5 @@
-//! A table as DataFusion sees it, and the choice between its key and its indexes.
+//! A stored table as DataFusion sees it, and the choice of access path: its primary key, an index,
+//! or a full scan.
 
 use std::sync::Arc;
 
@@ -12,19 +13,20 @@ use withy_proto::encode_all;
 use withy_proto::peer::scan_step::Share;
 use withy_proto::peer::step::Kind;
 use withy_proto::peer::{ScanStep, Span};
-use withy_proto::v1::Strategy;
 use withy_router::uses_buckets;
 
-use super::conditions::wanted;
-use crate::session::Scope;
-use crate::steps::{Plan, StepExec};
+use super::conditions::key_constraint;
+use super::scope::{Scope, Strategy};
+use crate::exec::{Plan, StepExec};
 use crate::types::schema_of;
 
-/// An index is used if it finds at most this many rows, and at most one in `INDEX_SHARE` of the table's.
+/// An index is used if it finds at most this many rows, and at most one in `INDEX_SHARE` of the
+/// table's.
 const INDEX_ROWS: u64 = 50_000;
 const INDEX_SHARE: u64 = 10;
-/// The most spans that are worth asking every partition for, one by one.
+/// The most spans to read if each has to be looked for in every hash partition.
 const MOST_WIDE_SPANS: usize = 16;
+/// The most spans to read in a global index.
 const MOST_INDEX_SPANS: usize = 1_000;
 
 #[derive(Debug)]
@@ -36,26 +38,40 @@ pub(crate) struct Provider {
     schema: SchemaRef,
 }
 
-/// A way to the rows.
+/// An access path.
 struct Access {
     spans: Vec<Span>,
+    /// An estimate of the rows in the spans.
     rows: u64,
+    /// Its description in EXPLAIN.
     words: String,
 }
 
 impl Provider {
+    /// `shows_id` makes the generated `_id` of a round-robin table one of its columns.
     pub fn new(scope: Scope, table: Arc<Table>, shows_id: bool) -> Self {
         let hidden = usize::from(table.is_round_robin() && !shows_id);
-        Self { schema: schema_of(&table.columns()[hidden..]), scope, table, hidden }
+        Self {
+            schema: schema_of(&table.columns()[hidden..]),
+            scope,
+            table,
+            hidden,
+        }
     }
 
     async fn access(&self, filters: &[Expr]) -> Access {
-        let (table, rows) = (&*self.table, self.scope.chart.size(self.table.id()).rows);
-        let wanted = wanted(table, table.key(), filters);
-        let (spans, width) = (wanted.spans(table, None), wanted.width());
-        let by_key = |rows| Access { spans: spans.clone(), rows, words: format!("{} by its key", table.name()) };
+        let table = &*self.table;
+        let rows = self.scope.snapshot.size(self.table.id()).rows;
+        let constraint = key_constraint(table, table.key(), filters);
+        let spans = constraint.spans(table, None);
+        let width = constraint.width();
+        let by_key = |rows| Access {
+            spans: spans.clone(),
+            rows,
+            words: format!("{} by its key", table.name()),
+        };
         if width >= table.key().len() {
-            return by_key(wanted.prefixes.len() as u64);
+            return by_key(constraint.prefixes.len() as u64);
         }
         let is_wide = uses_buckets(table) && width < table.partition_columns();
         if width > 0 && !is_wide {
@@ -63,32 +79,61 @@ impl Provider {
         }
         match self.by_index(filters, rows).await {
             Some(access) => access,
-            None if (width > 0 || wanted.is_bounded()) && spans.len() <= MOST_WIDE_SPANS => by_key(rows),
-            None => Access { spans: vec![Span::default()], rows, words: table.name().to_owned() },
+            None if (width > 0 || constraint.is_bounded()) && spans.len() <= MOST_WIDE_SPANS => {
+                by_key(rows)
+            }
+            None => Access {
+                spans: vec![Span::default()],
+                rows,
+                words: table.name().to_owned(),
+            },
         }
     }
 
-    /// Rows that an index finds come to the coordinator, where a forced strategy does not expect them.
+    /// The index that finds the fewest rows, by a count of its entries, if those are few enough.
+    ///
+    /// No index is used if the client chose a join strategy: the rows that an index finds come to
+    /// the coordinator, where that strategy does not expect them.
     async fn by_index(&self, filters: &[Expr], table_rows: u64) -> Option<Access> {
-        let (table, site, mut best) = (&*self.table, &self.scope.station.site, None::<Access>);
-        'indexes: for index in self.scope.chart.indexes(table).filter(|_| self.scope.strategy == Strategy::Auto) {
-            let wanted = wanted(table, index.term(), filters);
+        if self.scope.strategy != Strategy::Auto {
+            return None;
+        }
+        let table = &*self.table;
+        let node = &self.scope.context.node;
+        let mut best = None::<Access>;
+        'indexes: for index in self.scope.snapshot.indexes(table) {
+            let constraint = key_constraint(table, index.term(), filters);
             let is_usable = match index.spec().kind {
-                IndexKind::GlobalHash => wanted.width() >= index.term().len(),
-                _ => wanted.width() > 0 || wanted.is_bounded(),
+                IndexKind::GlobalHash => constraint.width() >= index.term().len(),
+                _ => constraint.width() > 0 || constraint.is_bounded(),
             };
-            if !is_usable || wanted.prefixes.len() > if index.is_local() { MOST_WIDE_SPANS } else { MOST_INDEX_SPANS } {
+            let most_spans = if index.is_local() {
+                MOST_WIDE_SPANS
+            } else {
+                MOST_INDEX_SPANS
+            };
+            if !is_usable || constraint.prefixes.len() > most_spans {
                 continue;
             }
-            let most = best.as_ref().map_or(INDEX_ROWS.min(table_rows / INDEX_SHARE), |it| it.rows);
-            let (spans, mut rows) = (wanted.spans(table, Some(index)), 0);
+            let most = best
+                .as_ref()
+                .map_or(INDEX_ROWS.min(table_rows / INDEX_SHARE), |it| it.rows);
+            let spans = constraint.spans(table, Some(index));
+            let mut rows = 0;
             for span in &spans {
-                let Some(count) = site.count_entries(table, index, span.key_range(), most - rows).await else {
+                let Some(count) = node
+                    .count_entries(table, index, span.key_range(), most - rows)
+                    .await
+                else {
                     continue 'indexes;
                 };
                 rows += count;
             }
-            best = Some(Access { spans, rows, words: format!("{} by its index {}", table.name(), index.spec().name) });
+            best = Some(Access {
+                spans,
+                rows,
+                words: format!("{} by its index {}", table.name(), index.spec().name),
+            });
         }
         best
     }
@@ -104,7 +149,10 @@ impl TableProvider for Provider {
         TableType::Base
     }
 
-    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
         Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
     }
 
@@ -115,15 +163,23 @@ impl TableProvider for Provider {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Plan> {
-        let shown = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+        let shown = projection
+            .cloned()
+            .unwrap_or_else(|| (0..self.schema.fields().len()).collect());
         let positions = shown.iter().map(|place| place + self.hidden);
         let Access { spans, rows, words } = self.access(filters).await;
         let scan = ScanStep {
             table: self.table.id().0,
-            columns: encode_all(positions.clone().map(|position| self.table.columns()[position].clone())),
+            columns: encode_all(
+                positions
+                    .clone()
+                    .map(|position| self.table.columns()[position].clone()),
+            ),
             positions: positions.map(|position| position as u32).collect(),
             shares: vec![Share { spans }],
-            limit: limit.filter(|_| filters.is_empty()).map(|limit| limit as u64),
+            limit: limit
+                .filter(|_| filters.is_empty())
+                .map(|limit| limit as u64),
             is_lookup: false,
             rows,
         };

@@ -1,29 +1,42 @@
-//! Clauses that the parser takes and that would then be ignored. Each is refused by name.
+//! Refusing, each by name, the clauses that the parser accepts and DataFusion would ignore.
 //!
-//! The parser knows many dialects, and DataFusion plans the fields that it knows and passes over the rest. So the
-//! patterns here name every field and have no `..`: a release of the parser that adds one does not compile until
-//! somebody has decided about it. A field bound to `_` is carried out, is refused by DataFusion, or is only spelling.
-//! `tables` does the same for CREATE TABLE.
+//! The parser knows many dialects, and DataFusion plans the fields that it knows and passes over
+//! the rest. So the patterns here name every field and have no `..`: a release of the parser that
+//! adds one does not compile until somebody has decided about it. A field bound to `_` is carried
+//! out, is refused by DataFusion, or is only spelling. `write::tables` does the same for CREATE
+//! TABLE.
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Cte, DataType, DuplicateTreatment, Expr, Function, FunctionArgumentList, FunctionArguments,
-    GroupByExpr, Insert, Join, NamedWindowDefinition, NamedWindowExpr, ObjectType, PipeOperator, Query, Select,
-    SelectFlavor, SelectItem, SetExpr, Statement, TableAlias, TableFactor, TableFunctionArgs, Visit, Visitor,
-    WildcardAdditionalOptions, WindowSpec, WindowType, With,
+    BinaryOperator, Cte, DataType, DuplicateTreatment, Expr, Function, FunctionArgumentList,
+    FunctionArguments, GroupByExpr, Insert, Join, NamedWindowDefinition, NamedWindowExpr,
+    ObjectType, PipeOperator, Query, Select, SelectFlavor, SelectItem, SetExpr, Statement,
+    TableAlias, TableFactor, TableFunctionArgs, Visit, Visitor, WildcardAdditionalOptions,
+    WindowSpec, WindowType, With,
 };
 use withy_model::{Error, Result};
 
+use super::functions::is_internal;
+
+const MOST_GROUPING_SETS: usize = 4_096;
+
 /// `state` tells which functions are scalar.
 pub(super) fn check(statement: &Statement, state: &SessionState) -> Result<()> {
-    statement.visit(&mut Checker(state)).break_value().map_or(Ok(()), Err)
+    statement
+        .visit(&mut Checker(state))
+        .break_value()
+        .map_or(Ok(()), Err)
 }
 
-/// Each clause is whether the statement has it, and what to say if so.
+/// Fails with the message of the first clause that the statement has. Each entry is whether it has
+/// the clause, and the message.
 pub(super) fn refuse(clauses: &[(bool, &str)]) -> Result<()> {
-    clauses.iter().find(|(is_there, _)| *is_there).map_or(Ok(()), |(_, message)| Err(Error::invalid(*message)))
+    clauses
+        .iter()
+        .find(|(is_there, _)| *is_there)
+        .map_or(Ok(()), |(_, message)| Err(Error::invalid(*message)))
 }
 
 struct Checker<'a>(&'a SessionState);
@@ -50,13 +63,19 @@ impl Visitor for Checker<'_> {
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<Error> {
         match expr {
             Expr::Function(call) => check_call(call, self.0).map_or_else(Break, Continue),
-            Expr::BinaryOp { op: BinaryOperator::BitwiseXor, .. } => {
-                Break(Error::invalid("^ is not supported; write power(a, b)"))
-            }
-            Expr::Cast { data_type: DataType::Char(_) | DataType::Character(_), .. } => {
-                Break(Error::invalid("char(n) is not supported; cast to varchar(n), and pad with rpad"))
-            }
-            Expr::Collate { .. } => Break(Error::invalid("COLLATE is not supported; text sorts by its UTF-8 bytes")),
+            Expr::BinaryOp {
+                op: BinaryOperator::BitwiseXor,
+                ..
+            } => Break(Error::invalid("^ is not supported; write power(a, b)")),
+            Expr::Cast {
+                data_type: DataType::Char(_) | DataType::Character(_),
+                ..
+            } => Break(Error::invalid(
+                "char(n) is not supported; cast to varchar(n), and pad with rpad",
+            )),
+            Expr::Collate { .. } => Break(Error::invalid(
+                "COLLATE is not supported; text sorts by its UTF-8 bytes",
+            )),
             _ => Continue(()),
         }
     }
@@ -76,8 +95,14 @@ fn check_statement(statement: &Statement) -> Result<()> {
             temporary,
             table,
         } => refuse(&[
-            (*temporary, "DROP TEMPORARY TABLE is not supported; no table is temporary"),
-            (*purge, "PURGE is not supported; a dropped table's rows are removed in the background"),
+            (
+                *temporary,
+                "DROP TEMPORARY TABLE is not supported; no table is temporary",
+            ),
+            (
+                *purge,
+                "PURGE is not supported; a dropped table's rows are removed in the background",
+            ),
             (table.is_some(), "DROP TABLE takes no ON"),
         ]),
         Statement::Explain {
@@ -90,14 +115,29 @@ fn check_statement(statement: &Statement) -> Result<()> {
             format,
             options,
         } => refuse(&[
-            (*verbose, "EXPLAIN VERBOSE is not supported; use EXPLAIN or EXPLAIN ANALYZE"),
-            (*estimate, "EXPLAIN ESTIMATE is not supported; use EXPLAIN or EXPLAIN ANALYZE"),
+            (
+                *verbose,
+                "EXPLAIN VERBOSE is not supported; use EXPLAIN or EXPLAIN ANALYZE",
+            ),
+            (
+                *estimate,
+                "EXPLAIN ESTIMATE is not supported; use EXPLAIN or EXPLAIN ANALYZE",
+            ),
             (format.is_some(), "EXPLAIN takes no FORMAT"),
-            (options.is_some(), "EXPLAIN takes no options in brackets; use EXPLAIN or EXPLAIN ANALYZE"),
+            (
+                options.is_some(),
+                "EXPLAIN takes no options in brackets; use EXPLAIN or EXPLAIN ANALYZE",
+            ),
         ]),
-        Statement::ExplainTable { describe_alias: _, hive_format, has_table_keyword: _, table_name: _ } => {
-            refuse(&[(hive_format.is_some(), "DESCRIBE takes neither EXTENDED nor FORMATTED")])
-        }
+        Statement::ExplainTable {
+            describe_alias: _,
+            hive_format,
+            has_table_keyword: _,
+            table_name: _,
+        } => refuse(&[(
+            hive_format.is_some(),
+            "DESCRIBE takes neither EXTENDED nor FORMATTED",
+        )]),
         _ => Ok(()),
     }
 }
@@ -111,7 +151,7 @@ fn check_insert(insert: &Insert) -> Result<()> {
         ignore,
         into: _,
         table: _,
-        // Only clauses that are refused below could use it.
+        // Only clauses that are refused below could refer to this alias.
         table_alias: _,
         columns: _,
         overwrite,
@@ -138,17 +178,41 @@ fn check_insert(insert: &Insert) -> Result<()> {
         || !multi_table_when_clauses.is_empty()
         || multi_table_else_clause.is_some();
     refuse(&[
-        (on.is_some(), "ON CONFLICT and ON DUPLICATE KEY are not supported; to replace a row use `withy put`"),
-        (or.is_some(), "INSERT OR is not supported; to replace a row use `withy put`"),
-        (*replace_into, "REPLACE is not supported; to replace a row use `withy put`"),
-        (*overwrite, "INSERT OVERWRITE is not supported; to replace a row use `withy put`"),
+        (
+            on.is_some(),
+            "ON CONFLICT and ON DUPLICATE KEY are not supported; to replace a row use `withy put`",
+        ),
+        (
+            or.is_some(),
+            "INSERT OR is not supported; to replace a row use `withy put`",
+        ),
+        (
+            *replace_into,
+            "REPLACE is not supported; to replace a row use `withy put`",
+        ),
+        (
+            *overwrite,
+            "INSERT OVERWRITE is not supported; to replace a row use `withy put`",
+        ),
         (*ignore, "INSERT IGNORE is not supported"),
-        (!assignments.is_empty(), "INSERT takes VALUES or a query, and no SET"),
-        (partitioned.is_some(), "INSERT takes no PARTITION; a row's key decides that"),
-        (!after_columns.is_empty(), "INSERT takes one list of columns"),
+        (
+            !assignments.is_empty(),
+            "INSERT takes VALUES or a query, and no SET",
+        ),
+        (
+            partitioned.is_some(),
+            "INSERT takes no PARTITION; a row's key decides that",
+        ),
+        (
+            !after_columns.is_empty(),
+            "INSERT takes one list of columns",
+        ),
         (returning.is_some(), "RETURNING is not supported"),
         (output.is_some(), "OUTPUT is not supported"),
-        (priority.is_some(), "LOW_PRIORITY, HIGH_PRIORITY and DELAYED are not supported"),
+        (
+            priority.is_some(),
+            "LOW_PRIORITY, HIGH_PRIORITY and DELAYED are not supported",
+        ),
         (insert_alias.is_some(), "the rows of an INSERT take no AS"),
         (settings.is_some(), "SETTINGS is not supported"),
         (format_clause.is_some(), "FORMAT is not supported"),
@@ -171,17 +235,39 @@ fn check_query(query: &Query) -> Result<()> {
     } = query;
     refuse(&[
         (fetch.is_some(), "FETCH is not supported; use LIMIT"),
-        (!locks.is_empty(), "FOR UPDATE and FOR SHARE are not supported; a query locks nothing, so use `withy txn`"),
-        (for_clause.is_some(), "FOR XML, FOR JSON and FOR BROWSE are not supported"),
+        (
+            !locks.is_empty(),
+            "FOR UPDATE and FOR SHARE are not supported; a query locks nothing, so use `withy txn`",
+        ),
+        (
+            for_clause.is_some(),
+            "FOR XML, FOR JSON and FOR BROWSE are not supported",
+        ),
         (settings.is_some(), "SETTINGS is not supported"),
-        (format_clause.is_some(), "FORMAT is not supported; the client chooses the form of a result"),
+        (
+            format_clause.is_some(),
+            "FORMAT is not supported; the client chooses the form of a result",
+        ),
     ])?;
     with.iter().try_for_each(check_with)?;
     pipe_operators.iter().try_for_each(check_pipe)
 }
 
-fn check_with(With { with_token: _, recursive, cte_tables }: &With) -> Result<()> {
-    for Cte { alias, query, from, materialized, closing_paren_token: _ } in cte_tables {
+fn check_with(
+    With {
+        with_token: _,
+        recursive,
+        cte_tables,
+    }: &With,
+) -> Result<()> {
+    for Cte {
+        alias,
+        query,
+        from,
+        materialized,
+        closing_paren_token: _,
+    } in cte_tables
+    {
         // Of a recursive union, DataFusion plans the two sides and nothing around them.
         let is_recursive = *recursive && matches!(*query.body, SetExpr::SetOperation { .. });
         let has_more = query.with.is_some()
@@ -189,9 +275,15 @@ fn check_with(With { with_token: _, recursive, cte_tables }: &With) -> Result<()
             || query.limit_clause.is_some()
             || !query.pipe_operators.is_empty();
         refuse(&[
-            (from.is_some(), "a common table takes no FROM after its query"),
+            (
+                from.is_some(),
+                "a common table takes no FROM after its query",
+            ),
             (materialized.is_some(), "MATERIALIZED is not supported"),
-            (is_recursive && has_more, "a union in WITH RECURSIVE takes no WITH, ORDER BY, LIMIT or pipe of its own"),
+            (
+                is_recursive && has_more,
+                "a union in WITH RECURSIVE takes no WITH, ORDER BY, LIMIT or pipe of its own",
+            ),
         ])?;
         check_alias(alias)?;
     }
@@ -200,12 +292,23 @@ fn check_with(With { with_token: _, recursive, cte_tables }: &With) -> Result<()
 
 fn check_pipe(operator: &PipeOperator) -> Result<()> {
     match operator {
-        PipeOperator::Select { exprs } | PipeOperator::Extend { exprs } => exprs.iter().try_for_each(check_item),
+        PipeOperator::Select { exprs } | PipeOperator::Extend { exprs } => {
+            exprs.iter().try_for_each(check_item)
+        }
         PipeOperator::Join(join) => check_join(join),
-        PipeOperator::Aggregate { full_table_exprs, group_by_expr } => {
-            let mut orders = full_table_exprs.iter().chain(group_by_expr).map(|it| &it.order_by);
+        PipeOperator::Aggregate {
+            full_table_exprs,
+            group_by_expr,
+        } => {
+            let mut orders = full_table_exprs
+                .iter()
+                .chain(group_by_expr)
+                .map(|it| &it.order_by);
             let sorts = orders.any(|order| order.asc.is_some() || order.nulls_first.is_some());
-            refuse(&[(sorts, "AGGREGATE takes no ASC, DESC or NULLS; add |> ORDER BY")])
+            refuse(&[(
+                sorts,
+                "AGGREGATE takes no ASC, DESC or NULLS; add |> ORDER BY",
+            )])
         }
         _ => Ok(()),
     }
@@ -240,30 +343,68 @@ fn check_select(select: &Select) -> Result<()> {
     } = select;
     let (GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)) = group_by;
     refuse(&[
-        (select_modifiers.is_some(), "SELECT takes no modifier but ALL and DISTINCT"),
-        (matches!(flavor, SelectFlavor::FromFirstNoSelect), "FROM needs a SELECT; write SELECT * FROM"),
+        (
+            select_modifiers.is_some(),
+            "SELECT takes no modifier but ALL and DISTINCT",
+        ),
+        (
+            matches!(flavor, SelectFlavor::FromFirstNoSelect),
+            "FROM needs a SELECT; write SELECT * FROM",
+        ),
         (exclude.is_some(), "EXCLUDE goes right after a *"),
-        (into.is_some(), "SELECT INTO is not supported; use CREATE TABLE, and then INSERT"),
+        (
+            into.is_some(),
+            "SELECT INTO is not supported; use CREATE TABLE, and then INSERT",
+        ),
         (prewhere.is_some(), "PREWHERE is not supported; use WHERE"),
-        (!connect_by.is_empty(), "CONNECT BY and START WITH are not supported; use WITH RECURSIVE"),
+        (
+            !connect_by.is_empty(),
+            "CONNECT BY and START WITH are not supported; use WITH RECURSIVE",
+        ),
         (
             !modifiers.is_empty(),
             "WITH ROLLUP, WITH CUBE, WITH TOTALS and trailing GROUPING SETS are not supported; \
              write GROUP BY ROLLUP (a, b), CUBE (a, b) or GROUPING SETS (..)",
         ),
         (!distribute_by.is_empty(), "DISTRIBUTE BY is not supported"),
-        (value_table_mode.is_some(), "SELECT AS STRUCT and SELECT AS VALUE are not supported"),
+        (
+            value_table_mode.is_some(),
+            "SELECT AS STRUCT and SELECT AS VALUE are not supported",
+        ),
     ])?;
+    if let GroupByExpr::Expressions(terms, _) = group_by
+        && terms.iter().map(count_sets).fold(1, usize::saturating_mul) > MOST_GROUPING_SETS
+    {
+        return Err(Error::limit(format!(
+            "GROUP BY is over the limit of {MOST_GROUPING_SETS} grouping sets"
+        )));
+    }
     projection.iter().try_for_each(check_item)?;
-    from.iter().flat_map(|table| &table.joins).try_for_each(check_join)?;
-    named_window.iter().try_for_each(|NamedWindowDefinition(_, window)| match window {
-        NamedWindowExpr::WindowSpec(window) => check_window(window),
-        NamedWindowExpr::NamedWindow(_) => Ok(()),
-    })
+    from.iter()
+        .flat_map(|table| &table.joins)
+        .try_for_each(check_join)?;
+    named_window
+        .iter()
+        .try_for_each(|NamedWindowDefinition(_, window)| match window {
+            NamedWindowExpr::WindowSpec(window) => check_window(window),
+            NamedWindowExpr::NamedWindow(_) => Ok(()),
+        })
+}
+
+/// How many grouping sets one term of GROUP BY stands for.
+fn count_sets(term: &Expr) -> usize {
+    match term {
+        Expr::Cube(keys) => 2_usize.saturating_pow(keys.len() as u32),
+        Expr::Rollup(keys) => keys.len() + 1,
+        Expr::GroupingSets(sets) => sets.len(),
+        _ => 1,
+    }
 }
 
 fn check_item(item: &SelectItem) -> Result<()> {
-    let (SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options)) = item else { return Ok(()) };
+    let (SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options)) = item else {
+        return Ok(());
+    };
     let WildcardAdditionalOptions {
         wildcard_token: _,
         opt_ilike,
@@ -273,11 +414,23 @@ fn check_item(item: &SelectItem) -> Result<()> {
         opt_rename: _,
         opt_alias: _,
     } = options;
-    refuse(&[(opt_ilike.is_some(), "* ILIKE is not supported; name the columns")])
+    refuse(&[(
+        opt_ilike.is_some(),
+        "* ILIKE is not supported; name the columns",
+    )])
 }
 
-fn check_join(Join { relation: _, global, join_operator: _ }: &Join) -> Result<()> {
-    refuse(&[(*global, "GLOBAL JOIN is not supported; --strategy chooses how rows meet")])
+fn check_join(
+    Join {
+        relation: _,
+        global,
+        join_operator: _,
+    }: &Join,
+) -> Result<()> {
+    refuse(&[(
+        *global,
+        "GLOBAL JOIN is not supported; --strategy chooses how rows meet",
+    )])
 }
 
 fn check_table(table: &TableFactor) -> Result<()> {
@@ -296,76 +449,160 @@ fn check_table(table: &TableFactor) -> Result<()> {
             sample,
             index_hints,
         } => {
-            let has_settings = args.as_ref().is_some_and(|TableFunctionArgs { args: _, settings }| settings.is_some());
+            let has_settings = args
+                .as_ref()
+                .is_some_and(|TableFunctionArgs { args: _, settings }| settings.is_some());
             refuse(&[
                 (has_settings, "SETTINGS is not supported"),
-                (!with_hints.is_empty(), "hints on a table, such as WITH (NOLOCK), are not supported"),
-                (!index_hints.is_empty(), "USE INDEX, FORCE INDEX and IGNORE INDEX are not supported"),
-                (version.is_some(), "AS OF is not supported; a query reads the present rows"),
+                (
+                    !with_hints.is_empty(),
+                    "hints on a table, such as WITH (NOLOCK), are not supported",
+                ),
+                (
+                    !index_hints.is_empty(),
+                    "USE INDEX, FORCE INDEX and IGNORE INDEX are not supported",
+                ),
+                (
+                    version.is_some(),
+                    "AS OF is not supported; a query reads the present rows",
+                ),
                 (*with_ordinality, NO_ORDINALITY),
-                (!partitions.is_empty(), "PARTITION after a table is not supported; use WHERE"),
-                (json_path.is_some(), "a path after a table's name is not supported"),
+                (
+                    !partitions.is_empty(),
+                    "PARTITION after a table is not supported; use WHERE",
+                ),
+                (
+                    json_path.is_some(),
+                    "a path after a table's name is not supported",
+                ),
                 (sample.is_some(), NO_SAMPLE),
             ])?;
             alias
         }
-        TableFactor::Derived { lateral: _, subquery: _, alias, sample } => {
+        TableFactor::Derived {
+            lateral: _,
+            subquery: _,
+            alias,
+            sample,
+        } => {
             refuse(&[(sample.is_some(), NO_SAMPLE)])?;
             alias
         }
-        TableFactor::Function { lateral: _, name: _, args: _, with_ordinality, alias } => {
+        TableFactor::Function {
+            lateral: _,
+            name: _,
+            args: _,
+            with_ordinality,
+            alias,
+        } => {
             refuse(&[(*with_ordinality, NO_ORDINALITY)])?;
             alias
         }
-        TableFactor::NestedJoin { table_with_joins, alias } => {
+        TableFactor::NestedJoin {
+            table_with_joins,
+            alias,
+        } => {
             table_with_joins.joins.iter().try_for_each(check_join)?;
             alias
         }
-        TableFactor::UNNEST { alias, array_exprs: _, with_offset: _, with_offset_alias: _, with_ordinality: _ } => {
-            alias
-        }
+        TableFactor::UNNEST {
+            alias,
+            array_exprs: _,
+            with_offset: _,
+            with_offset_alias: _,
+            with_ordinality: _,
+        } => alias,
         // DataFusion refuses the other kinds.
         _ => return Ok(()),
     };
     alias.iter().try_for_each(check_alias)
 }
 
-fn check_alias(TableAlias { explicit: _, name: _, columns, at }: &TableAlias) -> Result<()> {
+fn check_alias(
+    TableAlias {
+        explicit: _,
+        name: _,
+        columns,
+        at,
+    }: &TableAlias,
+) -> Result<()> {
     refuse(&[
-        (columns.iter().any(|column| column.data_type.is_some()), "the columns of an alias take no types; use CAST"),
+        (
+            columns.iter().any(|column| column.data_type.is_some()),
+            "the columns of an alias take no types; use CAST",
+        ),
         (at.is_some(), "an alias takes no AT"),
     ])
 }
 
 fn check_call(call: &Function, state: &SessionState) -> Result<()> {
-    let Function { name, uses_odbc_syntax: _, parameters, args, filter, null_treatment, over, within_group } = call;
+    let Function {
+        name,
+        uses_odbc_syntax: _,
+        parameters,
+        args,
+        filter,
+        null_treatment,
+        over,
+        within_group,
+    } = call;
     refuse(&[
-        (!matches!(parameters, FunctionArguments::None), "a function takes one list of arguments"),
-        (matches!(args, FunctionArguments::Subquery(_)), "a query as a function's argument needs brackets of its own"),
+        (
+            !matches!(parameters, FunctionArguments::None),
+            "a function takes one list of arguments",
+        ),
+        (
+            matches!(args, FunctionArguments::Subquery(_)),
+            "a query as a function's argument needs brackets of its own",
+        ),
     ])?;
     if let Some(WindowType::WindowSpec(window)) = over {
         check_window(window)?;
     }
     let has_inner_clause = match args {
-        FunctionArguments::List(FunctionArgumentList { duplicate_treatment, args: _, clauses }) => {
+        FunctionArguments::List(FunctionArgumentList {
+            duplicate_treatment,
+            args: _,
+            clauses,
+        }) => {
             matches!(duplicate_treatment, Some(DuplicateTreatment::Distinct)) || !clauses.is_empty()
         }
         FunctionArguments::None | FunctionArguments::Subquery(_) => false,
     };
-    let has_clause =
-        has_inner_clause || filter.is_some() || null_treatment.is_some() || over.is_some() || !within_group.is_empty();
-    let is_scalar = name.0.last().and_then(|part| part.as_ident()).is_some_and(|name| {
-        let name = name.value.to_lowercase();
-        state.scalar_functions().contains_key(&name)
-    });
+    let has_clause = has_inner_clause
+        || filter.is_some()
+        || null_treatment.is_some()
+        || over.is_some()
+        || !within_group.is_empty();
+    let word = name
+        .0
+        .last()
+        .and_then(|part| part.as_ident())
+        .map(|it| it.value.to_lowercase())
+        .unwrap_or_default();
+    if is_internal(&word) {
+        return Err(Error::invalid(format!("there is no function {name}")));
+    }
+    let is_scalar = state.scalar_functions().contains_key(&word);
     if is_scalar && has_clause {
         return Err(Error::invalid(format!(
-            "{name} is a scalar function, so it takes no DISTINCT, ORDER BY, FILTER, OVER, WITHIN GROUP or IGNORE NULLS"
+            "{name} is a scalar function, so it takes no DISTINCT, ORDER BY, FILTER, OVER, WITHIN \
+             GROUP or IGNORE NULLS"
         )));
     }
     Ok(())
 }
 
-fn check_window(WindowSpec { window_name, partition_by: _, order_by: _, window_frame: _ }: &WindowSpec) -> Result<()> {
-    refuse(&[(window_name.is_some(), "a window cannot build on another; write OVER name, or the whole window")])
+fn check_window(
+    WindowSpec {
+        window_name,
+        partition_by: _,
+        order_by: _,
+        window_frame: _,
+    }: &WindowSpec,
+) -> Result<()> {
+    refuse(&[(
+        window_name.is_some(),
+        "a window cannot build on another; write OVER name, or the whole window",
+    )])
 }

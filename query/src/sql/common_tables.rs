@@ -1,28 +1,36 @@
-//! Checks on the common tables of WITH, of which DataFusion puts a copy into the plan at each use.
+//! Checks on common tables (CTEs), which DataFusion inlines at each use.
 //!
-//! Tables that each use the one before twice make a plan that doubles with each, so its size is worked out here before
-//! it is made. And each copy runs by itself, so two copies of a table that calls `random()` would differ.
+//! A chain of tables that each use the one before twice makes a plan that doubles with each. So the
+//! plan's size is bounded here, from the syntax, before it is made.
 
 use std::collections::VecDeque;
 use std::ops::ControlFlow::{self, Break, Continue};
 
-use datafusion::execution::SessionState;
-use datafusion::logical_expr::Volatility;
-use datafusion::sql::sqlparser::ast::{Expr, ObjectName, Query, Select, Statement, Visit, Visitor};
+use datafusion::sql::sqlparser::ast::{
+    Expr, ObjectName, Query, Select, Statement, TableFactor, Visit, Visitor,
+};
 use withy_model::{Error, Result};
 
-use crate::query::{MOST_OPERATORS, too_many_operators};
+use super::names::is_subquery;
+use crate::plan::{MOST_OPERATORS, Reused, too_many_operators};
 
-/// The most that planning copies in all, also into common tables that end up unused.
-const MOST_COPIED: Size = Size { operators: 1 << 16, expressions: 1 << 20 };
+/// The most that inlining may copy in all, counting copies into common tables that end up unused.
+const MOST_COPIED: Size = Size {
+    operators: 1 << 16,
+    expressions: 1 << 20,
+};
 
-/// `state` tells which functions are volatile.
-pub(super) fn check(statement: &Statement, state: &SessionState) -> Result<()> {
-    let mut checker = Checker { state, open: Vec::new(), copied: Size::default() };
-    statement.visit(&mut checker).break_value().map_or(Ok(()), Err)
+/// Refuses a statement that would be too large, and returns the common tables that may run more
+/// than once.
+pub(super) fn check(statement: &Statement) -> Result<Reused> {
+    let mut checker = Checker::default();
+    statement
+        .visit(&mut checker)
+        .break_value()
+        .map_or(Ok(checker.reused), Err)
 }
 
-/// A plan has at least this much.
+/// A lower bound on the size of a plan.
 #[derive(Clone, Copy, Default)]
 struct Size {
     operators: usize,
@@ -36,81 +44,96 @@ impl Size {
     }
 }
 
-/// What a query holds once its common tables are copied in.
-#[derive(Clone, Default)]
-struct Contents {
-    size: Size,
-    volatile_function: Option<String>,
-}
-
 struct CommonTable {
     name: String,
-    contents: Contents,
+    /// Its size with the common tables that it uses inlined.
+    size: Size,
     is_used: bool,
 }
 
 /// A query that is being visited.
 #[derive(Default)]
 struct OpenQuery {
-    contents: Contents,
-    /// Its common tables whose own queries have not ended yet. Those are visited in order, before all else in it.
+    size: Size,
+    /// The common tables whose own queries have not ended yet. They are visited in order, before
+    /// all else in the query.
     awaited: VecDeque<String>,
     tables: Vec<CommonTable>,
+    is_recursive: bool,
 }
 
-struct Checker<'a> {
-    state: &'a SessionState,
+#[derive(Default)]
+struct Checker {
     /// The innermost is last.
     open: Vec<OpenQuery>,
     copied: Size,
+    reused: Reused,
+    /// How many of the open subqueries may run once for each outer row.
+    subqueries: usize,
 }
 
-impl Checker<'_> {
-    /// Adds to the innermost query.
-    fn add(&mut self, size: Size, volatile_function: Option<String>) -> ControlFlow<Error> {
-        let Some(OpenQuery { contents, .. }) = self.open.last_mut() else { return Continue(()) };
-        contents.size.grow(size);
-        contents.volatile_function = contents.volatile_function.take().or(volatile_function);
-        if contents.size.operators > MOST_OPERATORS { Break(too_many_operators()) } else { Continue(()) }
+impl Checker {
+    /// Adds to the size of the innermost query.
+    fn add(&mut self, more: Size) -> ControlFlow<Error> {
+        let Some(OpenQuery { size, .. }) = self.open.last_mut() else {
+            return Continue(());
+        };
+        size.grow(more);
+        if size.operators > MOST_OPERATORS {
+            Break(too_many_operators())
+        } else {
+            Continue(())
+        }
     }
 
     fn add_operator(&mut self) -> ControlFlow<Error> {
-        self.add(Size { operators: 1, expressions: 0 }, None)
-    }
-
-    fn volatile_function(&self, expr: &Expr) -> Option<String> {
-        let Expr::Function(call) = expr else { return None };
-        let name = call.name.0.last()?.as_ident()?.value.to_lowercase();
-        let function = self.state.scalar_functions().get(&name)?;
-        (function.signature().volatility == Volatility::Volatile).then_some(name)
+        self.add(Size {
+            operators: 1,
+            expressions: 0,
+        })
     }
 
     fn find(&mut self, name: &ObjectName) -> Option<&mut CommonTable> {
         let [part] = &name.0[..] else { return None };
         let name = part.as_ident()?.value.to_lowercase();
-        self.open.iter_mut().rev().flat_map(|query| &mut query.tables).find(|table| table.name == name)
+        self.open
+            .iter_mut()
+            .rev()
+            .flat_map(|query| &mut query.tables)
+            .find(|table| table.name == name)
     }
 }
 
-impl Visitor for Checker<'_> {
+impl Visitor for Checker {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<Error> {
         let tables = query.with.iter().flat_map(|with| &with.cte_tables);
-        let awaited = tables.map(|table| table.alias.name.value.to_lowercase()).collect();
-        self.open.push(OpenQuery { awaited, ..OpenQuery::default() });
+        let awaited = tables
+            .map(|table| table.alias.name.value.to_lowercase())
+            .collect();
+        let is_recursive = query.with.as_ref().is_some_and(|with| with.recursive);
+        self.open.push(OpenQuery {
+            awaited,
+            is_recursive,
+            ..OpenQuery::default()
+        });
         Continue(())
     }
 
     fn post_visit_query(&mut self, _: &Query) -> ControlFlow<Error> {
-        let contents = self.open.pop().unwrap_or_default().contents;
+        let size = self.open.pop().unwrap_or_default().size;
         if let Some(outer) = self.open.last_mut()
             && let Some(name) = outer.awaited.pop_front()
         {
-            outer.tables.push(CommonTable { name, contents, is_used: false });
+            outer.tables.push(CommonTable {
+                name,
+                size,
+                is_used: false,
+            });
             return Continue(());
         }
-        self.add(contents.size, contents.volatile_function)
+        self.add(size)
     }
 
     fn pre_visit_select(&mut self, _: &Select) -> ControlFlow<Error> {
@@ -118,26 +141,53 @@ impl Visitor for Checker<'_> {
     }
 
     fn pre_visit_relation(&mut self, name: &ObjectName) -> ControlFlow<Error> {
-        let Some(table) = self.find(name) else { return self.add_operator() };
-        if table.is_used
-            && let Some(function) = &table.contents.volatile_function
+        let Some(table) = self.find(name) else {
+            return self.add_operator();
+        };
+        let size = table.size;
+        let own_name = table.name.clone();
+        let was_used = std::mem::replace(&mut table.is_used, true);
+        if was_used {
+            self.reused.copied.insert(own_name.clone());
+        }
+        let is_in_recursion = self
+            .open
+            .iter()
+            .any(|query| query.is_recursive && !query.awaited.is_empty());
+        if self.subqueries > 0 || is_in_recursion {
+            self.reused.repeated.insert(own_name);
+        }
+        self.copied.grow(size);
+        if self.copied.operators > MOST_COPIED.operators
+            || self.copied.expressions > MOST_COPIED.expressions
         {
-            return Break(Error::invalid(format!(
-                "the common table {name} is used more than once and calls {function}(), which would give each use \
-                 other values; INSERT its rows into a table first"
-            )));
+            return Break(Error::limit(
+                "with a copy of a common table at each use, the statement is too large",
+            ));
         }
-        table.is_used = true;
-        let contents = table.contents.clone();
-        self.copied.grow(contents.size);
-        if self.copied.operators > MOST_COPIED.operators || self.copied.expressions > MOST_COPIED.expressions {
-            return Break(Error::limit("with a copy of a common table at each use, the statement is too large"));
-        }
-        self.add(contents.size, contents.volatile_function)
+        self.add(size)
+    }
+
+    fn pre_visit_table_factor(&mut self, table: &TableFactor) -> ControlFlow<Error> {
+        self.subqueries += usize::from(matches!(table, TableFactor::Derived { lateral: true, .. }));
+        Continue(())
+    }
+
+    fn post_visit_table_factor(&mut self, table: &TableFactor) -> ControlFlow<Error> {
+        self.subqueries -= usize::from(matches!(table, TableFactor::Derived { lateral: true, .. }));
+        Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &Expr) -> ControlFlow<Error> {
+        self.subqueries -= usize::from(is_subquery(expr));
+        Continue(())
     }
 
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<Error> {
-        let volatile_function = self.volatile_function(expr);
-        self.add(Size { operators: 0, expressions: 1 }, volatile_function)
+        self.subqueries += usize::from(is_subquery(expr));
+        self.add(Size {
+            operators: 0,
+            expressions: 1,
+        })
     }
 }

@@ -1,45 +1,101 @@
-//! What values mean in SQL, wherever DataFusion's meaning is not PostgreSQL's.
+//! PostgreSQL's semantics for values, operators and functions, wherever DataFusion's differ.
 //!
-//! A plan travels between nodes with only the names of its functions. So a function holds no state of its own, and all
-//! that it needs is among its arguments.
+//! An expression passes through this module three times:
+//!
+//! - [`rewrite_syntax`] rewrites the parsed SQL that DataFusion's planner would misread.
+//! - [`coerce`] does type coercion: it chooses the operand types of each operation, and the
+//!   function that implements it.
+//! - [`lower_cast`] replaces casts, including those that DataFusion added, by function calls.
+//!
+//! A plan is sent between nodes with only the names of its functions. So those names are part of
+//! the wire protocol, and a function holds no state: all that it needs is among its arguments.
 
-mod arithmetic;
-mod decimals;
+mod aggregates;
+mod casts;
+mod cells;
+mod comparisons;
+mod conditional;
 mod floats;
-mod function;
+mod labels;
 mod lists;
-mod names;
+mod literals;
+mod logical_types;
+mod numbers;
 mod operands;
-mod similar;
-mod sliding;
-mod spans;
 mod syntax;
-mod times;
-mod to_char;
-mod uuids;
+mod text;
+mod time;
+mod type_names;
+mod udf;
+mod windows;
 
-use datafusion::logical_expr::ScalarUDF;
+use std::sync::Arc;
 
-pub(crate) use self::arithmetic::Arithmetic;
-pub(crate) use self::decimals::{align_arithmetic, align_literal, align_mean, align_rounding, fitted, nearest_float};
-pub(crate) use self::floats::{compare_floats, float_key_operand, float_total, restore_float, round_even};
-pub(crate) use self::lists::{items_of, list_of};
-pub(crate) use self::names::TypeNames;
-pub(crate) use self::operands::{align_alternatives, align_compared, align_operands};
-pub(crate) use self::similar::similar_to;
-pub(crate) use self::sliding::aggregates;
-pub(crate) use self::syntax::mend_syntax;
-pub(crate) use self::times::{align_epoch, read_timestamp};
-pub(crate) use self::to_char::align_to_char;
+use datafusion::common::DFSchema;
+use datafusion::error::Result;
+use datafusion::logical_expr::planner::ExprPlanner;
+use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF};
 
-/// Every node registers these, each in place of any of DataFusion's that has its name.
+pub(crate) use self::casts::{lower_cast, read_bytes};
+pub(crate) use self::cells::{rows_of, sql_values_of};
+pub(crate) use self::comparisons::{coerce_join_key, sort_key};
+pub(crate) use self::conditional::MERGED;
+pub(crate) use self::floats::{
+    compare_floats, float_key_operand, restore_float, rewrite_float_aggregate,
+};
+pub(crate) use self::labels::{add_labels, remove_labels};
+pub(crate) use self::lists::items_of;
+pub(crate) use self::logical_types::{VALUES_EXPR, logical_type_of, with_logical_type};
+pub(crate) use self::numbers::{QUOTIENT_SCALE, checked_cast};
+pub(crate) use self::operands::{Purpose, common_type, copy, unify};
+pub(crate) use self::syntax::{call, rewrite_syntax};
+pub(crate) use self::text::similar_to;
+pub(crate) use self::time::interval_sort_key;
+pub(crate) use self::type_names::TypeNames;
+pub(crate) use self::windows::{arrange_windows, windows};
+
+/// The scalar functions that every node registers. Each replaces DataFusion's of the same name.
 pub(crate) fn functions() -> Vec<ScalarUDF> {
-    let mut functions = vec![spans::span_nanos()];
-    functions.extend(similar::functions());
-    functions.extend(to_char::functions());
+    let mut functions = casts::functions();
+    functions.extend(conditional::functions());
     functions.extend(floats::functions());
-    functions.extend(decimals::functions());
-    functions.extend(uuids::functions());
-    functions.extend(times::functions());
+    functions.push(labels::function());
+    functions.extend(logical_types::functions());
+    functions.extend(numbers::functions());
+    functions.extend(text::functions());
+    functions.extend(time::functions());
     functions
+}
+
+/// The aggregates that every node registers. Each replaces DataFusion's of the same name.
+pub(crate) fn aggregates() -> Vec<AggregateUDF> {
+    [aggregates::functions(), time::aggregates()].concat()
+}
+
+/// Planners for the operators that DataFusion would refuse before [`coerce`] saw them.
+pub(crate) fn planners() -> [Arc<dyn ExprPlanner>; 3] {
+    [
+        Arc::new(time::ArithmeticPlanner),
+        Arc::new(text::ConcatPlanner),
+        Arc::new(literals::LiteralPlanner),
+    ]
+}
+
+/// Coerces the top node of `expr`. The caller works bottom-up, so the operands must have their
+/// final types. The same holds for each `coerce` function of the submodules.
+pub(crate) fn coerce(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    let mut expr = match comparisons::expand(expr, schema)? {
+        comparisons::Expansion::Expanded(tests) => return Ok(tests),
+        comparisons::Expansion::Unchanged(expr) => expr,
+    };
+    time::coerce_epoch_cast(&mut expr, schema)?;
+    let expr = time::coerce_to_char(expr);
+    let expr = windows::coerce(expr, schema)?;
+    let expr = aggregates::coerce(expr, schema)?;
+    let expr = time::coerce(expr, schema)?;
+    let expr = text::coerce(expr, schema)?;
+    let expr = comparisons::coerce(expr, schema)?;
+    let expr = conditional::coerce(expr, schema)?;
+    let expr = casts::coerce(expr, schema)?;
+    numbers::coerce(expr, schema)
 }

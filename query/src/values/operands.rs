@@ -1,143 +1,144 @@
-//! The type in which values of different types are compared, or chosen between.
+//! Finding the common type of operands that are compared, or of which one becomes the result.
 //!
-//! A decimal that meets a float becomes a float. DataFusion would turn the float into a decimal of 15 places, which fails
-//! for large ones. Times become microseconds, since DataFusion's nanoseconds end in 2262.
+//! An integer is promoted to a decimal, a decimal to a float, and a date to a timestamp. An untyped
+//! literal is read as the type of the other operands.
 
-use datafusion::arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::arrow::datatypes::DataType::{self, Float64, Int64, Null, Utf8};
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
-use datafusion::logical_expr::binary::comparison_coercion;
-use datafusion::logical_expr::expr_schema::cast_subquery;
-use datafusion::logical_expr::{Expr, ExprSchemable, Operator, Subquery, lit};
-use withy_model::Decimal;
+use datafusion::logical_expr::{Expr, ExprSchemable, cast};
+use withy_model::{Error, Type};
 
-use super::decimals::decimal_literal;
-use super::spans::align_spans;
-use super::uuids;
+use super::literals::{read_as, untyped};
+use super::logical_types::{canonical_uuid, logical_type_of};
+use super::numbers::{Digits, narrow_literal};
+use super::time::common_temporal_type;
+use crate::errors::to_datafusion;
 
-/// An expression, and the columns that it can name.
-type Operand<'a> = (&'a mut Expr, &'a DFSchema);
+/// Some rewrites repeat an operand, which doubles the expression at each level of nesting.
+const MAX_COPIED_NODES: usize = 20_000;
 
-/// Aligns the operands of `expr`, if it is a comparison.
-pub(crate) fn align_compared(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
-    use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
-    let mut compared: Vec<&mut Expr> = match expr {
-        Expr::BinaryExpr(it)
-            if matches!(it.op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom) =>
-        {
-            vec![&mut *it.left, &mut *it.right]
-        }
-        Expr::Between(it) => vec![&mut *it.expr, &mut *it.low, &mut *it.high],
-        Expr::InList(it) => it.list.iter_mut().chain([&mut *it.expr]).collect(),
-        Expr::Case(it) if it.expr.is_some() => {
-            it.when_then_expr.iter_mut().map(|(when, _)| &mut **when).chain(it.expr.as_deref_mut()).collect()
-        }
-        Expr::InSubquery(it) => return align_members(&mut it.expr, &mut it.subquery, schema),
-        Expr::SetComparison(it) => return align_members(&mut it.expr, &mut it.subquery, schema),
-        _ => return Ok(()),
-    };
-    align_spans(&mut compared, schema)?;
-    align_operands(compared.into_iter().map(|operand| (operand, schema)).collect())
+/// An expression, and the schema that its columns belong to.
+pub(crate) type Operand<'a> = (&'a mut Expr, &'a DFSchema);
+
+/// What a common type is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    /// The values are only compared, so the type may be a decimal of 256 bits.
+    Comparing,
+    /// One of the values becomes a result, so the type must be one that a result can have.
+    Choosing,
 }
 
-pub(crate) fn align_operands(mut operands: Vec<Operand<'_>>) -> Result<()> {
-    align_uuids(&mut operands);
-    align_times(&mut operands)?;
-    align_numbers(&mut operands)
+/// Clones an operand for a rewrite that uses it twice. Fails if the operand is too large.
+pub(crate) fn copy(operand: &Expr) -> Result<Expr> {
+    let mut nodes = 0;
+    operand.apply(|_| {
+        nodes += 1;
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    if nodes > MAX_COPIED_NODES {
+        return Err(to_datafusion(Error::limit(
+            "BETWEEN, IN and coalesce are nested too deeply; name a part in WITH",
+        )));
+    }
+    Ok(operand.clone())
+}
+
+/// The type that all of `types` can be cast to, if there is one. NULL goes with any type.
+pub(crate) fn common_type(types: &[DataType], purpose: Purpose) -> Option<DataType> {
+    let known: Vec<DataType> = types.iter().filter(|ty| !ty.is_null()).cloned().collect();
+    let Some(first) = known.first() else {
+        return Some(Null);
+    };
+    if known.iter().all(|ty| ty == first) {
+        Some(first.clone())
+    } else if known.iter().all(DataType::is_integer) {
+        Some(Int64)
+    } else if known.iter().all(DataType::is_numeric) {
+        let Some(digits) = known.iter().map(Digits::of).collect::<Option<Vec<_>>>() else {
+            return Some(Float64);
+        };
+        let digits = digits.into_iter().reduce(Digits::covering)?;
+        Some(if purpose == Purpose::Comparing && digits.is_too_long() {
+            digits.wide_type()
+        } else {
+            digits.data_type()
+        })
+    } else if known.iter().all(DataType::is_string) {
+        Some(Utf8)
+    } else {
+        common_temporal_type(&known)
+    }
 }
 
 fn types_of(operands: &[Operand<'_>]) -> Result<Vec<DataType>> {
-    operands.iter().map(|(expr, schema)| expr.get_type(*schema)).collect()
+    operands
+        .iter()
+        .map(|(expr, schema)| expr.get_type(*schema))
+        .collect()
 }
 
-/// Casts the operands whose types are `chosen`.
-fn cast_each(operands: &mut [Operand<'_>], chosen: impl Fn(&DataType) -> bool, to: &DataType) -> Result<()> {
-    for (expr, schema) in operands {
-        if chosen(&expr.get_type(*schema)?) {
-            **expr = std::mem::take(&mut **expr).cast_to(to, *schema)?;
+/// Casts the operands to their common type. If there is none, it leaves them for DataFusion to
+/// refuse. Returns the logical type that they share, if any.
+pub(crate) fn unify(mut operands: Vec<Operand<'_>>, purpose: Purpose) -> Result<Option<Type>> {
+    let mut types = types_of(&operands)?;
+    let mut logical_types = Vec::new();
+    let mut non_text_types = Vec::new();
+    for ((expr, schema), ty) in operands.iter().zip(&types) {
+        if untyped(expr).is_some() || ty.is_null() {
+            continue;
+        }
+        if ty.is_string() {
+            logical_types.push(logical_type_of(expr, schema));
+        } else {
+            non_text_types.push(ty.clone());
         }
     }
-    Ok(())
-}
 
-fn align_uuids(operands: &mut [Operand<'_>]) {
-    if operands.iter().any(|(expr, schema)| uuids::is_uuid(expr, schema)) {
-        for (expr, _) in operands {
-            if let Some(uuid) = uuids::respelled(expr) {
+    if logical_types.contains(&Some(Type::Uuid)) {
+        for (expr, _) in &mut operands {
+            if let Some(uuid) = canonical_uuid(expr) {
                 **expr = uuid;
             }
         }
-    }
-}
-
-/// A date or text is read in the zone of the timestamp that it meets.
-fn align_times(operands: &mut [Operand<'_>]) -> Result<()> {
-    let types = types_of(operands)?;
-    let is_timestamp = |ty: &DataType| matches!(ty, DataType::Timestamp(..));
-    if !types.iter().any(is_timestamp) || types.iter().all(|it| *it == types[0]) {
-        return Ok(());
-    }
-    let zone = types.iter().find_map(|it| if let DataType::Timestamp(_, zone) = it { zone.clone() } else { None });
-    let is_time = |ty: &DataType| is_timestamp(ty) || *ty == DataType::Date32 || ty.is_string();
-    cast_each(operands, is_time, &DataType::Timestamp(TimeUnit::Microsecond, zone))
-}
-
-/// Text is read with all of its digits, and not rounded to those of the decimal that it meets.
-fn align_numbers(operands: &mut [Operand<'_>]) -> Result<()> {
-    if !types_of(operands)?.iter().any(DataType::is_decimal) {
-        return Ok(());
-    }
-    for (expr, _) in operands.iter_mut() {
-        let text = expr.as_literal().and_then(ScalarValue::try_as_str).flatten();
-        if let Some(decimal) = text.and_then(Decimal::parse).and_then(decimal_literal) {
-            **expr = decimal;
+    } else if let Some(target) = common_type(&non_text_types, Purpose::Choosing)
+        && !target.is_null()
+    {
+        for ((expr, _), ty) in operands.iter_mut().zip(&types) {
+            if untyped(expr).is_some() {
+                **expr = read_as(expr, &target);
+            } else if ty.is_string() && purpose == Purpose::Comparing && target.is_numeric() {
+                // PostgreSQL refuses to compare text with a number, but DataFusion allows it.
+                let number_type = if target.is_decimal() {
+                    Float64
+                } else {
+                    target.clone()
+                };
+                **expr = cast(std::mem::take(*expr), number_type);
+            }
         }
     }
-    if types_of(operands)?.iter().any(|it| it.is_floating() || it.is_string()) {
-        cast_each(operands, DataType::is_decimal, &DataType::Float64)?;
+
+    types = types_of(&operands)?;
+    if types.iter().any(DataType::is_decimal) {
+        for (expr, _) in &mut operands {
+            **expr = narrow_literal(std::mem::take(*expr));
+        }
+        types = types_of(&operands)?;
     }
-    Ok(())
-}
 
-/// A NULL of the members' type stands in for them.
-fn align_members(operand: &mut Expr, members: &mut Subquery, schema: &DFSchema) -> Result<()> {
-    let mut member = lit(ScalarValue::try_from(members.subquery.schema().field(0).data_type())?);
-    align_operands(vec![(operand, schema), (&mut member, schema)])?;
-    *members = cast_subquery(members.clone(), &member.get_type(schema)?)?;
-    Ok(())
-}
-
-/// Aligns the values that `expr` may give, if it chooses one of several.
-pub(crate) fn align_alternatives(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
-    let alternatives: Vec<&mut Expr> = match expr {
-        Expr::Case(it) => {
-            it.when_then_expr.iter_mut().map(|(_, then)| &mut **then).chain(it.else_expr.as_deref_mut()).collect()
-        }
-        Expr::WindowFunction(it) if matches!(it.fun.name(), "lag" | "lead") => {
-            return align_default(&mut it.params.args, schema);
-        }
-        Expr::ScalarFunction(it) => match it.func.name() {
-            "coalesce" | "nvl" | "nullif" | "greatest" | "least" => it.args.iter_mut().collect(),
-            "nvl2" => it.args.iter_mut().skip(1).collect(),
-            _ => return Ok(()),
-        },
-        _ => return Ok(()),
+    let Some(common) = common_type(&types, purpose) else {
+        return Ok(None);
     };
-    let mut operands: Vec<Operand<'_>> = alternatives.into_iter().map(|it| (it, schema)).collect();
-    if types_of(&operands)?.iter().any(DataType::is_floating) {
-        cast_each(&mut operands, DataType::is_decimal, &DataType::Float64)?;
+    let common = if common.is_null() { Utf8 } else { common };
+    for ((expr, _), ty) in operands.into_iter().zip(types) {
+        if ty != common {
+            *expr = cast(std::mem::take(expr), common.clone());
+        }
     }
-    Ok(())
-}
-
-/// DataFusion would round the default of `lag` or `lead` to the type of its value.
-fn align_default(arguments: &mut [Expr], schema: &DFSchema) -> Result<()> {
-    let [value, _, default] = arguments else { return Ok(()) };
-    let (one, other) = (value.get_type(schema)?, default.get_type(schema)?);
-    let is_float = one.is_floating() || other.is_floating();
-    let common = if is_float { Some(DataType::Float64) } else { comparison_coercion(&one, &other) };
-    match common.filter(|_| one.is_numeric() && other.is_numeric()) {
-        Some(ty) => cast_each(&mut [(value, schema), (default, schema)], |_| true, &ty),
-        None => Ok(()),
-    }
+    let first = logical_types.first().copied().flatten();
+    let is_shared = logical_types.iter().all(|other| *other == first);
+    Ok(if is_shared { first } else { None })
 }

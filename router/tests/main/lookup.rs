@@ -9,26 +9,51 @@ use crate::{TABLE, define, seeded};
 
 fn with_buckets(group: u64, epoch: u64, buckets: &[u32]) -> Descriptor {
     let buckets = buckets.iter().copied().map(PartitionId).collect();
-    Descriptor { group: GroupId(group), epoch, buckets, ..Descriptor::default() }
+    Descriptor {
+        group: GroupId(group),
+        epoch,
+        buckets,
+        ..Descriptor::default()
+    }
 }
 
 /// A group with one range of one-byte keys. A start of 0 is no bound.
 fn with_range(group: u64, epoch: u64, start: u8, end: Option<u8>) -> Descriptor {
-    let keys = KeyRange { start: if start == 0 { Vec::new() } else { vec![start] }, end: end.map(|end| vec![end]) };
-    let ranges = vec![RangePartition { id: PartitionId(100_000 + group as u32), table: TABLE, keys }];
-    Descriptor { ranges, ..with_buckets(group, epoch, &[]) }
+    let keys = KeyRange {
+        start: if start == 0 { Vec::new() } else { vec![start] },
+        end: end.map(|end| vec![end]),
+    };
+    let ranges = vec![RangePartition {
+        id: PartitionId(100_000 + group as u32),
+        table: TABLE,
+        keys,
+    }];
+    Descriptor {
+        ranges,
+        ..with_buckets(group, epoch, &[])
+    }
 }
 
 fn owner(lookup: &Lookup, key: u8) -> Option<u64> {
-    lookup.route(&define("k bytes", &["k"], "range"), &[key]).map(|route| route.group.0)
+    lookup
+        .route(&define("k bytes", &["k"], "range"), &[key])
+        .map(|route| route.group.0)
 }
 
 #[test]
 fn the_higher_epoch_owns_a_bucket_in_either_order() {
-    let (parent, child) = (with_buckets(3, 1, &[0, 1, 99]), with_buckets(4, 2, &[1, 2]));
-    for descriptors in [[parent.clone(), child.clone()], [child.clone(), parent.clone()]] {
+    let parent = with_buckets(3, 1, &[0, 1, 99]);
+    let child = with_buckets(4, 2, &[1, 2]);
+    for descriptors in [
+        [parent.clone(), child.clone()],
+        [child.clone(), parent.clone()],
+    ] {
         let lookup = Lookup::new(4, descriptors);
-        let owners = [0, 1, 2, 3, 99].map(|bucket| lookup.bucket_owner(PartitionId(bucket)).map(|group| group.0));
+        let owners = [0, 1, 2, 3, 99].map(|bucket| {
+            lookup
+                .bucket_owner(PartitionId(bucket))
+                .map(|group| group.0)
+        });
         assert_eq!(owners, [Some(3), Some(4), Some(4), None, None]);
         assert_eq!(lookup.groups().collect::<Vec<_>>(), [&parent, &child]);
     }
@@ -37,17 +62,30 @@ fn the_higher_epoch_owns_a_bucket_in_either_order() {
 #[test]
 fn a_hashed_key_goes_to_the_owner_of_its_bucket() {
     let kv = Table::kv();
-    let route =
-        |key: &str| Lookup::new(256, [with_buckets(3, 1, &[84])]).route(&kv, &kv.encode_key(vec![key.into()]).unwrap());
-    assert_eq!(route("Leeds"), Some(Route { partition: PartitionId(84), group: GroupId(3) }));
+    let route = |key: &str| {
+        Lookup::new(256, [with_buckets(3, 1, &[84])])
+            .route(&kv, &kv.encode_key(vec![key.into()]).unwrap())
+    };
+    assert_eq!(
+        route("Leeds"),
+        Some(Route {
+            partition: PartitionId(84),
+            group: GroupId(3)
+        })
+    );
     assert_eq!(route("greeting"), None);
 }
 
 #[test]
 fn a_stale_range_gives_way_to_its_halves() {
-    let (stale, low, high) = (with_range(3, 1, 0, None), with_range(4, 2, 0, Some(5)), with_range(5, 2, 5, None));
+    let stale = with_range(3, 1, 0, None);
+    let low = with_range(4, 2, 0, Some(5));
+    let high = with_range(5, 2, 5, None);
     let lookup = Lookup::new(1, [stale, high, low]);
-    assert_eq!([0, 4, 5, 255].map(|key| owner(&lookup, key)), [Some(4), Some(4), Some(5), Some(5)]);
+    assert_eq!(
+        [0, 4, 5, 255].map(|key| owner(&lookup, key)),
+        [Some(4), Some(4), Some(5), Some(5)]
+    );
     assert_eq!(lookup.ranges(TABLE).len(), 2);
     assert!(lookup.ranges(TableId(8)).is_empty());
 }

@@ -1,4 +1,7 @@
-//! Where in the files the records lie that still count. It is pure, and is rebuilt by reading the files in order.
+//! Where in the segments the live records lie.
+//!
+//! A record is *live* until a later one replaces it, cuts it off or truncates it. The index does no
+//! I/O, and is rebuilt at each start by reading the segments in order.
 
 use std::collections::BTreeMap;
 
@@ -7,69 +10,85 @@ use withy_model::{GroupId, ReplicaId};
 use super::record::{Kind, LogKey, Record};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Place {
+pub(super) struct Location {
     pub segment: u64,
     pub offset: u32,
     pub bytes: u32,
 }
 
-/// The records of one replica.
+/// The live records of one replica.
 #[derive(Default)]
-pub(super) struct Places {
-    pub vote: Option<Place>,
-    pub cut: Option<Place>,
-    pub applied: Option<Place>,
-    pub entries: BTreeMap<u64, Place>,
+pub(super) struct Locations {
+    pub vote: Option<Location>,
+    pub cut: Option<Location>,
+    pub applied: Option<Location>,
+    pub entries: BTreeMap<u64, Location>,
 }
 
 #[derive(Default)]
 pub(super) struct Index {
-    pub logs: BTreeMap<LogKey, Places>,
-    /// For each segment, the bytes of the records that still count.
+    pub logs: BTreeMap<LogKey, Locations>,
+    /// For each segment, the bytes of its live records.
     live_bytes: BTreeMap<u64, u64>,
 }
 
-impl Places {
-    fn all(&self) -> impl Iterator<Item = Place> {
-        self.vote.into_iter().chain(self.cut).chain(self.applied).chain(self.entries.values().copied())
+impl Locations {
+    fn all(&self) -> impl Iterator<Item = Location> {
+        self.vote
+            .into_iter()
+            .chain(self.cut)
+            .chain(self.applied)
+            .chain(self.entries.values().copied())
     }
 }
 
 impl Index {
-    /// A record that still counts may come again, from a later segment. That changes only its place.
-    pub fn add(&mut self, record: &Record, place: Place) {
+    /// Takes in the next record. A live record may come again, from a later segment, which changes
+    /// only its location.
+    pub fn add(&mut self, record: &Record, location: Location) {
         let log = self.logs.entry(record.log).or_default();
         let mut removed = BTreeMap::new();
         let replaced = match record.kind {
-            Kind::Entry => log.entries.insert(record.index, place),
-            Kind::Vote => log.vote.replace(place),
-            Kind::Applied => log.applied.replace(place),
+            Kind::Entry => log.entries.insert(record.index, location),
+            Kind::Vote => log.vote.replace(location),
+            Kind::Applied => log.applied.replace(location),
             Kind::Cut => {
                 let kept = log.entries.split_off(&record.index.saturating_add(1));
                 removed = std::mem::replace(&mut log.entries, kept);
-                log.cut.replace(place)
+                log.cut.replace(location)
             }
-            // It counts only as long as older segments exist, and those go first.
+            // A truncation is never live: it matters only while the entries that it removes are in
+            // some segment, and those go no later than its own.
             Kind::Truncate => {
                 removed = log.entries.split_off(&record.index);
-                Some(place)
+                Some(location)
             }
         };
-        *self.live_bytes.entry(place.segment).or_default() += u64::from(place.bytes);
+        *self.live_bytes.entry(location.segment).or_default() += u64::from(location.bytes);
         self.release(removed.into_values().chain(replaced));
     }
 
     /// Forgets the logs of a group's replicas up to `last`.
     pub fn forget(&mut self, group: GroupId, last: ReplicaId) {
-        let gone: Vec<_> = self.logs.extract_if((group, ReplicaId(0))..=(group, last), |_, _| true).collect();
+        let gone: Vec<_> = self
+            .logs
+            .extract_if((group, ReplicaId(0))..=(group, last), |_, _| true)
+            .collect();
         self.release(gone.iter().flat_map(|(_, log)| log.all()));
     }
 
-    fn release(&mut self, places: impl Iterator<Item = Place>) {
-        for place in places {
-            self.live_bytes.entry(place.segment).and_modify(|bytes| *bytes -= u64::from(place.bytes));
+    /// Takes records that have stopped being live out of their segments' totals.
+    fn release(&mut self, locations: impl Iterator<Item = Location>) {
+        for location in locations {
+            self.live_bytes
+                .entry(location.segment)
+                .and_modify(|bytes| *bytes -= u64::from(location.bytes));
         }
-        while self.live_bytes.first_key_value().is_some_and(|(_, &bytes)| bytes == 0) {
+        while self
+            .live_bytes
+            .first_key_value()
+            .is_some_and(|(_, &bytes)| bytes == 0)
+        {
             self.live_bytes.pop_first();
         }
     }
@@ -82,7 +101,11 @@ impl Index {
         self.live_bytes.get(&segment).copied().unwrap_or(0)
     }
 
-    pub fn live_places_in(&self, segment: u64) -> Vec<Place> {
-        self.logs.values().flat_map(Places::all).filter(|place| place.segment == segment).collect()
+    pub fn live_locations_in(&self, segment: u64) -> Vec<Location> {
+        self.logs
+            .values()
+            .flat_map(Locations::all)
+            .filter(|location| location.segment == segment)
+            .collect()
     }
 }

@@ -1,13 +1,15 @@
-//! The records of the log's files. Numbers are big-endian.
+//! The records of the log's segments. Numbers are big-endian.
 //!
-//! A record is length(4) checksum(8) kind(1) group(8) replica(8) index(8) data. The length counts what follows the
-//! checksum, and the checksum is the XXH3 of that.
+//! A record is length(4) checksum(8) kind(1) group(8) replica(8) index(8) data. The length counts
+//! what follows the checksum, and the checksum is the XXH3 of that.
 
 use bytes::{Buf, BufMut, Bytes};
 use withy_model::{GroupId, ReplicaId};
 use xxhash_rust::xxh3::xxh3_64;
 
+/// The length and the checksum.
 const FRAME_BYTES: usize = 12;
+/// The kind, the group, the replica and the index.
 const HEADER_BYTES: usize = 25;
 
 /// Names the log of one replica.
@@ -24,7 +26,8 @@ pub(crate) enum Kind {
     Cut = b'p',
     /// The entries from the index on are gone.
     Truncate = b't',
-    /// The entries up to the index were applied, and so are committed. The data is the `LogId` of the last.
+    /// The entries up to the index were applied, and so are committed. The data is the `LogId` of
+    /// the last.
     Applied = b'a',
 }
 
@@ -38,7 +41,15 @@ pub(crate) struct Record {
 
 impl Kind {
     pub fn from_byte(byte: u8) -> Option<Self> {
-        [Self::Entry, Self::Vote, Self::Cut, Self::Truncate, Self::Applied].into_iter().find(|&kind| kind as u8 == byte)
+        [
+            Self::Entry,
+            Self::Vote,
+            Self::Cut,
+            Self::Truncate,
+            Self::Applied,
+        ]
+        .into_iter()
+        .find(|&kind| kind as u8 == byte)
     }
 }
 
@@ -52,8 +63,9 @@ impl Record {
         into.put_u64(0);
         let body = into.len();
         into.put_u8(self.kind as u8);
-        into.put_u64(self.log.0.0);
-        into.put_u64(self.log.1.0);
+        let (group, replica) = self.log;
+        into.put_u64(group.0);
+        into.put_u64(replica.0);
         into.put_u64(self.index);
         into.put_slice(&self.data);
         let checksum = xxh3_64(&into[body..]);
@@ -70,6 +82,11 @@ impl Record {
         bytes.truncate(length);
         let kind = Kind::from_byte(bytes.get_u8())?;
         let log = (GroupId(bytes.get_u64()), ReplicaId(bytes.get_u64()));
-        Some(Self { log, kind, index: bytes.get_u64(), data: bytes })
+        Some(Self {
+            log,
+            kind,
+            index: bytes.get_u64(),
+            data: bytes,
+        })
     }
 }

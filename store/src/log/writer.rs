@@ -1,7 +1,7 @@
 //! The one thread that writes and syncs the logs of all groups, and removes their old segments.
 //!
-//! Writes take effect in the order that they were handed in, and all that waited share one sync. After a failure
-//! nothing more is reported as synced.
+//! Writes take effect in the message that they were handed in, and all that waited share one sync
+//! (group commit). After a failure nothing more is reported as synced.
 
 use std::io;
 use std::sync::Arc;
@@ -15,58 +15,74 @@ use withy_model::{GroupId, ReplicaId};
 use super::index::Index;
 use super::record::Record;
 use super::segments::{self, Segments};
+use crate::faults;
 
-pub(super) type Done = Box<dyn FnOnce(io::Result<()>) + Send>;
+/// Called once a write is synced, or has failed.
+pub(crate) type OnSynced = Box<dyn FnOnce(io::Result<()>) + Send>;
 
-pub(super) enum Order {
-    Write(Vec<Record>, Done),
+pub(super) enum Message {
+    Write(Vec<Record>, OnSynced),
     /// The logs of a group's replicas up to this one are never used again.
     Forget(GroupId, ReplicaId),
     Stop,
 }
 
 pub(super) struct Writer {
-    pub segments: Segments,
-    /// It has a record only once that is synced.
-    pub index: Arc<RwLock<Index>>,
+    segments: Segments,
+    /// A record enters the index only once it is synced.
+    index: Arc<RwLock<Index>>,
 }
 
 impl Writer {
-    pub fn spawn(self) -> io::Result<(Sender<Order>, JoinHandle<()>)> {
-        let (orders, queue) = mpsc::channel();
-        Ok((orders, std::thread::Builder::new().name("withy-log".into()).spawn(move || self.run(&queue))?))
+    pub fn spawn(
+        segments: Segments,
+        index: Arc<RwLock<Index>>,
+    ) -> io::Result<(Sender<Message>, JoinHandle<()>)> {
+        let writer = Self { segments, index };
+        let (messages, queue) = mpsc::channel();
+        let thread = std::thread::Builder::new()
+            .name("withy-log".into())
+            .spawn(move || writer.run(&queue))?;
+        Ok((messages, thread))
     }
 
-    fn run(mut self, queue: &Receiver<Order>) {
+    fn run(mut self, queue: &Receiver<Message>) {
         let mut failure: Option<io::Error> = None;
         let mut records = Vec::new();
         let mut synced_at = Instant::now();
         let mut is_trimming = false;
         let mut is_stopping = false;
         while !is_stopping {
-            let first = (!is_trimming).then(|| queue.recv().unwrap_or(Order::Stop));
+            // While there may be more segments to remove, it does not block for a message.
+            let first = (!is_trimming).then(|| queue.recv().unwrap_or(Message::Stop));
             let mut waiting = Vec::new();
-            for order in first.into_iter().chain(queue.try_iter()) {
-                match order {
-                    Order::Write(more, done) => {
+            for message in first.into_iter().chain(queue.try_iter()) {
+                match message {
+                    Message::Write(more, done) => {
                         records.extend(more);
                         waiting.push(done);
                     }
-                    Order::Forget(group, last) => self.index.write().forget(group, last),
-                    Order::Stop => is_stopping = true,
+                    Message::Forget(group, last) => self.index.write().forget(group, last),
+                    Message::Stop => is_stopping = true,
                 }
             }
-            if !(crate::is_planted("reply-before-sync") && synced_at.elapsed() < Duration::from_millis(500)) {
+            let skips_sync = faults::is_planted("reply-before-sync")
+                && synced_at.elapsed() < Duration::from_millis(500);
+            if !skips_sync {
                 failure = failure.or_else(|| self.write(&records).err());
                 records.clear();
                 synced_at = Instant::now();
             }
             for done in waiting {
-                let failed =
-                    |cause: &io::Error| Err(io::Error::new(cause.kind(), format!("cannot write the log: {cause}")));
-                done(failure.as_ref().map_or(Ok(()), failed));
+                done(outcome_after(failure.as_ref()));
             }
-            is_trimming = failure.is_none() && self.trim().map_err(|cause| failure = Some(cause)) == Ok(true);
+            is_trimming = false;
+            if failure.is_none() {
+                match self.trim() {
+                    Ok(has_removed) => is_trimming = has_removed,
+                    Err(cause) => failure = Some(cause),
+                }
+            }
         }
     }
 
@@ -74,29 +90,51 @@ impl Writer {
         if records.is_empty() {
             return Ok(());
         }
-        let places = self.segments.append(records)?;
+        let locations = self.segments.append(records)?;
         let mut index = self.index.write();
-        records.iter().zip(places).for_each(|(record, place)| index.add(record, place));
+        for (record, location) in records.iter().zip(locations) {
+            index.add(record, location);
+        }
         Ok(())
     }
 
     /// Removes the oldest segment, and returns whether it did.
     ///
-    /// The vote or the entries of a quiet group would keep it for ever. So once the files are half waste, what still
-    /// counts in it is written again at the end. That claims no room: it is part of a segment, and frees the whole.
+    /// The vote or the entries of a quiet group would keep it for ever. So once the files are half
+    /// waste, its live records are written again at the end. That needs no reservation: it writes
+    /// part of a segment, and frees the whole.
     fn trim(&mut self) -> io::Result<bool> {
-        let Some(oldest) = self.segments.oldest() else { return Ok(false) };
+        let Some(oldest) = self.segments.oldest() else {
+            return Ok(false);
+        };
         let index = self.index.read();
         if index.live_bytes_in(oldest) > 0 {
-            if self.segments.total_bytes() <= 2 * (index.live_bytes() + self.segments.segment_bytes()) {
+            if self.segments.total_bytes()
+                <= 2 * (index.live_bytes() + self.segments.segment_bytes())
+            {
                 return Ok(false);
             }
-            let places = index.live_places_in(oldest);
+            let locations = index.live_locations_in(oldest);
             drop(index);
-            let read = |place| segments::read(self.segments.folder(), place);
-            let records = places.into_iter().map(read).collect::<io::Result<Vec<_>>>()?;
+            let read = |location| segments::read(self.segments.folder(), location);
+            let records = locations
+                .into_iter()
+                .map(read)
+                .collect::<io::Result<Vec<_>>>()?;
             self.write(&records)?;
         }
-        self.segments.remove_oldest().map(|()| true)
+        self.segments.remove_oldest()?;
+        Ok(true)
+    }
+}
+
+/// What a write is told, given the writer's first failure.
+fn outcome_after(failure: Option<&io::Error>) -> io::Result<()> {
+    match failure {
+        Some(cause) => Err(io::Error::new(
+            cause.kind(),
+            format!("cannot write the log: {cause}"),
+        )),
+        None => Ok(()),
     }
 }

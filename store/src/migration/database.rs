@@ -1,7 +1,8 @@
 //! A fjall database of format 1.
 //!
-//! All keys lie in the keyspace `all`. fjall cuts a damaged journal short and opens with no error, so syncs were counted
-//! both inside the database and in a file beside it, and a database whose count is below the file's is refused.
+//! All keys lie in the keyspace `all`. fjall truncates a damaged journal and opens with no error.
+//! So format 1 counts its syncs both inside the database and in a file beside it, and a database
+//! whose count is below the file's is refused.
 
 use std::fs;
 use std::io;
@@ -10,8 +11,8 @@ use std::path::{Path, PathBuf};
 use fjall::{AbstractTree, Keyspace, KeyspaceCreateOptions};
 
 use super::journals::Journals;
-use crate::damaged;
-use crate::engine::{self, Slice};
+use crate::engine::{Slice, from_lsm_error};
+use crate::error::damaged;
 
 const SYNCS_KEY: &[u8] = b"\0syncs";
 
@@ -20,15 +21,15 @@ pub(super) struct Database {
     _database: fjall::Database,
 }
 
-fn failed(error: fjall::Error) -> io::Error {
+fn from_fjall_error(error: fjall::Error) -> io::Error {
     match error {
         fjall::Error::Io(cause) => cause,
-        fjall::Error::Storage(cause) => engine::failed(cause),
+        fjall::Error::Storage(cause) => from_lsm_error(cause),
         other => damaged(format_args!("the stored data is damaged ({other})")),
     }
 }
 
-fn count(bytes: &[u8]) -> u64 {
+fn decode_count(bytes: &[u8]) -> u64 {
     bytes.first_chunk().copied().map_or(0, u64::from_be_bytes)
 }
 
@@ -38,15 +39,20 @@ pub(super) fn tree_of(path: &Path) -> io::Result<Option<PathBuf>> {
     if !keyspaces.try_exists()? {
         return Ok(None);
     }
-    let trees = fs::read_dir(keyspaces)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-    Ok(trees.into_iter().find(|tree| tree.is_dir() && !tree.ends_with("0")))
+    let trees = fs::read_dir(keyspaces)?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<io::Result<Vec<_>>>()?;
+    Ok(trees
+        .into_iter()
+        .find(|tree| tree.is_dir() && !tree.ends_with("0")))
 }
 
 impl Database {
-    /// A database that is refused stays as it was.
+    /// Opens the database and checks it for damage. One that is refused stays as it was.
     pub fn open(path: &Path) -> io::Result<Self> {
         let journals = Journals::copy(path)?;
-        let opened = Self::recover(path).and_then(|database| journals.check_sealed().map(|()| database));
+        let opened =
+            Self::recover(path).and_then(|database| journals.check_sealed().map(|()| database));
         match opened {
             Ok(_) => journals.discard()?,
             Err(_) => journals.restore()?,
@@ -55,23 +61,42 @@ impl Database {
     }
 
     fn recover(path: &Path) -> io::Result<Self> {
-        // With no workers it begins no compaction.
-        let database = fjall::Database::builder(path).worker_threads_unchecked(0).open().map_err(failed)?;
-        let keyspace = database.keyspace("all", KeyspaceCreateOptions::default).map_err(failed)?;
-        let syncs = keyspace.get(SYNCS_KEY).map_err(failed)?.map_or(0, |it| count(&it));
-        let expected = count(&fs::read(path.with_extension("mark")).unwrap_or_default());
+        // With no workers, fjall begins no compaction.
+        let database = fjall::Database::builder(path)
+            .worker_threads_unchecked(0)
+            .open()
+            .map_err(from_fjall_error)?;
+        let keyspace = database
+            .keyspace("all", KeyspaceCreateOptions::default)
+            .map_err(from_fjall_error)?;
+        let syncs = keyspace
+            .get(SYNCS_KEY)
+            .map_err(from_fjall_error)?
+            .map_or(0, |it| decode_count(&it));
+        let expected = decode_count(&fs::read(path.with_extension("mark")).unwrap_or_default());
         if syncs < expected {
-            return Err(damaged(format_args!("the journal is damaged: it ends at sync {syncs} of {expected}")));
+            return Err(damaged(format_args!(
+                "the journal is damaged: it ends at sync {syncs} of {expected}"
+            )));
         }
-        Ok(Self { keyspace, _database: database })
+        Ok(Self {
+            keyspace,
+            _database: database,
+        })
     }
 
+    /// The pairs whose keys start with `prefix`, in order.
     pub fn under(&self, prefix: &[u8]) -> impl Iterator<Item = io::Result<(Slice, Slice)>> {
-        self.keyspace.prefix(prefix).map(|pair| pair.into_inner().map_err(failed))
+        self.keyspace
+            .prefix(prefix)
+            .map(|pair| pair.into_inner().map_err(from_fjall_error))
     }
 
-    /// Afterwards the tree holds all that the journal does.
+    /// Flushes the memtable, after which the tree holds all that the journal does.
     pub fn flush(&self) -> io::Result<()> {
-        self.keyspace.tree.flush_active_memtable(0).map_err(engine::failed)
+        self.keyspace
+            .tree
+            .flush_active_memtable(0)
+            .map_err(from_lsm_error)
     }
 }

@@ -1,25 +1,54 @@
 //! Steps of a transaction that come twice, late, or across a split; and a group that is reset.
 
 use withy_model::{GroupId, Table, Value};
-use withy_proto::peer::{Detour, Done, detour};
+use withy_proto::peer::Done;
 use withy_proto::store::request::Step;
-use withy_proto::store::{Attempt, Commit, Operation, Place, Request, Reset, SplitGroup, Verdict, Writes, command};
+use withy_proto::store::{
+    Attempt, Commit, Operation, Request, Reset, SplitGroup, TableKey, TxnStatus, Writes, command,
+};
 
 use super::ENGINES;
 use super::rig::{BUCKETS, GROUP, Rig, counts, key, put, request};
+use crate::GroupError;
 use crate::raft::Outcome;
 
-fn take(rig: &Rig, group: GroupId, table: &Table, step: Step, operations: Vec<Operation>) -> Result<Done, Detour> {
-    let operations = operations.into_iter().map(|it| Operation { table: table.id().0, table_version: 1, ..it });
-    let request = Request { step: Some(step), ..request("", table, operations) };
-    match rig.apply(group, command::Kind::Writes(Writes { requests: vec![request], ..Writes::default() })) {
+fn apply_step(
+    rig: &Rig,
+    group: GroupId,
+    table: &Table,
+    step: Step,
+    operations: Vec<Operation>,
+) -> Result<Done, GroupError> {
+    let operations = operations.into_iter().map(|it| Operation {
+        table: table.id().0,
+        table_version: 1,
+        ..it
+    });
+    let request = Request {
+        step: Some(step),
+        ..request("", table, operations)
+    };
+    match rig.apply(
+        group,
+        command::Kind::Writes(Writes {
+            requests: vec![request],
+            ..Writes::default()
+        }),
+    ) {
         Outcome::Written(mut results) => results.remove(0),
         other => panic!("{other:?}"),
     }
 }
 
 fn attempt(table: &Table, id: u64) -> Attempt {
-    Attempt { id, age: id, home: Some(Place { table: table.id().0, key: key(table, 0).into() }) }
+    Attempt {
+        id,
+        start_micros: id,
+        home: Some(TableKey {
+            table: table.id().0,
+            key: key(table, 0).into(),
+        }),
+    }
 }
 
 #[test]
@@ -27,21 +56,40 @@ fn a_repeated_prepare_neither_loses_a_write_nor_brings_it_back() {
     for engine in ENGINES {
         let table = counts(2, false);
         let rig = Rig::new(engine, &[&table]);
-        let step = |rig: &Rig, step| take(rig, GROUP, &table, step, vec![put(&table, 1, 10)]).unwrap();
+        let step = |rig: &Rig, step| {
+            apply_step(rig, GROUP, &table, step, vec![put(&table, 1, 10)]).unwrap()
+        };
         let tick = step(&rig, Step::Prepare(attempt(&table, 7))).tick;
-        let verdict = Verdict { attempt: 7, tick, skipped: Vec::new() };
+        let status = TxnStatus {
+            attempt: 7,
+            tick,
+            skipped: Vec::new(),
+        };
 
         step(&rig, Step::Prepare(attempt(&table, 7)));
         let rig = rig.reopen();
-        let refusal = rig.write(GROUP, request("a", &table, [put(&table, 1, 20)])).unwrap_err();
-        assert_eq!((refusal.kind(), rig.read(GROUP, &table, 1).unwrap()), (detour::Kind::Locked, None));
-        step(&rig, Step::Settle(verdict.clone()));
+        let refusal = rig
+            .write(GROUP, request("a", &table, [put(&table, 1, 20)]))
+            .unwrap_err();
+        assert!(
+            matches!(refusal, GroupError::Locked(Some(_))),
+            "{refusal:?}"
+        );
+        assert_eq!(rig.read(GROUP, &table, 1).unwrap(), None);
+        step(&rig, Step::Resolve(status.clone()));
         assert_eq!(rig.read(GROUP, &table, 1).unwrap(), Some(Value::Int(10)));
 
-        rig.write(GROUP, request("b", &table, [put(&table, 1, 20)])).unwrap();
+        rig.write(GROUP, request("b", &table, [put(&table, 1, 20)]))
+            .unwrap();
         step(&rig, Step::Prepare(attempt(&table, 7)));
-        step(&rig, Step::Settle(verdict));
-        assert_eq!((rig.read(GROUP, &table, 1).unwrap(), rig.group(GROUP).unsettled()), (Some(Value::Int(20)), 0));
+        step(&rig, Step::Resolve(status));
+        assert_eq!(
+            (
+                rig.read(GROUP, &table, 1).unwrap(),
+                rig.group(GROUP).unresolved()
+            ),
+            (Some(Value::Int(20)), 0)
+        );
     }
 }
 
@@ -50,36 +98,119 @@ fn an_attempt_commits_only_in_its_own_term_and_its_record_follows_its_home() {
     let table = counts(2, false);
     let rig = Rig::new(ENGINES[0], &[&table]);
     let commit = |term| {
-        let commit = Commit { atomic: true, attempt: Some(attempt(&table, 7)), term, tick: 500, ..Commit::default() };
-        take(&rig, GROUP, &table, Step::Commit(commit), vec![put(&table, 0, 10)])
+        let commit = Commit {
+            atomic: true,
+            attempt: Some(attempt(&table, 7)),
+            term,
+            tick: 500,
+            ..Commit::default()
+        };
+        apply_step(
+            &rig,
+            GROUP,
+            &table,
+            Step::Commit(commit),
+            vec![put(&table, 0, 10)],
+        )
     };
-    let inquire = |group| take(&rig, group, &table, Step::Inquire(attempt(&table, 7)), Vec::new()).map(|it| it.verdict);
-    assert_eq!(commit(0).unwrap_err().kind(), detour::Kind::Blocked);
-    assert_eq!((inquire(GROUP), rig.read(GROUP, &table, 0).unwrap()), (Ok(None), None));
-    let verdict = commit(1).unwrap().verdict;
-    assert_eq!(verdict.as_ref().map(|it| it.tick), Some(500));
+    let inquire = |group| {
+        apply_step(
+            &rig,
+            group,
+            &table,
+            Step::Inquire(attempt(&table, 7)),
+            Vec::new(),
+        )
+        .map(|it| it.status)
+    };
+    assert_eq!(commit(0).unwrap_err(), GroupError::Blocked);
+    assert_eq!(
+        (inquire(GROUP), rig.read(GROUP, &table, 0).unwrap()),
+        (Ok(None), None)
+    );
+    let status = commit(1).unwrap().status;
+    assert_eq!(status.as_ref().map(|it| it.tick), Some(500));
 
-    rig.apply(GROUP, command::Kind::SplitGroup(SplitGroup { child: 4, partitions: (0..BUCKETS).collect() }));
-    assert_eq!(inquire(GROUP).unwrap_err().kind(), detour::Kind::NotOwner);
-    assert_eq!((inquire(GroupId(4)), rig.group(GROUP).unsettled()), (Ok(verdict), 0));
+    rig.apply(
+        GROUP,
+        command::Kind::SplitGroup(SplitGroup {
+            child: 4,
+            partitions: (0..BUCKETS).collect(),
+        }),
+    );
+    assert_eq!(inquire(GROUP).unwrap_err(), GroupError::NotOwner);
+    assert_eq!(
+        (inquire(GroupId(4)), rig.group(GROUP).unresolved()),
+        (Ok(status), 0)
+    );
+}
+
+/// Whoever learns that the attempt has committed shows its writes in other groups, so the home's
+/// own must show by then.
+#[test]
+fn a_commit_shows_no_sooner_than_the_rows_of_its_home() {
+    for engine in ENGINES {
+        let table = counts(2, false);
+        let rig = Rig::new(engine, &[&table]);
+        let commit = Commit {
+            atomic: true,
+            attempt: Some(attempt(&table, 7)),
+            term: 1,
+            ..Commit::default()
+        };
+        // So many rows that the engine takes a while to store them.
+        let puts = (0..5_000).map(|id| put(&table, id, 10)).collect();
+        std::thread::scope(|scope| {
+            let applying = scope
+                .spawn(|| apply_step(&rig, GROUP, &table, Step::Commit(commit), puts).unwrap());
+            while rig.group(GROUP).txn_status(7).is_none() && !applying.is_finished() {
+                std::hint::spin_loop();
+            }
+            assert_eq!(
+                rig.read(GROUP, &table, 4_999).unwrap(),
+                Some(Value::Int(10))
+            );
+        });
+    }
 }
 
 #[test]
 fn a_reset_drops_the_rows_and_intents_that_the_group_gives_up() {
     for engine in ENGINES {
-        let (dropped, ranged) = (counts(2, false), counts(3, true));
+        let dropped = counts(2, false);
+        let ranged = counts(3, true);
         let rig = Rig::new(engine, &[&dropped, &ranged]);
         rig.fill(&dropped, 0..10);
         rig.fill(&ranged, 0..10);
-        take(&rig, GROUP, &ranged, Step::Prepare(attempt(&ranged, 7)), vec![put(&ranged, 8, 0)]).unwrap();
+        apply_step(
+            &rig,
+            GROUP,
+            &ranged,
+            Step::Prepare(attempt(&ranged, 7)),
+            vec![put(&ranged, 8, 0)],
+        )
+        .unwrap();
 
-        let mut descriptor = rig.group(GROUP).shape().descriptor.clone();
+        let mut descriptor = rig.group(GROUP).meta().descriptor.clone();
         descriptor.ranges[0].keys.end = Some(key(&ranged, 4));
-        let reset = Reset { descriptor: Some(descriptor.into()), tables: vec![(&ranged).into()] };
+        let reset = Reset {
+            descriptor: Some(descriptor.into()),
+            tables: vec![(&ranged).into()],
+        };
         assert!(rig.accepts(GROUP, command::Kind::Reset(reset.clone())));
         assert!(!rig.accepts(GROUP, command::Kind::Reset(reset)));
-        assert_eq!((rig.counted(GROUP), rig.stored_rows(), rig.group(GROUP).unsettled()), (4, 4, 0));
+        assert_eq!(
+            (
+                rig.counted(GROUP),
+                rig.stored_rows(),
+                rig.group(GROUP).unresolved()
+            ),
+            (4, 4, 0)
+        );
         assert_eq!(rig.read(GROUP, &ranged, 3).unwrap(), Some(Value::Int(3)));
-        assert_eq!(rig.read(GROUP, &ranged, 4).unwrap_err().kind(), detour::Kind::NotOwner);
+        assert_eq!(
+            rig.read(GROUP, &ranged, 4).unwrap_err(),
+            GroupError::NotOwner
+        );
     }
 }

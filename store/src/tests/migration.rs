@@ -1,4 +1,5 @@
-//! From format 1 to format 2, through damage and crashes. The cluster tests open folders that the release itself wrote.
+//! From format 1 to format 2, through damage and crashes. The cluster tests open folders that the
+//! release itself wrote.
 
 use std::fs;
 use std::path::Path;
@@ -17,7 +18,8 @@ fn vote() -> Vote {
     Vote::new(5, ReplicaId(1))
 }
 
-/// As format 1 wrote it: a sync, counted inside and beside the database, after each pair.
+/// Writes a database as format 1 did, with a sync after each pair that is counted both inside and
+/// beside it.
 fn write_database(path: &Path, pairs: &[(&[u8], &[u8])]) {
     let database = fjall::Database::builder(path).open().unwrap();
     let keyspace = database.keyspace("all", Default::default).unwrap();
@@ -29,7 +31,8 @@ fn write_database(path: &Path, pairs: &[(&[u8], &[u8])]) {
 }
 
 fn write_folder(folder: &Path, kind: EngineKind) -> Options {
-    let keys = [2u64, 3].map(|group| [&b"l"[..], &group.to_be_bytes(), &1u64.to_be_bytes(), b"v"].concat());
+    let keys = [2u64, 3]
+        .map(|group| [&b"l"[..], &group.to_be_bytes(), &1u64.to_be_bytes(), b"v"].concat());
     let vote = raft::encode_vote(vote()).encode_to_vec();
     write_database(&folder.join("log"), &[(&keys[0], &vote), (&keys[1], &vote)]);
     let rows: [(&[u8], &[u8]); 2] = [(b"large", &LARGE), (b"small", b"1")];
@@ -37,21 +40,41 @@ fn write_folder(folder: &Path, kind: EngineKind) -> Options {
         EngineKind::Fjall => write_database(&folder.join("rows"), &rows),
         EngineKind::Sled => {
             let database = sled::open(folder.join("rows")).unwrap();
-            rows.iter().for_each(|&(key, value)| drop(database.insert(key, value).unwrap()));
+            for (key, value) in rows {
+                database.insert(key, value).unwrap();
+            }
             database.flush().unwrap();
         }
     }
-    Options { engine: kind, memory_bytes: 16 << 20 }
+    Options {
+        engine: kind,
+        memory_bytes: 16 << 20,
+    }
 }
 
 fn check_folder(folder: &Path, options: Options) {
     migration::finish(folder).unwrap();
     let disk = Disk::open(folder).unwrap();
-    let rows = engine::open(options.engine, &folder.join("rows"), options.memory_bytes, &disk).unwrap();
-    assert!(rows.get(b"large").unwrap() == Some(LARGE.into()) && rows.get(b"small").unwrap() == Some("1".into()));
+    let rows = engine::open(
+        options.engine,
+        &folder.join("rows"),
+        options.memory_bytes,
+        &disk,
+    )
+    .unwrap();
+    assert!(
+        rows.get(b"large").unwrap() == Some(LARGE.into())
+            && rows.get(b"small").unwrap() == Some("1".into())
+    );
     let logs = Logs::open(&folder.join("log"), &disk).unwrap();
-    assert_eq!(Log::open(logs, (GroupId(3), ReplicaId(1))).unwrap().vote(), Some(vote()));
-    let mut names: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+    assert_eq!(
+        Log::open(logs, (GroupId(3), ReplicaId(1))).unwrap().vote(),
+        Some(vote())
+    );
+    let mut names: Vec<_> = fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name())
+        .collect();
     names.sort();
     assert_eq!(names, ["log", "reserve", "rows"]);
 }
@@ -77,7 +100,10 @@ fn a_migration_goes_on_from_wherever_a_crash_left_it() {
             fs::remove_dir_all(folder.join("log/keyspaces")).unwrap();
         },
     ];
-    for (kind, crash) in ENGINES.into_iter().flat_map(|kind| crashes.map(|crash| (kind, crash))) {
+    for (kind, crash) in ENGINES
+        .into_iter()
+        .flat_map(|kind| crashes.map(|crash| (kind, crash)))
+    {
         let folder = tempfile::tempdir().unwrap();
         let options = write_folder(folder.path(), kind);
         migration::prepare(folder.path(), options).unwrap();
@@ -105,7 +131,11 @@ fn damage_anywhere_in_a_journal_is_refused_or_harmless() {
         if migration::prepare(folder.path(), options).is_ok() {
             assert_eq!(fs::read(&segment).unwrap(), expected, "byte {place}");
         } else {
-            assert_eq!(fs::read(&journal).unwrap(), damaged, "a refusal changed the journal");
+            assert_eq!(
+                fs::read(&journal).unwrap(),
+                damaged,
+                "a refusal changed the journal"
+            );
             assert!(!segment.exists());
             refusals += 1;
         }

@@ -1,7 +1,6 @@
 //! The store without a network. Every test that touches rows runs on both engines.
 
 mod damage;
-mod editions;
 mod engines;
 mod format;
 mod intents;
@@ -11,6 +10,7 @@ mod migration;
 mod pins;
 mod rig;
 mod snapshots;
+mod span_versions;
 mod splits;
 mod suite;
 mod writes;

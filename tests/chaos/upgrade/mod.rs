@@ -1,6 +1,8 @@
-//! A rolling upgrade from the last release, under the checked workloads. `tests/upgrade.sh` runs it.
+//! A rolling upgrade from the last release, under the checked workloads. `tests/upgrade.sh` runs
+//! it.
 //!
-//! A release has no fault hooks, so there are no faults and no proxies here, and no request may fail.
+//! A release has no fault hooks, so there are no faults and no proxies here, and no request may
+//! fail.
 
 mod programs;
 
@@ -15,10 +17,13 @@ use withy_client::{NodeStatus, Options};
 use super::history::History;
 use super::load::Load;
 use super::round::{self, Tally};
-use crate::harness::{Cluster, LEVEL, Node, Setup, binary, ensure, eventually, program_in, seeded_rng};
+use crate::harness::{
+    Cluster, LEVEL, Node, Setup, binary, ensure, eventually, program_in, seeded_rng,
+};
 
 const RELEASED_LEVEL: u32 = 1;
-/// How many steps every worker takes at each stage. The operator is the slowest, so the others take many more.
+/// How many steps every worker takes at each stage. The operator is the slowest, so the others take
+/// many more.
 const STEPS_A_STAGE: u64 = 8;
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -36,8 +41,14 @@ async fn four_nodes_on_sled_are_upgraded_one_by_one() {
 
 async fn upgrade(nodes: usize, engine: &str) {
     let released = program_in("WITHY_RELEASED").expect("WITHY_RELEASED names the released withy");
-    let python = program_in("WITHY_RELEASED_PYTHON").expect("WITHY_RELEASED_PYTHON has the released client");
-    let mut cluster = Setup::nodes(nodes).program(&released).engine(engine).flag("--partitions", "24").start().await;
+    let python =
+        program_in("WITHY_RELEASED_PYTHON").expect("WITHY_RELEASED_PYTHON has the released client");
+    let mut cluster = Setup::nodes(nodes)
+        .program(&released)
+        .engine(engine)
+        .flag("--partitions", "24")
+        .start()
+        .await;
     Box::pin(upgrade_under_load(&mut cluster)).await;
 
     check_refusal(&mut cluster.nodes[0], &released).await;
@@ -51,34 +62,44 @@ async fn upgrade(nodes: usize, engine: &str) {
 
 async fn upgrade_under_load(cluster: &mut Cluster) {
     let mut rng = seeded_rng();
-    let evidence = round::create_evidence("upgrade", rng.random());
-    let history = History::new(&evidence);
+    let artifacts = round::create_artifacts_folder("upgrade", rng.random());
+    let history = History::new(&artifacts);
     history.forbids_errors.set(true);
-    let load = Load::new(cluster, &history, &evidence).await;
+    let load = Load::new(cluster, &history, &artifacts).await;
     load.level.set(RELEASED_LEVEL);
     // A request has as long as a user's would.
-    let mut workers = load.workers(cluster, Options::default().timeout, &mut rng).await;
+    let mut workers = load
+        .workers(cluster, Options::default().timeout, &mut rng)
+        .await;
     for worker in &mut workers {
         worker.uses_sql = false;
     }
-    load.during(workers, replace_nodes(cluster, &load, &history)).await;
+    load.during(workers, replace_nodes(cluster, &load, &history))
+        .await;
 
-    load.read_last(cluster, rng).await;
+    load.final_reads(cluster, rng).await;
     load.check();
     round::check_outcome(cluster, &load, &history).await;
     round::check_logs(&cluster.nodes, &history);
     for node in &cluster.nodes {
-        fs::write(evidence.join(format!("{}.log", node.name)), node.whole_log()).unwrap();
+        fs::write(
+            artifacts.join(format!("{}.log", node.name)),
+            node.whole_log(),
+        )
+        .unwrap();
     }
     let mut tally = Tally::new();
-    let violations = round::conclude(&history, &evidence, &mut tally);
-    tally.iter().for_each(|(what, count)| println!("{count:>9} {what}"));
+    let violations = round::conclude(&history, &artifacts, &mut tally);
+    tally
+        .iter()
+        .for_each(|(what, count)| println!("{count:>9} {what}"));
     assert!(violations.is_empty(), "{violations:#?}");
 }
 
-/// What an operator does, with a while of work at each stage.
+/// Upgrades the nodes one by one as an operator would, and lets the workloads run for a while at
+/// each stage.
 async fn replace_nodes(cluster: &mut Cluster, load: &Load<'_>, history: &History) {
-    load.crew.advance(STEPS_A_STAGE).await;
+    load.pool.advance(STEPS_A_STAGE).await;
     for index in 0..cluster.nodes.len() {
         let node = &mut cluster.nodes[index];
         history.note("operator", "upgrade", &node.name);
@@ -86,31 +107,36 @@ async fn replace_nodes(cluster: &mut Cluster, load: &Load<'_>, history: &History
         node.program = binary().to_owned();
         cluster.restart(&[index]).await;
         cluster.healthy().await;
-        load.crew.advance(STEPS_A_STAGE).await;
+        load.pool.advance(STEPS_A_STAGE).await;
 
         let upgraded = index + 1;
         let level = reported_level(cluster, upgraded).await;
         if upgraded < cluster.nodes.len() {
-            assert_eq!(level, RELEASED_LEVEL, "the level rose with {upgraded} nodes upgraded");
+            assert_eq!(
+                level, RELEASED_LEVEL,
+                "the level rose with {upgraded} nodes upgraded"
+            );
             verify_under_load(cluster, load, history).await;
         }
     }
     cluster.reaches_level(LEVEL).await;
     // The groups log the level after the meta group, so what needs it starts a while later.
-    load.crew.advance(STEPS_A_STAGE).await;
+    load.pool.advance(STEPS_A_STAGE).await;
     load.level.set(LEVEL);
-    load.crew.advance(STEPS_A_STAGE).await;
-    load.operator.is_resting.set(true);
+    load.pool.advance(STEPS_A_STAGE).await;
+    load.operator.is_paused.set(true);
 }
 
-/// Waits until the status shows the first `upgraded` nodes as new and the others as old. Returns the cluster's level.
+/// Waits until the status shows the first `upgraded` nodes as new and the others as old. Returns
+/// the cluster's level.
 async fn reported_level(cluster: &Cluster, upgraded: usize) -> u32 {
     let is_right = |node: &NodeStatus| match cluster.index_of(&node.name) < upgraded {
         true => node.level == LEVEL && node.version == env!("CARGO_PKG_VERSION"),
         false => node.level == RELEASED_LEVEL,
     };
     eventually("the status has each node's version", async || {
-        // A released node knows of no levels. A new client asks the first node, which is the first to be upgraded.
+        // A released node knows of no levels. A new client asks the first node, which is the first
+        // to be upgraded.
         let status = cluster.client().await.status().await?;
         ensure(status.nodes.iter().all(is_right), &status)?;
         Ok(status.level)
@@ -118,15 +144,16 @@ async fn reported_level(cluster: &Cluster, upgraded: usize) -> u32 {
     .await
 }
 
-/// The workloads go on. The operator waits, since `verify` leaves out what is being moved or built.
+/// Runs `verify` while the workloads go on. The operator is paused, since `verify` leaves out what
+/// is being moved or built.
 async fn verify_under_load(cluster: &Cluster, load: &Load<'_>, history: &History) {
-    load.operator.is_resting.set(true);
-    load.crew.advance(1).await;
+    load.operator.is_paused.set(true);
+    load.pool.advance(1).await;
     let client = cluster.client().await;
     round::indexes_are_ready(&client).await;
-    cluster.settled().await;
+    cluster.quiescent().await;
     round::check_copies(&client, history).await;
-    load.operator.is_resting.set(false);
+    load.operator.is_paused.set(false);
 }
 
 /// Stops a node, and checks that the released program refuses its folder and changes nothing in it.
@@ -140,7 +167,7 @@ async fn check_refusal(node: &mut Node, released: &Path) {
     node.program = binary().to_owned();
 }
 
-/// Of every file under `folder`.
+/// The checksum of every file under `folder`.
 fn checksums(folder: &Path) -> BTreeMap<PathBuf, u64> {
     let mut sums = BTreeMap::new();
     for entry in fs::read_dir(folder).unwrap() {

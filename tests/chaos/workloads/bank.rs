@@ -1,4 +1,5 @@
-//! Transfers between accounts that open at 0. Every snapshot and every SQL query must see them add up to 0.
+//! Transfers between accounts that open at 0. Every snapshot and every SQL query must see them add
+//! up to 0.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -22,39 +23,78 @@ pub const BALANCED: (i64, i64) = (ACCOUNTS, 0);
 #[derive(Debug, Serialize)]
 #[serde(tag = "f", rename_all = "lowercase")]
 enum Op {
-    Transfer { from: i64, to: i64, amount: i64 },
-    Audit { by_sql: bool, books: Option<(i64, i64)> },
+    Transfer {
+        from: i64,
+        to: i64,
+        amount: i64,
+    },
+    Audit {
+        by_sql: bool,
+        books: Option<(i64, i64)>,
+    },
 }
 
 pub struct Bank(Log<Op>);
 
+/// The number of accounts and their sum, read at one snapshot.
 pub async fn books(client: &Client) -> Result<(i64, i64)> {
     let table = client.table(TABLE).await?;
     let snapshot = table.snapshot().await?;
     let mut scan = Scan::default().at(&snapshot);
     scan.page_size = Some(10);
-    table.scan(scan).try_fold((0, 0), async |(count, sum), row| Ok((count + 1, sum + int_in(&row, "size")))).await
+    table
+        .scan(scan)
+        .try_fold((0, 0), async |(count, sum), row| {
+            Ok((count + 1, sum + int_in(&row, "size")))
+        })
+        .await
 }
 
-/// The join makes rows cross between nodes.
+/// As [`books`], by SQL. The join makes rows cross between nodes.
 async fn books_by_sql(client: &Client) -> Result<(i64, i64)> {
     let join = format!("{TABLE} a join {TABLE} b on a.id = {ACCOUNTS} - 1 - b.id");
-    let mut result =
-        client.sql(Sql::new(format!("select count(*) as n, sum(a.size + b.size) as total from {join}"))).await?;
+    let mut result = client
+        .sql(Sql::new(format!(
+            "select count(*) as n, sum(a.size + b.size) as total from {join}"
+        )))
+        .await?;
     let row = result.next().await?.expect("an aggregate has a row");
     Ok((int_in(&row, "n"), int_in(&row, "total")))
 }
 
 impl Bank {
     pub async fn new(client: &Client, history: &Rc<History>) -> Self {
-        let table = create_items(client, TABLE, Partitioning::Range([6, 12, 18].map(Into::into).into()), 0).await;
+        let table = create_items(
+            client,
+            TABLE,
+            Partitioning::Range([6, 12, 18].map(Into::into).into()),
+            0,
+        )
+        .await;
         put_all(&table, (0..ACCOUNTS).map(|id| item(id, 0))).await;
         Self(Log::new("bank", history))
     }
 
-    async fn audit(&self, Worker { process, client, .. }: &Worker, by_sql: bool) {
-        let auditing = async { if by_sql { books_by_sql(client).await } else { books(client).await } };
-        self.0.record(*process, auditing, |books| Op::Audit { by_sql, books: books.copied() }).await;
+    async fn audit(
+        &self,
+        Worker {
+            process, client, ..
+        }: &Worker,
+        by_sql: bool,
+    ) {
+        let auditing = async {
+            if by_sql {
+                books_by_sql(client).await
+            } else {
+                books(client).await
+            }
+        };
+        self.0
+            .record(*process, auditing, |books| Op::Audit {
+                by_sql,
+                books: books.copied(),
+            })
+            .await;
     }
 }
 
@@ -70,22 +110,36 @@ impl Workload for Bank {
             self.audit(worker, by_sql).await;
             return sleep(Duration::from_millis(200)).await;
         }
-        let [from, to, amount] = [ACCOUNTS, ACCOUNTS, 1_000].map(|limit| worker.rng.random_range(0..limit));
-        let add = |txn: Txn, (id, delta): (i64, i64)| txn.update(TABLE, key(id), Update::default().plus("size", delta));
-        let txn = [(from, -amount), (to, amount)].into_iter().fold(Txn::default(), add);
-        self.0.record(worker.process, worker.client.txn(txn), |_| Op::Transfer { from, to, amount }).await;
+        let [from, to, amount] =
+            [ACCOUNTS, ACCOUNTS, 1_000].map(|limit| worker.rng.random_range(0..limit));
+        let add = |txn: Txn, (id, delta): (i64, i64)| {
+            txn.update(TABLE, key(id), Update::default().plus("size", delta))
+        };
+        let txn = [(from, -amount), (to, amount)]
+            .into_iter()
+            .fold(Txn::default(), add);
+        self.0
+            .record(worker.process, worker.client.txn(txn), |_| Op::Transfer {
+                from,
+                to,
+                amount,
+            })
+            .await;
     }
 
-    async fn read_last(&self, worker: &mut Worker) {
+    async fn final_reads(&self, worker: &mut Worker) {
         self.audit(worker, false).await;
         self.audit(worker, worker.uses_sql).await;
     }
 
     fn check(&self) {
         self.0.check(|events| {
-            let wrong =
-                events.iter().filter(|it| matches!(it.op, Op::Audit { books: Some(books), .. } if books != BALANCED));
-            wrong.map(|audit| format!("the books do not balance: {audit:?}")).collect()
+            let wrong = events.iter().filter(
+                |it| matches!(it.op, Op::Audit { books: Some(books), .. } if books != BALANCED),
+            );
+            wrong
+                .map(|audit| format!("the books do not balance: {audit:?}"))
+                .collect()
         });
     }
 }

@@ -1,4 +1,5 @@
-//! Additions of 1 that the client repeats. Each must count once, or if its outcome is unknown at most once.
+//! Increments that the client retries. Each must count exactly once, or at most once if its outcome
+//! is unknown.
 
 use std::collections::HashSet;
 use std::rc::Rc;
@@ -19,7 +20,7 @@ const COUNTERS: i64 = 12;
 #[derive(Debug, Serialize)]
 struct Add {
     counter: i64,
-    /// The counter just after.
+    /// The counter's value just after this increment.
     sum: Option<i64>,
 }
 
@@ -34,9 +35,18 @@ impl Counters {
 
     async fn add(&self, worker: &Worker, counter: i64) {
         let table = worker.table(TABLE);
-        let adding = table.update(key(counter), Update::default().plus("size", 1), Condition::default());
+        let adding = table.update(
+            key(counter),
+            Update::default().plus("size", 1),
+            Condition::default(),
+        );
         let adding = adding.map_ok(|row| int_in(&row, "size"));
-        self.0.record(worker.process, adding, |sum| Add { counter, sum: sum.copied() }).await;
+        self.0
+            .record(worker.process, adding, |sum| Add {
+                counter,
+                sum: sum.copied(),
+            })
+            .await;
     }
 }
 
@@ -51,7 +61,7 @@ impl Workload for Counters {
         self.add(worker, counter).await;
     }
 
-    async fn read_last(&self, worker: &mut Worker) {
+    async fn final_reads(&self, worker: &mut Worker) {
         for counter in 0..COUNTERS {
             self.add(worker, counter).await;
         }
@@ -62,16 +72,28 @@ impl Workload for Counters {
     }
 }
 
-/// A sum is above every one that was acknowledged before, and no more than the additions that may have been applied.
+/// Each sum must be unique, above every sum that was acknowledged before, and at most the number of
+/// increments that may have been applied.
 fn check(events: &[Event<Add>]) -> Vec<String> {
-    let (mut problems, mut sums) = (Vec::new(), HashSet::new());
+    let mut problems = Vec::new();
+    let mut sums = HashSet::new();
     for counter in 0..COUNTERS {
-        let adds: Vec<_> = events.iter().filter(|it| it.op.counter == counter && it.outcome != Outcome::Fail).collect();
+        let adds: Vec<_> = events
+            .iter()
+            .filter(|it| it.op.counter == counter && it.outcome != Outcome::Fail)
+            .collect();
         for (add, sum) in adds.iter().filter_map(|add| Some((add, add.op.sum?))) {
-            let above = adds.iter().filter(|it| it.end < add.start).filter_map(|it| it.op.sum).max().unwrap_or(0);
+            let above = adds
+                .iter()
+                .filter(|it| it.end < add.start)
+                .filter_map(|it| it.op.sum)
+                .max()
+                .unwrap_or(0);
             let most = adds.iter().filter(|it| it.start <= add.end).count() as i64;
             if sum <= above || sum > most || !sums.insert((counter, sum)) {
-                problems.push(format!("{add:?} should give a new sum above {above} and up to {most}"));
+                problems.push(format!(
+                    "{add:?} should give a new sum above {above} and up to {most}"
+                ));
             }
         }
     }
@@ -82,7 +104,15 @@ fn check(events: &[Event<Add>]) -> Vec<String> {
 fn an_addition_counts_once_or_if_unknown_at_most_once() {
     let possible = |outcome, sum| {
         let passes = |next| {
-            let second = event(2, 3, Outcome::Ok, Add { counter: 0, sum: Some(next) });
+            let second = event(
+                2,
+                3,
+                Outcome::Ok,
+                Add {
+                    counter: 0,
+                    sum: Some(next),
+                },
+            );
             check(&[event(0, 1, outcome, Add { counter: 0, sum }), second]).is_empty()
         };
         (0..5).filter(|&next| passes(next)).collect::<Vec<_>>()

@@ -1,7 +1,9 @@
-//! Whether a history of list-append transactions is strictly serializable.
+//! Checks that a history of list-append transactions is strictly serializable, by the method of
+//! Jepsen's Elle.
 //!
-//! The longest list that was seen under a key gives the order of its writes. From that follow the dependencies between
-//! transactions: write-write, write-read and read-write. With the order in real time, they must form no cycle.
+//! The longest list that was seen under a key gives the order of its writes. From that follow the
+//! dependencies between transactions: write-write, write-read and read-write. With the order in
+//! real time, they must form no cycle.
 
 use std::collections::{HashMap, HashSet};
 
@@ -27,8 +29,13 @@ pub struct Transaction {
 }
 
 impl Event<Transaction> {
-    pub fn verdict(&self) -> Outcome {
-        if self.op.is_refused { Outcome::Fail } else { self.outcome }
+    /// The request's outcome, except that a transaction whose conditions did not hold has failed.
+    pub fn txn_outcome(&self) -> Outcome {
+        if self.op.is_refused {
+            Outcome::Fail
+        } else {
+            self.outcome
+        }
     }
 
     /// The lists that it read, and those that its appends left.
@@ -37,9 +44,10 @@ impl Event<Transaction> {
         for access in &self.op.accesses {
             match access {
                 Access::Read(key, list) => versions.extend(list.clone().map(|list| (*key, list))),
-                Access::Append(key, element) => {
-                    versions.push((*key, [&versions.last().unwrap().1[..], &[*element]].concat()))
-                }
+                Access::Append(key, element) => versions.push((
+                    *key,
+                    [&versions.last().unwrap().1[..], &[*element]].concat(),
+                )),
             }
         }
         versions
@@ -48,24 +56,37 @@ impl Event<Transaction> {
 
 pub fn check(events: &[Event<Transaction>]) -> Vec<String> {
     let mut writers = HashMap::new();
-    for (id, event) in events.iter().enumerate().filter(|(_, it)| it.verdict() != Outcome::Fail) {
+    for (id, event) in events
+        .iter()
+        .enumerate()
+        .filter(|(_, it)| it.txn_outcome() != Outcome::Fail)
+    {
         for access in &event.op.accesses {
             if let Access::Append(key, element) = access {
                 writers.insert((*key, *element), id);
             }
         }
     }
-    let is_acknowledged = |id: &usize| events[*id].verdict() == Outcome::Ok;
-    let seen: Vec<_> = (0..events.len()).filter(is_acknowledged).flat_map(|id| events[id].versions()).collect();
+    let is_acknowledged = |id: &usize| events[*id].txn_outcome() == Outcome::Ok;
+    let seen: Vec<_> = (0..events.len())
+        .filter(is_acknowledged)
+        .flat_map(|id| events[id].versions())
+        .collect();
     let Some(unknown) = seen
         .iter()
         .flat_map(|(key, list)| list.iter().map(|it| writers.get(&(*key, *it)).copied()))
         .collect::<Option<HashSet<_>>>()
     else {
-        return vec!["a list holds an element that no transaction that may have committed appended".to_owned()];
+        return vec![
+            "a list holds an element that no transaction that may have committed appended"
+                .to_owned(),
+        ];
     };
-    // One whose outcome is unknown has committed if any of its appends was seen, and then all of it counts.
-    let committed: Vec<_> = (0..events.len()).filter(|id| is_acknowledged(id) || unknown.contains(id)).collect();
+    // One whose outcome is unknown has committed if any of its appends was seen, and then all of it
+    // counts.
+    let committed: Vec<_> = (0..events.len())
+        .filter(|id| is_acknowledged(id) || unknown.contains(id))
+        .collect();
     let mut orders = HashMap::<i64, Vec<i64>>::new();
     for (key, list) in committed.iter().flat_map(|&id| events[id].versions()) {
         let order = orders.entry(key).or_default();
@@ -78,26 +99,61 @@ pub fn check(events: &[Event<Transaction>]) -> Vec<String> {
 
     let mut edges = real_time_edges(events, &committed);
     for (key, order) in &orders {
-        edges.extend(order.windows(2).map(|pair| (writers[&(*key, pair[0])], writers[&(*key, pair[1])])));
+        edges.extend(
+            order
+                .windows(2)
+                .map(|pair| (writers[&(*key, pair[0])], writers[&(*key, pair[1])])),
+        );
     }
     for &id in &committed {
         for access in &events[id].op.accesses {
-            let Access::Read(key, Some(list)) = access else { continue };
+            let Access::Read(key, Some(list)) = access else {
+                continue;
+            };
             edges.extend(list.last().map(|last| (writers[&(*key, *last)], id)));
-            edges.extend(orders[key].get(list.len()).map(|next| (id, writers[&(*key, *next)])));
+            edges.extend(
+                orders[key]
+                    .get(list.len())
+                    .map(|next| (id, writers[&(*key, *next)])),
+            );
         }
     }
-    let cycle = find_cycle(2 * events.len(), edges.into_iter().filter(|(from, to)| from != to));
-    let members = |cycle: Vec<usize>| cycle.into_iter().filter_map(|node| events.get(node)).collect::<Vec<_>>();
-    cycle.map(|cycle| format!("these depend on each other in a cycle: {:?}", members(cycle))).into_iter().collect()
+    let cycle = find_cycle(
+        2 * events.len(),
+        edges.into_iter().filter(|(from, to)| from != to),
+    );
+    let members = |cycle: Vec<usize>| {
+        cycle
+            .into_iter()
+            .filter_map(|node| events.get(node))
+            .collect::<Vec<_>>()
+    };
+    cycle
+        .map(|cycle| {
+            format!(
+                "these depend on each other in a cycle: {:?}",
+                members(cycle)
+            )
+        })
+        .into_iter()
+        .collect()
 }
 
-/// Each acknowledgement is a further node, in a chain by time, so that the edges are no more than the events.
+/// The edges of real-time order. Each acknowledgement is an extra node, and those are chained by
+/// time, so that the number of edges is linear in the number of events.
 fn real_time_edges(events: &[Event<Transaction>], committed: &[usize]) -> Vec<(usize, usize)> {
-    let mut ends: Vec<usize> = committed.iter().copied().filter(|&id| events[id].outcome == Outcome::Ok).collect();
+    let mut ends: Vec<usize> = committed
+        .iter()
+        .copied()
+        .filter(|&id| events[id].outcome == Outcome::Ok)
+        .collect();
     ends.sort_by_key(|&id| events[id].end);
     let moment = |place: usize| events.len() + place;
-    let mut edges: Vec<_> = ends.iter().enumerate().map(|(place, &id)| (id, moment(place))).collect();
+    let mut edges: Vec<_> = ends
+        .iter()
+        .enumerate()
+        .map(|(place, &id)| (id, moment(place)))
+        .collect();
     edges.extend((1..ends.len()).map(|place| (moment(place - 1), moment(place))));
     for &id in committed {
         let earlier = ends.partition_point(|&other| events[other].end < events[id].start);
@@ -106,9 +162,11 @@ fn real_time_edges(events: &[Event<Transaction>], committed: &[usize]) -> Vec<(u
     edges
 }
 
-/// Takes away nodes that nothing leads to. Each that remains has an edge from another, so going back ends in a cycle.
+/// Finds a cycle by Kahn's algorithm: it removes the nodes that no edge leads to. Each node that
+/// remains has an edge from another, so following those backwards ends in a cycle.
 fn find_cycle(nodes: usize, edges: impl Iterator<Item = (usize, usize)>) -> Option<Vec<usize>> {
-    let (mut before, mut after) = (vec![Vec::new(); nodes], vec![Vec::new(); nodes]);
+    let mut before = vec![Vec::new(); nodes];
+    let mut after = vec![Vec::new(); nodes];
     for (from, to) in edges {
         before[to].push(from);
         after[from].push(to);
@@ -123,7 +181,9 @@ fn find_cycle(nodes: usize, edges: impl Iterator<Item = (usize, usize)>) -> Opti
     }
     let mut path = vec![waiting.iter().position(|&count| count > 0)?];
     loop {
-        let previous = *before[*path.last()?].iter().find(|&&node| waiting[node] > 0)?;
+        let previous = *before[*path.last()?]
+            .iter()
+            .find(|&&node| waiting[node] > 0)?;
         if let Some(start) = path.iter().position(|&node| node == previous) {
             return Some(path.split_off(start));
         }
@@ -135,21 +195,79 @@ fn find_cycle(nodes: usize, edges: impl Iterator<Item = (usize, usize)>) -> Opti
 fn each_kind_of_anomaly_is_found_and_an_unknown_outcome_is_none() {
     use Outcome::{Fail, Ok, Unknown};
     let read = |key, list: &[i64]| vec![Access::Read(key, Some(list.to_vec()))];
-    let append = |key, element| vec![Access::Read(key, Some(Vec::new())), Access::Append(key, element)];
+    let append = |key, element| {
+        vec![
+            Access::Read(key, Some(Vec::new())),
+            Access::Append(key, element),
+        ]
+    };
     let txn = |start, outcome, parts: &[Vec<Access>]| {
-        event(start, start + 1, outcome, Transaction { accesses: parts.concat(), is_refused: false })
+        event(
+            start,
+            start + 1,
+            outcome,
+            Transaction {
+                accesses: parts.concat(),
+                is_refused: false,
+            },
+        )
     };
     let both = || [append(1, 1), append(2, 2)];
     for (name, first, second, is_sound) in [
-        ("in order", txn(0, Ok, &both()), txn(5, Ok, &[read(1, &[1]), read(2, &[2])]), true),
-        ("overlapping", txn(0, Ok, &both()), txn(0, Ok, &[read(1, &[])]), true),
-        ("unknown and unseen", txn(0, Unknown, &both()), txn(5, Ok, &[read(1, &[])]), true),
-        ("unknown and seen", txn(0, Unknown, &both()), txn(5, Ok, &[read(1, &[1])]), true),
-        ("a stale read", txn(0, Ok, &both()), txn(5, Ok, &[read(1, &[])]), false),
-        ("an aborted read", txn(0, Fail, &both()), txn(5, Ok, &[read(1, &[1])]), false),
-        ("half seen", txn(0, Unknown, &both()), txn(0, Ok, &[read(1, &[1]), read(2, &[])]), false),
-        ("a lost update", txn(0, Ok, &[append(1, 1)]), txn(0, Ok, &[append(1, 2)]), false),
-        ("write skew", txn(0, Ok, &[append(1, 1), read(2, &[])]), txn(0, Ok, &[append(2, 2), read(1, &[])]), false),
+        (
+            "in order",
+            txn(0, Ok, &both()),
+            txn(5, Ok, &[read(1, &[1]), read(2, &[2])]),
+            true,
+        ),
+        (
+            "overlapping",
+            txn(0, Ok, &both()),
+            txn(0, Ok, &[read(1, &[])]),
+            true,
+        ),
+        (
+            "unknown and unseen",
+            txn(0, Unknown, &both()),
+            txn(5, Ok, &[read(1, &[])]),
+            true,
+        ),
+        (
+            "unknown and seen",
+            txn(0, Unknown, &both()),
+            txn(5, Ok, &[read(1, &[1])]),
+            true,
+        ),
+        (
+            "a stale read",
+            txn(0, Ok, &both()),
+            txn(5, Ok, &[read(1, &[])]),
+            false,
+        ),
+        (
+            "an aborted read",
+            txn(0, Fail, &both()),
+            txn(5, Ok, &[read(1, &[1])]),
+            false,
+        ),
+        (
+            "half seen",
+            txn(0, Unknown, &both()),
+            txn(0, Ok, &[read(1, &[1]), read(2, &[])]),
+            false,
+        ),
+        (
+            "a lost update",
+            txn(0, Ok, &[append(1, 1)]),
+            txn(0, Ok, &[append(1, 2)]),
+            false,
+        ),
+        (
+            "write skew",
+            txn(0, Ok, &[append(1, 1), read(2, &[])]),
+            txn(0, Ok, &[append(2, 2), read(1, &[])]),
+            false,
+        ),
     ] {
         assert_eq!(check(&[first, second]).is_empty(), is_sound, "{name}");
     }

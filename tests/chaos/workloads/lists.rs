@@ -1,6 +1,8 @@
-//! Transactions that read lists and append to them, across groups. They must be strictly serializable.
+//! Transactions that read lists and append to them, across groups. They must be strictly
+//! serializable.
 //!
-//! A transaction is sent whole. So it appends by writing a list that was read before, if that is still its version.
+//! Transactions are not interactive. So an append reads the list first, and then writes the longer
+//! list on condition that the row's version is unchanged.
 
 use std::cell::Cell;
 use std::fs;
@@ -30,25 +32,50 @@ pub struct Lists {
 }
 
 fn list_in(row: &Option<Row>) -> Vec<i64> {
-    row.as_ref().map_or_else(Vec::new, |row| serde_json::from_str(&row.get("elements").unwrap().to_string()).unwrap())
+    row.as_ref().map_or_else(Vec::new, |row| {
+        serde_json::from_str(&row.get("elements").unwrap().to_string()).unwrap()
+    })
 }
 
-/// The last operations of the transaction are gets of `keys`.
+/// The reads of a transaction whose last operations are gets of `keys`.
 fn reads(keys: &[i64], outcome: Option<&TxnOutcome>) -> Vec<Access> {
-    let rows = outcome.filter(|it| it.committed).map(|it| &it.results[it.results.len() - keys.len()..]);
-    keys.iter().enumerate().map(|(place, &id)| Access::Read(id, rows.map(|rows| list_in(&rows[place])))).collect()
+    let rows = outcome
+        .filter(|it| it.committed)
+        .map(|it| &it.results[it.results.len() - keys.len()..]);
+    keys.iter()
+        .enumerate()
+        .map(|(place, &id)| Access::Read(id, rows.map(|rows| list_in(&rows[place]))))
+        .collect()
 }
 
 impl Lists {
-    pub async fn new(client: &Client, history: &Rc<History>, evidence: &Path) -> Self {
-        create_table(client, TABLE, "id int, elements text", &["id"], Partitioning::Hash(Vec::new())).await;
-        Self { log: Log::new("lists", history), last_element: Cell::new(0), for_elle: evidence.join("list-append.edn") }
+    pub async fn new(client: &Client, history: &Rc<History>, artifacts: &Path) -> Self {
+        create_table(
+            client,
+            TABLE,
+            "id int, elements text",
+            &["id"],
+            Partitioning::Hash(Vec::new()),
+        )
+        .await;
+        Self {
+            log: Log::new("lists", history),
+            last_element: Cell::new(0),
+            for_elle: artifacts.join("list-append.edn"),
+        }
     }
 
     async fn read(&self, worker: &Worker, keys: &[i64]) -> Option<TxnOutcome> {
-        let txn = keys.iter().fold(Txn::default(), |txn, &id| txn.get(TABLE, key(id)));
-        let describe = |outcome: Option<&_>| Transaction { accesses: reads(keys, outcome), is_refused: false };
-        self.log.record(worker.process, worker.client.txn(txn), describe).await
+        let txn = keys
+            .iter()
+            .fold(Txn::default(), |txn, &id| txn.get(TABLE, key(id)));
+        let describe = |outcome: Option<&_>| Transaction {
+            accesses: reads(keys, outcome),
+            is_refused: false,
+        };
+        self.log
+            .record(worker.process, worker.client.txn(txn), describe)
+            .await
     }
 
     fn first_key(&self) -> i64 {
@@ -63,18 +90,32 @@ impl Workload for Lists {
     }
 
     async fn step(&self, worker: &mut Worker) {
-        let keys = sample(&mut worker.rng, KEYS_IN_USE, 3).into_iter().map(|it| self.first_key() + it as i64);
+        let keys = sample(&mut worker.rng, KEYS_IN_USE, 3)
+            .into_iter()
+            .map(|it| self.first_key() + it as i64);
         let keys: Vec<i64> = keys.collect();
         let (written, watched) = keys.split_at(worker.rng.random_range(1..=3));
-        let Some(before) = self.read(worker, written).await else { return };
-        let (mut txn, mut accesses) = (Txn::default(), Vec::new());
+        let Some(before) = self.read(worker, written).await else {
+            return;
+        };
+        let mut txn = Txn::default();
+        let mut accesses = Vec::new();
         for (&id, row) in written.iter().zip(&before.results) {
-            let (mut list, element) = (list_in(row), self.last_element.get() + 1);
+            let mut list = list_in(row);
+            let element = self.last_element.get() + 1;
             self.last_element.set(element);
-            accesses.extend([Access::Read(id, Some(list.clone())), Access::Append(id, element)]);
+            accesses.extend([
+                Access::Read(id, Some(list.clone())),
+                Access::Append(id, element),
+            ]);
             list.push(element);
-            let unchanged = row.as_ref().map_or_else(Condition::absent, |row| Condition::version(row.version()));
-            let longer = Row::from([("id", Value::Int(id)), ("elements", Value::Text(format!("{list:?}")))]);
+            let unchanged = row
+                .as_ref()
+                .map_or_else(Condition::absent, |row| Condition::version(row.version()));
+            let longer = Row::from([
+                ("id", Value::Int(id)),
+                ("elements", Value::Text(format!("{list:?}"))),
+            ]);
             txn = txn.when(TABLE, key(id), unchanged).put(TABLE, longer);
         }
         let txn = watched.iter().fold(txn, |txn, &id| txn.get(TABLE, key(id)));
@@ -82,10 +123,12 @@ impl Workload for Lists {
             accesses: [accesses, reads(watched, outcome)].concat(),
             is_refused: outcome.is_some_and(|it| !it.committed),
         };
-        self.log.record(worker.process, worker.client.txn(txn), describe).await;
+        self.log
+            .record(worker.process, worker.client.txn(txn), describe)
+            .await;
     }
 
-    async fn read_last(&self, worker: &mut Worker) {
+    async fn final_reads(&self, worker: &mut Worker) {
         for keys in Vec::from_iter(0..self.first_key() + KEYS_IN_USE as i64).chunks(50) {
             self.read(worker, keys).await;
         }

@@ -1,4 +1,5 @@
-//! Rows that change their terms. At one snapshot, every kind of index must find just what a scan does.
+//! Writes change the indexed values (terms) of rows. At one snapshot, every kind of index must find
+//! exactly what a scan does.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -16,9 +17,9 @@ use crate::chaos::history::{History, Log};
 use crate::harness::{create_items, index_sizes, int_in, item, key};
 
 pub const TABLE: &str = "items";
-/// The operator builds it and drops it, over and over.
-pub const PASSING_INDEX: &str = "items_passing";
-const INDEXES: [&str; 4] = ["items_local", "items_hash", "items_range", PASSING_INDEX];
+/// An index that the operator builds and drops, over and over.
+pub const TRANSIENT_INDEX: &str = "items_passing";
+const INDEXES: [&str; 4] = ["items_local", "items_hash", "items_range", TRANSIENT_INDEX];
 const ROWS: i64 = 60;
 const TERMS: i64 = 3;
 
@@ -29,26 +30,30 @@ type Found = (Vec<i64>, Vec<i64>);
 #[serde(tag = "f", rename_all = "lowercase")]
 enum Op {
     /// No term means a delete.
-    Write {
-        id: i64,
-        term: Option<i64>,
-    },
+    Write { id: i64, term: Option<i64> },
     Compare {
         index: &'static str,
         term: i64,
         found: Option<Found>,
     },
-    /// The passing index was not there to compare.
+    /// The transient index was not there to compare.
     Miss,
 }
 
 pub struct Lookups(Log<Op>);
 
 async fn compare(worker: &Worker, name: &str, term: i64) -> Result<Found> {
-    let (table, index) = (worker.table(TABLE), worker.client.index(name).await?);
+    let table = worker.table(TABLE);
+    let index = worker.client.index(name).await?;
     let snapshot = table.snapshot().await?;
-    let found: Vec<Row> = index.find(Scan::default().equal(term).at(&snapshot)).try_collect().await?;
-    let mut all: Vec<Row> = table.scan(Scan::default().at(&snapshot)).try_collect().await?;
+    let found: Vec<Row> = index
+        .find(Scan::default().equal(term).at(&snapshot))
+        .try_collect()
+        .await?;
+    let mut all: Vec<Row> = table
+        .scan(Scan::default().at(&snapshot))
+        .try_collect()
+        .await?;
     all.retain(|row| int_in(row, "size") == term);
     let ids = |rows: Vec<Row>| rows.iter().map(|row| int_in(row, "id")).collect();
     Ok((ids(found), ids(all)))
@@ -64,15 +69,23 @@ impl Lookups {
     async fn compare(&self, worker: &Worker, index: &'static str, term: i64) {
         let is_away = |error: &Error| {
             let is_too_young = error.message.contains("before that index was ready");
-            index == PASSING_INDEX
-                && (is_too_young || matches!(error.reason, Reason::IndexNotFound | Reason::IndexNotReady))
+            index == TRANSIENT_INDEX
+                && (is_too_young
+                    || matches!(error.reason, Reason::IndexNotFound | Reason::IndexNotReady))
         };
         let comparing = async {
-            compare(worker, index, term).await.map(Some).or_else(|it| if is_away(&it) { Ok(None) } else { Err(it) })
+            compare(worker, index, term)
+                .await
+                .map(Some)
+                .or_else(|it| if is_away(&it) { Ok(None) } else { Err(it) })
         };
         let describe = |found: Option<&Option<Found>>| match found {
             Some(None) => Op::Miss,
-            _ => Op::Compare { index, term, found: found.cloned().flatten() },
+            _ => Op::Compare {
+                index,
+                term,
+                found: found.cloned().flatten(),
+            },
         };
         self.0.record(worker.process, comparing, describe).await;
     }
@@ -85,32 +98,46 @@ impl Workload for Lookups {
     }
 
     async fn step(&self, worker: &mut Worker) {
-        let (id, term) = (worker.rng.random_range(0..ROWS), worker.rng.random_range(0..TERMS));
+        let id = worker.rng.random_range(0..ROWS);
+        let term = worker.rng.random_range(0..TERMS);
         if worker.process.is_multiple_of(2) {
             let index = INDEXES.choose(&mut worker.rng).unwrap();
             self.compare(worker, index, term).await;
             return sleep(Duration::from_millis(200)).await;
         }
-        let (table, term) = (worker.table(TABLE), Some(term).filter(|_| worker.rng.random_ratio(4, 5)));
+        let table = worker.table(TABLE);
+        let term = Some(term).filter(|_| worker.rng.random_ratio(4, 5));
         let writing = async {
             match term {
-                Some(term) => table.put(item(id, term), Condition::default()).await.map(drop),
+                Some(term) => table
+                    .put(item(id, term), Condition::default())
+                    .await
+                    .map(drop),
                 None => table.delete(key(id), Condition::default()).await.map(drop),
             }
         };
-        self.0.record(worker.process, writing, |_| Op::Write { id, term }).await;
+        self.0
+            .record(worker.process, writing, |_| Op::Write { id, term })
+            .await;
     }
 
-    async fn read_last(&self, worker: &mut Worker) {
-        for (index, term) in INDEXES.into_iter().flat_map(|index| (0..TERMS).map(move |term| (index, term))) {
+    async fn final_reads(&self, worker: &mut Worker) {
+        for (index, term) in INDEXES
+            .into_iter()
+            .flat_map(|index| (0..TERMS).map(move |term| (index, term)))
+        {
             self.compare(worker, index, term).await;
         }
     }
 
     fn check(&self) {
         self.0.check(|events| {
-            let wrong = events.iter().filter(|it| matches!(&it.op, Op::Compare { found: Some((a, b)), .. } if a != b));
-            wrong.map(|lookup| format!("an index and its table differ: {lookup:?}")).collect()
+            let wrong = events
+                .iter()
+                .filter(|it| matches!(&it.op, Op::Compare { found: Some((a, b)), .. } if a != b));
+            wrong
+                .map(|lookup| format!("an index and its table differ: {lookup:?}"))
+                .collect()
         });
     }
 }

@@ -1,4 +1,5 @@
-//! What clients do while the faults go on. Each workload keeps its own events, and has a pure check of them.
+//! The workloads: what clients do while the faults go on. Each records its own events, and checks
+//! them with a pure function.
 
 pub mod bank;
 mod claims;
@@ -26,14 +27,15 @@ use withy_client::{Client, IndexClient, Reason, Result, TableClient};
 use super::history::History;
 use crate::harness::{Cluster, eventually};
 
-/// One process of the history, with a client of its own, and so its own stale routes.
+/// One process of the history. It has its own client, and so its own cached routes, which may be
+/// stale.
 pub struct Worker {
     pub process: usize,
     pub client: Client,
     pub rng: StdRng,
     /// Whether every node has SQL.
     pub uses_sql: bool,
-    /// For requests that go round the client.
+    /// The nodes' addresses, for plain gRPC requests that bypass the client.
     endpoints: Vec<String>,
     timeout: Duration,
     tables: HashMap<String, TableClient>,
@@ -76,23 +78,28 @@ impl Worker {
 pub trait Workload {
     fn workers(&self) -> usize;
 
-    /// The lowest level at which a cluster keeps the promise that it checks.
+    /// The lowest level (protocol version) at which a cluster keeps the promise that the workload
+    /// checks.
     fn level(&self) -> u32 {
         1
     }
 
     async fn step(&self, worker: &mut Worker);
 
-    /// Reads all that there is, once the faults and the other workers have stopped.
-    async fn read_last(&self, worker: &mut Worker);
+    /// Reads the final state, once the faults and the other workers have stopped.
+    async fn final_reads(&self, worker: &mut Worker);
 
     fn check(&self);
 }
 
-pub async fn all(client: &Client, history: &Rc<History>, evidence: &Path) -> Vec<Box<dyn Workload>> {
+pub async fn all(
+    client: &Client,
+    history: &Rc<History>,
+    artifacts: &Path,
+) -> Vec<Box<dyn Workload>> {
     vec![
         Box::new(registers::Registers::new(client, history).await),
-        Box::new(lists::Lists::new(client, history, evidence).await),
+        Box::new(lists::Lists::new(client, history, artifacts).await),
         Box::new(bank::Bank::new(client, history).await),
         Box::new(counters::Counters::new(client, history).await),
         Box::new(claims::Claims::new(client, history).await),
@@ -105,7 +112,8 @@ pub async fn all(client: &Client, history: &Rc<History>, evidence: &Path) -> Vec
     ]
 }
 
-/// Whether a write was applied. A refusal for `reason` is an answer, which says something about the rows.
+/// Whether a write was applied. A refusal for `reason` counts as an answer and not as an error,
+/// since it says something about the rows.
 fn applied_unless<T>(reason: Reason, result: Result<T>) -> Result<bool> {
     match result {
         Err(error) if error.reason == reason => Ok(false),

@@ -1,4 +1,5 @@
-//! Scans in small pages, while the rows with odd ids come and go. Each must give every even id once, and in order.
+//! Scans in small pages, while the rows with odd ids are put and deleted. Each scan must give every
+//! even id once, and in order.
 
 use std::rc::Rc;
 
@@ -19,8 +20,16 @@ pub const ROWS: i64 = 80;
 #[derive(Debug, Serialize)]
 #[serde(tag = "f", rename_all = "lowercase")]
 enum Op {
-    Churn { table: &'static str, put: i64, delete: i64 },
-    Scan { table: &'static str, reverse: bool, ids: Option<Vec<i64>> },
+    Churn {
+        table: &'static str,
+        put: i64,
+        delete: i64,
+    },
+    Scan {
+        table: &'static str,
+        reverse: bool,
+        ids: Option<Vec<i64>>,
+    },
 }
 
 pub struct Pages(Log<Op>);
@@ -33,10 +42,21 @@ impl Pages {
     }
 
     async fn scan(&self, worker: &mut Worker, table: &'static str) {
-        let (mut scan, reverse) = (Scan::default(), worker.rng.random());
+        let mut scan = Scan::default();
+        let reverse = worker.rng.random();
         (scan.page_size, scan.reverse) = (Some(worker.rng.random_range(3..20)), reverse);
-        let ids = worker.table(table).scan(scan).map_ok(|row| int_in(&row, "id")).try_collect::<Vec<_>>();
-        self.0.record(worker.process, ids, |ids| Op::Scan { table, reverse, ids: ids.cloned() }).await;
+        let ids = worker
+            .table(table)
+            .scan(scan)
+            .map_ok(|row| int_in(&row, "id"))
+            .try_collect::<Vec<_>>();
+        self.0
+            .record(worker.process, ids, |ids| Op::Scan {
+                table,
+                reverse,
+                ids: ids.cloned(),
+            })
+            .await;
     }
 }
 
@@ -51,15 +71,22 @@ impl Workload for Pages {
         if worker.process.is_multiple_of(2) {
             return self.scan(worker, name).await;
         }
-        let (table, [put, delete]) = (worker.table(name), [(); 2].map(|()| worker.rng.random_range(0..ROWS) | 1));
+        let table = worker.table(name);
+        let [put, delete] = [(); 2].map(|()| worker.rng.random_range(0..ROWS) | 1);
         let churning = async {
             table.put(item(put, 0), Condition::default()).await?;
             table.delete(key(delete), Condition::default()).await
         };
-        self.0.record(worker.process, churning, |_| Op::Churn { table: name, put, delete }).await;
+        self.0
+            .record(worker.process, churning, |_| Op::Churn {
+                table: name,
+                put,
+                delete,
+            })
+            .await;
     }
 
-    async fn read_last(&self, worker: &mut Worker) {
+    async fn final_reads(&self, worker: &mut Worker) {
         for table in TABLES {
             self.scan(worker, table).await;
         }
@@ -76,8 +103,11 @@ impl Workload for Pages {
 }
 
 fn is_whole(ids: &[i64], reverse: bool) -> bool {
-    let lasting = ids.iter().filter(|&id| id % 2 == 0 && (0..ROWS).contains(id));
-    ids.is_sorted_by(|a, b| if reverse { a > b } else { a < b }) && lasting.count() as i64 == ROWS / 2
+    let lasting = ids
+        .iter()
+        .filter(|&id| id % 2 == 0 && (0..ROWS).contains(id));
+    ids.is_sorted_by(|a, b| if reverse { a > b } else { a < b })
+        && lasting.count() as i64 == ROWS / 2
 }
 
 #[test]

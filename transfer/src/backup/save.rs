@@ -1,86 +1,82 @@
-//! Taking a backup: one snapshot with the definitions of its instant, then the rows table by table, then the manifest.
+//! Takes a backup: opens one snapshot, writes the rows table by table, and writes the manifest
+//! last.
 
 use futures::future::try_join;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use withy_client::{Client, IndexStatus, Scan, Snapshot};
+use withy_client::{Client, Scan};
 use withy_model::{Error, Partitioning, Reason, Result, Row, Table};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::definition::{SavedIndex, SavedTable};
-use super::manifest::Manifest;
-use super::piece::Records;
-use super::{Location, Progress, Report, Summary};
+use super::catalog::{CatalogSnapshot, current_id};
+use super::format::definition::SavedTable;
+use super::format::manifest::Manifest;
+use super::format::piece::Records;
+use super::progress::{Progress, Report, Summary};
+use super::storage::Location;
 
-/// How often a snapshot is opened, if definitions change meanwhile each time.
-const OPENINGS: usize = 20;
-
-/// A snapshot, and the catalog as it was while that opened.
-struct Cut {
-    snapshot: Snapshot,
-    tables: Vec<Table>,
-    indexes: Vec<IndexStatus>,
-}
-
+/// A backup that is being written.
 struct Saver<'a> {
     client: &'a Client,
     location: &'a Location,
-    cut: &'a Cut,
+    catalog: &'a CatalogSnapshot,
     report: Report<'a>,
+    /// The backup's id, which starts the name of each piece.
     id: String,
+    /// The number of the latest piece, counted over all tables.
     pieces: u64,
+    /// The rows written so far.
     rows: u64,
 }
 
-/// Writes one snapshot of every table, with its definition and those of its indexes, to a `location` that is empty.
+/// Writes one snapshot of every table, with its definition and those of its indexes, to a
+/// `location` that is empty.
 ///
 /// A table that is still being restored is left out, with a notice.
-pub async fn backup(client: &Client, location: &Location, report: impl Fn(Progress) + Sync) -> Result<Summary> {
+pub async fn backup(
+    client: &Client,
+    location: &Location,
+    report: impl Fn(Progress) + Sync,
+) -> Result<Summary> {
     Manifest::check_absent(location).await?;
     if !location.is_empty().await? {
-        let message = format!("{location} is not empty, and a backup replaces nothing; name a new place");
+        let message =
+            format!("{location} is not empty, and a backup replaces nothing; name a new place");
         return Err(Error::new(Reason::AlreadyExists, message));
     }
     let cluster_id = client.status().await?.cluster_id;
-    let cut = Cut::open(client).await?;
+    let catalog = CatalogSnapshot::open(client).await?;
     let taken_at = format!("{:.0}", jiff::Timestamp::now());
-    let id = format!("{:016x}", xxh3_64(format!("{cluster_id} {}", cut.snapshot.id()).as_bytes()));
-    let mut saver = Saver { client, location, cut: &cut, report: &report, id: id.clone(), pieces: 0, rows: 0 };
+    let origin = format!("{cluster_id} {}", catalog.snapshot.id());
+    let id = format!("{:016x}", xxh3_64(origin.as_bytes()));
+    let mut saver = Saver {
+        client,
+        location,
+        catalog: &catalog,
+        report: &report,
+        id: id.clone(),
+        pieces: 0,
+        rows: 0,
+    };
     let outcome = saver.save_all().await;
-    // One that cannot be closed ends with its lease, and takes nothing from what was written.
-    cut.snapshot.close().await.ok();
+    // A snapshot that cannot be closed ends with its lease, and what was written stays valid.
+    catalog.snapshot.close().await.ok();
     let tables = outcome.map_err(|error| error.context("the backup is unfinished"))?;
-    let manifest = Manifest { id, cluster_id, taken_at, tables };
+    let manifest = Manifest {
+        id,
+        cluster_id,
+        taken_at,
+        tables,
+    };
     manifest.write(location).await?;
     Ok(manifest.summary())
 }
 
-impl Cut {
-    /// A snapshot does not hold the catalog, so that is read before and after it until the two agree.
-    async fn open(client: &Client) -> Result<Self> {
-        let versions = |tables: &[Table]| tables.iter().map(|it| (it.id(), it.version())).collect::<Vec<_>>();
-        for _ in 0..OPENINGS {
-            let tables = client.tables().await?;
-            let indexes = client.indexes().await?;
-            let snapshot = client.snapshot(&[]).await?;
-            if versions(&client.tables().await?) == versions(&tables) {
-                return Ok(Self { snapshot, tables, indexes });
-            }
-            snapshot.close().await.ok();
-        }
-        Err(Error::new(Reason::Contended, "tables or indexes changed each time a snapshot was opened; try again"))
-    }
-
-    fn indexes_of(&self, table: &Table) -> Vec<SavedIndex> {
-        let kept = self.indexes.iter().filter(|index| index.spec.table == table.name() && index.state != "dropping");
-        kept.map(|index| SavedIndex::new(&index.spec, index.state == "ready")).collect()
-    }
-}
-
 impl Saver<'_> {
     async fn save_all(&mut self) -> Result<Vec<SavedTable>> {
-        let (cut, mut all) = (self.cut, Vec::new());
-        for table in &cut.tables {
+        let catalog = self.catalog;
+        let mut all = Vec::new();
+        for table in &catalog.tables {
             if table.is_hidden() {
                 let notice = format!(
                     "table {} is left out, since it is not whole: its state is {}",
@@ -91,12 +87,17 @@ impl Saver<'_> {
                 continue;
             }
             let outcome = self.save(table).await;
-            // A scan goes by name, and a snapshot does not keep the rows of a table that is dropped.
-            if !still_exists(self.client, table.name(), table.id().0).await? {
-                let message = format!("table {} was dropped meanwhile; take the backup again", table.name());
+            // A scan finds its table by name, and a snapshot does not keep the rows of a dropped
+            // table. So the rows are right only if the table is still the same one.
+            if current_id(self.client, table.name()).await? != Some(table.id()) {
+                let message = format!(
+                    "table {} was dropped meanwhile; take the backup again",
+                    table.name()
+                );
                 return Err(Error::new(Reason::TableNotFound, message));
             }
-            all.push(outcome.map_err(|error| error.context(format_args!("table {}", table.name())))?);
+            let in_table = |error: Error| error.context(format_args!("table {}", table.name()));
+            all.push(outcome.map_err(in_table)?);
         }
         Ok(all)
     }
@@ -104,45 +105,55 @@ impl Saver<'_> {
     async fn save(&mut self, table: &Table) -> Result<SavedTable> {
         let source = self.client.table(table.name()).await?;
         let starts = match table.partitioning() {
-            Partitioning::Range(_) => source.partitions().await?.into_iter().map(|range| range.from).collect(),
+            Partitioning::Range(_) => {
+                let ranges = source.partitions().await?;
+                ranges.into_iter().map(|range| range.from).collect()
+            }
             _ => Vec::new(),
         };
-        let mut saved = SavedTable::new(table, starts, self.cut.indexes_of(table));
+        let mut saved = SavedTable::new(table, starts, self.catalog.indexes_of(table));
         let definition = saved.definition()?;
-        let mut scan = Scan::default().at(&self.cut.snapshot);
-        // Named, to get `_id`, and not to get a column that is added meanwhile.
-        scan.columns = table.columns().iter().map(|column| column.name.clone()).collect();
+        let mut scan = Scan::default().at(&self.catalog.snapshot);
+        // The columns are named, in order to get `_id` and to leave out any that is added
+        // meanwhile.
+        scan.columns = table
+            .columns()
+            .iter()
+            .map(|column| column.name.clone())
+            .collect();
         scan.unordered = true;
         let mut rows = source.scan(scan).fuse().boxed();
-        let mut records = gather(&mut rows, &definition).await?;
+        let mut records = fetch_piece(&mut rows, &definition).await?;
         while !records.is_empty() {
             self.pieces += 1;
             let file = format!("{}-{:06}.rows", self.id, self.pieces);
-            let (piece, next) = try_join(records.write(self.location, file), gather(&mut rows, &definition)).await?;
+            // One piece is compressed and written while the rows of the next are fetched.
+            let (piece, next) = try_join(
+                records.write(self.location, file),
+                fetch_piece(&mut rows, &definition),
+            )
+            .await?;
             records = next;
             self.rows += u64::from(piece.rows);
             saved.pieces.push(piece);
-            (self.report)(Progress::Rows { stage: "backing up".to_owned(), done: self.rows, total: None });
+            (self.report)(Progress::Rows {
+                stage: "backing up".to_owned(),
+                done: self.rows,
+                total: None,
+            });
         }
         Ok(saved)
     }
 }
 
 /// The rows of the next piece. There are none once the scan is over.
-async fn gather(rows: &mut BoxStream<'static, Result<Row>>, table: &Table) -> Result<Records> {
+async fn fetch_piece(rows: &mut BoxStream<'static, Result<Row>>, table: &Table) -> Result<Records> {
     let mut records = Records::default();
     while !records.is_full() {
-        let Some(row) = rows.try_next().await? else { break };
+        let Some(row) = rows.try_next().await? else {
+            break;
+        };
         records.push(table, row.values())?;
     }
     Ok(records)
-}
-
-/// Whether the table called `name` is still the one with this id.
-pub(super) async fn still_exists(client: &Client, name: &str, id: u32) -> Result<bool> {
-    match client.table(name).await {
-        Ok(table) => Ok(table.definition().id().0 == id),
-        Err(error) if error.reason == Reason::TableNotFound => Ok(false),
-        Err(error) => Err(error),
-    }
 }

@@ -1,4 +1,4 @@
-//! Files read as an import reads them, with no cluster.
+//! Runs files through an import's check and row conversion, with no cluster.
 
 mod hints;
 mod reading;
@@ -8,11 +8,12 @@ use std::cell::RefCell;
 
 use withy_model::{Result, Row, Table, TableId, TableSpec, parse_columns};
 
-use crate::check::check;
-use crate::rows::Rows;
-use crate::source::Source;
+use crate::import::check::check;
+use crate::import::rows::RowReader;
+use crate::import::source::Source;
 use crate::{Event, ImportOptions};
 
+/// What an import would write, and what it would tell the user.
 struct Loaded {
     table: Table,
     rows: Vec<Row>,
@@ -21,12 +22,20 @@ struct Loaded {
 
 impl Loaded {
     fn columns(&self) -> String {
-        self.table.spec().columns.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+        let columns = &self.table.spec().columns;
+        let spelled: Vec<String> = columns.iter().map(ToString::to_string).collect();
+        spelled.join(", ")
     }
 
     /// The rows, with `|` between values and ` / ` between rows.
     fn text(&self) -> String {
-        let spell = |row: &Row| row.values().iter().map(ToString::to_string).collect::<Vec<_>>().join("|");
+        let spell = |row: &Row| {
+            row.values()
+                .iter()
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
+                .join("|")
+        };
         self.rows.iter().map(spell).collect::<Vec<_>>().join(" / ")
     }
 }
@@ -36,7 +45,10 @@ fn plain() -> ImportOptions {
 }
 
 fn keyed(key: &str) -> ImportOptions {
-    ImportOptions { key: vec![key.into()], ..plain() }
+    ImportOptions {
+        key: vec![key.into()],
+        ..plain()
+    }
 }
 
 fn infer(file: impl AsRef<[u8]>) -> Loaded {
@@ -46,14 +58,23 @@ fn infer(file: impl AsRef<[u8]>) -> Loaded {
 #[track_caller]
 fn assert_refused(outcome: Result<Loaded>, parts: &[&str]) {
     let message = outcome.err().expect("the file should be refused").message;
-    assert!(parts.iter().all(|part| message.contains(part)), "{message:?} lacks one of {parts:?}");
+    assert!(
+        parts.iter().all(|part| message.contains(part)),
+        "{message:?} lacks one of {parts:?}"
+    );
 }
 
 fn table(columns: &str, key: &[&str]) -> Table {
-    Table::new(TableId::default(), 0, TableSpec::new("t", parse_columns(columns).unwrap(), key)).unwrap()
+    let spec = TableSpec::new("t", parse_columns(columns).unwrap(), key);
+    Table::new(TableId::default(), 0, spec).unwrap()
 }
 
-fn load(file: impl AsRef<[u8]>, existing: Option<&Table>, options: ImportOptions) -> Result<Loaded> {
+/// Checks and converts `file` for the `existing` table, or for a new one called `t`.
+fn load(
+    file: impl AsRef<[u8]>,
+    existing: Option<&Table>,
+    options: ImportOptions,
+) -> Result<Loaded> {
     let source = Source::spool(file.as_ref(), options)?;
     let notices = RefCell::new(String::new());
     let report = |event: Event| {
@@ -62,11 +83,15 @@ fn load(file: impl AsRef<[u8]>, existing: Option<&Table>, options: ImportOptions
         }
     };
     let table = check(&source, "t", existing.cloned(), &report)?.table;
-    let mut reader = Rows::open(&source, &table)?;
+    let mut reader = RowReader::open(&source, &table)?;
     let mut rows = Vec::new();
     while reader.advance()? {
         rows.push(reader.take()?);
     }
     drop(reader);
-    Ok(Loaded { table, rows, notices: notices.into_inner() })
+    Ok(Loaded {
+        table,
+        rows,
+        notices: notices.into_inner(),
+    })
 }

@@ -1,4 +1,6 @@
-//! The SQL shell. An error or Ctrl-C ends only what was just entered.
+//! The interactive SQL shell, with line editing and history.
+//!
+//! An error or Ctrl-C ends only what was just entered, never the shell.
 
 use std::env;
 use std::fs::DirBuilder;
@@ -11,12 +13,11 @@ use rustyline::{Behavior, Config, DefaultEditor};
 use tokio::signal::unix::SignalKind;
 use withy_model::{Error, parse_names};
 
-use super::Runner;
+use super::runner::Runner;
 use super::statements::Statements;
-use crate::commands::table;
-use crate::failure::Failure;
-use crate::progress;
-use crate::signals::Signals;
+use crate::exit::{Failure, Signals};
+use crate::output::progress;
+use crate::reports::tables;
 
 const HISTORY_ENTRIES: usize = 1_000;
 const GREETING: &str = "End a statement with a semicolon. Type help for more, and exit to leave.";
@@ -27,15 +28,17 @@ const HELP: &str = r"A statement ends with a semicolon, and may span lines.
   exit, quit, \q    leaves, as Ctrl-D does
   Ctrl-C            cancels the running query, or drops what is typed";
 
+/// The line editor, and the file that keeps its history.
 struct Prompt {
     editor: DefaultEditor,
     /// The editor lets only its owner read this file.
     history: Option<PathBuf>,
 }
 
+/// What the user entered at one prompt, over one line or several.
 enum Entry {
     Statements(Vec<String>),
-    /// What follows a backslash.
+    /// One of the shell's own commands, without its backslash.
     Command(String),
 }
 
@@ -43,39 +46,52 @@ pub(super) async fn run(mut runner: Runner) -> Result<(), Failure> {
     let mut prompt = Prompt::open().map_err(terminal_error)?;
     progress::notice(GREETING);
     while let Some(entry) = prompt.read().map_err(terminal_error)? {
-        // Listening anew forgets a Ctrl-C that came too late for the entry before.
+        // A new listener for each entry forgets any Ctrl-C that came too late for the entry before.
         let mut interrupts = Signals::listen(&[SignalKind::interrupt()])?;
         let outcome = tokio::select! {
             biased;
             signal = interrupts.next() => Err(Failure::Interrupted(signal)),
-            outcome = obey(&mut runner, entry) => outcome,
+            outcome = execute(&mut runner, entry) => outcome,
         };
         match outcome {
             Ok(()) => {}
             Err(Failure::ClosedPipe) => break,
-            Err(Failure::Interrupted(_)) => progress::notice("\ncancelled; a write may or may not be applied"),
-            Err(failure) => _ = failure.report(runner.output),
+            Err(Failure::Interrupted(_)) => {
+                progress::notice("\ncancelled; a write may or may not be applied")
+            }
+            Err(failure) => {
+                // The shell goes on, so the exit status is not used.
+                let _status = failure.report(runner.output);
+            }
         }
     }
     Ok(())
 }
 
-async fn obey(runner: &mut Runner, entry: Entry) -> Result<(), Failure> {
+async fn execute(runner: &mut Runner, entry: Entry) -> Result<(), Failure> {
     match entry {
         Entry::Statements(statements) => {
             for statement in statements {
                 runner.run(&statement).await?;
             }
         }
-        Entry::Command(command) => match command.split_once(char::is_whitespace).unwrap_or((command.as_str(), "")) {
-            ("d", "") => table::list(&runner.client.tables().await?, runner.output)?,
-            ("d", names) => {
-                for name in parse_names(names)? {
-                    table::describe(runner.client.table(&name).await?.definition(), runner.output)?;
-                }
+        Entry::Command(command) => run_command(runner, &command).await?,
+    }
+    Ok(())
+}
+
+/// Runs `\d`. Any other command prints the help.
+async fn run_command(runner: &Runner, command: &str) -> Result<(), Failure> {
+    let split = command.split_once(char::is_whitespace);
+    match split.unwrap_or((command, "")) {
+        ("d", "") => tables::print_list(&runner.client.tables().await?, runner.output)?,
+        ("d", names) => {
+            for name in parse_names(names)? {
+                let table = runner.client.table(&name).await?;
+                tables::describe(table.definition(), runner.output)?;
             }
-            _ => progress::notice(HELP),
-        },
+        }
+        _ => progress::notice(HELP),
     }
     Ok(())
 }
@@ -83,12 +99,19 @@ async fn obey(runner: &mut Runner, entry: Entry) -> Result<(), Failure> {
 impl Prompt {
     fn open() -> rustyline::Result<Self> {
         // Prompts stay out of results that go to a file.
-        let behavior = if io::stdout().is_terminal() { Behavior::Stdio } else { Behavior::PreferTerm };
-        let config = Config::builder().max_history_size(HISTORY_ENTRIES)?.behavior(behavior).build();
+        let behavior = if io::stdout().is_terminal() {
+            Behavior::Stdio
+        } else {
+            Behavior::PreferTerm
+        };
+        let config = Config::builder()
+            .max_history_size(HISTORY_ENTRIES)?
+            .behavior(behavior)
+            .build();
         let mut editor = DefaultEditor::with_config(config)?;
         let history = history_file();
         if let Some(file) = &history {
-            // There is none on the first run.
+            // The file does not exist on the first run.
             editor.load_history(file).ok();
         }
         Ok(Self { editor, history })
@@ -96,9 +119,16 @@ impl Prompt {
 
     /// Reads lines until no statement is left open. `None` means that the user is done.
     fn read(&mut self) -> rustyline::Result<Option<Entry>> {
-        let (mut statements, mut ended, mut typed) = (Statements::default(), Vec::new(), Vec::new());
+        let mut statements = Statements::default();
+        let mut ended = Vec::new();
+        let mut typed = Vec::new();
         loop {
-            let line = match self.editor.readline(if typed.is_empty() { "withy> " } else { "    -> " }) {
+            let prompt = if typed.is_empty() {
+                "withy> "
+            } else {
+                "    -> "
+            };
+            let line = match self.editor.readline(prompt) {
                 Ok(line) => line,
                 Err(ReadlineError::Interrupted) => return Ok(Some(Entry::Statements(Vec::new()))),
                 Err(ReadlineError::Eof) => return Ok(None),
@@ -121,12 +151,16 @@ impl Prompt {
         }
     }
 
-    /// Saves at once, so that a shell that is killed loses nothing.
+    /// Adds `entry` to the history, and saves that at once, so that a shell that is killed loses
+    /// nothing.
     fn remember(&mut self, entry: &str) {
         self.editor.add_history_entry(entry.trim()).ok();
         let Some(file) = &self.history else { return };
         if let Err(cause) = self.editor.append_history(file) {
-            progress::notice(format_args!("the history is not saved to {}: {cause}", file.display()));
+            progress::notice(format_args!(
+                "the history is not saved to {}: {cause}",
+                file.display()
+            ));
             self.history = None;
         }
     }
@@ -134,7 +168,8 @@ impl Prompt {
 
 /// The shell's own command on a line, as it is spelled after a backslash.
 ///
-/// Within a statement only `\q` is one, since a line there may well be a column called `help` or `exit`.
+/// Within a statement only `\q` is one, since a line there may well be a column called `help` or
+/// `exit`.
 fn command_in(line: &str, starts_entry: bool) -> Option<&str> {
     let text = line.trim().trim_end_matches(';').trim_end();
     match text.to_ascii_lowercase().as_str() {
@@ -146,12 +181,22 @@ fn command_in(line: &str, starts_entry: bool) -> Option<&str> {
     }
 }
 
-/// Makes the file's folder. Without one, the history lasts as long as the shell.
+/// The path of the history file in the XDG state folder, which is created. If there is no such
+/// folder, the history lasts only as long as the shell.
 fn history_file() -> Option<PathBuf> {
-    let absolute = |variable: &str| env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
-    let state = absolute("XDG_STATE_HOME").or_else(|| absolute("HOME").map(|home| home.join(".local/state")))?;
+    let absolute = |variable: &str| {
+        env::var_os(variable)
+            .map(PathBuf::from)
+            .filter(|path| path.is_absolute())
+    };
+    let state = absolute("XDG_STATE_HOME")
+        .or_else(|| absolute("HOME").map(|home| home.join(".local/state")))?;
     let folder = state.join("withy");
-    DirBuilder::new().recursive(true).mode(0o700).create(&folder).ok()?;
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(&folder)
+        .ok()?;
     Some(folder.join("sql_history"))
 }
 
@@ -174,7 +219,11 @@ mod tests {
             (r"\d Towns", Some("d Towns"), None),
             ("exit_code,", None, None),
         ] {
-            assert_eq!((command_in(line, true), command_in(line, false)), (outside, inside), "{line}");
+            assert_eq!(
+                (command_in(line, true), command_in(line, false)),
+                (outside, inside),
+                "{line}"
+            );
         }
     }
 }

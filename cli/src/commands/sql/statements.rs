@@ -1,11 +1,13 @@
-//! Cutting SQL into statements, at the semicolons outside quotes, quoted names, dollar quotes and comments.
+//! A small lexer that splits SQL into statements, at the semicolons outside quotes, quoted names,
+//! dollar quotes and comments.
 //!
-//! A statement starts at its first word, so the comments and space before it are left out, and none is empty.
+//! A statement starts at its first word, so the comments and space before it are left out, and none
+//! is empty.
 
-/// SQL that arrives in whole lines.
+/// An incremental splitter, for SQL that arrives in whole lines.
 #[derive(Default)]
 pub struct Statements {
-    /// What has come of the statement that has no end yet.
+    /// The text so far of the statement that has not ended.
     text: String,
     /// How much of `text` is known to be whole tokens.
     scanned: usize,
@@ -19,14 +21,17 @@ impl Statements {
         let mut ended = Vec::new();
         let mut start = 0;
         while let Some(length) = token_length(&self.text[self.scanned..]) {
-            let (from, to) = (self.scanned, self.scanned + length);
+            let from = self.scanned;
+            let to = self.scanned + length;
             let token = &self.text[from..to];
             if token == ";" {
                 if from > start {
                     ended.push(self.text[start..from].trim_end().to_owned());
                 }
                 start = to;
-            } else if from == start && (token.trim().is_empty() || token.starts_with("--") || token.starts_with("/*")) {
+            } else if from == start
+                && (token.trim().is_empty() || token.starts_with("--") || token.starts_with("/*"))
+            {
                 start = to;
             }
             self.scanned = to;
@@ -36,7 +41,8 @@ impl Statements {
         ended
     }
 
-    /// What follows the last semicolon. It is empty unless a statement has begun or a comment is open.
+    /// What follows the last semicolon. It is empty unless a statement has begun or a comment is
+    /// open.
     pub fn unfinished(&self) -> &str {
         self.text.trim_end()
     }
@@ -46,7 +52,7 @@ fn is_word(c: char) -> bool {
     c.is_alphanumeric() || c == '_'
 }
 
-/// The bytes of the first token, or `None` if there is none or it is not closed.
+/// The length in bytes of the first token, or `None` if there is none or it is not closed.
 ///
 /// A doubled quote reads as two quoted tokens side by side, which comes to the same.
 fn token_length(text: &str) -> Option<usize> {
@@ -57,6 +63,7 @@ fn token_length(text: &str) -> Option<usize> {
         'e' | 'E' if rest.starts_with('\'') => escaped_length(text.as_bytes()),
         '-' if rest.starts_with('-') => text.find('\n'),
         '/' if rest.starts_with('*') => comment_length(text.as_bytes()),
+        // A dollar quote such as `$tag$ .. $tag$`, or else a parameter such as `$1`.
         '$' => {
             let tag = rest.find(|c: char| !is_word(c))?;
             if !rest[tag..].starts_with('$') {
@@ -70,7 +77,7 @@ fn token_length(text: &str) -> Option<usize> {
     }
 }
 
-/// Of `E'...'`, where a backslash escapes a quote.
+/// The length of an escape string, `E'...'`, in which a backslash escapes a quote.
 fn escaped_length(text: &[u8]) -> Option<usize> {
     let mut at = 2;
     loop {
@@ -82,15 +89,22 @@ fn escaped_length(text: &[u8]) -> Option<usize> {
     }
 }
 
-/// Of `/* ... */`, which nests.
+/// The length of a block comment, `/* ... */`, which may nest.
 fn comment_length(text: &[u8]) -> Option<usize> {
-    let (mut at, mut depth) = (2, 1usize);
+    let mut at = 2;
+    let mut depth = 1usize;
     while depth > 0 {
-        (at, depth) = match text.get(at..)? {
-            [b'/', b'*', ..] => (at + 2, depth + 1),
-            [b'*', b'/', ..] => (at + 2, depth - 1),
-            _ => (at + 1, depth),
-        };
+        match text.get(at..)? {
+            [b'/', b'*', ..] => {
+                depth += 1;
+                at += 2;
+            }
+            [b'*', b'/', ..] => {
+                depth -= 1;
+                at += 2;
+            }
+            _ => at += 1,
+        }
     }
     Some(at)
 }
@@ -110,7 +124,10 @@ mod tests {
         ] {
             let script = format!("-- first;\n;; /* a\n; */ {statement} ; select 2; -- last");
             let mut statements = Statements::default();
-            let by_line: Vec<String> = script.lines().flat_map(|line| statements.push(line)).collect();
+            let by_line: Vec<String> = script
+                .lines()
+                .flat_map(|line| statements.push(line))
+                .collect();
             assert_eq!(by_line, [statement, "select 2"]);
             assert_eq!(statements.unfinished(), "");
             assert_eq!(statements.push(&script), by_line);
@@ -119,7 +136,13 @@ mod tests {
 
     #[test]
     fn what_has_no_end_is_kept() {
-        for rest in ["select 2", "select 'a;", "select $a$;", "select e'\\';", "/* a;"] {
+        for rest in [
+            "select 2",
+            "select 'a;",
+            "select $a$;",
+            "select e'\\';",
+            "/* a;",
+        ] {
             let mut statements = Statements::default();
             assert_eq!(statements.push(&format!("select 1; {rest}")), ["select 1"]);
             assert_eq!(statements.unfinished(), rest);

@@ -1,4 +1,4 @@
-//! Making operators whose columns keep the names that the operators above them use.
+//! Builders for logical operators, whose columns keep the names that the operators above them use.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -11,39 +11,47 @@ use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{
-    Aggregate, Expr, ExprFunctionExt, Filter, Join, JoinConstraint, JoinType, LogicalPlan, Operator, Projection,
-    SortExpr, SubqueryAlias, Window, binary_expr, lit, when,
+    Aggregate, Expr, ExprFunctionExt, Filter, Join, JoinConstraint, JoinType, LogicalPlan,
+    Operator, Projection, SortExpr, SubqueryAlias, Window, binary_expr, lit, when,
 };
 use withy_model::Error;
 
 use crate::errors::to_datafusion;
-use crate::query::MOST_OPERATORS;
+use crate::plan::MOST_OPERATORS;
 
 /// Unnesting copies parts of the plan, and those of nested subqueries again at each level.
 const MOST_UNNESTED_OPERATORS: usize = 2 * MOST_OPERATORS;
 
-/// Gives out names that nothing else in the plan has.
+/// Generates column and table names that nothing else in the plan has.
 #[derive(Default)]
-pub(super) struct Names {
-    given: Cell<usize>,
+pub(super) struct NameGenerator {
+    issued: Cell<usize>,
 }
 
-impl Names {
-    pub fn fresh(&self, word: &str) -> Column {
-        self.given.set(self.given.get() + 1);
-        Column::new_unqualified(format!("__{word}_{}", self.given.get()))
+impl NameGenerator {
+    pub fn fresh(&self, prefix: &str) -> Column {
+        self.issued.set(self.issued.get() + 1);
+        Column::new_unqualified(format!("__{prefix}_{}", self.issued.get()))
     }
 
-    /// Adds `expr` to `items` under a new name, and returns that.
-    pub fn add(&self, items: &mut Vec<Expr>, word: &str, expr: Expr) -> Column {
-        let column = self.fresh(word);
+    /// Appends `expr` to `items` under a fresh name, and returns that column.
+    pub fn add(&self, items: &mut Vec<Expr>, prefix: &str, expr: Expr) -> Column {
+        let column = self.fresh(prefix);
         items.push(named(expr, &column));
         column
     }
 
-    /// Just `exprs` of each row, under new names, so that the result can be joined with any other plan.
-    pub fn export(&self, input: LogicalPlan, exprs: Vec<Expr>) -> Result<(LogicalPlan, Vec<Column>)> {
-        let items = exprs.into_iter().map(|expr| named(expr, &self.fresh("column"))).collect();
+    /// Projects `input` to `exprs` under fresh names, so that the result can be joined with any
+    /// other plan. Returns the new columns too.
+    pub fn export(
+        &self,
+        input: LogicalPlan,
+        exprs: Vec<Expr>,
+    ) -> Result<(LogicalPlan, Vec<Column>)> {
+        let items = exprs
+            .into_iter()
+            .map(|expr| named(expr, &self.fresh("column")))
+            .collect();
         let table = TableReference::bare(self.fresh("subquery").name);
         let alias = SubqueryAlias::try_new(Arc::new(project(input, items)?), table)?;
         let columns = alias.schema.columns();
@@ -62,13 +70,19 @@ impl Names {
             call = call.order_by(order);
         }
         let number = self.fresh("number");
-        Ok((window(input, vec![named(call.build()?, &number)])?, Expr::Column(number)))
+        let plan = window(input, vec![named(call.build()?, &number)])?;
+        Ok((plan, Expr::Column(number)))
     }
 }
 
-/// Without the one that tells grouping sets apart, which DataFusion's analyzer may take away.
+/// The columns of `schema`, without the internal grouping id, which DataFusion's analyzer may
+/// remove.
 pub(super) fn columns(schema: &DFSchema) -> Vec<Column> {
-    schema.columns().into_iter().filter(|column| column.name != Aggregate::INTERNAL_GROUPING_ID).collect()
+    schema
+        .columns()
+        .into_iter()
+        .filter(|column| column.name != Aggregate::INTERNAL_GROUPING_ID)
+        .collect()
 }
 
 pub(super) fn exprs(columns: &[Column]) -> Vec<Expr> {
@@ -76,11 +90,15 @@ pub(super) fn exprs(columns: &[Column]) -> Vec<Expr> {
 }
 
 pub(super) fn named(expr: Expr, name: &Column) -> Expr {
-    expr.unalias().alias_qualified(name.relation.clone(), name.name.clone())
+    expr.unalias()
+        .alias_qualified(name.relation.clone(), name.name.clone())
 }
 
-/// Changes each item of an operator, and not the name of the column that it gives.
-pub(super) fn keeping_names(items: &[Expr], mut change: impl FnMut(Expr) -> Result<Expr>) -> Result<Vec<Expr>> {
+/// Rewrites each expression of an operator, and keeps the name of its output column.
+pub(super) fn map_preserving_names(
+    items: &[Expr],
+    mut change: impl FnMut(Expr) -> Result<Expr>,
+) -> Result<Vec<Expr>> {
     let mut change_one = |item: Expr| -> Result<Transformed<Expr>> {
         let name = NamePreserver::new_for_projection().save(&item);
         Ok(Transformed::yes(name.restore(change(item)?)))
@@ -89,7 +107,11 @@ pub(super) fn keeping_names(items: &[Expr], mut change: impl FnMut(Expr) -> Resu
     for item in items.iter().cloned() {
         // Each member of a grouping set is a column.
         let is_set = matches!(item, Expr::GroupingSet(_));
-        let item = if is_set { item.map_children(&mut change_one)? } else { change_one(item)? };
+        let item = if is_set {
+            item.map_children(&mut change_one)?
+        } else {
+            change_one(item)?
+        };
         changed.push(item.data);
     }
     Ok(changed)
@@ -99,14 +121,21 @@ pub(super) fn project(input: LogicalPlan, items: Vec<Expr>) -> Result<LogicalPla
     Projection::try_new(items, Arc::new(input)).map(LogicalPlan::Projection)
 }
 
-pub(super) fn filter(input: LogicalPlan, conditions: impl IntoIterator<Item = Expr>) -> Result<LogicalPlan> {
+pub(super) fn filter(
+    input: LogicalPlan,
+    conditions: impl IntoIterator<Item = Expr>,
+) -> Result<LogicalPlan> {
     match conjunction(conditions) {
         Some(condition) => Filter::try_new(condition, Arc::new(input)).map(LogicalPlan::Filter),
         None => Ok(input),
     }
 }
 
-pub(super) fn aggregate(input: LogicalPlan, groups: Vec<Expr>, calls: Vec<Expr>) -> Result<LogicalPlan> {
+pub(super) fn aggregate(
+    input: LogicalPlan,
+    groups: Vec<Expr>,
+    calls: Vec<Expr>,
+) -> Result<LogicalPlan> {
     Aggregate::try_new(Arc::new(input), groups, calls).map(LogicalPlan::Aggregate)
 }
 
@@ -120,10 +149,14 @@ pub(super) fn join(
     kind: JoinType,
     conditions: Vec<Expr>,
 ) -> Result<LogicalPlan> {
-    join_by(left, right, kind, JoinKeys { pairs: Vec::new(), nulls: NullEquality::NullEqualsNothing }, conditions)
+    let no_keys = JoinKeys {
+        pairs: Vec::new(),
+        nulls: NullEquality::NullEqualsNothing,
+    };
+    join_by(left, right, kind, no_keys, conditions)
 }
 
-/// What USING, INTERSECT or EXCEPT makes equal.
+/// The equijoin keys of a join, which come from USING, INTERSECT or EXCEPT.
 pub(super) struct JoinKeys {
     pairs: Vec<(Expr, Expr)>,
     nulls: NullEquality,
@@ -131,7 +164,10 @@ pub(super) struct JoinKeys {
 
 impl JoinKeys {
     pub fn of(join: &Join) -> Self {
-        Self { pairs: join.on.clone(), nulls: join.null_equality }
+        Self {
+            pairs: join.on.clone(),
+            nulls: join.null_equality,
+        }
     }
 }
 
@@ -145,48 +181,69 @@ pub(super) fn join_by(
     // Only an inner join may have no condition at all.
     let needs_one = kind != JoinType::Inner && keys.pairs.is_empty();
     let filter = conjunction(conditions).or_else(|| needs_one.then(|| lit(true)));
-    Join::try_new(Arc::new(left), Arc::new(right), keys.pairs, filter, kind, JoinConstraint::On, keys.nulls, false)
-        .map(LogicalPlan::Join)
+    Join::try_new(
+        Arc::new(left),
+        Arc::new(right),
+        keys.pairs,
+        filter,
+        kind,
+        JoinConstraint::On,
+        keys.nulls,
+        false,
+    )
+    .map(LogicalPlan::Join)
 }
 
-/// That each column has the value of its partner, or is NULL as that is.
-pub(super) fn same_values(columns: &[Column], partners: &[Column]) -> Vec<Expr> {
+/// The conditions `column IS NOT DISTINCT FROM partner`, pair by pair.
+pub(super) fn not_distinct(columns: &[Column], partners: &[Column]) -> Vec<Expr> {
     let pairs = exprs(columns).into_iter().zip(exprs(partners));
-    pairs.map(|(column, partner)| binary_expr(column, Operator::IsNotDistinctFrom, partner)).collect()
+    pairs
+        .map(|(column, partner)| binary_expr(column, Operator::IsNotDistinctFrom, partner))
+        .collect()
 }
 
-/// The value of the aggregate `call`, whose column is `found`, after a left join that may have found no group.
+/// The value of the aggregate `call`, whose column is `found`, after a left join that may have
+/// found no group.
 ///
-/// Over no rows most aggregates are NULL, but a count is 0. To forget that is the "count bug".
-pub(super) fn or_of_no_rows(call: &Expr, found: Column) -> Result<Expr> {
+/// Over no rows most aggregates are NULL, but a count is 0. Forgetting that is the "count bug".
+pub(super) fn or_empty_group_value(call: &Expr, found: Column) -> Result<Expr> {
     let found = Expr::Column(found);
-    match of_no_rows(call) {
+    match empty_group_value(call) {
         Some(value) => when(found.clone().is_null(), lit(value)).otherwise(found),
         None => Ok(found),
     }
 }
 
-/// `None` stands for NULL.
-pub(super) fn of_no_rows(call: &Expr) -> Option<ScalarValue> {
+/// The value of the aggregate `call` over no rows, or `None` if that is NULL.
+pub(super) fn empty_group_value(call: &Expr) -> Option<ScalarValue> {
     match call {
-        Expr::Alias(alias) => of_no_rows(&alias.expr),
-        // The only group that has no rows is that of the empty grouping set, which leaves out every argument.
+        Expr::Alias(alias) => empty_group_value(&alias.expr),
+        // The only group that has no rows is that of the empty grouping set. It leaves out every
+        // argument, so all their bits are set.
         Expr::AggregateFunction(call) if call.func.name() == "grouping" => {
-            Some(ScalarValue::Int32(Some(i32::MAX >> 31_usize.saturating_sub(call.params.args.len()))))
+            let mask = i32::MAX >> 31_usize.saturating_sub(call.params.args.len());
+            Some(ScalarValue::Int32(Some(mask)))
         }
-        Expr::AggregateFunction(call) => call.func.default_value(&DataType::Int64).ok().filter(|it| !it.is_null()),
+        Expr::AggregateFunction(call) => call
+            .func
+            .default_value(&DataType::Int64)
+            .ok()
+            .filter(|it| !it.is_null()),
         _ => None,
     }
 }
 
+/// Fails if unnesting has made the plan too large.
 pub(super) fn check_size(plan: &LogicalPlan) -> Result<()> {
     let mut operators = 0;
     plan.apply(|_| {
         operators += 1;
         if operators > MOST_UNNESTED_OPERATORS {
-            return Err(to_datafusion(Error::limit(format!(
-                "with its subqueries made into joins, the statement is over {MOST_UNNESTED_OPERATORS} operators"
-            ))));
+            let message = format!(
+                "with its subqueries made into joins, the statement is over \
+                 {MOST_UNNESTED_OPERATORS} operators"
+            );
+            return Err(to_datafusion(Error::limit(message)));
         }
         Ok(TreeNodeRecursion::Continue)
     })?;

@@ -1,6 +1,7 @@
-//! Finding subqueries, and the columns of outer queries that they name.
+//! Finds subqueries, and their outer references: the columns of enclosing queries that they use.
 //!
-//! DataFusion records only the name of such a column. It belongs to the nearest query around that has that name.
+//! DataFusion records only the name of such a column. It belongs to the nearest enclosing query
+//! that has that name.
 
 use std::collections::BTreeSet;
 
@@ -23,43 +24,63 @@ pub(super) fn subquery_of(expr: &Expr) -> Option<&LogicalPlan> {
 }
 
 pub(super) fn has_subquery(expr: &Expr) -> bool {
-    expr.exists(|part| Ok(subquery_of(part).is_some())).unwrap_or(true)
+    expr.exists(|part| Ok(subquery_of(part).is_some()))
+        .unwrap_or(true)
 }
 
 /// Whether a part of FROM is a lateral subquery, or joins one.
 pub(super) fn has_lateral(plan: &LogicalPlan) -> bool {
     match plan {
         LogicalPlan::Subquery(_) => true,
-        LogicalPlan::SubqueryAlias(_) | LogicalPlan::Join(_) => plan.inputs().into_iter().any(has_lateral),
+        LogicalPlan::SubqueryAlias(_) | LogicalPlan::Join(_) => {
+            plan.inputs().into_iter().any(has_lateral)
+        }
         _ => false,
     }
 }
 
-/// Unlike `DFSchema::has_column`, it does not take `k` for `t.k`.
+/// Whether `schema` has exactly this column. Unlike `DFSchema::has_column`, it does not take `k`
+/// for `t.k`.
 pub(super) fn is_in(schema: &DFSchema, column: &Column) -> bool {
-    schema.iter().any(|(table, field)| table == column.relation.as_ref() && *field.name() == column.name)
+    schema
+        .iter()
+        .any(|(table, field)| table == column.relation.as_ref() && *field.name() == column.name)
 }
 
 fn referenced(reference: Expr) -> Option<Column> {
-    if let Expr::OuterReferenceColumn(_, column) = reference { Some(column) } else { None }
+    if let Expr::OuterReferenceColumn(_, column) = reference {
+        Some(column)
+    } else {
+        None
+    }
 }
 
-/// Those that `plan` names at any depth. It must hold no subquery.
+/// The outer references of `plan`, to enclosing queries at any level. It must hold no subquery.
 pub(super) fn outer_columns(plan: &LogicalPlan) -> Vec<Column> {
-    let columns: BTreeSet<Column> = plan.all_out_ref_exprs().into_iter().filter_map(referenced).collect();
+    let columns: BTreeSet<Column> = plan
+        .all_out_ref_exprs()
+        .into_iter()
+        .filter_map(referenced)
+        .collect();
     columns.into_iter().collect()
 }
 
 /// Those of [`outer_columns`] that belong to `scope`.
 pub(super) fn correlated_columns(plan: &LogicalPlan, scope: &DFSchema) -> Vec<Column> {
-    outer_columns(plan).into_iter().filter(|column| is_in(scope, column)).collect()
+    outer_columns(plan)
+        .into_iter()
+        .filter(|column| is_in(scope, column))
+        .collect()
 }
 
 pub(super) fn is_correlated(expr: &Expr, scope: &DFSchema) -> bool {
-    find_out_reference_exprs(expr).into_iter().filter_map(referenced).any(|column| is_in(scope, &column))
+    find_out_reference_exprs(expr)
+        .into_iter()
+        .filter_map(referenced)
+        .any(|column| is_in(scope, &column))
 }
 
-/// The columns that the subqueries in `expr` name of outer queries, or are compared with.
+/// The columns that the subqueries in `expr` reference in outer queries, or are compared with.
 pub(super) fn needed_by_subqueries(expr: &Expr) -> Result<Vec<Column>> {
     let mut columns = BTreeSet::new();
     expr.apply(|part| {

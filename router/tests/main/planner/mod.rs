@@ -1,4 +1,5 @@
-//! The planner, judged by the simulator. Every plan here is carried out, so every step of it must be legal.
+//! The planner, judged by the simulator. Every plan here is carried out, so every step of it must
+//! be legal.
 
 mod arbitrary;
 mod checker;
@@ -17,7 +18,10 @@ use crate::simulator::steps::apply;
 const MIB: u64 = 1 << 20;
 
 fn seeded() -> Config {
-    Config { cases: 200, ..crate::seeded() }
+    Config {
+        cases: 200,
+        ..crate::seeded()
+    }
 }
 
 fn partitions_of(group: &Group) -> u64 {
@@ -45,18 +49,30 @@ fn grown(nodes: usize) -> Cluster {
 }
 
 fn node(cluster: &mut Cluster, id: u64) -> &mut Node {
-    cluster.nodes.iter_mut().find(|node| node.id == NodeId(id)).unwrap()
+    cluster
+        .nodes
+        .iter_mut()
+        .find(|node| node.id == NodeId(id))
+        .unwrap()
 }
 
 /// Gives a new range to the group at `place`.
 fn add_range(cluster: &mut Cluster, place: usize, bytes: u64) -> PartitionId {
     cluster.last_range.0 += 1;
-    cluster.groups[place].partitions.push(partition(cluster.last_range, bytes));
+    cluster.groups[place]
+        .partitions
+        .push(partition(cluster.last_range, bytes));
     cluster.last_range
 }
 
 /// The source and the target of each move.
 fn ends(plan: &Plan) -> Vec<(Option<NodeId>, Option<NodeId>)> {
-    let of = |step: &Step| if let Step::Move { from, to, .. } = *step { Some((from, to)) } else { None };
+    let of = |step: &Step| {
+        if let Step::Move { from, to, .. } = *step {
+            Some((from, to))
+        } else {
+            None
+        }
+    };
     plan.steps.iter().filter_map(of).collect()
 }

@@ -11,12 +11,16 @@ use crate::simulator::placement;
 use crate::simulator::shares::{bytes_of, copies, held};
 
 fn has_role(cluster: &Cluster, id: NodeId, role: Role) -> bool {
-    cluster.nodes.iter().any(|node| node.id == id && node.role == role)
+    cluster
+        .nodes
+        .iter()
+        .any(|node| node.id == id && node.role == role)
 }
 
 fn lose(cluster: &mut Cluster, id: u64) {
     let lost = node(cluster, id);
-    (lost.role, lost.spare_bytes) = (Role::Lost, 0);
+    lost.role = Role::Lost;
+    lost.spare_bytes = 0;
 }
 
 proptest! {
@@ -63,7 +67,10 @@ fn a_repair_leaves_a_draining_node_as_it_is() {
     lose(&mut cluster, 1);
     node(&mut cluster, 2).role = Role::Draining;
     let after = held(&carry_out(&cluster, &repair(&cluster)), bytes_of);
-    assert_eq!((after[&NodeId(1)], after[&NodeId(2)]), (0, held(&cluster, bytes_of)[&NodeId(2)]));
+    assert_eq!(
+        (after[&NodeId(1)], after[&NodeId(2)]),
+        (0, held(&cluster, bytes_of)[&NodeId(2)])
+    );
 }
 
 #[test]
@@ -74,7 +81,10 @@ fn a_relief_node_takes_every_lost_replica_though_others_are_as_empty() {
     lose(&mut cluster, 2);
     let plan = repair(&cluster);
     let lost_groups = held(&cluster, |_| 1)[&NodeId(2)] as usize;
-    assert_eq!(ends(&plan), vec![(Some(NodeId(2)), Some(NodeId(7))); lost_groups]);
+    assert_eq!(
+        ends(&plan),
+        vec![(Some(NodeId(2)), Some(NodeId(7))); lost_groups]
+    );
     assert_eq!(placement::check(&carry_out(&cluster, &plan)), Ok(()));
 }
 

@@ -16,9 +16,17 @@ use crate::simulator::steps::apply;
 fn live_copies(cluster: &Cluster) -> BTreeMap<PartitionId, usize> {
     let mut counts = BTreeMap::new();
     for group in &cluster.groups {
-        let live =
-            cluster.nodes.iter().filter(|node| node.role != Role::Lost && group.nodes.contains(&node.id)).count();
-        counts.extend(group.partitions.iter().map(|partition| (partition.id, live)));
+        let live = cluster
+            .nodes
+            .iter()
+            .filter(|node| node.role != Role::Lost && group.nodes.contains(&node.id))
+            .count();
+        counts.extend(
+            group
+                .partitions
+                .iter()
+                .map(|partition| (partition.id, live)),
+        );
     }
     counts
 }
@@ -28,7 +36,8 @@ proptest! {
 
     #[test]
     fn the_same_cluster_gives_the_same_plan(cluster in either()) {
-        let (first, second) = (plan(&cluster), plan(&cluster));
+        let first = plan(&cluster);
+        let second = plan(&cluster);
         prop_assert_eq!(first, second);
     }
 
@@ -55,7 +64,8 @@ proptest! {
 
     #[test]
     fn the_nodes_end_with_every_copy_of_every_row_and_byte(cluster in roomy()) {
-        let (after, copies) = (rebalanced(&cluster), copies(&cluster) as u64);
+        let after = rebalanced(&cluster);
+        let copies = copies(&cluster) as u64;
         let rows: u64 = cluster.groups.iter().flat_map(|group| &group.partitions).map(|it| it.rows).sum();
         prop_assert_eq!(total(&after, |group| group.partitions.iter().map(|it| it.rows).sum()), copies * rows);
         prop_assert_eq!(total(&after, bytes_of), copies * cluster.groups.iter().map(bytes_of).sum::<u64>());
@@ -101,7 +111,8 @@ proptest! {
     fn a_plan_says_what_is_fair_and_the_least_that_must_move(cluster in roomy()) {
         prop_assume!(total(&cluster, bytes_of) >= MIB);
         let plan = plan(&cluster);
-        let (total, fair) = (total(&cluster, bytes_of) as f64, fair(&cluster, bytes_of));
+        let total = total(&cluster, bytes_of) as f64;
+        let fair = fair(&cluster, bytes_of);
         let minimum = minimum(&cluster, bytes_of);
         let mut figures = vec![
             ("minimum bytes", plan.minimum_bytes as f64, minimum),

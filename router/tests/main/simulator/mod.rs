@@ -1,4 +1,5 @@
-//! A model of what a plan does to a cluster, and of what it ought to reach. It shares only types with the planner.
+//! A model of what a plan does to a cluster, and of what it ought to reach. It shares only types
+//! with the planner.
 
 pub mod growth;
 pub mod placement;

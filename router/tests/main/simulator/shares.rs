@@ -1,7 +1,7 @@
 //! What each node holds, and what it should hold if no disk is short of room.
 //!
-//! Fair shares are found by bisection: a level rises, and each node takes its weight times the level until it or its
-//! zone is full.
+//! Fair shares are found by bisection: a level rises, and each node takes its weight times the
+//! level until it or its zone is full.
 
 use std::collections::BTreeMap;
 
@@ -12,14 +12,18 @@ use withy_router::plan::{Cluster, Group, Node, Role};
 pub type Measure = fn(&Group) -> u64;
 
 pub fn bytes_of(group: &Group) -> u64 {
-    group.partitions.iter().map(|partition| partition.bytes).sum()
+    group
+        .partitions
+        .iter()
+        .map(|partition| partition.bytes)
+        .sum()
 }
 
 pub fn is_active(node: &Node) -> bool {
     matches!(node.role, Role::Active | Role::Relief)
 }
 
-/// For every node of the cluster.
+/// What each node of the cluster holds.
 pub fn held(cluster: &Cluster, measure: Measure) -> BTreeMap<NodeId, u64> {
     let mut held: BTreeMap<NodeId, u64> = cluster.nodes.iter().map(|node| (node.id, 0)).collect();
     for group in &cluster.groups {
@@ -31,7 +35,7 @@ pub fn held(cluster: &Cluster, measure: Measure) -> BTreeMap<NodeId, u64> {
     held
 }
 
-/// Of all replicas.
+/// The size of all replicas.
 pub fn total(cluster: &Cluster, measure: Measure) -> u64 {
     held(cluster, measure).into_values().sum()
 }
@@ -41,7 +45,9 @@ pub fn most_groups(cluster: &Cluster) -> u64 {
 }
 
 pub fn copies(cluster: &Cluster) -> usize {
-    cluster.replicas.min(cluster.nodes.iter().filter(|node| is_active(node)).count())
+    cluster
+        .replicas
+        .min(cluster.nodes.iter().filter(|node| is_active(node)).count())
 }
 
 fn zones(cluster: &Cluster) -> Vec<Vec<&Node>> {
@@ -52,22 +58,35 @@ fn zones(cluster: &Cluster) -> Vec<Vec<&Node>> {
     zones.into_values().collect()
 }
 
-/// The most copies of a partition that one zone may hold: the least that leaves a place for every copy.
+/// The most copies of a partition that one zone may hold: the least that leaves a place for every
+/// copy.
 pub fn zone_limit(cluster: &Cluster) -> usize {
-    let (zones, copies) = (zones(cluster), copies(cluster));
-    let places = |limit: usize| zones.iter().map(|zone| zone.len().min(limit)).sum::<usize>();
-    (0..copies).find(|&limit| places(limit) >= copies).unwrap_or(copies)
+    let zones = zones(cluster);
+    let copies = copies(cluster);
+    let places = |limit: usize| {
+        zones
+            .iter()
+            .map(|zone| zone.len().min(limit))
+            .sum::<usize>()
+    };
+    (0..copies)
+        .find(|&limit| places(limit) >= copies)
+        .unwrap_or(copies)
 }
 
-/// In copies of everything.
+/// What `nodes` take at this water level, in copies of everything.
 fn taken(nodes: &[&Node], level: f64) -> f64 {
-    nodes.iter().map(|node| (node.weight * level).min(1.0)).sum()
+    nodes
+        .iter()
+        .map(|node| (node.weight * level).min(1.0))
+        .sum()
 }
 
 /// The level at which `amount`, which never falls, reaches `wanted`.
 fn level_for(wanted: f64, amount: impl Fn(f64) -> f64) -> f64 {
     // At the top even the lightest node allowed is full.
-    let (mut low, mut high) = (0.0_f64, 2_000.0_f64);
+    let mut low = 0.0_f64;
+    let mut high = 2_000.0_f64;
     for _ in 0..64 {
         let middle = low.midpoint(high);
         if amount(middle) < wanted {
@@ -79,16 +98,24 @@ fn level_for(wanted: f64, amount: impl Fn(f64) -> f64) -> f64 {
     high
 }
 
-/// For every node of the cluster; 0 for those that are not active.
+/// Each node's fair share, which is 0 if it is not active.
 pub fn fair(cluster: &Cluster, measure: Measure) -> BTreeMap<NodeId, f64> {
     let one_copy = cluster.groups.iter().map(measure).sum::<u64>() as f64;
-    let (zones, limit) = (zones(cluster), zone_limit(cluster) as f64);
-    let level =
-        level_for(copies(cluster) as f64, |level| zones.iter().map(|zone| taken(zone, level).min(limit)).sum::<f64>());
+    let zones = zones(cluster);
+    let limit = zone_limit(cluster) as f64;
+    let level = level_for(copies(cluster) as f64, |level| {
+        zones
+            .iter()
+            .map(|zone| taken(zone, level).min(limit))
+            .sum::<f64>()
+    });
     let mut fair: BTreeMap<NodeId, f64> = cluster.nodes.iter().map(|node| (node.id, 0.0)).collect();
     for zone in &zones {
         let level = level.min(level_for(limit, |level| taken(zone, level)));
-        fair.extend(zone.iter().map(|&node| (node.id, one_copy * taken(&[node], level))));
+        fair.extend(
+            zone.iter()
+                .map(|&node| (node.id, one_copy * taken(&[node], level))),
+        );
     }
     fair
 }
@@ -96,12 +123,19 @@ pub fn fair(cluster: &Cluster, measure: Measure) -> BTreeMap<NodeId, f64> {
 /// The sum of the nodes' shortfalls.
 pub fn minimum(cluster: &Cluster, measure: Measure) -> f64 {
     let held = held(cluster, measure);
-    fair(cluster, measure).into_iter().map(|(node, fair)| (fair - held[&node] as f64).max(0.0)).sum()
+    fair(cluster, measure)
+        .into_iter()
+        .map(|(node, fair)| (fair - held[&node] as f64).max(0.0))
+        .sum()
 }
 
 /// The furthest that a node is from its share, as a part of that share.
 pub fn worst_distance(cluster: &Cluster, measure: Measure) -> f64 {
     let held = held(cluster, measure);
-    let shares = fair(cluster, measure).into_iter().filter(|&(_, fair)| fair > 0.0);
-    shares.map(|(node, fair)| (held[&node] as f64 / fair - 1.0).abs()).fold(0.0, f64::max)
+    let shares = fair(cluster, measure)
+        .into_iter()
+        .filter(|&(_, fair)| fair > 0.0);
+    shares
+        .map(|(node, fair)| (held[&node] as f64 / fair - 1.0).abs())
+        .fold(0.0, f64::max)
 }

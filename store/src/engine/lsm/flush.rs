@@ -1,15 +1,20 @@
-//! The thread that writes sealed memtables to the first level. It needs no claim: their room was set aside already.
+//! The thread that writes sealed memtables to the first level.
+//!
+//! It needs no reservation, since the disk counts unflushed memtables as taken already.
 
 use std::io;
 
 use lsm_tree::AbstractTree;
 
-use super::{Tree, failed};
+use super::from_lsm_error;
+use super::tree::Tree;
 
+/// Works until the engine closes or fails.
 pub(super) fn run(tree: &Tree) {
     loop {
         let mut backlog = tree.backlog.lock();
-        tree.backlog_changed.wait_while(&mut backlog, |it| it.flushed == it.sealed && !it.is_closing);
+        tree.backlog_changed
+            .wait_while(&mut backlog, |it| it.flushed == it.sealed && !it.is_closing);
         if backlog.is_closing {
             return;
         }
@@ -17,7 +22,8 @@ pub(super) fn run(tree: &Tree) {
         let bytes = backlog.sealed_bytes;
         drop(backlog);
         if let Err(cause) = flush(tree, bytes) {
-            return tree.update_backlog(|backlog| backlog.failure = Some(cause));
+            tree.update_backlog(|backlog| backlog.failure = Some(cause));
+            return;
         }
         let active_bytes = tree.lsm.active_memtable().size();
         tree.update_backlog(|backlog| {
@@ -32,8 +38,13 @@ pub(super) fn run(tree: &Tree) {
 fn flush(tree: &Tree, bytes: u64) -> io::Result<()> {
     tree.check_runs()?;
     tree.disk.make_room(bytes);
-    // Each try writes new files, so repeating it repeats no failed sync.
-    let write = || tree.lsm.flush(&tree.lsm.get_flush_lock(), tree.views.oldest()).map_err(failed);
-    tree.disk.insist(bytes, || tree.write_tables(write))?;
+    // Each try writes new files, so a retry never repeats a sync that failed.
+    let write = || {
+        tree.lsm
+            .flush(&tree.lsm.get_flush_lock(), tree.views.oldest())
+            .map_err(from_lsm_error)
+    };
+    tree.disk
+        .retry_while_full(bytes, || tree.write_tables(write))?;
     tree.release_old_versions()
 }

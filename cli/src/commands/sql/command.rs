@@ -1,0 +1,35 @@
+//! The flags of `withy sql`, and the choice of where its statements come from.
+
+use std::io::{self, IsTerminal};
+
+use super::runner::Runner;
+use super::shell;
+use crate::exit::Failure;
+use crate::flags::Context;
+use crate::flags::querying::Querying;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Statements with semicolons between them [default: those on stdin, or a shell on a terminal]
+    query: Option<String>,
+
+    #[command(flatten)]
+    querying: Querying,
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
+    let is_shell = args.query.is_none() && io::stdin().is_terminal();
+    let client = context.connect().await?;
+    let mut runner = Runner::new(client, args.querying, context.output, is_shell);
+    if is_shell {
+        return shell::run(runner).await;
+    }
+    let Some(query) = args.query else {
+        runner.run_script(io::stdin().lines()).await?;
+        return Ok(());
+    };
+    match runner.run_script([Ok(query)]).await? {
+        0 => Err(Failure::usage("the query holds no statement")),
+        _ => Ok(()),
+    }
+}

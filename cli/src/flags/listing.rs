@@ -1,0 +1,164 @@
+//! What `scan` and `find` share: their flags, and printing the rows or their number.
+
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use serde_json::json;
+use withy_client::{Client, IndexClient, Scan, Stats, TableClient};
+use withy_model::{Error, Row, Table, parse_names};
+
+use super::selection::Selection;
+use crate::exit::Failure;
+use crate::output::Output;
+use crate::reports::rows::displayed_values;
+
+type RowStream = BoxStream<'static, Result<Row, Error>>;
+
+#[derive(clap::Args)]
+pub struct Listing {
+    #[command(flatten)]
+    selection: Selection,
+
+    /// The columns to show, in this order [default: all but _id]
+    #[arg(long, value_name = "A,B")]
+    columns: Option<String>,
+
+    /// Go from the highest key down; --from and --to keep their meaning
+    #[arg(long)]
+    reverse: bool,
+
+    /// Take rows in any order, which makes a scan of a hash table faster
+    #[arg(long, conflicts_with = "reverse")]
+    unordered: bool,
+
+    /// Stop after this many rows
+    #[arg(long, value_name = "N")]
+    limit: Option<u64>,
+
+    /// The most rows to fetch at a time [default: 2000]
+    #[arg(long, value_name = "N")]
+    page_size: Option<u32>,
+
+    /// Print only how many rows match
+    #[arg(long, conflicts_with = "columns")]
+    count: bool,
+
+    /// Read the rows as they all were at one instant, whatever is written meanwhile
+    #[arg(long)]
+    snapshot: bool,
+}
+
+/// Where the rows come from.
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    Table(&'a TableClient),
+    Index(&'a IndexClient),
+}
+
+impl Listing {
+    /// Prints the matching rows, or their number. Returns the lookup's stats if `source` is an
+    /// index.
+    pub async fn print(
+        self,
+        client: &Client,
+        source: Source<'_>,
+        output: Output,
+    ) -> Result<Option<Stats>, Failure> {
+        let table = source.table();
+        let mut scan = self.selection.into_scan(table)?;
+        scan.columns = column_names(table, self.columns.as_deref())?;
+        scan.reverse = self.reverse;
+        scan.unordered = self.unordered;
+        scan.limit = self.limit;
+        scan.page_size = self.page_size;
+        let snapshot = if self.snapshot {
+            Some(client.snapshot(&[table.name()]).await?)
+        } else {
+            None
+        };
+        if let Some(snapshot) = &snapshot {
+            scan = scan.at(snapshot);
+        }
+        let outcome = if self.count {
+            print_count(source, scan, output).await
+        } else {
+            print_rows(source, scan, output).await
+        };
+        if let Some(snapshot) = snapshot {
+            // A snapshot that cannot be closed ends with its lease, and what was printed stays
+            // valid.
+            snapshot.close().await.ok();
+        }
+        outcome
+    }
+}
+
+impl<'a> Source<'a> {
+    fn table(self) -> &'a Table {
+        match self {
+            Self::Table(table) => table.definition(),
+            Self::Index(index) => index.table(),
+        }
+    }
+
+    fn rows(self, scan: Scan) -> (RowStream, Option<Stats>) {
+        match self {
+            Self::Table(table) => (table.scan(scan), None),
+            Self::Index(index) => {
+                let (found, stats) = index.find_with_stats(scan);
+                (found, Some(stats))
+            }
+        }
+    }
+}
+
+async fn print_count(
+    source: Source<'_>,
+    scan: Scan,
+    output: Output,
+) -> Result<Option<Stats>, Failure> {
+    let (count, stats) = match source {
+        Source::Table(table) => (table.count(scan).await?, None),
+        Source::Index(index) => {
+            let (count, stats) = index.count_with_stats(scan).await?;
+            (count, Some(stats))
+        }
+    };
+    output.report(&json!({"count": count}), count)?;
+    Ok(stats)
+}
+
+async fn print_rows(
+    source: Source<'_>,
+    scan: Scan,
+    output: Output,
+) -> Result<Option<Stats>, Failure> {
+    let names = scan.columns.clone();
+    let (mut found, stats) = source.rows(scan);
+    // The first row is fetched before the header is printed, so a scan that is refused prints
+    // nothing. The rows before a later error are printed.
+    let mut next = found.next().await.transpose()?.map(Ok::<_, Error>);
+    let mut rows = output.rows(&names)?;
+    while let Some(Ok(row)) = next {
+        rows.push(&displayed_values(source.table(), output, row))?;
+        next = found.next().await;
+    }
+    rows.finish()?;
+    match next {
+        Some(Err(error)) => Err(error.into()),
+        _ => Ok(stats),
+    }
+}
+
+/// The columns that were `asked` for, or else all. They are always named in the scan, so that one
+/// added during the scan does not change the shape of its rows.
+fn column_names(table: &Table, asked: Option<&str>) -> Result<Vec<String>, Error> {
+    let Some(asked) = asked else {
+        let columns = &table.spec().columns;
+        return Ok(columns.iter().map(|it| it.name.clone()).collect());
+    };
+    let positions = table.positions(parse_names(asked)?.iter().map(String::as_str))?;
+    Ok(positions
+        .into_iter()
+        .map(|position| table.columns()[position].name.clone())
+        .collect())
+}

@@ -1,0 +1,64 @@
+//! The progress and the summary of a backup or a restore.
+
+use std::io;
+
+use bytesize::ByteSize;
+use indicatif::ProgressBar;
+use serde_json::json;
+use withy_transfer::{Location, Progress, Summary};
+
+use crate::output::{Output, counted, printable, progress};
+
+/// Shows `event` on `bar`, which starts again with each stage.
+pub fn show_progress(event: Progress, bar: &ProgressBar) {
+    match event {
+        Progress::Rows { stage, done, total } => {
+            let stage = printable(&stage).into_owned();
+            if bar.prefix() != stage {
+                bar.reset();
+                bar.set_prefix(stage);
+            }
+            if let Some(total) = total {
+                bar.set_length(total);
+            }
+            bar.set_position(done);
+        }
+        Progress::Notice(text) => bar.suspend(|| progress::notice(format_args!("note: {text}"))),
+        _ => {}
+    }
+}
+
+/// `action` starts the sentence for people, as in "backed up to …".
+pub fn print_summary(
+    summary: &Summary,
+    location: &Location,
+    action: &str,
+    output: Output,
+) -> io::Result<()> {
+    let Summary {
+        id,
+        taken_at,
+        tables,
+        indexes,
+        rows,
+        bytes,
+        ..
+    } = summary;
+    let sentence = format!(
+        "{action}: {}, {} and {} ({}), as of {taken_at}",
+        counted(*tables, "table"),
+        counted(*indexes, "index"),
+        counted(*rows, "row"),
+        ByteSize(*bytes),
+    );
+    let object = json!({
+        "id": id,
+        "location": location.to_string(),
+        "taken_at": taken_at,
+        "tables": tables,
+        "indexes": indexes,
+        "rows": rows,
+        "bytes": bytes,
+    });
+    output.report(&object, sentence)
+}

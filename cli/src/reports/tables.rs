@@ -1,0 +1,147 @@
+//! Table definitions, and the shell commands that would create the same tables.
+
+use std::io;
+
+use serde_json::{Value as Json, json};
+use withy_model::{Column, Partitioning, Table, Value};
+
+use super::indexes;
+use crate::output::{self, Output};
+
+const COLUMN_FIELDS: [&str; 4] = ["name", "type", "not_null", "default"];
+
+/// Says what changed in `table`: `sentence` for people, and the new definition for programs.
+pub fn print_changed(table: &Table, output: Output, sentence: &str) -> io::Result<()> {
+    if output == Output::Table {
+        output::paragraph(sentence)
+    } else {
+        describe(table, output)
+    }
+}
+
+pub fn print_list(tables: &[Table], output: Output) -> io::Result<()> {
+    output.list(
+        &["name", "key", "partition", "state"],
+        tables.iter().map(fields),
+    )
+}
+
+/// Prints a table's whole definition. CSV has room only for its columns.
+pub fn describe(table: &Table, output: Output) -> io::Result<()> {
+    let columns = table.spec().columns.iter().map(column_fields);
+    match output {
+        Output::Json => output::line(fields(table)),
+        Output::Csv => output.list(&COLUMN_FIELDS, columns),
+        Output::Table => {
+            output::paragraph(headline(table))?;
+            output.list(&COLUMN_FIELDS, columns)?;
+            indexes::print_definitions(table)?;
+            output::paragraph(format_args!("\n{}", commands(table).join("\n")))
+        }
+    }
+}
+
+fn headline(table: &Table) -> String {
+    let key = if table.is_round_robin() {
+        "no key".to_owned()
+    } else {
+        format!("key {}", key_names(table))
+    };
+    let state = if table.is_hidden() {
+        format!(", {}", table.state())
+    } else {
+        String::new()
+    };
+    format!(
+        "table {}: {key}, {}{state}\n\n",
+        table.name(),
+        table.partitioning()
+    )
+}
+
+/// The shell commands that make the same table and indexes.
+fn commands(table: &Table) -> Vec<String> {
+    let mut commands = Vec::new();
+    commands.extend(create_command(table));
+    commands.extend(cache_command(table));
+    for index in table.indexes() {
+        commands.extend(indexes::create_command(index.spec()));
+    }
+    commands
+}
+
+fn fields(table: &Table) -> Json {
+    let columns: Vec<Json> = table.spec().columns.iter().map(column_fields).collect();
+    let specs = table.indexes().iter().map(|index| index.spec());
+    let index_fields: Vec<Json> = specs.map(indexes::fields).collect();
+    json!({
+        "name": table.name(),
+        "columns": columns,
+        "key": table.spec().key,
+        "partition": table.partitioning().to_string(),
+        "split_at": split_points(table),
+        "cached": table.spec().cached,
+        "state": table.state(),
+        "command": create_command(table),
+        "indexes": index_fields,
+    })
+}
+
+fn column_fields(column: &Column) -> Json {
+    json!({
+        "name": column.name,
+        "type": column.type_name(),
+        "not_null": column.not_null,
+        "default": column.default.as_ref().map(ToString::to_string),
+    })
+}
+
+fn split_points(table: &Table) -> &[Value] {
+    match table.partitioning() {
+        Partitioning::Range(points) => points,
+        _ => &[],
+    }
+}
+
+fn key_names(table: &Table) -> String {
+    indexes::name_list(&table.spec().key)
+}
+
+/// The shell command that makes the same table. There is none if a constant holds a zero byte.
+pub fn create_command(table: &Table) -> Option<String> {
+    let columns: Vec<_> = table
+        .spec()
+        .columns
+        .iter()
+        .map(ToString::to_string)
+        .collect();
+    let mut flags = vec!["--columns".to_owned(), columns.join(", ")];
+    if !table.is_round_robin() {
+        flags.extend(["--key".to_owned(), key_names(table)]);
+    }
+    flags.extend(["--partition".to_owned(), table.partitioning().to_string()]);
+    for point in split_points(table) {
+        flags.extend(["--split-at".to_owned(), point.to_string()]);
+    }
+    command_line("create", &[table.name()], &flags)
+}
+
+fn cache_command(table: &Table) -> Option<String> {
+    if !table.spec().cached {
+        return None;
+    }
+    command_line("cache", &[table.name(), "on"], &[])
+}
+
+/// A command of `withy table`, quoted for a shell.
+fn command_line(verb: &str, operands: &[&str], flags: &[String]) -> Option<String> {
+    let flags: Vec<_> = flags.iter().map(String::as_str).collect();
+    // A name that starts with a hyphen would be taken for a flag, unless it follows `--`.
+    let words = if operands[0].starts_with('-') {
+        [&flags, &["--"][..], operands].concat()
+    } else {
+        [operands, &flags].concat()
+    };
+    let quoted = shlex::try_join(words).ok()?;
+    Some(format!("withy table {verb} {quoted}"))
+}

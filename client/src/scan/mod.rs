@@ -1,0 +1,14 @@
+//! Reading many rows, from a table or through an index, by cursor-based pagination.
+//!
+//! Each page is a request of its own and its token is good on any node, so a scan outlasts a
+//! failover.
+
+mod builder;
+mod pages;
+mod source;
+mod stats;
+
+pub use builder::Scan;
+pub(crate) use pages::{count, rows};
+pub(crate) use source::Source;
+pub use stats::Stats;

@@ -1,0 +1,188 @@
+//! [`Txn`]: building a transaction, and turning it into a request. No I/O.
+
+use std::sync::Arc;
+
+use withy_model::{Error, Result, Row, Table, Value};
+use withy_proto::encode_all;
+use withy_proto::v1;
+use withy_proto::v1::txn_request::{self, operation::Kind};
+
+use crate::connection::new_request_id;
+use crate::retry::Effect;
+use crate::routing::Definitions;
+use crate::rows::{Condition, Update, delete_message, key_of, named_row, put_message};
+
+/// A transaction, for [`Client::txn`](crate::Client::txn). Its gets see the rows as they were
+/// before its writes, which are applied in order.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Txn {
+    conditions: Vec<Check>,
+    /// Each with the name of its table.
+    operations: Vec<(String, Operation)>,
+}
+
+/// A condition on one row.
+#[derive(Clone, Debug, PartialEq)]
+struct Check {
+    table: String,
+    key: Vec<Value>,
+    condition: Condition,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Operation {
+    Get(Vec<Value>),
+    Put(Row),
+    Update(Vec<Value>, Update),
+    Delete(Vec<Value>),
+}
+
+impl Txn {
+    /// Lets the transaction commit only if `condition` holds of the row with this key.
+    pub fn when(mut self, table: &str, key: Vec<Value>, condition: Condition) -> Self {
+        let table = table.to_owned();
+        self.conditions.push(Check {
+            table,
+            key,
+            condition,
+        });
+        self
+    }
+
+    /// Reads the row with this key.
+    pub fn get(self, table: &str, key: Vec<Value>) -> Self {
+        self.then(table, Operation::Get(key))
+    }
+
+    /// Replaces the whole row.
+    pub fn put(self, table: &str, row: Row) -> Self {
+        self.then(table, Operation::Put(row))
+    }
+
+    /// Changes the row with this key. A missing row fails the whole transaction.
+    pub fn update(self, table: &str, key: Vec<Value>, update: Update) -> Self {
+        self.then(table, Operation::Update(key, update))
+    }
+
+    /// Deletes the row with this key, if there is one.
+    pub fn delete(self, table: &str, key: Vec<Value>) -> Self {
+        self.then(table, Operation::Delete(key))
+    }
+
+    fn then(mut self, table: &str, operation: Operation) -> Self {
+        self.operations.push((table.to_owned(), operation));
+        self
+    }
+
+    /// Appends the conditions and the operations of `other`.
+    pub(super) fn followed_by(mut self, other: Self) -> Self {
+        self.conditions.extend(other.conditions);
+        self.operations.extend(other.operations);
+        self
+    }
+
+    pub(super) fn effect(&self) -> Effect {
+        let only_reads = self
+            .operations
+            .iter()
+            .all(|(_, operation)| matches!(operation, Operation::Get(_)));
+        if only_reads {
+            Effect::Reads
+        } else {
+            Effect::Writes
+        }
+    }
+
+    /// The table and key of the first condition, or else of the first operation. `None` if the
+    /// table is not in `definitions`, or the key is left to a default.
+    pub(super) fn first_key(&self, definitions: &Definitions) -> Option<(Arc<Table>, Vec<Value>)> {
+        if let Some(check) = self.conditions.first() {
+            return Some((definitions.get(&check.table)?, check.key.clone()));
+        }
+        let (name, operation) = self.operations.first()?;
+        let table = definitions.get(name)?;
+        let key = match operation {
+            Operation::Put(row) => key_of(&table, row)?,
+            Operation::Get(key) | Operation::Update(key, _) | Operation::Delete(key) => key.clone(),
+        };
+        Some((table, key))
+    }
+
+    /// The table of each operation, where `definitions` has it.
+    pub(super) fn tables(&self, definitions: &Definitions) -> Vec<Option<Arc<Table>>> {
+        self.operations
+            .iter()
+            .map(|(name, _)| definitions.get(name))
+            .collect()
+    }
+
+    /// Only a transaction that writes gets a request id.
+    pub(super) fn into_message(self) -> Result<v1::TxnRequest> {
+        let request_id = if self.effect() == Effect::Writes {
+            new_request_id()
+        } else {
+            String::new()
+        };
+        let mut request = v1::TxnRequest {
+            request_id,
+            ..Default::default()
+        };
+        for Check {
+            table,
+            key,
+            condition,
+        } in self.conditions
+        {
+            let key_values = encode_all(non_empty(key)?);
+            let condition = Some(condition.into_message().unwrap_or_default());
+            request.conditions.push(txn_request::Check {
+                table,
+                key: Vec::new(),
+                key_values,
+                condition,
+            });
+        }
+        for (table, operation) in self.operations {
+            request.operations.push(txn_request::Operation {
+                kind: Some(operation.into_message(table)?),
+            });
+        }
+        Ok(request)
+    }
+}
+
+impl Operation {
+    fn into_message(self, table: String) -> Result<Kind> {
+        let always = Condition::default();
+        Ok(match self {
+            Self::Get(key) => Kind::Get(v1::GetRequest {
+                table,
+                key_values: encode_all(non_empty(key)?),
+                key: Vec::new(),
+            }),
+            Self::Put(row) => Kind::Put(v1::PutRequest {
+                table,
+                ..put_message(named_row(row)?, always)
+            }),
+            Self::Update(key, update) => Kind::Update(v1::UpdateRequest {
+                table,
+                ..update.into_message(non_empty(key)?, always)?
+            }),
+            Self::Delete(key) => Kind::Delete(v1::DeleteRequest {
+                table,
+                ..delete_message(non_empty(key)?, always)
+            }),
+        })
+    }
+}
+
+/// Refuses a key of no values, which the API would take for the empty key of `kv`.
+fn non_empty(key: Vec<Value>) -> Result<Vec<Value>> {
+    if key.is_empty() {
+        Err(Error::invalid(
+            "a key needs one value for each of its columns",
+        ))
+    } else {
+        Ok(key)
+    }
+}

@@ -1,0 +1,80 @@
+//! The errors for a row that an index cannot take: its term is too large, or is not unique.
+
+use withy_model::{Error, Index, Reason, Result, Table, Value, key, limits};
+
+use crate::decode::split_key;
+
+/// The most characters of one value that a message shows.
+const SHOWN_CHARS: usize = 60;
+
+/// Refuses a row whose term in one of `indexes` is over the limit.
+pub fn check_terms<'a>(
+    table: &Table,
+    indexes: impl IntoIterator<Item = &'a Index>,
+    row_key: &[u8],
+    row: &[Value],
+) -> Result<()> {
+    for index in indexes {
+        let bytes: usize = index
+            .term()
+            .iter()
+            .map(|&position| row[position].size_bytes())
+            .sum();
+        if bytes > limits::KEY_BYTES {
+            let row = name_row(table, row_key);
+            let name = &index.spec().name;
+            return Err(Error::limit(format!(
+                "the row {row} has {bytes} bytes for index {name}, over the limit of 4 KiB"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Values as a message shows them, such as `(1, a)`.
+fn list(values: impl Iterator<Item = Value>) -> String {
+    let texts: Vec<_> = values.map(|value| shorten(value.to_string())).collect();
+    format!("({})", texts.join(", "))
+}
+
+fn shorten(text: String) -> String {
+    match text.char_indices().nth(SHOWN_CHARS) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text,
+    }
+}
+
+/// A row's key as a message shows it.
+pub fn name_row(table: &Table, row_key: &[u8]) -> String {
+    list(table.decode_key_prefix(row_key).into_iter())
+}
+
+/// The unique violation of the row with the key `claimant`, whose entry has the same term as that
+/// of the row `holder`.
+pub fn violation(
+    table: &Table,
+    index: &Index,
+    entry_key: &[u8],
+    holder: &[u8],
+    claimant: &[u8],
+) -> Error {
+    let term = split_key(entry_key).unwrap_or_default().0;
+    let mut rest = &term[..];
+    let values = index.term().iter().map_while(|&position| {
+        // Skips the byte that says whether the value is NULL.
+        rest.split_off_first()?;
+        key::decode(&mut rest, table.columns()[position].ty)
+    });
+    let name = &index.spec().name;
+    let columns = index.spec().columns.join(", ");
+    let value = list(values);
+    let holder = name_row(table, holder);
+    let claimant = name_row(table, claimant);
+    Error::new(
+        Reason::UniqueViolation,
+        format!(
+            "index {name} is unique, but the rows {holder} and {claimant} would both have \
+             ({columns}) = {value}"
+        ),
+    )
+}

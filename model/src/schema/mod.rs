@@ -1,0 +1,26 @@
+//! Table definitions, and all that needs one: whole keys and rows, defaults, indexes and filters.
+//!
+//! A [`TableSpec`] is what a user asks for, and a [`Table`] is one that passed [`check`]. The
+//! methods of `Table` are short, and call into the module of their topic.
+
+mod check;
+mod column;
+mod fill;
+mod filter;
+mod index;
+mod load;
+mod nearest;
+mod row_body;
+mod row_key;
+mod spec;
+mod syntax;
+mod table;
+
+pub use column::{Added, Column, ColumnDefault, ID_COLUMN};
+pub use fill::{Filled, Origin};
+pub use filter::{BoundFilter, Comparison, Filter};
+pub use index::{Index, IndexKind, IndexSpec};
+pub use load::{Load, LoadKind};
+pub use spec::{Partitioning, TableSpec};
+pub use syntax::{parse_columns, parse_names, quote_name};
+pub use table::Table;

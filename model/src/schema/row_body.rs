@@ -1,0 +1,88 @@
+//! The body of a stored row, laid out as [`crate::stored`] describes.
+//!
+//! A body names the version of the definition that it was written under. So any later version can
+//! read it, and gives the columns that were added since their [fill](super::Added).
+
+use super::Table;
+use crate::{Error, Result, Value, key, limits, stored};
+
+/// See [`Table::encode_body`].
+pub(super) fn encode(table: &Table, row: &[Value]) -> Result<Vec<u8>> {
+    let size: usize = table
+        .others()
+        .iter()
+        .map(|&position| row[position].size_bytes())
+        .sum();
+    if size > limits::ROW_BYTES {
+        return Err(Error::limit(format!(
+            "the row is {size} bytes, over the limit of 4 MiB"
+        )));
+    }
+    Ok(encode_any_size(table, row, size))
+}
+
+/// `size_hint` is about the size of the values, and only saves reallocation.
+pub(super) fn encode_any_size(table: &Table, row: &[Value], size_hint: usize) -> Vec<u8> {
+    let mut body = Vec::with_capacity(size_hint + 16);
+    stored::put_varint(table.version().into(), &mut body);
+    let nulls = body.len();
+    body.resize(nulls + table.others().len().div_ceil(8), 0);
+    for (bit, &position) in table.others().iter().enumerate() {
+        body[nulls + bit / 8] |= u8::from(row[position].is_null()) << (bit % 8);
+        stored::encode(&row[position], &mut body);
+    }
+    body
+}
+
+/// See [`Table::decode_into`].
+pub(super) fn decode_into(
+    table: &Table,
+    key: &[u8],
+    body: &[u8],
+    wanted: impl Fn(usize) -> bool,
+    row: &mut Vec<Value>,
+) -> Result<()> {
+    row.clear();
+    row.resize(table.columns().len(), Value::Null);
+    decode_columns(table, key, body, wanted, row).ok_or_else(|| {
+        Error::internal(format!("a stored row of table {} is damaged", table.name()))
+    })
+}
+
+/// Gives `None` if the key or the body is malformed, or if the body's version is newer than the
+/// table's.
+fn decode_columns(
+    table: &Table,
+    mut key: &[u8],
+    mut body: &[u8],
+    wanted: impl Fn(usize) -> bool,
+    row: &mut [Value],
+) -> Option<()> {
+    let columns = table.columns();
+    if table.key().iter().any(|&position| wanted(position)) {
+        for &position in table.key() {
+            row[position] = key::decode(&mut key, columns[position].ty)?;
+        }
+    }
+    let version = u32::try_from(stored::take_varint(&mut body)?).ok()?;
+    if version > table.version() {
+        return None;
+    }
+    // Columns are only appended, so those that the row's version had come first.
+    let is_in_body = |&position: &usize| {
+        let added = columns[position].added.as_ref();
+        added.is_none_or(|added| added.version <= version)
+    };
+    let others = table.others();
+    let (in_body, newer) = others.split_at(others.partition_point(is_in_body));
+    let nulls = body.split_off(..in_body.len().div_ceil(8))?;
+    for (bit, &position) in in_body.iter().enumerate() {
+        if nulls[bit / 8] >> (bit % 8) & 1 == 0 {
+            row[position] = stored::decode(&mut body, columns[position].ty, wanted(position))?;
+        }
+    }
+    for &position in newer.iter().filter(|&&position| wanted(position)) {
+        row[position] = columns[position].added.as_ref()?.fill.clone();
+    }
+    body.is_empty().then_some(())
+}

@@ -1,0 +1,404 @@
+//! A checked table definition.
+//!
+//! In a [`Table`], names are distinct in any letter case, the key's columns exist and are
+//! `not null`, defaults suit their columns, and which partition a row goes to depends on the
+//! request alone. Columns are only ever appended, so a position means the same in every version.
+
+use std::collections::HashMap;
+
+use super::{
+    Added, BoundFilter, Column, Filled, Filter, ID_COLUMN, Index, IndexSpec, Origin, Partitioning,
+    TableSpec, check, fill, filter, row_body, row_key, syntax,
+};
+use crate::{Error, KeyRange, Reason, Result, TableId, Type, Value, excerpt, limits};
+
+/// The most columns that the error for an unknown column lists.
+const LISTED_COLUMNS: usize = 24;
+
+/// One version of a table's definition, checked and normalized.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Table {
+    id: TableId,
+    version: u32,
+    spec: TableSpec,
+    /// The spec's columns, after `_id` if there is one.
+    columns: Vec<Column>,
+    /// Positions in `columns`: of the key's columns, and of all others.
+    key: Vec<usize>,
+    others: Vec<usize>,
+    /// By name as written, and by name in lower case.
+    positions: HashMap<String, usize>,
+    indexes: Vec<Index>,
+    index_of: Option<TableId>,
+}
+
+// Making a definition, and its next version.
+impl Table {
+    /// Checks a definition, and normalizes its names, defaults and split points.
+    pub fn new(id: TableId, version: u32, mut spec: TableSpec) -> Result<Self> {
+        check::spec(&mut spec)?;
+        let mut key_names = spec.key.clone();
+        let mut columns = spec.columns.clone();
+        if spec.partitioning == Partitioning::RoundRobin {
+            key_names.push(ID_COLUMN.to_owned());
+            columns.insert(0, Column::new(ID_COLUMN, Type::Uuid));
+        }
+        let positions = check::positions_by_name(&columns)?;
+        let mut table = Self {
+            id,
+            version,
+            spec,
+            columns,
+            key: Vec::new(),
+            others: Vec::new(),
+            positions,
+            indexes: Vec::new(),
+            index_of: None,
+        };
+        table.set_key(&key_names)?;
+        table.spec.partitioning = check::partitioning(&table)?;
+        Ok(table)
+    }
+
+    fn set_key(&mut self, names: &[String]) -> Result<()> {
+        self.key = self.positions(names.iter().map(String::as_str))?;
+        for &position in &self.key {
+            let column = &mut self.columns[position];
+            if column.ty == Type::Json {
+                return Err(column.blame(Error::invalid("json cannot be part of a key")));
+            }
+            column.not_null = true;
+        }
+        self.others = (0..self.columns.len())
+            .filter(|position| !self.key.contains(position))
+            .collect();
+        if !self.is_round_robin() {
+            self.spec.key = self
+                .key_columns()
+                .map(|column| column.name.clone())
+                .collect();
+            self.spec.columns.clone_from(&self.columns);
+        }
+        Ok(())
+    }
+
+    /// Completes a definition that was read back from storage with what its spec does not hold: its
+    /// indexes and [`Self::index_of`]. The version stays.
+    pub fn restore(
+        mut self,
+        indexes: Vec<(TableId, IndexSpec)>,
+        index_of: Option<TableId>,
+    ) -> Result<Self> {
+        self.indexes = indexes
+            .into_iter()
+            .map(|(id, spec)| Index::new(id, &self, spec))
+            .collect::<Result<_>>()?;
+        self.index_of = index_of;
+        Ok(self)
+    }
+
+    /// The built-in `kv(key text, value bytes)`.
+    pub fn kv() -> Self {
+        let columns = vec![
+            Column::new("key", Type::Text),
+            Column::new("value", Type::Bytes),
+        ];
+        Self::new(TableId::KV, 1, TableSpec::new("kv", columns, &["key"]))
+            .expect("kv is a valid definition")
+    }
+
+    /// The next version, with `column` at the end. Stored rows read its default, `now()` being
+    /// `now_micros`.
+    pub fn with_column(&self, mut column: Column, now_micros: i64) -> Result<Self> {
+        column.check()?;
+        if self.positions.contains_key(&column.name.to_lowercase()) {
+            return Err(Error::new(
+                Reason::AlreadyExists,
+                format!("there is already a column {}", column.name),
+            ));
+        }
+        let fill = fill::for_stored_rows(&column, now_micros)?;
+        let version = self.version + 1;
+        column.added = Some(Added { version, fill });
+        let mut spec = self.spec.clone();
+        spec.columns.push(column);
+        Ok(Self {
+            indexes: self.indexes.clone(),
+            ..Self::new(self.id, version, spec)?
+        })
+    }
+
+    /// The next version, with one more index.
+    pub fn with_index(&self, id: TableId, spec: IndexSpec) -> Result<Self> {
+        if self.indexes.len() >= limits::INDEXES {
+            return Err(Error::limit(format!(
+                "table {} is at the limit of {} indexes",
+                self.name(),
+                limits::INDEXES
+            )));
+        }
+        let mut next = self.next_version();
+        next.indexes.push(Index::new(id, self, spec)?);
+        Ok(next)
+    }
+
+    /// The next version, without an index.
+    pub fn without_index(&self, id: TableId) -> Self {
+        let mut next = self.next_version();
+        next.indexes.retain(|index| index.id() != id);
+        next
+    }
+
+    /// The next version, with [`TableSpec::cached`] set.
+    pub fn with_cached(&self, cached: bool) -> Self {
+        let mut next = self.next_version();
+        next.spec.cached = cached;
+        next
+    }
+
+    /// The next version, which is not [hidden](Self::is_hidden).
+    pub fn published(&self) -> Self {
+        let mut next = self.next_version();
+        next.spec.load = None;
+        next
+    }
+
+    fn next_version(&self) -> Self {
+        let mut next = self.clone();
+        next.version += 1;
+        next
+    }
+}
+
+// Reading the definition.
+impl Table {
+    pub fn id(&self) -> TableId {
+        self.id
+    }
+
+    /// Rises with each change of the definition.
+    pub fn version(&self) -> u32 {
+        self.version
+    }
+
+    pub fn name(&self) -> &str {
+        &self.spec.name
+    }
+
+    /// The definition, without `_id`.
+    pub fn spec(&self) -> &TableSpec {
+        &self.spec
+    }
+
+    pub fn partitioning(&self) -> &Partitioning {
+        &self.spec.partitioning
+    }
+
+    pub fn is_round_robin(&self) -> bool {
+        self.spec.partitioning == Partitioning::RoundRobin
+    }
+
+    /// Every column, `_id` first in a round-robin table.
+    pub fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    /// The positions of the key's columns, in the key's order.
+    pub fn key(&self) -> &[usize] {
+        &self.key
+    }
+
+    pub fn key_columns(&self) -> impl Iterator<Item = &Column> {
+        self.key.iter().map(|&position| &self.columns[position])
+    }
+
+    /// The positions of the columns outside the key.
+    pub fn others(&self) -> &[usize] {
+        &self.others
+    }
+
+    /// How many leading columns of the key decide a row's partition.
+    pub fn partition_columns(&self) -> usize {
+        match &self.spec.partitioning {
+            Partitioning::Hash(names) if !names.is_empty() => names.len(),
+            Partitioning::Replicated => 0,
+            _ => self.key.len(),
+        }
+    }
+
+    /// Finds a column, in any letter case.
+    pub fn position(&self, name: &str) -> Result<usize> {
+        self.positions
+            .get(name)
+            .or_else(|| self.positions.get(&name.to_lowercase()))
+            .copied()
+            .ok_or_else(|| self.no_such_column(name))
+    }
+
+    /// Finds several columns, and refuses one that is named twice.
+    pub fn positions<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Result<Vec<usize>> {
+        let mut seen = vec![false; self.columns.len()];
+        let mut positions = Vec::new();
+        for name in names {
+            let position = self.position(name)?;
+            if seen[position] {
+                return Err(Error::invalid(format!("column {name} is named twice")));
+            }
+            seen[position] = true;
+            positions.push(position);
+        }
+        Ok(positions)
+    }
+
+    fn no_such_column(&self, name: &str) -> Error {
+        let listed = self.spec.columns.iter().take(LISTED_COLUMNS);
+        let known: Vec<_> = listed.map(|column| column.name.as_str()).collect();
+        let message = format!(
+            "table {} has no column {}; it has {}",
+            self.name(),
+            excerpt(name),
+            known.join(", ")
+        );
+        Error::new(Reason::ColumnNotFound, message)
+    }
+
+    pub fn indexes(&self) -> &[Index] {
+        &self.indexes
+    }
+
+    pub fn index(&self, id: TableId) -> Option<&Index> {
+        self.indexes.iter().find(|index| index.id() == id)
+    }
+
+    /// If this table holds the entries of an index: the table that the index is on.
+    pub fn index_of(&self) -> Option<TableId> {
+        self.index_of
+    }
+
+    /// Whether a [load](crate::Load) is still filling the table.
+    pub fn is_hidden(&self) -> bool {
+        self.spec.load.is_some()
+    }
+
+    /// `ready` or `restoring`, as listings show it.
+    pub fn state(&self) -> &'static str {
+        match &self.spec.load {
+            None => "ready",
+            Some(load) => load.table_state(),
+        }
+    }
+
+    /// Refuses a hidden table, and says how to finish or drop it.
+    pub fn check_published(&self) -> Result<()> {
+        match &self.spec.load {
+            None => Ok(()),
+            Some(load) => Err(load.refusal(self.name())),
+        }
+    }
+}
+
+// Keys, rows and filters. Those that run for each row are inlined, so that delegating adds no call.
+impl Table {
+    /// The key of a whole row that suits this table.
+    #[inline]
+    pub fn row_key(&self, row: &[Value]) -> Result<Vec<u8>> {
+        row_key::of_row(self, row)
+    }
+
+    /// Converts and encodes one value for each column of the key.
+    #[inline]
+    pub fn encode_key(&self, values: Vec<Value>) -> Result<Vec<u8>> {
+        row_key::encode(self, values)
+    }
+
+    /// Converts and encodes values for leading columns of the key.
+    #[inline]
+    pub fn encode_key_prefix(&self, values: impl Into<Vec<Value>>) -> Result<Vec<u8>> {
+        row_key::encode_prefix(self, values.into())
+    }
+
+    /// The values of the whole columns at the start of `key`.
+    #[inline]
+    pub fn decode_key_prefix(&self, key: &[u8]) -> Vec<Value> {
+        row_key::decode_prefix(self, key)
+    }
+
+    /// The part of `key` that decides its partition, or `None` if `key` is too short to tell.
+    #[inline]
+    pub fn partition_key<'a>(&self, key: &'a [u8]) -> Option<&'a [u8]> {
+        row_key::partition_prefix(self, key)
+    }
+
+    /// The keys whose leading columns are `equal`, and whose next ones start with `prefix` and lie
+    /// in `from..to`.
+    pub fn key_range(
+        &self,
+        equal: &[Value],
+        prefix: Option<Value>,
+        from: &[Value],
+        to: &[Value],
+    ) -> Result<KeyRange> {
+        row_key::range(self, equal, prefix, from, to)
+    }
+
+    /// Makes a whole row of a put: converts the values given for distinct `positions`, and gives
+    /// the other columns their defaults.
+    #[inline]
+    pub fn fill(&self, positions: &[usize], given: Vec<Value>, origin: &Origin) -> Result<Filled> {
+        fill::row(self, positions, given, origin)
+    }
+
+    /// The [body](crate::stored) of a whole row that suits this table. Refuses one that is over the
+    /// limit.
+    #[inline]
+    pub fn encode_body(&self, row: &[Value]) -> Result<Vec<u8>> {
+        row_body::encode(self, row)
+    }
+
+    /// The body of a row that was already stored. Its size is not checked, since added columns may
+    /// have taken it over the limit.
+    #[inline]
+    pub fn reencode_body(&self, row: &[Value]) -> Vec<u8> {
+        row_body::encode_any_size(self, row, 0)
+    }
+
+    /// Decodes into `row`, one value for each column. Columns that are not `wanted` are left NULL.
+    #[inline]
+    pub fn decode_into(
+        &self,
+        key: &[u8],
+        body: &[u8],
+        wanted: impl Fn(usize) -> bool,
+        row: &mut Vec<Value>,
+    ) -> Result<()> {
+        row_body::decode_into(self, key, body, wanted, row)
+    }
+
+    /// Decodes every column.
+    pub fn decode_row(&self, key: &[u8], body: &[u8]) -> Result<Vec<Value>> {
+        let mut row = Vec::new();
+        self.decode_into(key, body, |_| true, &mut row)?;
+        Ok(row)
+    }
+
+    /// Checks a client's filters, and [normalizes](Column::normalize) them so that
+    /// [`bind`](Self::bind) takes them.
+    ///
+    /// The node that takes a request does this before a filter goes to a peer or into the log.
+    pub fn normalize(&self, filters: Vec<Filter>) -> Result<Vec<Filter>> {
+        filter::normalize_all(self, filters)
+    }
+
+    /// Finds each filter's column and converts its value, which must fit the column.
+    ///
+    /// Replicas of different releases do this to the same log entry, so they must agree on every
+    /// filter in a log.
+    pub fn bind(&self, filters: Vec<Filter>) -> Result<Vec<BoundFilter>> {
+        filter::bind_all(self, filters)
+    }
+
+    /// Reads `note=wet` or `note = 'it''s wet'` as a column's name and the text of its value.
+    pub fn parse_assignment(&self, text: &str) -> Result<(String, String)> {
+        syntax::parse_assignment(self, text)
+    }
+}

@@ -1,0 +1,248 @@
+//! Creating, changing and dropping tables, as pure edits of the cluster's state.
+//!
+//! An edit updates the definitions, and adds a numbered *catalog change*. The leader of each group
+//! logs those changes in order. A change is kept until every group has reported it.
+
+use withy_model::{
+    Column, Error, GroupId, Partitioning, Reason, Result, Table, TableId, TableSpec,
+};
+use withy_proto::store::catalog_change::{Kind, NewRange};
+use withy_proto::store::{CatalogChange, ClusterState};
+use withy_proto::v1;
+
+/// There is a limit because every node and every group holds every definition.
+const MOST_TABLES: usize = 1_000;
+
+/// The tables that users made: all but the hidden ones that hold global indexes.
+fn user_tables(state: &ClusterState) -> impl Iterator<Item = &v1::Table> {
+    state.tables.values().filter(|table| table.index_of == 0)
+}
+
+pub(crate) fn create(state: &mut ClusterState, spec: TableSpec) -> Result<()> {
+    check_name_is_free(state, &spec.name)?;
+    if user_tables(state).count() >= MOST_TABLES {
+        return Err(Error::limit(format!(
+            "the cluster is at the limit of {MOST_TABLES} tables"
+        )));
+    }
+    let table = Table::new(new_id(state), 1, spec)?;
+    define_new(state, &table)
+}
+
+/// Letter case does not count, since SQL finds a table in any.
+fn check_name_is_free(state: &ClusterState, wanted: &str) -> Result<()> {
+    let lower = wanted.to_lowercase();
+    let Some(table) = user_tables(state).find(|table| table.name.to_lowercase() == lower) else {
+        return Ok(());
+    };
+    let name = &table.name;
+    let why = if name == wanted {
+        ""
+    } else {
+        ", and names must differ in more than letter case"
+    };
+    let message = format!("there is already a table {name}{why}");
+    Err(Error::new(Reason::AlreadyExists, message))
+}
+
+/// Hands out an id for a table or an index, which share one counter.
+pub(super) fn new_id(state: &mut ClusterState) -> TableId {
+    let settings = state.settings.get_or_insert_default();
+    settings.last_table += 1;
+    TableId(settings.last_table)
+}
+
+/// Defines a new table, and gives its ranges to the groups.
+pub(super) fn define_new(state: &mut ClusterState, table: &Table) -> Result<()> {
+    let ranges = first_ranges(state, table)?;
+    define(state, table, ranges);
+    Ok(())
+}
+
+/// The ranges of a new table, spread round-robin over the groups.
+///
+/// A range names its group by one of that group's hash partitions, so that it has exactly one owner
+/// even if the group splits before it logs the change.
+fn first_ranges(state: &mut ClusterState, table: &Table) -> Result<Vec<NewRange>> {
+    let mut cuts = Vec::new();
+    let mut owners = Vec::new();
+    match table.partitioning() {
+        Partitioning::Hash(_) | Partitioning::RoundRobin => {}
+        // One range, for the group of replicated tables.
+        Partitioning::Replicated => owners.push(None),
+        Partitioning::Range(points) => {
+            for point in points {
+                cuts.push(table.encode_key_prefix([point.clone()])?);
+            }
+            let groups = state.groups.values();
+            let buckets = groups.filter_map(|group| group.descriptor.as_ref()?.buckets.first());
+            owners.extend(buckets.copied().map(Some));
+        }
+    }
+    if owners.is_empty() {
+        return Ok(Vec::new());
+    }
+    let starts = std::iter::once(Vec::new()).chain(cuts.clone());
+    let ends = cuts.into_iter().map(Some).chain([None]);
+    let settings = state.settings.get_or_insert_default();
+    let mut ranges = Vec::new();
+    for (start, end) in starts.zip(ends) {
+        settings.last_range += 1;
+        let range = v1::RangePartition {
+            id: settings.last_range,
+            table: table.id().0,
+            start,
+            end,
+        };
+        ranges.push(NewRange {
+            bucket: owners[range.id as usize % owners.len()],
+            range: Some(range),
+        });
+    }
+    Ok(ranges)
+}
+
+pub(crate) fn add_column(
+    state: &mut ClusterState,
+    name: &str,
+    column: Column,
+    now_micros: i64,
+) -> Result<()> {
+    let table = table_to_change(state, name)?;
+    table.check_published()?;
+    define(state, &table.with_column(column, now_micros)?, Vec::new());
+    Ok(())
+}
+
+pub(crate) fn cache_table(state: &mut ClusterState, name: &str, cached: bool) -> Result<()> {
+    let table = table_to_change(state, name)?;
+    table.check_published()?;
+    if table.spec().cached != cached {
+        define(state, &table.with_cached(cached), Vec::new());
+    }
+    Ok(())
+}
+
+/// Makes tables visible that were hidden while they were loaded. They are named by id, so that a
+/// load cannot publish someone else's table that has taken the name of its own.
+pub(crate) fn publish(state: &mut ClusterState, ids: &[u32]) -> Result<()> {
+    for id in ids {
+        let Some(message) = state.tables.get(id) else {
+            return Err(Error::new(
+                Reason::TableNotFound,
+                format!("there is no table with the id {id}"),
+            ));
+        };
+        if message.load.is_some() {
+            let table = Table::try_from(message.clone())?;
+            define(state, &table.published(), Vec::new());
+        }
+    }
+    Ok(())
+}
+
+/// Drops a table with its indexes and their builds.
+pub(crate) fn drop_table(state: &mut ClusterState, name: &str) -> Result<()> {
+    let id = table_to_change(state, name)?.id().0;
+    state.builds.retain(|_, build| build.table != id);
+    let tables = state.tables.values();
+    let doomed = tables.filter(|table| table.id == id || table.index_of == id);
+    let doomed: Vec<_> = doomed.map(|table| TableId(table.id)).collect();
+    for table in doomed {
+        undefine(state, table);
+    }
+    Ok(())
+}
+
+/// Finds a user's table by name. It refuses the built-in `kv`.
+pub(super) fn table_to_change(state: &ClusterState, name: &str) -> Result<Table> {
+    if name.is_empty() || name == "kv" {
+        return Err(Error::invalid(
+            "the table kv is built in, and cannot be changed, indexed or dropped",
+        ));
+    }
+    match user_tables(state).find(|table| table.name == name) {
+        Some(table) => Table::try_from(table.clone()),
+        None => Err(Error::new(
+            Reason::TableNotFound,
+            format!("there is no table {name}"),
+        )),
+    }
+}
+
+/// Sets a table's definition. Only a new table has `ranges`.
+pub(super) fn define(state: &mut ClusterState, table: &Table, ranges: Vec<NewRange>) {
+    state.tables.insert(table.id().0, table.into());
+    add_change(state, Kind::Define(table.into()), ranges);
+}
+
+/// Drops one definition. Returns whether there was one.
+pub(super) fn undefine(state: &mut ClusterState, table: TableId) -> bool {
+    let was_defined = state.tables.remove(&table.0).is_some();
+    if was_defined {
+        add_change(state, Kind::Drop(table.0), Vec::new());
+    }
+    was_defined
+}
+
+fn add_change(state: &mut ClusterState, kind: Kind, ranges: Vec<NewRange>) {
+    let settings = state.settings.get_or_insert_default();
+    settings.last_catalog_change += 1;
+    let change = CatalogChange {
+        number: settings.last_catalog_change,
+        kind: Some(kind),
+        ranges,
+    };
+    state.catalog_changes.insert(change.number, change);
+}
+
+/// The number of the newest catalog change.
+pub(super) fn last_number(state: &ClusterState) -> u64 {
+    let settings = state.settings.as_ref();
+    settings.map_or(0, |settings| settings.last_catalog_change)
+}
+
+/// The number of the newest catalog change that every group with rows has reported.
+pub(crate) fn number_everywhere(state: &ClusterState) -> u64 {
+    let groups = state.groups.range(GroupId::REPLICATED.0..);
+    let descriptors = groups.filter_map(|(_, group)| group.descriptor.as_ref());
+    descriptors.map(|it| it.catalog_number).min().unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use withy_model::{Load, LoadKind, Type};
+
+    use super::*;
+
+    fn plain(name: &str) -> TableSpec {
+        TableSpec::new(name, vec![Column::new("id", Type::Int)], &["id"])
+    }
+
+    fn hidden(name: &str) -> TableSpec {
+        let mut spec = plain(name);
+        spec.load = Some(Load {
+            kind: LoadKind::Restore,
+            id: "b1".to_owned(),
+        });
+        spec
+    }
+
+    #[test]
+    fn publishing_gives_each_hidden_table_one_new_version() {
+        let mut state = ClusterState::default();
+        for (id, spec) in [(2, hidden("a")), (3, hidden("b")), (4, plain("c"))] {
+            let table = Table::new(TableId(id), 1, spec).unwrap();
+            define(&mut state, &table, Vec::new());
+        }
+        let refusal = publish(&mut state.clone(), &[2, 9]).unwrap_err();
+        assert_eq!(refusal.reason, Reason::TableNotFound);
+        publish(&mut state, &[2, 3, 4, 2]).unwrap();
+        let tables: Vec<_> = state
+            .tables
+            .values()
+            .map(|table| (table.version, table.load.is_some()))
+            .collect();
+        assert_eq!(tables, [(2, false), (2, false), (1, false)]);
+    }
+}

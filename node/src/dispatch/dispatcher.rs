@@ -1,0 +1,186 @@
+//! The table of calls: which part of the node answers each kind.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use tokio::time::{Instant, timeout, timeout_at};
+use withy_model::{Error, GroupId, NodeId, ReplicaId, SnapshotId};
+use withy_proto::peer::{
+    Append, AppendReply, Call, Report, ReportRequest, Sums, SumsRequest, call, reply,
+};
+use withy_proto::store::command;
+use withy_store::raft::{self, Outcome};
+use withy_store::{GroupError, Store};
+
+use super::{pins, reads};
+use crate::cluster::level;
+use crate::context::Context;
+use crate::replica::{Registry, Replica, SnapshotReceiver, raft_calls, recovery, report};
+use crate::routing::LocalReplicas;
+use crate::txn::{IntentResolver, Writer};
+
+/// How long a replica may take to reach the entry of an audit.
+const AUDIT_LAG_TIME: Duration = Duration::from_secs(10);
+
+pub(crate) struct Dispatcher {
+    pub context: Arc<Context>,
+    pub store: Arc<Store>,
+    pub registry: Arc<Registry>,
+    pub snapshots: Arc<SnapshotReceiver>,
+    pub resolver: Arc<IntentResolver>,
+    pub writer: Writer,
+}
+
+impl LocalReplicas for Dispatcher {
+    fn leader(&self, group: GroupId) -> Option<NodeId> {
+        self.registry.get(group)?.leader()
+    }
+
+    fn has_snapshot(&self, group: GroupId, snapshot: SnapshotId) -> bool {
+        self.registry
+            .get(group)
+            .is_some_and(|replica| replica.group.meta().has_fixed(snapshot.0))
+    }
+
+    fn read_barrier(self: Arc<Self>, group: GroupId) -> BoxFuture<'static, Result<(), GroupError>> {
+        Box::pin(async move {
+            self.replica(group)?.read_barrier().await?;
+            Ok(())
+        })
+    }
+
+    fn answer(
+        self: Arc<Self>,
+        call: Call,
+        deadline: Instant,
+    ) -> BoxFuture<'static, Result<reply::Kind, GroupError>> {
+        Box::pin(async move {
+            // A timeout first polls its work, and a late write must not start: it may have been
+            // applied elsewhere, and its request id forgotten since.
+            if Instant::now() >= deadline {
+                return Err(GroupError::Unknown);
+            }
+            let answered = timeout_at(deadline, self.dispatch(call, deadline)).await;
+            answered.unwrap_or(Err(GroupError::Unknown))
+        })
+    }
+}
+
+impl Dispatcher {
+    fn replica(&self, group: GroupId) -> Result<Arc<Replica>, GroupError> {
+        self.registry.get(group).ok_or(GroupError::NotLeader(None))
+    }
+
+    /// The futures of rare calls are boxed, so that they do not enlarge that of every put and get.
+    async fn dispatch(&self, call: Call, deadline: Instant) -> Result<reply::Kind, GroupError> {
+        let group = GroupId(call.group);
+        // A client's call is for whichever replica of the group is here. Raft's calls name one.
+        let any = || self.replica(group);
+        let named = || self.registry.exactly(group, ReplicaId(call.replica));
+        let unknown = || Error::internal("a node made a call that this release does not know");
+        Ok(match call.kind.ok_or_else(unknown)? {
+            call::Kind::Write(request) => {
+                reply::Kind::Done(self.writer.write(any()?, request, deadline).await?)
+            }
+            call::Kind::Get(get) => {
+                reply::Kind::Found(reads::get(&self.resolver, any()?, get, deadline).await?)
+            }
+            call::Kind::Scan(scan) => reply::Kind::Page(
+                Box::pin(reads::scan(&self.resolver, any()?, scan, deadline)).await?,
+            ),
+            call::Kind::Pin(change) => {
+                reply::Kind::Logged(Box::pin(pins::change(&*any()?, change)).await?)
+            }
+            call::Kind::ChangeMeta(change) => {
+                let outcome = Box::pin(any()?.propose(command::Kind::Meta(change))).await?;
+                reply::Kind::Accepted(matches!(outcome, Outcome::Accepted(true)))
+            }
+            call::Kind::Report(request) => reply::Kind::Report(self.report(request)),
+
+            call::Kind::Append(append) => {
+                let is_exhausted = self.check_append(group, &append)?;
+                let reply = raft_calls::append(&*named().await?, append).await?;
+                let spare_bytes = (!is_exhausted).then(|| self.store.disk.spare_bytes());
+                reply::Kind::Append(AppendReply {
+                    spare_bytes,
+                    ..reply
+                })
+            }
+            call::Kind::Vote(vote) => {
+                reply::Kind::Vote(Box::pin(raft_calls::vote(&*named().await?, vote)).await?)
+            }
+            call::Kind::TransferLeader(transfer) => reply::Kind::Accepted(
+                Box::pin(raft_calls::transfer_leader(&*named().await?, transfer)).await?,
+            ),
+            call::Kind::ReadIndex(_) => {
+                let replica = any()?;
+                replica.check_leading()?;
+                reply::Kind::ReadIndex(replica.read_barrier().await?)
+            }
+            call::Kind::LastVote(_) => {
+                let vote = named().await?.log.vote();
+                reply::Kind::LastVote(vote.map(raft::encode_vote).unwrap_or_default())
+            }
+
+            call::Kind::Audit(audit) => {
+                let replica = any()?;
+                Box::pin(replica.propose(command::Kind::Audit(audit))).await?;
+                reply::Kind::Logged(pins::logged(&replica))
+            }
+            call::Kind::Sums(request) => {
+                reply::Kind::Sums(Box::pin(checksums(&*named().await?, request)).await?)
+            }
+            call::Kind::Force(force) => {
+                let forced = Box::pin(recovery::force(&*named().await?, force)).await;
+                forced.map_err(|_| GroupError::Unknown)?;
+                reply::Kind::Accepted(true)
+            }
+        })
+    }
+
+    /// A node whose disk is used up takes no writes, and falls behind as if it were down. Returns
+    /// whether the disk is used up.
+    fn check_append(&self, group: GroupId, append: &Append) -> Result<bool, GroupError> {
+        let is_exhausted = self.store.disk.is_exhausted();
+        let has_writes = || {
+            let mut entries = append.entries.iter().cloned().flat_map(raft::decode_entry);
+            entries.any(|entry| raft::holds_writes(&entry))
+        };
+        let is_held = group == GroupId::META && self.context.is_paused_for_test("append", group);
+        if is_held || is_exhausted && has_writes() {
+            return Err(GroupError::NotLeader(None));
+        }
+        Ok(is_exhausted)
+    }
+
+    fn report(&self, request: ReportRequest) -> Report {
+        let running = self.registry.all();
+        let disk = &self.store.disk;
+        let spare_bytes = disk.spare_bytes();
+        Report {
+            level: level::own(&self.context.folder),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            starting: running.len() != self.store.groups().len(),
+            replicas: running
+                .iter()
+                .map(|replica| report::report(replica, request))
+                .collect(),
+            can_lead: !self.context.is_leaving() && spare_bytes > 0,
+            spare_bytes,
+            room_bytes: disk.room_bytes(),
+            received_bytes: self.snapshots.received_bytes(),
+        }
+    }
+}
+
+/// The checksums of a replica's rows as they were at the entry of an audit.
+async fn checksums(replica: &Replica, request: SumsRequest) -> Result<Sums, GroupError> {
+    let reached = timeout(AUDIT_LAG_TIME, replica.group.wait_applied(request.index)).await;
+    reached.map_err(|_| GroupError::Blocked)?;
+    replica
+        .group
+        .sums(request.audit)
+        .await
+        .ok_or(GroupError::Blocked)
+}

@@ -1,0 +1,107 @@
+//! Serving a get or a page of a scan at a replica: first the read barrier, then a wait for the
+//! intents in its way, and then the rows.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+use withy_model::{KeyRange, TableId};
+use withy_proto::peer::{Found, Get, Page, Scan};
+use withy_store::{GroupError, faults};
+
+use crate::context::blocking;
+use crate::replica::Replica;
+use crate::txn::IntentResolver;
+use crate::txn::conflicts::wait_for_writes;
+
+/// A read of no more keys than this is not worth another thread.
+const INLINE_KEYS: usize = 16;
+
+pub(super) async fn get(
+    resolver: &IntentResolver,
+    replica: Arc<Replica>,
+    get: Get,
+    deadline: Instant,
+) -> Result<Found, GroupError> {
+    let tick = begin_read(&replica, get.snapshot, get.any_replica).await?;
+    let table = TableId(get.table);
+    if get.index == 0 {
+        replica.load.note(get.table, get.keys.iter(), false);
+        let spans = get.keys.iter().map(|key| KeyRange::prefix(key));
+        wait_for_writes(resolver, &replica, table, spans, tick, deadline).await?;
+    } else {
+        // An intent on any row may change an entry of a local index.
+        wait_for_writes(
+            resolver,
+            &replica,
+            table,
+            [KeyRange::default()],
+            tick,
+            deadline,
+        )
+        .await?;
+    }
+    if tick.is_none() && get.keys.len() <= INLINE_KEYS {
+        return replica.group.get(&get);
+    }
+    let found = blocking(move || Ok(replica.group.get(&get))).await;
+    found.map_err(|_| GroupError::Unknown)?
+}
+
+pub(super) async fn scan(
+    resolver: &IntentResolver,
+    replica: Arc<Replica>,
+    scan: Scan,
+    deadline: Instant,
+) -> Result<Page, GroupError> {
+    let tick = begin_read(&replica, scan.snapshot, scan.any_replica).await?;
+    let table = TableId(scan.table);
+    let span = if scan.index == 0 {
+        scan.key_range()
+    } else {
+        KeyRange::default()
+    };
+    wait_for_writes(resolver, &replica, table, [span], tick, deadline).await?;
+    // Most lookups of one value in a global index find a few entries, and are not worth another
+    // thread.
+    let is_global_index = || {
+        replica
+            .group
+            .meta()
+            .tables
+            .get(&table)
+            .is_some_and(|it| it.index_of().is_some())
+    };
+    if tick.is_none() && scan.buckets.len() == 1 && is_global_index() {
+        let limit_rows = scan.limit_rows.min(INLINE_KEYS as u32);
+        let few = replica.group.scan(&Scan {
+            limit_rows,
+            ..scan.clone()
+        })?;
+        if few.rest.is_none() {
+            return Ok(few);
+        }
+    }
+    let page = blocking(move || Ok(replica.group.scan(&scan))).await;
+    page.map_err(|_| GroupError::Unknown)?
+}
+
+/// Passes the read barrier, unless any replica may answer and this one has the snapshot. Returns
+/// the snapshot's tick, or `None` for a read of the present, which a call asks for with the
+/// snapshot 0.
+async fn begin_read(
+    replica: &Replica,
+    snapshot: u64,
+    any_replica: bool,
+) -> Result<Option<u64>, GroupError> {
+    let has_all_writes = any_replica && replica.group.meta().has_fixed(snapshot);
+    if !has_all_writes && !faults::is_planted("no-read-barrier") {
+        replica.read_barrier().await?;
+    }
+    if snapshot == 0 {
+        return Ok(None);
+    }
+    // With no such pin there is nothing to wait for, and the read itself says that it has expired.
+    let meta = replica.group.meta();
+    let pin = meta.pins.iter().find(|pin| pin.id == snapshot);
+    Ok(Some(pin.map_or(0, |pin| pin.tick)))
+}

@@ -1,0 +1,48 @@
+//! The tokens that a client holds between two pages.
+//!
+//! A token is a position among keys, so the node keeps no state for it, any node can go on from it,
+//! and it outlives splits and moves. It also has a hash of its request, and opens for no other.
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use prost::Message;
+use withy_model::{Error, Result, limits};
+use withy_proto::peer::{PageToken, Position};
+
+const FORMAT: u32 = 1;
+/// More than the longest key of an index entry, with its escapes.
+const LONGEST_CUT_BYTES: usize = 12 * limits::KEY_BYTES;
+
+pub(crate) fn seal(request_hash: u64, position: Position) -> String {
+    let token = PageToken {
+        format: FORMAT,
+        scan: request_hash,
+        position: Some(position),
+    };
+    BASE64_URL_SAFE_NO_PAD.encode(token.encode_to_vec())
+}
+
+/// An empty token is the start, which has no position.
+pub(crate) fn open(request_hash: u64, token: &str) -> Result<Option<Position>> {
+    if token.is_empty() {
+        return Ok(None);
+    }
+    let bytes = BASE64_URL_SAFE_NO_PAD.decode(token).ok();
+    match bytes.and_then(|bytes| PageToken::decode(&*bytes).ok()) {
+        Some(PageToken {
+            format: FORMAT,
+            scan,
+            position: Some(position),
+        }) if scan == request_hash
+            && position
+                .cut
+                .as_ref()
+                .is_none_or(|cut| cut.len() <= LONGEST_CUT_BYTES) =>
+        {
+            Ok(Some(position))
+        }
+        _ => Err(Error::invalid(
+            "the page token is not from this request, or its table was dropped since",
+        )),
+    }
+}

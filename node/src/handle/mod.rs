@@ -1,0 +1,36 @@
+//! What a node offers to a service that is mounted on it, such as SQL. It is no part of the public
+//! API.
+//!
+//! A [`NodeHandle`] takes and gives plain Rust values and errors, so the service may speak any
+//! protocol. It goes through the same `gateway` and `control` as the node's own handlers.
+
+mod cursor;
+mod node_handle;
+mod planning;
+mod spans;
+
+use tonic::service::Routes;
+pub use withy_store::SpanVersion;
+
+pub use self::cursor::{Cursor, Rows};
+pub(crate) use self::node_handle::HandleParts;
+pub use self::node_handle::{Lease, NodeHandle};
+pub use self::planning::{PlanningSnapshot, Size};
+pub use crate::gateway::txn::TxnOutcome;
+pub use crate::gateway::{Action, Applied, Condition, Key, Operation, RowInput};
+
+/// What a service adds to its node.
+pub struct Mounted {
+    /// Served on the node's port, behind its guard. `server::access::routes` must list each of
+    /// them.
+    pub routes: Routes,
+    /// Read at each scrape of the node's metrics.
+    pub gauges: Box<dyn Fn() -> Vec<Gauge> + Send + Sync>,
+}
+
+pub struct Gauge {
+    /// Without the prefix `withy_`.
+    pub name: &'static str,
+    pub help: &'static str,
+    pub value: u64,
+}

@@ -1,0 +1,125 @@
+//! Intent resolution: learning from its home how a transaction ended, and turning its intents into
+//! rows or dropping them. Any node can do that, any number of times.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+use withy_model::{GroupId, TableId};
+use withy_proto::peer::Lock;
+use withy_proto::store::request::Step;
+use withy_proto::store::{Attempt, Operation, Request, TableKey, TxnStatus};
+use withy_store::GroupError;
+
+use super::participants;
+use crate::context::Context;
+use crate::replica::Replica;
+use crate::routing::Router;
+
+pub(crate) struct IntentResolver {
+    context: Arc<Context>,
+    pub(super) router: Arc<Router>,
+}
+
+/// The status of an attempt that has no transaction record.
+pub(super) fn aborted(attempt: &Attempt) -> TxnStatus {
+    TxnStatus {
+        attempt: attempt.id,
+        ..TxnStatus::default()
+    }
+}
+
+pub(super) fn is_committed(status: &TxnStatus) -> bool {
+    status.tick != 0
+}
+
+impl IntentResolver {
+    pub fn new(context: Arc<Context>, router: Arc<Router>) -> Self {
+        Self { context, router }
+    }
+
+    /// Asks the home how an attempt ended, and resolves these of its intents.
+    pub(super) async fn resolve_lock(
+        &self,
+        lock: &Lock,
+        deadline: Instant,
+    ) -> Result<(), GroupError> {
+        let attempt = lock.attempt.clone().unwrap_or_default();
+        let committed = self.inquire(&attempt, deadline).await?;
+        let status = committed.unwrap_or_else(|| aborted(&attempt));
+        self.resolve(status, &lock.keys, deadline).await
+    }
+
+    pub(super) async fn resolve(
+        &self,
+        status: TxnStatus,
+        keys: &[TableKey],
+        deadline: Instant,
+    ) -> Result<(), GroupError> {
+        let operations: Vec<_> = keys.iter().map(operation_on).collect();
+        participants::scatter(&self.router, &Step::Resolve(status), &operations, deadline).await?;
+        Ok(())
+    }
+
+    /// Resolves every intent of a committed attempt, and only then removes its transaction record.
+    pub(super) async fn finish_commit(
+        &self,
+        home: &Replica,
+        status: TxnStatus,
+        keys: &[TableKey],
+        deadline: Instant,
+    ) {
+        let forget = Request {
+            step: Some(Step::Forget(status.attempt)),
+            ..Request::default()
+        };
+        if self.resolve(status, keys, deadline).await.is_ok() {
+            self.context.pause_for_test("settled", home.group.id).await;
+            home.write(forget).await.ok();
+        }
+    }
+
+    /// The attempt's status if it has committed. With `None` it never will.
+    async fn inquire(
+        &self,
+        attempt: &Attempt,
+        deadline: Instant,
+    ) -> Result<Option<TxnStatus>, GroupError> {
+        let view = self.router.view();
+        let home = attempt.home.clone().unwrap_or_default();
+        if !view.was_dropped(TableId(home.table)) {
+            let step = Step::Inquire(attempt.clone());
+            let mut parts =
+                participants::scatter(&self.router, &step, &[operation_on(&home)], deadline)
+                    .await?;
+            return Ok(parts.pop().and_then(|part| part.done.status));
+        }
+        // The home's table was dropped, so its key leads to no group. Once every group has applied
+        // the drop, no record can be made or move, and each group is asked.
+        if !view.state.catalog_changes.is_empty() {
+            return Err(GroupError::Blocked);
+        }
+        let step = Step::Inquire(Attempt {
+            home: None,
+            ..attempt.clone()
+        });
+        let mut status = None;
+        for &group in view.state.groups.keys() {
+            if group != GroupId::META.0 {
+                let done =
+                    participants::call(&self.router, GroupId(group), &step, Vec::new(), deadline)
+                        .await?;
+                status = status.or(done.status);
+            }
+        }
+        Ok(status)
+    }
+}
+
+/// An operation that only names a key.
+fn operation_on(key: &TableKey) -> Operation {
+    Operation {
+        table: key.table,
+        key: key.key.clone(),
+        ..Operation::default()
+    }
+}

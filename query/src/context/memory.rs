@@ -1,0 +1,124 @@
+//! The memory pool that all of a node's queries share.
+//!
+//! Operators that can spill are refused early, so that room is left for those that cannot, and for
+//! network buffers, which cannot be refused at all. DataFusion's `FairSpillPool` would let the
+//! former take everything. The column cache has what is left, and shrinks as queries grow.
+
+use std::fmt;
+
+use datafusion::common::resources_err;
+use datafusion::error::Result;
+use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool, MemoryReservation};
+use parking_lot::{Mutex, MutexGuard};
+
+use super::cache::Cache;
+
+const MOST_BATCH_ROWS: usize = 8_192;
+
+#[derive(Debug)]
+pub(crate) struct Pool {
+    pub limit_bytes: usize,
+    pub cache: Cache,
+    usage: Mutex<Usage>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Usage {
+    pub bytes: usize,
+    pub peak_bytes: usize,
+}
+
+impl Pool {
+    pub fn new(limit_bytes: usize) -> Self {
+        Self {
+            limit_bytes,
+            cache: Cache::default(),
+            usage: Mutex::default(),
+        }
+    }
+
+    pub fn usage(&self) -> Usage {
+        *self.usage.lock()
+    }
+
+    /// What queries leave free, which the cache may use.
+    pub fn spare_bytes(&self) -> usize {
+        self.limit_bytes.saturating_sub(self.usage().bytes)
+    }
+
+    /// What one batch of rows should take at most.
+    pub fn batch_bytes(&self) -> usize {
+        (self.limit_bytes / 256).min(2 << 20)
+    }
+
+    /// How many rows of this estimated size make one batch.
+    pub fn batch_rows(&self, row_bytes: u64) -> usize {
+        (self.batch_bytes() / row_bytes.max(1) as usize).clamp(1, MOST_BATCH_ROWS)
+    }
+
+    /// Counts `bytes` as used, and evicts cache entries to make room for them.
+    fn take(&self, mut usage: MutexGuard<'_, Usage>, bytes: usize) {
+        let held = usage.bytes + bytes;
+        *usage = Usage {
+            bytes: held,
+            peak_bytes: usage.peak_bytes.max(held),
+        };
+        drop(usage);
+        self.cache.shrink_to(self.limit_bytes.saturating_sub(held));
+    }
+
+    /// How full the pool may get for a reservation to reach `size`.
+    fn ceiling(&self, can_spill: bool, size: usize) -> usize {
+        let eighth = self.limit_bytes / 8;
+        match size {
+            // Even an operator that can spill needs a few batches to make progress.
+            _ if !can_spill || size <= eighth / 4 => 7 * eighth,
+            _ if size <= 3 * eighth => 5 * eighth,
+            _ => 0,
+        }
+    }
+}
+
+impl fmt::Display for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of {} bytes", self.reserved(), self.limit_bytes)
+    }
+}
+
+impl MemoryPool for Pool {
+    fn name(&self) -> &str {
+        "withy"
+    }
+
+    fn grow(&self, _: &MemoryReservation, bytes: usize) {
+        self.take(self.usage.lock(), bytes);
+    }
+
+    fn shrink(&self, _: &MemoryReservation, bytes: usize) {
+        self.usage.lock().bytes -= bytes;
+    }
+
+    fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
+        let consumer = reservation.consumer();
+        let size = reservation.size() + bytes;
+        let usage = self.usage.lock();
+        if bytes > 0 && usage.bytes + bytes > self.ceiling(consumer.can_spill(), size) {
+            let name = consumer.name();
+            let held = usage.bytes;
+            let limit = self.limit_bytes;
+            return resources_err!(
+                "{name} wanted {size} bytes, while queries held {held} of their {limit}"
+            );
+        }
+        self.take(usage, bytes);
+        Ok(())
+    }
+
+    fn reserved(&self) -> usize {
+        self.usage().bytes
+    }
+
+    fn memory_limit(&self) -> MemoryLimit {
+        MemoryLimit::Finite(self.limit_bytes)
+    }
+}

@@ -1,0 +1,120 @@
+//! The hash join.
+//!
+//! The left side is read into memory as the build side. If it turns out not to fit, both sides
+//! spill. So a wrong estimate costs time, and does not fail the query.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::error::Result;
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation, UnboundedMemoryPool};
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::replay::replay;
+use super::spill;
+use crate::exec::stream::{Batches, Plan};
+use crate::exec::tasks::Task;
+use crate::types::bytes_of;
+
+/// What the hash table takes for each row.
+const ENTRY_BYTES: usize = 32;
+
+pub(super) struct HashJoin {
+    /// The join as it was planned. It never runs itself: copies of it do, over other inputs.
+    pub template: HashJoinExec,
+    pub task: Arc<Task>,
+    pub context: Arc<TaskContext>,
+}
+
+/// The memory that a batch takes on the build side. DataFusion copies those batches into one, so
+/// the rows count twice.
+pub(super) fn held_bytes(batch: &RecordBatch) -> usize {
+    2 * bytes_of(batch) + ENTRY_BYTES * batch.num_rows()
+}
+
+/// The same batches, with `memory` kept reserved until they end.
+pub(super) fn holding(batches: Batches, memory: MemoryReservation) -> Batches {
+    let next = async |(mut batches, memory): (Batches, MemoryReservation)| {
+        Ok(batches
+            .try_next()
+            .await?
+            .map(|batch| (batch, (batches, memory))))
+    };
+    stream::try_unfold((batches, memory), next).boxed()
+}
+
+impl HashJoin {
+    pub fn schema(&self, side: usize) -> SchemaRef {
+        [self.template.left(), self.template.right()][side].schema()
+    }
+
+    pub fn reserve(&self) -> MemoryReservation {
+        MemoryConsumer::new("Join")
+            .with_can_spill(true)
+            .register(self.context.memory_pool())
+    }
+
+    pub async fn run(self) -> Result<Batches> {
+        let mut left = self.template.left().execute(0, self.context.clone())?;
+        let memory = self.reserve();
+        let right = self.template.right().clone();
+        let context = self.context.clone();
+        let mut held = Vec::new();
+        let right = stream::once(async move { right.execute(0, context) })
+            .try_flatten()
+            .boxed();
+        while let Some(batch) = left.try_next().await? {
+            let fits = memory.try_grow(held_bytes(&batch)).is_ok();
+            held.push(Ok(batch));
+            if !fits {
+                let left = holding(stream::iter(held).boxed(), memory)
+                    .chain(left)
+                    .boxed();
+                return Ok(spill::run(Arc::new(self), [left, right], 0));
+            }
+        }
+        Ok(holding(
+            self.in_memory([stream::iter(held).boxed(), right], 0)?,
+            memory,
+        ))
+    }
+
+    /// Joins two streams with DataFusion's hash join. That gets an unbounded pool, so the caller
+    /// must account for the memory of the build side.
+    pub fn in_memory(&self, [left, right]: [Batches; 2], build_side: usize) -> Result<Batches> {
+        let sides = vec![replay(self.schema(0), left), replay(self.schema(1), right)];
+        let join = self
+            .template
+            .builder()
+            .reset_state()
+            .with_new_children(sides)?
+            .build()?;
+        let join: Plan = if build_side == 0 {
+            Arc::new(join)
+        } else {
+            join.swap_inputs(PartitionMode::CollectLeft)?
+        };
+        let memory_pool = Arc::new(UnboundedMemoryPool::default());
+        let resources = RuntimeEnv {
+            memory_pool,
+            ..RuntimeEnv::clone(&self.context.runtime_env())
+        };
+        let config = self.context.session_config().clone();
+        // The plan holds its functions already, so the four registries of them stay empty.
+        let context = TaskContext::new(
+            None,
+            String::new(),
+            config,
+            Default::default(),
+            Default::default(),
+            Default::default(),
+            Default::default(),
+            resources.into(),
+        );
+        Ok(join.execute(0, Arc::new(context))?.boxed())
+    }
+}

@@ -1,0 +1,139 @@
+//! The scan operator: reads a task's share of a table into Arrow batches.
+//!
+//! Several readers run at once, and each takes the next span that nobody has read. So the rows come
+//! in no fixed order.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::error::Result;
+use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
+use futures::StreamExt;
+use parking_lot::Mutex;
+use tokio::sync::mpsc::Sender;
+use withy_model::{Column, TableId};
+use withy_proto::decode_all;
+use withy_proto::peer::{ScanStep, Span};
+
+use super::reader::{Reader, Request};
+use super::stream::Batches;
+use super::tasks::Task;
+use crate::context::cache::Page;
+use crate::context::cores;
+use crate::errors::{interrupted, to_datafusion};
+use crate::types::schema_of;
+
+/// More readers than this would outrun the one operator that takes their rows.
+const MOST_READERS: usize = 4;
+/// A lookup join has more readers: its spans are short, so it mostly waits for other nodes.
+const LOOKUP_READERS: usize = 16;
+/// How many pages a task reads before it reaches the test hook `query-scan-later`.
+const EARLY_PAGES: u64 = 4;
+
+struct Scan {
+    request: Request,
+    schema: SchemaRef,
+    page_rows: usize,
+    /// The spans that no reader has taken yet.
+    spans: Mutex<std::vec::IntoIter<Span>>,
+    /// How many more rows are needed to reach the scan's limit.
+    wanted: AtomicU64,
+}
+
+pub(super) fn schema(scan: &ScanStep) -> Result<SchemaRef> {
+    Ok(schema_of(
+        &decode_all::<_, Column>(scan.columns.clone()).map_err(to_datafusion)?,
+    ))
+}
+
+pub(super) fn run(
+    step: &ScanStep,
+    schema: SchemaRef,
+    task: Arc<Task>,
+    batch_rows: usize,
+) -> Result<Batches> {
+    let share = if step.shares.len() == 1 {
+        0
+    } else {
+        task.start.slot as usize
+    };
+    let spans = step
+        .shares
+        .get(share)
+        .ok_or_else(|| to_datafusion(interrupted("a scan has no share for a node")))?;
+    let readers = match (step.is_lookup, step.limit) {
+        (true, _) => LOOKUP_READERS,
+        (_, Some(limit)) if limit <= batch_rows as u64 => 1,
+        _ => cores().min(MOST_READERS),
+    };
+    let mut batches = RecordBatchReceiverStreamBuilder::new(schema.clone(), 1);
+    let request = Request {
+        task,
+        table: TableId(step.table),
+        positions: step
+            .positions
+            .iter()
+            .map(|&position| position as usize)
+            .collect(),
+        is_lookup: step.is_lookup,
+        reads_to_end: !step.is_lookup && step.limit.is_none(),
+    };
+    let scan = Arc::new(Scan {
+        request,
+        schema,
+        page_rows: batch_rows,
+        spans: Mutex::new(spans.spans.clone().into_iter()),
+        wanted: AtomicU64::new(step.limit.unwrap_or(u64::MAX)),
+    });
+    for _ in 0..readers.min(spans.spans.len()) {
+        let scan = scan.clone();
+        let sender = batches.tx();
+        batches.spawn(async move { scan.read(sender).await });
+    }
+    Ok(batches.build().boxed())
+}
+
+impl Scan {
+    /// Reads spans until none is left that no other call has taken, or no more rows are needed.
+    async fn read(&self, batches: Sender<Result<RecordBatch>>) -> Result<()> {
+        let task = &self.request.task;
+        let node = &task.context.node;
+        let next_span = || self.spans.lock().next();
+        task.caught_up
+            .get_or_init(|| node.catch_up(task.snapshot()))
+            .await;
+        while let Some(span) = next_span() {
+            let mut reader = Reader::open(&self.request, span).await;
+            while !reader.is_done() {
+                let wanted = self.wanted.load(Ordering::Relaxed);
+                if wanted == 0 {
+                    return Ok(());
+                }
+                node.pause_for_test("query-scan", &reader.cursor).await;
+                if task.pages.fetch_add(1, Ordering::Relaxed) >= EARLY_PAGES {
+                    node.pause_for_test("query-scan-later", &reader.cursor)
+                        .await;
+                }
+                let Page { rows, arrays } = reader
+                    .next(wanted.min(self.page_rows as u64) as usize)
+                    .await?;
+                if rows == 0 {
+                    continue;
+                }
+                let less = |wanted: u64| Some(wanted.saturating_sub(rows as u64));
+                self.wanted
+                    .fetch_update(Ordering::Relaxed, Ordering::Relaxed, less)
+                    .ok();
+                let options = RecordBatchOptions::new().with_row_count(Some(rows));
+                let batch =
+                    RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?;
+                if batches.send(Ok(batch)).await.is_err() {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+}

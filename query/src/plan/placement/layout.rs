@@ -1,0 +1,224 @@
+//! Which nodes run a query, and which of them reads each Raft group.
+//!
+//! A node can read any row, from its own replica or from another node's. So a layout that is out of
+//! date costs only time.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use withy_model::{GroupId, KeyRange, NodeId, PartitionId, Partitioning, Table};
+use withy_node::handle::PlanningSnapshot;
+use withy_proto::peer::scan_step::Share;
+use withy_proto::peer::span::Buckets;
+use withy_proto::peer::{ScanStep, Span};
+use withy_router::{Lookup, bucket_of_range, uses_buckets};
+
+use crate::exec::span_of;
+use crate::plan::scope::Strategy;
+
+/// Spans of hash partitions end at multiples of this. So a node's readers can share a group, and a
+/// cached span outlives a split elsewhere in its group.
+const RUN_BUCKETS: u32 = 16;
+/// Fetching up to this many rows by key is quicker than starting a task on their nodes.
+const FEW_KEYS: usize = 100;
+
+pub(super) struct Layout<'a> {
+    lookup: &'a Lookup,
+    strategy: Strategy,
+    /// The coordinator and the readers, in order of id.
+    pub slots: Vec<NodeId>,
+    /// The node that reads each group.
+    readers: BTreeMap<GroupId, NodeId>,
+    /// The slot of each hash partition. Every table and every exchange of the query uses this one
+    /// mapping, which is what makes equal keys meet.
+    pub bucket_slots: Vec<u32>,
+}
+
+impl<'a> Layout<'a> {
+    /// Gives each group that the scans need to the least loaded of its voters. The groups with the
+    /// fewest voters up choose first.
+    pub fn new(
+        snapshot: &'a PlanningSnapshot,
+        own: NodeId,
+        strategy: Strategy,
+        scans: &[(&Arc<Table>, &ScanStep)],
+    ) -> Self {
+        let mut layout = Self {
+            lookup: snapshot.lookup(),
+            strategy,
+            slots: Vec::new(),
+            readers: BTreeMap::new(),
+            bucket_slots: Vec::new(),
+        };
+        let divided = scans
+            .iter()
+            .filter(|(table, scan)| layout.is_divided(table, scan));
+        let groups: BTreeSet<_> = divided
+            .flat_map(|(table, scan)| layout.pieces(table, scan))
+            .map(|it| it.0)
+            .collect();
+        let mut choices: Vec<_> = groups
+            .into_iter()
+            .flatten()
+            .map(|group| (group, snapshot.readers(group)))
+            .collect();
+        choices.sort_by_key(|(_, nodes)| nodes.len());
+        // Ties go to the coordinator, unless every node will read something anyway. Then each reads
+        // the same groups whoever coordinates, and so caches only those.
+        let candidates: BTreeSet<_> = choices
+            .iter()
+            .flat_map(|(_, nodes)| nodes)
+            .copied()
+            .collect();
+        let is_wide = choices.len() >= candidates.len();
+        let mut loads = BTreeMap::from([(own, 0)]);
+        for (group, nodes) in choices {
+            let rank = |node: &NodeId| {
+                (
+                    loads.get(node).copied().unwrap_or(0),
+                    !is_wide && *node != own,
+                )
+            };
+            let reader = nodes.into_iter().min_by_key(rank).unwrap_or(own);
+            *loads.entry(reader).or_default() += 1;
+            layout.readers.insert(group, reader);
+        }
+        layout.slots = loads.into_keys().collect();
+        let slot = |bucket| {
+            layout
+                .slot_of(layout.owner(bucket))
+                .unwrap_or(bucket % layout.slots.len() as u32)
+        };
+        layout.bucket_slots = (0..layout.lookup.hash_partitions()).map(slot).collect();
+        layout
+    }
+
+    /// Whether each slot reads a share of the scan. Otherwise whoever needs its rows reads them
+    /// all.
+    pub fn is_divided(&self, table: &Table, scan: &ScanStep) -> bool {
+        let is_fetched = |span: &Span| span.index != 0 || (1..=FEW_KEYS).contains(&span.keys.len());
+        let is_small =
+            self.strategy == Strategy::Auto && scan.shares[0].spans.iter().all(is_fetched);
+        *table.partitioning() != Partitioning::Replicated && !is_small
+    }
+
+    /// The spans of a scan that each slot reads.
+    pub fn divide(&self, table: &Table, scan: &ScanStep) -> Vec<Share> {
+        let mut shares = vec![Share::default(); self.slots.len()];
+        for (group, span) in self.pieces(table, scan) {
+            let slot = span
+                .buckets
+                .map_or(self.slot_of(group).unwrap_or(0), |run| {
+                    self.bucket_slots[run.start as usize]
+                });
+            shares[slot as usize].spans.push(span);
+        }
+        shares
+    }
+
+    fn slot_of(&self, group: Option<GroupId>) -> Option<u32> {
+        self.slots
+            .binary_search(self.readers.get(&group?)?)
+            .ok()
+            .map(|slot| slot as u32)
+    }
+
+    fn owner(&self, bucket: u32) -> Option<GroupId> {
+        self.lookup.bucket_owner(PartitionId(bucket))
+    }
+
+    /// The spans of a scan, cut so that each lies in one group, if that is known. A span of a
+    /// hashed table names its partitions, or the partition of its first key.
+    fn pieces(&self, table: &Table, scan: &ScanStep) -> Vec<(Option<GroupId>, Span)> {
+        let cut = |span: &Span| match (span.keys.is_empty(), uses_buckets(table)) {
+            (false, _) => self.cut_keys(table, span),
+            (true, true) => self.cut_buckets(table, span),
+            (true, false) => self.cut_ranges(table, span),
+        };
+        scan.shares[0].spans.iter().flat_map(cut).collect()
+    }
+
+    fn cut_keys(&self, table: &Table, span: &Span) -> Vec<(Option<GroupId>, Span)> {
+        let mut pieces = BTreeMap::<_, Span>::new();
+        for key in &span.keys {
+            let bucket = withy_router::bucket_of(table, key, self.lookup.hash_partitions());
+            let buckets = bucket.map(|it| Buckets {
+                start: it.0,
+                end: it.0 + 1,
+            });
+            let group = self.lookup.route(table, key).map(|route| route.group);
+            let piece = pieces.entry((group, bucket.filter(|_| group.is_none())));
+            piece
+                .or_insert_with(|| Span {
+                    buckets,
+                    ..Span::default()
+                })
+                .keys
+                .push(key.clone());
+        }
+        pieces
+            .into_iter()
+            .map(|((group, _), span)| (group, span))
+            .collect()
+    }
+
+    fn cut_buckets(&self, table: &Table, span: &Span) -> Vec<(Option<GroupId>, Span)> {
+        let count = self.lookup.hash_partitions();
+        let buckets = bucket_of_range(table, &span.key_range(), count)
+            .map_or(0..count, |only| only.0..only.0 + 1);
+        let mut runs: Vec<(Option<GroupId>, Buckets)> = Vec::new();
+        for bucket in buckets {
+            let owner = self.owner(bucket);
+            match runs.last_mut() {
+                Some((group @ Some(_), run))
+                    if *group == owner && !bucket.is_multiple_of(RUN_BUCKETS) =>
+                {
+                    run.end += 1
+                }
+                _ => runs.push((
+                    owner,
+                    Buckets {
+                        start: bucket,
+                        end: bucket + 1,
+                    },
+                )),
+            }
+        }
+        runs.into_iter()
+            .map(|(group, run)| {
+                (
+                    group,
+                    Span {
+                        buckets: Some(run),
+                        ..span.clone()
+                    },
+                )
+            })
+            .collect()
+    }
+
+    /// Cuts only where a range starts, so that no key is lost if the known ranges leave a gap.
+    fn cut_ranges(&self, table: &Table, span: &Span) -> Vec<(Option<GroupId>, Span)> {
+        let mut rest = span.key_range();
+        let mut owner = None;
+        let mut pieces = Vec::new();
+        for (range, group) in self.lookup.ranges(table.id()) {
+            let before = rest.intersect(&KeyRange {
+                start: Vec::new(),
+                end: Some(range.keys.start.clone()),
+            });
+            if !before.is_empty() {
+                pieces.push((owner, before));
+            }
+            rest = rest.resumed(&range.keys.start, false);
+            owner = Some(*group);
+        }
+        if !rest.is_empty() {
+            pieces.push((owner, rest));
+        }
+        pieces
+            .into_iter()
+            .map(|(group, keys)| (group, span_of(keys)))
+            .collect()
+    }
+}

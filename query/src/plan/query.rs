@@ -1,0 +1,100 @@
+//! A query that is checked and optimized, but not yet placed on any nodes.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::datasource::source_as_provider;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use withy_model::{Error, Result, Table};
+use withy_node::handle::PlanningSnapshot;
+
+use super::logical::{Reused, Shared, optimize, share};
+use super::placement::{Placement, place};
+use super::provider::Provider;
+use super::scope::Scope;
+use crate::errors::from_datafusion;
+
+/// The most operators in a plan. A common table counts once for each use, since the plan has a copy
+/// of it at each.
+pub(crate) const MOST_OPERATORS: usize = 2_048;
+
+pub(crate) fn too_many_operators() -> Error {
+    Error::limit(format!(
+        "the statement is over the limit of {MOST_OPERATORS} operators"
+    ))
+}
+
+pub(crate) struct Query {
+    pub scope: Scope,
+    pub state: SessionState,
+    /// The columns of the result.
+    pub schema: SchemaRef,
+    /// The names of the tables that it reads.
+    pub tables: BTreeSet<String>,
+    /// The common tables that run once, before `plan` and in this order.
+    pub shared: Vec<Shared>,
+    pub plan: LogicalPlan,
+}
+
+impl Query {
+    /// Optimizes `plan`. `tables` are its [`scanned_tables`], and `names` are for the columns of
+    /// its result.
+    pub fn new(
+        scope: Scope,
+        state: SessionState,
+        plan: LogicalPlan,
+        reused: &Reused,
+        tables: &[Arc<Table>],
+        names: Vec<String>,
+    ) -> Result<Self> {
+        let (plan, shared) = share(&state, plan, reused).map_err(from_datafusion)?;
+        let (plan, columns) = optimize(&state, plan).map_err(from_datafusion)?;
+        let columns: Vec<Field> = columns
+            .into_iter()
+            .zip(names)
+            .map(|(column, name)| column.with_name(name))
+            .collect();
+        Ok(Self {
+            scope,
+            state,
+            schema: Arc::new(Schema::new(columns)),
+            tables: tables.iter().map(|table| table.name().to_owned()).collect(),
+            shared,
+            plan,
+        })
+    }
+
+    /// Places the query's own plan, or that of one of its shared tables, on the nodes that
+    /// `cluster` shows to be up.
+    pub async fn place(&self, plan: &LogicalPlan, cluster: &PlanningSnapshot) -> Result<Placement> {
+        place(&self.scope, cluster, &self.state, plan)
+            .await
+            .map_err(from_datafusion)
+    }
+}
+
+/// The stored table of each scan in `plan`. Fails if the plan is over [`MOST_OPERATORS`].
+pub(crate) fn scanned_tables(plan: &LogicalPlan) -> Result<Vec<Arc<Table>>> {
+    let mut operators = 0;
+    let mut tables = Vec::new();
+    let visit = |operator: &LogicalPlan| {
+        if let LogicalPlan::TableScan(scan) = operator
+            && let Some(provider) = source_as_provider(&scan.source)?.downcast_ref::<Provider>()
+        {
+            tables.push(provider.table.clone());
+        }
+        operators += 1;
+        Ok(if operators > MOST_OPERATORS {
+            TreeNodeRecursion::Stop
+        } else {
+            TreeNodeRecursion::Continue
+        })
+    };
+    if plan.apply_with_subqueries(visit).map_err(from_datafusion)? == TreeNodeRecursion::Stop {
+        return Err(too_many_operators());
+    }
+    Ok(tables)
+}

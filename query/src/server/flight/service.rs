@@ -1,0 +1,299 @@
+//! The calls of Flight SQL. Each only hands its request to the module that carries it out.
+
+use arrow_flight::sql::server::FlightSqlService;
+use arrow_flight::sql::*;
+use arrow_flight::{Action, FlightDescriptor, HandshakeRequest, HandshakeResponse, Ticket};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use prost::Message;
+use tonic::{Request, Response, Status, Streaming};
+use withy_proto::status_of;
+
+use super::encoding::{Data, Info};
+use super::handle::{NO_TRANSACTIONS, bind, decode, handle_of, unbound};
+use super::ingest;
+use super::statements::{Flight, fetch};
+use super::upload::{Rows, Upload};
+use crate::server::request::role_of;
+use crate::server::status::unknown_if_interrupted;
+
+#[tonic::async_trait]
+impl FlightSqlService for Flight {
+    type FlightService = Self;
+
+    async fn do_handshake(
+        &self,
+        _: Request<Streaming<HandshakeRequest>>,
+    ) -> Result<Response<BoxStream<'static, Result<HandshakeResponse, Status>>>, Status> {
+        Err(Status::unimplemented(
+            "there are no users or passwords; leave them out, and give a token if one is needed",
+        ))
+    }
+
+    async fn do_action_begin_transaction(
+        &self,
+        _: ActionBeginTransactionRequest,
+        _: Request<Action>,
+    ) -> Result<ActionBeginTransactionResult, Status> {
+        Err(Status::unimplemented(NO_TRANSACTIONS))
+    }
+
+    async fn get_flight_info_statement(
+        &self,
+        command: CommandStatementQuery,
+        request: Request<FlightDescriptor>,
+    ) -> Info {
+        let CommandStatementQuery {
+            query,
+            transaction_id,
+        } = command;
+        self.offer(handle_of(query, transaction_id)?, request).await
+    }
+
+    async fn get_flight_info_prepared_statement(
+        &self,
+        command: CommandPreparedStatementQuery,
+        request: Request<FlightDescriptor>,
+    ) -> Info {
+        self.offer(decode(command.prepared_statement_handle)?, request)
+            .await
+    }
+
+    async fn do_get_statement(&self, ticket: TicketStatementQuery, _: Request<Ticket>) -> Data {
+        let fetching = fetch(self.0.clone(), decode(ticket.statement_handle)?).try_flatten_stream();
+        Ok(Response::new(
+            self.0
+                .context
+                .runtime
+                .pump(fetching)
+                .map_err(status_of)
+                .boxed(),
+        ))
+    }
+
+    async fn do_put_statement_update(
+        &self,
+        command: CommandStatementUpdate,
+        upload: Upload,
+    ) -> Result<i64, Status> {
+        let CommandStatementUpdate {
+            query,
+            transaction_id,
+        } = command;
+        self.update(role_of(&upload), handle_of(query, transaction_id)?)
+            .await
+    }
+
+    async fn do_put_statement_ingest(
+        &self,
+        command: CommandStatementIngest,
+        upload: Upload,
+    ) -> Result<i64, Status> {
+        let role = role_of(&upload);
+        let rows = Rows::new(upload);
+        self.call(move |executor| ingest::run(executor, role, command, rows))
+            .await
+            .map_err(unknown_if_interrupted)
+    }
+
+    async fn do_put_prepared_statement_query(
+        &self,
+        command: CommandPreparedStatementQuery,
+        upload: Upload,
+    ) -> Result<DoPutPreparedStatementResult, Status> {
+        let handle = bind(command.prepared_statement_handle, upload).await?;
+        // A handle with no runs has lost the statement's text, and the client would keep it in
+        // place of its own.
+        if handle.runs.is_empty() {
+            return Err(unbound());
+        }
+        Ok(DoPutPreparedStatementResult {
+            prepared_statement_handle: Some(handle.encode_to_vec().into()),
+        })
+    }
+
+    async fn do_put_prepared_statement_update(
+        &self,
+        command: CommandPreparedStatementUpdate,
+        upload: Upload,
+    ) -> Result<i64, Status> {
+        self.update(
+            role_of(&upload),
+            bind(command.prepared_statement_handle, upload).await?,
+        )
+        .await
+    }
+
+    async fn do_action_create_prepared_statement(
+        &self,
+        request: ActionCreatePreparedStatementRequest,
+        _: Request<Action>,
+    ) -> Result<ActionCreatePreparedStatementResult, Status> {
+        let ActionCreatePreparedStatementRequest {
+            query,
+            transaction_id,
+        } = request;
+        self.prepare(handle_of(query, transaction_id)?).await
+    }
+
+    async fn do_action_close_prepared_statement(
+        &self,
+        _: ActionClosePreparedStatementRequest,
+        _: Request<Action>,
+    ) -> Result<(), Status> {
+        Ok(())
+    }
+
+    async fn get_flight_info_catalogs(
+        &self,
+        command: CommandGetCatalogs,
+        request: Request<FlightDescriptor>,
+    ) -> Info {
+        self.offer_listing(Command::CommandGetCatalogs(command), request)
+            .await
+    }
+
+    async fn get_flight_info_schemas(
+        &self,
+        command: CommandGetDbSchemas,
+        request: Request<FlightDescriptor>,
+    ) -> Info {
+        self.offer_listing(Command::CommandGetDbSchemas(command), request)
+            .await
+    }
+
+    async fn get_flight_info_tables(
+        &self,
+        command: CommandGetTables,
+        request: Request<FlightDescriptor>,
+    ) -> Info {
+        self.offer_listing(Command::CommandGetTables(command), request)
+            .await
+    }
+
+    async fn get_flight_info_table_types(
+        &self,
+        command: CommandGetTableTypes,
+        request: Request<FlightDescriptor>,
+    ) -> Info {
+        self.offer_listing(Command::CommandGetTableTypes(command), request)
+            .await
+    }
+
+    async fn get_flight_info_sql_info(
+        &self,
+        command: CommandGetSqlInfo,
+        request: Request<FlightDescriptor>,
+    ) -> Info {
+        self.offer_listing(Command::CommandGetSqlInfo(command), request)
+            .await
+    }
+
+    async fn get_flight_info_primary_keys(
+        &self,
+        command: CommandGetPrimaryKeys,
+        request: Request<FlightDescriptor>,
+    ) -> Info {
+        self.offer_listing(Command::CommandGetPrimaryKeys(command), request)
+            .await
+    }
+
+    async fn get_flight_info_imported_keys(
+        &self,
+        command: CommandGetImportedKeys,
+        request: Request<FlightDescriptor>,
+    ) -> Info {
+        self.offer_listing(Command::CommandGetImportedKeys(command), request)
+            .await
+    }
+
+    async fn get_flight_info_exported_keys(
+        &self,
+        command: CommandGetExportedKeys,
+        request: Request<FlightDescriptor>,
+    ) -> Info {
+        self.offer_listing(Command::CommandGetExportedKeys(command), request)
+            .await
+    }
+
+    async fn get_flight_info_cross_reference(
+        &self,
+        command: CommandGetCrossReference,
+        request: Request<FlightDescriptor>,
+    ) -> Info {
+        self.offer_listing(Command::CommandGetCrossReference(command), request)
+            .await
+    }
+
+    async fn get_flight_info_xdbc_type_info(
+        &self,
+        command: CommandGetXdbcTypeInfo,
+        request: Request<FlightDescriptor>,
+    ) -> Info {
+        self.offer_listing(Command::CommandGetXdbcTypeInfo(command), request)
+            .await
+    }
+
+    async fn do_get_catalogs(&self, command: CommandGetCatalogs, _: Request<Ticket>) -> Data {
+        self.listing(Command::CommandGetCatalogs(command)).await
+    }
+
+    async fn do_get_schemas(&self, command: CommandGetDbSchemas, _: Request<Ticket>) -> Data {
+        self.listing(Command::CommandGetDbSchemas(command)).await
+    }
+
+    async fn do_get_tables(&self, command: CommandGetTables, _: Request<Ticket>) -> Data {
+        self.listing(Command::CommandGetTables(command)).await
+    }
+
+    async fn do_get_table_types(&self, command: CommandGetTableTypes, _: Request<Ticket>) -> Data {
+        self.listing(Command::CommandGetTableTypes(command)).await
+    }
+
+    async fn do_get_sql_info(&self, command: CommandGetSqlInfo, _: Request<Ticket>) -> Data {
+        self.listing(Command::CommandGetSqlInfo(command)).await
+    }
+
+    async fn do_get_primary_keys(
+        &self,
+        command: CommandGetPrimaryKeys,
+        _: Request<Ticket>,
+    ) -> Data {
+        self.listing(Command::CommandGetPrimaryKeys(command)).await
+    }
+
+    async fn do_get_imported_keys(
+        &self,
+        command: CommandGetImportedKeys,
+        _: Request<Ticket>,
+    ) -> Data {
+        self.listing(Command::CommandGetImportedKeys(command)).await
+    }
+
+    async fn do_get_exported_keys(
+        &self,
+        command: CommandGetExportedKeys,
+        _: Request<Ticket>,
+    ) -> Data {
+        self.listing(Command::CommandGetExportedKeys(command)).await
+    }
+
+    async fn do_get_cross_reference(
+        &self,
+        command: CommandGetCrossReference,
+        _: Request<Ticket>,
+    ) -> Data {
+        self.listing(Command::CommandGetCrossReference(command))
+            .await
+    }
+
+    async fn do_get_xdbc_type_info(
+        &self,
+        command: CommandGetXdbcTypeInfo,
+        _: Request<Ticket>,
+    ) -> Data {
+        self.listing(Command::CommandGetXdbcTypeInfo(command)).await
+    }
+
+    async fn register_sql_info(&self, _: i32, _: &SqlInfo) {}
+}

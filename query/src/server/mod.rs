@@ -1,0 +1,40 @@
+//! The gRPC services of a node that runs queries: `Query` and Flight SQL for clients, and two for
+//! other nodes.
+//!
+//! The public protobuf messages are decoded and encoded here. Queries are planned and run on their
+//! own threads, not on the node's.
+
+mod activity;
+mod answer;
+mod flight;
+mod join;
+mod messages;
+mod queries;
+mod request;
+mod status;
+mod tasks;
+
+use std::sync::Arc;
+
+use arrow_flight::flight_service_server::FlightServiceServer;
+use tonic::service::Routes;
+use withy_model::limits;
+use withy_proto::peer::tasks_server::TasksServer;
+use withy_proto::v1::query_server::QueryServer;
+
+pub(crate) use self::activity::gauges;
+use self::flight::Flight;
+use self::queries::Queries;
+use self::tasks::{TaskService, WorkerService};
+use crate::exec::tasks::Executor;
+
+pub(crate) fn routes(executor: Arc<Executor>) -> Routes {
+    let queries = QueryServer::new(Queries(executor.clone()))
+        .max_decoding_message_size(limits::REQUEST_BYTES);
+    let flight = FlightServiceServer::new(Flight(executor.clone()))
+        .max_decoding_message_size(limits::REQUEST_BYTES);
+    Routes::new(queries)
+        .add_service(flight)
+        .add_service(TasksServer::new(TaskService(executor.clone())))
+        .add_service(WorkerService(executor))
+}

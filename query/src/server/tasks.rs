@@ -1,0 +1,117 @@
+//! The services through which other nodes run their queries here: `Tasks`, which starts and ends a
+//! task, and `datafusion-distributed`'s worker service, which carries stages and rows.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::body::Body;
+use tonic::server::NamedService;
+use tonic::{Request, Response, Status, Streaming};
+use tower::Service;
+use withy_model::Result;
+use withy_proto::peer::task_order::Kind;
+use withy_proto::peer::tasks_server::Tasks;
+use withy_proto::peer::{TaskOrder, TaskReport};
+use withy_proto::status_of;
+
+use crate::exec::tasks::{Executor, task_ended};
+
+type Reports = mpsc::UnboundedSender<Result<TaskReport, Status>>;
+
+pub(super) struct TaskService(pub Arc<Executor>);
+
+#[tonic::async_trait]
+impl Tasks for TaskService {
+    type RunStream = UnboundedReceiverStream<Result<TaskReport, Status>>;
+
+    async fn run(
+        &self,
+        request: Request<Streaming<TaskOrder>>,
+    ) -> Result<Response<Self::RunStream>, Status> {
+        let executor = self.0.clone();
+        let (reports, queue) = mpsc::unbounded_channel();
+        let serving = async move {
+            tokio::select! {
+                last = serve(&executor, request.into_inner(), &reports) => {
+                    reports.send(last.map_err(status_of)).ok();
+                }
+                () = reports.closed() => {}
+            }
+        };
+        let stop = self.0.context.node.until_stop();
+        tokio::spawn(stop.run_until_cancelled_owned(serving));
+        Ok(Response::new(UnboundedReceiverStream::new(queue)))
+    }
+}
+
+/// Runs one task, and returns its final report. An empty report goes out first, to say that the
+/// task was admitted.
+async fn serve(
+    executor: &Executor,
+    mut orders: Streaming<TaskOrder>,
+    reports: &Reports,
+) -> Result<TaskReport> {
+    let mut next = async || {
+        orders
+            .message()
+            .await
+            .ok()
+            .flatten()
+            .and_then(|order| order.kind)
+    };
+    let Some(Kind::Start(start)) = next().await else {
+        return Err(task_ended());
+    };
+    let running = tokio::select! {
+        running = executor.admit(start) => running?,
+        _ = next() => return Err(task_ended()),
+    };
+    reports.send(Ok(TaskReport::default())).ok();
+    let order = tokio::select! {
+        order = next() => order,
+        error = running.task.failed() => return Err(error),
+    };
+    if let Some(Kind::Finish(_)) = order {
+        running.finish()
+    } else {
+        Err(task_ended())
+    }
+}
+
+/// The worker's own service, with each call moved to the threads for queries.
+#[derive(Clone)]
+pub(super) struct WorkerService(pub Arc<Executor>);
+
+impl NamedService for WorkerService {
+    const NAME: &'static str = "worker.WorkerService";
+}
+
+impl Service<http::Request<Body>> for WorkerService {
+    type Response = http::Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        let executor = self.0.clone();
+        let answering = executor
+            .worker
+            .clone()
+            .into_worker_server()
+            .call(request)
+            .map_err(|never| match never {});
+        async move {
+            let response = executor.context.runtime.call(answering).await;
+            Ok(response.unwrap_or_else(|error| status_of(error).into_http()))
+        }
+        .boxed()
+    }
+}

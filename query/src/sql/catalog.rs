@@ -1,0 +1,56 @@
+//! The catalog that DataFusion plans one statement against: the stored tables, and
+//! `information_schema`.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::{
+    CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList,
+    SchemaProvider, TableProvider,
+};
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use withy_model::ID_COLUMN;
+
+use super::information::{INFORMATION_SCHEMA, Information};
+use crate::plan::{CATALOG, Provider, SCHEMA, Scope};
+
+/// The node's settings and functions, with the scope's tables. This call fixes the time that
+/// `now()` gives.
+pub(crate) fn session_state(scope: &Scope) -> Result<SessionState> {
+    let catalogs = MemoryCatalogProviderList::new();
+    let catalog = MemoryCatalogProvider::new();
+    catalog.register_schema(SCHEMA, Arc::new(StoredTables(scope.clone())))?;
+    catalog.register_schema(INFORMATION_SCHEMA, Arc::new(Information(scope.clone())))?;
+    catalogs.register_catalog(CATALOG.to_owned(), Arc::new(catalog));
+    let mut state = scope.context.state.clone();
+    state.register_catalog_list(Arc::new(catalogs));
+    state.mark_start_execution();
+    Ok(state)
+}
+
+#[derive(Debug)]
+struct StoredTables(Scope);
+
+#[async_trait]
+impl SchemaProvider for StoredTables {
+    fn table_names(&self) -> Vec<String> {
+        self.0
+            .snapshot
+            .tables()
+            .map(|table| table.name().to_owned())
+            .collect()
+    }
+
+    async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+        let scope = &self.0;
+        let shows_id = scope.spellings.contains_key(ID_COLUMN);
+        Ok(scope
+            .find(name)
+            .map(|table| Arc::new(Provider::new(scope.clone(), table, shows_id)) as _))
+    }
+
+    fn table_exist(&self, name: &str) -> bool {
+        self.0.find(name).is_some()
+    }
+}

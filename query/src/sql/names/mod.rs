@@ -1,0 +1,28 @@
+//! Name resolution (binding) on the parsed query, before DataFusion plans it.
+//!
+//! DataFusion finds a column by its name alone, and names an expression by its text. So it refuses
+//! two items of one name, mistakes an alias for a column, and does not merge the columns of USING.
+//! Here every `*` and USING is expanded, every item gets PostgreSQL's name for it, and the keys of
+//! ORDER BY are resolved to the items that they refer to.
+//!
+//! Whatever depends on columns that are not known here, such as those of `unnest`, is left as it
+//! is.
+
+mod binder;
+mod grouping;
+mod keys;
+mod namespace;
+mod output_names;
+mod references;
+mod relations;
+mod select_list;
+mod syntax;
+mod using;
+mod wildcards;
+
+pub(super) use self::binder::bind;
+pub(super) use self::syntax::{has_subquery, is_subquery};
+
+/// The suffix that keeps an item's alias apart from an input column of the same name. It is no part
+/// of the name in a result.
+pub(crate) const PRIME: char = '\'';

@@ -1,0 +1,305 @@
+//! CREATE TABLE and DROP TABLE. Every part of a definition is carried out or refused.
+
+use datafusion::sql::sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
+use datafusion::sql::sqlparser::ast::{
+    self, BinaryLength, CharLengthUnits, CharacterLength, ColumnOption, CreateTableOptions,
+    DeferrableInitial, ExactNumberInfo, Expr, ObjectName, SqlOption, TableConstraint, TimezoneInfo,
+};
+use withy_model::{
+    Column, ColumnDefault, Error, Partitioning, Reason, RequestId, Result, TableSpec, Type,
+};
+
+use super::literals::{constant, convert};
+use crate::plan::{CATALOG, SCHEMA, Scope};
+use crate::sql::clauses::refuse;
+
+/// A table's own name, without those of the catalog and the schema.
+pub(super) fn table_name(name: &ObjectName) -> Result<String> {
+    let parts: Vec<_> = name.0.iter().filter_map(|part| part.as_ident()).collect();
+    let is_ours = |(part, ours): (&&ast::Ident, &str)| part.value.eq_ignore_ascii_case(ours);
+    match parts.split_last() {
+        Some((table, path))
+            if path.len() <= 2 && path.iter().rev().zip([SCHEMA, CATALOG]).all(is_ours) =>
+        {
+            Ok(table.value.clone())
+        }
+        _ => Err(Error::invalid(format!(
+            "{name} is not in {CATALOG}.{SCHEMA}, which holds all tables"
+        ))),
+    }
+}
+
+/// The column type for a declared SQL type. One that promises a width, a length or a precision is
+/// accepted only if the column keeps that promise.
+fn type_of(declared: &ast::DataType) -> Result<Type> {
+    use ast::DataType as Sql;
+    let instead = |advice: &str| {
+        Error::invalid(format!(
+            "the type {declared} is not supported; use {advice}"
+        ))
+    };
+    match declared {
+        Sql::Boolean => Ok(Type::Bool),
+        Sql::Integer(None) | Sql::BigInt(None) | Sql::Int8(None) => Ok(Type::Int),
+        Sql::Double(ExactNumberInfo::None) | Sql::DoublePrecision | Sql::Float8 => Ok(Type::Float),
+        Sql::Numeric(ExactNumberInfo::None) | Sql::Decimal(ExactNumberInfo::None) => Err(instead(
+            "numeric(p,s), with p digits of which s follow the point, such as numeric(18,2)",
+        )),
+        Sql::Numeric(digits) => format!("decimal{digits}").parse(),
+        Sql::Varchar(length) | Sql::CharacterVarying(length) => match length {
+            Some(CharacterLength::IntegerLength {
+                unit: Some(CharLengthUnits::Octets),
+                ..
+            }) => Err(instead("a length in characters")),
+            _ => Ok(Type::Text),
+        },
+        Sql::String(None) => Ok(Type::Text),
+        Sql::Bytea
+        | Sql::Blob(None)
+        | Sql::Binary(None)
+        | Sql::Varbinary(None | Some(BinaryLength::Max)) => Ok(Type::Bytes),
+        Sql::Timestamp(
+            None | Some(6),
+            TimezoneInfo::None | TimezoneInfo::Tz | TimezoneInfo::WithTimeZone,
+        )
+        | Sql::Datetime(None | Some(6)) => Ok(Type::Timestamp),
+        Sql::JSONB => Ok(Type::Json),
+        Sql::TinyInt(_)
+        | Sql::SmallInt(_)
+        | Sql::Int2(_)
+        | Sql::Int4(_)
+        | Sql::Int8(_)
+        | Sql::Integer(_)
+        | Sql::BigInt(_) => Err(instead("int, which has 64 bits")),
+        Sql::Real | Sql::Float4 | Sql::Double(_) => {
+            Err(instead("float, which has 64 bits, or decimal(p,s)"))
+        }
+        Sql::Char(_) | Sql::Character(_) | Sql::String(_) => Err(instead("varchar(n) or text")),
+        Sql::Blob(_) | Sql::Binary(_) | Sql::Varbinary(_) => {
+            Err(instead("bytes, which has no length"))
+        }
+        Sql::Timestamp(..) | Sql::Datetime(_) => {
+            Err(instead("timestamp, which is in UTC and keeps microseconds"))
+        }
+        _ => declared.to_string().to_lowercase().parse(),
+    }
+}
+
+fn default_of(expr: &Expr, column: &Column) -> Result<ColumnDefault> {
+    if let Some(value) = constant(expr) {
+        return Ok(ColumnDefault::Constant(convert(value?, column)?));
+    }
+    let function = expr.to_string().to_lowercase();
+    match function.trim_end_matches("()") {
+        "now" | "current_timestamp" => Ok(ColumnDefault::Now),
+        "current_date" if column.ty == Type::Date => Ok(ColumnDefault::Now),
+        "current_date" => {
+            Err(column.blame(Error::invalid("the default current_date needs a date")))
+        }
+        "uuid" | "gen_random_uuid" => Ok(ColumnDefault::Uuid),
+        _ => Err(Error::invalid(format!(
+            "the default of {} must be a literal, now() or uuid()",
+            column.name
+        ))),
+    }
+}
+
+fn unsupported(part: &dyn std::fmt::Display) -> Error {
+    Error::invalid(format!(
+        "{part} is not supported: a table has columns with NOT NULL and DEFAULT, a PRIMARY KEY, \
+         and WITH (partition = '...'); for UNIQUE use `withy index create`"
+    ))
+}
+
+/// Refuses all but the name, IF NOT EXISTS, columns, constraints and options.
+fn check_form(create: &ast::CreateTable) -> Result<()> {
+    refuse(&[
+        (
+            create.query.is_some(),
+            "CREATE TABLE takes columns and no query; fill the table with INSERT",
+        ),
+        (
+            create.or_replace,
+            "OR REPLACE is not supported; use DROP TABLE first",
+        ),
+        (
+            create.temporary,
+            "TEMPORARY is not supported; a table lasts until it is dropped",
+        ),
+        (
+            create.like.is_some() || create.clone.is_some(),
+            "LIKE and CLONE are not supported; list the columns",
+        ),
+    ])?;
+    // The statement is rebuilt from the known parts. Any other field that the parser fills in, in
+    // this release of it or a later one, makes the two differ.
+    let known = CreateTableBuilder::new(create.name.clone())
+        .if_not_exists(create.if_not_exists)
+        .columns(create.columns.clone())
+        .constraints(create.constraints.clone())
+        .table_options(create.table_options.clone());
+    if known.build() == *create {
+        Ok(())
+    } else {
+        Err(unsupported(&"that form of CREATE TABLE"))
+    }
+}
+
+/// The columns that a PRIMARY KEY lists. The constraint's name is dropped, since no statement can
+/// refer to it.
+fn key_of(key: &ast::PrimaryKeyConstraint) -> Result<Vec<String>> {
+    let ast::PrimaryKeyConstraint {
+        name: _,
+        index_name: _,
+        index_type,
+        columns,
+        index_options,
+        characteristics,
+    } = key;
+    let ast::ConstraintCharacteristics {
+        deferrable,
+        initially,
+        enforced,
+    } = characteristics.unwrap_or_default();
+    let is_deferred =
+        deferrable == Some(true) || matches!(initially, Some(DeferrableInitial::Deferred));
+    refuse(&[
+        (
+            index_type.is_some() || !index_options.is_empty(),
+            "a primary key takes no USING and no other options",
+        ),
+        (
+            is_deferred,
+            "a primary key cannot be DEFERRABLE or DEFERRED",
+        ),
+        (
+            enforced == Some(false),
+            "a primary key cannot be NOT ENFORCED",
+        ),
+    ])?;
+    columns.iter().map(key_column).collect()
+}
+
+fn key_column(part: &ast::IndexColumn) -> Result<String> {
+    match part {
+        ast::IndexColumn {
+            column:
+                ast::OrderByExpr {
+                    expr: Expr::Identifier(name),
+                    options:
+                        ast::OrderByOptions {
+                            asc: None | Some(true),
+                            nulls_first: None,
+                        },
+                    with_fill: None,
+                },
+            operator_class: None,
+        } => Ok(name.value.clone()),
+        _ => Err(unsupported(part)),
+    }
+}
+
+/// The column that `definition` describes. If it says PRIMARY KEY, that is added to `keys`.
+fn column_of(definition: &ast::ColumnDef, keys: &mut Vec<Vec<String>>) -> Result<Column> {
+    let ast::ColumnDef {
+        name,
+        data_type,
+        options,
+    } = definition;
+    let mut column = Column::new(&name.value, type_of(data_type)?);
+    if let ast::DataType::Varchar(length) | ast::DataType::CharacterVarying(length) = data_type
+        && let Some(CharacterLength::IntegerLength { length, .. }) = length
+    {
+        column.max_chars = Some(u32::try_from(*length).unwrap_or(u32::MAX));
+    }
+    let mut says_null = false;
+    for ast::ColumnOptionDef { name: _, option } in options {
+        match option {
+            ColumnOption::Null => says_null = true,
+            ColumnOption::NotNull => column.not_null = true,
+            ColumnOption::Default(_) if column.default.is_some() => {
+                return Err(column.blame(Error::invalid("it has two DEFAULTs")));
+            }
+            ColumnOption::Default(expr) => column.default = Some(default_of(expr, &column)?),
+            ColumnOption::PrimaryKey(key) => {
+                key_of(key)?;
+                keys.push(vec![column.name.clone()]);
+            }
+            other => return Err(unsupported(other)),
+        }
+    }
+    let is_key = keys
+        .iter()
+        .flatten()
+        .any(|key| key.eq_ignore_ascii_case(&column.name));
+    if says_null && (column.not_null || is_key) {
+        return Err(column.blame(Error::invalid(
+            "NULL contradicts its NOT NULL or PRIMARY KEY",
+        )));
+    }
+    Ok(column)
+}
+
+fn spec_of(create: &ast::CreateTable) -> Result<TableSpec> {
+    check_form(create)?;
+    let mut keys = Vec::new();
+    for constraint in &create.constraints {
+        let TableConstraint::PrimaryKey(key) = constraint else {
+            return Err(unsupported(constraint));
+        };
+        keys.push(key_of(key)?);
+    }
+    let columns = create
+        .columns
+        .iter()
+        .map(|it| column_of(it, &mut keys))
+        .collect::<Result<Vec<_>>>()?;
+    if keys.len() > 1 {
+        return Err(Error::invalid(
+            "a table has one primary key; for several columns write PRIMARY KEY (a, b)",
+        ));
+    }
+    let spec = TableSpec::new(table_name(&create.name)?, columns, &keys.concat());
+    match &create.table_options {
+        CreateTableOptions::None => Ok(spec),
+        CreateTableOptions::With(options) => match &options[..] {
+            [SqlOption::KeyValue { key, value }] if key.value.eq_ignore_ascii_case("partition") => {
+                let partitioning: Partitioning = value.to_string().trim_matches('\'').parse()?;
+                Ok(spec.partitioned(partitioning))
+            }
+            _ => Err(unsupported(&create.table_options)),
+        },
+        other => Err(unsupported(other)),
+    }
+}
+
+pub(super) async fn create(
+    scope: &Scope,
+    create: ast::CreateTable,
+    id: Option<RequestId>,
+) -> Result<()> {
+    let spec = spec_of(&create)?;
+    match scope.context.node.create_table(spec, id).await {
+        Err(error) if create.if_not_exists && error.reason == Reason::AlreadyExists => Ok(()),
+        result => result,
+    }
+}
+
+pub(super) async fn drop(
+    scope: &Scope,
+    names: &[ObjectName],
+    if_exists: bool,
+    id: Option<RequestId>,
+) -> Result<()> {
+    let [name] = names else {
+        return Err(Error::invalid("DROP TABLE takes one table"));
+    };
+    let name = table_name(name)?;
+    let name = scope
+        .find(&name)
+        .map_or(name, |table| table.name().to_owned());
+    match scope.context.node.drop_table(&name, id).await {
+        Err(error) if if_exists && error.reason == Reason::TableNotFound => Ok(()),
+        result => result,
+    }
+}

@@ -1,0 +1,326 @@
+//! Applying the requests of an entry of writes, each exactly once.
+//!
+//! A request is a step of a transaction, or operations that are applied each by itself or all
+//! together. The answers to operations are remembered under the request's id, and a retry gets
+//! those and has no effect.
+
+use std::collections::HashMap;
+use std::io;
+
+use bytes::Bytes;
+use withy_model::{ColumnDefault, Error, Reason, RequestId, Table, levels};
+use withy_proto::peer::Done;
+use withy_proto::store::record::Answered;
+use withy_proto::store::request::Step;
+use withy_proto::store::{Answer, Commit, Operation, Record, Request};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::error::{GroupError, damaged, decode};
+use crate::write::answer::{refuse_on_error, set_tick};
+use crate::write::{ApplyEffects, EntryWriter, EvaluatedBatch, RequestResult, Target, digest};
+use crate::{faults, keys, txn};
+
+/// Small updates can rewrite large rows. Past this much output in one entry, writes are refused as
+/// overloaded, and their senders try again.
+const ENTRY_OUTPUT_BYTES: usize = 96 << 20;
+/// The `number` of an answer that is about no single operation.
+const WHOLE_REQUEST: u32 = u32::MAX;
+
+/// The answers that a request got before, by number and fingerprint.
+type EarlierAnswers = HashMap<(u32, u32), Answer>;
+
+/// Applies the requests of one entry, in order.
+pub(super) struct RequestApplier<'a> {
+    writer: EntryWriter<'a>,
+    /// The entry's term.
+    term: u64,
+    /// The answers so far that the entry's write record is to hold.
+    answered: Vec<Answered>,
+}
+
+/// A hash of the table and key, so that an id reused for another row does not swallow the write.
+fn fingerprint(table: &Table, operation: &Operation) -> u32 {
+    // A retry fills a key column that defaults to `now()` with another time. Then only the columns
+    // that chose the partition identify the row.
+    let has_clock = table
+        .key_columns()
+        .any(|column| column.default == Some(ColumnDefault::Now));
+    let identity = if has_clock {
+        table.partition_key(&operation.key).unwrap_or_default()
+    } else {
+        &operation.key
+    };
+    xxh3_64_with_seed(identity, table.id().0.into()) as u32
+}
+
+fn overloaded() -> Error {
+    Error::new(Reason::Overloaded, "too many large rows at once; try again")
+}
+
+fn done(answers: Vec<Answer>) -> Done {
+    Done {
+        answers,
+        ..Done::default()
+    }
+}
+
+impl<'a> RequestApplier<'a> {
+    pub fn new(writer: EntryWriter<'a>, term: u64) -> Self {
+        Self {
+            writer,
+            term,
+            answered: Vec::new(),
+        }
+    }
+
+    /// The answers for the entry's write record, and the entry's effects.
+    pub fn finish(self) -> (Vec<Answered>, ApplyEffects) {
+        (self.answered, self.writer.effects)
+    }
+
+    pub fn apply(&mut self, mut request: Request) -> RequestResult {
+        let writer = &mut self.writer;
+        match request.step.take() {
+            None => self.commit(request, Commit::default()),
+            Some(Step::Commit(commit)) => self.commit(request, commit),
+            Some(Step::Prepare(attempt)) => txn::prepare(writer, &request, &attempt),
+            Some(Step::Resolve(status)) => txn::resolve(writer, &request, &status),
+            Some(Step::Inquire(attempt)) => Ok(txn::inquire(writer, &attempt)),
+            Some(Step::Forget(attempt)) => {
+                txn::forget(writer, attempt);
+                Ok(Ok(Done::default()))
+            }
+        }
+    }
+
+    /// Applies a request's operations. If `commit` names an attempt, this group is its home.
+    fn commit(&mut self, mut request: Request, commit: Commit) -> RequestResult {
+        // An attempt commits only in the term in which it began, since whoever asks a later leader
+        // about it is told that it was aborted.
+        if commit.attempt.is_some() && commit.term != self.term {
+            return Ok(Err(GroupError::Blocked));
+        }
+        let targets = match txn::unlocked_targets(&self.writer, &request, None) {
+            Ok(targets) => targets,
+            Err(error) => return Ok(Err(error)),
+        };
+        if self.writer.meta.level < levels::REQUEST_DIGESTS.level {
+            request.digest = 0;
+        }
+        let earlier = self.earlier_requests(&request.id)?;
+        let is_another = |it: &Answered| it.digest != 0 && it.digest != request.digest;
+        if request.digest != 0 && earlier.iter().any(is_another) {
+            return Ok(Err(RequestId::reused().into()));
+        }
+        let earlier = earlier
+            .into_iter()
+            .flat_map(|it| it.answers)
+            .map(|it| ((it.number, it.fingerprint), it))
+            .collect();
+        let outcome = if commit.atomic {
+            self.all_or_nothing(request, targets, commit, earlier)
+        } else {
+            self.one_by_one(request, targets, commit, earlier)
+        };
+        outcome.map(Ok)
+    }
+
+    /// Applies each operation by itself, so that the refusal of one leaves the others alone.
+    fn one_by_one(
+        &mut self,
+        request: Request,
+        targets: Vec<Target<'a>>,
+        commit: Commit,
+        earlier: EarlierAnswers,
+    ) -> io::Result<Done> {
+        // Rows and their entries in global indexes share one tick, so that no snapshot falls
+        // between them.
+        let has_intents = commit.attempt.is_some();
+        let shared_tick = has_intents.then(|| self.writer.next_tick(commit.tick));
+        let mut answers = Vec::with_capacity(targets.len());
+        let mut to_remember = Vec::new();
+        let mut skipped = Vec::new();
+        for (operation, target) in request.operations.iter().zip(targets) {
+            let number = operation.number;
+            let fingerprint = fingerprint(target.table, operation);
+            let mut answer = Answer {
+                number,
+                fingerprint,
+                ..Answer::default()
+            };
+            let mut is_applied = false;
+            if let Some(given) = earlier.get(&(number, fingerprint)) {
+                answer = given.clone();
+            } else if self.writer.output_bytes > ENTRY_OUTPUT_BYTES {
+                answer.refusal = Some(overloaded().into());
+            } else {
+                is_applied = self.operation(target, operation, shared_tick, &mut answer)?;
+                if !answer.again && !request.id.is_empty() {
+                    to_remember.push(answer.clone());
+                }
+            }
+            if has_intents && !is_applied {
+                skipped.push(number);
+            }
+            answers.push(answer);
+        }
+        self.remember(&request, to_remember);
+        let status = shared_tick
+            .and_then(|tick| txn::record_commit(&mut self.writer, commit, tick, skipped));
+        Ok(Done {
+            answers,
+            status,
+            ..Done::default()
+        })
+    }
+
+    /// Applies one operation at `tick`, or else at the next tick. Returns whether it was applied.
+    fn operation(
+        &mut self,
+        target: Target<'a>,
+        operation: &Operation,
+        tick: Option<u64>,
+        answer: &mut Answer,
+    ) -> io::Result<bool> {
+        let writer = &mut self.writer;
+        let mut effect = writer.begin_effect(target, operation)?;
+        let mut result = effect
+            .perform(operation, answer)
+            .and_then(|()| effect.derive_index_changes());
+        if result.is_ok() {
+            result = writer.check_local_terms(std::slice::from_ref(&effect))?;
+        }
+        if result.is_ok() {
+            let changes: Vec<_> = effect.global_changes().collect();
+            if digest(&changes) != operation.changes {
+                // The dry run was wrong, so other index entries are locked than it would change.
+                *answer = Answer {
+                    number: answer.number,
+                    again: true,
+                    ..Answer::default()
+                };
+                return Ok(false);
+            }
+            if let Some(violation) = &operation.violation {
+                result = Err(violation.clone().into());
+            }
+        }
+        refuse_on_error(answer, result)?;
+        if answer.refusal.is_some() {
+            return Ok(false);
+        }
+        if effect.new.is_some() || !effect.changes.is_empty() {
+            let tick = tick.unwrap_or_else(|| writer.next_tick(0));
+            set_tick(answer, tick);
+            writer.store(effect, tick)?;
+        }
+        Ok(true)
+    }
+
+    /// Applies all operations at one tick, or none. It gives every operation's answer, or the first
+    /// refusal alone.
+    fn all_or_nothing(
+        &mut self,
+        request: Request,
+        targets: Vec<Target<'a>>,
+        mut commit: Commit,
+        earlier: EarlierAnswers,
+    ) -> io::Result<Done> {
+        let Some((target, first)) = targets.first().zip(request.operations.first()) else {
+            return Ok(Done::default());
+        };
+        // Every answer has the fingerprint of the first operation.
+        let fingerprint = fingerprint(target.table, first);
+        let mut given: Vec<_> = earlier
+            .into_values()
+            .filter(|it| it.fingerprint == fingerprint)
+            .collect();
+        if !given.is_empty() {
+            given.sort_by_key(|answer| answer.number);
+            return Ok(done(given));
+        }
+        if self.writer.output_bytes > ENTRY_OUTPUT_BYTES {
+            return Ok(done(vec![Answer {
+                number: WHOLE_REQUEST,
+                refusal: Some(overloaded().into()),
+                ..Answer::default()
+            }]));
+        }
+
+        let evaluated = self.writer.evaluate(targets, &request.operations)?;
+        let changes = digest(&evaluated.global_changes());
+        let EvaluatedBatch {
+            effects,
+            mut answers,
+        } = evaluated;
+        answers.append(&mut commit.answers);
+        for answer in &mut answers {
+            answer.fingerprint = fingerprint;
+        }
+        answers.sort_by_key(|answer| answer.number);
+        let refusal = match answers.iter().find(|answer| answer.refusal.is_some()) {
+            Some(first) => Some(first.clone()),
+            // The dry run was wrong. That is not remembered, since the request comes again.
+            None if changes != commit.changes => {
+                return Ok(done(vec![Answer {
+                    again: true,
+                    ..Answer::default()
+                }]));
+            }
+            None => commit.violation.take().map(|violation| Answer {
+                number: WHOLE_REQUEST,
+                fingerprint,
+                refusal: Some(violation),
+                ..Answer::default()
+            }),
+        };
+        if let Some(refusal) = refusal {
+            self.remember(&request, vec![refusal.clone()]);
+            return Ok(done(vec![refusal]));
+        }
+
+        let tick = self.writer.next_tick(commit.tick);
+        for effect in effects {
+            self.writer.store(effect, tick)?;
+        }
+        for answer in &mut answers {
+            set_tick(answer, tick);
+        }
+        self.remember(&request, answers.clone());
+        let status = txn::record_commit(&mut self.writer, commit, tick, Vec::new());
+        Ok(Done {
+            answers,
+            status,
+            ..Done::default()
+        })
+    }
+
+    fn remember(&mut self, request: &Request, answers: Vec<Answer>) {
+        if !answers.is_empty() {
+            self.answered.push(Answered {
+                id: request.id.clone(),
+                answers,
+                digest: request.digest,
+            });
+        }
+    }
+
+    /// What was answered under a request id before, in this entry or in an earlier one.
+    fn earlier_requests(&self, id: &Bytes) -> io::Result<Vec<Answered>> {
+        if faults::is_planted("no-request-ids") {
+            return Ok(Vec::new());
+        }
+        let in_this_entry = self.answered.iter().filter(|it| it.id == id);
+        let mut requests: Vec<_> = in_this_entry.cloned().collect();
+        let group = self.writer.group;
+        let applying = &*self.writer.applying;
+        let first_record = applying.progress.first_record;
+        for number in applying.requests.candidates(id, first_record) {
+            let stored = group.engine.get(&keys::write_record(group.id, number))?;
+            let stored = stored.ok_or_else(|| damaged("a record of request ids is missing"))?;
+            let record: Record = decode(&*stored)?;
+            requests.extend(record.requests.into_iter().filter(|it| it.id == id));
+        }
+        Ok(requests)
+    }
+}

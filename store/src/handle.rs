@@ -1,0 +1,196 @@
+//! [`Group`]: what other crates may ask of this node's replica of a group.
+//!
+//! It is a facade over the replica's state and the modules that read it. Nothing here changes a
+//! group's rows, which only applying its log and installing a Raft snapshot do.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use withy_model::{GroupId, KeyRange, RangePartition, ReplicaId, TableId};
+use withy_proto::peer::{Found, Get, Lock, Page, Scan, Span, Sums};
+use withy_proto::store::{Change, Operation, Progress, Request, TxnRecord, TxnStatus, Usage};
+
+use crate::engine::Engine;
+use crate::error::GroupError;
+use crate::group::{GroupMeta, ReplicaState, usage};
+use crate::raft_types::{LogId, decode_id};
+use crate::read::{self, SpanVersion};
+use crate::write::dry_run;
+
+/// This node's replica of one Raft group.
+pub struct Group {
+    pub id: GroupId,
+    pub replica: ReplicaId,
+    pub(crate) state: ReplicaState,
+}
+
+impl Group {
+    pub(crate) fn open(
+        engine: Arc<dyn Engine>,
+        id: GroupId,
+        replica: ReplicaId,
+    ) -> io::Result<Arc<Self>> {
+        let state = ReplicaState::open(engine, id, replica)?;
+        Ok(Arc::new(Self { id, replica, state }))
+    }
+
+    /// Waits for the entry that is being applied, and lets no state machine that exists apply
+    /// another. One that is made later may.
+    pub fn stop_applying(&self) {
+        self.state.machine_generation.fetch_add(1, Ordering::SeqCst);
+        self.state.wait_for_current_entry();
+    }
+
+    pub fn meta(&self) -> Arc<GroupMeta> {
+        self.state.meta()
+    }
+
+    pub fn watch_meta(&self) -> watch::Receiver<Arc<GroupMeta>> {
+        self.state.watch_meta()
+    }
+
+    /// The last entry that reads see. `None` for a blank replica.
+    pub fn applied(&self) -> Option<LogId> {
+        self.state.progress.borrow().applied.map(decode_id)
+    }
+
+    /// Returns once reads see the entry at `index`.
+    pub async fn wait_applied(&self, index: u64) {
+        let is_there = |progress: &Progress| progress.applied.is_some_and(|id| id.index >= index);
+        let mut progress = self.state.progress.subscribe();
+        progress.wait_for(is_there).await.ok();
+    }
+
+    /// The last tick.
+    pub fn clock(&self) -> u64 {
+        self.state.clock()
+    }
+
+    /// Whether the group holds request ids. They age only as new entries are applied.
+    pub fn remembers_requests(&self) -> bool {
+        let progress = self.state.progress.borrow();
+        progress.first_record < progress.next_record
+    }
+
+    /// Whether the lease of some read snapshot has run out.
+    pub fn has_expired_pins(&self) -> bool {
+        let age_ms = self.state.progress.borrow().age_ms;
+        self.meta().pins.iter().any(|pin| pin.expires_ms < age_ms)
+    }
+
+    /// What each partition holds of each table, where it holds any rows.
+    pub fn usage(&self) -> Vec<Usage> {
+        let totals = self.state.usage.lock();
+        totals.values().filter(|it| it.rows > 0).copied().collect()
+    }
+
+    /// What the whole group holds of each table.
+    pub fn table_sizes(&self) -> Vec<Usage> {
+        usage::by_table(&self.state.usage.lock())
+    }
+
+    /// The size of all rows and local index entries.
+    pub fn bytes(&self) -> u64 {
+        self.state.bytes()
+    }
+
+    /// Reads the rows with the given keys. The caller has passed the group's read barrier, and has
+    /// waited for the [intents](Self::pending_writes) on them.
+    pub fn get(&self, call: &Get) -> Result<Found, GroupError> {
+        read::get(&self.state, call)
+    }
+
+    /// Reads this group's part of one page of a scan. The caller prepares as for
+    /// [`get`](Self::get).
+    pub fn scan(&self, call: &Scan) -> Result<Page, GroupError> {
+        read::scan(&self.state, call)
+    }
+
+    /// `None` unless the span is whole partitions of this group.
+    pub fn span_version(&self, table: TableId, span: &Span) -> Option<SpanVersion> {
+        read::span_version(&self.state, table, span)
+    }
+
+    /// The key at which to split a range so that about `lower_bytes` lie below it. `None` if it has
+    /// one row at most.
+    pub fn split_point(
+        &self,
+        range: &RangePartition,
+        lower_bytes: u64,
+    ) -> io::Result<Option<Vec<u8>>> {
+        read::split_point(&*self.state.engine, range, lower_bytes)
+    }
+
+    /// Waits for the checksums of an audit. `None` if this replica did not apply that audit itself,
+    /// or did so long ago.
+    pub async fn sums(&self, audit: u64) -> Option<Sums> {
+        self.state.audits.sums(audit).await
+    }
+
+    /// What operations would do to global indexes if they were applied together now.
+    ///
+    /// It may be wrong by the time that they are. Applying checks it by its
+    /// [`digest`](crate::digest).
+    pub fn dry_run(
+        &self,
+        request: &Request,
+        operations: &[Operation],
+    ) -> Result<Vec<Change>, GroupError> {
+        dry_run::global_changes(&self.state, request, operations)
+    }
+
+    /// The size of the rows that operations would return if they were applied together now.
+    pub fn dry_run_returned_bytes(
+        &self,
+        request: &Request,
+        operations: &[Operation],
+    ) -> Result<usize, GroupError> {
+        dry_run::returned_bytes(&self.state, request, operations)
+    }
+
+    /// A [dry run](Self::dry_run) of each of the first operations by itself, for as long as none
+    /// depends on how another ends: they share no row and no unique entry. It takes at least one.
+    pub fn dry_run_independent(
+        &self,
+        request: &Request,
+        operations: &[Operation],
+    ) -> Result<Vec<Vec<Change>>, GroupError> {
+        dry_run::independent(&self.state, request, operations)
+    }
+
+    /// The intents that would change rows within `spans`, and that may commit at or below `tick`.
+    pub fn pending_writes(
+        &self,
+        table: TableId,
+        spans: impl IntoIterator<Item = KeyRange>,
+        tick: u64,
+    ) -> Vec<Lock> {
+        self.state.locks.lock().pending_writes(table, spans, tick)
+    }
+
+    /// Returns once the lock's attempt holds none of the lock's keys.
+    pub async fn released(&self, lock: &Lock) {
+        let mut progress = self.state.progress.subscribe();
+        let is_held = || self.state.locks.lock().is_held(lock);
+        while is_held() && progress.changed().await.is_ok() {}
+    }
+
+    /// `None` unless the attempt has committed, and its transaction record is still here.
+    pub fn txn_status(&self, attempt: u64) -> Option<TxnStatus> {
+        self.state.locks.lock().status(attempt)
+    }
+
+    /// The intents and the transaction records that are older than `age`.
+    pub fn lingering(&self, age: Duration) -> (Vec<Lock>, Vec<TxnRecord>) {
+        self.state.locks.lock().older_than(age)
+    }
+
+    /// How many intents and transaction records there are.
+    pub fn unresolved(&self) -> usize {
+        let locks = self.state.locks.lock();
+        locks.intents.len() + locks.records.len()
+    }
+}

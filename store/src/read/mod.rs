@@ -1,0 +1,18 @@
+//! Reading a replica's rows, as they are or as a read snapshot sees them.
+//!
+//! Nothing here makes a read linearizable. The caller has passed the group's read barrier, and has
+//! waited for the intents on what it reads.
+
+mod get;
+mod merge;
+mod page;
+mod scan;
+mod span_version;
+mod split_point;
+mod view;
+
+pub(crate) use self::get::get;
+pub(crate) use self::scan::scan;
+pub use self::span_version::SpanVersion;
+pub(crate) use self::span_version::span_version;
+pub(crate) use self::split_point::split_point;

@@ -1,0 +1,59 @@
+//! Finding the intents that stand in the way of a request. Applying never waits for one: the
+//! request is refused with the lock, and its sender decides what to do.
+
+use withy_model::{KeyRange, Table};
+use withy_proto::store::Request;
+
+use crate::error::GroupError;
+use crate::group::locks::span_of;
+use crate::write::{EntryWriter, Target, targets};
+
+/// The targets of a request's operations, unless an attempt other than `own` has locked one.
+pub(crate) fn unlocked_targets<'a>(
+    writer: &EntryWriter<'a>,
+    request: &Request,
+    own: Option<u64>,
+) -> Result<Vec<Target<'a>>, GroupError> {
+    let targets = targets(writer.meta, request, &request.operations)?;
+    let locks = writer.group.locks.lock();
+    let changed = &writer.effects.intents;
+    if locks.intents.is_empty() && changed.is_empty() {
+        return Ok(targets);
+    }
+    for (Target { table, .. }, operation) in targets.iter().zip(&request.operations) {
+        let span = span_of(table.id(), &conflicting_keys(table, &operation.key));
+        let from_earlier_entries = locks
+            .intents
+            .range(span.clone())
+            .filter(|(key, _)| !changed.contains_key(key));
+        let from_this_entry = changed
+            .range(span)
+            .filter_map(|(key, held)| Some((key, held.as_ref()?)));
+        let conflict = from_earlier_entries
+            .chain(from_this_entry)
+            .find(|(_, held)| Some(held.attempt.id) != own);
+        if let Some((key, held)) = conflict {
+            return Err(GroupError::Locked(Some(Box::new(held.lock([key])))));
+        }
+    }
+    Ok(targets)
+}
+
+/// The keys whose intents conflict with an operation on `key`.
+///
+/// That is `key` alone, unless the table has a unique local index. A term of one is checked when
+/// its intent is made, and must stay free until that is resolved. Any row with the same partition
+/// columns could take it, and no other.
+fn conflicting_keys(table: &Table, key: &[u8]) -> KeyRange {
+    let has_unique_local_index = table
+        .indexes()
+        .iter()
+        .any(|index| index.is_local() && index.spec().unique);
+    if has_unique_local_index {
+        return KeyRange::prefix(table.partition_key(key).unwrap_or_default());
+    }
+    KeyRange {
+        start: key.to_vec(),
+        end: Some([key, &[0]].concat()),
+    }
+}

@@ -1,0 +1,20 @@
+//! A group's steps in two-phase commit, as they are applied from its log.
+//!
+//! An *attempt* is one try of a transaction. The other groups first [`prepare`] it: they lock its
+//! keys with *intents*, which hold what it would write. The group of its *home* key then
+//! [writes the transaction record](record_commit), and that is the commit point. Last, each intent
+//! is [resolved](resolve) into a row or dropped, and the record is [forgotten](forget). An attempt
+//! that has no record and is not running was aborted (presumed abort).
+//!
+//! Each step can arrive twice, and late. A repeated prepare leaves the first intent as it is. One
+//! that comes after its intent was resolved gets a tick above the commit's, and so is dropped.
+
+mod conflicts;
+mod handover;
+mod intents;
+mod record;
+
+pub(crate) use self::conflicts::unlocked_targets;
+pub(crate) use self::handover::{SplitChild, hand_over};
+pub(crate) use self::intents::{prepare, resolve};
+pub(crate) use self::record::{forget, inquire, record_commit};

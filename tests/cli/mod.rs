@@ -1,0 +1,5 @@
+//! The `withy` command as scripts use it: arguments, settings, output and exit statuses.
+
+mod commands;
+mod index_commands;
+mod settings;

@@ -1,0 +1,90 @@
+//! Rolling upgrades. A cluster's *level* is the protocol version that all its members speak. It
+//! stays down while one member is behind, features that need more are refused, and then it rises by
+//! itself.
+//!
+//! A fault hook makes one node report the previous level. `tests/upgrade.sh` runs the real release.
+
+use std::fs;
+
+use withy_client::{Condition, Partitioning, Reason, Row, Update, Value};
+use withy_proto::v1::{self, catalog_client::CatalogClient};
+
+use crate::harness::{Setup, assert_refused, create_table, ensure, eventually};
+
+#[tokio::test]
+async fn new_features_wait_for_the_last_node_and_name_it() {
+    let mut cluster = Setup::nodes(0).faults().prepare();
+    cluster.spare_node("n0").set_fault("level", "1");
+    for _ in 0..2 {
+        cluster.add_node(&[]).await;
+    }
+    let status = cluster.healthy().await;
+    assert_eq!(
+        (status.level, status.nodes[0].level, status.nodes[1].level),
+        (1, 1, 2)
+    );
+    assert_eq!(
+        cluster.report("status").await["nodes"][1]["version"],
+        env!("CARGO_PKG_VERSION")
+    );
+
+    let client = cluster.client().await;
+    let notes = create_table(
+        &client,
+        "notes",
+        "id int, body json",
+        &["id"],
+        Partitioning::Hash(Vec::new()),
+    )
+    .await;
+    notes
+        .put(Row::from([("id", Value::Int(1))]), Condition::default())
+        .await
+        .unwrap();
+    let set_null = async || {
+        let update = Update::default().set("body", Value::Json("null".to_owned()));
+        notes
+            .update(vec![Value::Int(1)], update, Condition::default())
+            .await
+    };
+    assert_refused(set_null().await, Reason::Refused, "upgrade n0 first");
+    let create = "table create codes --columns 'code varchar(3)' --key code";
+    cluster.run(create).await.fails().says("upgrade n0 first");
+    // The node refuses it too, for a client that does not look at the level.
+    let column = v1::Column {
+        name: "code".into(),
+        r#type: "text".into(),
+        max_chars: Some(3),
+        ..Default::default()
+    };
+    let add = v1::AddColumnRequest {
+        table: "notes".into(),
+        column: Some(column),
+        ..Default::default()
+    };
+    let mut catalog = CatalogClient::new(cluster.nodes[1].channel().await);
+    let refusal = catalog.add_column(add.clone()).await.unwrap_err();
+    assert!(
+        refusal
+            .message()
+            .contains("varchar(n) needs the cluster at level 2; upgrade n0 first"),
+        "{refusal}"
+    );
+
+    fs::remove_file(cluster.nodes[0].dir.join("faults/level")).unwrap();
+    eventually("the level rises", async || {
+        ensure(client.status().await?.level == 2, "level 1")
+    })
+    .await;
+    assert!(
+        cluster
+            .run("status")
+            .await
+            .exits(0)
+            .text()
+            .contains("level 2")
+    );
+    set_null().await.unwrap();
+    cluster.run(create).await.exits(0);
+    catalog.add_column(add).await.unwrap();
+}

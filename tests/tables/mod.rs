@@ -1,0 +1,5 @@
+//! Table definitions and partitioning, and importing and exporting files.
+
+mod definitions;
+mod flights;
+mod import;

@@ -1,0 +1,11 @@
+//! Transactions and snapshots: atomicity and isolation, with and without faults.
+//!
+//! A transaction across groups uses two-phase commit. The group of its first key is its *home*:
+//! that group's leader coordinates, and its log holds the transaction record. The other groups hold
+//! *intents* (locks with the pending writes) until they learn the outcome.
+
+mod bank;
+mod commits;
+mod snapshots;
+mod torn_reads;
+mod transactions;

@@ -1,0 +1,65 @@
+//! Reads the cluster's catalog for a backup or a restore, while others may be changing it.
+
+use withy_client::{Client, IndexStatus, Snapshot};
+use withy_model::{Error, Reason, Result, Table, TableId};
+
+use super::format::definition::SavedIndex;
+
+/// How many snapshots are opened before giving up, if definitions change meanwhile each time.
+const OPEN_ATTEMPTS: usize = 20;
+
+/// A snapshot of all rows, with the definitions that were in force when it opened.
+pub(super) struct CatalogSnapshot {
+    pub snapshot: Snapshot,
+    pub tables: Vec<Table>,
+    indexes: Vec<IndexStatus>,
+}
+
+impl CatalogSnapshot {
+    /// A snapshot does not cover the catalog. So the catalog is read before and after the snapshot
+    /// is opened, and all is tried again until the two readings agree.
+    pub async fn open(client: &Client) -> Result<Self> {
+        let versions = |tables: &[Table]| {
+            tables
+                .iter()
+                .map(|it| (it.id(), it.version()))
+                .collect::<Vec<_>>()
+        };
+        for _ in 0..OPEN_ATTEMPTS {
+            let tables = client.tables().await?;
+            let indexes = client.indexes().await?;
+            let snapshot = client.snapshot(&[]).await?;
+            if versions(&client.tables().await?) == versions(&tables) {
+                return Ok(Self {
+                    snapshot,
+                    tables,
+                    indexes,
+                });
+            }
+            snapshot.close().await.ok();
+        }
+        Err(Error::new(
+            Reason::Contended,
+            "tables or indexes changed each time a snapshot was opened; try again",
+        ))
+    }
+
+    /// The indexes of `table`, except those that are being dropped.
+    pub fn indexes_of(&self, table: &Table) -> Vec<SavedIndex> {
+        self.indexes
+            .iter()
+            .filter(|index| index.spec.table == table.name() && index.state != "dropping")
+            .map(|index| SavedIndex::new(&index.spec, index.state == "ready"))
+            .collect()
+    }
+}
+
+/// The id of the table called `name`, if there is one. Ids are never reused, so this shows whether
+/// a table was dropped, even if another has taken its name.
+pub(super) async fn current_id(client: &Client, name: &str) -> Result<Option<TableId>> {
+    match client.table(name).await {
+        Ok(table) => Ok(Some(table.definition().id())),
+        Err(error) if error.reason == Reason::TableNotFound => Ok(None),
+        Err(error) => Err(error),
+    }
+}

@@ -1,0 +1,62 @@
+//! Writes the rows of one piece to their table, a few chunks at a time.
+
+use std::sync::Arc;
+
+use futures::{TryStreamExt, stream};
+use withy_client::{Condition, TableClient, Write};
+use withy_model::{Reason, Result, Row, Table, Value};
+
+use crate::backup::format::piece::Records;
+
+const CHUNK_ROWS: usize = 6_000;
+const CHUNK_BYTES: usize = 2 << 20;
+const CHUNKS_IN_FLIGHT: usize = 4;
+
+/// `table` is the definition that `records` are encoded with.
+pub(super) async fn load_piece(
+    target: &TableClient,
+    table: &Table,
+    records: &Records,
+) -> Result<()> {
+    let names: Arc<[String]> = table
+        .columns()
+        .iter()
+        .map(|column| column.name.clone())
+        .collect();
+    let mut rows = records.rows(table);
+    let chunks = std::iter::from_fn(|| next_chunk(&mut rows, &names).transpose());
+    stream::iter(chunks)
+        .try_for_each_concurrent(CHUNKS_IN_FLIGHT, |writes| send(target, writes))
+        .await
+}
+
+fn next_chunk(
+    rows: &mut impl Iterator<Item = Result<Vec<Value>>>,
+    names: &Arc<[String]>,
+) -> Result<Option<Vec<Write>>> {
+    let mut writes = Vec::new();
+    let mut size_bytes = 0;
+    while writes.len() < CHUNK_ROWS && size_bytes < CHUNK_BYTES {
+        let Some(values) = rows.next().transpose()? else {
+            break;
+        };
+        for value in &values {
+            size_bytes += size_of::<Value>() + value.size_bytes();
+        }
+        let row = Row::new(names.clone(), values)?;
+        writes.push(Write::Put(row, Condition::absent()));
+    }
+    Ok((!writes.is_empty()).then_some(writes))
+}
+
+/// A key that is taken is no error: an earlier attempt loaded that row, or someone else wrote it.
+async fn send(target: &TableClient, writes: Vec<Write>) -> Result<()> {
+    for result in target.load(writes).await {
+        if let Err(error) = result
+            && error.reason != Reason::ConditionFailed
+        {
+            return Err(error);
+        }
+    }
+    Ok(())
+}

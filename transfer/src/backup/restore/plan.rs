@@ -1,0 +1,149 @@
+//! Works out what a restore has left to do, and refuses one that would overwrite anything. Nothing
+//! here writes.
+
+use withy_client::{Client, IndexStatus, Scan};
+use withy_model::{Error, Load, LoadKind, Reason, Result, Table, TableId};
+
+use super::journal::{self, Checkpoint, Journal};
+use crate::backup::format::definition::SavedTable;
+use crate::backup::format::manifest::Manifest;
+use crate::backup::format::piece::Piece;
+
+pub(super) struct Plan<'a> {
+    pub journal: Journal,
+    /// The mark on the tables that this restore creates, which hides them until they are published.
+    pub load: Load,
+    pub tasks: Vec<Task<'a>>,
+}
+
+/// One table to restore.
+pub(super) struct Task<'a> {
+    pub saved: &'a SavedTable,
+    pub definition: Table,
+    /// It has an id exactly if the table exists.
+    pub checkpoint: Checkpoint,
+    /// False for `kv`, for a table that is published already, and for one that an older release
+    /// began to restore.
+    pub is_hidden: bool,
+}
+
+impl<'a> Plan<'a> {
+    /// Refuses if a table or an index of the backup has the name of one in the cluster that is not
+    /// this restore's own.
+    pub async fn new(client: &Client, manifest: &'a Manifest) -> Result<Self> {
+        let journal = Journal::read(client, &manifest.id).await?;
+        let tables = client.tables().await?;
+        let indexes = client.indexes().await?;
+        let load = Load {
+            kind: LoadKind::Restore,
+            id: manifest.id.clone(),
+        };
+        let mut tasks = Vec::new();
+        for saved in &manifest.tables {
+            let definition = saved.definition()?;
+            let existing = tables
+                .iter()
+                .find(|table| table.name().to_lowercase() == saved.name.to_lowercase());
+            let checkpoint = match existing {
+                None => Checkpoint::default(),
+                Some(found) if found.id() == TableId::KV && saved.pieces.is_empty() => continue,
+                Some(found) => adopt(client, &journal, &load, found, &definition).await?,
+            };
+            check_index_names(saved, &indexes)?;
+            tasks.push(Task {
+                saved,
+                definition,
+                checkpoint,
+                is_hidden: existing.is_none_or(Table::is_hidden),
+            });
+        }
+        Ok(Self {
+            journal,
+            load,
+            tasks,
+        })
+    }
+
+    pub fn rows_left(&self) -> u64 {
+        self.tasks
+            .iter()
+            .flat_map(|task| task.pieces_left())
+            .map(|piece| u64::from(piece.rows))
+            .sum()
+    }
+}
+
+impl<'a> Task<'a> {
+    pub fn pieces_left(&self) -> &'a [Piece] {
+        let saved: &'a SavedTable = self.saved;
+        saved
+            .pieces
+            .get(self.checkpoint.pieces..)
+            .unwrap_or_default()
+    }
+}
+
+/// Refuses an index of `saved` whose name is taken by an index with another definition.
+fn check_index_names(saved: &SavedTable, existing: &[IndexStatus]) -> Result<()> {
+    for index in &saved.indexes {
+        let spec = index.spec(&saved.name);
+        let clash = existing
+            .iter()
+            .find(|it| it.spec.name == spec.name && it.spec != spec);
+        if let Some(other) = clash {
+            let name = &spec.name;
+            let table = &other.spec.table;
+            let message =
+                format!("there is already an index {name}, on table {table}; drop it first");
+            return Err(Error::new(Reason::AlreadyExists, message));
+        }
+    }
+    Ok(())
+}
+
+/// The checkpoint from which to load into `found`, an existing table with the name of `wanted`. It
+/// is refused unless it is this restore's own, or an empty `kv`.
+async fn adopt(
+    client: &Client,
+    journal: &Journal,
+    load: &Load,
+    found: &Table,
+    wanted: &Table,
+) -> Result<Checkpoint> {
+    let name = found.name();
+    let id = Some(found.id().0);
+    let is_kv = found.id() == TableId::KV;
+    let may_adopt = match journal.checkpoint(name) {
+        Some(checkpoint) if checkpoint.id == id => return Ok(checkpoint),
+        // The restore was cut off between creating the table and noting its id, or its record was
+        // deleted.
+        _ if found.spec().load.as_ref() == Some(load) => return Ok(Checkpoint { id, pieces: 0 }),
+        // The same happened under an older release, which left no mark on its tables. An empty
+        // table with the same definition is as good as the one that it created.
+        Some(Checkpoint { id: None, .. }) => found.version() == 1 && found.spec() == wanted.spec(),
+        _ => is_kv,
+    };
+    if may_adopt {
+        let table = client.table(name).await?;
+        // The journals of this restore and of abandoned ones do not count as rows of `kv`.
+        let records = if is_kv {
+            table.count(Scan::default().prefix(journal::PREFIX)).await?
+        } else {
+            0
+        };
+        if table.count(Scan::default().limit(records + 1)).await? <= records {
+            return Ok(Checkpoint { id, pieces: 0 });
+        }
+    }
+    found.check_published()?;
+    let (obstacle, cure) = if is_kv {
+        ("already holds rows", "empty")
+    } else {
+        ("already exists", "drop")
+    };
+    let message = format!(
+        "table {name} {obstacle}, and a restore overwrites nothing; {cure} it, or choose others \
+         with --table"
+    );
+    Err(Error::new(Reason::AlreadyExists, message))
+}

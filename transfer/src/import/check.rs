@@ -1,0 +1,128 @@
+//! The validation pass, which reads the whole file before anything is written.
+//!
+//! A file that passes can fail to load only for reasons in the cluster, such as a key that is
+//! already stored.
+
+use std::io;
+
+use withy_model::{Error, Reason, Result, Table};
+
+use super::duplicates::{Duplicate, DuplicateFinder};
+use super::event::PROGRESS_ROWS;
+use super::rows::RowReader;
+use super::source::Source;
+use super::{Event, ImportOptions, OnDuplicate, Stage, definition};
+use crate::values::dates;
+use crate::values::key::describe_key;
+
+/// What the check learned of a file that passed.
+pub(crate) struct Checked {
+    pub table: Table,
+    pub rows: u64,
+    /// Whether the file gives every row its key, so that loading it twice stores each row once.
+    pub is_keyed: bool,
+}
+
+/// Checks every row against `existing`, or against a definition inferred for a new table called
+/// `name`.
+pub(crate) fn check(
+    source: &Source,
+    name: &str,
+    existing: Option<Table>,
+    report: &dyn Fn(Event),
+) -> Result<Checked> {
+    let options = &source.options;
+    for format in &options.date_formats {
+        dates::check_format(format)?;
+    }
+    if options.overwrite_missing && options.on_duplicate != OnDuplicate::Replace {
+        return Err(Error::invalid(
+            "--overwrite-missing needs --on-duplicate replace",
+        ));
+    }
+    let table = match existing {
+        Some(table) => {
+            definition::check_flags_agree(&table, options)?;
+            table
+        }
+        None => definition::infer(source, name, report)?,
+    };
+    let no_room = |cause: io::Error| {
+        Error::invalid(format!("cannot sort the file's keys in TMPDIR: {cause}"))
+    };
+    let mut reader = RowReader::open(source, &table)?;
+    let mut duplicates = DuplicateFinder::default();
+    let mut rows = 0u64;
+    let mut keyless_rows = 0u64;
+    // Only the last row counts as one of totals.
+    let mut totals_line = None;
+    while reader.advance()? {
+        match reader.key() {
+            Some(key) => duplicates.add(key, reader.line()).map_err(no_room)?,
+            None => keyless_rows += 1,
+        }
+        totals_line = reader.is_totals_row().then(|| reader.line());
+        rows += 1;
+        if rows.is_multiple_of(PROGRESS_ROWS) {
+            report(source.progress(Stage::Checking));
+        }
+    }
+    check_key_flags(options, rows - keyless_rows, keyless_rows)?;
+    let mut notices = reader.notices();
+    drop(reader);
+    if let Some(duplicate) = duplicates.first().map_err(no_room)? {
+        return Err(explain_duplicate(source, &table, duplicate)?);
+    }
+    if let Some(line) = totals_line {
+        notices.push(format!(
+            "line {line} looks like a row of totals, and is loaded as a row"
+        ));
+    }
+    if rows == 0 {
+        notices.push("the file holds no rows".to_owned());
+    }
+    for notice in notices {
+        report(Event::Notice(notice));
+    }
+    Ok(Checked {
+        table,
+        rows,
+        is_keyed: keyless_rows == 0,
+    })
+}
+
+/// Refuses `--on-duplicate replace` or `--append` if it applies to none of the file's rows, since
+/// the user expects something that will not happen.
+fn check_key_flags(options: &ImportOptions, keyed_rows: u64, keyless_rows: u64) -> Result<()> {
+    if options.on_duplicate == OnDuplicate::Replace && keyed_rows == 0 && keyless_rows > 0 {
+        return Err(Error::invalid(
+            "--on-duplicate replace finds stored rows by their key, but the file gives its rows \
+             none, so they would all be added; leave it out",
+        ));
+    }
+    if options.append && keyless_rows == 0 && keyed_rows > 0 {
+        return Err(Error::invalid(
+            "--append is for rows with no key, and the file's have one; leave it out, and new keys \
+             are added",
+        ));
+    }
+    Ok(())
+}
+
+/// The error for a duplicate key. Only the key's hash was kept, so the file is read again up to its
+/// line.
+fn explain_duplicate(source: &Source, table: &Table, duplicate: Duplicate) -> Result<Error> {
+    let Duplicate {
+        line,
+        earlier_line,
+        count,
+    } = duplicate;
+    let mut reader = RowReader::open(source, table)?;
+    while reader.line() < earlier_line && reader.advance()? {}
+    let key = describe_key(table, reader.key().unwrap_or_default());
+    let message = format!(
+        "line {line} repeats the key {key} of line {earlier_line} (repeats in all: {count}); \
+         remove them, or use a --key that tells the rows apart"
+    );
+    Ok(Error::new(Reason::UniqueViolation, message))
+}

@@ -1,0 +1,34 @@
+//! What an import tells its caller while it runs.
+
+use withy_model::Table;
+
+/// How many rows pass between two reports of progress.
+pub(super) const PROGRESS_ROWS: u64 = 4_096;
+
+/// One of an import's passes over the file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// Choosing the types of a new table.
+    Inferring,
+    /// Converting every row and looking for duplicate keys, before anything is written.
+    Checking,
+    /// Writing the rows.
+    Loading,
+}
+
+/// What an import passes to its `report` callback.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// How far a pass is. The bytes are those of the file as it is stored, so compressed ones if it
+    /// is gzipped.
+    Progress {
+        stage: Stage,
+        done_bytes: u64,
+        total_bytes: u64,
+    },
+    /// The file is read in a way that the user may not expect.
+    Notice(String),
+    /// The table did not exist, and the import created it.
+    Created(Box<Table>),
+}

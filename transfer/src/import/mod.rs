@@ -1,0 +1,22 @@
+//! Loads a file into a table, in up to three passes over the file.
+//!
+//! 1. If the table is new, `definition` infers its columns.
+//! 2. `check` converts every row and looks for duplicate keys. Nothing has been written so far.
+//! 3. `load` converts the rows again and writes them.
+//!
+//! Reading the file again for each pass is what keeps memory bounded.
+
+pub(crate) mod check;
+mod definition;
+mod duplicates;
+mod event;
+mod load;
+mod options;
+mod outcome;
+pub(crate) mod rows;
+mod run;
+pub(crate) mod source;
+
+pub use event::{Event, Stage};
+pub use options::{ImportOptions, OnDuplicate};
+pub use run::import;

@@ -1,0 +1,337 @@
+//! Converts a file's records to rows of a table. A node will accept any row that comes out, unless
+//! an index refuses it.
+//!
+//! A column that a record lacks is left to its default, and one that it gives as NULL is NULL. A
+//! missing column and a spreadsheet's error are both *gaps*: they say nothing about the value, so a
+//! stored row that is replaced keeps its own value there.
+
+use std::sync::Arc;
+
+use withy_model::{
+    Column, ColumnDefault, Error, Result, Row, Table, Type, Value, excerpt, key, limits,
+};
+
+use super::OnDuplicate;
+use super::source::Source;
+use crate::formats::{Record, RecordReader, Syntax, is_missing_marker};
+use crate::values::dialect::Dialect;
+
+/// The size assumed for a value that a node generates. None is larger than a uuid.
+const GENERATED_BYTES: usize = 16;
+
+/// A cursor over a file's rows. A *position* is an index into the table's columns.
+pub(crate) struct RowReader<'a> {
+    table: &'a Table,
+    records: Box<dyn RecordReader>,
+    dialect: Dialect<'a>,
+    /// Whether a stored row that is replaced keeps its values in the file's gaps.
+    keeps_stored: bool,
+    record: Record,
+    /// For each field of the file, the position of its column.
+    positions: Vec<usize>,
+    /// The current row, by position. `None` is left to a default.
+    cells: Vec<Option<Value>>,
+    /// By position, whether the current row has a gap.
+    gaps: Vec<bool>,
+    /// The current row's encoded key. It is empty if a node generates any part of it.
+    key: Vec<u8>,
+    size_bytes: usize,
+    /// By position, whether the row that was last taken has a value for the column.
+    named: Vec<bool>,
+    /// The names of those columns, shared by consecutive rows that have the same ones.
+    names: Arc<[String]>,
+    /// By position.
+    anomalies: Vec<Anomalies>,
+}
+
+/// What a column has held so far that calls for a notice. Each word comes with its line number.
+#[derive(Clone, Default)]
+struct Anomalies {
+    /// The first word such as `NA` that was kept as text.
+    kept_word: Option<(String, u64)>,
+    /// The first word such as `#REF!`.
+    error_word: Option<(String, u64)>,
+    /// Whether some row lacked the column.
+    was_missing: bool,
+}
+
+/// The value that a column will hold: the cell's, or a constant default. `None` if a node generates
+/// it.
+fn known_value<'v>(cell: &'v Option<Value>, column: &'v Column) -> Option<&'v Value> {
+    match (cell, &column.default) {
+        (Some(value), _) | (None, Some(ColumnDefault::Constant(value))) => Some(value),
+        (None, _) => None,
+    }
+}
+
+impl<'a> RowReader<'a> {
+    pub fn open(source: &'a Source, table: &'a Table) -> Result<Self> {
+        let options = &source.options;
+        let width = table.columns().len();
+        let mut rows = Self {
+            table,
+            records: source.records()?,
+            dialect: options.dialect(),
+            keeps_stored: options.on_duplicate == OnDuplicate::Replace
+                && !options.overwrite_missing,
+            record: Record::default(),
+            positions: Vec::new(),
+            cells: vec![None; width],
+            gaps: vec![false; width],
+            key: Vec::new(),
+            size_bytes: 0,
+            named: Vec::new(),
+            names: Arc::default(),
+            anomalies: vec![Anomalies::default(); width],
+        };
+        rows.match_names()
+            .map_err(|error| rows.records.explain_name(error))?;
+        Ok(rows)
+    }
+
+    /// Finds the columns of the file's fields, if there are new fields since the last call.
+    fn match_names(&mut self) -> Result<()> {
+        let names = self.records.names();
+        if names.len() > self.positions.len() {
+            self.positions = self.table.positions(names.iter().map(String::as_str))?;
+        }
+        Ok(())
+    }
+
+    /// Moves to the next row. Returns false at the end of the file.
+    pub fn advance(&mut self) -> Result<bool> {
+        if !self.records.read(&mut self.record)? {
+            return Ok(false);
+        }
+        let line = self.record.line;
+        let on_line = |error: Error| error.context(format_args!("line {line}"));
+        self.match_names().map_err(on_line)?;
+        self.convert()?;
+        self.fill_nulls().map_err(on_line)?;
+        self.check_size().map_err(on_line)?;
+        self.encode_key();
+        Ok(true)
+    }
+
+    /// Parses the record's cells into `cells`, and notes its gaps and anomalies.
+    fn convert(&mut self) -> Result<()> {
+        self.cells.fill(None);
+        let line = self.record.line;
+        for cell in self.record.cells() {
+            let position = self.positions[cell.field];
+            let column = &self.table.columns()[position];
+            let blame =
+                |error: Error| error.context(format_args!("line {line}, column {}", column.name));
+            let value = self.dialect.value(cell, column.ty).map_err(blame)?;
+            column.check_length(&value).map_err(blame)?;
+            if value.is_null() && column.not_null {
+                let is_key = self.table.key().contains(&position);
+                return Err(blame(null_not_allowed(cell.text, is_key)));
+            }
+            self.gaps[position] = self.dialect.is_error(cell, column.ty);
+            let is_text =
+                column.ty == Type::Text && cell.syntax != Syntax::Json && !value.is_null();
+            let word = || (cell.text.trim_matches(['"', ' ']).to_owned(), line);
+            if self.gaps[position] {
+                self.anomalies[position].error_word.get_or_insert_with(word);
+            } else if is_text && is_missing_marker(cell.text) {
+                self.anomalies[position].kept_word.get_or_insert_with(word);
+            }
+            if self.cells[position].replace(value).is_some() {
+                return Err(blame(Error::invalid("the row names it twice")));
+            }
+        }
+        for &position in self.table.others() {
+            if self.cells[position].is_none() {
+                self.gaps[position] = true;
+                self.anomalies[position].was_missing = true;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives NULL to the columns that have neither a cell nor a default.
+    fn fill_nulls(&mut self) -> Result<()> {
+        let columns = self.table.columns();
+        let hidden = hidden_columns(self.table);
+        for (cell, column) in self.cells.iter_mut().zip(columns).skip(hidden) {
+            if cell.is_some() || column.default.is_some() {
+                continue;
+            }
+            if column.not_null {
+                let error = Error::invalid("the file lacks it, but it cannot be null");
+                return Err(column.blame(error));
+            }
+            *cell = Some(Value::Null);
+        }
+        Ok(())
+    }
+
+    /// Refuses a row over the limits that a node enforces, and records its size.
+    fn check_size(&mut self) -> Result<()> {
+        let key_bytes = self.size_of_columns(self.table.key());
+        let body_bytes = self.size_of_columns(self.table.others());
+        if key_bytes > limits::KEY_BYTES {
+            return Err(Error::limit(format!(
+                "the key is {key_bytes} bytes, over the limit of 4 KiB"
+            )));
+        }
+        if body_bytes > limits::ROW_BYTES {
+            return Err(Error::limit(format!(
+                "the row is {body_bytes} bytes, over the limit of 4 MiB"
+            )));
+        }
+        self.size_bytes = key_bytes + body_bytes;
+        Ok(())
+    }
+
+    fn size_of_columns(&self, positions: &[usize]) -> usize {
+        let columns = self.table.columns();
+        positions
+            .iter()
+            .map(|&position| known_value(&self.cells[position], &columns[position]))
+            .map(|value| value.map_or(GENERATED_BYTES, Value::size_bytes))
+            .sum()
+    }
+
+    fn encode_key(&mut self) {
+        let columns = self.table.columns();
+        self.key.clear();
+        for &position in self.table.key() {
+            let Some(part) = known_value(&self.cells[position], &columns[position]) else {
+                self.key.clear();
+                return;
+            };
+            key::encode(part, &mut self.key);
+        }
+    }
+
+    /// The number of the line that the current row starts on.
+    pub fn line(&self) -> u64 {
+        self.record.line
+    }
+
+    /// The current row's encoded key, unless a node generates it.
+    pub fn key(&self) -> Option<&[u8]> {
+        Some(self.key.as_slice()).filter(|key| !key.is_empty())
+    }
+
+    /// The memory that the current row takes.
+    pub fn size_bytes(&self) -> usize {
+        self.size_bytes + self.cells.len() * size_of::<Value>()
+    }
+
+    /// The columns to set in a stored row with the current row's key. `None` unless the current row
+    /// has gaps in which the stored one must keep its values.
+    pub fn partial_change(&self) -> Option<Vec<(String, Value)>> {
+        let others = self.table.others();
+        if !self.keeps_stored
+            || self.key().is_none()
+            || !others.iter().any(|&position| self.gaps[position])
+        {
+            return None;
+        }
+        let mut change = Vec::new();
+        for &position in others {
+            if !self.gaps[position]
+                && let Some(value) = &self.cells[position]
+            {
+                let name = self.table.columns()[position].name.clone();
+                change.push((name, value.clone()));
+            }
+        }
+        Some(change)
+    }
+
+    /// Moves the current row out. It shares its list of names with the row before, if they have the
+    /// same columns.
+    pub fn take(&mut self) -> Result<Row> {
+        let present = self.cells.iter().map(Option::is_some);
+        if !present.eq(self.named.iter().copied()) {
+            self.named = self.cells.iter().map(Option::is_some).collect();
+            let columns = self.table.columns().iter().zip(&self.named);
+            self.names = columns
+                .filter(|(_, is_named)| **is_named)
+                .map(|(column, _)| column.name.clone())
+                .collect();
+        }
+        let mut values = Vec::with_capacity(self.names.len());
+        values.extend(self.cells.iter_mut().filter_map(Option::take));
+        Row::new(self.names.clone(), values)
+    }
+
+    /// Whether the current row's first cell labels it as the totals under a spreadsheet.
+    pub fn is_totals_row(&self) -> bool {
+        const LABELS: [&str; 3] = ["total", "totals", "grand total"];
+        let Some(first) = self.record.cells().next() else {
+            return false;
+        };
+        let text = first.text.trim();
+        LABELS.iter().any(|label| label.eq_ignore_ascii_case(text))
+    }
+
+    /// Notices for the user about how the rows so far were read.
+    pub fn notices(&self) -> Vec<String> {
+        let mut notices = self.records.notices();
+        let keeping = if self.keeps_stored {
+            "; a stored row keeps its value there, unless --overwrite-missing is given"
+        } else {
+            ""
+        };
+        let mut lacking = Vec::new();
+        let columns = self.table.columns().iter().enumerate();
+        for (position, column) in columns.skip(hidden_columns(self.table)) {
+            let name = column.name.as_str();
+            let anomalies = &self.anomalies[position];
+            if let Some((word, line)) = &anomalies.kept_word {
+                notices.push(format!(
+                    "column {name} is text, so {word} (first on line {line}) is kept as text; if \
+                     it stands for a missing value, pass --null '{word}'"
+                ));
+            }
+            if let Some((word, line)) = &anomalies.error_word {
+                let reading = if column.ty == Type::Text {
+                    "text, unless --null names it"
+                } else {
+                    "NULL"
+                };
+                notices.push(format!(
+                    "column {name} holds the spreadsheet's error {word} (first on line {line}), \
+                     which a new row gets as {reading}{keeping}"
+                ));
+            }
+            let is_never_named = !self.positions.is_empty() && !self.positions.contains(&position);
+            if is_never_named || (anomalies.was_missing && self.keeps_stored) {
+                lacking.push(name);
+            }
+        }
+        if !lacking.is_empty() {
+            notices.push(format!(
+                "rows of the file lack these columns, in which a new row gets the default or NULL: \
+                 {}{keeping}",
+                lacking.join(", ")
+            ));
+        }
+        notices
+    }
+}
+
+/// The number of leading columns that users do not declare: 1 for the `_id` of a round-robin table.
+fn hidden_columns(table: &Table) -> usize {
+    usize::from(table.is_round_robin())
+}
+
+/// The error for a cell with this `text` that is NULL in a column that cannot be.
+fn null_not_allowed(text: &str, is_key: bool) -> Error {
+    let spelled = if text.is_empty() {
+        "an empty cell".to_owned()
+    } else {
+        excerpt(text)
+    };
+    let rule = if is_key {
+        "part of the key"
+    } else {
+        "`not null`"
+    };
+    Error::invalid(format!("{spelled} is NULL, but the column is {rule}"))
+}

@@ -1,0 +1,155 @@
+//! The input of an import, which each pass reads again from its start.
+//!
+//! Input that cannot be rewound, such as a pipe, is first spooled to a temporary file. All readers
+//! share one file offset, so only one may be in use at a time.
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::path::Path;
+
+use withy_model::{Error, Result};
+
+use super::{Event, ImportOptions, Stage};
+use crate::formats::{CsvOptions, CsvReader, Format, JsonReader, Lines, RecordReader};
+
+pub(crate) struct Source {
+    file: File,
+    size_bytes: u64,
+    /// The format that the file's extension names.
+    named_format: Option<Format>,
+    pub options: ImportOptions,
+}
+
+impl Source {
+    /// Opens `path`, or else standard input.
+    pub fn open(path: Option<&Path>, options: ImportOptions) -> Result<Self> {
+        let Some(path) = path else {
+            return Self::spool(io::stdin().lock(), options);
+        };
+        let unreadable =
+            |cause: io::Error| Error::invalid(format!("cannot read {}: {cause}", path.display()));
+        let file = File::open(path).map_err(unreadable)?;
+        let metadata = file.metadata().map_err(unreadable)?;
+        let named_format = Format::of_path(path);
+        if metadata.is_dir() {
+            Err(unreadable(io::ErrorKind::IsADirectory.into()))
+        } else if metadata.is_file() {
+            Ok(Self {
+                file,
+                size_bytes: metadata.len(),
+                named_format,
+                options,
+            })
+        } else {
+            let mut source = Self::spool(file, options)?;
+            source.named_format = named_format;
+            Ok(source)
+        }
+    }
+
+    /// Copies input that can be read only once to a temporary file.
+    pub fn spool(mut input: impl Read, options: ImportOptions) -> Result<Self> {
+        let failed = |cause: io::Error| {
+            Error::invalid(format!(
+                "cannot copy the input to a file in TMPDIR: {cause}"
+            ))
+        };
+        let mut file = tempfile::tempfile().map_err(failed)?;
+        let size_bytes = io::copy(&mut input, &mut file).map_err(failed)?;
+        Ok(Self {
+            file,
+            size_bytes,
+            named_format: None,
+            options,
+        })
+    }
+
+    /// Rewinds the file, and skips the lines of `--skip-rows`.
+    fn lines(&self) -> Result<Lines> {
+        let unreadable =
+            |cause: io::Error| Error::invalid(format!("cannot read the file: {cause}"));
+        let mut file = self.file.try_clone().map_err(unreadable)?;
+        file.rewind().map_err(unreadable)?;
+        let mut lines = Lines::new(file, self.options.encoding.as_deref())?;
+        for _ in 0..self.options.skip_rows {
+            if !lines.advance()? {
+                return Err(Error::invalid(format!(
+                    "--skip-rows is more than the file's {} lines",
+                    lines.number()
+                )));
+            }
+        }
+        Ok(lines)
+    }
+
+    /// Starts a pass over the file's records.
+    pub fn records(&self) -> Result<Box<dyn RecordReader>> {
+        let format = self.format()?;
+        check_format_flags(format, &self.options)?;
+        let delimiter = match format {
+            Format::Csv => self.options.delimiter,
+            Format::Tsv => Some(b'\t'),
+            Format::Jsonl => return Ok(Box::new(JsonReader::new(self.lines()?))),
+        };
+        let options = CsvOptions {
+            delimiter,
+            decimal_comma: self.options.decimal_comma,
+            guard: self.options.guard,
+        };
+        Ok(Box::new(CsvReader::open(&|| self.lines(), options)?))
+    }
+
+    /// The format from `--format`, or else from the file's name, or else from its first line.
+    fn format(&self) -> Result<Format> {
+        Ok(match (self.options.format, self.named_format) {
+            (Some(format), _) => format,
+            (None, Some(Format::Jsonl)) => Format::Jsonl,
+            (None, None) if self.starts_as_json()? => Format::Jsonl,
+            // A file named .csv may hold tabs, and one named .tsv commas, so both are read as CSV
+            // with a detected delimiter.
+            (None, _) => Format::Csv,
+        })
+    }
+
+    fn starts_as_json(&self) -> Result<bool> {
+        let mut lines = self.lines()?;
+        let first = if lines.advance_to_text()? {
+            lines.content().trim()
+        } else {
+            ""
+        };
+        Ok(first.starts_with('{') || first.starts_with("[{") || first == "[")
+    }
+
+    /// How far the current reader has come. Its clone of `file` shares the offset that is read
+    /// here.
+    pub fn progress(&self, stage: Stage) -> Event {
+        let done_bytes = (&self.file).stream_position().unwrap_or(0);
+        Event::Progress {
+            stage,
+            done_bytes,
+            total_bytes: self.size_bytes,
+        }
+    }
+}
+
+/// Refuses flags that contradict `format`, or would have no effect on it.
+fn check_format_flags(format: Format, options: &ImportOptions) -> Result<()> {
+    if format == Format::Tsv && options.delimiter.is_some_and(|it| it != b'\t') {
+        return Err(Error::invalid(
+            "--format tsv means tabs between cells; drop either it or --delimiter",
+        ));
+    }
+    let csv_flag = match options.delimiter {
+        Some(_) => Some("--delimiter"),
+        None => options.guard.flag(),
+    };
+    if format == Format::Jsonl
+        && let Some(flag) = csv_flag
+    {
+        return Err(Error::invalid(format!(
+            "{flag} is for CSV and TSV, not JSON Lines"
+        )));
+    }
+    Ok(())
+}
