@@ -118,6 +118,22 @@ async fn not_in_is_empty_when_one_partition_alone_holds_a_null() {
     }
 }
 
+#[tokio::test]
+async fn a_union_that_is_left_with_one_input_keeps_its_columns() {
+    let cluster = one_copy(1).start().await;
+    let client = cluster.client().await;
+    create_items(&client, "items", hashed(&[]), 3).await;
+    let some =
+        "select distinct on (n) * from (select id as n, id + 10 as m from items) x order by 1";
+    let none = "select id as m, id as n from items where false";
+    let mut mismatches = Mismatches::default();
+    for (first, second, condition) in [(some, none, "n = 1"), (none, some, "m = 1")] {
+        let query = format!("select * from (({first}) union all ({second})) u where {condition}");
+        let case = Case::new(query, ["1|11"]);
+        mismatches.check(&client, &case, &[Auto]).await;
+    }
+}
+
 /// Tokio lets a task poll 128 times before it must yield, and one poll goes through every join of a
 /// chain.
 #[tokio::test]

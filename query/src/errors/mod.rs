@@ -8,12 +8,14 @@
 mod wording;
 
 use datafusion::arrow::error::ArrowError;
-use datafusion::common::SchemaError;
+use datafusion::common::{Column, SchemaError};
 use datafusion::error::DataFusionError;
 use withy_model::{Error, Reason};
 
 /// Starts the text of an error that [`to_datafusion`] encoded.
 const MARK: &str = "withy-reason ";
+/// The most columns that the error for an unknown one lists.
+const LISTED_COLUMNS: usize = 24;
 
 pub(crate) fn to_datafusion(error: Error) -> DataFusionError {
     DataFusionError::Execution(format!("{MARK}{} {}", error.reason.name(), error.message))
@@ -38,11 +40,13 @@ pub(crate) fn from_datafusion(error: DataFusionError) -> Error {
     let message = wording::plain(&root.message());
     match root {
         DataFusionError::Execution(text) => decode(text).unwrap_or_else(|| Error::invalid(message)),
-        DataFusionError::SchemaError(cause, _)
-            if matches!(**cause, SchemaError::FieldNotFound { .. }) =>
-        {
-            Error::new(Reason::ColumnNotFound, message)
-        }
+        DataFusionError::SchemaError(cause, _) => match &**cause {
+            SchemaError::FieldNotFound {
+                field,
+                valid_fields,
+            } => no_such_column(field, valid_fields),
+            _ => Error::invalid(message),
+        },
         DataFusionError::ArrowError(cause, _) => match &**cause {
             ArrowError::ArithmeticOverflow(_) => Error::new(
                 Reason::Overflow,
@@ -60,6 +64,19 @@ pub(crate) fn from_datafusion(error: DataFusionError) -> Error {
         DataFusionError::IoError(_) | DataFusionError::ExecutionJoin(_) => Error::internal(message),
         _ => Error::invalid(message),
     }
+}
+
+fn no_such_column(wanted: &Column, present: &[Column]) -> Error {
+    let mut names: Vec<_> = present.iter().map(Column::flat_name).collect();
+    if names.len() > LISTED_COLUMNS {
+        names.truncate(LISTED_COLUMNS);
+        names.push("and more".to_owned());
+    }
+    let mut message = format!("there is no column {}", wanted.flat_name());
+    if !names.is_empty() {
+        message += &format!("; the columns there are {}", names.join(", "));
+    }
+    Error::new(Reason::ColumnNotFound, wording::plain(&message))
 }
 
 pub(crate) fn from_arrow(error: ArrowError) -> Error {

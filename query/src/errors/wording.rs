@@ -116,6 +116,14 @@ const REWORDINGS: &[(&str, &str)] = &[
         "an aggregate or a window function cannot stand inside another; put it in a subquery",
     ),
     (
+        r"^Unary operator '([+-])' only supports.*",
+        "a prefix $1 takes a number or an interval; cast its operand",
+    ),
+    (
+        r"^Unary operator 'NOT' requires a boolean expression, got (.*)",
+        "NOT takes a bool, and its operand is $1; compare it with something",
+    ),
+    (
         r"^UNNEST with ordinality.*",
         "WITH ORDINALITY; use row_number() OVER ()",
     ),

@@ -8,7 +8,7 @@ use super::postgres::{Refusal, Rows};
 use super::queries::Query;
 
 /// Text that shows Rust's or DataFusion's insides.
-const LEAKS: [&str; 16] = [
+const LEAKS: [&str; 18] = [
     "Int64",
     "Int32",
     "Utf8",
@@ -24,6 +24,8 @@ const LEAKS: [&str; 16] = [
     "DataFusion",
     "Arrow",
     "Optimizer rule",
+    "No field named",
+    "Unary operator",
     "Internal",
 ];
 
@@ -54,6 +56,10 @@ pub fn judge(
 ) -> (Verdict, String) {
     match (ours, theirs) {
         (Err(error), _) if !is_proper(error) => (Verdict::BadError, error.to_string()),
+        // PostgreSQL found every column, so a planner has lost one.
+        (Err(error), Ok(_)) if error.reason == Reason::ColumnNotFound => {
+            (Verdict::BadError, error.to_string())
+        }
         (Err(error), Ok(_)) => (Verdict::Refused, error.to_string()),
         // The class of errors in data. With no rows, one in a constant need not be met.
         (Ok(ours), Err(refusal))

@@ -192,7 +192,7 @@ async fn compare_with_postgres(cluster: Cluster) {
     ignore = "needs WITHY_POSTGRES, to compare SQL with PostgreSQL"
 )]
 async fn one_node_answers_as_postgres_does() {
-    compare_with_postgres(Setup::nodes(1).start().await).await;
+    compare_with_postgres(Setup::nodes(1).one_group().start().await).await;
 }
 
 #[tokio::test]

@@ -4,6 +4,7 @@
 //! PostgreSQL's. `optimizer` gives their order.
 
 mod coercion;
+mod empty;
 mod group_keys;
 mod guards;
 mod join_keys;
