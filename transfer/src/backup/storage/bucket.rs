@@ -53,8 +53,18 @@ impl Bucket {
     }
 
     pub async fn is_empty(&self) -> Result<bool> {
+        // The library gives no cause for a refused listing, as it does for one object. So that is
+        // asked first: if the store answers at all, a listing fails by the user's mistake, such as a
+        // bucket that does not exist.
+        let probe = self.store.head(&self.prefix.clone().join("probe")).await;
+        if let Err(error) = probe.map_err(failure)
+            && error.reason == Reason::Unreachable
+        {
+            return Err(error);
+        }
+        let refused = |cause: object_store::Error| Error::invalid(cause.to_string());
         let mut objects = self.store.list(Some(&self.prefix));
-        while let Some(object) = objects.try_next().await.map_err(failure)? {
+        while let Some(object) = objects.try_next().await.map_err(refused)? {
             // An S3 web console makes a folder by putting an empty object at `prefix/`, which is
             // listed without its slash.
             let is_marker = object.size == 0 && object.location == self.prefix;
@@ -148,9 +158,6 @@ fn failure(cause: object_store::Error) -> Error {
         NotFound { .. } | PermissionDenied { .. } | Unauthenticated { .. } => {
             Reason::InvalidArgument
         }
-        // The library reports a refused listing as a generic error, so only its text shows that the
-        // bucket does not exist.
-        _ if cause.to_string().contains("NoSuchBucket") => Reason::InvalidArgument,
         _ => Reason::Unreachable,
     };
     Error::new(reason, cause.to_string())
