@@ -8,6 +8,7 @@ fn main() {
         ("WITHY_POSTGRES", "has_postgres"),
         ("WITHY_NETNS", "has_netns"),
         ("WITHY_MOUNTS", "has_mounts"),
+        ("WITHY_LONG", "has_time"),
     ] {
         println!("cargo::rerun-if-env-changed={variable}");
         println!("cargo::rustc-check-cfg=cfg({cfg})");

@@ -59,9 +59,11 @@ class Cluster:
         report = node.wait_for(f"{folder.name} to serve", lambda: line if "\n" in (line := node.printed()) else None)
         return str(json.loads(report)["address"])
 
+    def _output(self, *arguments: str | Path) -> str:
+        return run([self._binary, "--output", "json", "--endpoints", ",".join(self._addresses), *arguments])
+
     def _command(self, *arguments: str | Path) -> Any:
-        endpoints = ",".join(self._addresses)
-        return json.loads(run([self._binary, "--output", "json", "--endpoints", endpoints, *arguments]))
+        return json.loads(self._output(*arguments))
 
     def create(self, table: Table) -> None:
         columns = ", ".join(f"{name} {kind}" for name, kind in table.columns.items())
@@ -72,13 +74,14 @@ class Cluster:
         self._command("import", table.file, "--table", table.name, *(["--null", table.null] if table.null else []))
 
     def settle(self) -> None:
-        """Waits until the cluster is healthy and every node leads a group."""
+        """Waits until the cluster is healthy, and every node leads a group if there are enough."""
 
         def leading() -> bool | None:
             nodes = self._command("status", "--wait", "--timeout", "120s")["nodes"]
-            return sum(node["leaders"] > 0 for node in nodes) == len(self._addresses) or None
+            groups = {json.loads(row)["group"] for row in self._output("partition", "list").splitlines()}
+            return sum(node["leaders"] > 0 for node in nodes) >= min(len(nodes), len(groups)) or None
 
-        self._newest.wait_for("a leader on each node", leading)
+        self._newest.wait_for("the leaders to be spread", leading)
 
     def query(self, sql: str) -> Rows:
         try:

@@ -111,11 +111,18 @@ pub(crate) async fn publish(connection: &Connection, ids: &[TableId]) -> Result<
     Ok(())
 }
 
-pub(crate) async fn drop_table(connection: &Connection, name: &str) -> Result<()> {
+/// With `hidden`, it drops only the table of that id, and only while it is hidden. A cluster that
+/// has a hidden table knows the field, so its level needs no check.
+pub(crate) async fn drop_table(
+    connection: &Connection,
+    name: &str,
+    hidden: Option<TableId>,
+) -> Result<()> {
     connection.definitions().forget(name);
     let request = v1::DropTableRequest {
         name: name.to_owned(),
         request_id: new_request_id(),
+        hidden_table_id: hidden.map(|id| id.0),
     };
     connection
         .write(request, method!(CatalogClient::drop_table))

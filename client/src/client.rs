@@ -123,7 +123,14 @@ impl Client {
 
     /// Removes a table. Nodes free the space of its rows afterwards.
     pub async fn drop_table(&self, name: &str) -> Result<()> {
-        catalog::drop_table(&self.connection, name).await
+        catalog::drop_table(&self.connection, name, None).await
+    }
+
+    /// Gives up the [load](TableSpec::load) of a hidden table, and removes that. It is refused if
+    /// the table was published meanwhile, or another has taken its name.
+    pub async fn abandon_table(&self, table: &Table) -> Result<()> {
+        table.check_still_loading(table.id())?;
+        catalog::drop_table(&self.connection, table.name(), Some(table.id())).await
     }
 
     fn table_client(&self, table: Arc<Table>) -> TableClient {

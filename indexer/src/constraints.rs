@@ -1,4 +1,5 @@
-//! The errors for a row that an index cannot take: its term is too large, or is not unique.
+//! The rows that an index cannot take, because a term is too large or is not unique, and the errors
+//! for them.
 
 use withy_model::{Error, Index, Reason, Result, Table, Value, key, limits};
 
@@ -29,6 +30,32 @@ pub fn check_terms<'a>(
         }
     }
     Ok(())
+}
+
+/// Two rows that want one entry of a unique global index.
+#[derive(Debug, PartialEq)]
+pub struct Conflict<'a> {
+    /// The key of the row that has the entry, or gets it.
+    pub holder: &'a [u8],
+    /// The position of the refused row among the claimants.
+    pub loser: usize,
+}
+
+/// Checks the writes of one transaction to one entry of a unique global index. Rows are given by
+/// their keys: `owner` has the entry now, `claimants` put it, and `leavers` remove it.
+pub fn find_conflict<'a>(
+    owner: Option<&'a [u8]>,
+    claimants: &[&'a [u8]],
+    leavers: &[&[u8]],
+) -> Option<Conflict<'a>> {
+    let &first = claimants.first()?;
+    match owner.filter(|&owner| owner != first && !leavers.contains(&owner)) {
+        Some(holder) => Some(Conflict { holder, loser: 0 }),
+        None => (claimants.len() > 1).then_some(Conflict {
+            holder: first,
+            loser: 1,
+        }),
+    }
 }
 
 /// Values as a message shows them, such as `(1, a)`.

@@ -38,6 +38,10 @@ pub const JSON_NULL: Feature = Feature {
     level: 2,
     name: "JSON's null in an update, a condition or a default",
 };
+pub const ONE_PHASE_INDEXES: Feature = Feature {
+    level: 2,
+    name: "writing a global index in the log entry of its row",
+};
 pub const INDEX_PARTITIONS: Feature = Feature {
     level: 2,
     name: "naming the partitions of an index",

@@ -69,6 +69,7 @@ impl From<Load> for v1::Load {
     fn from(load: Load) -> Self {
         let kind = match load.kind {
             LoadKind::Restore => v1::load::Kind::Restore,
+            LoadKind::Import => v1::load::Kind::Import,
         };
         Self {
             kind: kind.into(),
@@ -83,6 +84,7 @@ impl TryFrom<v1::Load> for Load {
     fn try_from(message: v1::Load) -> Result<Self> {
         let kind = match message.kind() {
             v1::load::Kind::Restore => LoadKind::Restore,
+            v1::load::Kind::Import => LoadKind::Import,
             v1::load::Kind::Unspecified => {
                 return Err(Error::invalid(format!(
                     "{} is not a kind of load",

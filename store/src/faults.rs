@@ -17,6 +17,7 @@
 //! | `lose-writes` | The engine drops the writes to the table or index whose id the file holds |
 //! | `eager-place` | The node places a blank replica without waiting for the split that seeds it |
 //! | `level` | The node reports the level that the file holds |
+//! | `busy-percent` | The node reports its workers as so busy, on a machine with an idle core |
 //! | `clock` | The wall clock is wrong by the microseconds that the file holds |
 //! | `via-ADDRESS` | Calls to that address go to the one that the file holds |
 //!

@@ -4,6 +4,7 @@
 //! docs/testing.md says how to run it for longer, and what it leaves out.
 
 mod history;
+mod imports;
 mod load;
 mod nemesis;
 mod network;
@@ -24,13 +25,15 @@ use crate::harness::seeded_rng;
 const SHORT_ROUND: Duration = Duration::from_secs(20);
 /// Each round has a new cluster, which bounds the history that must be checked at once.
 const LONG_ROUND: Duration = Duration::from_secs(150);
-/// The engine, the number of nodes and the faults of each round, in turn. One round has a single
-/// node: a leader with no followers reads without waiting for the entry that it is applying, so
-/// races show there that larger clusters hide.
-const ROUNDS: [(&str, usize, &[Kind]); 3] = [
-    ("fjall", 4, Kind::ALL),
-    ("sled", 4, Kind::ALL),
-    ("fjall", 1, Kind::ALONE),
+/// The engine, the nodes and groups at the start, and the faults of each round, in turn. One round
+/// has a single node: a leader with no followers reads without waiting for the entry that it is
+/// applying, so races show there that larger clusters hide. One starts as a default cluster does,
+/// and commits in one phase until its group is split.
+const ROUNDS: [(&str, usize, u32, &[Kind]); 4] = [
+    ("fjall", 3, 1, Kind::ALL),
+    ("fjall", 4, 6, Kind::ALL),
+    ("sled", 4, 6, Kind::ALL),
+    ("fjall", 1, 6, Kind::ALONE),
 ];
 /// A planted bug that is not found in so many short rounds counts as missed.
 const PLANTED_BUG_ROUNDS: usize = 12;
@@ -43,7 +46,10 @@ async fn the_promises_hold_under_mixed_faults() {
     let mut rng = seeded_rng();
     let mut tally = Tally::new();
     let mut left = asked.unwrap_or(ROUNDS.len() as u32 * SHORT_ROUND);
-    for (engine, nodes, faults) in ROUNDS.into_iter().cycle() {
+    let only_groups = std::env::var("WITHY_CHAOS_GROUPS")
+        .ok()
+        .map(|text| text.parse().expect("WITHY_CHAOS_GROUPS is a number"));
+    for (engine, nodes, groups, faults) in ROUNDS.into_iter().cycle() {
         let time = left.min(if asked.is_some() {
             LONG_ROUND
         } else {
@@ -53,6 +59,7 @@ async fn the_promises_hold_under_mixed_faults() {
             seed: rng.random(),
             engine,
             nodes,
+            groups: only_groups.unwrap_or(groups),
             time,
             faults,
             bug: None,
@@ -95,6 +102,7 @@ async fn find_planted_bug(
             seed: rng.random(),
             engine: "fjall",
             nodes,
+            groups: 6,
             time: SHORT_ROUND,
             faults,
             bug: Some(bug),

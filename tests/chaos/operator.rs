@@ -1,5 +1,5 @@
-//! A simulated operator, which requests random splits, moves, rebalances, index builds and backups
-//! while the faults go on.
+//! A simulated operator, which requests random splits, moves, rebalances, index builds, backups
+//! and imports while the faults go on.
 
 use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
@@ -9,9 +9,11 @@ use rand::Rng;
 use rand::seq::IndexedRandom;
 use tokio::time::sleep;
 use withy_client::{Client, IndexSpec, Reason, Result, Value};
+use withy_model::levels;
 use withy_transfer::{Location, backup};
 
 use super::history::History;
+use super::imports::import_and_check;
 use super::workloads::{Worker, bank, lookups, pages};
 use crate::harness::INDEX_KINDS;
 
@@ -58,9 +60,17 @@ impl<'a> Operator<'a> {
         if self.is_paused.get() {
             return;
         }
-        let deed = *["split", "move", "move", "rebalance", "index", "backup"]
-            .choose(&mut worker.rng)
-            .unwrap();
+        let deed = *[
+            "split",
+            "move",
+            "move",
+            "rebalance",
+            "index",
+            "backup",
+            "import",
+        ]
+        .choose(&mut worker.rng)
+        .unwrap();
         match self.attempt(deed, worker).await {
             Ok(detail) => self.history.note("operator", deed, &detail),
             // An earlier create or drop whose outcome was unknown may come first.
@@ -70,6 +80,11 @@ impl<'a> Operator<'a> {
                         && matches!(
                             error.reason,
                             Reason::AlreadyExists | Reason::IndexNotFound
+                        ))
+                    || (deed == "import"
+                        && matches!(
+                            error.reason,
+                            Reason::AlreadyExists | Reason::TableNotFound | Reason::UniqueViolation
                         ))
                     || matches!(
                         error.reason,
@@ -154,6 +169,11 @@ impl<'a> Operator<'a> {
                         .map(|_| format!("build {kind:?}"))?
                 }
             },
+            "import" => {
+                // While an upgrade is under way, a new table is not hidden.
+                client.require_level(levels::HIDDEN_TABLES).await?;
+                import_and_check(client, self.history).await?
+            }
             _ => self.back_up(client).await?,
         })
     }

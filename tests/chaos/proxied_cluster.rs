@@ -5,7 +5,8 @@ use std::fs;
 use std::path::PathBuf;
 
 use super::network::{CLIENTS, Network};
-use crate::harness::{Cluster, Node, Output, Setup};
+use super::round::Plan;
+use crate::harness::{Cluster, Node, Output, Setup, takes_groups};
 
 /// Raft logs are compacted at this small size, so that nodes which were away need snapshots.
 const LOG_BYTES: usize = 256 << 10;
@@ -15,8 +16,7 @@ pub struct ProxiedCluster {
     pub network: Network,
     /// The nodes that were removed, which are kept for their logs.
     pub removed: Vec<Node>,
-    engine: &'static str,
-    bug: Option<&'static str>,
+    plan: Plan,
     /// The caller's name, the name of its `via-ADDRESS` fault file, and the proxy's address that
     /// the file holds. They are kept to write the files again after a wipe.
     proxy_routes: Vec<(String, String, String)>,
@@ -24,24 +24,18 @@ pub struct ProxiedCluster {
 }
 
 impl ProxiedCluster {
-    pub async fn start(
-        nodes: usize,
-        engine: &'static str,
-        bug: Option<&'static str>,
-        artifacts: PathBuf,
-    ) -> Self {
+    pub async fn start(plan: Plan, artifacts: PathBuf) -> Self {
         let cluster = Setup::nodes(0).small_log(LOG_BYTES).prepare();
         let network = Network::new(&cluster.host);
         let mut proxied = Self {
             cluster,
             network,
             removed: Vec::new(),
-            engine,
-            bug,
+            plan,
             proxy_routes: Vec::new(),
             artifacts,
         };
-        for _ in 0..nodes {
+        for _ in 0..plan.nodes {
             proxied.add().await.unwrap();
         }
         proxied.cluster.healthy().await;
@@ -54,7 +48,7 @@ impl ProxiedCluster {
             self.cluster.nodes.len() + self.removed.len()
         ));
         node.environment
-            .extend(self.bug.map(|bug| ("WITHY_FAULT_BUG", bug.to_owned())));
+            .extend(self.plan.bug.map(|bug| ("WITHY_FAULT_BUG", bug.to_owned())));
         node.address = self
             .network
             .connect(CLIENTS, &node.name, node.dir.clone())
@@ -94,9 +88,13 @@ impl ProxiedCluster {
             "--advertise",
             &address,
             "--engine",
-            self.engine,
+            self.plan.engine,
         ];
         flags.extend(["--partitions", "24"]);
+        let groups = self.plan.groups.to_string();
+        if takes_groups() {
+            flags.extend(["--groups", &groups]);
+        }
         if !seeds.is_empty() {
             flags.extend(["--join", &seeds]);
         }

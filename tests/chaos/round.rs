@@ -38,6 +38,8 @@ pub struct Plan {
     pub engine: &'static str,
     /// The number of nodes at the start.
     pub nodes: usize,
+    /// The number of groups with partitions at the start.
+    pub groups: u32,
     /// The length of the full-speed phase plus the time in which faults are started.
     pub time: Duration,
     pub faults: &'static [Kind],
@@ -47,14 +49,13 @@ pub struct Plan {
 
 pub async fn run(plan: Plan, tally: &mut Tally) -> Vec<Violation> {
     println!(
-        "{} on {} nodes for {:?}",
-        plan.engine, plan.nodes, plan.time
+        "{} on {} nodes, in {} groups, for {:?}",
+        plan.engine, plan.nodes, plan.groups, plan.time
     );
     let artifacts = create_artifacts_folder(plan.bug.unwrap_or("chaos"), plan.seed);
     let history = History::new(&artifacts);
     let mut rng = StdRng::seed_from_u64(plan.seed);
-    let mut proxied =
-        ProxiedCluster::start(plan.nodes, plan.engine, plan.bug, artifacts.clone()).await;
+    let mut proxied = ProxiedCluster::start(plan, artifacts.clone()).await;
     let client = proxied.cluster.client().await;
     let load = Load::new(&proxied.cluster, &history, &artifacts).await;
     let workers = load.workers(&proxied.cluster, REQUEST_TIME, &mut rng).await;

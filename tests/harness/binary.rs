@@ -8,6 +8,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::ErrorKind;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::LazyLock;
 
 static BINARY: LazyLock<PathBuf> = LazyLock::new(|| match program_in("WITHY_BINARY") {
@@ -19,6 +20,15 @@ static BINARY: LazyLock<PathBuf> = LazyLock::new(|| match program_in("WITHY_BINA
 /// path.
 pub fn binary() -> &'static Path {
     BINARY.as_path()
+}
+
+/// Whether the `withy` under test has `--groups`. A build from before that flag founds six.
+pub fn takes_groups() -> bool {
+    static TAKES_GROUPS: LazyLock<bool> = LazyLock::new(|| {
+        let help = Command::new(binary()).args(["start", "--help"]).output();
+        String::from_utf8_lossy(&help.unwrap().stdout).contains("--groups")
+    });
+    *TAKES_GROUPS
 }
 
 /// The program that an environment variable names, if it is set.

@@ -14,6 +14,7 @@ use tempfile::TempDir;
 use tokio::process::Command;
 use withy_client::{Client, Options, Status, TableClient, Value};
 
+use super::binary::takes_groups;
 use super::command::command_of;
 use super::wait::PATIENCE;
 use super::{Node, Output, binary, ensure, eventually};
@@ -21,9 +22,14 @@ use super::{Node, Output, binary, ensure, eventually};
 /// The level (protocol version) that a cluster reaches once all its nodes run this release.
 pub const LEVEL: u32 = 2;
 
+/// The groups that a test's cluster is founded with, so that its requests cross groups.
+const GROUPS: u32 = 6;
+
 /// How a cluster is to be started.
 pub struct Setup {
     nodes: usize,
+    /// `None` leaves it to the founder's default.
+    groups: Option<u32>,
     program: PathBuf,
     flags: Vec<String>,
     environment: Vec<(&'static str, String)>,
@@ -45,6 +51,7 @@ impl Setup {
     pub fn nodes(nodes: usize) -> Self {
         Self {
             nodes,
+            groups: takes_groups().then_some(GROUPS),
             program: binary().to_owned(),
             flags: Vec::new(),
             environment: Vec::new(),
@@ -55,18 +62,31 @@ impl Setup {
     /// A flag for the first start of every node. `HOST` in its value stands for the cluster's
     /// address.
     pub fn flag(mut self, name: &str, value: &str) -> Self {
+        if name == "--partitions" {
+            self.groups = self.groups.min(value.parse().ok());
+        }
         self.flags.extend([name.to_owned(), value.to_owned()]);
         self
+    }
+
+    /// Founds the cluster as a user would, with one group for all partitions.
+    pub fn one_group(self) -> Self {
+        Self {
+            groups: None,
+            ..self
+        }
     }
 
     pub fn engine(self, engine: &str) -> Self {
         self.flag("--engine", engine)
     }
 
-    /// Sets the `withy` that the nodes run. Commands still use the one under test.
+    /// Sets the `withy` that the nodes run, with its own default of groups. Commands still use the
+    /// one under test.
     pub fn program(self, program: &Path) -> Self {
         Self {
             program: program.to_owned(),
+            groups: None,
             ..self
         }
     }
@@ -169,8 +189,11 @@ impl Cluster {
             .collect();
         let mut flags: Vec<&str> = given.iter().map(String::as_str).collect();
         flags.extend(extra);
+        let groups = self.setup.groups.map(|count| count.to_string());
         if !self.nodes.is_empty() {
             flags.extend(["--join", endpoints.as_str()]);
+        } else if let Some(count) = &groups {
+            flags.extend(["--groups", count]);
         }
         node.start(&flags).await.unwrap();
         self.nodes.push(node);

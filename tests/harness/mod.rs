@@ -24,7 +24,7 @@ mod wait;
 mod worker_pool;
 mod workload;
 
-pub use binary::{binary, program_in};
+pub use binary::{binary, program_in, takes_groups};
 pub use cluster::{Cluster, LEVEL, Setup, unused_host};
 pub use command::{Output, isolated, withy};
 pub use counter::{add_one, create_counter, request_id, send_until_answered, total_of};
@@ -69,3 +69,24 @@ macro_rules! on_both_engines {
     };
 }
 pub(crate) use on_both_engines;
+
+/// Makes two tests out of each `async fn(setup: impl Fn(usize) -> Setup)`, which takes a number of
+/// nodes: one in which all partitions lie in one group, and one in which they lie in several.
+macro_rules! in_one_group_and_several {
+    ($($test:ident),* $(,)?) => {
+        mod one_group {
+            $(#[tokio::test]
+            async fn $test() {
+                super::$test(|nodes| crate::harness::Setup::nodes(nodes).one_group()).await;
+            })*
+        }
+
+        mod several_groups {
+            $(#[tokio::test]
+            async fn $test() {
+                super::$test(crate::harness::Setup::nodes).await;
+            })*
+        }
+    };
+}
+pub(crate) use in_one_group_and_several;

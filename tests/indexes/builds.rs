@@ -13,9 +13,11 @@ use withy_model::limits::KEY_BYTES;
 
 use crate::harness::{
     Cluster, Hold, INDEX_KINDS, SIZES, Setup, WorkerPool, assert_refused, build_index,
-    check_lookups, create_items, ensure, eventually, find_values, finish_build, item, key,
-    partition_of, put_all, seeded_rng,
+    check_lookups, create_items, ensure, eventually, find_values, finish_build,
+    in_one_group_and_several, item, key, partition_of, put_all, seeded_rng,
 };
+
+in_one_group_and_several!(a_unique_build_over_duplicates_in_different_partitions_fails);
 
 /// More than a page of a build.
 const ROWS: i64 = 1_200;
@@ -163,10 +165,11 @@ async fn nothing_is_left(cluster: &Cluster, client: &Client, bytes: u64) {
     cluster.intents_resolved().await;
 }
 
-#[tokio::test]
-async fn a_unique_build_over_duplicates_in_different_partitions_fails() {
+async fn a_unique_build_over_duplicates_in_different_partitions_fails(
+    setup: impl Fn(usize) -> Setup,
+) {
     const FIRST: i64 = 70_001;
-    let cluster = Setup::nodes(1).start().await;
+    let cluster = setup(1).start().await;
     let client = cluster.client().await;
     let table = create_items(&client, "items", Partitioning::Hash(Vec::new()), 0).await;
     let mut second = 80_001;

@@ -10,18 +10,19 @@ use withy_model::limits::KEY_BYTES;
 
 use crate::harness::{
     INDEX_KINDS, SIZES, Setup, assert_refused, build_index, check_lookups, create_items,
-    create_table, ensure, eventually, find_values, index_sizes, item, key, put_all, scan_values,
-    stored_size,
+    create_table, ensure, eventually, find_values, in_one_group_and_several, index_sizes, item,
+    key, put_all, scan_values, stored_size,
 };
+
+in_one_group_and_several!(a_unique_index_refuses_a_second_row_by_every_path);
 
 fn resize(size: i64) -> Update {
     Update::default().set("size", size)
 }
 
-#[tokio::test]
-async fn a_unique_index_refuses_a_second_row_by_every_path() {
+async fn a_unique_index_refuses_a_second_row_by_every_path(setup: impl Fn(usize) -> Setup) {
     const TAKEN: i64 = 4_711;
-    let cluster = Setup::nodes(1).start().await;
+    let cluster = setup(1).start().await;
     let client = cluster.client().await;
     let always = Condition::default;
     for (name, kind) in INDEX_KINDS {

@@ -15,8 +15,10 @@ use withy_client::{
 
 use crate::harness::{
     Cluster, INDEX_KINDS, Setup, assert_refused, build_index, count_found, create_table, ensure,
-    eventually, find_values, seeded_rng,
+    eventually, find_values, in_one_group_and_several, seeded_rng,
 };
+
+in_one_group_and_several!(lookups_equal_filtered_scans);
 
 const TOWNS: [&str; 5] = ["", "a", "a\0", "ab", "b"];
 const ROWS_BY_PATH: usize = 5;
@@ -33,9 +35,8 @@ struct Trial<'a> {
     found: usize,
 }
 
-#[tokio::test]
-async fn lookups_equal_filtered_scans() {
-    let cluster = Setup::nodes(1).flag("--partitions", "12").start().await;
+async fn lookups_equal_filtered_scans(setup: impl Fn(usize) -> Setup) {
+    let cluster = setup(1).flag("--partitions", "12").start().await;
     let client = cluster.client().await;
     let mut rng = seeded_rng();
     let mut trials = Vec::new();

@@ -5,8 +5,10 @@ use withy_client::{Condition, IndexSpec, Partitioning, Update, Value};
 
 use crate::harness::{
     Cluster, Damage, Hold, INDEX_KINDS, SIZES, Setup, build_index, check_lookups, create_items,
-    ensure, eventually, index_sizes, item, key, locate_term, put_all,
+    ensure, eventually, in_one_group_and_several, index_sizes, item, key, locate_term, put_all,
 };
+
+in_one_group_and_several!(a_damaged_index_is_named_and_mended);
 
 const ROWS: i64 = 100;
 
@@ -89,9 +91,8 @@ async fn a_damaged_replica_is_named_and_rebuilt() {
     );
 }
 
-#[tokio::test]
-async fn a_damaged_index_is_named_and_mended() {
-    let cluster = Setup::nodes(1).faults().start().await;
+async fn a_damaged_index_is_named_and_mended(setup: impl Fn(usize) -> Setup) {
+    let cluster = setup(1).faults().start().await;
     let client = cluster.client().await;
     let always = Condition::default;
     for (name, kind) in INDEX_KINDS {

@@ -188,6 +188,7 @@ async fn another_request_under_an_id_is_refused_and_changes_nothing() {
     let drop = v1::DropTableRequest {
         name: "counter".to_owned(),
         request_id: request_id(2),
+        hidden_table_id: None,
     };
     is_refused(catalog.drop_table(drop).await.unwrap_err());
 }

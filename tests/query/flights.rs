@@ -28,7 +28,10 @@ const SOURCES: [(&str, &str, &str); 5] = [
 ];
 
 #[tokio::test]
-#[cfg_attr(not(has_data), ignore = "needs WITHY_DATA")]
+#[cfg_attr(
+    not(all(has_data, has_time)),
+    ignore = "needs WITHY_DATA and WITHY_LONG"
+)]
 async fn every_strategy_gives_the_known_answers_on_one_three_and_five_nodes() {
     let mut cluster = one_copy(1).start().await;
     let data =

@@ -26,6 +26,7 @@ mod random;
 mod refusals;
 mod resends;
 mod scripts;
+mod slices;
 mod tasks;
 mod tpch;
 mod traps;

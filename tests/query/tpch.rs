@@ -1,5 +1,4 @@
-//! The 22 queries of TPC-H at scale 0.1 give what plain DataFusion does. Their text and data come
-//! from `tpchgen`.
+//! The 22 queries of TPC-H give what plain DataFusion does. Their text and data come from `tpchgen`.
 
 use std::sync::Arc;
 
@@ -24,7 +23,13 @@ use super::layouts::{hashed, one_copy};
 use super::reference::{Reference, batch_rows};
 use crate::harness::put_all;
 
-const SCALE: f64 = 0.1;
+/// The scale, and at that scale the number of orders, and the line items' count and total price.
+const SIZE: (f64, u64, &str) = if cfg!(has_time) {
+    (0.1, 150_000, "600572|21615929280.24")
+} else {
+    (0.01, 15_000, "60175|2152189760.47")
+};
+const SCALE: f64 = SIZE.0;
 const BATCHES_AT_ONCE: usize = 3;
 
 /// For each query, the values of `:1`, `:2` and so on, and an ending that breaks ties and sets the
@@ -46,7 +51,7 @@ const QUERIES: [(&str, &str); 22] = [
     ("1995-09-01", ""),
     ("1996-01-01", ""),
     ("Brand#45,MEDIUM POLISHED,49,14,23,45,19,3,36,9", ""),
-    ("Brand#23,MED BOX", ""),
+    ("Brand#23,MED BAG", ""),
     ("300", ", o_orderkey limit 100"),
     ("Brand#12,Brand#23,Brand#34,1,10,20", ""),
     ("forest,1994-01-01,CANADA", ""),
@@ -71,9 +76,10 @@ async fn the_queries_equal_plain_datafusion_and_orders_meet_their_lines_under_ev
     }
 
     let join = "select count(*), sum(l_extendedprice) from orders join lineitem on o_orderkey = l_orderkey";
-    let join = Case::new(join, ["600572|21615929280.24"])
+    let (_, orders, totals) = SIZE;
+    let join = Case::new(join, [totals])
         .shuffling(0, &[Auto])
-        .shuffling(150_000, &[Repartition]);
+        .shuffling(orders, &[Repartition]);
     let mut mismatches = Mismatches::default();
     for nodes in [1, 3, 5] {
         cluster.grow_to(nodes).await;

@@ -12,19 +12,26 @@ const FLIGHTS: usize = 336_776;
 const ROWS: i64 = 4_000;
 
 #[tokio::test]
-#[cfg_attr(not(has_data), ignore = "needs WITHY_DATA")]
+#[cfg_attr(
+    not(all(has_data, has_time)),
+    ignore = "needs WITHY_DATA and WITHY_LONG"
+)]
 async fn hashed_flights_go_from_three_nodes_to_five_and_back() {
     move_flights("hash").await;
 }
 
 #[tokio::test]
-#[cfg_attr(not(has_data), ignore = "needs WITHY_DATA")]
+#[cfg_attr(
+    not(all(has_data, has_time)),
+    ignore = "needs WITHY_DATA and WITHY_LONG"
+)]
 async fn flights_in_ranges_go_from_three_nodes_to_five_and_back() {
     move_flights("range").await;
 }
 
 async fn move_flights(partitioning: &str) {
-    let mut cluster = Setup::nodes(3).flag("--range-size", "4MiB").start().await;
+    let setup = Setup::nodes(3).one_group().flag("--range-size", "4MiB");
+    let mut cluster = setup.start().await;
     let data =
         std::env::var("WITHY_DATA").expect("WITHY_DATA names the folder that holds nycflights13");
     let path = Path::new(&data)
@@ -52,7 +59,12 @@ async fn move_flights(partitioning: &str) {
 }
 
 async fn generated_rows_go_from_three_nodes_to_five_and_back(engine: &str) {
-    let mut cluster = Setup::nodes(3)
+    // One engine starts as a default cluster does, and the other as one of format 1.
+    let setup = match engine {
+        "fjall" => Setup::nodes(3).one_group(),
+        _ => Setup::nodes(3),
+    };
+    let mut cluster = setup
         .engine(engine)
         .flag("--range-size", "1MiB")
         .start()
@@ -124,13 +136,14 @@ async fn measure(cluster: &Cluster, command: &str, leaving: Option<&str>) {
 }
 
 #[tokio::test]
-async fn twenty_cycles_leave_few_replicas() {
+async fn cycles_of_growing_and_shrinking_leave_few_replicas() {
+    const CYCLES: usize = if cfg!(has_time) { 20 } else { 3 };
     let mut cluster = Setup::nodes(3).start().await;
     let client = cluster.client().await;
     fill(&client, "hashed", Partitioning::Hash(Vec::new()), 600).await;
     fill(&client, "ranged", Partitioning::Range(Vec::new()), 300).await;
 
-    for cycle in 0..20_usize {
+    for cycle in 0..CYCLES {
         for engine in ["fjall", "sled"] {
             cluster.add_node(&["--engine", engine]).await;
             cluster

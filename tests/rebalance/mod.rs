@@ -9,6 +9,7 @@ mod moving_scans;
 mod placement;
 mod plans;
 mod ranges;
+mod relief;
 mod space;
 mod splits;
 mod stale_routes;

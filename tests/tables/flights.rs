@@ -58,7 +58,10 @@ async fn hashed_on_three_nodes_with_one_lost() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(has_data), ignore = "needs WITHY_DATA")]
+#[cfg_attr(
+    not(all(has_data, has_time)),
+    ignore = "needs WITHY_DATA and WITHY_LONG"
+)]
 async fn hashed_on_a_leading_column() {
     load_and_check(|key| {
         format!(
@@ -70,7 +73,10 @@ async fn hashed_on_a_leading_column() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(has_data), ignore = "needs WITHY_DATA")]
+#[cfg_attr(
+    not(all(has_data, has_time)),
+    ignore = "needs WITHY_DATA and WITHY_LONG"
+)]
 async fn in_ranges() {
     load_and_check(|key| format!("--key {key} --partition range")).await;
 }
@@ -82,7 +88,10 @@ async fn round_robin() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(has_data), ignore = "needs WITHY_DATA")]
+#[cfg_attr(
+    not(all(has_data, has_time)),
+    ignore = "needs WITHY_DATA and WITHY_LONG"
+)]
 async fn replicated() {
     load_and_check(|key| format!("--key {key} --partition replicated")).await;
 }

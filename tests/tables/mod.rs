@@ -3,3 +3,4 @@
 mod definitions;
 mod flights;
 mod import;
+mod stopped_imports;

@@ -1,5 +1,6 @@
 //! A withy cluster with default settings, unless flags are given.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -26,7 +27,7 @@ pub struct Withy {
 }
 
 impl Withy {
-    /// Returns once the cluster is healthy and every node leads a group.
+    /// Returns once the cluster is healthy and its leaders are spread.
     pub async fn start(binary: &Path, nodes: usize) -> Result<Self> {
         Self::start_with(binary, nodes, &[]).await
     }
@@ -136,22 +137,22 @@ impl Withy {
             .ok_or_else(|| format!("no node has the metric {metric}").into())
     }
 
-    /// Waits until the cluster is healthy and every node leads a group.
+    /// Waits until the cluster is healthy, and every node leads a group if there are enough.
     pub async fn wait_for_leaders(&mut self) -> Result<()> {
         let client = self.client().await?;
-        wait_for(
-            "withy to be healthy with a leader on each node",
-            async || {
-                for node in &mut self.nodes {
-                    node.process.has_ended()?;
-                }
-                let Ok(status) = client.status().await else {
-                    return Ok(None);
-                };
-                let leading = status.nodes.iter().filter(|node| node.leaders > 0).count();
-                Ok((status.healthy && leading == self.nodes.len()).then_some(()))
-            },
-        )
+        wait_for("withy to be healthy with its leaders spread", async || {
+            for node in &mut self.nodes {
+                node.process.has_ended()?;
+            }
+            let Ok(status) = client.status().await else {
+                return Ok(None);
+            };
+            let leading = status.nodes.iter().filter(|node| node.leaders > 0).count();
+            let partitions = client.partitions().await.unwrap_or_default();
+            let groups: BTreeSet<_> = partitions.iter().map(|it| it.group).collect();
+            let is_spread = !groups.is_empty() && leading >= groups.len().min(self.nodes.len());
+            Ok((status.healthy && is_spread).then_some(()))
+        })
         .await
     }
 

@@ -6,6 +6,7 @@
 
 #[path = "../cluster/mod.rs"]
 mod cluster;
+mod contention;
 mod hot_row;
 mod latency;
 mod puts;
@@ -36,6 +37,9 @@ struct Args {
     /// How long each run of puts lasts
     #[arg(long, default_value = "2s", value_parser = humantime::parse_duration)]
     duration: Duration,
+    /// Found each cluster with so many groups, and not with the default
+    #[arg(long, value_name = "N")]
+    groups: Option<String>,
     /// Measure these sections alone
     #[arg(long, value_delimiter = ',', value_name = "SECTION,..")]
     only: Vec<Section>,
@@ -49,6 +53,8 @@ enum Section {
     Latency,
     /// All clients add to one row
     HotRow,
+    /// Transactions on three of five rows, from all clients and from one
+    Contention,
     /// The nodes that a lookup contacts, as the cluster grows
     Reach,
 }
@@ -65,13 +71,15 @@ async fn measure(args: &Args) -> Result<()> {
         args.only.as_slice()
     };
     let mut table = Table::default();
+    let flags: Vec<_> = args.groups.iter().flat_map(|it| ["--groups", it]).collect();
     for section in sections {
-        let mut withy = Withy::start(&args.withy, 3).await?;
+        let mut withy = Withy::start_with(&args.withy, 3, &flags).await?;
         let client = withy.client().await?;
         match section {
             Section::Puts => measure_puts(&client, args.duration, &mut table).await?,
             Section::Latency => measure_latency(&client, &mut table).await?,
             Section::HotRow => measure_hot_row(&client, &mut table).await?,
+            Section::Contention => measure_contention(&client, args.duration, &mut table).await?,
             Section::Reach => measure_reach(&mut withy, &client, &mut table).await?,
         }
         rows::verify(&client).await?;
@@ -104,7 +112,7 @@ async fn measure_puts(client: &Client, duration: Duration, table: &mut Table) ->
     table.judge(
         "global index over none",
         global / bare,
-        Target::AtLeast(0.35),
+        Target::AtLeast(0.5),
     );
     Ok(())
 }
@@ -141,6 +149,14 @@ async fn measure_hot_row(client: &Client, table: &mut Table) -> Result<()> {
             1e3 * found.slowest.as_secs_f64(),
         );
     }
+    Ok(())
+}
+
+async fn measure_contention(client: &Client, duration: Duration, table: &mut Table) -> Result<()> {
+    let [alone, together] = contention::measure(client, duration).await?;
+    table.add("one client: transactions on three of five rows/s", alone);
+    table.add(&format!("the same from {CLIENTS} clients"), together);
+    table.judge("all over one", together / alone, Target::AtLeast(2.0));
     Ok(())
 }
 

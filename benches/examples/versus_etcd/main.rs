@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
 
-use crate::cluster::{Figures, Result, Withy, idle};
+use crate::cluster::{Figures, Result, Withy, idle, load};
 use crate::etcd::Etcd;
 
 #[global_allocator]
@@ -42,6 +42,9 @@ struct Args {
     /// How long each load, and the idle time, is measured
     #[arg(long, default_value = "10s", value_parser = humantime::parse_duration)]
     duration: Duration,
+    /// Found withy's cluster with so many groups, and not with its default
+    #[arg(long, value_name = "N")]
+    groups: Option<String>,
     /// Measure these sections alone
     #[arg(long, value_delimiter = ',', value_name = "SECTION,..")]
     only: Vec<Section>,
@@ -124,7 +127,8 @@ async fn measure_etcd(args: &Args, figures: &mut Figures) -> Result<String> {
 }
 
 async fn measure_withy(args: &Args, figures: &mut Figures) -> Result<()> {
-    let mut withy = Withy::start(&args.withy, NODES).await?;
+    let flags: Vec<_> = args.groups.iter().flat_map(|it| ["--groups", it]).collect();
+    let mut withy = Withy::start_with(&args.withy, NODES, &flags).await?;
     if args.wants(Section::Idle) {
         idle::measure(&withy.processes(), args.duration, WITHY, figures).await?;
     }
@@ -140,6 +144,9 @@ async fn measure_withy(args: &Args, figures: &mut Figures) -> Result<()> {
     )
     .await?;
     throughput::measure(&plain, &args.client_counts(), args.duration, PLAIN, figures).await?;
+    if args.wants(Section::Throughput) {
+        load::cost_of_puts(&withy, 64, args.duration, WITHY, figures).await?;
+    }
     let risen = withy.total_of("withy_raft_term").await? - terms;
     figures.add("elections under those loads", WITHY, risen / NODES as f64);
     if args.wants(Section::Failover) {

@@ -3,14 +3,16 @@
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 
 use clap::builder::NonEmptyStringValueParser;
 use indicatif::ProgressBar;
 use serde_json::json;
+use tokio::signal::unix::SignalKind;
 use withy_model::{Error, Partitioning, Table, parse_columns};
 use withy_transfer::{Event, Format, ImportOptions, OnDuplicate, Stage};
 
-use crate::exit::Failure;
+use crate::exit::{Failure, Signals};
 use crate::flags::Context;
 use crate::flags::values::optional_names;
 use crate::output::{counted, progress};
@@ -99,9 +101,29 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
     }
     let bar = progress::bytes("reading", 0);
     let shown = bar.clone();
-    let report = move |event: Event| show_progress(event, &shown);
-    let outcome = withy_transfer::import(&client, &args.table, file, options, report).await;
+    let created = Arc::new(OnceLock::new());
+    let noted = created.clone();
+    let report = move |event: Event| {
+        if let Event::Created(table) = &event {
+            noted.set(table.clone()).ok();
+        }
+        show_progress(event, &shown)
+    };
+    let mut signals = Signals::listen(&[SignalKind::interrupt(), SignalKind::terminate()])?;
+    let outcome = tokio::select! {
+        rows = withy_transfer::import(&client, &args.table, file, options, report) => {
+            rows.map_err(Failure::from)
+        }
+        signal = signals.next() => Err(Failure::Interrupted(signal)),
+    };
     bar.finish_and_clear();
+    if let (Err(Failure::Interrupted(_)), Some(table)) = (&outcome, created.get()) {
+        // If this fails or a second signal ends it, the cluster drops the table by itself.
+        tokio::select! {
+            _ = client.abandon_table(table) => {}
+            _ = signals.next() => {}
+        }
+    }
     let table = &args.table;
     let rows = outcome?;
     let sentence = format!("imported {} into table {table}", counted(rows, "row"));

@@ -49,6 +49,11 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     partitions: Option<u32>,
 
+    /// The Raft groups that hold partitions when the cluster is founded. They split as load and size
+    /// need [default: 1]
+    #[arg(long, value_name = "N")]
+    groups: Option<u32>,
+
     /// The storage engine, fixed when the folder is made [default: fjall]
     #[arg(long, value_name = "fjall|sled")]
     engine: Option<EngineKind>,
@@ -161,6 +166,7 @@ impl Args {
         config.name = self.name;
         config.replicas = self.replicas;
         config.partitions = self.partitions;
+        config.groups = self.groups;
         config.engine = self.engine;
         config.memory_bytes = self.memory.0;
         config.insecure = self.insecure;

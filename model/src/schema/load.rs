@@ -12,13 +12,16 @@ use crate::{Error, Reason, excerpt};
 pub struct Load {
     pub kind: LoadKind,
     /// How the job recognizes its own tables when it is run again. For a restore it is the backup's
-    /// id.
+    /// id, and an import has none.
     pub id: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LoadKind {
+    /// It can be resumed, so its tables stay until it is finished or they are dropped.
     Restore,
+    /// It cannot be resumed, so the cluster drops a table that has stopped growing.
+    Import,
 }
 
 impl Load {
@@ -26,6 +29,7 @@ impl Load {
     pub(super) fn table_state(&self) -> &'static str {
         match self.kind {
             LoadKind::Restore => "restoring",
+            LoadKind::Import => "importing",
         }
     }
 
@@ -37,6 +41,10 @@ impl Load {
                  is whole; if the restore was cut off, run `withy restore` again to finish it, or \
                  give it up with `withy table drop`",
                 excerpt(&self.id)
+            ),
+            LoadKind::Import => format!(
+                "table {name} is being imported, and cannot be used until it is whole; if the \
+                 import was cut off, the table goes away by itself"
             ),
         };
         Error::new(Reason::Refused, message)

@@ -280,7 +280,7 @@ impl Table {
         self.spec.load.is_some()
     }
 
-    /// `ready` or `restoring`, as listings show it.
+    /// `ready`, `restoring` or `importing`, as listings show it.
     pub fn state(&self) -> &'static str {
         match &self.spec.load {
             None => "ready",
@@ -294,6 +294,17 @@ impl Table {
             None => Ok(()),
             Some(load) => Err(load.refusal(self.name())),
         }
+    }
+
+    /// For the load of the hidden table `id`: refuses any other table, and its own once that is
+    /// published.
+    pub fn check_still_loading(&self, id: TableId) -> Result<()> {
+        if id == self.id() && self.is_hidden() {
+            return Ok(());
+        }
+        let name = self.name();
+        let message = format!("the load of table {name} is over: it was published or dropped");
+        Err(Error::new(Reason::Refused, message))
     }
 }
 

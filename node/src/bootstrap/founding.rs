@@ -107,6 +107,7 @@ async fn join(config: &Config, me: store::Node, tls: Option<&Tls>) -> Result<Joi
         node: Some(me),
         hash_partitions: config.partitions.unwrap_or(0),
         replicas: config.replicas.unwrap_or(0),
+        first_groups: config.groups.unwrap_or(0),
     };
     let mut round = 0;
     loop {

@@ -11,7 +11,9 @@ use withy_store::Store;
 
 use crate::cluster::{LiveTokens, ViewCache};
 use crate::context::Context;
-use crate::control::{Catalog, Controller, IndexBuilder, Operator, Recovery, Verifier};
+use crate::control::{
+    Catalog, Controller, ImportReaper, IndexBuilder, Operator, Recovery, Verifier,
+};
 use crate::dispatch::Dispatcher;
 use crate::gateway::Gateway;
 use crate::handle::{HandleParts, Mounted, NodeHandle};
@@ -146,6 +148,8 @@ impl Parts {
                     gateway: gateway.clone(),
                 };
                 jobs::spawn(&context, &view, replica, builder);
+                let reaper = ImportReaper::new(meta.clone(), reports.clone());
+                jobs::spawn(&context, &view, replica, reaper);
             }
         }
     }

@@ -116,7 +116,7 @@ fn check_against_cluster(config: &Config, view: &View, id: NodeId) -> Result<()>
     let Some(settings) = &view.state.settings else {
         return Ok(());
     };
-    check_settings(settings, config.partitions, None)?;
+    check_settings(settings, config.partitions, config.groups, None)?;
     if let Some(known) = view.state.nodes.get(&id.0)
         && (config.zone.as_ref().is_some_and(|zone| *zone != known.zone)
             || config.weight.is_some_and(|weight| weight != known.weight)

@@ -4,7 +4,7 @@
 //! logs those changes in order. A change is kept until every group has reported it.
 
 use withy_model::{
-    Column, Error, GroupId, Partitioning, Reason, Result, Table, TableId, TableSpec,
+    Column, Error, GroupId, LoadKind, Partitioning, Reason, Result, Table, TableId, TableSpec,
 };
 use withy_proto::store::catalog_change::{Kind, NewRange};
 use withy_proto::store::{CatalogChange, ClusterState};
@@ -18,7 +18,24 @@ fn user_tables(state: &ClusterState) -> impl Iterator<Item = &v1::Table> {
     state.tables.values().filter(|table| table.index_of == 0)
 }
 
+/// The hidden tables that imports are filling, or were when they were cut off.
+pub(crate) fn imports(state: &ClusterState) -> impl Iterator<Item = &v1::Table> {
+    let is_import = |load: &v1::Load| load.kind() == v1::load::Kind::Import;
+    user_tables(state).filter(move |table| table.load.as_ref().is_some_and(is_import))
+}
+
 pub(crate) fn create(state: &mut ClusterState, spec: TableSpec) -> Result<()> {
+    // Whether the earlier import still runs cannot be told. If it does, it fails and leaves nothing.
+    if spec
+        .load
+        .as_ref()
+        .is_some_and(|it| it.kind == LoadKind::Import)
+    {
+        let earlier = imports(state).find(|table| table.name == spec.name);
+        if earlier.is_some() {
+            drop_table(state, &spec.name, None)?;
+        }
+    }
     check_name_is_free(state, &spec.name)?;
     if user_tables(state).count() >= MOST_TABLES {
         return Err(Error::limit(format!(
@@ -36,10 +53,12 @@ fn check_name_is_free(state: &ClusterState, wanted: &str) -> Result<()> {
         return Ok(());
     };
     let name = &table.name;
-    let why = if name == wanted {
-        ""
-    } else {
+    let why = if name != wanted {
         ", and names must differ in more than letter case"
+    } else if table.load.is_some() {
+        ", which is being loaded; `withy table drop` gives that up"
+    } else {
+        ""
     };
     let message = format!("there is already a table {name}{why}");
     Err(Error::new(Reason::AlreadyExists, message))
@@ -141,9 +160,18 @@ pub(crate) fn publish(state: &mut ClusterState, ids: &[u32]) -> Result<()> {
     Ok(())
 }
 
-/// Drops a table with its indexes and their builds.
-pub(crate) fn drop_table(state: &mut ClusterState, name: &str) -> Result<()> {
-    let id = table_to_change(state, name)?.id().0;
+/// Drops a table with its indexes and their builds. A load that gives up names its `hidden` table,
+/// so that it can drop no other, nor its own once that is published.
+pub(crate) fn drop_table(
+    state: &mut ClusterState,
+    name: &str,
+    hidden: Option<TableId>,
+) -> Result<()> {
+    let table = table_to_change(state, name)?;
+    if let Some(id) = hidden {
+        table.check_still_loading(id)?;
+    }
+    let id = table.id().0;
     state.builds.retain(|_, build| build.table != id);
     let tables = state.tables.values();
     let doomed = tables.filter(|table| table.id == id || table.index_of == id);
@@ -211,7 +239,7 @@ pub(crate) fn number_everywhere(state: &ClusterState) -> u64 {
 
 #[cfg(test)]
 mod tests {
-    use withy_model::{Load, LoadKind, Type};
+    use withy_model::{Load, Type};
 
     use super::*;
 
@@ -226,6 +254,49 @@ mod tests {
             id: "b1".to_owned(),
         });
         spec
+    }
+
+    fn imported(name: &str) -> TableSpec {
+        let mut spec = plain(name);
+        spec.load = Some(Load {
+            kind: LoadKind::Import,
+            id: String::new(),
+        });
+        spec
+    }
+
+    fn with_kv() -> ClusterState {
+        let mut state = ClusterState::default();
+        state.settings.get_or_insert_default().last_table = TableId::KV.0;
+        state
+    }
+
+    #[test]
+    fn an_import_takes_its_name_from_an_earlier_import_and_from_nothing_else() {
+        let mut state = with_kv();
+        for spec in [imported("a"), hidden("b"), plain("c"), imported("a")] {
+            create(&mut state, spec).unwrap();
+        }
+        assert_eq!(state.tables.keys().collect::<Vec<_>>(), [&3, &4, &5]);
+        for spec in [plain("a"), hidden("a"), imported("b"), imported("c")] {
+            let refusal = create(&mut state, spec).unwrap_err();
+            assert_eq!(refusal.reason, Reason::AlreadyExists);
+        }
+    }
+
+    #[test]
+    fn a_load_drops_only_its_own_table_and_only_while_that_is_hidden() {
+        let mut state = with_kv();
+        for name in ["a", "a", "b"] {
+            create(&mut state, imported(name)).unwrap();
+        }
+        publish(&mut state, &[4]).unwrap();
+        for (name, id) in [("a", 2), ("b", 4)] {
+            let refusal = drop_table(&mut state, name, Some(TableId(id))).unwrap_err();
+            assert_eq!(refusal.reason, Reason::Refused);
+        }
+        drop_table(&mut state, "a", Some(TableId(3))).unwrap();
+        assert_eq!(state.tables.keys().collect::<Vec<_>>(), [&4]);
     }
 
     #[test]

@@ -5,10 +5,8 @@ use withy_model::{Descriptor, GroupId, Member, NodeId, PartitionId, ReplicaId, T
 use withy_proto::store::{self, ClusterState, Settings};
 
 use super::level;
+use crate::context::config::DEFAULT_PARTITIONS;
 use crate::context::{Config, random_uuid};
-
-/// Few groups batch best, and a rebalance splits them when it must.
-const FIRST_GROUPS: u32 = 6;
 
 /// A group whose only replica is the founder's.
 fn lone_group(id: GroupId, buckets: Vec<PartitionId>) -> (u64, store::Group) {
@@ -34,8 +32,9 @@ fn lone_group(id: GroupId, buckets: Vec<PartitionId>) -> (u64, store::Group) {
 }
 
 pub(crate) fn first_state(config: &Config, mut founder: store::Node) -> ClusterState {
-    let hash_partitions = config.partitions.unwrap_or(256);
-    let count = FIRST_GROUPS.min(hash_partitions);
+    let hash_partitions = config.partitions.unwrap_or(DEFAULT_PARTITIONS);
+    // A log entry costs about as much as eight writes in it, and one group fills its entries best.
+    let count = config.groups.unwrap_or(1);
     let mut groups = vec![
         lone_group(GroupId::META, Vec::new()),
         lone_group(GroupId::REPLICATED, Vec::new()),
@@ -55,6 +54,7 @@ pub(crate) fn first_state(config: &Config, mut founder: store::Node) -> ClusterS
         settings: Some(Settings {
             cluster_id: Bytes::copy_from_slice(random_uuid().as_bytes()),
             hash_partitions,
+            first_groups: count,
             replicas: config.replicas.unwrap_or(3),
             last_node: 1,
             last_group: GroupId::FIRST_DATA.0 + u64::from(count) - 1,

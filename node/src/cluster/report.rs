@@ -16,7 +16,7 @@ use super::{View, members};
 /// How much the nodes are asked for.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Detail {
-    /// The state of each replica, and the room on the disk.
+    /// The state of each replica, the room on the disk, and processor time.
     Brief,
     /// Also each table's size.
     Tables,

@@ -26,6 +26,9 @@ pub struct Config {
     pub replicas: Option<u32>,
     /// The hash partitions; 256 by default. The founder sets it for good.
     pub partitions: Option<u32>,
+    /// The Raft groups that hold partitions at first; 1 by default. The founder sets it, and groups
+    /// split later as they need to.
+    pub groups: Option<u32>,
     pub engine: Option<EngineKind>,
     /// What caches, write buffers, queries and requests share; 2 GiB by default.
     pub memory_bytes: u64,
@@ -54,6 +57,8 @@ pub struct Config {
     pub range_bytes: Option<u64>,
 }
 
+pub(crate) const DEFAULT_PARTITIONS: u32 = 256;
+const MOST_FIRST_GROUPS: u32 = DEFAULT_PARTITIONS;
 const MOST_REPLICAS: u32 = 9;
 const LEAST_MEMORY_BYTES: u64 = 64 << 20;
 const LEAST_RANGE_BYTES: u64 = 1 << 10;
@@ -69,6 +74,7 @@ impl Config {
             name: None,
             replicas: None,
             partitions: None,
+            groups: None,
             engine: None,
             memory_bytes: 2 << 30,
             insecure: false,
@@ -116,6 +122,13 @@ impl Config {
             return Err(Error::invalid(format!(
                 "--partitions must be from 1 to {}",
                 limits::HASH_PARTITIONS
+            )));
+        }
+        if let Some(count) = self.groups
+            && !(1..=MOST_FIRST_GROUPS.min(self.partitions.unwrap_or(u32::MAX))).contains(&count)
+        {
+            return Err(Error::invalid(format!(
+                "--groups must be from 1 to {MOST_FIRST_GROUPS}, and no more than --partitions"
             )));
         }
         if self.memory_bytes < LEAST_MEMORY_BYTES {

@@ -9,6 +9,7 @@ pub(crate) mod atomic_file;
 mod certs;
 mod clock;
 pub(crate) mod config;
+pub(crate) mod cpu;
 pub(crate) mod folder;
 pub(crate) mod refounding;
 mod stalls;

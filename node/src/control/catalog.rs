@@ -79,9 +79,10 @@ impl Catalog {
         &self,
         key: RequestKey,
         name: &str,
+        hidden: Option<TableId>,
         retry: &mut RetryState,
     ) -> Result<()> {
-        self.change(key, retry, |state| catalog::drop_table(state, name))
+        self.change(key, retry, |state| catalog::drop_table(state, name, hidden))
             .await?;
         Ok(())
     }

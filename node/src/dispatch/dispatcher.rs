@@ -15,7 +15,7 @@ use withy_store::{GroupError, Store};
 
 use super::{pins, reads};
 use crate::cluster::level;
-use crate::context::Context;
+use crate::context::{Context, cpu};
 use crate::replica::{Registry, Replica, SnapshotReceiver, raft_calls, recovery, report};
 use crate::routing::LocalReplicas;
 use crate::txn::{IntentResolver, Writer};
@@ -170,6 +170,7 @@ impl Dispatcher {
             spare_bytes,
             room_bytes: disk.room_bytes(),
             received_bytes: self.snapshots.received_bytes(),
+            cpu: request.cpu.then(|| cpu::read(&self.context)),
         }
     }
 }

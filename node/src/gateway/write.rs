@@ -126,14 +126,7 @@ fn build_all(request: &WriteRequest<'_>, table: &Table) -> Result<Operations> {
 fn check_access(table: &Table, hidden: Option<TableId>) -> Result<()> {
     match hidden {
         None => table.check_published(),
-        Some(id) if id == table.id() && table.is_hidden() => Ok(()),
-        Some(_) => {
-            let message = format!(
-                "the load of table {} is over: it was published or dropped",
-                table.name()
-            );
-            Err(Error::new(Reason::Refused, message))
-        }
+        Some(id) => table.check_still_loading(id),
     }
 }
 

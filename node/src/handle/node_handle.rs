@@ -123,7 +123,7 @@ impl NodeHandle {
             let key = RequestKey::new(id, "drop table", || name.into());
             self.0
                 .catalog
-                .drop_table(key, name, &mut RetryState::default())
+                .drop_table(key, name, None, &mut RetryState::default())
                 .await
         })
     }

@@ -19,6 +19,7 @@ pub(crate) fn report(replica: &Replica, request: ReportRequest) -> ReplicaReport
         arrived_bytes: replica.arrived_bytes.load(Ordering::Relaxed),
         unresolved: group.unresolved() as u64,
         pins: group.meta().pins.len() as u32,
+        applying_micros: replica.state_machine.applying_micros(),
         ..ReplicaReport::default()
     };
     if report.leads {

@@ -31,6 +31,7 @@ impl Reports {
             usage: detail == Detail::Usage,
             recovery_info: detail == Detail::Recovery,
             table_sizes: detail == Detail::Tables,
+            cpu: matches!(detail, Detail::Brief | Detail::Usage),
         };
         let call = Call {
             kind: Some(call::Kind::Report(request)),

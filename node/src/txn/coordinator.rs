@@ -15,13 +15,14 @@ use tokio::time::{Instant, sleep, timeout_at};
 use withy_model::{TableId, limits};
 use withy_proto::peer::Done;
 use withy_proto::store::operation::Action;
+use withy_proto::store::request::Step;
 use withy_proto::store::{Answer, Change, Commit, Operation, Request, TableKey};
 use withy_store::{Group, GroupError, digest};
 
-use super::IntentResolver;
 use super::attempt::{Attempt, Prepared};
 use super::conflicts::{CONTENDED, end_of_waiting};
 use super::participants::is_silence;
+use super::{IntentResolver, conflicts};
 use crate::context::{Context, blocking};
 use crate::replica::Replica;
 
@@ -102,7 +103,8 @@ impl Coordinator {
             self.home.load.note(*table, std::iter::once(key), is_write);
         }
         // What needs no other group is one entry, and can share it with others.
-        let is_local = others.is_empty() && self.dry_run(&own, Group::dry_run).await?.is_empty();
+        let is_local = others.is_empty()
+            && (self.holds_indexes(&own) || self.dry_run(&own, Group::dry_run).await?.is_empty());
         let _latched = self.latch(if is_local { &[] } else { &own }).await?;
         let mut conflicts = 0;
         loop {
@@ -120,6 +122,9 @@ impl Coordinator {
         own: &[Operation],
         others: &[Operation],
     ) -> Result<Vec<Answer>, GroupError> {
+        if others.is_empty() && self.holds_indexes(own) {
+            return self.commit_in_one_phase(own, true).await;
+        }
         let mut attempt = self.begin(own[0].table, &own[0])?;
         let Prepared {
             mut answers,
@@ -218,12 +223,17 @@ impl Coordinator {
         Ok(answers)
     }
 
-    /// One attempt at as many of the first operations as cannot affect one another.
+    /// One attempt: at all operations if they commit in one phase, and otherwise at as many of the
+    /// first as cannot affect one another.
     async fn try_first_writes<'a>(
         &'a self,
         pending: &[Operation],
         latched: &mut Option<Latched<'a>>,
     ) -> Result<Vec<Answer>, GroupError> {
+        let table = TableId(self.request.table);
+        if self.home.group.meta().holds_global_indexes(table) {
+            return self.commit_in_one_phase(pending, false).await;
+        }
         if latched.is_none() {
             // Writes that change no index entry need no latch, and so can share log entries.
             let is_local = pending.len() <= INLINE_OPERATIONS
@@ -248,6 +258,34 @@ impl Coordinator {
             ..self.request.clone()
         };
         Ok(attempt.commit(request, Commit::default()).await?.answers)
+    }
+
+    /// Whether the home holds the global indexes of all tables of a transaction.
+    fn holds_indexes(&self, operations: &[Operation]) -> bool {
+        let meta = self.home.group.meta();
+        let mut tables = operations.iter().map(|it| TableId(it.table));
+        tables.all(|table| meta.holds_global_indexes(table))
+    }
+
+    /// Logs operations whose rows and index entries all lie in the home. They need no intents, dry
+    /// run or latch, so any number of writers of one row can share an entry.
+    async fn commit_in_one_phase(
+        &self,
+        operations: &[Operation],
+        atomic: bool,
+    ) -> Result<Vec<Answer>, GroupError> {
+        let commit = Commit {
+            atomic,
+            one_phase: true,
+            ..Commit::default()
+        };
+        let request = Request {
+            operations: operations.to_vec(),
+            step: Some(Step::Commit(commit)),
+            ..self.request.clone()
+        };
+        let done = conflicts::write(&self.resolver, &self.home, request, self.deadline).await?;
+        Ok(done.answers)
     }
 
     fn begin(&self, table: u32, first: &Operation) -> Result<Attempt<'_>, GroupError> {

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use withy_indexer::{owner_of, violation};
+use withy_indexer::{find_conflict, owner_of, violation};
 use withy_model::{Comparison, Error, Filter, Reason, TableId, stored};
 use withy_proto::store::operation::Action;
 use withy_proto::store::{Answer, Change, Operation};
@@ -122,17 +122,13 @@ impl<'a> EntryWrites<'a> {
                 Some(entry) => Some(owner_of(index, &entry.key, stored::split(&entry.value)?.1)?),
                 None => None,
             };
-            // The owner is no obstacle if it is the row that puts the entry, or one that gives it
-            // up.
-            let rival = owner
-                .filter(|owner| first.row != *owner && removals.iter().all(|it| it.row != *owner));
-            let (holder, loser) = match (rival, puts.get(1)) {
-                (Some(rival), _) => (rival, first),
-                (None, Some(&second)) => (first.row.to_vec(), second),
-                (None, None) => continue,
-            };
-            let error = violation(table, index, &loser.key, &holder, &loser.row);
-            violations.insert(loser.number, error.into());
+            let claimants: Vec<_> = puts.iter().map(|it| &it.row[..]).collect();
+            let leavers: Vec<_> = removals.iter().map(|it| &it.row[..]).collect();
+            if let Some(conflict) = find_conflict(owner.as_deref(), &claimants, &leavers) {
+                let loser = puts[conflict.loser];
+                let error = violation(table, index, &loser.key, conflict.holder, &loser.row);
+                violations.insert(loser.number, error.into());
+            }
         }
         Ok(violations)
     }

@@ -1,7 +1,8 @@
 //! Writes at a group's leader, and two-phase commit across groups.
 //!
-//! A write within one group is one log entry. A transaction, or a write to a table with a global
-//! index, may need more groups. The group of its first key, the *home*, then coordinates:
+//! A write within one group is one log entry. So is one that changes a global index, if the group
+//! holds all of that. Any other transaction or write to a table with a global index needs more
+//! groups. The group of its first key, the *home*, then coordinates:
 //!
 //! 1. **Prepare.** Each key in another group is locked by an *intent*, which holds the new value.
 //! 2. **Commit.** One entry in the home's log applies the home's own writes and stores the

@@ -15,6 +15,7 @@ mod leaders;
 mod output;
 mod piece;
 mod placement;
+mod relief;
 mod shares;
 
 use self::constraints::Scope;
@@ -22,6 +23,7 @@ pub use self::input::{Cluster, Group, Node, Partition, Role};
 pub use self::output::{Note, Plan, Share, Step};
 use self::piece::Measure;
 use self::placement::Placement;
+pub use self::relief::{MOST_GROUP_BYTES, NodePressure, Pressure, relieve};
 
 /// The most times that [`plan`] repeats its passes.
 const MAX_ROUNDS: usize = 12;

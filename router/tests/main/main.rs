@@ -3,6 +3,7 @@
 mod buckets;
 mod lookup;
 mod planner;
+mod relief;
 mod simulator;
 
 use proptest::test_runner::{Config, RngSeed};

@@ -13,11 +13,15 @@ use withy_proto::peer::Done;
 use withy_proto::store::record::Answered;
 use withy_proto::store::request::Step;
 use withy_proto::store::{Answer, Commit, Operation, Record, Request};
+use withy_proto::v1::Failure;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::error::{GroupError, damaged, decode};
+use crate::txn::EntryPlan;
 use crate::write::answer::{refuse_on_error, set_tick};
-use crate::write::{ApplyEffects, EntryWriter, EvaluatedBatch, RequestResult, Target, digest};
+use crate::write::{
+    ApplyEffects, EntryWriter, EvaluatedBatch, RequestResult, RowEffect, Target, digest,
+};
 use crate::{faults, keys, txn};
 
 /// Small updates can rewrite large rows. Past this much output in one entry, writes are refused as
@@ -64,6 +68,22 @@ fn done(answers: Vec<Answer>) -> Done {
     }
 }
 
+/// The answer that has the coordinator send an operation again.
+fn again(number: u32) -> Answer {
+    Answer {
+        number,
+        again: true,
+        ..Answer::default()
+    }
+}
+
+/// What a coordinator has locked in global indexes, for an operation or for a whole transaction.
+struct Prepared<'r> {
+    /// The [`digest`] of the changes.
+    changes: u64,
+    violation: &'r Option<Failure>,
+}
+
 impl<'a> RequestApplier<'a> {
     pub fn new(writer: EntryWriter<'a>, term: u64) -> Self {
         Self {
@@ -104,6 +124,11 @@ impl<'a> RequestApplier<'a> {
             Ok(targets) => targets,
             Err(error) => return Ok(Err(error)),
         };
+        let is_held = |it: &Target<'_>| self.writer.meta.holds_global_indexes(it.table.id());
+        if commit.one_phase && !targets.iter().all(is_held) {
+            let answers = request.operations.iter().map(|it| again(it.number));
+            return Ok(Ok(done(answers.collect())));
+        }
         if self.writer.meta.level < levels::REQUEST_DIGESTS.level {
             request.digest = 0;
         }
@@ -117,12 +142,29 @@ impl<'a> RequestApplier<'a> {
             .flat_map(|it| it.answers)
             .map(|it| ((it.number, it.fingerprint), it))
             .collect();
-        let outcome = if commit.atomic {
+        if commit.atomic {
             self.all_or_nothing(request, targets, commit, earlier)
         } else {
             self.one_by_one(request, targets, commit, earlier)
+        }
+    }
+
+    /// What effects mean for global indexes. With nothing `prepared` they commit in one phase.
+    /// `None` if the coordinator's dry run was wrong, so that it has locked other entries.
+    fn plan_entries(
+        &self,
+        effects: &[RowEffect<'a>],
+        prepared: Option<Prepared<'_>>,
+    ) -> io::Result<Option<EntryPlan<'a>>> {
+        let Some(prepared) = prepared else {
+            return txn::plan_entries(&self.writer, effects).map(Some);
         };
-        outcome.map(Ok)
+        let changes: Vec<_> = effects.iter().flat_map(RowEffect::global_changes).collect();
+        let plan = match prepared.violation {
+            Some(violation) => EntryPlan::Violation(violation.clone().into()),
+            None => EntryPlan::Write(Vec::new()),
+        };
+        Ok((digest(&changes) == prepared.changes).then_some(plan))
     }
 
     /// Applies each operation by itself, so that the refusal of one leaves the others alone.
@@ -132,7 +174,7 @@ impl<'a> RequestApplier<'a> {
         targets: Vec<Target<'a>>,
         commit: Commit,
         earlier: EarlierAnswers,
-    ) -> io::Result<Done> {
+    ) -> RequestResult {
         // Rows and their entries in global indexes share one tick, so that no snapshot falls
         // between them.
         let has_intents = commit.attempt.is_some();
@@ -140,6 +182,8 @@ impl<'a> RequestApplier<'a> {
         let mut answers = Vec::with_capacity(targets.len());
         let mut to_remember = Vec::new();
         let mut skipped = Vec::new();
+        // Once an operation has met an intent, those after it wait too, and so stay in order.
+        let mut is_blocked = false;
         for (operation, target) in request.operations.iter().zip(targets) {
             let number = operation.number;
             let fingerprint = fingerprint(target.table, operation);
@@ -151,10 +195,20 @@ impl<'a> RequestApplier<'a> {
             let mut is_applied = false;
             if let Some(given) = earlier.get(&(number, fingerprint)) {
                 answer = given.clone();
+            } else if is_blocked {
+                answer = again(number);
             } else if self.writer.output_bytes > ENTRY_OUTPUT_BYTES {
                 answer.refusal = Some(overloaded().into());
             } else {
-                is_applied = self.operation(target, operation, shared_tick, &mut answer)?;
+                match self.operation(target, operation, &commit, shared_tick, &mut answer)? {
+                    Ok(applied) => is_applied = applied,
+                    // An error says that nothing was applied, so only the first may give one.
+                    Err(blocked) if answers.is_empty() => return Ok(Err(blocked)),
+                    Err(_) => {
+                        is_blocked = true;
+                        answer = again(number);
+                    }
+                }
                 if !answer.again && !request.id.is_empty() {
                     to_remember.push(answer.clone());
                 }
@@ -167,54 +221,58 @@ impl<'a> RequestApplier<'a> {
         self.remember(&request, to_remember);
         let status = shared_tick
             .and_then(|tick| txn::record_commit(&mut self.writer, commit, tick, skipped));
-        Ok(Done {
+        Ok(Ok(Done {
             answers,
             status,
             ..Done::default()
-        })
+        }))
     }
 
-    /// Applies one operation at `tick`, or else at the next tick. Returns whether it was applied.
+    /// Applies one operation at `tick`, or else at the next tick. Returns whether it was applied,
+    /// or what blocks its index entries.
     fn operation(
         &mut self,
         target: Target<'a>,
         operation: &Operation,
+        commit: &Commit,
         tick: Option<u64>,
         answer: &mut Answer,
-    ) -> io::Result<bool> {
-        let writer = &mut self.writer;
-        let mut effect = writer.begin_effect(target, operation)?;
+    ) -> io::Result<Result<bool, GroupError>> {
+        let mut effect = self.writer.begin_effect(target, operation)?;
         let mut result = effect
             .perform(operation, answer)
             .and_then(|()| effect.derive_index_changes());
+        let effects = std::slice::from_ref(&effect);
         if result.is_ok() {
-            result = writer.check_local_terms(std::slice::from_ref(&effect))?;
+            result = self.writer.check_local_terms(effects)?;
         }
+        let mut entries = Vec::new();
         if result.is_ok() {
-            let changes: Vec<_> = effect.global_changes().collect();
-            if digest(&changes) != operation.changes {
-                // The dry run was wrong, so other index entries are locked than it would change.
-                *answer = Answer {
-                    number: answer.number,
-                    again: true,
-                    ..Answer::default()
-                };
-                return Ok(false);
-            }
-            if let Some(violation) = &operation.violation {
-                result = Err(violation.clone().into());
+            let prepared = (!commit.one_phase).then_some(Prepared {
+                changes: operation.changes,
+                violation: &operation.violation,
+            });
+            match self.plan_entries(effects, prepared)? {
+                Some(EntryPlan::Write(planned)) => entries = planned,
+                Some(EntryPlan::Violation(error)) => result = Err(error),
+                Some(EntryPlan::Blocked(error)) => return Ok(Err(error)),
+                None => {
+                    *answer = again(answer.number);
+                    return Ok(Ok(false));
+                }
             }
         }
         refuse_on_error(answer, result)?;
         if answer.refusal.is_some() {
-            return Ok(false);
+            return Ok(Ok(false));
         }
         if effect.new.is_some() || !effect.changes.is_empty() {
-            let tick = tick.unwrap_or_else(|| writer.next_tick(0));
+            let tick = tick.unwrap_or_else(|| self.writer.next_tick(0));
             set_tick(answer, tick);
-            writer.store(effect, tick)?;
+            self.writer.store(effect, tick)?;
+            self.writer.store_entries(entries, tick)?;
         }
-        Ok(true)
+        Ok(Ok(true))
     }
 
     /// Applies all operations at one tick, or none. It gives every operation's answer, or the first
@@ -225,9 +283,9 @@ impl<'a> RequestApplier<'a> {
         targets: Vec<Target<'a>>,
         mut commit: Commit,
         earlier: EarlierAnswers,
-    ) -> io::Result<Done> {
+    ) -> RequestResult {
         let Some((target, first)) = targets.first().zip(request.operations.first()) else {
-            return Ok(Done::default());
+            return Ok(Ok(Done::default()));
         };
         // Every answer has the fingerprint of the first operation.
         let fingerprint = fingerprint(target.table, first);
@@ -237,62 +295,69 @@ impl<'a> RequestApplier<'a> {
             .collect();
         if !given.is_empty() {
             given.sort_by_key(|answer| answer.number);
-            return Ok(done(given));
+            return Ok(Ok(done(given)));
         }
         if self.writer.output_bytes > ENTRY_OUTPUT_BYTES {
-            return Ok(done(vec![Answer {
+            return Ok(Ok(done(vec![Answer {
                 number: WHOLE_REQUEST,
                 refusal: Some(overloaded().into()),
                 ..Answer::default()
-            }]));
+            }])));
         }
 
-        let evaluated = self.writer.evaluate(targets, &request.operations)?;
-        let changes = digest(&evaluated.global_changes());
         let EvaluatedBatch {
             effects,
             mut answers,
-        } = evaluated;
+        } = self.writer.evaluate(targets, &request.operations)?;
         answers.append(&mut commit.answers);
         for answer in &mut answers {
             answer.fingerprint = fingerprint;
         }
         answers.sort_by_key(|answer| answer.number);
-        let refusal = match answers.iter().find(|answer| answer.refusal.is_some()) {
-            Some(first) => Some(first.clone()),
-            // The dry run was wrong. That is not remembered, since the request comes again.
-            None if changes != commit.changes => {
-                return Ok(done(vec![Answer {
-                    again: true,
-                    ..Answer::default()
-                }]));
-            }
-            None => commit.violation.take().map(|violation| Answer {
-                number: WHOLE_REQUEST,
-                fingerprint,
-                refusal: Some(violation),
-                ..Answer::default()
-            }),
-        };
-        if let Some(refusal) = refusal {
-            self.remember(&request, vec![refusal.clone()]);
-            return Ok(done(vec![refusal]));
+        if let Some(refusal) = answers.iter().find(|answer| answer.refusal.is_some()) {
+            return Ok(Ok(self.refuse(&request, refusal.clone())));
         }
+        let prepared = (!commit.one_phase).then_some(Prepared {
+            changes: commit.changes,
+            violation: &commit.violation,
+        });
+        let entries = match self.plan_entries(&effects, prepared)? {
+            Some(EntryPlan::Write(entries)) => entries,
+            Some(EntryPlan::Violation(error)) => {
+                let refusal = Answer {
+                    number: WHOLE_REQUEST,
+                    fingerprint,
+                    refusal: Some(error.into()),
+                    ..Answer::default()
+                };
+                return Ok(Ok(self.refuse(&request, refusal)));
+            }
+            Some(EntryPlan::Blocked(error)) => return Ok(Err(error)),
+            // That is not remembered, since the request comes again.
+            None => return Ok(Ok(done(vec![again(0)]))),
+        };
 
         let tick = self.writer.next_tick(commit.tick);
         for effect in effects {
             self.writer.store(effect, tick)?;
         }
+        self.writer.store_entries(entries, tick)?;
         for answer in &mut answers {
             set_tick(answer, tick);
         }
         self.remember(&request, answers.clone());
         let status = txn::record_commit(&mut self.writer, commit, tick, Vec::new());
-        Ok(Done {
+        Ok(Ok(Done {
             answers,
             status,
             ..Done::default()
-        })
+        }))
+    }
+
+    /// Ends a transaction with a refusal, which a retry gets too.
+    fn refuse(&mut self, request: &Request, refusal: Answer) -> Done {
+        self.remember(request, vec![refusal.clone()]);
+        done(vec![refusal])
     }
 
     fn remember(&mut self, request: &Request, answers: Vec<Answer>) {

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use withy_model::{
-    Descriptor, Error, GroupId, Member, PartitionId, Reason, Table, TableId, levels,
+    Descriptor, Error, GroupId, Index, Member, PartitionId, Reason, Table, TableId, levels,
 };
 use withy_proto::store::group_state::{Ancestor, Child};
 use withy_proto::store::{ClusterState, GroupState, Pin};
@@ -179,6 +179,35 @@ impl GroupMeta {
             range.map(|range| range.id)
         };
         partition.ok_or(GroupError::NotOwner)
+    }
+
+    /// Whether the group's writes to a table can commit in one phase: it owns every entry that they
+    /// could change in a global index.
+    pub fn holds_global_indexes(&self, table: TableId) -> bool {
+        let is_held = |index: &Index| index.is_local() || self.owns_whole(index.id());
+        self.level >= levels::ONE_PHASE_INDEXES.level
+            && self
+                .tables
+                .get(&table)
+                .is_some_and(|table| table.indexes().iter().all(is_held))
+    }
+
+    /// Whether the group knows the table and owns all of its partitions.
+    fn owns_whole(&self, id: TableId) -> bool {
+        let Some(table) = self.tables.get(&id) else {
+            return false;
+        };
+        if uses_buckets(table) {
+            return self.descriptor.buckets.len() == self.hash_partitions as usize;
+        }
+        let mut next_start = Some(&[][..]);
+        for range in self.descriptor.ranges_of(id) {
+            if next_start != Some(&range.keys.start) {
+                return false;
+            }
+            next_start = range.keys.end.as_deref();
+        }
+        next_start.is_none()
     }
 
     /// Whether the group knows the table and owns the row with this key.

@@ -6,7 +6,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
@@ -37,6 +37,7 @@ pub struct StateMachine {
     /// The group's fencing number when this was made.
     generation: u64,
     synced_end: Arc<AtomicU64>,
+    applying_micros: Arc<AtomicU64>,
 }
 
 impl StateMachine {
@@ -45,6 +46,7 @@ impl StateMachine {
         Self {
             generation: group.state.machine_generation.load(Ordering::SeqCst),
             synced_end,
+            applying_micros: Arc::default(),
             store,
             group,
         }
@@ -56,6 +58,12 @@ impl StateMachine {
     /// again as synced.
     pub fn synced_end(&self) -> u64 {
         self.synced_end.load(Ordering::SeqCst)
+    }
+
+    /// The time spent applying entries so far. A group applies one at a time, so once that takes
+    /// nearly all of the time, the group can go no faster.
+    pub fn applying_micros(&self) -> u64 {
+        self.applying_micros.load(Ordering::Relaxed)
     }
 
     /// Applies an entry inline if it is quick and no lock is contended, and otherwise on a blocking
@@ -91,7 +99,11 @@ impl StateMachine {
         if self.generation != state.machine_generation.load(Ordering::SeqCst) {
             return Err(io::Error::other("the replica has stopped"));
         }
-        self.store.applier.apply(state, applying, id, entry)
+        let began = Instant::now();
+        let outcome = self.store.applier.apply(state, applying, id, entry);
+        let micros = began.elapsed().as_micros() as u64;
+        self.applying_micros.fetch_add(micros, Ordering::Relaxed);
+        outcome
     }
 
     /// Whether fault injection keeps this entry from being applied for the present.

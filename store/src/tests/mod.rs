@@ -7,6 +7,7 @@ mod intents;
 mod levels;
 mod logs;
 mod migration;
+mod one_phase;
 mod pins;
 mod rig;
 mod snapshots;

@@ -15,13 +15,25 @@ pub(crate) fn unlocked_targets<'a>(
     own: Option<u64>,
 ) -> Result<Vec<Target<'a>>, GroupError> {
     let targets = targets(writer.meta, request, &request.operations)?;
+    let keys = targets.iter().zip(&request.operations);
+    let keys = keys.map(|(target, operation)| (target.table, &operation.key[..]));
+    check_unlocked(writer, keys, own)?;
+    Ok(targets)
+}
+
+/// Fails if an attempt other than `own` has locked one of these keys.
+pub(super) fn check_unlocked<'k>(
+    writer: &EntryWriter<'_>,
+    keys: impl Iterator<Item = (&'k Table, &'k [u8])>,
+    own: Option<u64>,
+) -> Result<(), GroupError> {
     let locks = writer.group.locks.lock();
     let changed = &writer.effects.intents;
     if locks.intents.is_empty() && changed.is_empty() {
-        return Ok(targets);
+        return Ok(());
     }
-    for (Target { table, .. }, operation) in targets.iter().zip(&request.operations) {
-        let span = span_of(table.id(), &conflicting_keys(table, &operation.key));
+    for (table, key) in keys {
+        let span = span_of(table.id(), &conflicting_keys(table, key));
         let from_earlier_entries = locks
             .intents
             .range(span.clone())
@@ -36,7 +48,7 @@ pub(crate) fn unlocked_targets<'a>(
             return Err(GroupError::Locked(Some(Box::new(held.lock([key])))));
         }
     }
-    Ok(targets)
+    Ok(())
 }
 
 /// The keys whose intents conflict with an operation on `key`.

@@ -8,13 +8,18 @@
 //!
 //! Each step can arrive twice, and late. A repeated prepare leaves the first intent as it is. One
 //! that comes after its intent was resolved gets a tick above the commit's, and so is dropped.
+//!
+//! A write whose rows and index entries all lie in one group takes none of these steps, and commits
+//! in [one phase](plan_entries).
 
 mod conflicts;
 mod handover;
 mod intents;
+mod one_phase;
 mod record;
 
 pub(crate) use self::conflicts::unlocked_targets;
 pub(crate) use self::handover::{SplitChild, hand_over};
 pub(crate) use self::intents::{prepare, resolve};
+pub(crate) use self::one_phase::{EntryPlan, plan_entries};
 pub(crate) use self::record::{forget, inquire, record_commit};

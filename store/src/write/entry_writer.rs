@@ -32,6 +32,14 @@ pub(crate) struct ApplyEffects {
     pub txn_records: TxnRecordChanges,
 }
 
+/// A write to one entry of a global index.
+pub(crate) struct GlobalEntry<'a> {
+    pub target: Target<'a>,
+    pub key: Vec<u8>,
+    /// `None` removes the entry.
+    pub body: Option<Vec<u8>>,
+}
+
 /// One log entry of writes on its way into a batch.
 pub(crate) struct EntryWriter<'a> {
     pub group: &'a ReplicaState,
@@ -125,6 +133,19 @@ impl<'a> EntryWriter<'a> {
                 change.body.as_deref(),
                 tick,
             )?;
+        }
+        Ok(())
+    }
+
+    /// Writes entries of global indexes at `tick`.
+    pub fn store_entries(&mut self, entries: Vec<GlobalEntry<'_>>, tick: u64) -> io::Result<()> {
+        for GlobalEntry { target, key, body } in entries {
+            let slot = (target.table.id(), target.partition);
+            let engine_key = target.row_key(&key);
+            let old = self.read(&engine_key)?;
+            if old.is_some() || body.is_some() {
+                self.replace(slot, engine_key, key.len(), old, body.as_deref(), tick)?;
+            }
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ mod unique;
 
 pub(crate) use self::effect::RowEffect;
 pub use self::effect::digest;
-pub(crate) use self::entry_writer::{ApplyEffects, EntryWriter, RequestResult};
+pub(crate) use self::entry_writer::{ApplyEffects, EntryWriter, GlobalEntry, RequestResult};
 pub(crate) use self::evaluation::EvaluatedBatch;
 pub use self::evaluation::too_many_rows;
 pub(crate) use self::target::{Target, targets};

@@ -11,7 +11,7 @@ use super::duplicates::{Duplicate, DuplicateFinder};
 use super::event::PROGRESS_ROWS;
 use super::rows::RowReader;
 use super::source::Source;
-use super::{Event, ImportOptions, OnDuplicate, Stage, definition};
+use super::{Event, ImportOptions, OnDuplicate, Stage, definition, terms};
 use crate::values::dates;
 use crate::values::key::describe_key;
 
@@ -52,6 +52,7 @@ pub(crate) fn check(
     };
     let mut reader = RowReader::open(source, &table)?;
     let mut duplicates = DuplicateFinder::default();
+    let mut duplicate_terms = DuplicateFinder::default();
     let mut rows = 0u64;
     let mut keyless_rows = 0u64;
     // Only the last row counts as one of totals.
@@ -60,6 +61,9 @@ pub(crate) fn check(
         match reader.key() {
             Some(key) => duplicates.add(key, reader.line()).map_err(no_room)?,
             None => keyless_rows += 1,
+        }
+        for (_, term) in terms::unique_terms(&reader, &table)? {
+            duplicate_terms.add(&term, reader.line()).map_err(no_room)?;
         }
         totals_line = reader.is_totals_row().then(|| reader.line());
         rows += 1;
@@ -72,6 +76,9 @@ pub(crate) fn check(
     drop(reader);
     if let Some(duplicate) = duplicates.first().map_err(no_room)? {
         return Err(explain_duplicate(source, &table, duplicate)?);
+    }
+    if let Some(duplicate) = duplicate_terms.first().map_err(no_room)? {
+        return Err(terms::explain_duplicate(source, &table, duplicate)?);
     }
     if let Some(line) = totals_line {
         notices.push(format!(

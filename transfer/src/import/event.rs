@@ -29,6 +29,8 @@ pub enum Event {
     },
     /// The file is read in a way that the user may not expect.
     Notice(String),
-    /// The table did not exist, and the import created it.
+    /// The table did not exist, and the import created it. It is [hidden](Table::is_hidden) until
+    /// the import ends, so a caller that cancels the import should
+    /// [abandon](withy_client::Client::abandon_table) it.
     Created(Box<Table>),
 }

@@ -188,14 +188,14 @@ async fn run_fallbacks(
             None => results[index] = Ok(0),
         }
     }
-    let updated = target.batch_write(writes).await;
+    let updated = target.load(writes).await;
     for (index, result) in indices.into_iter().zip(updated) {
         results[index] = result;
     }
 }
 
 async fn send(target: TableClient, chunk: Chunk) -> Outcome {
-    let mut results = target.batch_write(chunk.writes).await;
+    let mut results = target.load(chunk.writes).await;
     run_fallbacks(&target, chunk.fallbacks, &mut results).await;
     let mut outcome = Outcome::default();
     let mut key_start = 0;

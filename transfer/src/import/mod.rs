@@ -1,8 +1,8 @@
 //! Loads a file into a table, in up to three passes over the file.
 //!
 //! 1. If the table is new, `definition` infers its columns.
-//! 2. `check` converts every row and looks for duplicate keys. Nothing has been written so far.
-//! 3. `load` converts the rows again and writes them.
+//! 2. `check` converts every row and looks for duplicates. Nothing has been written so far.
+//! 3. `load` converts the rows again and writes them. A new table is hidden until it has them all.
 //!
 //! Reading the file again for each pass is what keeps memory bounded.
 
@@ -16,6 +16,7 @@ mod outcome;
 pub(crate) mod rows;
 mod run;
 pub(crate) mod source;
+mod terms;
 
 pub use event::{Event, Stage};
 pub use options::{ImportOptions, OnDuplicate};

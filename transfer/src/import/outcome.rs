@@ -40,6 +40,10 @@ impl Failure {
     }
 }
 
+fn file_changed() -> Error {
+    Error::invalid("the file changed while it was being imported")
+}
+
 impl Outcome {
     pub fn has_failed(&self) -> bool {
         self.failure.is_some()
@@ -61,6 +65,23 @@ impl Outcome {
         }
     }
 
+    /// For a hidden table, which is given up unless it has all of the file's `rows`.
+    pub fn check_whole(self, rows: u64) -> Result<()> {
+        let error = match self.failure {
+            Some(failure) => failure.error,
+            None if self.stored == rows => return Ok(()),
+            None => file_changed(),
+        };
+        let reason = match error.reason {
+            // Whatever became of those writes, nobody will see them.
+            Reason::OutcomeUnknown => Reason::Unreachable,
+            Reason::ConditionFailed => Reason::UniqueViolation,
+            reason => reason,
+        };
+        let message = format!("{error}. The import stopped, and leaves no table");
+        Err(Error::new(reason, message))
+    }
+
     /// The number of rows stored, or an error that says how many went in and how to finish. The
     /// check counted `rows` in the file, and found whether it `is_keyed`.
     pub fn into_result(self, rows: u64, is_keyed: bool) -> Result<u64> {
@@ -72,7 +93,7 @@ impl Outcome {
         let error = match failure {
             Some(failure) => failure.error,
             None if stored == rows => return Ok(stored),
-            None => Error::invalid("the file changed while it was being imported"),
+            None => file_changed(),
         };
         let doubt = if unknown > 0 {
             format!(", and {unknown} more may have")

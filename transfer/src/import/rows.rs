@@ -216,6 +216,13 @@ impl<'a> RowReader<'a> {
         Some(self.key.as_slice()).filter(|key| !key.is_empty())
     }
 
+    /// What the current row will hold at a position. `None` if a node generates it, or if a stored
+    /// row may keep its own value.
+    pub fn final_value(&self, position: usize) -> Option<&Value> {
+        let is_kept = self.keeps_stored && self.gaps[position];
+        known_value(&self.cells[position], &self.table.columns()[position]).filter(|_| !is_kept)
+    }
+
     /// The memory that the current row takes.
     pub fn size_bytes(&self) -> usize {
         self.size_bytes + self.cells.len() * size_of::<Value>()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokio::task::spawn_blocking;
 use withy_client::{Client, Scan};
-use withy_model::{Error, Reason, Result};
+use withy_model::{Error, Load, LoadKind, Reason, Result, Table, levels};
 
 use super::check::{Checked, check};
 use super::load::{Report, load};
@@ -14,7 +14,7 @@ use super::{Event, ImportOptions};
 use crate::task::task_failed;
 
 /// Loads `file`, or else standard input, into the table called `table`, which is created if there
-/// is none. Returns the number of rows.
+/// is none. A new table appears whole or not at all. Returns the number of rows.
 pub async fn import(
     client: &Client,
     table: &str,
@@ -25,8 +25,11 @@ pub async fn import(
     let report: Report = Arc::new(report);
     let existing = match client.table(table).await {
         Err(error) if error.reason == Reason::TableNotFound => None,
-        found => Some(found?),
+        found => Some(found?).filter(|it| !is_being_imported(it.definition())),
     };
+    if let Some(target) = &existing {
+        target.definition().check_published()?;
+    }
     if let Some(target) = &existing
         && target.definition().is_round_robin()
         && !options.append
@@ -53,11 +56,41 @@ pub async fn import(
     let target = match existing {
         Some(target) => target,
         None => {
-            let target = client.create_table(checked.table.spec().clone()).await?;
+            let mut spec = checked.table.spec().clone();
+            spec.load = hidden_load(client).await?;
+            let target = client.create_table(spec).await?;
             report(Event::Created(Box::new(target.definition().clone())));
             target
         }
     };
+    let definition = target.definition().clone();
     let outcome = load(source, target, report).await;
-    outcome.into_result(checked.rows, checked.is_keyed)
+    if !definition.is_hidden() {
+        return outcome.into_result(checked.rows, checked.is_keyed);
+    }
+    if let Err(error) = outcome.check_whole(checked.rows) {
+        // If this fails too, the cluster drops the table by itself.
+        client.abandon_table(&definition).await.ok();
+        return Err(error);
+    }
+    let published = client.publish_tables(&[definition.id()]).await;
+    published.map_err(|error| error.context("the table is there whole, or not at all"))?;
+    Ok(checked.rows)
+}
+
+/// Such a table counts as missing. Creating it again takes the place of the earlier import, which
+/// was most likely cut off.
+fn is_being_imported(table: &Table) -> bool {
+    let load = table.spec().load.as_ref();
+    load.is_some_and(|load| load.kind == LoadKind::Import)
+}
+
+/// The load that hides a new table, unless the cluster is still being upgraded to a release that
+/// can.
+async fn hidden_load(client: &Client) -> Result<Option<Load>> {
+    let can_hide = client.status().await?.level >= levels::HIDDEN_TABLES.level;
+    Ok(can_hide.then(|| Load {
+        kind: LoadKind::Import,
+        id: String::new(),
+    }))
 }

@@ -7,8 +7,10 @@ use std::time::Duration;
 use tokio::time::Instant;
 use withy_model::NodeId;
 use withy_proto::store::{ClusterState, job::State};
+use withy_router::plan::{Pressure, Step};
 use withy_store::cluster_state;
 
+use super::relief::{self, PressureGauge};
 use super::{nodes, rebalance, reconcile, repair};
 use crate::cluster::{ClusterReport, Detail, level};
 use crate::replica::{Job, Next, Replica};
@@ -24,6 +26,7 @@ pub(crate) struct Controller {
     /// Only what this leader saw counts, so a change of leader can delay a repair but not hasten
     /// it.
     down_since: BTreeMap<NodeId, Instant>,
+    gauge: PressureGauge,
 }
 
 impl Job for Controller {
@@ -43,6 +46,7 @@ impl Job for Controller {
 
     fn not_leading(&mut self) {
         self.down_since.clear();
+        self.gauge = PressureGauge::default();
     }
 }
 
@@ -54,6 +58,7 @@ impl Controller {
             reports,
             repair_after,
             down_since: BTreeMap::new(),
+            gauge: PressureGauge::default(),
         }
     }
 
@@ -80,6 +85,33 @@ impl Controller {
             .await
         {
             log_changes(&report.view.state, &view.state);
+        }
+        if let Some(pressure) = self.gauge.read(&report, Instant::now())
+            && relief::may_be_due(&report, &pressure)
+        {
+            self.relieve(&pressure).await;
+        }
+    }
+
+    async fn relieve(&self, pressure: &Pressure) {
+        let mut retry = RetryState::default();
+        let report = self.reports.gather(retry.deadline, Detail::Usage).await;
+        let mut step = None;
+        let edit = |state: &mut ClusterState| {
+            step = relief::apply(state, &report, pressure);
+            Ok(())
+        };
+        let Ok(view) = self.meta.change(None, &mut retry, edit).await else {
+            return;
+        };
+        match step {
+            Some(Step::SplitGroup { group, child, .. }) => {
+                tracing::info!("group {group} is large or busy, and splits off group {child}")
+            }
+            Some(Step::Lead { group, node }) => {
+                tracing::info!("{} has room, and is to lead group {group}", view.name(node))
+            }
+            _ => {}
         }
     }
 

@@ -15,10 +15,17 @@ use crate::context::config::{check_label, check_weight};
 pub(crate) fn check_settings(
     settings: &Settings,
     hash_partitions: Option<u32>,
+    first_groups: Option<u32>,
     replicas: Option<u32>,
 ) -> Result<()> {
     check_setting("partitions", hash_partitions, settings.hash_partitions)?;
-    check_setting("replicas", replicas, settings.replicas)
+    check_setting("replicas", replicas, settings.replicas)?;
+    match first_groups {
+        Some(given) if given != settings.first_groups => Err(Error::invalid(format!(
+            "the cluster was not founded with --groups {given}; leave it out"
+        ))),
+        _ => Ok(()),
+    }
 }
 
 fn check_setting(flag: &str, given: Option<u32>, actual: u32) -> Result<()> {
@@ -41,6 +48,7 @@ pub(crate) fn add_node(
     check_settings(
         state.settings.get_or_insert_default(),
         given(request.hash_partitions),
+        given(request.first_groups),
         given(request.replicas),
     )?;
     let Some(mut node) = request.node.clone() else {

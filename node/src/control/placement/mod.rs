@@ -1,5 +1,5 @@
-//! Deciding which nodes hold each group: joins, rebalancing, drains, and repair after a node is
-//! lost.
+//! Deciding which nodes hold each group: joins, rebalancing, drains, repair after a node is lost,
+//! and splits of groups that are too large or too busy.
 //!
 //! Everything here but the [`Controller`] is a pure edit of the cluster's state, given a
 //! `ClusterReport`. An edit only changes what groups are *wanted* to be. Their leaders carry that
@@ -11,6 +11,7 @@ pub(crate) mod nodes;
 pub(crate) mod pins;
 pub(crate) mod plans;
 pub(crate) mod rebalance;
+mod relief;
 mod repair;
 
 use withy_proto::store::ClusterState;

@@ -323,6 +323,7 @@ mod tests {
     fn the_younger_group_keeps_what_two_own_and_a_new_one_gets_what_none_does() {
         let config = Config {
             partitions: Some(3),
+            groups: Some(3),
             ..Config::new("")
         };
         let mut state = first_state(&config, Default::default());

@@ -121,9 +121,10 @@ impl catalog_server::Catalog for CatalogService {
     ) -> Reply<v1::DropTableResponse> {
         let (request, mut retry) = open(request);
         let key = request_key(&request.request_id, &request)?;
+        let hidden = request.hidden_table_id.map(TableId);
         let dropped = self
             .catalog
-            .drop_table(key, &request.name, &mut retry)
+            .drop_table(key, &request.name, hidden, &mut retry)
             .await;
         reply(dropped.map(|()| v1::DropTableResponse {}))
     }

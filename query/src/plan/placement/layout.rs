@@ -1,4 +1,4 @@
-//! Which nodes run a query, and which of them reads each Raft group.
+//! Which nodes run a query, and which of them reads each Raft group or slice of one.
 //!
 //! A node can read any row, from its own replica or from another node's. So a layout that is out of
 //! date costs only time.
@@ -22,20 +22,37 @@ const RUN_BUCKETS: u32 = 16;
 /// Fetching up to this many rows by key is quicker than starting a task on their nodes.
 const FEW_KEYS: usize = 100;
 
+/// What one node reads: a whole group, or in a cluster with fewer groups than nodes, one of as many
+/// slices as the group has voters.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Unit {
+    group: GroupId,
+    slice: u32,
+}
+
+/// Whether some node that holds partitions would have nothing to read if groups were read whole.
+fn has_few_groups(lookup: &Lookup) -> bool {
+    let groups = || lookup.groups().filter(|it| !it.group.is_everywhere());
+    let voters = groups().flat_map(|group| group.voters());
+    let nodes: BTreeSet<_> = voters.map(|voter| voter.node).collect();
+    groups().count() < nodes.len()
+}
+
 pub(super) struct Layout<'a> {
     lookup: &'a Lookup,
     strategy: Strategy,
     /// The coordinator and the readers, in order of id.
     pub slots: Vec<NodeId>,
-    /// The node that reads each group.
-    readers: BTreeMap<GroupId, NodeId>,
+    slices_groups: bool,
+    /// The node that reads each unit.
+    readers: BTreeMap<Unit, NodeId>,
     /// The slot of each hash partition. Every table and every exchange of the query uses this one
     /// mapping, which is what makes equal keys meet.
     pub bucket_slots: Vec<u32>,
 }
 
 impl<'a> Layout<'a> {
-    /// Gives each group that the scans need to the least loaded of its voters. The groups with the
+    /// Gives each unit that the scans need to the least loaded of its voters. The units with the
     /// fewest voters up choose first.
     pub fn new(
         snapshot: &'a PlanningSnapshot,
@@ -47,24 +64,25 @@ impl<'a> Layout<'a> {
             lookup: snapshot.lookup(),
             strategy,
             slots: Vec::new(),
+            slices_groups: has_few_groups(snapshot.lookup()),
             readers: BTreeMap::new(),
             bucket_slots: Vec::new(),
         };
         let divided = scans
             .iter()
             .filter(|(table, scan)| layout.is_divided(table, scan));
-        let groups: BTreeSet<_> = divided
+        let units: BTreeSet<_> = divided
             .flat_map(|(table, scan)| layout.pieces(table, scan))
             .map(|it| it.0)
             .collect();
-        let mut choices: Vec<_> = groups
+        let mut choices: Vec<_> = units
             .into_iter()
             .flatten()
-            .map(|group| (group, snapshot.readers(group)))
+            .map(|unit| (unit, snapshot.readers(unit.group)))
             .collect();
         choices.sort_by_key(|(_, nodes)| nodes.len());
         // Ties go to the coordinator, unless every node will read something anyway. Then each reads
-        // the same groups whoever coordinates, and so caches only those.
+        // the same units whoever coordinates, and so caches only those.
         let candidates: BTreeSet<_> = choices
             .iter()
             .flat_map(|(_, nodes)| nodes)
@@ -72,7 +90,7 @@ impl<'a> Layout<'a> {
             .collect();
         let is_wide = choices.len() >= candidates.len();
         let mut loads = BTreeMap::from([(own, 0)]);
-        for (group, nodes) in choices {
+        for (unit, nodes) in choices {
             let rank = |node: &NodeId| {
                 (
                     loads.get(node).copied().unwrap_or(0),
@@ -81,7 +99,7 @@ impl<'a> Layout<'a> {
             };
             let reader = nodes.into_iter().min_by_key(rank).unwrap_or(own);
             *loads.entry(reader).or_default() += 1;
-            layout.readers.insert(group, reader);
+            layout.readers.insert(unit, reader);
         }
         layout.slots = loads.into_keys().collect();
         let slot = |bucket| {
@@ -105,31 +123,45 @@ impl<'a> Layout<'a> {
     /// The spans of a scan that each slot reads.
     pub fn divide(&self, table: &Table, scan: &ScanStep) -> Vec<Share> {
         let mut shares = vec![Share::default(); self.slots.len()];
-        for (group, span) in self.pieces(table, scan) {
-            let slot = span
-                .buckets
-                .map_or(self.slot_of(group).unwrap_or(0), |run| {
-                    self.bucket_slots[run.start as usize]
-                });
+        for (unit, span) in self.pieces(table, scan) {
+            let slot = span.buckets.map_or(self.slot_of(unit).unwrap_or(0), |run| {
+                self.bucket_slots[run.start as usize]
+            });
             shares[slot as usize].spans.push(span);
         }
         shares
     }
 
-    fn slot_of(&self, group: Option<GroupId>) -> Option<u32> {
+    fn slot_of(&self, unit: Option<Unit>) -> Option<u32> {
         self.slots
-            .binary_search(self.readers.get(&group?)?)
+            .binary_search(self.readers.get(&unit?)?)
             .ok()
             .map(|slot| slot as u32)
     }
 
-    fn owner(&self, bucket: u32) -> Option<GroupId> {
-        self.lookup.bucket_owner(PartitionId(bucket))
+    fn owner(&self, bucket: u32) -> Option<Unit> {
+        let partition = PartitionId(bucket);
+        Some(self.unit_of(self.lookup.bucket_owner(partition)?, partition))
     }
 
-    /// The spans of a scan, cut so that each lies in one group, if that is known. A span of a
+    /// A group's slices take its ranges, and its runs of hash partitions, in turn.
+    fn unit_of(&self, group: GroupId, partition: PartitionId) -> Unit {
+        let descriptor = self.lookup.group(group).filter(|_| self.slices_groups);
+        let slices = descriptor.map_or(1, |it| it.voters().count().max(1));
+        let ordinal = if partition < PartitionId::FIRST_RANGE {
+            partition.0 / RUN_BUCKETS
+        } else {
+            partition.0
+        };
+        Unit {
+            group,
+            slice: ordinal % slices as u32,
+        }
+    }
+
+    /// The spans of a scan, cut so that each lies in one unit, if that is known. A span of a
     /// hashed table names its partitions, or the partition of its first key.
-    fn pieces(&self, table: &Table, scan: &ScanStep) -> Vec<(Option<GroupId>, Span)> {
+    fn pieces(&self, table: &Table, scan: &ScanStep) -> Vec<(Option<Unit>, Span)> {
         let cut = |span: &Span| match (span.keys.is_empty(), uses_buckets(table)) {
             (false, _) => self.cut_keys(table, span),
             (true, true) => self.cut_buckets(table, span),
@@ -138,7 +170,7 @@ impl<'a> Layout<'a> {
         scan.shares[0].spans.iter().flat_map(cut).collect()
     }
 
-    fn cut_keys(&self, table: &Table, span: &Span) -> Vec<(Option<GroupId>, Span)> {
+    fn cut_keys(&self, table: &Table, span: &Span) -> Vec<(Option<Unit>, Span)> {
         let mut pieces = BTreeMap::<_, Span>::new();
         for key in &span.keys {
             let bucket = withy_router::bucket_of(table, key, self.lookup.hash_partitions());
@@ -146,8 +178,9 @@ impl<'a> Layout<'a> {
                 start: it.0,
                 end: it.0 + 1,
             });
-            let group = self.lookup.route(table, key).map(|route| route.group);
-            let piece = pieces.entry((group, bucket.filter(|_| group.is_none())));
+            let route = self.lookup.route(table, key);
+            let unit = route.map(|route| self.unit_of(route.group, route.partition));
+            let piece = pieces.entry((unit, bucket.filter(|_| unit.is_none())));
             piece
                 .or_insert_with(|| Span {
                     buckets,
@@ -158,20 +191,20 @@ impl<'a> Layout<'a> {
         }
         pieces
             .into_iter()
-            .map(|((group, _), span)| (group, span))
+            .map(|((unit, _), span)| (unit, span))
             .collect()
     }
 
-    fn cut_buckets(&self, table: &Table, span: &Span) -> Vec<(Option<GroupId>, Span)> {
+    fn cut_buckets(&self, table: &Table, span: &Span) -> Vec<(Option<Unit>, Span)> {
         let count = self.lookup.hash_partitions();
         let buckets = bucket_of_range(table, &span.key_range(), count)
             .map_or(0..count, |only| only.0..only.0 + 1);
-        let mut runs: Vec<(Option<GroupId>, Buckets)> = Vec::new();
+        let mut runs: Vec<(Option<Unit>, Buckets)> = Vec::new();
         for bucket in buckets {
             let owner = self.owner(bucket);
             match runs.last_mut() {
-                Some((group @ Some(_), run))
-                    if *group == owner && !bucket.is_multiple_of(RUN_BUCKETS) =>
+                Some((unit @ Some(_), run))
+                    if *unit == owner && !bucket.is_multiple_of(RUN_BUCKETS) =>
                 {
                     run.end += 1
                 }
@@ -185,9 +218,9 @@ impl<'a> Layout<'a> {
             }
         }
         runs.into_iter()
-            .map(|(group, run)| {
+            .map(|(unit, run)| {
                 (
-                    group,
+                    unit,
                     Span {
                         buckets: Some(run),
                         ..span.clone()
@@ -198,7 +231,7 @@ impl<'a> Layout<'a> {
     }
 
     /// Cuts only where a range starts, so that no key is lost if the known ranges leave a gap.
-    fn cut_ranges(&self, table: &Table, span: &Span) -> Vec<(Option<GroupId>, Span)> {
+    fn cut_ranges(&self, table: &Table, span: &Span) -> Vec<(Option<Unit>, Span)> {
         let mut rest = span.key_range();
         let mut owner = None;
         let mut pieces = Vec::new();
@@ -211,14 +244,14 @@ impl<'a> Layout<'a> {
                 pieces.push((owner, before));
             }
             rest = rest.resumed(&range.keys.start, false);
-            owner = Some(*group);
+            owner = Some(self.unit_of(*group, range.id));
         }
         if !rest.is_empty() {
             pieces.push((owner, rest));
         }
         pieces
             .into_iter()
-            .map(|(group, keys)| (group, span_of(keys)))
+            .map(|(unit, keys)| (unit, span_of(keys)))
             .collect()
     }
 }

@@ -5,7 +5,7 @@ use withy_model::NodeId;
 use withy_router::plan::{Cluster, Role, plan};
 
 use super::{MIB, add_range};
-use crate::simulator::growth::{add_nodes, draw, founded};
+use crate::simulator::growth::{add_nodes, draw, founded, founded_with};
 use crate::simulator::placement;
 use crate::simulator::shares::{
     bytes_of, fair, held, is_active, minimum, most_groups, worst_distance,
@@ -134,6 +134,19 @@ fn detour_bytes(cluster: &Cluster) -> f64 {
         .filter(|&set| set & draining == 0)
         .map(unmet)
         .fold(0.0, f64::max)
+}
+
+#[test]
+fn a_cluster_of_one_group_grows_to_five_nodes_within_a_twentieth_of_even() {
+    for seed in 0..20 {
+        let mut history = History::new(seed, false);
+        history.cluster = founded_with(1, 256, MIB, seed);
+        for _ in 4..=5 {
+            history.add(1.0);
+            let distance = worst_distance(&history.cluster, bytes_of);
+            assert!(distance <= 0.05, "{}: {distance:.3}", history.story);
+        }
+    }
 }
 
 /// From 3 nodes to 12 and back, one at a time.

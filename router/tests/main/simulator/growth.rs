@@ -6,7 +6,6 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// More room than any plan needs.
 pub const ROOMY: u64 = 1 << 50;
-const FIRST_GROUPS: u32 = 6;
 
 /// A pseudo-random number that depends on its arguments alone.
 pub fn draw(seed: u64, number: u64) -> u64 {
@@ -23,9 +22,14 @@ pub fn partition(id: PartitionId, bytes: u64) -> Partition {
     }
 }
 
-/// Three nodes that each hold six groups of neighbouring hash partitions, all within 5% of
-/// `partition_bytes`.
+/// As [`founded_with`] six groups.
 pub fn founded(partitions: u32, partition_bytes: u64, seed: u64) -> Cluster {
+    founded_with(6, partitions, partition_bytes, seed)
+}
+
+/// Three nodes that each hold `count` groups of neighbouring hash partitions, all within 5% of
+/// `partition_bytes`.
+pub fn founded_with(count: u32, partitions: u32, partition_bytes: u64, seed: u64) -> Cluster {
     let sized = |id: u32| {
         partition(
             PartitionId(id),
@@ -37,11 +41,11 @@ pub fn founded(partitions: u32, partition_bytes: u64, seed: u64) -> Cluster {
         nodes: vec![NodeId(1), NodeId(2), NodeId(3)],
         leader: NodeId(u64::from(place % 3 + 1)),
         is_available: true,
-        partitions: (place * partitions / FIRST_GROUPS..(place + 1) * partitions / FIRST_GROUPS)
+        partitions: (place * partitions / count..(place + 1) * partitions / count)
             .map(sized)
             .collect(),
     };
-    let groups: Vec<Group> = (0..FIRST_GROUPS).map(group).collect();
+    let groups: Vec<Group> = (0..count).map(group).collect();
     let last_group = groups[groups.len() - 1].id;
     let mut cluster = Cluster {
         replicas: 3,
