@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Column, ColumnDefault, LoadKind, Partitioning, Table, TableSpec};
+use super::{Column, ColumnDefault, Partitioning, Table, TableSpec};
 use crate::{Error, Result, Value, excerpt, limits};
 
 /// Checks a name. `what` is the kind of thing that has it, such as `table`.
@@ -29,11 +29,7 @@ pub(super) fn name(what: &str, name: &str) -> Result<()> {
 pub(super) fn spec(spec: &mut TableSpec) -> Result<()> {
     name("table", &spec.name)?;
     if let Some(load) = &spec.load {
-        match load.kind {
-            LoadKind::Restore => name("load", &load.id)?,
-            LoadKind::Import if load.id.is_empty() => {}
-            LoadKind::Import => return Err(Error::invalid("an import's load has no id")),
-        }
+        name("load", &load.id)?;
     }
     if spec.columns.is_empty() {
         return Err(Error::invalid("a table needs at least one column"));

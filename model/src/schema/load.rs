@@ -11,8 +11,8 @@ use crate::{Error, Reason, excerpt};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Load {
     pub kind: LoadKind,
-    /// How the job recognizes its own tables when it is run again. For a restore it is the backup's
-    /// id, and an import has none.
+    /// How the job recognizes its own tables: the backup's id for a restore, and a random one for
+    /// an import.
     pub id: String,
 }
 

@@ -3,6 +3,8 @@
 //! An edit updates the definitions, and adds a numbered *catalog change*. The leader of each group
 //! logs those changes in order. A change is kept until every group has reported it.
 
+use std::sync::Arc;
+
 use withy_model::{
     Column, Error, GroupId, LoadKind, Partitioning, Reason, Result, Table, TableId, TableSpec,
 };
@@ -44,6 +46,16 @@ pub(crate) fn create(state: &mut ClusterState, spec: TableSpec) -> Result<()> {
     }
     let table = Table::new(new_id(state), 1, spec)?;
     define_new(state, &table)
+}
+
+/// The answer to a request to create `spec`, given the table that has its name afterwards. That
+/// may be another load's, above all when the request is a retry, and must not be handed to this one.
+pub(crate) fn created(table: Arc<Table>, spec: &TableSpec) -> Result<Arc<Table>> {
+    if spec.load.is_some() && table.spec().load != spec.load {
+        let message = format!("another load has taken the name of table {}", spec.name);
+        return Err(Error::new(Reason::AlreadyExists, message));
+    }
+    Ok(table)
 }
 
 /// Letter case does not count, since SQL finds a table in any.
@@ -260,7 +272,7 @@ mod tests {
         let mut spec = plain(name);
         spec.load = Some(Load {
             kind: LoadKind::Import,
-            id: String::new(),
+            id: "i1".to_owned(),
         });
         spec
     }
@@ -282,6 +294,21 @@ mod tests {
             let refusal = create(&mut state, spec).unwrap_err();
             assert_eq!(refusal.reason, Reason::AlreadyExists);
         }
+    }
+
+    #[test]
+    fn an_import_is_never_answered_with_the_table_of_another() {
+        let mut other = imported("a");
+        other.load.as_mut().unwrap().id = "i2".to_owned();
+        let answer = |found| {
+            let table = Arc::new(Table::new(TableId(2), 1, found).unwrap());
+            created(table, &imported("a"))
+                .map_err(|error| error.reason)
+                .err()
+        };
+        assert_eq!(answer(imported("a")), None);
+        assert_eq!(answer(other), Some(Reason::AlreadyExists));
+        assert_eq!(answer(plain("a")), Some(Reason::AlreadyExists));
     }
 
     #[test]

@@ -33,7 +33,10 @@ impl Catalog {
             .require(spec.newest_feature(), retry.deadline)
             .await?;
         let edit = |state: &mut _| catalog::create(state, spec.clone());
-        self.change(key, retry, edit).await?.table(&spec.name)
+        catalog::created(
+            self.change(key, retry, edit).await?.table(&spec.name)?,
+            &spec,
+        )
     }
 
     pub async fn add_column(

@@ -98,19 +98,23 @@ fn unload(cluster: &Cluster, pressure: &Pressure, node: NodeId) -> Option<Step> 
             .min_by(|a, b| a.1.total_cmp(&b.1))
             .map(|(id, _)| id)
     };
-    let (group, successor) = cluster
+    let step_for = |group: &Group| {
+        let node = successor(group)?;
+        if load_of(group) > DOMINANT * led {
+            return halve(cluster, group, |it| it.load);
+        }
+        Some(Step::Lead {
+            group: group.id,
+            node,
+        })
+    };
+    cluster
         .groups
         .iter()
         .filter(|group| group.leader == node && group.is_available && load_of(group) > 0.0)
-        .filter_map(|group| Some((group, successor(group)?)))
-        .max_by(|a, b| load_of(a.0).total_cmp(&load_of(b.0)))?;
-    if load_of(group) > DOMINANT * led {
-        return halve(cluster, group, |it| it.load);
-    }
-    Some(Step::Lead {
-        group: group.id,
-        node: successor,
-    })
+        .filter_map(|group| Some((load_of(group), step_for(group)?)))
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, step)| step)
 }
 
 /// Groups apply their entries side by side, so more of them use more cores, up to one each.

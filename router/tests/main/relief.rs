@@ -85,6 +85,18 @@ fn one_hot_partition_is_no_reason_to_split() {
 }
 
 #[test]
+fn the_leader_of_a_hot_partition_hands_its_other_groups_on() {
+    let mut cluster = founded_with(2, 256, 1, 1);
+    for group in &mut cluster.groups {
+        group.leader = NodeId(1);
+        group.partitions[0].load = 100.0;
+    }
+    cluster.groups[0].partitions[0].load = 1e6;
+    let shape = settle(cluster, |_| pressure([1.0, 0.1, 0.1], 3.0));
+    assert_eq!(shape, [(1, 128), (2, 128)]);
+}
+
+#[test]
 fn groups_that_cannot_apply_faster_split_until_each_core_has_one() {
     let with_idle = |idle_cores| {
         move |cluster: &Cluster| Pressure {

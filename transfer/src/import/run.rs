@@ -91,6 +91,6 @@ async fn hidden_load(client: &Client) -> Result<Option<Load>> {
     let can_hide = client.status().await?.level >= levels::HIDDEN_TABLES.level;
     Ok(can_hide.then(|| Load {
         kind: LoadKind::Import,
-        id: String::new(),
+        id: format!("{:032x}", rand::random::<u128>()),
     }))
 }

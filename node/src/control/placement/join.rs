@@ -20,8 +20,13 @@ pub(crate) fn check_settings(
 ) -> Result<()> {
     check_setting("partitions", hash_partitions, settings.hash_partitions)?;
     check_setting("replicas", replicas, settings.replicas)?;
+    // Format 1 did not record the number, which was fixed.
+    let founded_with = match settings.first_groups {
+        0 => settings.hash_partitions.min(6),
+        recorded => recorded,
+    };
     match first_groups {
-        Some(given) if given != settings.first_groups => Err(Error::invalid(format!(
+        Some(given) if given != founded_with => Err(Error::invalid(format!(
             "the cluster was not founded with --groups {given}; leave it out"
         ))),
         _ => Ok(()),

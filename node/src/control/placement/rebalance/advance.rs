@@ -67,7 +67,10 @@ pub(crate) fn start_if_due(cluster: &mut ClusterState, report: &ClusterReport) {
         start_drain(cluster, report, &undrained);
     } else if may_start_automatically(cluster, report) {
         let plan = plans::make(cluster, report);
-        if !plan.steps.is_empty() {
+        // Leaders alone are left to `relief`, which places them by load. A plan places them by
+        // count, so the two would undo each other's work.
+        let is_lead = |step: &plan::Step| matches!(step, plan::Step::Lead { .. });
+        if !plan.steps.iter().all(is_lead) {
             lifecycle::start(cluster, plans::steps_of(&plan), DEFAULT_RATE_BYTES);
         }
     }
@@ -176,6 +179,24 @@ mod tests {
         assert_eq!(lifecycle::state(&state), State::Failed);
         let failure = state.job.unwrap().failure;
         assert_eq!(failure, "the partition was not moved: node4 is draining");
+    }
+
+    #[test]
+    fn no_automatic_rebalance_starts_only_to_move_leaders() {
+        let mut state = cluster(3);
+        state.settings.get_or_insert_default().auto_rebalance = true;
+        let mut second = state.groups[&DATA].clone();
+        let first = state.groups.get_mut(&DATA).unwrap();
+        first.descriptor.as_mut().unwrap().buckets = vec![0];
+        let descriptor = second.descriptor.as_mut().unwrap();
+        (descriptor.group, descriptor.buckets) = (DATA + 1, vec![1]);
+        state.groups.insert(DATA + 1, second);
+
+        let report = report(&state, &[]);
+        let steps = plans::make(&state, &report).steps;
+        assert!(matches!(steps[..], [plan::Step::Lead { .. }]), "{steps:?}");
+        start_if_due(&mut state, &report);
+        assert_eq!(state.job, None);
     }
 
     #[test]
