@@ -38,14 +38,12 @@ class Engines:
             _notice(f"loading {table.name}")
             self.duck.load(table)
             if table.name in queries.JOINED:
-                self.postgres.create(table)
-                self.postgres.fill(table)
+                self.postgres.load(table)
         self.postgres.settle()
         for cluster in filter(None, [self.cluster, self.other_build]):
             for table in [*data, tables.orders_by_customer(data)]:
                 _notice(f"importing {table.name}")
-                cluster.create(table)
-                cluster.fill(table)
+                cluster.load(table)
             cluster.settle()
 
     def query(self, label: str, sql: str) -> Line:
@@ -91,7 +89,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--memory", default="2GiB", help="of each node (default 2GiB, as in `withy start`)")
     parser.add_argument("--cold", action="store_true", help="also time each query once just after the nodes restart")
     parser.add_argument("--beside", type=Path, help="another build of withy, which TPC-H is timed on too")
-    parser.add_argument("--import", dest="imports", action="store_true", help="time loading the line items instead")
+    parser.add_argument("--import", dest="imports", action="store_true", help="time loading two tables instead")
     arguments = parser.parse_args()
     if arguments.timeout is None:
         arguments.timeout = max(100 * arguments.scale, 10)
@@ -104,16 +102,17 @@ def _compare(cleanup: ExitStack, arguments: argparse.Namespace) -> bool:
     """Returns whether every answer was right and in time."""
     data = tables.tpch(arguments.scale, Path(cleanup.enter_context(TemporaryDirectory(prefix="withy-bench-tpch-"))))
     start = partial(Cluster, binary=arguments.withy.absolute(), memory=arguments.memory, timeout_s=arguments.timeout)
-    if arguments.imports:
-        lineitem = next(table for table in data if table.name == "lineitem")
-        print(report.table("Import", [importing.compare(lineitem, partial(start, nodes=1), arguments.runs)]))
-        return True
     if real_data := os.environ.get("WITHY_DATA"):
         data += tables.flights(Path(real_data))
     else:
-        _notice("WITHY_DATA is not set, so flights ⋈ planes is left out")
+        _notice("WITHY_DATA is not set, so the flights are left out")
     if missing := [table.file for table in data if not table.file.is_file()]:
         raise Failure(f"{missing[0]} is missing")
+    if arguments.imports:
+        timed = [table for table in data if table.name in importing.CHECKS]
+        lines = [importing.compare(table, partial(start, nodes=1), arguments.runs) for table in timed]
+        print(report.table("Import", lines))
+        return True
 
     postgres, duck = Postgres(cleanup, arguments.timeout), Duck()
     cluster = start(cleanup, nodes=3)

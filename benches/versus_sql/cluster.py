@@ -65,13 +65,11 @@ class Cluster:
     def _command(self, *arguments: str | Path) -> Any:
         return json.loads(self._output(*arguments))
 
-    def create(self, table: Table) -> None:
+    def load(self, table: Table) -> None:
         columns = ", ".join(f"{name} {kind}" for name, kind in table.columns.items())
         flags = ["--key", table.key, "--partition", table.partition, "--columns", columns]
-        self._command("table", "create", table.name, *flags)
-
-    def fill(self, table: Table) -> None:
-        self._command("import", table.file, "--table", table.name, *(["--null", table.null] if table.null else []))
+        flags += ["--null", table.null] if table.null else []
+        self._command("import", table.file, "--table", table.name, *flags)
 
     def settle(self) -> None:
         """Waits until the cluster is healthy, and every node leads a group if there are enough."""

@@ -1,4 +1,4 @@
-"""Loading one file into an empty table with its key: `withy import` on one node, and PostgreSQL's COPY."""
+"""Loading one file into a new table with its key: `withy import` on one node, and PostgreSQL's COPY."""
 
 import statistics
 import time
@@ -14,14 +14,19 @@ from versus_sql.report import Line
 from versus_sql.tables import Table
 from versus_sql.timing import Timing
 
-_CHECK = "select count(*), sum(l_extendedprice), max(l_shipdate), max(l_comment) from lineitem"
+CHECKS = {
+    "flights": "select count(*), sum(distance), count(arr_delay), max(tailnum) from flights",
+    "lineitem": "select count(*), sum(l_extendedprice), max(l_shipdate), max(l_comment) from lineitem",
+}
+"""The tables that are timed, and a query that shows each to be whole."""
 
 
-def compare(lineitem: Table, start_withy: Callable[[ExitStack], Cluster], runs: int) -> Line:
+def compare(table: Table, start_withy: Callable[[ExitStack], Cluster], runs: int) -> Line:
     """Each run has a new server, and only one is alive at a time."""
+    check = CHECKS[table.name]
     duck = Duck()
-    duck.load(lineitem)
-    reference = duck.reference(_CHECK)
+    duck.load(table)
+    reference = duck.reference(check)
     starters: dict[str, Callable[[ExitStack], Cluster | Postgres]] = {
         "withy": start_withy,
         "PostgreSQL": partial(Postgres, timeout_s=0),
@@ -30,11 +35,10 @@ def compare(lineitem: Table, start_withy: Callable[[ExitStack], Cluster], runs: 
     for name, start in list(starters.items()) * runs:
         with ExitStack() as cleanup:
             engine = start(cleanup)
-            engine.create(lineitem)
             began = time.perf_counter()
-            engine.fill(lineitem)
+            engine.load(table)
             times_ms[name].append((time.perf_counter() - began) * 1_000)
-            if difference := reference.difference(engine.query(_CHECK)):
+            if difference := reference.difference(engine.query(check)):
                 raise Failure(f"after loading, {name} has {difference}")
     timings = {name: Timing(statistics.median(times)) for name, times in times_ms.items()}
-    return Line(f"{reference.rows[0][0]:,} line items", timings)
+    return Line(f"{reference.rows[0][0]:,} rows of {table.name}", timings)

@@ -51,10 +51,8 @@ class Postgres:
         self._timeout_ms = max(round(timeout_s * 1_000), 1)
         self.version = f"PostgreSQL {self.query('show server_version')[0][0].split()[0]}"
 
-    def create(self, table: Table) -> None:
+    def load(self, table: Table) -> None:
         self._connection.execute(table.definition())
-
-    def fill(self, table: Table) -> None:
         statement = f"copy {table.name} from stdin (format csv, header, null '{table.null}')"
         with (
             gzip.open(table.file) if table.file.suffix == ".gz" else table.file.open("rb") as file,

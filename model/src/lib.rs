@@ -19,7 +19,7 @@ mod row;
 mod schema;
 mod values;
 
-pub use encoding::{key, packed, stored};
+pub use encoding::{block, key, packed, stored};
 pub use error::{Error, GrpcCode, Reason, Result, excerpt};
 pub use ids::{ClusterId, GroupId, NodeId, PartitionId, ReplicaId, RequestId, SnapshotId, TableId};
 pub use levels::Feature;

@@ -1,5 +1,6 @@
 //! Table definitions and partitioning, and importing and exporting files.
 
+mod blocks;
 mod definitions;
 mod flights;
 mod import;

@@ -53,6 +53,9 @@ async fn an_interrupted_or_refused_import_leaves_no_table() {
     assert_eq!(table.definition().state(), "importing");
     let count = table.count(Scan::default()).await;
     assert_refused(count, Reason::Refused, "being imported");
+    let spec = IndexSpec::new("by_word", "rows", &["word"], IndexKind::Local);
+    let indexed = cluster.client().await.create_index(spec).await;
+    assert_refused(indexed, Reason::Refused, "being imported");
 
     let id = Pid::from_raw(child.id().unwrap() as i32).unwrap();
     kill_process(id, Signal::INT).unwrap();

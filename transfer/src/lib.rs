@@ -13,13 +13,16 @@
 //! | `inference` | Chooses the column types of a new table from those cells |
 //! | `values` | Parses a cell as a value of its column's type |
 //! | `import` | Builds rows, checks them all, and then writes them to the cluster |
+//! | `bulk`, `sort` | Sort the rows of a new table, and send them in blocks |
 
 mod atomic_file;
 mod backup;
+mod bulk;
 mod export;
 mod formats;
 mod import;
 mod inference;
+mod sort;
 mod task;
 #[cfg(test)]
 mod tests;

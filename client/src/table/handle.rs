@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use futures::stream::BoxStream;
-use withy_model::{Error, Result, Row, Table, Value};
+use withy_model::{Error, Result, Row, Table, Value, block};
 use withy_proto::encode_all;
 use withy_proto::v1::{self, kv_client::KvClient};
 
@@ -161,6 +161,26 @@ impl TableClient {
         // Only a cluster that knows the field has hidden tables, so its level needs no check.
         let hidden_table = self.table.is_hidden().then_some(self.table.id());
         bulk::write(&self.connection, &self.table, writes, hidden_table).await
+    }
+
+    /// Adds a [block](withy_model::block) of encoded rows to this table, which must be hidden and
+    /// have no index. Rows whose keys are taken are left out. After an error, any part may be stored.
+    pub async fn load_block(&self, rows: Vec<u8>) -> Result<()> {
+        let destination = match block::rows(&rows).next().transpose()? {
+            Some((key, _)) => self.connection.routes().starting_at(&self.table, key),
+            None => Destination::AnyNode,
+        };
+        let request = v1::LoadBlockRequest {
+            table: self.name(),
+            hidden_table_id: self.table.id().0,
+            rows,
+        };
+        check_size(&request)?;
+        let send = method!(KvClient::load_block);
+        self.connection
+            .call(destination, Effect::Writes, request, send)
+            .await?;
+        Ok(())
     }
 
     /// Streams rows. After a failover it goes on where it was.

@@ -64,12 +64,18 @@ pub(super) fn row(
     } else {
         with_defaults(table, positions, given, origin)
     };
-    for (value, column) in filled.values.iter_mut().zip(table.columns()) {
+    admit(table, &mut filled.values)?;
+    Ok(filled)
+}
+
+/// Converts each value of a whole row to its column's type, and enforces the column's constraints.
+pub(super) fn admit(table: &Table, row: &mut [Value]) -> Result<()> {
+    for (value, column) in row.iter_mut().zip(table.columns()) {
         if !value.suits(column.ty) || column.max_chars.is_some() {
             *value = column.admit(std::mem::take(value))?;
         }
     }
-    Ok(filled)
+    Ok(())
 }
 
 fn with_defaults(table: &Table, positions: &[usize], given: Vec<Value>, origin: &Origin) -> Filled {

@@ -3,8 +3,8 @@
 //! A body names the version of the definition that it was written under. So any later version can
 //! read it, and gives the columns that were added since their [fill](super::Added).
 
-use super::Table;
-use crate::{Error, Result, Value, key, limits, stored};
+use super::{Table, fill};
+use crate::{Error, Result, Value, block, key, limits, stored};
 
 /// See [`Table::encode_body`].
 pub(super) fn encode(table: &Table, row: &[Value]) -> Result<Vec<u8>> {
@@ -32,6 +32,23 @@ pub(super) fn encode_any_size(table: &Table, row: &[Value], size_hint: usize) ->
         stored::encode(&row[position], &mut body);
     }
     body
+}
+
+/// See [`Table::check_block`].
+pub(super) fn check_block(table: &Table, rows: &[u8]) -> Result<()> {
+    let malformed = || Error::invalid("it is not encoded as the table's definition has it");
+    let mut values = Vec::new();
+    let mut check = |(key, body): (&[u8], &[u8])| {
+        decode_into(table, key, body, |_| true, &mut values).map_err(|_| malformed())?;
+        fill::admit(table, &mut values)?;
+        // A second spelling of a key would be a second row.
+        let is_canonical = table.row_key(&values)? == key && encode(table, &values)? == body;
+        is_canonical.then_some(()).ok_or_else(malformed)
+    };
+    for (row, number) in block::rows(rows).zip(1..) {
+        check(row?).map_err(|error| error.context(format_args!("row {number} of the block")))?;
+    }
+    Ok(())
 }
 
 /// See [`Table::decode_into`].

@@ -7,8 +7,8 @@
 use std::collections::HashMap;
 
 use super::{
-    Added, BoundFilter, Column, Filled, Filter, ID_COLUMN, Index, IndexSpec, Origin, Partitioning,
-    TableSpec, check, fill, filter, row_body, row_key, syntax,
+    Added, BoundFilter, Column, Filled, Filter, ID_COLUMN, Index, IndexSpec, LoadKind, Origin,
+    Partitioning, TableSpec, check, fill, filter, row_body, row_key, syntax,
 };
 use crate::{Error, KeyRange, Reason, Result, TableId, Type, Value, excerpt, limits};
 
@@ -280,6 +280,11 @@ impl Table {
         self.spec.load.is_some()
     }
 
+    pub fn is_being_imported(&self) -> bool {
+        let load = self.spec.load.as_ref();
+        load.is_some_and(|load| load.kind == LoadKind::Import)
+    }
+
     /// `ready`, `restoring` or `importing`, as listings show it.
     pub fn state(&self) -> &'static str {
         match &self.spec.load {
@@ -359,6 +364,11 @@ impl Table {
         fill::row(self, positions, given, origin)
     }
 
+    /// Makes a whole row suit this table, as [`Self::fill`] does for the values of a put.
+    pub fn admit(&self, row: &mut [Value]) -> Result<()> {
+        fill::admit(self, row)
+    }
+
     /// The [body](crate::stored) of a whole row that suits this table. Refuses one that is over the
     /// limit.
     #[inline]
@@ -383,6 +393,12 @@ impl Table {
         row: &mut Vec<Value>,
     ) -> Result<()> {
         row_body::decode_into(self, key, body, wanted, row)
+    }
+
+    /// Refuses a client's [block](crate::block) unless each row is, byte for byte, what a put under
+    /// this version of the definition could store.
+    pub fn check_block(&self, block: &[u8]) -> Result<()> {
+        row_body::check_block(self, block)
     }
 
     /// Decodes every column.

@@ -38,6 +38,11 @@ pub(crate) fn create(state: &mut ClusterState, spec: IndexSpec, rate_rows: u32) 
         return Err(Error::new(Reason::AlreadyExists, message));
     }
     let table = catalog::table_to_change(state, &spec.table)?;
+    // A restore builds the indexes of its own hidden tables. An import makes none, and its blocks
+    // could not keep one.
+    if table.is_being_imported() {
+        table.check_published()?;
+    }
     let name = spec.name.clone();
     let id = catalog::new_id(state);
     let table = table.with_index(id, spec)?;

@@ -9,6 +9,7 @@ mod build;
 pub(crate) mod every_group;
 pub(crate) mod find;
 pub(crate) mod get;
+pub(crate) mod load;
 mod page;
 pub(crate) mod page_token;
 mod request;

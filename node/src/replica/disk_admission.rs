@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep};
 use withy_model::{Error, NodeId, Reason, Result};
 use withy_proto::store::Request;
 use withy_proto::store::operation::Action;
+use withy_proto::store::request::Step;
 use withy_store::{Disk, Reservation};
 
 use super::{LEASE, Replica};
@@ -57,7 +58,8 @@ impl DiskAdmission {
     ) -> Result<Option<Reservation>> {
         let disk = &self.disk;
         let actions = || request.operations.iter().flat_map(|it| &it.action);
-        if !actions().any(adds_data) {
+        let is_block = matches!(request.step, Some(Step::Block(_)));
+        if !is_block && !actions().any(adds_data) {
             if disk.is_exhausted() && actions().next().is_some() {
                 return Err(self.full(self.own_id, "free some space or drop a table"));
             }

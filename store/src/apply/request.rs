@@ -1,8 +1,8 @@
 //! Applying the requests of an entry of writes, each exactly once.
 //!
-//! A request is a step of a transaction, or operations that are applied each by itself or all
-//! together. The answers to operations are remembered under the request's id, and a retry gets
-//! those and has no effect.
+//! A request is a step of a transaction, a block of a bulk load, or operations that are applied
+//! each by itself or all together. The answers to operations are remembered under the request's id,
+//! and a retry gets those and has no effect.
 
 use std::collections::HashMap;
 use std::io;
@@ -20,7 +20,7 @@ use crate::error::{GroupError, damaged, decode};
 use crate::txn::EntryPlan;
 use crate::write::answer::{refuse_on_error, set_tick};
 use crate::write::{
-    ApplyEffects, EntryWriter, EvaluatedBatch, RequestResult, RowEffect, Target, digest,
+    ApplyEffects, EntryWriter, EvaluatedBatch, RequestResult, RowEffect, Target, block, digest,
 };
 use crate::{faults, keys, txn};
 
@@ -106,6 +106,7 @@ impl<'a> RequestApplier<'a> {
             Some(Step::Prepare(attempt)) => txn::prepare(writer, &request, &attempt),
             Some(Step::Resolve(status)) => txn::resolve(writer, &request, &status),
             Some(Step::Inquire(attempt)) => Ok(txn::inquire(writer, &attempt)),
+            Some(Step::Block(rows)) => block::store(writer, &request, &rows),
             Some(Step::Forget(attempt)) => {
                 txn::forget(writer, attempt);
                 Ok(Ok(Done::default()))

@@ -1,5 +1,6 @@
 //! The store without a network. Every test that touches rows runs on both engines.
 
+mod blocks;
 mod damage;
 mod engines;
 mod format;

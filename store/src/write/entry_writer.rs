@@ -137,6 +137,18 @@ impl<'a> EntryWriter<'a> {
         Ok(())
     }
 
+    /// Writes a row whose key is known to be free, in a table that has no index.
+    pub fn store_new(
+        &mut self,
+        target: Target<'_>,
+        key: &[u8],
+        body: &[u8],
+        tick: u64,
+    ) -> io::Result<()> {
+        let slot = (target.table.id(), target.partition);
+        self.replace(slot, target.row_key(key), key.len(), None, Some(body), tick)
+    }
+
     /// Writes entries of global indexes at `tick`.
     pub fn store_entries(&mut self, entries: Vec<GlobalEntry<'_>>, tick: u64) -> io::Result<()> {
         for GlobalEntry { target, key, body } in entries {

@@ -5,6 +5,7 @@
 //! gets the same.
 
 pub(crate) mod answer;
+pub(crate) mod block;
 pub(crate) mod dry_run;
 mod effect;
 mod entry_writer;

@@ -3,15 +3,16 @@
 //! A file that passes can fail to load only for reasons in the cluster, such as a key that is
 //! already stored.
 
-use std::io;
-
-use withy_model::{Error, Reason, Result, Table};
+use uuid::Uuid;
+use withy_model::{Error, Origin, Reason, RequestId, Result, Table};
 
 use super::duplicates::{Duplicate, DuplicateFinder};
 use super::event::PROGRESS_ROWS;
 use super::rows::RowReader;
 use super::source::Source;
 use super::{Event, ImportOptions, OnDuplicate, Stage, definition, terms};
+use crate::bulk::{BulkLoad, needs_no_node};
+use crate::sort::sort_failed;
 use crate::values::dates;
 use crate::values::key::describe_key;
 
@@ -21,14 +22,17 @@ pub(crate) struct Checked {
     pub rows: u64,
     /// Whether the file gives every row its key, so that loading it twice stores each row once.
     pub is_keyed: bool,
+    /// All rows, if they are to be loaded in blocks.
+    pub bulk: Option<BulkLoad>,
 }
 
 /// Checks every row against `existing`, or against a definition inferred for a new table called
-/// `name`.
+/// `name`. If that table allows it, the rows are kept in `bulk`.
 pub(crate) fn check(
     source: &Source,
     name: &str,
     existing: Option<Table>,
+    bulk: Option<BulkLoad>,
     report: &dyn Fn(Event),
 ) -> Result<Checked> {
     let options = &source.options;
@@ -47,9 +51,8 @@ pub(crate) fn check(
         }
         None => definition::infer(source, name, report)?,
     };
-    let no_room = |cause: io::Error| {
-        Error::invalid(format!("cannot sort the file's keys in TMPDIR: {cause}"))
-    };
+    let mut bulk = bulk.filter(|_| needs_no_node(&table));
+    let mut origin = new_origin();
     let mut reader = RowReader::open(source, &table)?;
     let mut duplicates = DuplicateFinder::default();
     let mut duplicate_terms = DuplicateFinder::default();
@@ -59,13 +62,19 @@ pub(crate) fn check(
     let mut totals_line = None;
     while reader.advance()? {
         match reader.key() {
-            Some(key) => duplicates.add(key, reader.line()).map_err(no_room)?,
+            Some(key) => duplicates.add(key, reader.line()).map_err(sort_failed)?,
             None => keyless_rows += 1,
         }
         for (_, term) in terms::unique_terms(&reader, &table)? {
-            duplicate_terms.add(&term, reader.line()).map_err(no_room)?;
+            duplicate_terms
+                .add(&term, reader.line())
+                .map_err(sort_failed)?;
         }
         totals_line = reader.is_totals_row().then(|| reader.line());
+        if let Some(bulk) = &mut bulk {
+            bulk.push(&table, &reader.take_whole(&origin)?)?;
+            origin = next_origin(origin);
+        }
         rows += 1;
         if rows.is_multiple_of(PROGRESS_ROWS) {
             report(source.progress(Stage::Checking));
@@ -74,10 +83,10 @@ pub(crate) fn check(
     check_key_flags(options, rows - keyless_rows, keyless_rows)?;
     let mut notices = reader.notices();
     drop(reader);
-    if let Some(duplicate) = duplicates.first().map_err(no_room)? {
+    if let Some(duplicate) = duplicates.first().map_err(sort_failed)? {
         return Err(explain_duplicate(source, &table, duplicate)?);
     }
-    if let Some(duplicate) = duplicate_terms.first().map_err(no_room)? {
+    if let Some(duplicate) = duplicate_terms.first().map_err(sort_failed)? {
         return Err(terms::explain_duplicate(source, &table, duplicate)?);
     }
     if let Some(line) = totals_line {
@@ -95,7 +104,24 @@ pub(crate) fn check(
         table,
         rows,
         is_keyed: keyless_rows == 0,
+        bulk,
     })
+}
+
+/// What the ids that an import generates are made from.
+fn new_origin() -> Origin {
+    Origin {
+        request: RequestId(Uuid::from_u128(rand::random())),
+        number: 0,
+        now_micros: 0,
+    }
+}
+
+fn next_origin(origin: Origin) -> Origin {
+    match origin.number.checked_add(1) {
+        Some(number) => Origin { number, ..origin },
+        None => new_origin(),
+    }
 }
 
 /// Refuses `--on-duplicate replace` or `--append` if it applies to none of the file's rows, since

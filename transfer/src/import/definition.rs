@@ -14,11 +14,24 @@ fn is_same_name(a: &str, b: &str) -> bool {
     a.to_lowercase() == b.to_lowercase()
 }
 
-/// Reads the whole file, and defines a table called `name` that can hold it.
+/// Defines a table called `name` that can hold the file. It reads all of that, unless `--columns`
+/// gives every type.
 pub(super) fn infer(source: &Source, name: &str, report: &dyn Fn(Event)) -> Result<Table> {
     let options = &source.options;
     let mut records = source.records()?;
-    let profiles = profile_fields(source, &mut *records, report)?;
+    let is_declared = |field: &String| {
+        options
+            .columns
+            .iter()
+            .any(|it| is_same_name(&it.name, field))
+    };
+    // JSON Lines have no header, so their fields are known only once they are read.
+    let header = records.names();
+    let profiles = if !header.is_empty() && header.iter().all(is_declared) {
+        header.iter().map(|_| Profile::default()).collect()
+    } else {
+        profile_fields(source, &mut *records, report)?
+    };
     let fields = records.names();
     if fields.is_empty() {
         return Err(Error::invalid(format!(
@@ -104,7 +117,8 @@ fn define(name: &str, columns: Vec<Column>, options: &ImportOptions) -> Result<T
     if let Some(partitioning) = &options.partitioning {
         spec = spec.partitioned(partitioning.clone());
     }
-    Table::new(TableId::default(), 0, spec)
+    // Rows that are encoded before the table exists must name the version that it will have.
+    Table::new(TableId::default(), 1, spec)
 }
 
 /// Refuses flags that describe another table than the existing one. Flags that agree are accepted,

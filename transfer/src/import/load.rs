@@ -1,4 +1,4 @@
-//! The loading pass, as a pipeline: a blocking thread reads the file into chunks, and a few chunks
+//! Loading row by row, as a pipeline: a blocking thread reads the file into chunks, and a few chunks
 //! are written at a time.
 //!
 //! A bounded channel between the two applies backpressure to the reader. After a failure no more
@@ -89,7 +89,7 @@ impl Chunk {
 }
 
 /// Writes the rows of `source` to `target`, until their end or the first failure.
-pub(super) async fn load(source: Source, target: TableClient, report: Report) -> Outcome {
+pub(super) async fn load_rows(source: Source, target: TableClient, report: Report) -> Outcome {
     let (sender, mut chunks) = mpsc::channel(1);
     let table = target.definition().clone();
     let reading = spawn_blocking(move || read_chunks(&source, &table, &sender, &*report));

@@ -2,9 +2,10 @@
 //!
 //! 1. If the table is new, `definition` infers its columns.
 //! 2. `check` converts every row and looks for duplicates. Nothing has been written so far.
-//! 3. `load` converts the rows again and writes them. A new table is hidden until it has them all.
+//! 3. For a table that exists, `load` converts the rows again and writes them. A new table gets the
+//!    rows that the check has sorted for a bulk load, and is hidden until it has them all.
 //!
-//! Reading the file again for each pass is what keeps memory bounded.
+//! Reading the file again for each pass, and sorting on disk, is what keeps memory bounded.
 
 pub(crate) mod check;
 mod definition;

@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use withy_model::{
-    Column, ColumnDefault, Error, Result, Row, Table, Type, Value, excerpt, key, limits,
+    Column, ColumnDefault, Error, Origin, Result, Row, Table, Type, Value, excerpt, key, limits,
 };
 
 use super::OnDuplicate;
@@ -265,6 +265,19 @@ impl<'a> RowReader<'a> {
         let mut values = Vec::with_capacity(self.names.len());
         values.extend(self.cells.iter_mut().filter_map(Option::take));
         Row::new(self.names.clone(), values)
+    }
+
+    /// Moves the current row out, with a value for every column.
+    pub fn take_whole(&mut self, origin: &Origin) -> Result<Vec<Value>> {
+        let mut positions = Vec::with_capacity(self.cells.len());
+        let mut values = Vec::with_capacity(self.cells.len());
+        for (position, cell) in self.cells.iter_mut().enumerate() {
+            if let Some(value) = cell.take() {
+                positions.push(position);
+                values.push(value);
+            }
+        }
+        Ok(self.table.fill(&positions, values, origin)?.values)
     }
 
     /// Whether the current row's first cell labels it as the totals under a spreadsheet.

@@ -4,13 +4,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tokio::task::spawn_blocking;
-use withy_client::{Client, Scan};
-use withy_model::{Error, Load, LoadKind, Reason, Result, Table, levels};
+use withy_client::{Client, Scan, TableClient};
+use withy_model::{Error, Load, LoadKind, Reason, Result, levels};
 
 use super::check::{Checked, check};
-use super::load::{Report, load};
+use super::load::{Report, load_rows};
+use super::outcome::Outcome;
 use super::source::Source;
-use super::{Event, ImportOptions};
+use super::{Event, ImportOptions, Stage};
+use crate::bulk::BulkLoad;
 use crate::task::task_failed;
 
 /// Loads `file`, or else standard input, into the table called `table`, which is created if there
@@ -25,7 +27,8 @@ pub async fn import(
     let report: Report = Arc::new(report);
     let existing = match client.table(table).await {
         Err(error) if error.reason == Reason::TableNotFound => None,
-        found => Some(found?).filter(|it| !is_being_imported(it.definition())),
+        // The new table takes the place of an earlier import's, which was most likely cut off.
+        found => Some(found?).filter(|it| !it.definition().is_being_imported()),
     };
     if let Some(target) = &existing {
         target.definition().check_published()?;
@@ -41,13 +44,18 @@ pub async fn import(
         )));
     }
 
+    let hiding = match existing {
+        Some(_) => None,
+        None => hidden_load(client).await?,
+    };
+    let (load, bulk) = hiding.unzip();
     let name = table.to_owned();
     let path = file.map(Path::to_owned);
     let reporter = report.clone();
     let definition = existing.as_ref().map(|target| target.definition().clone());
     let checking = spawn_blocking(move || -> Result<(Source, Checked)> {
         let source = Source::open(path.as_deref(), options)?;
-        let checked = check(&source, &name, definition, &*reporter)
+        let checked = check(&source, &name, definition, bulk, &*reporter)
             .map_err(|error| error.context("nothing was loaded"))?;
         Ok((source, checked))
     });
@@ -57,14 +65,17 @@ pub async fn import(
         Some(target) => target,
         None => {
             let mut spec = checked.table.spec().clone();
-            spec.load = hidden_load(client).await?;
+            spec.load = load;
             let target = client.create_table(spec).await?;
             report(Event::Created(Box::new(target.definition().clone())));
             target
         }
     };
     let definition = target.definition().clone();
-    let outcome = load(source, target, report).await;
+    let outcome = match checked.bulk {
+        Some(bulk) => load_blocks(bulk, checked.rows, source.size_bytes(), &target, report).await,
+        None => load_rows(source, target, report).await,
+    };
     if !definition.is_hidden() {
         return outcome.into_result(checked.rows, checked.is_keyed);
     }
@@ -78,19 +89,38 @@ pub async fn import(
     Ok(checked.rows)
 }
 
-/// Such a table counts as missing. Creating it again takes the place of the earlier import, which
-/// was most likely cut off.
-fn is_being_imported(table: &Table) -> bool {
-    let load = table.spec().load.as_ref();
-    load.is_some_and(|load| load.kind == LoadKind::Import)
-}
-
-/// The load that hides a new table, unless the cluster is still being upgraded to a release that
-/// can.
-async fn hidden_load(client: &Client) -> Result<Option<Load>> {
-    let can_hide = client.status().await?.level >= levels::HIDDEN_TABLES.level;
-    Ok(can_hide.then(|| Load {
+/// The load that hides a new table, and the sorter for its rows, unless the cluster is still being
+/// upgraded to a release that has them.
+async fn hidden_load(client: &Client) -> Result<Option<(Load, BulkLoad)>> {
+    let status = client.status().await?;
+    let load = Load {
         kind: LoadKind::Import,
         id: format!("{:032x}", rand::random::<u128>()),
-    }))
+    };
+    let can_hide = status.level >= levels::HIDDEN_TABLES.level;
+    Ok(can_hide.then(|| (load, BulkLoad::new(status.hash_partitions))))
+}
+
+/// Sends the `rows` of a file. They go in another order than the file's, so progress is the same
+/// part of its size.
+async fn load_blocks(
+    bulk: BulkLoad,
+    rows: u64,
+    file_bytes: u64,
+    target: &TableClient,
+    report: Report,
+) -> Outcome {
+    let mut outcome = Outcome::default();
+    let sent = bulk.send(target, |block_rows| {
+        outcome.stored += block_rows;
+        report(Event::Progress {
+            stage: Stage::Loading,
+            done_bytes: (outcome.stored as f64 / rows as f64 * file_bytes as f64) as u64,
+            total_bytes: file_bytes,
+        });
+    });
+    if let Err(error) = sent.await {
+        outcome.fail(None, error);
+    }
+    outcome
 }

@@ -121,6 +121,10 @@ impl Source {
         Ok(first.starts_with('{') || first.starts_with("[{") || first == "[")
     }
 
+    pub fn size_bytes(&self) -> u64 {
+        self.size_bytes
+    }
+
     /// How far the current reader has come. Its clone of `file` shares the offset that is read
     /// here.
     pub fn progress(&self, stage: Stage) -> Event {

@@ -82,7 +82,7 @@ fn load(
             notices.borrow_mut().push_str(&notice);
         }
     };
-    let table = check(&source, "t", existing.cloned(), &report)?.table;
+    let table = check(&source, "t", existing.cloned(), None, &report)?.table;
     let mut reader = RowReader::open(&source, &table)?;
     let mut rows = Vec::new();
     while reader.advance()? {

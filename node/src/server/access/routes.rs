@@ -48,7 +48,7 @@ const ROUTES: &[Routes] = &[
     Routes {
         prefix: "/withy.v1.Kv/",
         need: Need::Role(Write),
-        names: &["Put", "Delete", "Update", "BatchWrite", "Txn"],
+        names: &["Put", "Delete", "Update", "BatchWrite", "LoadBlock", "Txn"],
     },
     Routes {
         prefix: "/withy.v1.Catalog/",

@@ -17,7 +17,7 @@ use crate::cluster::RequestKey;
 use crate::gateway::snapshots::{self, Snapshot};
 use crate::gateway::write::{self, WriteRequest};
 use crate::gateway::{
-    Action, Gateway, Key, Operation, RowInput, ScanRequest, find, get, scan, txn,
+    Action, Gateway, Key, Operation, RowInput, ScanRequest, find, get, load, scan, txn,
 };
 use crate::routing::RetryState;
 use crate::server::Guard;
@@ -182,6 +182,17 @@ impl Kv for KvService {
         };
         let written = write::write(&self.gateway, &request, &mut retry).await;
         reply(written.map(|written| encode::batch(&writes, written)))
+    }
+
+    async fn load_block(
+        &self,
+        request: Request<v1::LoadBlockRequest>,
+    ) -> Reply<v1::LoadBlockResponse> {
+        let (request, mut retry) = open(request);
+        let id = TableId(request.hidden_table_id);
+        let rows = request.rows.into();
+        let loaded = load::load_block(&self.gateway, &request.table, id, rows, &mut retry).await;
+        reply(loaded.map(|()| v1::LoadBlockResponse {}))
     }
 
     async fn txn(&self, request: Request<v1::TxnRequest>) -> Reply<v1::TxnResponse> {

@@ -1,4 +1,4 @@
-//! Writes the rows of one piece to their table, a few chunks at a time.
+//! Writes the rows of one piece to their table: in blocks if that is hidden, and otherwise as puts.
 
 use std::sync::Arc;
 
@@ -7,6 +7,7 @@ use withy_client::{Condition, TableClient, Write};
 use withy_model::{Reason, Result, Row, Table, Value};
 
 use crate::backup::format::piece::Records;
+use crate::bulk::BulkLoad;
 
 const CHUNK_ROWS: usize = 6_000;
 const CHUNK_BYTES: usize = 2 << 20;
@@ -17,7 +18,18 @@ pub(super) async fn load_piece(
     target: &TableClient,
     table: &Table,
     records: &Records,
+    hash_partitions: u32,
 ) -> Result<()> {
+    let current = target.definition();
+    if current.is_hidden() && current.indexes().is_empty() {
+        let mut bulk = BulkLoad::new(hash_partitions);
+        for row in records.rows(table) {
+            let mut row = row?;
+            current.admit(&mut row)?;
+            bulk.push(current, &row)?;
+        }
+        return bulk.send(target, |_| {}).await;
+    }
     let names: Arc<[String]> = table
         .columns()
         .iter()

@@ -154,13 +154,15 @@ impl Restorer<'_> {
         for task in &mut tasks {
             self.create(task, &load, &mut journal).await?;
         }
+        let hash_partitions = self.client.status().await?.hash_partitions;
         for task in &mut tasks {
             let name = task.saved.name.clone();
             let target = self.client.table(&name).await?;
             for piece in task.pieces_left() {
                 let records = piece.read(self.location).await?;
                 self.check_not_dropped(task).await?;
-                let outcome = load_piece(&target, &task.definition, &records).await;
+                let outcome =
+                    load_piece(&target, &task.definition, &records, hash_partitions).await;
                 outcome.map_err(|error| error.context(format_args!("table {name}")))?;
                 task.checkpoint.pieces += 1;
                 journal.save(&name, task.checkpoint).await?;
