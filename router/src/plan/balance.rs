@@ -15,8 +15,8 @@ use super::placement::{Distribution, Placement};
 /// A node further than this from its share is worth copying data for. It leaves room below the
 /// promised tenth.
 const COPY_THRESHOLD: f64 = 0.07;
-/// A node further than this is worth a split.
-const SPLIT_THRESHOLD: f64 = 0.06;
+/// A node further than this is worth a split. Growing is to end within a twentieth.
+const SPLIT_THRESHOLD: f64 = 0.05;
 /// A node within this is left alone.
 const TARGET: f64 = 0.04;
 /// A transfer that overshoots is made only between nodes whose deviations differ by at least this.

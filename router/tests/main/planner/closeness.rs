@@ -138,7 +138,7 @@ fn detour_bytes(cluster: &Cluster) -> f64 {
 
 #[test]
 fn a_cluster_of_one_group_grows_to_five_nodes_within_a_twentieth_of_even() {
-    for seed in 0..20 {
+    for seed in 0..200 {
         let mut history = History::new(seed, false);
         history.cluster = founded_with(1, 256, MIB, seed);
         for _ in 4..=5 {
