@@ -13,6 +13,7 @@ use crate::task::task_failed;
 
 /// Other writes to a group wait while it stores a block.
 const BLOCK_BYTES: usize = 1 << 20;
+const BLOCK_ROWS: u64 = 10_000;
 const BLOCKS_IN_FLIGHT: usize = 4;
 /// A row is sorted by its hash partition, in this many bytes, and then by its key.
 const BUCKET_BYTES: usize = size_of::<u32>();
@@ -74,7 +75,8 @@ fn cut_blocks(sorter: Sorter, sender: &mpsc::Sender<Block>) -> Result<()> {
     let merged = sorter.merge(|key, body| {
         block::push(&mut block.bytes, &key[BUCKET_BYTES..], body);
         block.rows += 1;
-        block.bytes.len() < BLOCK_BYTES || sender.blocking_send(std::mem::take(&mut block)).is_ok()
+        let has_room = block.bytes.len() < BLOCK_BYTES && block.rows < BLOCK_ROWS;
+        has_room || sender.blocking_send(std::mem::take(&mut block)).is_ok()
     });
     merged.map_err(sort_failed)?;
     if block.rows > 0 {

@@ -21,7 +21,10 @@ const READ_BUFFER_BYTES: usize = 16 << 10;
 
 /// What the user is told when a sort fails.
 pub(crate) fn sort_failed(cause: io::Error) -> Error {
-    Error::invalid(format!("cannot sort the rows in TMPDIR: {cause}"))
+    Error::invalid(format!(
+        "cannot sort the rows in {}: {cause}; set TMPDIR to a folder with room for them",
+        std::env::temp_dir().display()
+    ))
 }
 
 pub(crate) struct Sorter {
@@ -133,9 +136,12 @@ impl Sorter {
                 heads.push(Reverse(head));
             }
         }
+        let mut value = Vec::new();
         while let Some(mut least) = heads.peek_mut() {
             let Reverse(head) = &mut *least;
-            if !take(&head.key, &head.value) {
+            value.resize(head.value_bytes, 0);
+            runs[head.run].read_exact(&mut value)?;
+            if !take(&head.key, &value) {
                 break;
             }
             if !head.advance(&mut runs[head.run])? {
@@ -146,12 +152,12 @@ impl Sorter {
     }
 }
 
-/// The next record of a run.
+/// The next key of a run. Its value is left in the run, since one for each could fill the memory.
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Head {
     key: Vec<u8>,
     run: usize,
-    value: Vec<u8>,
+    value_bytes: usize,
 }
 
 impl Head {
@@ -162,13 +168,10 @@ impl Head {
         }
         let mut header = [0; HEADER_BYTES];
         run.read_exact(&mut header)?;
-        for (part, length) in [&mut self.key, &mut self.value]
-            .into_iter()
-            .zip(lengths(&header))
-        {
-            part.resize(length, 0);
-            run.read_exact(part)?;
-        }
+        let [key_bytes, value_bytes] = lengths(&header);
+        self.key.resize(key_bytes, 0);
+        run.read_exact(&mut self.key)?;
+        self.value_bytes = value_bytes;
         Ok(true)
     }
 }

@@ -308,7 +308,9 @@ impl Table {
             return Ok(());
         }
         let name = self.name();
-        let message = format!("the load of table {name} is over: it was published or dropped");
+        let message = format!(
+            "the load of table {name} is over: it was published, dropped or replaced by another import"
+        );
         Err(Error::new(Reason::Refused, message))
     }
 }

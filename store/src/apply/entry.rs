@@ -7,7 +7,8 @@ use bytes::Bytes;
 use openraft::EntryPayload;
 use prost::Message;
 use withy_proto::store::command::Kind;
-use withy_proto::store::{Command, Writes};
+use withy_proto::store::request::Step;
+use withy_proto::store::{Command, Request, Writes};
 
 use crate::error::{damaged, decode};
 use crate::raft_types::{Entry, Membership, Proposal};
@@ -36,6 +37,12 @@ impl DecodedEntry {
 
     pub fn splits_group(&self) -> bool {
         matches!(self, Self::Command(kind) if matches!(**kind, Kind::SplitGroup(_)))
+    }
+
+    /// Whether the entry holds a block of a bulk load.
+    pub fn loads_block(&self) -> bool {
+        let is_block = |request: &Request| matches!(request.step, Some(Step::Block(_)));
+        matches!(self, Self::Writes(writes) if writes.requests.iter().any(is_block))
     }
 
     /// Whether the descriptor's epoch rises, if the entry changes the metadata at all. It does not

@@ -61,7 +61,8 @@ impl StateMachine {
     }
 
     /// The time spent applying entries so far. A group applies one at a time, so once that takes
-    /// nearly all of the time, the group can go no faster.
+    /// nearly all of the time, the group can go no faster. Bulk loads are left out: they fill one
+    /// partition after another, so more groups would not help them.
     pub fn applying_micros(&self) -> u64 {
         self.applying_micros.load(Ordering::Relaxed)
     }
@@ -98,6 +99,9 @@ impl StateMachine {
         let state = &self.group.state;
         if self.generation != state.machine_generation.load(Ordering::SeqCst) {
             return Err(io::Error::other("the replica has stopped"));
+        }
+        if entry.loads_block() {
+            return self.store.applier.apply(state, applying, id, entry);
         }
         let began = Instant::now();
         let outcome = self.store.applier.apply(state, applying, id, entry);

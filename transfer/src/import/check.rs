@@ -151,7 +151,7 @@ fn explain_duplicate(source: &Source, table: &Table, duplicate: Duplicate) -> Re
         count,
     } = duplicate;
     let mut reader = RowReader::open(source, table)?;
-    while reader.line() < earlier_line && reader.advance()? {}
+    reader.skip_to(earlier_line)?;
     let key = describe_key(table, reader.key().unwrap_or_default());
     let message = format!(
         "line {line} repeats the key {key} of line {earlier_line} (repeats in all: {count}); \

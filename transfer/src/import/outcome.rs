@@ -78,7 +78,7 @@ impl Outcome {
             Reason::ConditionFailed => Reason::UniqueViolation,
             reason => reason,
         };
-        let message = format!("{error}. The import stopped, and leaves no table");
+        let message = format!("{error}. The import stopped, and leaves no table of its own");
         Err(Error::new(reason, message))
     }
 

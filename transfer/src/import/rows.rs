@@ -206,6 +206,12 @@ impl<'a> RowReader<'a> {
         }
     }
 
+    /// Advances to the row that starts on `line`, or else to the end.
+    pub fn skip_to(&mut self, line: u64) -> Result<()> {
+        while self.line() < line && self.advance()? {}
+        Ok(())
+    }
+
     /// The number of the line that the current row starts on.
     pub fn line(&self) -> u64 {
         self.record.line

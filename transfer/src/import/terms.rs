@@ -49,9 +49,9 @@ pub(super) fn explain_duplicate(
         count,
     } = duplicate;
     let mut reader = RowReader::open(source, table)?;
-    while reader.line() < earlier_line && reader.advance()? {}
+    reader.skip_to(earlier_line)?;
     let earlier = unique_terms(&reader, table)?;
-    while reader.line() < line && reader.advance()? {}
+    reader.skip_to(line)?;
     let mut later = unique_terms(&reader, table)?.into_iter();
     let (index, _) = later
         .find(|(_, term)| earlier.iter().any(|(_, other)| other == term))
