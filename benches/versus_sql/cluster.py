@@ -21,6 +21,9 @@ from versus_sql.answers import Rows
 from versus_sql.process import Failure, TimedOut, run, serve
 from versus_sql.tables import Table
 
+_REPLICATED_GROUP = 2
+"""Every node reads its own copy, so who leads it does not matter."""
+
 
 class Cluster:
     def __init__(self, cleanup: ExitStack, binary: Path, nodes: int, memory: str, timeout_s: float) -> None:
@@ -77,6 +80,7 @@ class Cluster:
         def leading() -> bool | None:
             nodes = self._command("status", "--wait", "--timeout", "120s")["nodes"]
             groups = {json.loads(row)["group"] for row in self._output("partition", "list").splitlines()}
+            groups.discard(_REPLICATED_GROUP)
             return sum(node["leaders"] > 0 for node in nodes) >= min(len(nodes), len(groups)) or None
 
         self._newest.wait_for("the leaders to be spread", leading)

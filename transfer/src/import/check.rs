@@ -11,7 +11,7 @@ use super::event::PROGRESS_ROWS;
 use super::rows::RowReader;
 use super::source::Source;
 use super::{Event, ImportOptions, OnDuplicate, Stage, definition, terms};
-use crate::bulk::{BulkLoad, needs_no_node};
+use crate::bulk::{BulkLoad, SortedRows, needs_no_node};
 use crate::sort::sort_failed;
 use crate::values::dates;
 use crate::values::key::describe_key;
@@ -23,16 +23,17 @@ pub(crate) struct Checked {
     /// Whether the file gives every row its key, so that loading it twice stores each row once.
     pub is_keyed: bool,
     /// All rows, if they are to be loaded in blocks.
-    pub bulk: Option<BulkLoad>,
+    pub sorted: Option<SortedRows>,
 }
 
 /// Checks every row against `existing`, or against a definition inferred for a new table called
-/// `name`. If that table allows it, the rows are kept in `bulk`.
+/// `name`. Given the cluster's `hash_partitions`, it sorts the rows for a bulk load if the table
+/// allows one.
 pub(crate) fn check(
     source: &Source,
     name: &str,
     existing: Option<Table>,
-    bulk: Option<BulkLoad>,
+    hash_partitions: Option<u32>,
     report: &dyn Fn(Event),
 ) -> Result<Checked> {
     let options = &source.options;
@@ -51,7 +52,9 @@ pub(crate) fn check(
         }
         None => definition::infer(source, name, report)?,
     };
-    let mut bulk = bulk.filter(|_| needs_no_node(&table));
+    let mut bulk = hash_partitions
+        .filter(|_| needs_no_node(&table))
+        .map(|count| BulkLoad::new(table.clone(), count));
     let mut origin = new_origin();
     let mut reader = RowReader::open(source, &table)?;
     let mut duplicates = DuplicateFinder::default();
@@ -72,7 +75,9 @@ pub(crate) fn check(
         }
         totals_line = reader.is_totals_row().then(|| reader.line());
         if let Some(bulk) = &mut bulk {
-            bulk.push(&table, &reader.take_whole(&origin)?)?;
+            if !bulk.push(reader.take_whole(&origin)?) {
+                break;
+            }
             origin = next_origin(origin);
         }
         rows += 1;
@@ -80,6 +85,7 @@ pub(crate) fn check(
             report(source.progress(Stage::Checking));
         }
     }
+    let sorted = bulk.map(BulkLoad::finish).transpose()?;
     check_key_flags(options, rows - keyless_rows, keyless_rows)?;
     let mut notices = reader.notices();
     drop(reader);
@@ -104,7 +110,7 @@ pub(crate) fn check(
         table,
         rows,
         is_keyed: keyless_rows == 0,
-        bulk,
+        sorted,
     })
 }
 

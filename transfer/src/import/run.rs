@@ -12,7 +12,7 @@ use super::load::{Report, load_rows};
 use super::outcome::Outcome;
 use super::source::Source;
 use super::{Event, ImportOptions, Stage};
-use crate::bulk::BulkLoad;
+use crate::bulk::SortedRows;
 use crate::task::task_failed;
 
 /// Loads `file`, or else standard input, into the table called `table`, which is created if there
@@ -48,14 +48,14 @@ pub async fn import(
         Some(_) => None,
         None => hidden_load(client).await?,
     };
-    let (load, bulk) = hiding.unzip();
+    let (load, hash_partitions) = hiding.unzip();
     let name = table.to_owned();
     let path = file.map(Path::to_owned);
     let reporter = report.clone();
     let definition = existing.as_ref().map(|target| target.definition().clone());
     let checking = spawn_blocking(move || -> Result<(Source, Checked)> {
         let source = Source::open(path.as_deref(), options)?;
-        let checked = check(&source, &name, definition, bulk, &*reporter)
+        let checked = check(&source, &name, definition, hash_partitions, &*reporter)
             .map_err(|error| error.context("nothing was loaded"))?;
         Ok((source, checked))
     });
@@ -72,8 +72,10 @@ pub async fn import(
         }
     };
     let definition = target.definition().clone();
-    let outcome = match checked.bulk {
-        Some(bulk) => load_blocks(bulk, checked.rows, source.size_bytes(), &target, report).await,
+    let outcome = match checked.sorted {
+        Some(sorted) => {
+            load_blocks(sorted, checked.rows, source.size_bytes(), &target, report).await
+        }
         None => load_rows(source, target, report).await,
     };
     if !definition.is_hidden() {
@@ -89,29 +91,29 @@ pub async fn import(
     Ok(checked.rows)
 }
 
-/// The load that hides a new table, and the sorter for its rows, unless the cluster is still being
-/// upgraded to a release that has them.
-async fn hidden_load(client: &Client) -> Result<Option<(Load, BulkLoad)>> {
+/// The load that hides a new table, and the cluster's number of hash partitions. `None` while the
+/// cluster is still being upgraded to a release that has hidden tables.
+async fn hidden_load(client: &Client) -> Result<Option<(Load, u32)>> {
     let status = client.status().await?;
     let load = Load {
         kind: LoadKind::Import,
         id: format!("{:032x}", rand::random::<u128>()),
     };
     let can_hide = status.level >= levels::HIDDEN_TABLES.level;
-    Ok(can_hide.then(|| (load, BulkLoad::new(status.hash_partitions))))
+    Ok(can_hide.then_some((load, status.hash_partitions)))
 }
 
 /// Sends the `rows` of a file. They go in another order than the file's, so progress is the same
 /// part of its size.
 async fn load_blocks(
-    bulk: BulkLoad,
+    sorted: SortedRows,
     rows: u64,
     file_bytes: u64,
     target: &TableClient,
     report: Report,
 ) -> Outcome {
     let mut outcome = Outcome::default();
-    let sent = bulk.send(target, |block_rows| {
+    let sent = sorted.send(target, |block_rows| {
         outcome.stored += block_rows;
         report(Event::Progress {
             stage: Stage::Loading,

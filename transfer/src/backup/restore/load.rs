@@ -22,13 +22,15 @@ pub(super) async fn load_piece(
 ) -> Result<()> {
     let current = target.definition();
     if current.is_hidden() && current.indexes().is_empty() {
-        let mut bulk = BulkLoad::new(hash_partitions);
+        let mut bulk = BulkLoad::new(current.clone(), hash_partitions);
         for row in records.rows(table) {
             let mut row = row?;
             current.admit(&mut row)?;
-            bulk.push(current, &row)?;
+            if !bulk.push(row) {
+                break;
+            }
         }
-        return bulk.send(target, |_| {}).await;
+        return bulk.finish()?.send(target, |_| {}).await;
     }
     let names: Arc<[String]> = table
         .columns()
