@@ -221,9 +221,13 @@ impl Generator<'_> {
         };
         if has_sets {
             // After `WHERE key = 1`, PostgreSQL 15 takes the key for a constant in DISTINCT and
-            // ORDER BY, although a grouping set makes it NULL. It cannot see through COALESCE.
+            // ORDER BY, although a grouping set makes it NULL. It cannot see through this CASE,
+            // which unlike a COALESCE it never takes for another of the keys.
             for key in &mut keys {
-                key.sql = key.sql.clone().within("coalesce(", ")");
+                key.sql = key
+                    .sql
+                    .clone()
+                    .within("(case when pg_backend_pid() > 0 then ", " end)");
             }
             let sql = sql!("grouping({})", list).within("", "::bigint");
             keys.push(Term {

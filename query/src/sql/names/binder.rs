@@ -186,6 +186,7 @@ impl Binder<'_> {
         }
         let namespace = self.namespaces.pop().unwrap_or_default();
 
+        grouping::check_keys(select)?;
         grouping::rewrite(select, &expression_keys, &namespace);
         let keeps_aliases = keeps_aliases || select.qualify.is_some();
         let is_column = |name: &str| {

@@ -6,8 +6,9 @@ use std::convert::Infallible;
 use std::ops::ControlFlow::{self, Continue};
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, GroupByExpr, Select, Value, Visit, visit_expressions,
+    BinaryOperator, Expr, GroupByExpr, Select, UnaryOperator, Value, Visit, visit_expressions,
 };
+use withy_model::{Error, Result};
 
 use super::namespace::{ColumnId, Namespace};
 use super::syntax::{expr_of, item_index, qualified, strip_parens};
@@ -21,6 +22,31 @@ pub(super) fn rewrite(select: &mut Select, sort_keys: &[&mut Expr], namespace: &
         }
         _ => add_dependent_columns(select, sort_keys, namespace),
     }
+}
+
+/// Refuses a unary plus among the keys of grouping sets. The planner drops it, so `x` and `+x` would
+/// become one key, where a set can have one and lack the other.
+pub(super) fn check_keys(select: &Select) -> Result<()> {
+    let GroupByExpr::Expressions(groups, _) = &select.group_by else {
+        return Ok(());
+    };
+    let has_plus = |term: &Expr| {
+        let item = item_index(term).and_then(|index| select.projection.get(index));
+        let found = visit_expressions(item.and_then(expr_of).unwrap_or(term), |part| match part {
+            Expr::UnaryOp {
+                op: UnaryOperator::Plus,
+                ..
+            } => ControlFlow::Break(()),
+            _ => Continue(()),
+        });
+        found.is_break()
+    };
+    if groups.iter().any(is_grouping_set) && groups.iter().any(has_plus) {
+        return Err(Error::invalid(
+            "a unary + is not supported in a key of grouping sets; leave it out",
+        ));
+    }
+    Ok(())
 }
 
 /// Adds an aggregate to a HAVING without GROUP BY. In SQL such a clause makes one group of all
