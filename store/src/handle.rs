@@ -44,11 +44,6 @@ impl Group {
         self.state.wait_for_current_entry();
     }
 
-    /// Makes the rows durable, those of the node's other groups too.
-    pub fn sync_rows(&self) -> io::Result<()> {
-        self.state.engine.sync()
-    }
-
     pub fn meta(&self) -> Arc<GroupMeta> {
         self.state.meta()
     }

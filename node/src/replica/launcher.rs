@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use tokio::time::sleep;
 use withy_model::{GroupId, NodeId, ReplicaId};
-use withy_proto::store::{self, group::Order};
+use withy_proto::store;
 use withy_proto::v1::Member;
 use withy_store::{Store, faults};
 
@@ -53,7 +53,6 @@ impl Launcher {
         let mut changes = self.view.changes();
         let mut known = self.view.get().state.clone();
         let mut must_sync = None;
-        let mut expected_child = None;
         while !self.context.stop.is_cancelled() {
             self.store.disk.tend();
             read_clock_fault(&self.context.folder);
@@ -61,15 +60,6 @@ impl Launcher {
             self.remove_replicas(&view).await?;
             self.place_replicas(&view).await?;
             self.start_replicas().await?;
-
-            // A group serves nothing while it applies a split, which syncs the rows. Syncing ahead
-            // leaves that little to write.
-            let child = self.newest_ordered_child(&view);
-            if child > expected_child {
-                expected_child = child;
-                let store = self.store.clone();
-                blocking(move || store.sync()).await?;
-            }
 
             // A starting node goes by the members and tokens in its rows, before any log is applied
             // again. So a change of those is synced soon, and not only when the log is cut.
@@ -94,17 +84,6 @@ impl Launcher {
             }
         }
         Ok(())
-    }
-
-    /// The highest id of a group that one of this node's has been ordered to split off.
-    fn newest_ordered_child(&self, view: &View) -> Option<u64> {
-        let groups = view.state.groups.iter();
-        let here = groups.filter(|&(&id, _)| self.registry.get(GroupId(id)).is_some());
-        let children = here.filter_map(|(_, group)| match &group.order {
-            Some(Order::Split(split)) => Some(split.child),
-            _ => None,
-        });
-        children.max()
     }
 
     /// Removes the replicas that have left their groups, and stops those that must start again.

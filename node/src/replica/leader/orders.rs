@@ -36,15 +36,7 @@ pub(super) async fn obey(
     let group = replica.group.id;
     let command = match order.clone() {
         Order::Split(_) if context.is_paused_for_test("split", group) => return false,
-        Order::Split(split) => {
-            // The launchers of all members have begun this sync, and take about as long.
-            let rows = replica.group.clone();
-            if let Err(cause) = blocking(move || rows.sync_rows()).await {
-                context.fail_on_disk(cause);
-                return false;
-            }
-            Some(command::Kind::SplitGroup(split))
-        }
+        Order::Split(split) => Some(command::Kind::SplitGroup(split)),
         Order::Reset(reset) => Some(command::Kind::Reset(reset)),
         Order::Cut(cut) => find_cut(context, replica, actual, cut)
             .await
