@@ -42,6 +42,15 @@ pub const ONE_PHASE_INDEXES: Feature = Feature {
     level: 2,
     name: "writing a global index in the log entry of its row",
 };
+pub const COMBINED_ATTEMPTS: Feature = Feature {
+    level: 2,
+    name: "committing several transactions in one attempt",
+};
+/// Below this level a snapshot is opened by two entries in the log of every group.
+pub const UNLOGGED_SNAPSHOTS: Feature = Feature {
+    level: 2,
+    name: "opening a snapshot without the log",
+};
 pub const INDEX_PARTITIONS: Feature = Feature {
     level: 2,
     name: "naming the partitions of an index",

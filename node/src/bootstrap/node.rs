@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{BoxFuture, join_all};
+use futures::future::BoxFuture;
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
@@ -20,7 +20,7 @@ use crate::context::folder::{Folder, local_fault};
 use crate::context::{Config, Context, blocking};
 use crate::handle::{Mounted, NodeHandle};
 use crate::replica::Registry;
-use crate::replica::leader::hand_over_to_any;
+use crate::replica::leader::hand_over_all;
 use crate::routing::Reports;
 use crate::server::{Guard, Port, Server};
 
@@ -150,11 +150,8 @@ impl Node {
         } = self;
         context.begin_leaving();
         let replicas = registry.all();
-        let handovers: Vec<_> = replicas
-            .iter()
-            .map(|replica| hand_over_to_any(context.id, &reports, replica))
-            .collect();
-        context.stop.run_until_cancelled(join_all(handovers)).await;
+        let handing_over = hand_over_all(context.id, &reports, &replicas);
+        context.stop.run_until_cancelled(handing_over).await;
         guard.close().await;
         // These hold the folder's files open.
         drop((replicas, reports, registry, guard));

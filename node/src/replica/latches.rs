@@ -13,6 +13,8 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::waiting_txns::WaitingTxns;
+
 /// Keys share this many latches, by hash.
 const LATCHES: usize = 1_024;
 
@@ -22,21 +24,24 @@ pub(crate) struct Latches {
     by_hash: OnceLock<Vec<tokio::sync::Mutex<()>>>,
     /// By the attempt's id. A token is cancelled when its attempt stops running.
     running: Mutex<HashMap<u64, CancellationToken>>,
+    pub waiting: WaitingTxns,
 }
 
 impl Latches {
-    /// The latches of these keys, each once, in the one order in which all must take them.
-    pub fn of_keys<'k>(
-        &self,
-        keys: impl Iterator<Item = &'k [u8]>,
-    ) -> Vec<&tokio::sync::Mutex<()>> {
+    /// The numbers of the latches of these keys, each once, in the one order in which all must take
+    /// them.
+    pub fn of_keys<'k>(keys: impl Iterator<Item = &'k [u8]>) -> Vec<usize> {
+        let numbers: BTreeSet<_> = keys.map(|key| xxh3_64(key) as usize % LATCHES).collect();
+        numbers.into_iter().collect()
+    }
+
+    pub fn get(&self, number: usize) -> &tokio::sync::Mutex<()> {
         let all = self.by_hash.get_or_init(|| {
             std::iter::repeat_with(Default::default)
                 .take(LATCHES)
                 .collect()
         });
-        let places: BTreeSet<_> = keys.map(|key| xxh3_64(key) as usize % LATCHES).collect();
-        places.into_iter().map(|place| &all[place]).collect()
+        &all[number]
     }
 
     pub fn begin_attempt(&self, id: u64) {

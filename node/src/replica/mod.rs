@@ -23,12 +23,14 @@ pub(crate) mod recovery;
 mod registry;
 pub(crate) mod report;
 mod snapshot;
+pub(crate) mod waiting_txns;
 
 use std::time::Duration;
 
 pub(crate) use self::disk_admission::DiskAdmission;
 pub(crate) use self::instance::Replica;
 pub(crate) use self::jobs::{Job, Next};
+pub(crate) use self::latches::Latches;
 pub(crate) use self::launcher::Launcher;
 pub(crate) use self::network::RaftPeers;
 pub(crate) use self::registry::Registry;

@@ -6,6 +6,8 @@
 //! the time the commit is applied, so that other entries would be needed, it is answered `again`
 //! and does nothing.
 
+use std::ops::ControlFlow;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -22,9 +24,10 @@ use withy_store::{Group, GroupError, digest};
 use super::attempt::{Attempt, Prepared};
 use super::conflicts::{CONTENDED, end_of_waiting};
 use super::participants::is_silence;
-use super::{IntentResolver, conflicts};
+use super::{IntentResolver, combined, conflicts};
 use crate::context::{Context, blocking};
-use crate::replica::Replica;
+use crate::replica::waiting_txns::{Follower, Txn};
+use crate::replica::{Latches, Replica};
 
 /// A dry run of no more operations than this is not worth another thread.
 const INLINE_OPERATIONS: usize = 32;
@@ -46,6 +49,24 @@ pub(super) struct Coordinator {
     last_start: Instant,
     /// Whether the request has had to wait for another, or give way to it.
     is_contended: AtomicBool,
+}
+
+fn latches_of(operations: &[Operation]) -> Vec<usize> {
+    Latches::of_keys(operations.iter().map(|it| &it.key[..]))
+}
+
+fn returned_bytes(answers: &[Answer]) -> usize {
+    let rows = answers.iter().flat_map(|answer| &answer.row);
+    rows.map(|row| row.value.len()).sum()
+}
+
+/// Whether the other groups' `answers` would be over the limit together with the home's, if its
+/// rows were as large as can be.
+fn may_return_too_much(own: &[Operation], answers: &[Answer]) -> bool {
+    let returns_row = |it: &&Operation| it.echo || matches!(it.action, Some(Action::Read(_)));
+    let own_bytes = own.iter().filter(returns_row).count() * STORED_ROW_BYTES;
+    let other_bytes = returned_bytes(answers);
+    other_bytes > 0 && own_bytes + other_bytes > limits::REQUEST_BYTES
 }
 
 impl Coordinator {
@@ -105,31 +126,84 @@ impl Coordinator {
         // What needs no other group is one entry, and can share it with others.
         let is_local = others.is_empty()
             && (self.holds_indexes(&own) || self.dry_run(&own, Group::dry_run).await?.is_empty());
-        let _latched = self.latch(if is_local { &[] } else { &own }).await?;
+        let txn = Arc::new(Txn {
+            request: self.request.clone(),
+            latches: latches_of(if is_local { &[] } else { &own }),
+            own,
+            others,
+            deadline: self.deadline,
+        });
+        let mut combines = combined::may_combine(&meta, &txn);
+        let _latched = match self.wait_for_latches(&txn, combines).await? {
+            ControlFlow::Continue(latched) => latched,
+            ControlFlow::Break(answers) => return Ok(answers),
+        };
         let mut conflicts = 0;
         loop {
-            let conflict = match self.try_transaction(&own, &others).await {
-                Ok(answers) if answers.iter().all(|answer| !answer.again) => return Ok(answers),
+            let waiting = &self.home.latches.waiting;
+            let followers = combines.then(|| waiting.take_behind(&txn));
+            let followers = followers.unwrap_or_default();
+            let is_alone = followers.is_empty();
+            let mut outcome = self.try_transaction(&txn, &followers).await;
+            combined::tell(followers, &mut outcome);
+            let conflict = match outcome {
+                Ok(done) if done.answers.iter().all(|it| !it.again) => return Ok(done.answers),
                 Ok(_) => CONTENDED,
-                Err(error) => error,
+                Err(error @ (GroupError::Locked(_) | GroupError::Unknown)) => error,
+                Err(error) if is_alone => error,
+                // The error may be a follower's.
+                Err(_) => {
+                    combines = false;
+                    CONTENDED
+                }
             };
             self.back_off(conflict, &mut conflicts).await?;
         }
     }
 
-    async fn try_transaction(
+    /// Takes the transaction's latches. If it `combines`, their holder may carry it first, and then
+    /// this breaks with its answers.
+    async fn wait_for_latches(
         &self,
-        own: &[Operation],
-        others: &[Operation],
-    ) -> Result<Vec<Answer>, GroupError> {
+        txn: &Arc<Txn>,
+        combines: bool,
+    ) -> Result<ControlFlow<Vec<Answer>, Latched<'_>>, GroupError> {
+        let mut latching = pin!(self.latch(&txn.latches));
+        if !combines {
+            return latching.await.map(ControlFlow::Continue);
+        }
+        let waiting = &self.home.latches.waiting;
+        loop {
+            let mut offer = waiting.offer(txn.clone());
+            let (latched, carried) = tokio::select! {
+                biased;
+                carried = &mut offer.outcome => (None, carried),
+                latched = &mut latching => {
+                    let is_withdrawn = waiting.withdraw(&offer);
+                    (Some(latched), if is_withdrawn { Ok(None) } else { offer.outcome.await })
+                }
+            };
+            if let Some(answers) = carried.map_err(|_| GroupError::Unknown)? {
+                return answers.map(ControlFlow::Break);
+            }
+            if let Some(latched) = latched {
+                return latched.map(ControlFlow::Continue);
+            }
+        }
+    }
+
+    async fn try_transaction(&self, txn: &Txn, followers: &[Follower]) -> Result<Done, GroupError> {
+        let Txn { own, others, .. } = txn;
         if others.is_empty() && self.holds_indexes(own) {
             return self.commit_in_one_phase(own, true).await;
         }
         let mut attempt = self.begin(own[0].table, &own[0])?;
+        let operations = combined::operations(txn, followers);
         let Prepared {
             mut answers,
             mut changes,
-        } = attempt.prepare(others).await?;
+        } = attempt.prepare(&operations).await?;
+        let mut later_answers = answers.split_off(others.len()).into_iter();
         let mut commit = Commit {
             atomic: true,
             ..Commit::default()
@@ -159,11 +233,18 @@ impl Coordinator {
             }
         }
         commit.answers = answers;
+        for Follower { txn, .. } in followers {
+            let answers: Vec<_> = later_answers.by_ref().take(txn.others.len()).collect();
+            if answers.iter().any(|it| it.again) || may_return_too_much(&txn.own, &answers) {
+                break;
+            }
+            commit.followers.push(combined::commit_of(txn, answers));
+        }
         let request = Request {
             operations: own.to_vec(),
             ..self.request.clone()
         };
-        Ok(attempt.commit(request, commit).await?.answers)
+        attempt.commit(request, commit).await
     }
 
     /// Whether the rows of the other groups' answers, and those that the home will return, are over
@@ -177,15 +258,12 @@ impl Coordinator {
         own: &[Operation],
         answers: &[Answer],
     ) -> Result<bool, GroupError> {
-        let other_rows = answers.iter().flat_map(|answer| &answer.row);
-        let other_bytes: usize = other_rows.map(|row| row.value.len()).sum();
-        let Some(room) = limits::REQUEST_BYTES.checked_sub(other_bytes) else {
-            return Ok(true);
-        };
-        let returns_row = |it: &&Operation| it.echo || matches!(it.action, Some(Action::Read(_)));
-        if other_bytes == 0 || own.iter().filter(returns_row).count() <= room / STORED_ROW_BYTES {
+        if !may_return_too_much(own, answers) {
             return Ok(false);
         }
+        let Some(room) = limits::REQUEST_BYTES.checked_sub(returned_bytes(answers)) else {
+            return Ok(true);
+        };
         attempt.wait_for_writes(own).await?;
         Ok(self.dry_run(own, Group::dry_run_returned_bytes).await? > room)
     }
@@ -232,14 +310,14 @@ impl Coordinator {
     ) -> Result<Vec<Answer>, GroupError> {
         let table = TableId(self.request.table);
         if self.home.group.meta().holds_global_indexes(table) {
-            return self.commit_in_one_phase(pending, false).await;
+            return Ok(self.commit_in_one_phase(pending, false).await?.answers);
         }
         if latched.is_none() {
             // Writes that change no index entry need no latch, and so can share log entries.
             let is_local = pending.len() <= INLINE_OPERATIONS
                 && self.home.group.dry_run(&self.request, pending)?.is_empty();
             if !is_local {
-                *latched = Some(self.latch(pending).await?);
+                *latched = Some(self.latch(&latches_of(pending)).await?);
             }
         }
         let changes = self.dry_run(pending, Group::dry_run_independent).await?;
@@ -273,7 +351,7 @@ impl Coordinator {
         &self,
         operations: &[Operation],
         atomic: bool,
-    ) -> Result<Vec<Answer>, GroupError> {
+    ) -> Result<Done, GroupError> {
         let commit = Commit {
             atomic,
             one_phase: true,
@@ -284,8 +362,7 @@ impl Coordinator {
             step: Some(Step::Commit(commit)),
             ..self.request.clone()
         };
-        let done = conflicts::write(&self.resolver, &self.home, request, self.deadline).await?;
-        Ok(done.answers)
+        conflicts::write(&self.resolver, &self.home, request, self.deadline).await
     }
 
     fn begin(&self, table: u32, first: &Operation) -> Result<Attempt<'_>, GroupError> {
@@ -303,14 +380,10 @@ impl Coordinator {
         )
     }
 
-    /// Takes the latches of the operations' keys.
-    async fn latch(&self, operations: &[Operation]) -> Result<Latched<'_>, GroupError> {
-        let latches = self
-            .home
-            .latches
-            .of_keys(operations.iter().map(|it| &it.key[..]));
+    async fn latch(&self, numbers: &[usize]) -> Result<Latched<'_>, GroupError> {
         let mut guards = Vec::new();
-        for latch in latches {
+        for &number in numbers {
+            let latch = self.home.latches.get(number);
             let guard = match latch.try_lock() {
                 Ok(guard) => guard,
                 Err(_) => {

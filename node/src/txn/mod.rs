@@ -11,9 +11,11 @@
 //!
 //! Whoever meets an intent can ask the home for the transaction's status and resolve the intent, so
 //! a coordinator may die at any point. With no record, the transaction has aborted (presumed
-//! abort). Conflicts are decided by wait-die, so there is no deadlock.
+//! abort). Conflicts are decided by wait-die, so there is no deadlock. Transactions
+//! that queue for one key of a home are [`combined`] into one attempt.
 
 mod attempt;
+mod combined;
 pub(crate) mod conflicts;
 mod coordinator;
 mod index_entries;

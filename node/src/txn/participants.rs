@@ -145,6 +145,8 @@ impl Scatter<'_> {
     fn route_pending(&mut self) -> Result<BTreeMap<GroupId, Vec<usize>>, GroupError> {
         let view = self.router.view();
         let mut by_group = BTreeMap::<GroupId, Vec<usize>>::new();
+        // A group takes the turns of a combined attempt in order.
+        self.pending.sort_unstable();
         for index in std::mem::take(&mut self.pending) {
             let Operation { table, key, .. } = &self.operations[index];
             let id = TableId(*table);

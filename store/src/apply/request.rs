@@ -102,7 +102,14 @@ impl<'a> RequestApplier<'a> {
         let writer = &mut self.writer;
         match request.step.take() {
             None => self.commit(request, Commit::default()),
-            Some(Step::Commit(commit)) => self.commit(request, commit),
+            Some(Step::Commit(mut commit)) => {
+                let followers = std::mem::take(&mut commit.followers);
+                let mut result = self.commit(request, commit)?;
+                if let Ok(done) = &mut result {
+                    self.commit_followers(followers, done)?;
+                }
+                Ok(result)
+            }
             Some(Step::Prepare(attempt)) => txn::prepare(writer, &request, &attempt),
             Some(Step::Resolve(status)) => txn::resolve(writer, &request, &status),
             Some(Step::Inquire(attempt)) => Ok(txn::inquire(writer, &attempt)),
@@ -148,6 +155,28 @@ impl<'a> RequestApplier<'a> {
         } else {
             self.one_by_one(request, targets, commit, earlier)
         }
+    }
+
+    /// Applies the later turns of a combined attempt whose first gave `done`, for as long as each
+    /// commits. The other groups evaluated each on the writes of all before it.
+    fn commit_followers(&mut self, followers: Vec<Request>, done: &mut Done) -> io::Result<()> {
+        let Some(status) = done.status.as_mut().filter(|_| !followers.is_empty()) else {
+            return Ok(());
+        };
+        for request in followers {
+            let Ok(result) = self.apply(request)? else {
+                break;
+            };
+            done.followers.push(result);
+            // Only a transaction that commits takes a tick. A retry of one that did takes none.
+            let last_tick = status.tick + u64::from(status.last_turn);
+            if self.writer.applying.progress.clock == last_tick {
+                break;
+            }
+            status.last_turn += 1;
+        }
+        txn::record_last_turn(&mut self.writer, status);
+        Ok(())
     }
 
     /// What effects mean for global indexes. With nothing `prepared` they commit in one phase.

@@ -73,7 +73,7 @@ impl HeldIntent {
         Self {
             attempt: intent.attempt.clone().unwrap_or_default(),
             tick: intent.tick,
-            writes: intent.write.is_some(),
+            writes: intent.write.is_some() || !intent.later.is_empty(),
             since: Instant::now(),
         }
     }

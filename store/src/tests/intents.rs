@@ -8,7 +8,7 @@ use withy_proto::store::{
 };
 
 use super::ENGINES;
-use super::rig::{BUCKETS, GROUP, Rig, counts, key, put, request};
+use super::rig::{BUCKETS, GROUP, Rig, add, counts, key, put, request};
 use crate::GroupError;
 use crate::raft::Outcome;
 
@@ -63,7 +63,7 @@ fn a_repeated_prepare_neither_loses_a_write_nor_brings_it_back() {
         let status = TxnStatus {
             attempt: 7,
             tick,
-            skipped: Vec::new(),
+            ..TxnStatus::default()
         };
 
         step(&rig, Step::Prepare(attempt(&table, 7)));
@@ -213,4 +213,67 @@ fn a_reset_drops_the_rows_and_intents_that_the_group_gives_up() {
             GroupError::NotOwner
         );
     }
+}
+
+#[test]
+fn a_combined_attempt_writes_the_turns_that_committed_each_at_its_own_tick() {
+    let table = counts(2, false);
+    let rig = Rig::new(ENGINES[0], &[&table]);
+    rig.fill(&table, 1..3);
+    let turn = |turn, operation| Operation { turn, ..operation };
+    let operations = vec![
+        add(&table, 1, 10),
+        turn(1, add(&table, 1, 100)),
+        turn(1, add(&table, 2, 100)),
+        turn(2, add(&table, 2, 1_000)),
+        turn(3, add(&table, 3, 1)),
+        turn(4, add(&table, 1, 1)),
+    ];
+    let step = |step| apply_step(&rig, GROUP, &table, step, operations.clone()).unwrap();
+    let prepared = step(Step::Prepare(attempt(&table, 7)));
+    let stops = prepared.answers[3..].iter();
+    let stops: Vec<_> = stops.map(|it| (it.refusal.is_some(), it.again)).collect();
+    assert_eq!(stops, [(false, false), (true, false), (false, true)]);
+
+    // Another group stopped at the third turn.
+    step(Step::Resolve(TxnStatus {
+        attempt: 7,
+        tick: prepared.tick,
+        last_turn: 1,
+        ..TxnStatus::default()
+    }));
+    let read = |id| rig.read(GROUP, &table, id).unwrap();
+    assert_eq!([1, 2].map(read), [111, 102].map(|n| Some(Value::Int(n))));
+    let group = rig.group(GROUP);
+    assert_eq!((group.clock(), group.unresolved()), (prepared.tick + 1, 0));
+}
+
+#[test]
+fn a_home_commits_the_turns_before_the_first_that_is_refused_or_a_retry() {
+    let table = counts(2, false);
+    let rig = Rig::new(ENGINES[0], &[&table]);
+    rig.fill(&table, 0..1);
+    let txn = |id: &str, row, commit| Request {
+        step: Some(Step::Commit(Commit {
+            atomic: true,
+            ..commit
+        })),
+        ..request(id, &table, [add(&table, row, 1)])
+    };
+    let last_turn = |number, id, followers: [(&str, i64); 3]| {
+        let commit = Commit {
+            attempt: Some(attempt(&table, number)),
+            term: 1,
+            followers: followers
+                .map(|(id, row)| txn(id, row, Commit::default()))
+                .into(),
+            ..Commit::default()
+        };
+        rig.write(GROUP, txn(id, 0, commit)).unwrap();
+        rig.group(GROUP).txn_status(number).unwrap().last_turn
+    };
+    assert_eq!(last_turn(1, "a", [("b", 0), ("c", 9), ("d", 0)]), 1);
+    assert_eq!(last_turn(2, "e", [("b", 0), ("f", 0), ("g", 0)]), 0);
+    assert_eq!(last_turn(3, "h", [("i", 0), ("j", 0), ("k", 0)]), 3);
+    assert_eq!(rig.read(GROUP, &table, 0).unwrap(), Some(Value::Int(7)));
 }

@@ -1,13 +1,15 @@
 //! A participant's steps: writing intents, and resolving them.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use bytes::Bytes;
 use withy_model::TableId;
 use withy_proto::peer::Done;
-use withy_proto::store::intent::Write;
+use withy_proto::store::intent::{LaterWrite, Write};
 use withy_proto::store::{Attempt, Intent, Request, TableKey, TxnStatus};
 
+use super::turns::{self, Turns};
 use super::unlocked_targets;
 use crate::engine::{delete, put};
 use crate::error::{GroupError, damaged, decode};
@@ -38,17 +40,15 @@ pub(crate) fn prepare(
         Ok(targets) => targets,
         Err(error) => return Ok(Err(error)),
     };
-    let evaluated = writer.evaluate(targets, &request.operations)?;
+    let Turns { effects, answers } = turns::evaluate(writer, targets, &request.operations)?;
     let tick = writer.next_tick(0);
-    let changes = evaluated.global_changes();
-    for effect in evaluated.effects {
+    let changes = effects.iter().flat_map(|(_, it)| it.global_changes());
+    let changes = changes.collect();
+    let mut intents = BTreeMap::<LockKey, Intent>::new();
+    for (turn, effect) in effects {
         let table = effect.target.table.id();
-        let lock = (table, effect.key.clone());
-        if holder(writer, &lock).is_some() {
-            continue;
-        }
-        let key = keys::intent(writer.group.id, table, &effect.key);
-        let intent = Intent {
+        let intent = intents.entry((table, effect.key.clone()));
+        let intent = intent.or_insert_with(|| Intent {
             attempt: Some(attempt.clone()),
             table_key: Some(TableKey {
                 table: table.0,
@@ -56,16 +56,26 @@ pub(crate) fn prepare(
             }),
             number: effect.number,
             tick,
-            write: effect
-                .new
-                .map(|body| body.map_or(Write::Delete(true), Write::Put)),
-        };
+            ..Intent::default()
+        });
+        match effect.new {
+            Some(body) if turn > 0 => intent.later.push(LaterWrite { turn, body }),
+            Some(body) => intent.write = Some(body.map_or(Write::Delete(true), Write::Put)),
+            None => {}
+        }
+    }
+    for (lock, intent) in intents {
+        if holder(writer, &lock).is_some() {
+            continue;
+        }
+        let (table, key) = &lock;
+        let key = keys::intent(writer.group.id, *table, key);
         put(writer.batch, key, &intent);
         let held = HeldIntent::of(&intent);
         writer.effects.intents.insert(lock, Some(held));
     }
     Ok(Ok(Done {
-        answers: evaluated.answers,
+        answers,
         changes,
         tick,
         ..Done::default()
@@ -84,25 +94,22 @@ pub(crate) fn resolve(
         Err(error) => return Ok(Err(error)),
     };
     let progress = &mut writer.applying.progress;
-    progress.clock = progress.clock.max(status.tick);
+    let last_tick = status.tick + u64::from(status.last_turn);
+    progress.clock = progress.clock.max(last_tick);
     for (target, operation) in targets.into_iter().zip(&request.operations) {
         let lock = (target.table.id(), operation.key.clone());
         if holder(writer, &lock) != Some(status.attempt) {
             continue;
         }
         let intent = take_intent(writer, lock)?;
-        let Some(write) = committed_write(intent, status) else {
-            continue;
-        };
-        let mut effect = writer.begin_effect(target, operation)?;
-        effect.new = Some(match write {
-            Write::Put(body) => Some(body),
-            Write::Delete(_) => None,
-        });
-        // An index that was created after the intent cannot refuse a committed write. Its build
-        // meets the row, and fails.
-        effect.derive_index_changes().ok();
-        writer.store(effect, status.tick)?;
+        for LaterWrite { turn, body } in committed_writes(intent, status) {
+            let mut effect = writer.begin_effect(target, operation)?;
+            effect.new = Some(body);
+            // An index that was created after the intent cannot refuse a committed write. Its build
+            // meets the row, and fails.
+            effect.derive_index_changes().ok();
+            writer.store(effect, status.tick + u64::from(turn))?;
+        }
     }
     Ok(Ok(Done::default()))
 }
@@ -127,12 +134,18 @@ fn targets_of_any_version<'a>(
 ///
 /// An abort has the tick 0, and a late repeat of a prepare has a tick above the commit's. So one
 /// comparison drops both.
-fn committed_write(intent: Intent, status: &TxnStatus) -> Option<Write> {
+fn committed_writes(intent: Intent, status: &TxnStatus) -> Vec<LaterWrite> {
     let is_skipped = status.skipped.binary_search(&intent.number).is_ok();
     if intent.tick > status.tick || is_skipped {
-        return None;
+        return Vec::new();
     }
-    intent.write
+    let first = intent.write.map(|write| match write {
+        Write::Put(body) => Some(body),
+        Write::Delete(_) => None,
+    });
+    let first = first.map(|body| LaterWrite { turn: 0, body });
+    let writes = first.into_iter().chain(intent.later);
+    writes.filter(|it| it.turn <= status.last_turn).collect()
 }
 
 /// Reads an intent that exists, and removes it.
@@ -164,8 +177,9 @@ mod tests {
                 attempt: 1,
                 tick: commit_tick,
                 skipped: skipped.to_vec(),
+                last_turn: 0,
             };
-            committed_write(intent, &status).is_some()
+            !committed_writes(intent, &status).is_empty()
         };
         assert!(is_written(10, &[]));
         assert!(is_written(11, &[3, 5]));

@@ -17,9 +17,10 @@ mod handover;
 mod intents;
 mod one_phase;
 mod record;
+mod turns;
 
 pub(crate) use self::conflicts::unlocked_targets;
 pub(crate) use self::handover::{SplitChild, hand_over};
 pub(crate) use self::intents::{prepare, resolve};
 pub(crate) use self::one_phase::{EntryPlan, plan_entries};
-pub(crate) use self::record::{forget, inquire, record_commit};
+pub(crate) use self::record::{forget, inquire, record_commit, record_last_turn};

@@ -37,6 +37,7 @@ pub(crate) fn record_commit(
         attempt: attempt.id,
         tick,
         skipped,
+        last_turn: 0,
     };
     let record = TxnRecord {
         home: attempt.home,
@@ -50,6 +51,15 @@ pub(crate) fn record_commit(
     }
     writer.effects.txn_records.insert(attempt.id, Some(record));
     Some(status)
+}
+
+/// Notes in the record that this entry has just written how many turns of its attempt committed.
+pub(crate) fn record_last_turn(writer: &mut EntryWriter<'_>, status: &TxnStatus) {
+    if let Some(Some(record)) = writer.effects.txn_records.get_mut(&status.attempt) {
+        record.status = Some(status.clone());
+        let key = keys::txn_record(writer.group.id, status.attempt);
+        put(writer.batch, key, record);
+    }
 }
 
 /// A planted bug: it shows the record before the home's rows are in the engine.

@@ -12,7 +12,7 @@ use withy_model::limits;
 use withy_proto::store::{ClusterState, command};
 use withy_store::raft::LogId;
 
-pub(crate) use self::handover::hand_over_to_any;
+pub(crate) use self::handover::hand_over_all;
 use super::{Job, Next, Replica};
 use crate::cluster::orders::record_report;
 use crate::context::Context;
