@@ -1,1 +1,1 @@
-"""Joins and TPC-H on withy, PostgreSQL and DuckDB. benches/versus-sql.sh runs it."""
+"""Joins and SQL on withy, PostgreSQL and DuckDB. benches/versus-sql.sh runs it."""

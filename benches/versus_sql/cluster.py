@@ -1,11 +1,13 @@
-"""withy nodes with default settings, apart from their memory.
+"""withy nodes with default settings, unless their memory is given.
 
-Flight SQL runs TPC-H. Joins go through `Query/Sql`, which can force a strategy and tells what moved.
+Flight SQL runs the queries. Joins go through `Query/Sql`, which can force a strategy and tells what moved.
 """
 
 import json
+import os
 import signal
 import sys
+import time
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,52 +20,103 @@ from adbc_driver_flightsql import ConnectionOptions
 from adbc_driver_manager import AdbcStatusCode
 
 from versus_sql.answers import Rows
-from versus_sql.process import Failure, TimedOut, run, serve
+from versus_sql.process import Failure, Server, TimedOut, notice, run, serve
 from versus_sql.tables import Table
 
 _REPLICATED_GROUP = 2
 """Every node reads its own copy, so who leads it does not matter."""
+_RESTING_CPU_S = 0.1
+"""What an idle node may use in a second."""
+_LONGEST_REST_S = 60
 
 
 class Cluster:
-    def __init__(self, cleanup: ExitStack, binary: Path, nodes: int, memory: str, timeout_s: float) -> None:
+    def __init__(
+        self,
+        cleanup: ExitStack,
+        binary: Path,
+        nodes: int,
+        memory: str | None,
+        timeout_s: float,
+        saved: Path | None = None,
+    ) -> None:
+        """With `saved`, the nodes start from a copy of what `save` left there."""
         self._binary = binary
-        self._memory = memory
+        self._flags = ["--memory", memory] if memory else []
         self._timeout_s = timeout_s
-        self._addresses = ["127.0.0.1:0"] * nodes
         self._messages = _compile("withy/v1/query.proto")
         self.version = run([binary, "--version"]).strip()
         self.last_join = ("", 0)
         """Its strategies, and the rows that it shuffled."""
         self._folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="withy-bench-")))
         self._running = cleanup.enter_context(ExitStack())
-        self.restart()
+        self._connections = cleanup.enter_context(ExitStack())
+        self._nodes: list[Server] = []
+        self._addresses: list[str] = []
+        if saved:
+            _copy(saved, self._folder)
+            self._addresses = json.loads((saved / "addresses.json").read_text())
+            self._resume()
+        else:
+            for place in range(nodes):
+                flags = ["--join", self._addresses[0]] if place else []
+                self._addresses.append(_address_of(self._launch(place, "127.0.0.1:0", flags)))
+            self._connect()
+
+    @property
+    def endpoints(self) -> str:
+        return ",".join(self._addresses)
 
     def restart(self) -> None:
-        """Kills any nodes that run and starts all, so that they have nothing in memory."""
-        self._running.close()
-        for place, address in enumerate(self._addresses):
-            self._addresses[place] = self._start_node(self._folder / f"node-{place + 1}", address, joins=place > 0)
-        self.settle()
+        """Stops all nodes with SIGTERM and starts them, so that they have nothing in memory."""
+        self._stop()
+        self._resume()
 
+    def save(self, folder: Path) -> None:
+        """Restarts the nodes, and copies their folders meanwhile."""
+        self._stop()
+        _copy(self._folder, folder)
+        (folder / "addresses.json").write_text(json.dumps(self._addresses))
+        self._resume()
+
+    def _stop(self) -> None:
+        # A node that stops gives open connections some seconds to end.
+        self._connections.close()
+        for node in self._nodes:
+            node.terminate()
+        for node in self._nodes:
+            node.wait_for_exit()
+        self._nodes.clear()
+        self._running.close()
+
+    def _resume(self) -> None:
+        for place, address in enumerate(self._addresses):
+            self._launch(place, address, [])
+        for node in self._nodes:
+            _address_of(node)
+        self._connect()
+
+    def _connect(self) -> None:
+        self.settle()
         options = {timeout.value: str(self._timeout_s) for timeout in _TIMEOUTS}
-        self._flight = self._running.enter_context(
+        self._flight = self._connections.enter_context(
             flight.connect(f"grpc://{self._addresses[0]}", conn_kwargs=options, autocommit=True)
         )
         channel = grpc.insecure_channel(self._addresses[0], [("grpc.enable_http_proxy", 0)])
-        self._sql: grpc.UnaryStreamMultiCallable[bytes, Any] = self._running.enter_context(channel).unary_stream(
+        self._sql: grpc.UnaryStreamMultiCallable[bytes, Any] = self._connections.enter_context(channel).unary_stream(
             "/withy.v1.Query/Sql", None, self._messages.QueryResponse.FromString
         )
 
-    def _start_node(self, folder: Path, address: str, *, joins: bool) -> str:
-        command: list[str | Path] = [self._binary, "start", "--listen", address, "--memory", self._memory]
-        command += ["--output", "json", "--data-dir", folder, *(["--join", self._addresses[0]] if joins else [])]
-        node = self._newest = self._running.enter_context(serve(command, folder.with_suffix(".log"), signal.SIGKILL))
-        report = node.wait_for(f"{folder.name} to serve", lambda: line if "\n" in (line := node.printed()) else None)
-        return str(json.loads(report)["address"])
+    def _launch(self, place: int, address: str, flags: list[str]) -> Server:
+        folder = self._folder / f"node-{place + 1}"
+        command: list[str | Path] = [self._binary, "start", "--listen", address, "--data-dir", folder]
+        command += ["--output", "json", *self._flags, *flags]
+        node = self._running.enter_context(serve(command, folder.with_suffix(".log"), signal.SIGKILL))
+        self._nodes.append(node)
+        return node
 
     def _output(self, *arguments: str | Path) -> str:
-        return run([self._binary, "--output", "json", "--endpoints", ",".join(self._addresses), *arguments])
+        return run([self._binary, "--output", "json", "--endpoints", self.endpoints, *arguments])
 
     def _command(self, *arguments: str | Path) -> Any:
         return json.loads(self._output(*arguments))
@@ -83,7 +136,16 @@ class Cluster:
             groups.discard(_REPLICATED_GROUP)
             return sum(node["leaders"] > 0 for node in nodes) >= min(len(nodes), len(groups)) or None
 
-        self._newest.wait_for("the leaders to be spread", leading)
+        self._nodes[-1].wait_for("the leaders to be spread", leading)
+
+    def rest(self) -> None:
+        """Waits until the nodes are next to idle, so that compactions are not counted in what follows."""
+        for _ in range(_LONGEST_REST_S):
+            before = [node.cpu_s() for node in self._nodes]
+            time.sleep(1)
+            if all(node.cpu_s() - cpu_s <= _RESTING_CPU_S for node, cpu_s in zip(self._nodes, before, strict=True)):
+                return
+        notice(f"the nodes are still busy after {_LONGEST_REST_S} s; going on")
 
     def query(self, sql: str) -> Rows:
         try:
@@ -112,6 +174,18 @@ class Cluster:
 
 
 _TIMEOUTS = (ConnectionOptions.TIMEOUT_QUERY, ConnectionOptions.TIMEOUT_FETCH)
+
+
+def _address_of(node: Server) -> str:
+    """Waits until it serves."""
+    report = node.wait_for("a node to serve", lambda: line if "\n" in (line := node.printed()) else None)
+    return str(json.loads(report)["address"])
+
+
+def _copy(source: Path, target: Path) -> None:
+    run(["cp", "--archive", "--reflink=auto", "--no-target-directory", source, target])
+    # Otherwise the copy would be written back during a measurement, and slow its syncs.
+    os.sync()
 
 
 def _compile(proto: str) -> Any:

@@ -1,7 +1,9 @@
 """Child processes that never outlive the benchmark, and waiting with a bound."""
 
+import os
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +12,7 @@ from typing import TypeVar
 
 Found = TypeVar("Found")
 _PATIENCE_S = 120
+_BEGAN = time.monotonic()
 
 
 class Failure(Exception):
@@ -18,6 +21,11 @@ class Failure(Exception):
 
 class TimedOut(Exception):
     """A statement ran past its timeout."""
+
+
+def notice(text: str) -> None:
+    """Shows progress, after the seconds since the start."""
+    print(f"{time.monotonic() - _BEGAN:4.0f} s  {text}", file=sys.stderr, flush=True)
 
 
 def run(command: Sequence[str | Path], *, user: str | None = None, cwd: Path | None = None) -> str:
@@ -35,13 +43,31 @@ class Server:
     def printed(self) -> str:
         return self._log.with_suffix(".out").read_text()
 
+    def cpu_s(self) -> float:
+        """User and system time of all its threads."""
+        fields = Path(f"/proc/{self._child.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    def terminate(self) -> None:
+        self._child.terminate()
+
+    def wait_for_exit(self) -> None:
+        try:
+            status = self._child.wait(_PATIENCE_S)
+        except subprocess.TimeoutExpired:
+            raise Failure(f"waited in vain for {self._log.stem} to stop:\n{self._tail()}") from None
+        if status != 0:
+            raise Failure(f"{self._log.stem} ended with {status}:\n{self._tail()}")
+
+    def _tail(self) -> str:
+        return "\n".join(self._log.read_text().splitlines()[-10:])
+
     def wait_for(self, what: str, probe: Callable[[], Found | None]) -> Found:
         """Repeats `probe` until it gives something, or the server ends."""
         deadline = time.monotonic() + _PATIENCE_S
         while (found := probe()) is None:
             if self._child.poll() is not None or time.monotonic() > deadline:
-                tail = "\n".join(self._log.read_text().splitlines()[-10:])
-                raise Failure(f"waited in vain for {what}:\n{tail}")
+                raise Failure(f"waited in vain for {what}:\n{self._tail()}")
             time.sleep(0.1)
         return found
 

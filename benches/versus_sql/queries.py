@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from pathlib import Path
 
 JOINED = ("flights", "planes", "orders", "lineitem")
 """The tables that the joins read."""
+TPCH = "TPC-H"
+SUITES = {"Q": TPCH, "H": "other queries of TPC-H's tables", "F": "flights"}
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,25 @@ class Join:
     sql: str
     strategy: str
     withy_sql: str
+
+
+@dataclass(frozen=True)
+class Query:
+    name: str
+    """Such as Q1. Its letter tells its suite."""
+    sql: str
+    kind: str = ""
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}, {self.kind}" if self.kind else self.name
+
+    @property
+    def suite(self) -> str:
+        return SUITES[self.name[0]]
+
+    def reads(self, table: str) -> bool:
+        return re.search(rf"\b{table}\b", self.sql) is not None
 
 
 def joins(*, with_flights: bool) -> list[Join]:
@@ -38,9 +60,9 @@ print(json.dumps(connection.sql("select query_nr, query from tpch_queries() orde
 """
 
 
-def tpch(packages: Path) -> dict[str, str]:
-    """The 22 queries by name, as DuckDB's extension spells them. `packages` holds those of tpch.txt."""
+def tpch(packages: Path) -> list[Query]:
+    """The 22 queries, as DuckDB's extension spells them. `packages` holds those of tpch.txt."""
     (extension,) = packages.rglob("tpch.duckdb_extension")
     environment = {**os.environ, "PYTHONPATH": str(packages)}
     printed = subprocess.check_output([sys.executable, "-c", _PRINT_QUERIES, extension], env=environment)
-    return {f"Q{number}": sql.strip().removesuffix(";") for number, sql in json.loads(printed)}
+    return [Query(f"Q{number}", sql.strip().removesuffix(";")) for number, sql in json.loads(printed)]

@@ -21,27 +21,28 @@ def table(title: str, lines: Sequence[Line], notes: Sequence[str] = ()) -> str:
     header = [title, *(f"{engine}, ms" for engine in engines), *(f"{first} ÷ {other}" for other in others), *notes]
     rows = [header]
     for line in lines:
-        times = [_time(timing) for timing in line.timings.values()]
-        ratios = [_ratio(line.timings[first], line.timings[other]) for other in others]
+        times = [time_cell(timing) for timing in line.timings.values()]
+        ratios = [ratio_cell(line.timings[first], line.timings[other]) for other in others]
         rows.append([line.label, *times, *ratios, *line.notes])
+    return markdown(rows)
+
+
+def markdown(rows: Sequence[Sequence[str]]) -> str:
+    """The first row is the header."""
     text = [f"| {' | '.join(row)} |" for row in rows]
-    text.insert(1, "|---|" + "--:|" * (len(header) - 1))
+    text.insert(1, "|---|" + "--:|" * (len(rows[0]) - 1))
     return "\n".join(text)
 
 
-def mean(lines: Sequence[Line]) -> Line:
-    """An engine that missed a query has none."""
-    return Line("**Geometric mean**", {it: _mean([line.timings[it] for line in lines]) for it in lines[0].timings})
-
-
-def _mean(timings: list[Timing]) -> Timing:
+def mean(timings: Sequence[Timing]) -> Timing:
+    """The geometric mean. There is none if any time is missing."""
     times_ms = [timing.median_ms for timing in timings if timing.median_ms]
     return Timing(geometric_mean(times_ms)) if len(times_ms) == len(timings) else Timing()
 
 
-def _time(timing: Timing) -> str:
+def time_cell(timing: Timing) -> str:
     return f"{timing.median_ms:,.1f}" if timing.median_ms else timing.outcome
 
 
-def _ratio(ours: Timing, theirs: Timing) -> str:
+def ratio_cell(ours: Timing, theirs: Timing) -> str:
     return f"{ours.median_ms / theirs.median_ms:.2f}" if ours.median_ms and theirs.median_ms else ""

@@ -42,10 +42,13 @@ _TPCH_LAYOUT = {
 }
 
 
-def tpch(scale: float, folder: Path) -> list[Table]:
-    """Generates the files in `folder`."""
+def generate_tpch(scale: float, folder: Path) -> None:
     generator = Path(sys.executable).with_name("tpchgen-cli")
     subprocess.run([generator, "csv", "--quiet", "--scale-factor", str(scale), "--output-dir", folder], check=True)
+
+
+def tpch(folder: Path) -> list[Table]:
+    """`folder` holds what `generate_tpch` wrote."""
     tables = []
     for name, (key, partition) in _TPCH_LAYOUT.items():
         file = folder / f"{name}.csv"
