@@ -62,12 +62,21 @@ fn must_stay(plan: &LogicalPlan) -> bool {
 /// column by their spelling. It would take NULL for the least value, -0 for less than 0, `5 >= x`
 /// for tighter than `5 > x`, and `x = 5 AND 5 = x` for a contradiction. Two equal literals would
 /// also contradict each other if only one had the mark of a uuid or of json.
+///
+/// Columns get the one spelling that the filter's input has for them. Flattening a union leaves
+/// some without their table, and the rule would push those through a select list unchanged.
 fn with_plain_bounds(plan: LogicalPlan) -> Result<LogicalPlan> {
     use Operator::{Eq, Gt, GtEq, Lt, LtEq};
     let LogicalPlan::Filter(mut filter) = plan else {
         return Ok(plan);
     };
+    let schema = filter.input.schema().clone();
     let normalize = |mut part: Expr| {
+        if let Expr::Column(column) = &mut part
+            && let Some(place) = schema.maybe_index_of_column(column)
+        {
+            *column = schema.qualified_field(place).into();
+        }
         let Expr::BinaryExpr(BinaryExpr {
             left,
             op: op @ (Eq | Lt | LtEq | Gt | GtEq),
