@@ -289,3 +289,34 @@ fn giving_space_back_changes_no_key_under_writes_and_across_a_crash() {
         stored_bytes()
     );
 }
+
+#[test]
+fn a_row_shows_among_many_that_were_deleted_and_an_older_view_still_has_those() {
+    let folder = tempfile::tempdir().unwrap();
+    let engine = open(EngineKind::Fjall, &folder).unwrap();
+    let key = |number: u32| Slice::from([&[7][..], &number.to_be_bytes()].concat());
+    let write = |numbers: std::ops::Range<u32>, value: Option<&str>| {
+        let batch = numbers.map(|number| (key(number), value.map(Slice::from)));
+        engine.commit(batch.collect()).unwrap();
+    };
+    let all = KeyRange::prefix(&[7]);
+    let ends = |view: &dyn engine::View| {
+        [false, true].map(|reverse| view.range(&all, reverse).next().unwrap().unwrap().0)
+    };
+    write(0..60_000, Some("row"));
+    let before = engine.view();
+    write(0..29_000, None);
+    write(31_000..60_000, None);
+    for (first, last) in [(29_000, 30_999), (20_000, 40_000), (3, 59_000)] {
+        write(first..first + 1, Some("again"));
+        write(last..last + 1, Some("again"));
+        // The first scan steps over the tombstones, and the second jumps.
+        for _ in 0..2 {
+            assert_eq!(ends(&*engine.view()), [key(first), key(last)]);
+        }
+    }
+    assert_eq!(ends(&*before), [key(0), key(59_999)]);
+    let pairs = [Ok((key(1), Slice::from("ingested")))];
+    engine.ingest(Box::new(pairs.into_iter())).unwrap();
+    assert_eq!(ends(&*engine.view())[0], key(1));
+}

@@ -164,6 +164,9 @@ impl Compactor {
                 .drop_range::<&[u8], _>(bounds(span))
                 .map_err(from_lsm_error)
         })?;
+        let written = tree.written.lock();
+        tree.forget_gaps();
+        drop(written);
         tree.release_old_versions()
     }
 }

@@ -60,10 +60,7 @@ impl Engine for Lsm {
     }
 
     fn view(&self) -> Box<dyn View> {
-        Box::new(FrozenView::new(
-            self.tree.lsm.clone(),
-            self.tree.views.clone(),
-        ))
+        Box::new(FrozenView::new(self.tree.clone()))
     }
 
     fn commit(&self, batch: Batch) -> io::Result<()> {
@@ -94,7 +91,9 @@ impl Engine for Lsm {
             // little to flush.
             self.sync()?;
             let _written = tree.written.lock();
-            ingestion.finish().map_err(from_lsm_error)
+            let finished = ingestion.finish().map_err(from_lsm_error);
+            tree.forget_gaps();
+            finished
         })?;
         tree.update_backlog(|backlog| backlog.is_compacting = true);
         tree.release_old_versions()

@@ -11,6 +11,7 @@ mod compaction;
 mod engine;
 mod error;
 mod flush;
+mod gaps;
 mod reclaim;
 mod tree;
 mod views;

@@ -19,6 +19,7 @@ use lsm_tree::{
 use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 
 use super::from_lsm_error;
+use super::gaps::Gaps;
 use super::views::Views;
 use crate::disk::Disk;
 use crate::engine::Batch;
@@ -47,6 +48,8 @@ pub(super) struct Tree {
     pub views: Arc<Views>,
     /// The write lock, held while a batch is written. Its value is above the last batch's number.
     pub written: Mutex<SeqNo>,
+    /// Its lock is taken after the write lock.
+    pub gaps: Mutex<Gaps>,
     pub backlog: Mutex<Backlog>,
     pub backlog_changed: Condvar,
     /// Shared by whoever writes table files that are not part of the tree yet.
@@ -105,6 +108,7 @@ impl Tree {
             above_versions,
             views: Arc::new(Views::new(first_seqno)),
             written: Mutex::new(0),
+            gaps: Mutex::default(),
             backlog: Mutex::new(Backlog {
                 is_compacting: true,
                 ..Backlog::default()
@@ -140,6 +144,12 @@ impl Tree {
         let seqno = self.next_seqno.next();
         let keys = batch.len();
         let mut active_bytes = 0;
+        let mut gaps = self.gaps.lock();
+        if !gaps.is_empty() {
+            let values = batch.iter().filter(|(_, value)| value.is_some());
+            values.for_each(|(key, _)| gaps.note_write(key));
+        }
+        drop(gaps);
         for (position, (key, value)) in batch.into_iter().enumerate() {
             (_, active_bytes) = match value {
                 Some(value) => self.lsm.insert(key, value, seqno),
@@ -156,6 +166,13 @@ impl Tree {
         if active_bytes > self.memtable_bytes {
             self.seal(&written);
         }
+    }
+
+    /// For when rows have appeared other than by a batch. It shows them to new views at once, so
+    /// that a gap which is proposed later is confirmed with them. The write lock must be held.
+    pub fn forget_gaps(&self) {
+        self.gaps.lock().clear();
+        self.views.publish(self.above_versions.get());
     }
 
     /// Hands the active memtable to the thread that flushes.
