@@ -54,9 +54,15 @@ id! {
     /// A table. One that is dropped and created again has a new id.
     TableId(u32)
 }
-id! {
-    /// A snapshot of the cluster, drawn at random by whoever opens it.
-    SnapshotId(u64)
+
+/// What names a snapshot of the cluster.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SnapshotId {
+    /// Drawn at random by whoever opens it, and never 0.
+    pub number: u64,
+    /// It sees the writes up to this tick. `None` if it was opened at level 1, where only its pins
+    /// know that.
+    pub tick: Option<u64>,
 }
 
 impl RequestId {

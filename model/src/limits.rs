@@ -39,6 +39,8 @@ pub const TOKENS: usize = 1_000;
 /// The hash partitions of a cluster.
 pub const HASH_PARTITIONS: u32 = 16_384;
 
+/// The longest lease that a leader grants to a snapshot without logging it.
+pub const UNLOGGED_LEASE: Duration = Duration::from_secs(60);
 /// How long a group remembers a request id, at least.
 pub const REQUEST_ID_RETENTION: Duration = Duration::from_secs(60);
 /// How long a client goes on repeating a write whose outcome it does not know.

@@ -1,6 +1,6 @@
 //! Conversions of groups' descriptors, and of the key ranges in messages.
 
-use withy_model::{Descriptor, KeyRange, Member, RangePartition};
+use withy_model::{Descriptor, KeyRange, Member, RangePartition, SnapshotId};
 
 use crate::{encode_all, v1};
 
@@ -90,8 +90,30 @@ impl crate::peer::Span {
 }
 
 impl crate::peer::Scan {
+    pub fn snapshot_id(&self) -> Option<SnapshotId> {
+        snapshot_id(self.snapshot, self.snapshot_tick)
+    }
+
     /// The keys from `start` up to `end`.
     pub fn key_range(&self) -> KeyRange {
         key_range(&self.start, self.end.as_deref())
+    }
+}
+
+/// As in the calls between nodes, 0 is no snapshot, or no tick.
+fn snapshot_id(number: u64, tick: u64) -> Option<SnapshotId> {
+    let tick = (tick != 0).then_some(tick);
+    (number != 0).then_some(SnapshotId { number, tick })
+}
+
+impl crate::peer::Get {
+    pub fn snapshot_id(&self) -> Option<SnapshotId> {
+        snapshot_id(self.snapshot, self.snapshot_tick)
+    }
+}
+
+impl crate::peer::TaskSnapshot {
+    pub fn snapshot_id(&self) -> SnapshotId {
+        snapshot_id(self.id, self.tick).unwrap_or_default()
     }
 }

@@ -9,15 +9,17 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use withy_model::{GroupId, KeyRange, RangePartition, ReplicaId, TableId};
-use withy_proto::peer::{Found, Get, Lock, Page, Scan, Span, Sums};
-use withy_proto::store::{Change, Operation, Progress, Request, TxnRecord, TxnStatus, Usage};
+use withy_model::{GroupId, KeyRange, RangePartition, ReplicaId, SnapshotId, TableId};
+use withy_proto::peer::{Found, Get, Lock, Page, Scan, Sums};
+use withy_proto::store::{
+    Change, Operation, Progress, Request, TableKey, TxnRecord, TxnStatus, Usage,
+};
 
 use crate::engine::Engine;
 use crate::error::GroupError;
 use crate::group::{GroupMeta, ReplicaState, usage};
 use crate::raft_types::{LogId, decode_id};
-use crate::read::{self, SpanVersion};
+use crate::read;
 use crate::write::dry_run;
 
 /// This node's replica of one Raft group.
@@ -78,7 +80,16 @@ impl Group {
     /// Whether the lease of some read snapshot has run out.
     pub fn has_expired_pins(&self) -> bool {
         let age_ms = self.state.progress.borrow().age_ms;
-        self.meta().pins.iter().any(|pin| pin.expires_ms < age_ms)
+        self.meta()
+            .pins
+            .open
+            .iter()
+            .any(|pin| pin.expires_ms < age_ms)
+    }
+
+    /// Whether a pin has gone since the old versions were last swept.
+    pub fn has_stale_versions(&self) -> bool {
+        self.state.has_stale_versions.load(Ordering::SeqCst)
     }
 
     /// What each partition holds of each table, where it holds any rows.
@@ -109,9 +120,25 @@ impl Group {
         read::scan(&self.state, call)
     }
 
-    /// `None` unless the span is whole partitions of this group.
-    pub fn span_version(&self, table: TableId, span: &Span) -> Option<SpanVersion> {
-        read::span_version(&self.state, table, span)
+    /// Notes that this replica has applied all that a snapshot at `tick` reads.
+    pub fn close_tick(&self, tick: u64) {
+        self.state.closed_tick.fetch_max(tick, Ordering::SeqCst);
+    }
+
+    /// The snapshot's tick, if every write that it sees is here, in a row or an intent.
+    pub fn complete_tick(&self, snapshot: SnapshotId) -> Option<u64> {
+        let pinned = || Some(self.meta().pins.keeping(snapshot).first()?.tick);
+        let tick = snapshot.tick.or_else(pinned)?;
+        let closed_tick = self.state.closed_tick.load(Ordering::SeqCst);
+        (tick <= closed_tick.max(self.clock())).then_some(tick)
+    }
+
+    /// The homes of the attempts that have intents on these tables.
+    pub fn homes_of_intents(&self, tables: &[u32]) -> Vec<TableKey> {
+        let every_key =
+            |&id: &u32| self.pending_writes(TableId(id), [KeyRange::default()], u64::MAX);
+        let locks = tables.iter().flat_map(every_key);
+        locks.filter_map(|lock| lock.attempt?.home).collect()
     }
 
     /// The key at which to split a range so that about `lower_bytes` lie below it. `None` if it has

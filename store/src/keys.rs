@@ -125,6 +125,13 @@ pub fn old_version(generation: u64, key: &[u8], replaced_at: u64) -> Vec<u8> {
     [&old_versions(generation), key, &replaced_at.to_be_bytes()].concat()
 }
 
+/// The table or local index of an old version.
+pub fn table_of_old(key: &[u8]) -> TableId {
+    // It follows `o`, the generation, and `r` or `x`.
+    let id = key.get(10..).and_then(|rest| rest.first_chunk());
+    TableId(id.copied().map_or(0, u32::from_be_bytes))
+}
+
 /// The number in the last 8 bytes of a key.
 pub fn last_number(key: &[u8]) -> u64 {
     key.last_chunk().copied().map_or(0, u64::from_be_bytes)

@@ -22,6 +22,7 @@
 //! | `write` | Evaluating operations, and putting their rows into a batch |
 //! | `txn` | A group's steps in two-phase commit |
 //! | `handle` | [`Group`], the public face of a replica |
+//! | `span_source` | What a cache reads and follows of a replica |
 //! | `replicas` | The registry of the node's replicas |
 //! | `apply` | Applying log entries |
 //! | `snapshot` | Sending and installing Raft snapshots |
@@ -58,6 +59,7 @@ mod raft_types;
 mod read;
 mod replicas;
 mod snapshot;
+mod span_source;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -68,11 +70,12 @@ pub use disk::{Disk, Reservation};
 pub use engine::{EngineKind, Options};
 pub use error::GroupError;
 pub use folders::FORMAT;
-pub use group::{GroupMeta, expired};
+pub use group::feed::{Changes, Feed};
+pub use group::{GroupMeta, Pins, expired, not_covered};
 pub use handle::Group;
 pub use log::Log;
 pub use raft::state_machine::StateMachine;
-pub use read::SpanVersion;
 pub use snapshot::{Export, SnapshotData, Spool};
+pub use span_source::{SpanSource, SpanVersion};
 pub use store::Store;
 pub use write::{digest, too_many_rows};

@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use withy_model::{Descriptor, GroupId, ReplicaId};
 use withy_proto::store::ClusterState;
 
-use crate::apply::Applier;
+use crate::apply::{self, Applier};
 use crate::clearing::Clearing;
 use crate::disk::Disk;
 use crate::engine::{self, Engine, Options};
@@ -116,6 +116,11 @@ impl Store {
             )));
         }
         Ok(log)
+    }
+
+    /// Removes the old versions of a group's rows that no snapshot reads any more.
+    pub fn sweep_old_versions(&self, group: &Group) -> io::Result<()> {
+        apply::sweep_old_versions(&group.state)
     }
 
     /// Makes the rows and the state of all groups durable.

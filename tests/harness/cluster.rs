@@ -106,6 +106,12 @@ impl Setup {
         self
     }
 
+    /// As [`faults`](Self::faults), with a bug planted in every node.
+    pub fn planted(mut self, bug: &str) -> Self {
+        self.environment.push(("WITHY_FAULT_BUG", bug.to_owned()));
+        self.faults()
+    }
+
     /// As [`faults`](Self::faults), and each group's Raft log is compacted once it is past
     /// `limit_bytes`.
     pub fn small_log(mut self, limit_bytes: usize) -> Self {

@@ -1,4 +1,7 @@
-//! Queries read columns from memory where they can, and give the answer that the rows would.
+//! Queries read columns from the cache where they can, and give the answer that the rows would.
+
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
 use withy_client::{Client, Condition, Partitioning, Txn, Update, parse_columns};
@@ -13,6 +16,17 @@ use crate::harness::{
 const ROWS: i64 = 1_000;
 const TOTALS: &str =
     "select count(*), sum(size) from (select size from hashed union all select size from ranged)";
+
+/// The files of all units in a node's `columns` folder.
+pub fn column_files(folder: &Path) -> Vec<PathBuf> {
+    let list = |folder: &Path| {
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        Vec::from_iter(entries.map(|entry| entry.path()))
+    };
+    let mut files: Vec<_> = list(folder).iter().flat_map(|unit| list(unit)).collect();
+    files.sort();
+    files
+}
 
 /// Asks until all rows come from memory. Every answer on the way must be right.
 async fn warm(client: &Client, statement: &str, expected: &str) {
@@ -97,44 +111,101 @@ async fn a_query_neither_sees_a_later_write_nor_hides_it_from_the_next() {
 }
 
 #[tokio::test]
-async fn a_scan_whose_columns_are_freed_midway_goes_on_with_the_rows() {
+async fn a_few_writes_leave_the_columns_cached() {
+    let (_cluster, client) = start_warm(Setup::nodes(3)).await;
+    for round in 1..=5 {
+        for name in ["hashed", "ranged"] {
+            let table = client.table(name).await.unwrap();
+            put_all(&table, [item(10 * round, 100), item(ROWS + round, 1)]).await;
+            table
+                .delete(key(10 * round + 1), Condition::default())
+                .await
+                .unwrap();
+        }
+        let answer = ask(&client, TOTALS).await.unwrap();
+        assert_eq!(answer.lines, [format!("2000|{}", 9_000 + 200 * round)]);
+        assert_eq!(answer.stats.rows_cached, 2_000);
+    }
+}
+
+#[tokio::test]
+async fn a_scan_whose_range_is_split_midway_goes_on_with_the_rows() {
     let cluster = Setup::nodes(1)
         .faults()
         .flag("--memory", "64MiB")
-        .flag("--partitions", "4")
         .start()
         .await;
     let client = cluster.client().await;
-    for (name, layout) in [
-        ("ranged", Partitioning::Range(Vec::new())),
-        ("hashed", hashed(&[])),
-    ] {
-        fill(&client, name, layout, 2_000).await;
-        let statement = format!("select count(noise), sum(id) from {name}");
-        warm(&client, &statement, "2000|1999000").await;
-        let hold = Hold::at("query-scan-later", &cluster.nodes);
-        let meanwhile = async {
-            hold.reached().await;
-            let table = client.table(name).await.unwrap();
-            for id in 0..40 {
-                table
-                    .delete(key(id * 50), Condition::default())
-                    .await
-                    .unwrap();
-            }
-            cluster
-                .activity_where("the cache is empty", |all| all[0].cache_bytes == 0)
-                .await;
-            drop(hold);
-        };
-        let answer = tokio::join!(ask(&client, statement), meanwhile).0.unwrap();
-        assert_eq!(answer.lines, ["2000|1999000"]);
-        assert!(
-            (1..2_000).contains(&answer.stats.rows_cached),
-            "{:?}",
-            answer.stats
-        );
+    let table = fill(&client, "ranged", Partitioning::Range(Vec::new()), 2_000).await;
+    let statement = "select count(noise), sum(id) from ranged";
+    warm(&client, statement, "2000|1999000").await;
+    let hold = Hold::at("query-scan-later", &cluster.nodes);
+    let meanwhile = async {
+        hold.reached().await;
+        for id in 0..40 {
+            table
+                .delete(key(id * 50), Condition::default())
+                .await
+                .unwrap();
+        }
+        table.split(key(1_500)).await.unwrap();
+        drop(hold);
+    };
+    let answer = tokio::join!(ask(&client, statement), meanwhile).0.unwrap();
+    assert_eq!(answer.lines, ["2000|1999000"]);
+    assert!(
+        (1..2_000).contains(&answer.stats.rows_cached),
+        "{:?}",
+        answer.stats
+    );
+    warm(&client, statement, "1960|1960000").await;
+}
+
+#[tokio::test]
+async fn columns_outlast_a_restart_and_their_files_may_be_damaged_or_deleted() {
+    let mut cluster = Setup::nodes(1).flag("--partitions", "2").start().await;
+    let client = cluster.client().await;
+    let table = fill(&client, "items", hashed(&[]), 500).await;
+    let statement = "select count(noise), sum(id) from items";
+    warm(&client, statement, "500|124750").await;
+    let folder = cluster.nodes[0].dir.join("columns");
+    let manifests = || {
+        let mut files = column_files(&folder);
+        files.retain(|file| file.ends_with("manifest"));
+        Vec::from_iter(files.iter().map(|it| fs::read(it).unwrap_or_default()))
+    };
+    let before = manifests();
+    table.delete(key(250), Condition::default()).await.unwrap();
+    eventually("the write is in a manifest", async || {
+        let now = manifests();
+        let is_whole = now.len() == before.len() && now.iter().all(|it| !it.is_empty());
+        ensure(is_whole && now != before, "not yet")
+    })
+    .await;
+
+    let spoil: [fn(&Path); 3] = [
+        |_| {},
+        |file| fs::write(file, "x".repeat(1 << 20)).unwrap(),
+        |file| fs::remove_file(file).unwrap(),
+    ];
+    for (spoil, rows_cached) in spoil.into_iter().zip([499, 0, 0]) {
+        cluster.nodes[0].stop().await;
+        let files = column_files(&folder);
+        files
+            .iter()
+            .filter(|it| !it.ends_with("manifest"))
+            .for_each(|it| spoil(it));
+        cluster.restart(&[0]).await;
+        let answer = ask(&client, statement).await.unwrap();
+        assert_eq!(answer.lines, ["499|124500"]);
+        assert_eq!(answer.stats.rows_cached, rows_cached);
     }
+    client.drop_table("items").await.unwrap();
+    eventually("the files are gone", async || {
+        let files = column_files(&folder);
+        ensure(files.is_empty(), files)
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -206,6 +277,7 @@ async fn a_kept_table_outlasts_a_scan_of_more_than_fits() {
         (activity.memory_limit_bytes / 2..=activity.memory_limit_bytes)
             .contains(&activity.cache_bytes)
     );
+    fs::remove_dir_all(cluster.nodes[0].dir.join("columns")).unwrap();
     let cached = async |name| ask(&client, whole(name)).await.unwrap().stats.rows_cached;
     assert_eq!([cached("kept").await, cached("passing").await], [3_000, 0]);
 

@@ -8,6 +8,7 @@ mod layouts;
 mod reference;
 
 mod cache;
+mod cache_churn;
 mod commands;
 mod failures;
 mod flight_sql;
@@ -21,6 +22,7 @@ mod names;
 mod narrow;
 mod oracle;
 mod order;
+mod points;
 mod pushdown;
 mod random;
 mod refusals;

@@ -5,7 +5,9 @@
 //! *intents* (locks with the pending writes) until they learn the outcome.
 
 mod bank;
+mod combined;
 mod commits;
+mod snapshot_order;
 mod snapshots;
 mod torn_reads;
 mod transactions;

@@ -42,8 +42,8 @@ pub struct Filter {
 #[derive(Clone, Debug)]
 pub struct BoundFilter {
     pub position: usize,
-    comparison: Comparison,
-    value: Value,
+    pub comparison: Comparison,
+    pub value: Value,
 }
 
 impl Filter {

@@ -13,7 +13,7 @@ use withy_proto::store::command;
 use withy_store::raft::{self, Outcome};
 use withy_store::{GroupError, Store};
 
-use super::{pins, reads};
+use super::{pins, reads, snapshot_steps};
 use crate::cluster::level;
 use crate::context::{Context, cpu};
 use crate::replica::{Registry, Replica, SnapshotReceiver, raft_calls, recovery, report};
@@ -40,7 +40,7 @@ impl LocalReplicas for Dispatcher {
     fn has_snapshot(&self, group: GroupId, snapshot: SnapshotId) -> bool {
         self.registry
             .get(group)
-            .is_some_and(|replica| replica.group.meta().has_fixed(snapshot.0))
+            .is_some_and(|replica| replica.group.complete_tick(snapshot).is_some())
     }
 
     fn read_barrier(self: Arc<Self>, group: GroupId) -> BoxFuture<'static, Result<(), GroupError>> {
@@ -91,6 +91,9 @@ impl Dispatcher {
             ),
             call::Kind::Pin(change) => {
                 reply::Kind::Logged(Box::pin(pins::change(&*any()?, change)).await?)
+            }
+            call::Kind::Snapshot(step) => {
+                reply::Kind::Snapshot(Box::pin(snapshot_steps::take(&*any()?, step)).await?)
             }
             call::Kind::ChangeMeta(change) => {
                 let outcome = Box::pin(any()?.propose(command::Kind::Meta(change))).await?;

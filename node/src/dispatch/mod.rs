@@ -7,5 +7,6 @@
 mod dispatcher;
 mod pins;
 mod reads;
+mod snapshot_steps;
 
 pub(crate) use self::dispatcher::Dispatcher;

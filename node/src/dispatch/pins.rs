@@ -1,5 +1,5 @@
-//! A leader's part in opening, renewing and closing a snapshot. A *pin* is a snapshot's hold on one
-//! group: while it lasts, the group keeps the old versions of rows.
+//! A leader's part in opening, renewing and closing a snapshot at level 1, where each step is an
+//! entry of its log.
 
 use withy_model::{Error, limits};
 use withy_proto::peer::Logged;
@@ -10,6 +10,13 @@ use withy_store::raft::Outcome;
 
 use crate::replica::Replica;
 
+pub(super) fn too_many_snapshots() -> Error {
+    Error::limit(format!(
+        "the cluster is at the limit of {} open snapshots",
+        limits::SNAPSHOTS
+    ))
+}
+
 pub(super) async fn change(replica: &Replica, mut change: PinChange) -> Result<Logged, GroupError> {
     let is_opening = matches!(change.kind, Some(Kind::Open(_)));
     // A lease is counted from the group's age, which may be a little behind.
@@ -18,13 +25,7 @@ pub(super) async fn change(replica: &Replica, mut change: PinChange) -> Result<L
     }
     match replica.propose(command::Kind::Pin(change)).await? {
         Outcome::Accepted(true) => Ok(logged(replica)),
-        _ if is_opening => {
-            let message = format!(
-                "the cluster is at the limit of {} open snapshots",
-                limits::SNAPSHOTS
-            );
-            Err(Error::limit(message).into())
-        }
+        _ if is_opening => Err(too_many_snapshots().into()),
         _ => Err(withy_store::expired().into()),
     }
 }

@@ -4,10 +4,11 @@
 use std::sync::Arc;
 
 use tokio::time::Instant;
-use withy_model::{KeyRange, TableId};
+use withy_model::{KeyRange, SnapshotId, TableId};
 use withy_proto::peer::{Found, Get, Page, Scan};
 use withy_store::{GroupError, faults};
 
+use super::snapshot_steps;
 use crate::context::blocking;
 use crate::replica::Replica;
 use crate::txn::IntentResolver;
@@ -22,7 +23,8 @@ pub(super) async fn get(
     get: Get,
     deadline: Instant,
 ) -> Result<Found, GroupError> {
-    let tick = begin_read(&replica, get.snapshot, get.any_replica).await?;
+    let source = if get.index == 0 { get.table } else { get.index };
+    let tick = begin_read(&replica, get.snapshot_id(), source, get.any_replica).await?;
     let table = TableId(get.table);
     if get.index == 0 {
         replica.load.note(get.table, get.keys.iter(), false);
@@ -53,7 +55,12 @@ pub(super) async fn scan(
     scan: Scan,
     deadline: Instant,
 ) -> Result<Page, GroupError> {
-    let tick = begin_read(&replica, scan.snapshot, scan.any_replica).await?;
+    let source = if scan.index == 0 {
+        scan.table
+    } else {
+        scan.index
+    };
+    let tick = begin_read(&replica, scan.snapshot_id(), source, scan.any_replica).await?;
     let table = TableId(scan.table);
     let span = if scan.index == 0 {
         scan.key_range()
@@ -85,23 +92,30 @@ pub(super) async fn scan(
     page.map_err(|_| GroupError::Unknown)?
 }
 
-/// Passes the read barrier, unless any replica may answer and this one has the snapshot. Returns
-/// the snapshot's tick, or `None` for a read of the present, which a call asks for with the
-/// snapshot 0.
+/// Passes the read barrier, unless any replica may answer and this one has all that the snapshot
+/// reads. Returns the snapshot's tick, or `None` for a read of the present.
+///
+/// `source` is the table, or the local index, that is read.
 async fn begin_read(
     replica: &Replica,
-    snapshot: u64,
+    snapshot: Option<SnapshotId>,
+    source: u32,
     any_replica: bool,
 ) -> Result<Option<u64>, GroupError> {
-    let has_all_writes = any_replica && replica.group.meta().has_fixed(snapshot);
-    if !has_all_writes && !faults::is_planted("no-read-barrier") {
+    let complete_tick = snapshot.and_then(|it| replica.group.complete_tick(it));
+    if any_replica && complete_tick.is_some() {
+        return Ok(complete_tick);
+    }
+    if !faults::is_planted("no-read-barrier") {
         replica.read_barrier().await?;
     }
-    if snapshot == 0 {
+    let Some(snapshot) = snapshot else {
         return Ok(None);
+    };
+    if snapshot.tick.is_some() {
+        snapshot_steps::check_open(replica, snapshot, source)?;
+        return Ok(snapshot.tick);
     }
     // With no such pin there is nothing to wait for, and the read itself says that it has expired.
-    let meta = replica.group.meta();
-    let pin = meta.pins.iter().find(|pin| pin.id == snapshot);
-    Ok(Some(pin.map_or(0, |pin| pin.tick)))
+    Ok(Some(replica.group.complete_tick(snapshot).unwrap_or(0)))
 }

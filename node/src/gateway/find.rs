@@ -48,7 +48,7 @@ async fn attempt(
 
     let view = gateway.router.view();
     let paging = &lookup.paging;
-    let mut plan = ScanPlan::of_index(&table, index, lookup.keys.clone(), request.snapshot);
+    let mut plan = ScanPlan::of_index(&table, index, lookup.keys.clone(), paging.snapshot);
     if let Some(bucket) = lookup.only_bucket(&view, &table, index) {
         plan.order = Order::Bucket(bucket);
     }
@@ -78,7 +78,7 @@ async fn attempt(
         }
     }
     if lookup.rows == RowSource::Fetched {
-        let source = Source::rows(&table, request.snapshot);
+        let source = Source::rows(&table, paging.snapshot);
         fetch_some(
             gateway,
             source,

@@ -40,14 +40,21 @@ impl<'a> Source<'a> {
     }
 }
 
-/// Returns the definition to read rows with, and each key with its stored row, which is empty if
-/// there is none.
+pub(crate) struct Got {
+    /// The definition to read the rows with.
+    pub table: Arc<Table>,
+    /// Each key with its stored row, which is empty if there is none.
+    pub rows: Vec<Pair>,
+    /// For each group, the node that answered and how many rows it found.
+    pub served: Vec<(NodeId, u64)>,
+}
+
 pub(crate) async fn get(
     gateway: &Gateway,
     table: &str,
     keys: &[Key],
     retry: &mut RetryState,
-) -> Result<(Arc<Table>, Vec<Pair>)> {
+) -> Result<Got> {
     retry!(retry, attempt(gateway, table, keys, retry))
 }
 
@@ -56,7 +63,7 @@ async fn attempt(
     table: &str,
     keys: &[Key],
     retry: &mut RetryState,
-) -> Result<(Arc<Table>, Vec<Pair>), AttemptError> {
+) -> Result<Got, AttemptError> {
     let encode = |table: &Table| {
         let encode = |key: &Key| {
             Ok(Pair {
@@ -74,14 +81,18 @@ async fn attempt(
     {
         gateway.router.redirect(route.group, retry)?;
     }
-    fetch(
+    let served = fetch(
         gateway,
         Source::rows(&table, None),
         &mut rows,
         retry.deadline,
     )
     .await?;
-    Ok((table, rows))
+    Ok(Got {
+        table,
+        rows,
+        served,
+    })
 }
 
 /// One attempt at as many of the first keys as fit in one reply. The others are taken off `rows`.
@@ -145,7 +156,8 @@ async fn fetch(
                 .iter()
                 .map(|&place| rows[place].key.clone())
                 .collect(),
-            snapshot: snapshot.map_or(0, |id| id.0),
+            snapshot: snapshot.map_or(0, |id| id.number),
+            snapshot_tick: snapshot.and_then(|id| id.tick).unwrap_or(0),
             index: index.map_or(0, |index| index.id().0),
             any_replica,
         };

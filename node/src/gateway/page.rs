@@ -8,6 +8,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::get::Served;
 use super::page_token;
 use super::scanner::Found;
+use super::snapshots::Snapshot;
 
 const DEFAULT_ROWS: usize = 1_000;
 
@@ -22,7 +23,7 @@ pub(crate) struct ScanRequest {
     /// Whether the rows of a hashed table may come in any order, which is faster.
     pub unordered: bool,
     pub count_only: bool,
-    pub snapshot: Option<SnapshotId>,
+    pub snapshot: Option<Snapshot>,
     pub page_rows: Option<usize>,
     pub page_token: String,
     /// Bytes that are equal for all pages of one request. A token opens only with the same ones.
@@ -54,6 +55,7 @@ pub(super) struct Paging {
     pub columns: Vec<usize>,
     pub most_rows: usize,
     pub start: Option<Position>,
+    pub snapshot: Option<SnapshotId>,
     request_hash: u64,
 }
 
@@ -68,6 +70,7 @@ impl Paging {
             table.positions(request.columns.iter().map(String::as_str))?
         };
         let request_hash = xxh3_64_with_seed(&request.fingerprint, source.0.into());
+        let snapshot = request.snapshot.as_ref().map(|it| it.id_for(source));
         Ok(Self {
             columns,
             most_rows: request
@@ -75,6 +78,7 @@ impl Paging {
                 .unwrap_or(DEFAULT_ROWS)
                 .min(limits::BATCH_ROWS),
             start: page_token::open(request_hash, &request.page_token)?,
+            snapshot: snapshot.transpose()?,
             request_hash,
         })
     }

@@ -49,7 +49,7 @@ async fn attempt(
         None if request.unordered || request.count_only => Order::Any,
         None => Order::Merged,
     };
-    let mut plan = ScanPlan::new(&table, keys, order, request.snapshot);
+    let mut plan = ScanPlan::new(&table, keys, order, paging.snapshot);
     plan.call.columns = paging.call_columns();
     plan.call.filters = filters;
     plan.call.reverse = request.reverse;

@@ -5,17 +5,22 @@
 //! protocol. It goes through the same `gateway` and `control` as the node's own handlers.
 
 mod cursor;
+mod lease;
 mod node_handle;
 mod planning;
+mod short_reads;
 mod spans;
 
 use tonic::service::Routes;
-pub use withy_store::SpanVersion;
+pub use withy_store::{Changes, Feed, SpanSource, SpanVersion};
 
 pub use self::cursor::{Cursor, Rows};
+pub use self::lease::Lease;
 pub(crate) use self::node_handle::HandleParts;
-pub use self::node_handle::{Lease, NodeHandle};
+pub use self::node_handle::NodeHandle;
 pub use self::planning::{PlanningSnapshot, Size};
+pub use self::short_reads::{KnownCatalog, ShortPage, ShortRead};
+pub use crate::gateway::snapshots::Extent;
 pub use crate::gateway::txn::TxnOutcome;
 pub use crate::gateway::{Action, Applied, Condition, Key, Operation, RowInput};
 

@@ -10,33 +10,31 @@ use std::time::Duration;
 use futures::future::{BoxFuture, join_all};
 use http::HeaderMap;
 use prost::Message;
-use tokio::sync::oneshot;
-use tokio::time::{sleep, timeout};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 use tonic::transport::Channel;
 use withy_model::{
-    Error, GroupId, Index, KeyRange, NodeId, Reason, RequestId, Result, SnapshotId, Table, TableId,
-    TableSpec, limits,
+    GroupId, Index, KeyRange, NodeId, RequestId, Result, SnapshotId, Table, TableId, TableSpec,
+    Value, limits,
 };
-use withy_proto::peer::Span;
+use withy_proto::peer::{Span, TaskSnapshot};
 use withy_proto::v1;
-use withy_store::{Disk, SpanVersion};
+use withy_store::{Disk, SpanSource};
 
 use super::cursor::{self, Cursor, Rows};
-use super::{Operation, PlanningSnapshot, TxnOutcome, spans};
+use super::{
+    Extent, KnownCatalog, Lease, Operation, PlanningSnapshot, ShortPage, ShortRead, TxnOutcome,
+    lease, short_reads, spans,
+};
 use crate::cluster::{Detail, RequestKey};
 use crate::context::Context;
 use crate::control::Catalog;
-use crate::gateway::snapshots::{self, Snapshot};
 use crate::gateway::{Gateway, txn};
-use crate::replica::Registry;
+use crate::replica::{Registry, Replica};
 use crate::routing::{MetaClient, Reports, RetryState};
 use crate::transport::{Transport, handshake};
 use crate::txn::IntentResolver;
 
-/// How long the snapshots of a node that died stay open.
-const LEASE: Duration = Duration::from_secs(30);
-const RENEWAL_PAUSE: Duration = Duration::from_secs(5);
 /// How long a query waits for this node's replicas to hear of its snapshot.
 const CATCH_UP_TIME: Duration = Duration::from_secs(1);
 
@@ -56,11 +54,6 @@ pub(crate) struct HandleParts {
 /// stops.
 #[derive(Clone)]
 pub struct NodeHandle(Arc<HandleParts>);
-
-/// Keeps a snapshot open until it is dropped.
-pub struct Lease {
-    _open: DropGuard,
-}
 
 impl NodeHandle {
     pub(crate) fn new(parts: HandleParts) -> Self {
@@ -177,64 +170,50 @@ impl NodeHandle {
             .is_some_and(|table| table.spec().cached)
     }
 
-    /// Opens a snapshot of the tables, under an id that the caller drew at random.
-    pub fn open_snapshot(
-        &self,
-        id: SnapshotId,
-        tables: Vec<String>,
-    ) -> BoxFuture<'_, Result<Lease>> {
+    /// Opens a snapshot in the groups that hold `extents`, which are all that may be read of it.
+    pub fn open_snapshot(&self, extents: Vec<Extent>) -> BoxFuture<'_, Result<Lease>> {
+        Box::pin(lease::open(&self.0.context, &self.0.gateway, extents))
+    }
+
+    /// Gives this node's replicas a moment to apply all that a snapshot reads, so that they can
+    /// serve it.
+    pub async fn catch_up(&self, snapshot: &TaskSnapshot) {
+        let replicas = self.0.registry.all();
+        let waits = replicas.iter().map(|it| lease::catch_up(it, snapshot));
+        timeout(CATCH_UP_TIME, join_all(waits)).await.ok();
+    }
+
+    /// The catalog as this node last heard it, which may be stale.
+    pub fn catalog(&self) -> KnownCatalog {
+        KnownCatalog::new(self.0.meta.view())
+    }
+
+    /// The catalog with every change that was committed before the call.
+    pub fn fresh_catalog(&self) -> BoxFuture<'_, Result<KnownCatalog>> {
         Box::pin(async move {
-            let gateway = self.0.gateway.clone();
-            let snapshot = Snapshot { id, lease: LEASE };
-            let until_drop = CancellationToken::new();
-            let lease = Lease {
-                _open: until_drop.clone().drop_guard(),
-            };
-            let (opened, opening) = oneshot::channel();
-            // In a task of its own, so that a caller who goes away leaves no pin behind.
-            self.0.context.spawn(async move {
-                let outcome =
-                    snapshots::open(&gateway, snapshot, &tables, &mut RetryState::default()).await;
-                let is_open = outcome.is_ok();
-                opened.send(outcome).ok();
-                if !is_open {
-                    return;
-                }
-                let renewing = async {
-                    loop {
-                        sleep(RENEWAL_PAUSE).await;
-                        snapshots::renew(&gateway, snapshot, &mut RetryState::default())
-                            .await
-                            .ok();
-                    }
-                };
-                until_drop.run_until_cancelled(renewing).await;
-                snapshots::close(&gateway, snapshot, &mut RetryState::default())
-                    .await
-                    .ok();
-            });
-            let stopping = |_| Error::new(Reason::Unreachable, "the node is stopping");
-            opening.await.map_err(stopping)??;
-            Ok(lease)
+            let view = self.0.meta.fresh_view(&mut RetryState::default()).await?;
+            Ok(KnownCatalog::new(view))
         })
     }
 
-    /// Gives this node's replicas a moment to apply the opening of a snapshot, so that they can
-    /// serve it.
-    pub async fn catch_up(&self, snapshot: SnapshotId) {
-        let mut waits = Vec::new();
-        for replica in self.0.registry.all() {
-            if replica.group.id != GroupId::META {
-                let mut changes = replica.group.watch_meta();
-                waits.push(async move {
-                    changes
-                        .wait_for(|meta| meta.is_blank() || meta.has_fixed(snapshot.0))
-                        .await
-                        .ok();
-                });
-            }
-        }
-        timeout(CATCH_UP_TIME, join_all(waits)).await.ok();
+    /// The row with this key now. `None` if `table` is not the table's latest definition.
+    pub fn get<'a>(
+        &'a self,
+        table: &'a Table,
+        key: Vec<Value>,
+    ) -> BoxFuture<'a, Result<Option<ShortPage>>> {
+        Box::pin(short_reads::get(&self.0.gateway, table, key))
+    }
+
+    /// One page of a short read. `None` if its table has another definition by now.
+    pub fn read_short<'a>(
+        &'a self,
+        read: &'a ShortRead<'a>,
+        lease: Option<&'a Lease>,
+        token: String,
+    ) -> BoxFuture<'a, Result<Option<ShortPage>>> {
+        let HandleParts { gateway, meta, .. } = &*self.0;
+        Box::pin(short_reads::page(gateway, meta, read, lease, token))
     }
 
     /// The cursor's next page, which may be empty before the end.
@@ -272,26 +251,28 @@ impl NodeHandle {
         })
     }
 
-    /// The version of a span on this node now. `None` unless the span is whole partitions of one
-    /// replica here.
-    pub fn span_version(&self, table: TableId, span: &Span) -> Option<SpanVersion> {
-        let group = spans::group_of(&self.0.meta.view(), table, span, None)?;
-        self.0.registry.get(group)?.group.span_version(table, span)
+    /// `None` unless the span is whole partitions of one replica here.
+    pub fn span_source(&self, table: TableId, span: &Span) -> Option<SpanSource> {
+        let replica = self.replica_of(table, span)?;
+        SpanSource::new(replica.group.clone(), table, span.clone())
     }
 
-    /// The version of a span at a snapshot, if it was not written since. Snapshots for which this
-    /// gives one version read the same rows in the span.
-    pub fn span_version_at<'a>(
+    /// As [`span_source`](Self::span_source), once that has every row that a snapshot sees.
+    pub fn span_source_at<'a>(
         &'a self,
         table: TableId,
         span: &'a Span,
         snapshot: SnapshotId,
-    ) -> BoxFuture<'a, Option<SpanVersion>> {
+    ) -> BoxFuture<'a, Option<SpanSource>> {
         Box::pin(async move {
-            let group = spans::group_of(&self.0.meta.view(), table, span, None)?;
-            let replica = self.0.registry.get(group)?;
-            spans::version_at(&self.0.resolver, &replica, table, span, snapshot).await
+            let replica = self.replica_of(table, span)?;
+            spans::source_at(&self.0.resolver, &replica, table, span, snapshot).await
         })
+    }
+
+    fn replica_of(&self, table: TableId, span: &Span) -> Option<Arc<Replica>> {
+        let group = spans::group_of(&self.0.meta.view(), table, span, None)?;
+        self.0.registry.get(group)
     }
 
     /// Waits while a fault test holds this node's reads of the cursor's group at `point`.

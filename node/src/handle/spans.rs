@@ -1,12 +1,12 @@
-//! A *span* is the part of a table that one task of a query reads. This finds its group, and its
-//! version, by which rows that were read before can be used again.
+//! A *span* is the part of a table that one task of a query reads. This finds its group, and the
+//! replica here that a cache can read it from.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 use withy_model::{GroupId, PartitionId, SnapshotId, TableId};
 use withy_proto::peer::Span;
-use withy_store::SpanVersion;
+use withy_store::SpanSource;
 
 use crate::cluster::View;
 use crate::replica::Replica;
@@ -31,32 +31,19 @@ pub(super) fn group_of(
     view.lookup.bucket_owner(PartitionId(bucket.unwrap_or(0)))
 }
 
-/// Once a snapshot has its tick and its intents are resolved, every write that it sees is applied,
-/// and every other has a higher tick. So a last tick at or below the snapshot's shows that the span
-/// is as the snapshot sees it.
-pub(super) async fn version_at(
+/// Once the replica has a snapshot's writes and their intents are resolved, every write that it
+/// sees is in the rows, and every other has a higher tick.
+pub(super) async fn source_at(
     resolver: &IntentResolver,
     replica: &Replica,
     table: TableId,
     span: &Span,
     snapshot: SnapshotId,
-) -> Option<SpanVersion> {
-    let tick = replica.group.meta().tick_of(snapshot.0, table).ok()?;
-    // A span that has no version is not worth waiting for.
-    replica.group.span_version(table, span)?;
+) -> Option<SpanSource> {
+    let tick = replica.group.complete_tick(snapshot)?;
+    let source = SpanSource::new(replica.group.clone(), table, span.clone())?;
     let deadline = Instant::now() + INTENT_TIME;
-    wait_for_writes(
-        resolver,
-        replica,
-        table,
-        [span.key_range()],
-        Some(tick),
-        deadline,
-    )
-    .await
-    .ok()?;
-    replica
-        .group
-        .span_version(table, span)
-        .filter(|version| version.last_tick <= tick)
+    let keys = [span.key_range()];
+    let waiting = wait_for_writes(resolver, replica, table, keys, Some(tick), deadline);
+    waiting.await.ok().map(|()| source)
 }

@@ -1,14 +1,15 @@
 //! Piggybacking the commit index on the next entries, to save a follower an empty AppendEntries.
 //!
 //! Few wait for a follower to hear that writes were committed, so that news is held back for a
-//! moment. Any other entry, such as the opening of a snapshot, may have a reader waiting at the
-//! follower, so nothing is held back until the follower knows that such an entry is committed.
+//! moment, or until a snapshot opens. Any other entry may have a reader waiting at the follower, so
+//! nothing is held back until the follower knows that such an entry is committed.
 
 use std::time::Duration;
 
 use futures::{Stream, StreamExt};
 use openraft::LogIdOptionExt;
 use openraft::raft::AppendEntriesRequest;
+use tokio::sync::watch;
 use tokio::time::timeout;
 use withy_store::raft::{self, Types};
 
@@ -23,23 +24,29 @@ pub(super) struct CommitDelay {
     delays_commits: bool,
     /// The index of an entry other than writes, of whose commit the follower has yet to hear.
     awaited: Option<u64>,
+    /// The first entry of whose commit the follower has not heard.
+    first_uncommitted: u64,
 }
 
 impl CommitDelay {
     /// The next request to send, which is always the last that Raft made. Raft makes each only when
     /// it is asked, of all that the follower lacks by then, so a later one replaces an empty one.
+    /// `wanted` is the highest index that a reader may be waiting for.
     pub async fn next(
         &self,
         requests: &mut (impl Stream<Item = Request> + Unpin),
+        wanted: &watch::Receiver<u64>,
     ) -> Option<Request> {
         let request = requests.next().await?;
-        if self.delays_commits
-            && request.entries.is_empty()
-            && let Ok(Some(later)) = timeout(COMMIT_DELAY, requests.next()).await
-        {
-            return Some(later);
+        if !self.delays_commits || !request.entries.is_empty() {
+            return Some(request);
         }
-        Some(request)
+        let mut wanted = wanted.clone();
+        tokio::select! {
+            biased;
+            later = timeout(COMMIT_DELAY, requests.next()) => later.ok().flatten().or(Some(request)),
+            _ = wanted.wait_for(|&index| index >= self.first_uncommitted) => Some(request),
+        }
     }
 
     /// Notes a request that was sent.
@@ -47,8 +54,10 @@ impl CommitDelay {
         if let Some(entry) = request.entries.iter().rfind(|it| !raft::holds_writes(it)) {
             self.awaited = Some(entry.log_id.index);
         }
-        let first_uncommitted = request.leader_commit.next_index();
-        self.awaited = self.awaited.filter(|&index| index >= first_uncommitted);
+        self.first_uncommitted = request.leader_commit.next_index();
+        self.awaited = self
+            .awaited
+            .filter(|&index| index >= self.first_uncommitted);
         self.delays_commits = self.awaited.is_none();
     }
 }

@@ -13,7 +13,7 @@ use openraft::metrics::RaftServerMetrics;
 use openraft::type_config::alias::WatchReceiverOf;
 use openraft::{Instant as _, LogIdOptionExt, RaftMetrics, ServerState, SnapshotPolicy};
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use withy_model::{NodeId, ReplicaId};
@@ -25,8 +25,9 @@ use withy_store::{Group, GroupError, Log, StateMachine, Store};
 use super::latches::Latches;
 use super::load::LoadSampler;
 use super::network::{Network, RaftPeers};
+use super::promises::Promises;
 use super::proposer::{self, Proposal};
-use super::{ELECTION_MAX_MS, ELECTION_MIN_MS, HEARTBEAT_MS, LEASE, barrier};
+use super::{ELECTION_MAX_MS, ELECTION_MIN_MS, HEARTBEAT_MS, LEASE, barrier, version_sweeper};
 use crate::context::{Context, blocking};
 use crate::routing::Router;
 
@@ -42,11 +43,14 @@ pub(crate) struct Replica {
     pub log: Log,
     pub load: LoadSampler,
     pub latches: Latches,
+    pub promises: Promises,
     pub(super) state_machine: StateMachine,
     /// Changes with the replica's role, vote and members.
     pub(super) role: WatchReceiverOf<Types, RaftServerMetrics<Types>>,
     /// The highest index that this replica has told any follower is committed.
     pub(super) announced: Arc<AtomicU64>,
+    /// The highest index that a reader at a follower may be waiting for.
+    awaited: watch::Sender<u64>,
     /// Each Raft snapshot that is being sent holds a clone.
     pub(super) snapshots_sending: Arc<()>,
     /// How much of a Raft snapshot has arrived.
@@ -93,7 +97,9 @@ impl Replica {
         let started_blank = group.applied().is_none();
         let state_machine = StateMachine::new(store.clone(), group.clone());
         let announced = Arc::<AtomicU64>::default();
+        let awaited = watch::Sender::new(0);
         let network = Network {
+            awaited: awaited.subscribe(),
             peers: peers.clone(),
             group: group.id,
             announced: announced.clone(),
@@ -115,6 +121,8 @@ impl Replica {
             log,
             load: LoadSampler::default(),
             latches: Latches::default(),
+            promises: Promises::default(),
+            awaited,
             state_machine,
             announced,
             snapshots_sending: Arc::default(),
@@ -133,6 +141,8 @@ impl Replica {
             context,
             barrier::run(router.clone(), replica.clone(), reader_queue),
         );
+        let sweeper = version_sweeper::run(store.clone(), replica.group.clone());
+        replica.spawn(context, sweeper);
         Ok(replica)
     }
 
@@ -190,15 +200,38 @@ impl Replica {
     /// expire, advances only with entries, so that every replica expires the same ones.
     pub async fn advance_age(&self) {
         let began = Instant::now();
-        let (reply, done) = oneshot::channel();
-        self.proposals
-            .send(Proposal {
-                request: None,
-                reply,
-            })
-            .ok();
-        done.await.ok();
+        self.ask_for_entry().await.ok();
         *self.aged_at.lock() = Some(began);
+    }
+
+    /// Has an entry of writes logged, with whatever waits for one. The receiver is closed once that
+    /// is applied or has failed.
+    pub fn ask_for_entry(&self) -> oneshot::Receiver<Result<Done, GroupError>> {
+        let (reply, done) = oneshot::channel();
+        let proposal = Proposal {
+            request: None,
+            reply,
+        };
+        self.proposals.send(proposal).ok();
+        done
+    }
+
+    /// Has the followers told at once that the entry at `index` is committed.
+    pub fn hasten_commit(&self, index: u64) {
+        self.awaited.send_if_modified(|awaited| {
+            let is_later = index > *awaited;
+            *awaited = index.max(*awaited);
+            is_later
+        });
+    }
+
+    /// How many snapshots this replica knows to be open, logged or not.
+    pub fn open_snapshots(&self) -> usize {
+        let state = self.promises.in_term(self.leading_term());
+        let meta = self.group.meta();
+        let unlogged = state.made.open.iter().map(|it| it.id);
+        let ids: BTreeSet<_> = unlogged.chain(meta.pins.named().map(|it| it.id)).collect();
+        ids.len()
     }
 
     /// At most how far the group's age is behind. To keep that small, it may log an entry.

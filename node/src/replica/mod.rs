@@ -16,6 +16,7 @@ pub(crate) mod leader;
 mod load;
 mod log_compaction;
 mod network;
+pub(crate) mod promises;
 mod proposer;
 mod quorum_check;
 pub(crate) mod raft_calls;
@@ -23,6 +24,7 @@ pub(crate) mod recovery;
 mod registry;
 pub(crate) mod report;
 mod snapshot;
+mod version_sweeper;
 pub(crate) mod waiting_txns;
 
 use std::time::Duration;

@@ -17,6 +17,7 @@ use openraft::raft::{
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
+use tokio::sync::watch;
 use tokio::time::Instant;
 use withy_model::{GroupId, NodeId, ReplicaId};
 use withy_proto::peer::{self, Call, call, reply};
@@ -47,6 +48,8 @@ pub(super) struct Network {
     pub group: GroupId,
     /// The highest commit index that a follower may have heard of. It is raised before one is told.
     pub announced: Arc<AtomicU64>,
+    /// The highest index that a reader at a follower may be waiting for.
+    pub awaited: watch::Receiver<u64>,
 }
 
 /// The connection to one other replica.
@@ -178,7 +181,7 @@ impl RaftNetworkV2<Types> for Remote {
         let first = Some((requests.fuse(), CommitDelay::default()));
         let results = stream::unfold(first, move |state| async move {
             let (mut requests, mut delay) = state?;
-            let request = delay.next(&mut requests).await?;
+            let request = delay.next(&mut requests, &remote.network.awaited).await?;
             let result = remote.append(&request).await;
             // Followers of the groups on every node serve reads, which wait for each entry and its
             // commit. So for them nothing is ever held back.

@@ -71,6 +71,7 @@ pub(super) async fn run(
     let mut last_term = None;
     let mut counted_until = Instant::now();
     while let Some(first) = queue.recv().await {
+        let turn = replica.promises.turn_to_write().await;
         let batch = Batch::gather(first, &mut queue);
         let term = replica.leading_term();
         // Requests may have stood still with the node, so their ids must not age meanwhile.
@@ -85,8 +86,11 @@ pub(super) async fn run(
             now_micros: now_micros(),
             elapsed_ms,
             term: term.unwrap_or(0),
+            promised: replica.promises.to_log(term),
         };
-        let results = match replica.propose(command::Kind::Writes(writes)).await {
+        let outcome = replica.propose(command::Kind::Writes(writes)).await;
+        replica.promises.end_entry(turn, outcome.is_ok());
+        let results = match outcome {
             Ok(Outcome::Written(results)) => results,
             Ok(Outcome::Accepted(_)) => Vec::new(),
             Err(error) => vec![Err(error); batch.replies.len()],

@@ -18,7 +18,7 @@ pub(crate) fn report(replica: &Replica, request: ReportRequest) -> ReplicaReport
         bytes: group.bytes(),
         arrived_bytes: replica.arrived_bytes.load(Ordering::Relaxed),
         unresolved: group.unresolved() as u64,
-        pins: group.meta().pins.len() as u32,
+        pins: replica.open_snapshots() as u32,
         applying_micros: replica.state_machine.applying_micros(),
         ..ReplicaReport::default()
     };

@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 use parking_lot::RwLock;
 use tokio::time::{Instant, timeout};
 use withy_model::{Error, GroupId, NodeId, Reason, Result, SnapshotId};
-use withy_proto::peer::{Call, Get, Scan, call, reply};
+use withy_proto::peer::{Call, call, reply};
 use withy_store::GroupError;
 
 use super::RetryState;
@@ -31,7 +31,7 @@ const LOCAL_READ_TIME: Duration = Duration::from_secs(8);
 pub(crate) trait LocalReplicas: Send + Sync {
     /// The node that the group's replica here takes for the leader.
     fn leader(&self, group: GroupId) -> Option<NodeId>;
-    /// Whether the group's replica here has applied the opening of a snapshot.
+    /// Whether the group's replica here has every write that a snapshot sees.
     fn has_snapshot(&self, group: GroupId, snapshot: SnapshotId) -> bool;
     /// Returns once the group's replica here has applied every write acknowledged before the call.
     fn read_barrier(self: Arc<Self>, group: GroupId) -> BoxFuture<'static, Result<(), GroupError>>;
@@ -164,17 +164,13 @@ impl Router {
         deadline: Instant,
     ) -> Result<(reply::Kind, NodeId), GroupError> {
         let own_id = self.context.id;
-        if let call::Kind::Get(Get {
-            any_replica: true,
-            snapshot,
-            ..
-        })
-        | call::Kind::Scan(Scan {
-            any_replica: true,
-            snapshot,
-            ..
-        }) = kind
-            && self.local()?.has_snapshot(group, SnapshotId(snapshot))
+        let (snapshot, any_replica) = match &kind {
+            call::Kind::Get(get) => (get.snapshot_id(), get.any_replica),
+            call::Kind::Scan(scan) => (scan.snapshot_id(), scan.any_replica),
+            _ => (None, false),
+        };
+        if let Some(snapshot) = snapshot.filter(|_| any_replica)
+            && self.local()?.has_snapshot(group, snapshot)
         {
             // A follower that is behind, or cut off, must not keep the leader from being asked.
             let local_deadline = deadline.min(Instant::now() + LOCAL_READ_TIME);
@@ -186,7 +182,9 @@ impl Router {
                 return Ok((reply, own_id));
             }
         }
-        if group.is_everywhere() && self.local_leader(group).is_some() {
+        // Only the leader knows of a snapshot that is not logged.
+        let is_unlogged = snapshot.is_some_and(|it| it.tick.is_some());
+        if group.is_everywhere() && !is_unlogged && self.local_leader(group).is_some() {
             let reply = self.local()?.answer(call_to(group, kind), deadline).await?;
             return Ok((reply, own_id));
         }

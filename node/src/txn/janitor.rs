@@ -36,7 +36,7 @@ impl Job for Janitor {
         }
         join(join_all(resolving), join_all(finishing)).await;
 
-        if !replica.group.meta().pins.is_empty() {
+        if !replica.group.meta().pins.open.is_empty() {
             replica.advance_age().await;
         }
         if replica.group.has_expired_pins() {

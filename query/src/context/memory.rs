@@ -11,14 +11,14 @@ use datafusion::error::Result;
 use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool, MemoryReservation};
 use parking_lot::{Mutex, MutexGuard};
 
-use super::cache::Cache;
+use super::cache::Arrays;
 
 const MOST_BATCH_ROWS: usize = 8_192;
 
 #[derive(Debug)]
 pub(crate) struct Pool {
     pub limit_bytes: usize,
-    pub cache: Cache,
+    pub cache: Arrays,
     usage: Mutex<Usage>,
 }
 
@@ -32,7 +32,7 @@ impl Pool {
     pub fn new(limit_bytes: usize) -> Self {
         Self {
             limit_bytes,
-            cache: Cache::default(),
+            cache: Arrays::default(),
             usage: Mutex::default(),
         }
     }

@@ -1,6 +1,7 @@
 //! What all queries on one node share: threads, memory, the column cache and DataFusion's settings.
 
 pub(crate) mod cache;
+mod decoder;
 mod memory;
 mod runtime;
 
@@ -14,6 +15,8 @@ use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use withy_model::{Error, Result};
 use withy_node::handle::NodeHandle;
 
+use self::cache::Cache;
+pub(crate) use self::decoder::Decoder;
 pub(crate) use self::memory::Pool;
 use self::runtime::Runtime;
 pub(crate) use self::runtime::{cores, produce};
@@ -21,7 +24,7 @@ use crate::errors::from_datafusion;
 
 /// How many spilled runs a sort merges at once. Each takes a few batches of memory.
 const MERGE_FAN_IN: usize = 8;
-/// How often the cache frees the entries that writes have outdated.
+/// How often the cache has its upkeep.
 const SWEEP_PERIOD: Duration = Duration::from_secs(2);
 
 /// A node's resources for queries.
@@ -29,6 +32,7 @@ pub(crate) struct QueryContext {
     pub node: NodeHandle,
     pub runtime: Runtime,
     pub pool: Arc<Pool>,
+    pub cache: Cache,
     /// DataFusion's settings and functions, with no tables. Each query starts from a copy.
     ///
     /// It is a trait object to keep the build short. For each `async_trait` method that holds a
@@ -61,6 +65,7 @@ impl QueryContext {
             Error::internal(format!("cannot start the threads for queries: {cause}"))
         })?;
         let context = Arc::new(Self {
+            cache: Cache::new(&node, pool.clone()),
             node,
             runtime,
             pool,
@@ -92,10 +97,6 @@ async fn sweep_cache(context: Weak<QueryContext>) {
         let Some(context) = context.upgrade() else {
             return;
         };
-        let node = &context.node;
-        context.pool.cache.sweep(
-            |(table, span)| node.span_version(*table, span),
-            |table| node.is_cached(table),
-        );
+        context.cache.sweep(&context.node);
     }
 }

@@ -32,7 +32,7 @@ pub(crate) fn cores() -> usize {
 fn lower_priority() {
     // Only Linux has a priority for each thread. Elsewhere this would slow the whole process.
     #[cfg(target_os = "linux")]
-    rustix::process::setpriority_process(None, 5).ok();
+    rustix::process::setpriority_process(None, 19).ok();
 }
 
 impl Runtime {

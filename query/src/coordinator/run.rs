@@ -1,8 +1,7 @@
 //! Running a query on the cluster.
 //!
 //! The shared common tables run first, and then the main plan. If a node fails, the plan at hand is
-//! placed anew and runs again, unless the client has had rows already. All plans and attempts read
-//! one snapshot.
+//! placed anew and runs again, unless the client has had rows already. All plans read one snapshot.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +13,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion_distributed::{DistributedExt, RouteTasksEvent, RouteTasksEventResponse};
 use futures::{Stream, TryStreamExt};
 use tokio::sync::mpsc;
-use withy_model::{NodeId, Reason, Result, SnapshotId};
+use withy_model::{NodeId, Reason, Result};
 use withy_node::handle::Lease;
 use withy_proto::peer::{TaskReport, TaskStart};
 
@@ -40,7 +39,6 @@ struct Run {
     executor: Arc<Executor>,
     query: Query,
     events: mpsc::Sender<Event>,
-    snapshot: SnapshotId,
     /// Keeps the snapshot open. `None` until the first attempt is admitted, and if the query reads
     /// no table.
     lease: Option<Lease>,
@@ -59,13 +57,11 @@ pub(crate) fn run(
 ) -> impl Stream<Item = Result<Event>> + Send {
     let memory =
         MemoryConsumer::new("a common table").register(&query.state.runtime_env().memory_pool);
-    let snapshot = SnapshotId(rand::random_range(1..=u64::MAX));
     produce(move |events| {
         let run = Run {
             executor,
             query,
             events,
-            snapshot,
             lease: None,
             has_sent: false,
             memory,
@@ -151,22 +147,16 @@ impl Run {
         let executor = self.executor.clone();
         let start = TaskStart {
             query: rand::random(),
-            snapshot: self.snapshot.0,
+            snapshot: 0,
             slot: 0,
             row_bytes: placement.row_bytes,
         };
         let mut tasks = TaskSet::start(&executor, &placement.slots, start).await?;
         // The snapshot opens only after admission, so that a query that waits in the queue keeps no
         // old row versions on disk.
-        if self.lease.is_none() && !self.query.tables.is_empty() {
-            let tables = self.query.tables.iter().cloned().collect();
-            self.lease = Some(
-                executor
-                    .context
-                    .node
-                    .open_snapshot(self.snapshot, tables)
-                    .await?,
-            );
+        self.open_snapshot(placement).await?;
+        if let Some(lease) = &self.lease {
+            tasks.set_snapshot(lease.for_tasks());
         }
         let context = self.task_context(tasks.own(), placement.slots.clone());
         let mut batches = placement
@@ -186,6 +176,21 @@ impl Run {
                 self.deliver(&batch, shared).await?;
             }
         }
+    }
+
+    /// A query of one plan opens a snapshot of just what each attempt reads. Several plans must
+    /// share one, so that has all of their tables.
+    async fn open_snapshot(&mut self, placement: &Placement) -> Result<()> {
+        let extents = match &self.lease {
+            _ if self.query.shared.is_empty() => placement.extents.clone(),
+            None => self.query.extents(),
+            Some(_) => return Ok(()),
+        };
+        if !extents.is_empty() {
+            let node = &self.executor.context.node;
+            self.lease = Some(node.open_snapshot(extents).await?);
+        }
+        Ok(())
     }
 
     /// The context that the coordinator's plan runs in. It sends a stage with one task to the

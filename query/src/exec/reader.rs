@@ -1,23 +1,24 @@
-//! Reading one span a page at a time, through the column cache.
+//! Reading one span a page at a time.
 //!
-//! If the cache has the wanted columns at the snapshot's version of the span, the pages come from
-//! there. Otherwise stored rows are decoded, and fill the cache on the way. An entry may be evicted
-//! while it is read, and the reader then goes on from the stored rows.
+//! A span of whole partitions of a replica here is read through the column cache, a chunk at a time.
+//! Any other is decoded from the stored rows, wherever they lie. So is the rest of one that the
+//! cache gives up on, as when its partitions move away.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, UInt32Array};
 use datafusion::arrow::compute::take;
 use datafusion::error::Result;
-use withy_model::{TableId, stored};
+use parking_lot::Mutex;
+use withy_model::{SnapshotId, TableId};
 use withy_node::handle::{Cursor, Rows};
 use withy_proto::peer::Span;
 use withy_proto::peer::task_report::Traffic;
 
 use super::tasks::{Task, add_traffic};
-use crate::context::cache::{Columns, Draft, Key, Page, Priority};
-use crate::errors::{interrupted, to_datafusion};
-use crate::types::Builder;
+use crate::context::Decoder;
+use crate::context::cache::{Page, Priority, Reading, Step, Unit};
+use crate::errors::to_datafusion;
 
 /// What is read from each span of a scan.
 pub(super) struct Request {
@@ -34,38 +35,29 @@ pub(super) struct Request {
 pub(super) struct Reader<'a> {
     request: &'a Request,
     pub cursor: Cursor,
-    source: Source<'a>,
+    source: Source,
 }
 
-enum Source<'a> {
-    /// Stored rows, and the cache entry that they fill, if any.
-    Rows(Option<Fill<'a>>),
-    Cache(CachedPages),
+enum Source {
+    Rows,
+    Cache(Box<Chunks>),
     /// Only the number of rows that are left: no column is wanted, or the span is empty.
     Count(u64),
 }
 
-/// A cache entry that is being filled.
-struct Fill<'a> {
-    key: Key,
-    /// The entry's columns. Those that the request wants come first.
-    positions: Vec<usize>,
-    draft: Draft<'a>,
-}
-
-/// A reader's place in a cache entry.
-#[derive(Default)]
-struct CachedPages {
-    columns: Weak<Columns>,
-    pages_taken: usize,
-    /// The wanted columns of the last page that was taken from the entry.
-    page: Page,
-    /// How many rows of `page` were given out.
+/// A reader's place in a unit of the cache.
+struct Chunks {
+    unit: Arc<Mutex<Unit>>,
+    reading: Reading,
+    /// The last chunk that was taken.
+    step: Step,
+    /// How many of its rows were given out.
     row: usize,
 }
 
-impl<'a> Source<'a> {
-    async fn choose(request: &'a Request, span: &Span) -> Self {
+impl Source {
+    /// `None` if the span must be read from the stored rows.
+    async fn cached(request: &Request, span: &Span, snapshot: SnapshotId) -> Option<Self> {
         let Request {
             task,
             table,
@@ -73,140 +65,126 @@ impl<'a> Source<'a> {
             ..
         } = request;
         let node = &task.context.node;
-        let cache = &task.context.pool.cache;
-        let Some(version) = node.span_version_at(*table, span, task.snapshot()).await else {
-            return Self::Rows(None);
-        };
-        if positions.is_empty() || version.rows == 0 {
-            return Self::Count(version.rows);
+        // A snapshot of level 1 does not say what its tick is.
+        let tick = snapshot.tick.filter(|_| request.reads_to_end)?;
+        let source = node.span_source_at(*table, span, snapshot).await?;
+        let version = source.version()?;
+        if version.last_tick <= tick && (positions.is_empty() || version.rows == 0) {
+            return Some(Self::Count(version.rows));
         }
-        let key = (*table, span.clone());
-        let mut filled = positions.clone();
-        match cache.find(&key, version) {
-            Some(columns) if positions.iter().all(|it| columns.positions.contains(it)) => {
-                return Self::Cache(CachedPages {
-                    columns: Arc::downgrade(&columns),
-                    ..CachedPages::default()
-                });
-            }
-            // All columns of an entry come from one reading, so that their rows line up.
-            Some(columns) => filled.extend(
-                columns
-                    .positions
-                    .iter()
-                    .filter(|it| !positions.contains(it)),
-            ),
-            None => {}
-        }
-        let priority = Priority {
-            is_resident: node.is_cached(*table),
-            last_used: task.began,
+        let step = Step {
+            page: Page::default(),
+            is_cached: false,
+            next: Some(source.keys.start.clone()),
         };
-        let draft = cache.draft(version, filled.clone(), priority);
-        Self::Rows(Some(Fill {
-            key,
-            positions: filled,
-            draft,
-        }))
+        let reading = Reading {
+            table: source.table()?,
+            source,
+            snapshot,
+            tick,
+            positions: positions.clone(),
+            priority: Priority {
+                is_resident: node.is_cached(*table),
+                last_used: task.began,
+            },
+        };
+        Some(Self::Cache(Box::new(Chunks {
+            unit: task.context.cache.unit(*table, span),
+            reading,
+            step,
+            row: 0,
+        })))
     }
 }
 
-impl CachedPages {
-    /// The next rows, or `None` if the entry was evicted. It keeps `cursor` at the end of the last
-    /// page taken, so that stored rows can be read from there.
-    fn next(
-        &mut self,
-        positions: &[usize],
-        cursor: &mut Cursor,
-        most_rows: usize,
-    ) -> Result<Option<Page>> {
-        if self.row == self.page.rows {
-            let Some(columns) = self.columns.upgrade() else {
+impl Chunks {
+    fn is_done(&self) -> bool {
+        self.row == self.step.page.rows && self.step.next.is_none()
+    }
+
+    /// The next rows. With `None` the cache has given up, and `cursor` is where it stopped.
+    fn next(&mut self, cursor: &mut Cursor, most_rows: usize) -> Result<Option<Page>> {
+        if let Some(start) = self
+            .step
+            .next
+            .as_ref()
+            .filter(|_| self.row == self.step.page.rows)
+        {
+            let Some(step) = self.unit.lock().read(&self.reading, start) else {
+                let source = &self.reading.source;
+                let has_begun = *start != source.keys.start;
+                cursor.position = has_begun.then(|| source.position_before(start));
                 return Ok(None);
             };
-            let (whole, next) = &columns.pages[self.pages_taken];
-            let place = |wanted: &usize| columns.positions.iter().position(|it| it == wanted);
-            let arrays = positions
-                .iter()
-                .filter_map(place)
-                .map(|place| whole.arrays[place].clone())
-                .collect();
-            self.page = Page {
-                rows: whole.rows,
-                arrays,
-            };
+            self.step = step;
             self.row = 0;
-            self.pages_taken += 1;
-            cursor.position.clone_from(next);
         }
+        let page = &self.step.page;
         let start = self.row;
-        self.row = self.page.rows.min(start + most_rows);
-        let arrays = self
-            .page
-            .arrays
-            .iter()
-            .map(|array| copy_rows(array, start, self.row))
-            .collect::<Result<_>>()?;
+        // A chunk that is only somewhat too large for a batch is not worth copying.
+        let is_too_large = page.rows - start > most_rows + most_rows / 2;
+        self.row = if is_too_large {
+            start + most_rows
+        } else {
+            page.rows
+        };
+        let arrays = page.arrays.iter().map(|it| copy_rows(it, start, self.row));
         Ok(Some(Page {
             rows: self.row - start,
-            arrays,
+            arrays: arrays.collect::<Result<_>>()?,
         }))
     }
 }
 
 impl<'a> Reader<'a> {
-    /// Call it after `NodeHandle::catch_up`, so that this node's replicas know of the snapshot.
-    pub async fn open(request: &'a Request, span: Span) -> Self {
-        let source = if request.reads_to_end {
-            Source::choose(request, &span).await
-        } else {
-            Source::Rows(None)
-        };
+    /// This node's replicas must have had their time to catch up with the snapshot.
+    pub async fn open(request: &'a Request, span: Span, snapshot: SnapshotId) -> Self {
+        let source = Source::cached(request, &span, snapshot).await;
         Self {
             request,
-            cursor: Cursor::new(request.table, request.task.snapshot(), span),
-            source,
+            cursor: Cursor::new(request.table, snapshot, span),
+            source: source.unwrap_or(Source::Rows),
         }
     }
 
     pub fn is_done(&self) -> bool {
         match &self.source {
-            Source::Rows(_) => self.cursor.is_done(),
-            Source::Cache(it) => {
-                it.pages_taken > 0 && it.row == it.page.rows && self.cursor.position.is_none()
-            }
+            Source::Rows => self.cursor.is_done(),
+            Source::Cache(chunks) => chunks.is_done(),
             Source::Count(rows) => *rows == 0,
         }
     }
 
     /// The next page. It may be empty before the end, and an empty page may lack its arrays.
     pub async fn next(&mut self, most_rows: usize) -> Result<Page> {
-        let Request {
-            task, positions, ..
-        } = self.request;
-        let page = match &mut self.source {
-            Source::Rows(fill) => {
-                return self.request.read(&mut self.cursor, fill, most_rows).await;
-            }
-            Source::Cache(pages) => {
-                let Some(page) = pages.next(positions, &mut self.cursor, most_rows)? else {
-                    self.source = Source::Rows(None);
+        let (page, is_cached) = match &mut self.source {
+            Source::Rows => return self.request.read(&mut self.cursor, most_rows).await,
+            Source::Cache(chunks) => {
+                let Some(page) = chunks.next(&mut self.cursor, most_rows)? else {
+                    self.source = Source::Rows;
                     return Ok(Page::default());
                 };
-                page
+                if !chunks.step.is_cached {
+                    // Decoding a chunk takes milliseconds, in which the query may be cancelled.
+                    tokio::task::yield_now().await;
+                }
+                (page, chunks.step.is_cached)
             }
             Source::Count(left) => {
                 let rows = (*left).min(most_rows as u64);
                 *left -= rows;
-                Page {
+                let page = Page {
                     rows: rows as usize,
                     arrays: Vec::new(),
-                }
+                };
+                (page, true)
             }
         };
-        let mut report = task.report.lock();
+        let mut report = self.request.task.report.lock();
         report.rows_read += page.rows as u64;
-        report.rows_cached += page.rows as u64;
+        if is_cached {
+            report.rows_cached += page.rows as u64;
+        }
         Ok(page)
     }
 }
@@ -225,31 +203,12 @@ fn copy_rows(array: &ArrayRef, start: usize, end: usize) -> Result<ArrayRef> {
 }
 
 impl Request {
-    /// Decodes the next page of stored rows, and adds it to `fill`.
-    async fn read(
-        &self,
-        cursor: &mut Cursor,
-        fill: &mut Option<Fill<'_>>,
-        most_rows: usize,
-    ) -> Result<Page> {
+    /// Decodes the next page of stored rows.
+    async fn read(&self, cursor: &mut Cursor, most_rows: usize) -> Result<Page> {
         let node = &self.task.context.node;
-        let pool = &self.task.context.pool;
         let rows = node.read(cursor, most_rows).await.map_err(to_datafusion)?;
         self.count(&rows);
-        let positions = fill
-            .as_ref()
-            .map_or(&self.positions, |fill| &fill.positions);
-        let mut page = decode(&rows, positions).map_err(to_datafusion)?;
-        if let Some(Fill { draft, .. }) = fill.as_ref()
-            && !draft.append(&mut page, cursor.position.clone(), pool.spare_bytes())
-        {
-            *fill = None;
-        }
-        if let Some(Fill { key, draft, .. }) = fill.take_if(|_| cursor.is_done()) {
-            draft.finish(key);
-        }
-        page.arrays.truncate(self.positions.len());
-        Ok(page)
+        decode(&rows, &self.positions).map_err(to_datafusion)
     }
 
     /// Adds to the task's report the rows that were read, and those that came from other nodes.
@@ -285,31 +244,12 @@ impl Request {
 
 /// The columns at `positions` of stored rows.
 fn decode(rows: &Rows, positions: &[usize]) -> withy_model::Result<Page> {
-    let table = &rows.table;
-    let mut row = Vec::new();
-    let mut is_wanted = vec![false; table.columns().len()];
-    let mut builders = Vec::with_capacity(positions.len());
-    for &position in positions {
-        let column = table
-            .columns()
-            .get(position)
-            .ok_or_else(|| interrupted("a node lacks a new column"))?;
-        is_wanted[position] = true;
-        builders.push(Builder::new(column.ty, rows.pairs.len()));
-    }
-    for pair in rows.pairs.iter().filter(|_| !positions.is_empty()) {
-        table.decode_into(
-            &pair.key,
-            stored::split(&pair.value)?.1,
-            |position| is_wanted[position],
-            &mut row,
-        )?;
-        for (builder, &position) in builders.iter_mut().zip(positions) {
-            builder.push(&row[position]);
-        }
+    let mut decoder = Decoder::new(&rows.table, positions, rows.pairs.len())?;
+    for pair in &rows.pairs {
+        decoder.push(&pair.key, &pair.value)?;
     }
     Ok(Page {
         rows: rows.pairs.len(),
-        arrays: builders.into_iter().map(Builder::finish).collect(),
+        arrays: decoder.finish(),
     })
 }

@@ -101,11 +101,9 @@ impl Scan {
         let task = &self.request.task;
         let node = &task.context.node;
         let next_span = || self.spans.lock().next();
-        task.caught_up
-            .get_or_init(|| node.catch_up(task.snapshot()))
-            .await;
+        let snapshot = task.snapshot().await;
         while let Some(span) = next_span() {
-            let mut reader = Reader::open(&self.request, span).await;
+            let mut reader = Reader::open(&self.request, span, snapshot).await;
             while !reader.is_done() {
                 let wanted = self.wanted.load(Ordering::Relaxed);
                 if wanted == 0 {

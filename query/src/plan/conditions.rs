@@ -149,7 +149,7 @@ fn bounds(condition: &Expr, column: &Column) -> Option<(Option<Value>, Option<Va
 }
 
 /// The least value of the same type that is greater than `value`.
-fn successor(value: &Value) -> Option<Value> {
+pub(crate) fn successor(value: &Value) -> Option<Value> {
     Some(match value {
         Value::Int(int) => Value::Int(int.checked_add(1)?),
         Value::Float(float) => Value::Float(float.next_up()),

@@ -13,6 +13,7 @@ mod subqueries;
 
 use datafusion::logical_expr::ScalarUDF;
 
+pub(crate) use self::conditions::successor;
 pub(crate) use self::logical::{Coercion, Reused, SharedRows, optimizer_rules, rewrite};
 pub(crate) use self::placement::{JoinExplanation, PlacedPlanner, Placement};
 pub(crate) use self::provider::Provider;

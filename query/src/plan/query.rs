@@ -8,8 +8,8 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
-use withy_model::{Error, Result, Table};
-use withy_node::handle::PlanningSnapshot;
+use withy_model::{Error, Index, Result, Table};
+use withy_node::handle::{Extent, PlanningSnapshot};
 
 use super::logical::{Reused, Shared, optimize, share};
 use super::placement::{Placement, place};
@@ -32,8 +32,8 @@ pub(crate) struct Query {
     pub state: SessionState,
     /// The columns of the result.
     pub schema: SchemaRef,
-    /// The names of the tables that it reads.
-    pub tables: BTreeSet<String>,
+    /// The tables that it reads.
+    pub tables: Vec<Arc<Table>>,
     /// The common tables that run once, before `plan` and in this order.
     pub shared: Vec<Shared>,
     pub plan: LogicalPlan,
@@ -50,6 +50,9 @@ impl Query {
         tables: &[Arc<Table>],
         names: Vec<String>,
     ) -> Result<Self> {
+        for table in tables {
+            table.check_published()?;
+        }
         let (plan, shared) = share(&state, plan, reused).map_err(from_datafusion)?;
         let (plan, columns) = optimize(&state, plan).map_err(from_datafusion)?;
         let columns: Vec<Field> = columns
@@ -61,10 +64,20 @@ impl Query {
             scope,
             state,
             schema: Arc::new(Schema::new(columns)),
-            tables: tables.iter().map(|table| table.name().to_owned()).collect(),
+            tables: tables.to_vec(),
             shared,
             plan,
         })
+    }
+
+    /// All that any of its plans may read: its tables, and their indexes that are ready.
+    pub fn extents(&self) -> Vec<Extent> {
+        let mut ids = BTreeSet::new();
+        for table in &self.tables {
+            ids.insert(table.id());
+            ids.extend(self.scope.snapshot.indexes(table).map(Index::id));
+        }
+        ids.into_iter().map(Extent::whole).collect()
     }
 
     /// Places the query's own plan, or that of one of its shared tables, on the nodes that

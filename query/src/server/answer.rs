@@ -8,12 +8,15 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use withy_model::{Result, Role};
+use withy_node::handle::NodeHandle;
+use withy_proto::v1::SqlRequest;
 
+use super::request::point_parameters;
 use crate::coordinator::{self, Event, Stats};
 use crate::errors::from_arrow;
 use crate::exec::tasks::Executor;
 use crate::plan::Query;
-use crate::sql::Statement;
+use crate::sql::{PointRows, Points, Statement};
 use crate::types::bytes_of;
 
 /// The most that the rows of one message take as Arrow columns. Names and tags can make the message
@@ -57,6 +60,27 @@ impl Answer {
             schema: query.schema.clone(),
             events: coordinator::run(executor, query).boxed(),
         }
+    }
+
+    /// Runs a point statement. `None` if the request is none, and has to be planned.
+    pub async fn of_point(
+        node: &NodeHandle,
+        points: &Points,
+        request: &SqlRequest,
+    ) -> Result<Option<Self>> {
+        let Some(parameters) = point_parameters(request) else {
+            return Ok(None);
+        };
+        let rows = points.run(node, &request.sql, &parameters).await?;
+        Ok(rows.map(|PointRows { batch, stats }| {
+            let schema = batch.schema();
+            let rows = (batch.num_rows() > 0).then_some(Event::Rows(batch));
+            let events = rows.into_iter().chain([Event::Stats(stats)]);
+            Self {
+                schema,
+                events: stream::iter(events).map(Ok).boxed(),
+            }
+        }))
     }
 
     /// One row with the count of an INSERT, or no columns for other writes.

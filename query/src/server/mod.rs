@@ -2,7 +2,7 @@
 //! other nodes.
 //!
 //! The public protobuf messages are decoded and encoded here. Queries are planned and run on their
-//! own threads, not on the node's.
+//! own threads, not on the node's. Only a point statement is too short for that to pay.
 
 mod activity;
 mod answer;
@@ -27,12 +27,20 @@ use self::flight::Flight;
 use self::queries::Queries;
 use self::tasks::{TaskService, WorkerService};
 use crate::exec::tasks::Executor;
+use crate::sql::Points;
 
 pub(crate) fn routes(executor: Arc<Executor>) -> Routes {
-    let queries = QueryServer::new(Queries(executor.clone()))
-        .max_decoding_message_size(limits::REQUEST_BYTES);
-    let flight = FlightServiceServer::new(Flight(executor.clone()))
-        .max_decoding_message_size(limits::REQUEST_BYTES);
+    let points = Arc::<Points>::default();
+    let queries = Queries {
+        executor: executor.clone(),
+        points: points.clone(),
+    };
+    let flight = Flight {
+        executor: executor.clone(),
+        points,
+    };
+    let queries = QueryServer::new(queries).max_decoding_message_size(limits::REQUEST_BYTES);
+    let flight = FlightServiceServer::new(flight).max_decoding_message_size(limits::REQUEST_BYTES);
     Routes::new(queries)
         .add_service(flight)
         .add_service(TasksServer::new(TaskService(executor.clone())))

@@ -72,14 +72,16 @@ async fn serve(
         _ = next() => return Err(task_ended()),
     };
     reports.send(Ok(TaskReport::default())).ok();
-    let order = tokio::select! {
-        order = next() => order,
-        error = running.task.failed() => return Err(error),
-    };
-    if let Some(Kind::Finish(_)) = order {
-        running.finish()
-    } else {
-        Err(task_ended())
+    loop {
+        let order = tokio::select! {
+            order = next() => order,
+            error = running.task.failed() => return Err(error),
+        };
+        match order {
+            Some(Kind::Snapshot(snapshot)) => running.task.set_snapshot(snapshot),
+            Some(Kind::Finish(_)) => return running.finish(),
+            _ => return Err(task_ended()),
+        }
     }
 }
 

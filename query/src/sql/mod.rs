@@ -2,7 +2,7 @@
 //!
 //! `text` parses it, `clauses` refuses what would be ignored, and `statement` tells its kind.
 //! `query` then resolves names and has DataFusion plan it, and `write` carries out CREATE TABLE,
-//! DROP TABLE and INSERT.
+//! DROP TABLE and INSERT. `point` is a shortcut past all of that for a SELECT of a few rows.
 
 mod catalog;
 mod clauses;
@@ -12,6 +12,7 @@ mod dialect;
 mod functions;
 mod information;
 mod names;
+mod point;
 mod positions;
 mod query;
 mod rows;
@@ -23,6 +24,7 @@ mod write;
 
 pub(crate) use self::catalog::session_state;
 pub(crate) use self::information::{key_name, type_name};
+pub(crate) use self::point::{PointRows, Points};
 pub(crate) use self::query::{optimize, outline};
 pub(crate) use self::statement::{Request, Statement, prepare};
 pub(crate) use self::text::count_parameters;

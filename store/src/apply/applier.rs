@@ -5,6 +5,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use withy_proto::store::command::Kind;
 
@@ -48,9 +49,15 @@ impl Applier {
         applying.progress.applied = Some(encode_id(id));
         let _placing = entry.splits_group().then(|| self.replicas.lock_placing());
         let mut batch = Batch::new();
+        let mut abandoned = Vec::new();
         let (outcome, effects) = match entry {
-            DecodedEntry::Writes(entry) => {
-                writes::apply(group, applying, entry, id.leader_id.term, &mut batch)?
+            DecodedEntry::Writes(mut entry) => {
+                let term = id.leader_id.term;
+                writes::advance_age(applying, &entry, term);
+                let promised = entry.promised.take();
+                let progress = &mut applying.progress;
+                abandoned = pins::keep_promises(group, progress, promised, &mut batch)?;
+                writes::apply(group, applying, entry, term, &mut batch)?
             }
             entry => {
                 if let Some(update) = self.update_meta(group, applying, id, entry)? {
@@ -61,11 +68,16 @@ impl Applier {
             }
         };
         put_progress(&mut batch, group, applying);
+        let noted = self.clearing.note(abandoned, &mut batch);
+        let clock = applying.progress.clock;
+        group.stamped.store(clock, Ordering::SeqCst);
         group.engine.commit(batch)?;
+        self.clearing.begin(noted);
         faults::pause_apply(&self.folder, 0);
-        // The totals come before the locks, so that whoever has waited for an intent finds its
-        // write in the partition's `SpanVersion`. A transaction record comes after the home's own
-        // rows, since intents elsewhere are resolved and read as soon as it shows.
+        // The feeds and the totals come before the locks, so that whoever has waited for an intent
+        // finds its write in them. A transaction record comes after the home's own rows, since
+        // intents elsewhere are resolved and read as soon as it shows.
+        group.feeds.note(effects.followed);
         group.usage.lock().extend(effects.usage);
         group
             .locks
@@ -112,7 +124,8 @@ impl Applier {
                 }
                 Kind::Writes(_) => false,
             },
-            DecodedEntry::Blank | DecodedEntry::Writes(_) => false,
+            DecodedEntry::Blank => update.meta.pins.inherit_grant(progress),
+            DecodedEntry::Writes(_) => false,
         };
         Ok(is_changed.then_some(update))
     }
@@ -146,6 +159,9 @@ impl Applier {
             // After a power cut the parent must not seed a child again whose log has gone on, nor
             // must a revoked token come back.
             group.engine.sync()?;
+        }
+        if meta.descriptor.epoch != old.descriptor.epoch {
+            group.feeds.retain(|slot| meta.has_slot(slot));
         }
         group.publish(applying, meta, usage);
         if has_lost_locks {

@@ -50,6 +50,7 @@ impl DecodedEntry {
     pub fn raises_epoch(&self) -> bool {
         match self {
             Self::Command(kind) => !matches!(**kind, Kind::Meta(_) | Kind::Pin(_) | Kind::Level(_)),
+            Self::Blank => false,
             _ => true,
         }
     }

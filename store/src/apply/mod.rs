@@ -14,7 +14,9 @@ mod pins;
 mod request;
 mod reset;
 mod split;
+mod sweep;
 mod writes;
 
 pub(crate) use self::applier::Applier;
 pub(crate) use self::entry::DecodedEntry;
+pub(crate) use self::sweep::sweep_old_versions;

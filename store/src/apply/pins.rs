@@ -1,19 +1,21 @@
-//! A group's part in read snapshots. While one is *pinned*, a write keeps the version that it
-//! replaces. A pin is opened, then fixed at the snapshot's tick, and held under a lease.
+//! Changing a group's [pins](crate::group::Pins): by the promises that an entry of writes brings,
+//! or by a command. At level 1 a pin is opened, then fixed at its snapshot's tick, and renewed and
+//! closed, each by a command.
 //!
 //! Old versions lie under the number of the present *generation*. When the last pin goes they are
 //! cleared in the background, and the next pin uses the next generation, so it never meets that
-//! clearing.
+//! clearing. While pins overlap, `sweep` removes the versions that none of them reads.
 
 use std::io;
+use std::sync::atomic::Ordering;
 
 use withy_model::{KeyRange, limits};
 use withy_proto::store::pin_change::Kind;
-use withy_proto::store::{Pin, PinChange, Progress};
+use withy_proto::store::{Pin, PinChange, Progress, Promised};
 
 use super::meta_update::MetaUpdate;
-use crate::engine::Engine;
-use crate::group::{ReplicaState, spans};
+use crate::engine::{Batch, Engine};
+use crate::group::{GroupMeta, ReplicaState, spans};
 use crate::keys;
 
 /// Returns whether the change was accepted.
@@ -23,18 +25,59 @@ pub(super) fn apply(
     progress: &mut Progress,
     change: PinChange,
 ) -> io::Result<bool> {
-    let old = group.meta();
-    if !change_pins(&mut update.meta.pins, progress, change) {
+    if !change_pins(&mut update.meta.pins.open, progress, change) {
         return Ok(false);
     }
-    if update.meta.pins.is_empty() && !old.pins.is_empty() {
-        update.meta.generation += 1;
-        // Most snapshots see no row replaced, and the spans are as many as tables times partitions.
-        if has_old_versions(&*group.engine, old.generation)? {
-            update.abandoned = spans::old_versions(&old);
-        }
-    }
+    update.abandoned = release_versions(group, &mut update.meta)?;
     Ok(true)
+}
+
+/// Applies what an entry of writes brings, and returns the spans that are to be cleared.
+///
+/// The pins are published at once. So a reader whose view has the entry's rows also finds the pins
+/// that its old versions were kept for.
+pub(super) fn keep_promises(
+    group: &ReplicaState,
+    progress: &mut Progress,
+    promised: Option<Promised>,
+    batch: &mut Batch,
+) -> io::Result<Vec<KeyRange>> {
+    let old = group.meta();
+    if promised.is_none() && !old.pins.is_grant_over(progress) {
+        return Ok(Vec::new());
+    }
+    let mut pins = old.pins.clone();
+    pins.keep_promises(promised.unwrap_or_default(), progress);
+    if pins == old.pins {
+        return Ok(Vec::new());
+    }
+    let mut meta = GroupMeta {
+        pins,
+        ..GroupMeta::clone(&old)
+    };
+    let abandoned = release_versions(group, &mut meta)?;
+    meta.save(group.id, &old, batch);
+    group.publish_pins(meta);
+    Ok(abandoned)
+}
+
+/// Sees to the old versions of the pins that `next` lacks. Returns the spans to clear.
+fn release_versions(group: &ReplicaState, next: &mut GroupMeta) -> io::Result<Vec<KeyRange>> {
+    let old = group.meta();
+    let stays = |pin: &&Pin| next.pins.open.iter().any(|it| it.id == pin.id);
+    let staying = old.pins.open.iter().filter(stays).count();
+    if staying > 0 || old.pins.open.is_empty() {
+        if staying < old.pins.open.len() || next.pins.open.len() < old.pins.open.len() {
+            group.has_stale_versions.store(true, Ordering::SeqCst);
+        }
+        return Ok(Vec::new());
+    }
+    next.pins.generation += 1;
+    // Most snapshots see no row replaced, and the spans are as many as tables times partitions.
+    if has_old_versions(&*group.engine, old.pins.generation)? {
+        return Ok(spans::old_versions(&old));
+    }
+    Ok(Vec::new())
 }
 
 /// Takes one step in the life of a pin, and returns whether it was accepted. Fixing a pin raises

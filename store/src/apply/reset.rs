@@ -23,6 +23,7 @@ pub(super) fn apply(
     if wanted.epoch != old.descriptor.epoch {
         return Ok(false);
     }
+    group.feeds.end_all();
     update.meta.tables = decode_tables(reset.tables)?;
     update.meta.descriptor = Descriptor {
         epoch: wanted.epoch + 1,

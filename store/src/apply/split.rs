@@ -75,7 +75,7 @@ pub(super) fn move_index_entries(
         return Ok(());
     };
     let view = group.engine.view();
-    let old_versions = keys::old_versions(update.meta.generation);
+    let old_versions = keys::old_versions(update.meta.pins.generation);
     for index in table.indexes().iter().filter(|index| index.is_local()) {
         // The key of an old version is that of its entry behind a prefix. It counts in no total.
         for (outer, is_counted) in [(&[][..], true), (&old_versions[..], false)] {
@@ -154,10 +154,13 @@ pub(super) fn group(
         .extract_if(.., |(_, partition), _| leaves(partition))
         .collect();
 
+    let mut progress = *progress;
+    child.pins.inherit_grant(&mut progress);
+
     let is_member = child.membership.get_node(&parent.replica).is_some();
     let is_local = is_member && replicas.place(id, parent.replica)?;
     if is_local {
-        seed_child(&child, &child_usage, parent, progress, &mut update.batch)?;
+        seed_child(&child, &child_usage, parent, &progress, &mut update.batch)?;
     } else {
         update.abandoned = spans::rows(&child);
     }

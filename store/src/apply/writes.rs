@@ -20,6 +20,15 @@ const MAX_EXPIRED_AT_ONCE: u64 = 16_384;
 /// The totals are checkpointed once more than so many write records were made since the last time.
 const CHECKPOINT_RECORDS: u64 = 1_024;
 
+/// Advances the group's age by an entry of the term `term`.
+pub(super) fn advance_age(applying: &mut ApplyState, writes: &Writes, term: u64) {
+    // A proposal that waited through an election counts time that another leader may have counted
+    // too.
+    if writes.term == term {
+        applying.progress.age_ms += writes.elapsed_ms;
+    }
+}
+
 /// Adds an entry of the term `term` to `batch`. The caller publishes the effects once that is
 /// committed.
 pub(super) fn apply(
@@ -29,11 +38,6 @@ pub(super) fn apply(
     term: u64,
     batch: &mut Batch,
 ) -> io::Result<(Outcome, ApplyEffects)> {
-    // A proposal that waited through an election counts time that another leader may have counted
-    // too.
-    if writes.term == term {
-        applying.progress.age_ms += writes.elapsed_ms;
-    }
     expire_records(group, applying, batch);
     let meta = group.meta();
     let writer = EntryWriter {

@@ -3,26 +3,21 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::ops::Range;
 use std::sync::Arc;
 
-use withy_model::{
-    Descriptor, Error, GroupId, Index, Member, PartitionId, Reason, Table, TableId, levels,
-};
+use withy_model::{Descriptor, GroupId, Index, Member, PartitionId, Table, TableId, levels};
 use withy_proto::store::group_state::{Ancestor, Child};
-use withy_proto::store::{ClusterState, GroupState, Pin};
+use withy_proto::store::{ClusterState, GroupState};
 use withy_proto::v1;
 use withy_router::{bucket_of, uses_buckets};
 
+use super::Pins;
 use super::usage::Slot;
 use crate::engine::{Batch, delete, put};
 use crate::error::{GroupError, damaged};
 use crate::faults;
 use crate::keys::{self, Part};
 use crate::raft_types::{self, StoredMembership};
-
-/// The tick at which a read sees the present rows, and no old version.
-pub(crate) const PRESENT: u64 = u64::MAX;
 
 /// A group's metadata.
 ///
@@ -35,26 +30,17 @@ pub struct GroupMeta {
     pub tables: BTreeMap<TableId, Arc<Table>>,
     /// The groups that were split off this one, oldest first.
     pub children: Vec<Child>,
-    /// The open read snapshots.
-    pub pins: Vec<Pin>,
+    pub pins: Pins,
     /// The protocol level that the group has logged. Applying depends on this, and never on the
     /// binary or the meta group.
     pub level: u32,
-    /// The number under which old versions of rows are stored. It rises when the last pin goes.
-    pub(crate) generation: u64,
     /// Only in the meta group.
     pub cluster: Option<Arc<ClusterState>>,
     pub(crate) hash_partitions: u32,
     /// The groups that this one descends from by splits, oldest first.
     pub(crate) ancestors: Vec<Ancestor>,
-}
-
-/// The error for a read snapshot that has no pin.
-pub fn expired() -> Error {
-    Error::new(
-        Reason::SnapshotExpired,
-        "the snapshot was closed, or its lease ran out; open another",
-    )
+    /// Shared by the copies that differ only in their pins.
+    pub(crate) layout: Arc<()>,
 }
 
 /// Decodes the definitions of tables, and keys them by id.
@@ -100,12 +86,16 @@ impl GroupMeta {
             ),
             tables: decode_tables(tables)?,
             children: state.children,
-            pins: state.pins,
+            pins: Pins {
+                open: state.pins,
+                grant: state.grant,
+                generation: state.generation,
+            },
             level: known_level(state.level)?,
-            generation: state.generation,
             cluster: None,
             hash_partitions: state.hash_partitions,
             ancestors: state.ancestors,
+            layout: Arc::default(),
         })
     }
 
@@ -118,8 +108,9 @@ impl GroupMeta {
             membership_id: self.membership.log_id().map(raft_types::encode_id),
             ancestors: self.ancestors.clone(),
             children: self.children.clone(),
-            pins: self.pins.clone(),
-            generation: self.generation,
+            pins: self.pins.open.clone(),
+            grant: self.pins.grant.clone(),
+            generation: self.pins.generation,
             level: if self.level > levels::FIRST {
                 self.level
             } else {
@@ -211,7 +202,7 @@ impl GroupMeta {
     }
 
     /// Whether the group knows the table and owns the row with this key.
-    pub(crate) fn owns(&self, table: TableId, key: &[u8]) -> bool {
+    pub fn owns(&self, table: TableId, key: &[u8]) -> bool {
         self.tables
             .get(&table)
             .is_some_and(|table| self.partition_of(table, key).is_ok())
@@ -226,41 +217,5 @@ impl GroupMeta {
         };
         let ranges = self.descriptor.ranges_of(table.id());
         self.descriptor.owns_bucket(partition) || ranges.iter().any(|it| it.id == partition)
-    }
-
-    /// Whether a read snapshot may need a version of a row that was current for these ticks. One
-    /// whose tick is not fixed yet may need any.
-    pub(crate) fn keeps_version(&self, table: TableId, ticks: Range<u64>) -> bool {
-        self.pins.iter().any(|pin| {
-            pin.tables.contains(&table.0) && (pin.tick == 0 || ticks.contains(&pin.tick))
-        })
-    }
-
-    /// The pin of a read snapshot, once its tick is fixed.
-    fn fixed_pin(&self, snapshot: u64) -> Option<&Pin> {
-        self.pins
-            .iter()
-            .find(|pin| pin.id == snapshot && pin.tick != 0)
-    }
-
-    /// Whether the read snapshot has its tick here. From then on every version that it reads is in
-    /// a row or an intent.
-    pub fn has_fixed(&self, snapshot: u64) -> bool {
-        self.fixed_pin(snapshot).is_some()
-    }
-
-    /// The tick at which a snapshot reads a table or an index. As in the calls between nodes, the
-    /// snapshot 0 is the present, which lies above every tick.
-    pub fn tick_of(&self, snapshot: u64, table: TableId) -> Result<u64, GroupError> {
-        if snapshot == 0 {
-            return Ok(PRESENT);
-        }
-        let pin = self.fixed_pin(snapshot).ok_or_else(expired)?;
-        if !pin.tables.contains(&table.0) {
-            return Err(GroupError::Failed(Error::invalid(
-                "the snapshot was opened without that table, or before that index was ready",
-            )));
-        }
-        Ok(pin.tick)
     }
 }

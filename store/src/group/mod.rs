@@ -2,13 +2,16 @@
 //! what it keeps in memory to answer quickly.
 
 mod audit;
+pub(crate) mod feed;
 pub(crate) mod locks;
 mod meta;
+mod pins;
 mod request_index;
 pub(crate) mod spans;
 mod state;
 pub(crate) mod usage;
 
-pub use self::meta::{GroupMeta, expired};
-pub(crate) use self::meta::{PRESENT, decode_tables, known_level};
+pub use self::meta::GroupMeta;
+pub(crate) use self::meta::{decode_tables, known_level};
+pub use self::pins::{Pins, expired, not_covered};
 pub(crate) use self::state::{ApplyState, ReplicaState};

@@ -55,10 +55,10 @@ fn coalesce(mut spans: Vec<KeyRange>) -> Vec<KeyRange> {
 
 /// The spans of the old versions that pins keep, in order.
 pub(crate) fn old_versions(meta: &GroupMeta) -> Vec<KeyRange> {
-    if meta.pins.is_empty() {
+    if meta.pins.open.is_empty() {
         return Vec::new();
     }
-    let prefix = keys::old_versions(meta.generation);
+    let prefix = keys::old_versions(meta.pins.generation);
     present(meta)
         .iter()
         .map(|span| span.under(&prefix))

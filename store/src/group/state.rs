@@ -1,6 +1,6 @@
 //! The state in memory of one replica, and how it is read from the engine.
 //!
-//! Applying an entry holds the lock on the [`ApplyState`] from start to end. Reads of the present
+//! Applying an entry holds the lock on the [`ApplyState`] from start to end. Reads
 //! do without it, by optimistic validation: they check that the [`GroupMeta`] is the same before
 //! and after. For that, new metadata is published before any row that the old one owned is cleared
 //! or handed on.
@@ -10,7 +10,7 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -19,6 +19,7 @@ use withy_proto::store::{GroupState, Progress, Record, Usage};
 
 use super::GroupMeta;
 use super::audit::Audits;
+use super::feed::Feeds;
 use super::locks::LockTable;
 use super::request_index::RequestIndex;
 use super::usage::{Slot, Usages, slot_of};
@@ -38,6 +39,14 @@ pub(crate) struct ReplicaState {
     meta: watch::Sender<Arc<GroupMeta>>,
     /// The progress that readers see, which is published after the rest of an entry.
     pub progress: watch::Sender<Progress>,
+    /// The clock, raised before an entry's rows are in the engine. So no view has a later tick.
+    pub stamped: AtomicU64,
+    /// Every write up to this tick is known to be here, in a row or an intent. So is every one up
+    /// to the clock.
+    pub closed_tick: AtomicU64,
+    /// Whether some old versions may be of use to no pin.
+    pub has_stale_versions: AtomicBool,
+    pub feeds: Feeds,
     pub locks: Mutex<LockTable>,
     pub audits: Audits,
     /// A fencing number: only a state machine that was made under the present one may apply
@@ -92,6 +101,10 @@ impl ReplicaState {
             usage: Mutex::default(),
             meta: watch::Sender::default(),
             progress: watch::Sender::default(),
+            stamped: AtomicU64::new(0),
+            closed_tick: AtomicU64::new(0),
+            has_stale_versions: AtomicBool::new(false),
+            feeds: Feeds::default(),
             locks: Mutex::default(),
             audits: Audits::default(),
             machine_generation: AtomicU64::new(0),
@@ -104,6 +117,9 @@ impl ReplicaState {
     /// blank, whatever other keys of it are still to be cleared.
     pub fn load(&self, applying: &mut ApplyState) -> io::Result<()> {
         *applying = ApplyState::default();
+        self.feeds.end_all();
+        self.closed_tick.store(0, Ordering::SeqCst);
+        self.has_stale_versions.store(true, Ordering::SeqCst);
         let Some(stored) = self.read_one::<GroupState>(Part::State)? else {
             self.publish(applying, GroupMeta::default(), Usages::new());
             return Ok(());
@@ -170,11 +186,19 @@ impl ReplicaState {
     }
 
     /// Shows readers new totals, metadata and progress, in that order and under the totals' lock.
-    pub fn publish(&self, applying: &ApplyState, meta: GroupMeta, usage: Usages) {
+    pub fn publish(&self, applying: &ApplyState, mut meta: GroupMeta, usage: Usages) {
         let mut totals = self.usage.lock();
         *totals = usage;
+        meta.layout = Arc::default();
+        self.stamped
+            .store(applying.progress.clock, Ordering::SeqCst);
         self.meta.send_replace(Arc::new(meta));
         self.progress.send_replace(applying.progress);
+    }
+
+    /// Shows readers metadata that differs from the present one only in its pins.
+    pub fn publish_pins(&self, meta: GroupMeta) {
+        self.meta.send_replace(Arc::new(meta));
     }
 
     pub fn meta(&self) -> Arc<GroupMeta> {
@@ -185,12 +209,13 @@ impl ReplicaState {
         self.meta.subscribe()
     }
 
-    /// Runs `read` again until the metadata stays the same from its start to its end.
+    /// Runs `read` again until the metadata, but for its pins, stays the same from its start to its
+    /// end.
     pub fn with_stable_meta<T>(&self, read: impl Fn(&GroupMeta) -> T) -> T {
         loop {
             let meta = self.meta();
             let result = read(&meta);
-            if Arc::ptr_eq(&meta, &self.meta.borrow()) {
+            if Arc::ptr_eq(&meta.layout, &self.meta.borrow().layout) {
                 return result;
             }
         }

@@ -17,8 +17,8 @@ pub(crate) fn get(group: &ReplicaState, call: &Get) -> Result<Found, GroupError>
 fn try_get(group: &ReplicaState, meta: &GroupMeta, call: &Get) -> Result<Found, GroupError> {
     let table = meta.table(call.table, call.table_version)?;
     let index = local_index(table, call.index)?;
-    let tick = meta.tick_of(call.snapshot, index.map_or(table.id(), Index::id))?;
-    let view = ReadView::new(group, meta, tick);
+    let source = index.map_or(table.id(), Index::id);
+    let view = ReadView::new(group, call.snapshot_id(), source)?;
     let mut rows = Vec::with_capacity(call.keys.len());
     let mut bytes = 0;
     for key in &call.keys {

@@ -7,12 +7,10 @@ mod get;
 mod merge;
 mod page;
 mod scan;
-mod span_version;
 mod split_point;
 mod view;
 
 pub(crate) use self::get::get;
 pub(crate) use self::scan::scan;
-pub use self::span_version::SpanVersion;
-pub(crate) use self::span_version::span_version;
 pub(crate) use self::split_point::split_point;
+pub(crate) use self::view::ReadView;

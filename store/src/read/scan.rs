@@ -22,8 +22,8 @@ pub(crate) fn scan(group: &ReplicaState, call: &Scan) -> Result<Page, GroupError
 fn try_scan(group: &ReplicaState, meta: &GroupMeta, call: &Scan) -> Result<Page, GroupError> {
     let table = meta.table(call.table, call.table_version)?;
     let index = local_index(table, call.index)?;
-    let tick = meta.tick_of(call.snapshot, index.map_or(table.id(), Index::id))?;
-    let view = ReadView::new(group, meta, tick);
+    let source = index.map_or(table.id(), Index::id);
+    let view = ReadView::new(group, call.snapshot_id(), source)?;
     let mut builder = PageBuilder::new(call, table, index, &view, meta.hash_partitions)?;
     let keys = call.key_range();
     let resumed_keys = match &call.cut {

@@ -5,16 +5,19 @@
 //! current at a tick is the one that was written by then and, if at all, replaced later.
 
 use std::io;
+use std::ops::ControlFlow;
+use std::sync::atomic::Ordering;
 
 use parking_lot::MutexGuard;
-use withy_model::{Index, KeyRange, Table, TableId, stored};
+use withy_model::{Index, KeyRange, SnapshotId, Table, TableId, stored};
 
 use crate::engine::{Pairs, Slice, View};
 use crate::error::GroupError;
-use crate::group::{ApplyState, GroupMeta, PRESENT, ReplicaState};
+use crate::group::feed::Changes;
+use crate::group::{ApplyState, ReplicaState};
 use crate::keys;
 
-pub(super) struct ReadView<'a> {
+pub(crate) struct ReadView<'a> {
     view: Box<dyn View>,
     /// `None` for a read of the present.
     as_of: Option<AsOf>,
@@ -28,6 +31,15 @@ struct AsOf {
     /// The generation under which its old versions lie.
     generation: u64,
     tick: u64,
+    /// Whether nothing was written since.
+    is_latest: bool,
+}
+
+struct OldVersion {
+    /// The engine's key of its row.
+    key: Slice,
+    row: Slice,
+    replaced_at: u64,
 }
 
 /// The local index that a call names. As in the call, the id 0 names none.
@@ -46,37 +58,100 @@ fn is_written_by(row: &[u8], tick: u64) -> bool {
 }
 
 impl<'a> ReadView<'a> {
-    /// `tick` comes from [`GroupMeta::tick_of`].
-    pub fn new(group: &'a ReplicaState, meta: &GroupMeta, tick: u64) -> Self {
-        let as_of = (tick != PRESENT).then_some(AsOf {
-            generation: meta.generation,
-            tick,
-        });
-        // A row and its old version must be seen together, so the view is taken between entries.
-        let applying = as_of.map(|_| group.applying.lock());
-        let view = group.engine.view();
-        let applying = applying.filter(|_| !view.is_frozen());
-        Self {
-            view,
-            as_of,
-            _applying: applying,
+    /// A view of a table or a local index at `snapshot`, or with none of the present.
+    pub fn new(
+        group: &'a ReplicaState,
+        snapshot: Option<SnapshotId>,
+        table: TableId,
+    ) -> Result<Self, GroupError> {
+        let mut view = Self {
+            view: group.engine.view(),
+            as_of: None,
+            _applying: None,
+        };
+        let Some(snapshot) = snapshot else {
+            return Ok(view);
+        };
+        // A row and its old version must be seen together.
+        if !view.view.is_frozen() {
+            view._applying = Some(group.applying.lock());
         }
+        // An entry publishes its pins, then its clock, and then its rows. They are read in reverse.
+        let clock = group.stamped.load(Ordering::SeqCst);
+        let meta = group.meta();
+        view.as_of = Some(AsOf {
+            generation: meta.pins.generation,
+            tick: meta.pins.tick_of(snapshot, table, clock)?,
+            is_latest: snapshot.tick.is_some_and(|tick| clock <= tick),
+        });
+        Ok(view)
+    }
+
+    /// The past that differs from the view's present, if one is read.
+    fn past(&self) -> Option<AsOf> {
+        self.as_of.filter(|it| !it.is_latest)
+    }
+
+    /// The rows of a span in order. It also adds to `later` each key that it passes, and that was
+    /// written after the view's tick, in as far as any open snapshot can tell.
+    pub fn for_each(
+        &self,
+        span: &KeyRange,
+        later: &mut Changes,
+        mut visit: impl FnMut(&[u8], &[u8]) -> ControlFlow<()>,
+    ) -> io::Result<()> {
+        let mut note = |key: &[u8], tick: u64| {
+            let last = later.entry(key.to_vec()).or_default();
+            *last = tick.max(*last);
+        };
+        let mut passed = span.clone();
+        let mut newer = Vec::new();
+        for pair in self.merged(span, false, |key, tick| newer.push((key, tick))) {
+            let (key, row) = pair?;
+            if visit(&key, &row).is_break() {
+                passed.end = Some(key.to_vec());
+                break;
+            }
+        }
+        let Some(as_of) = self.past() else {
+            return Ok(());
+        };
+        for (key, tick) in newer.iter().filter(|(key, _)| passed.contains(key)) {
+            note(key, *tick);
+        }
+        for version in self.old_versions(as_of, &passed, false) {
+            let version = version?;
+            note(&version.key, version.replaced_at);
+        }
+        Ok(())
     }
 
     pub fn get(&self, key: &[u8]) -> io::Result<Option<Slice>> {
         let latest = self.view.get(key)?;
-        let Some(as_of) = self.as_of else {
+        let Some(as_of) = self.past() else {
             return Ok(latest);
         };
         if let Some(row) = latest.filter(|row| is_written_by(row, as_of.tick)) {
             return Ok(Some(row));
         }
-        let mut old = self.old_versions(as_of, &KeyRange::prefix(key), false);
-        Ok(old.next().transpose()?.map(|(_, row)| row))
+        // Of the versions that were replaced after the tick, only the first can be older than it.
+        let later = KeyRange {
+            start: keys::old_version(as_of.generation, key, as_of.tick + 1),
+            end: Some(keys::old_version(as_of.generation, key, u64::MAX)),
+        };
+        let first = self.view.range(&later, false).next().transpose()?;
+        let first = first.filter(|(found, _)| found.len() == later.start.len());
+        let row = first.map(|(_, row)| row);
+        Ok(row.filter(|row| is_written_by(row, as_of.tick)))
     }
 
-    /// The old versions that were current at `as_of`, under the keys of their rows.
-    fn old_versions(&self, as_of: AsOf, span: &KeyRange, reverse: bool) -> Pairs<'_> {
+    /// The old versions that were replaced after `as_of`.
+    fn old_versions(
+        &self,
+        as_of: AsOf,
+        span: &KeyRange,
+        reverse: bool,
+    ) -> impl Iterator<Item = io::Result<OldVersion>> + use<'_, 'a> {
         // The tick after a key can take it past a bound that is the key and one more byte.
         let wider = KeyRange {
             start: span.start.clone(),
@@ -85,31 +160,54 @@ impl<'a> ReadView<'a> {
         let prefix = keys::old_versions(as_of.generation);
         let versions = self.view.range(&wider.under(&prefix), reverse);
         let span = span.clone();
-        Box::new(versions.filter_map(move |pair| {
+        versions.filter_map(move |pair| {
             let (key, row) = match pair {
                 Ok(pair) => pair,
                 Err(cause) => return Some(Err(cause)),
             };
             let row_key = &key[prefix.len()..key.len() - 8];
             let replaced_at = keys::last_number(&key);
-            let was_current = replaced_at > as_of.tick && is_written_by(&row, as_of.tick);
-            (was_current && span.contains(row_key)).then(|| Ok((Slice::new(row_key), row)))
-        }))
+            (replaced_at > as_of.tick && span.contains(row_key)).then(|| {
+                Ok(OldVersion {
+                    key: Slice::new(row_key),
+                    row,
+                    replaced_at,
+                })
+            })
+        })
     }
 
-    /// The rows of a span in order. In the past, that is a merge of the latest versions that are
-    /// old enough with the old versions.
+    /// The rows of a span in order.
     pub fn range(&self, span: &KeyRange, reverse: bool) -> Pairs<'_> {
+        self.merged(span, reverse, |_, _| {})
+    }
+
+    /// In the past, a span is a merge of the latest versions that are old enough with the old
+    /// versions. `on_newer` gets the key and the tick of each latest version that is left out.
+    fn merged<'v>(
+        &'v self,
+        span: &KeyRange,
+        reverse: bool,
+        mut on_newer: impl FnMut(Slice, u64) + 'v,
+    ) -> Pairs<'v> {
         let latest = self.view.range(span, reverse);
-        let Some(as_of) = self.as_of else {
+        let Some(as_of) = self.past() else {
             return latest;
         };
-        let is_visible = move |pair: &io::Result<(Slice, Slice)>| {
-            pair.as_ref()
-                .map_or(true, |(_, row)| is_written_by(row, as_of.tick))
+        let is_visible = move |pair: &io::Result<(Slice, Slice)>| match pair {
+            Ok((key, row)) if !is_written_by(row, as_of.tick) => {
+                on_newer(key.clone(), stored::split(row).map_or(0, |(tick, _)| tick));
+                false
+            }
+            _ => true,
+        };
+        let current = move |version: io::Result<OldVersion>| match version {
+            Ok(it) => is_written_by(&it.row, as_of.tick).then_some(Ok((it.key, it.row))),
+            Err(cause) => Some(Err(cause)),
         };
         let mut latest = latest.filter(is_visible).peekable();
-        let mut old = self.old_versions(as_of, span, reverse).peekable();
+        let old = self.old_versions(as_of, span, reverse);
+        let mut old = old.filter_map(current).peekable();
         Box::new(std::iter::from_fn(move || {
             match (latest.peek(), old.peek()) {
                 (Some(Ok((a, _))), Some(Ok((b, _)))) if (b < a) != reverse => old.next(),

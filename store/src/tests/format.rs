@@ -26,6 +26,7 @@ fn stored_bytes_are_those_of_format_1() {
         request("b", &ranged, [put(&ranged, -1, 7)]),
     ];
     let writes = command::Kind::Writes(Writes {
+        promised: None,
         requests,
         now_micros: 1_000,
         elapsed_ms: 5,

@@ -6,6 +6,7 @@ use withy_proto::store::{SplitGroup, SplitRange, command};
 
 use super::ENGINES;
 use super::rig::{BUCKETS, GROUP, Rig, counts, delete, key, put, request};
+use crate::SpanSource;
 
 fn run(start: u32, end: u32) -> Span {
     Span {
@@ -20,9 +21,8 @@ fn every_write_gives_a_new_span_version_even_if_it_restores_the_size() {
     let other = counts(3, false);
     let rig = Rig::new(ENGINES[0], &[&table, &other]);
     let version = |rig: &Rig| {
-        rig.group(GROUP)
-            .span_version(table.id(), &run(0, BUCKETS))
-            .unwrap()
+        let source = SpanSource::new(rig.group(GROUP), table.id(), run(0, BUCKETS));
+        source.unwrap().version().unwrap()
     };
     let mut seen = vec![version(&rig)];
     for (id, write) in [
@@ -50,9 +50,8 @@ fn only_whole_partitions_of_the_group_have_a_span_version() {
     rig.fill(&hashed, 0..60);
     rig.fill(&ranged, 0..60);
     let rows = |table: &withy_model::Table, span: Span| {
-        rig.group(GROUP)
-            .span_version(table.id(), &span)
-            .map(|it| it.rows)
+        let source = SpanSource::new(rig.group(GROUP), table.id(), span)?;
+        source.version().map(|it| it.rows)
     };
     let from_20 = Span {
         start: key(&ranged, 20).into(),

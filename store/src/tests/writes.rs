@@ -62,6 +62,7 @@ fn ids_age_only_by_the_time_that_their_own_leaders_logged() {
         rig.entry(
             GROUP,
             Writes {
+                promised: None,
                 requests,
                 now_micros,
                 elapsed_ms,

@@ -14,6 +14,7 @@ use super::answer::refuse_on_error;
 use super::{EvaluatedBatch, RowEffect, Target, unique};
 use crate::engine::{Batch, Slice};
 use crate::error::{GroupError, damaged};
+use crate::group::feed::FollowedWrite;
 use crate::group::locks::{IntentChanges, TxnRecordChanges};
 use crate::group::usage::{self, Slot, Usages};
 use crate::group::{ApplyState, GroupMeta, ReplicaState};
@@ -30,6 +31,7 @@ pub(crate) struct ApplyEffects {
     pub usage: Usages,
     pub intents: IntentChanges,
     pub txn_records: TxnRecordChanges,
+    pub followed: Vec<FollowedWrite>,
 }
 
 /// A write to one entry of a global index.
@@ -188,15 +190,22 @@ impl<'a> EntryWriter<'a> {
         total.bytes = (total.bytes + size(&new)).saturating_sub(size(&old));
         total.last_tick = total.last_tick.max(tick);
         self.output_bytes += size(&new) as usize;
-        if let Some(old) = old.filter(|_| !self.meta.pins.is_empty()) {
+        if let Some(old) = old.filter(|_| !self.meta.pins.open.is_empty()) {
             let (table, _) = slot;
             let (written_at, _) = stored::split(&old).map_err(damaged)?;
-            if self.meta.keeps_version(table, written_at..tick) {
-                let old_key = keys::old_version(self.meta.generation, &key, tick);
+            if self.meta.pins.keeps_version(table, written_at..tick) {
+                let old_key = keys::old_version(self.meta.pins.generation, &key, tick);
                 self.batch.insert(old_key.into(), Some(old));
             }
         }
-        self.batch.insert(key.into(), new);
+        let key = Slice::from(key);
+        if self.group.feeds.follows(slot) {
+            let key = key.clone();
+            self.effects
+                .followed
+                .push(FollowedWrite { slot, key, tick });
+        }
+        self.batch.insert(key, new);
         Ok(())
     }
 }

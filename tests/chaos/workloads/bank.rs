@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
+use futures::future::join_all;
 use rand::Rng;
 use serde::Serialize;
 use tokio::time::sleep;
@@ -75,6 +76,16 @@ impl Bank {
         Self(Log::new("bank", history))
     }
 
+    async fn transfer(&self, worker: &Worker, from: i64, to: i64, amount: i64) {
+        let txn = Txn::default()
+            .update(TABLE, key(from), Update::default().plus("size", -amount))
+            .update(TABLE, key(to), Update::default().plus("size", amount));
+        let describe = |_: Option<&_>| Op::Transfer { from, to, amount };
+        self.0
+            .record(worker.process, worker.client.txn(txn), describe)
+            .await;
+    }
+
     async fn audit(
         &self,
         Worker {
@@ -110,21 +121,13 @@ impl Workload for Bank {
             self.audit(worker, by_sql).await;
             return sleep(Duration::from_millis(200)).await;
         }
-        let [from, to, amount] =
-            [ACCOUNTS, ACCOUNTS, 1_000].map(|limit| worker.rng.random_range(0..limit));
-        let add = |txn: Txn, (id, delta): (i64, i64)| {
-            txn.update(TABLE, key(id), Update::default().plus("size", delta))
-        };
-        let txn = [(from, -amount), (to, amount)]
-            .into_iter()
-            .fold(Txn::default(), add);
-        self.0
-            .record(worker.process, worker.client.txn(txn), |_| Op::Transfer {
-                from,
-                to,
-                amount,
-            })
-            .await;
+        // Several at once from one account queue at its leader, and are combined.
+        let from = worker.rng.random_range(0..ACCOUNTS);
+        let count = [1, 1, 1, 4][worker.rng.random_range(0..4)];
+        let mut draw = |_| [ACCOUNTS, 1_000].map(|limit| worker.rng.random_range(0..limit));
+        let drawn: Vec<_> = (0..count).map(&mut draw).collect();
+        let transfers = drawn.into_iter();
+        join_all(transfers.map(|[to, amount]| self.transfer(worker, from, to, amount))).await;
     }
 
     async fn final_reads(&self, worker: &mut Worker) {

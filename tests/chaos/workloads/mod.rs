@@ -9,6 +9,7 @@ mod elle;
 mod lists;
 pub mod lookups;
 mod marks;
+mod orders;
 pub mod pages;
 mod registers;
 mod reuses;
@@ -106,6 +107,7 @@ pub async fn all(
         Box::new(lookups::Lookups::new(client, history).await),
         Box::new(pages::Pages::new(client, history).await),
         Box::new(marks::Marks::new(client, history).await),
+        Box::new(orders::Orders::new(client, history).await),
         Box::new(wide::Wide::in_one_group(client, history).await),
         Box::new(wide::Wide::across_groups(client, history).await),
         Box::new(reuses::Reuses::new(client, history).await),

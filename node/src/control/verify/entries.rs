@@ -77,11 +77,12 @@ pub(super) async fn compare(
     outcome: &mut v1::Verification,
 ) -> Result<()> {
     let gateway = &verifier.gateway;
-    let snapshot = Snapshot::random(snapshots::DEFAULT_LEASE);
     let tables = [table.to_owned()];
-    snapshots::open(gateway, snapshot, &tables, &mut RetryState::default()).await?;
-    let compared = compare_at(verifier, snapshot, index, repair, outcome).await;
-    snapshots::close(gateway, snapshot, &mut RetryState::default())
+    let lease = snapshots::DEFAULT_LEASE;
+    let snapshot =
+        snapshots::open_tables(gateway, &tables, lease, &mut RetryState::default()).await?;
+    let compared = compare_at(verifier, &snapshot, index, repair, outcome).await;
+    snapshots::close(gateway, &snapshot, &mut RetryState::default())
         .await
         .ok();
     compared
@@ -89,7 +90,7 @@ pub(super) async fn compare(
 
 async fn compare_at(
     verifier: &Verifier,
-    snapshot: Snapshot,
+    snapshot: &Snapshot,
     id: TableId,
     repair: bool,
     outcome: &mut v1::Verification,

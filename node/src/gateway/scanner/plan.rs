@@ -49,7 +49,8 @@ impl<'a> ScanPlan<'a> {
             table_version: table.version(),
             start: keys.start.clone().into(),
             end: keys.end.clone().map(Bytes::from),
-            snapshot: snapshot.map_or(0, |id| id.0),
+            snapshot: snapshot.map_or(0, |id| id.number),
+            snapshot_tick: snapshot.and_then(|id| id.tick).unwrap_or(0),
             ..peer::Scan::default()
         };
         Self {

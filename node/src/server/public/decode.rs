@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use prost::Message;
 use withy_indexer::Bounds;
-use withy_model::{Error, RequestId, Result, SnapshotId, Value};
+use withy_model::{Error, RequestId, Result, Value};
 use withy_proto::decode_all;
 use withy_proto::v1::txn_request::{self, Check};
 use withy_proto::v1::{self, write};
@@ -166,20 +166,15 @@ pub(super) fn scan(mut request: v1::ScanRequest) -> Result<ScanRequest> {
         reverse: request.reverse,
         unordered: request.unordered,
         count_only: request.count_only,
-        snapshot: snapshot_id(&request.snapshot)?,
+        snapshot: snapshot_to_read(&request.snapshot)?,
         page_rows,
         page_token,
     })
 }
 
-fn snapshot_id(text: &str) -> Result<Option<SnapshotId>> {
-    if text.is_empty() {
-        return Ok(None);
-    }
-    match u64::from_str_radix(text, 16) {
-        Ok(id) if id != 0 => Ok(Some(SnapshotId(id))),
-        _ => Err(Error::invalid("that is not the id of a snapshot")),
-    }
+fn snapshot_to_read(text: &str) -> Result<Option<Snapshot>> {
+    let snapshot = (!text.is_empty()).then(|| Snapshot::from_text(text, DEFAULT_LEASE));
+    snapshot.transpose()
 }
 
 pub(super) fn lease(seconds: u32) -> Result<Duration> {
@@ -194,8 +189,5 @@ pub(super) fn lease(seconds: u32) -> Result<Duration> {
 
 /// With no id it is a snapshot that is not open.
 pub(super) fn snapshot(message: &v1::Snapshot) -> Result<Snapshot> {
-    Ok(Snapshot {
-        lease: lease(message.lease_seconds)?,
-        id: snapshot_id(&message.id)?.unwrap_or_default(),
-    })
+    Snapshot::from_text(&message.id, lease(message.lease_seconds)?)
 }

@@ -14,7 +14,8 @@ use super::encode::{self, PageEncoder};
 use super::metadata::{open, open_routable, request_key};
 use super::{Reply, decode, reply};
 use crate::cluster::RequestKey;
-use crate::gateway::snapshots::{self, Snapshot};
+use crate::gateway::get::Got;
+use crate::gateway::snapshots;
 use crate::gateway::write::{self, WriteRequest};
 use crate::gateway::{
     Action, Gateway, Key, Operation, RowInput, ScanRequest, find, get, load, scan, txn,
@@ -56,7 +57,7 @@ impl KvService {
         keys: &[Key],
         retry: &mut RetryState,
     ) -> Result<Vec<v1::GetResponse>> {
-        let (table, rows) = get::get(&self.gateway, table, keys, retry).await?;
+        let Got { table, rows, .. } = get::get(&self.gateway, table, keys, retry).await?;
         let encode = |(key, row)| encode::found(&table, matches!(key, &Key::Plain(_)), row);
         keys.iter().zip(&rows).map(encode).collect()
     }
@@ -258,10 +259,10 @@ impl Kv for KvService {
         request: Request<v1::OpenSnapshotRequest>,
     ) -> Reply<v1::Snapshot> {
         let (request, mut retry) = open(request);
-        let snapshot = Snapshot::random(decode::lease(request.lease_seconds).map_err(status_of)?);
-        let opened = snapshots::open(&self.gateway, snapshot, &request.tables, &mut retry).await;
-        reply(opened.map(|()| v1::Snapshot {
-            id: format!("{:016x}", snapshot.id.0),
+        let lease = decode::lease(request.lease_seconds).map_err(status_of)?;
+        let opened = snapshots::open_tables(&self.gateway, &request.tables, lease, &mut retry);
+        reply(opened.await.map(|snapshot| v1::Snapshot {
+            id: snapshot.to_text(),
             lease_seconds: snapshot.lease.as_secs() as u32,
         }))
     }
@@ -269,7 +270,7 @@ impl Kv for KvService {
     async fn renew_snapshot(&self, request: Request<v1::Snapshot>) -> Reply<v1::Snapshot> {
         let (message, mut retry) = open(request);
         let snapshot = decode::snapshot(&message).map_err(status_of)?;
-        let renewed = snapshots::renew(&self.gateway, snapshot, &mut retry).await;
+        let renewed = snapshots::renew_from_any_node(&self.gateway, &snapshot, &mut retry).await;
         reply(renewed.map(|()| message))
     }
 
@@ -279,7 +280,7 @@ impl Kv for KvService {
     ) -> Reply<v1::CloseSnapshotResponse> {
         let (message, mut retry) = open(request);
         let snapshot = decode::snapshot(&message).map_err(status_of)?;
-        let closed = snapshots::close(&self.gateway, snapshot, &mut retry).await;
+        let closed = snapshots::close(&self.gateway, &snapshot, &mut retry).await;
         reply(closed.map(|()| v1::CloseSnapshotResponse {}))
     }
 }

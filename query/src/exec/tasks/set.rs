@@ -17,7 +17,7 @@ use withy_node::handle::NodeHandle;
 use withy_proto::error_of;
 use withy_proto::peer::task_order::Kind;
 use withy_proto::peer::tasks_client::TasksClient;
-use withy_proto::peer::{TaskOrder, TaskReport, TaskStart};
+use withy_proto::peer::{TaskOrder, TaskReport, TaskSnapshot, TaskStart};
 
 use super::channels::node_failed;
 use super::executor::{Executor, RunningTask};
@@ -63,6 +63,15 @@ impl TaskSet {
     /// The coordinator's own task.
     pub fn own(&self) -> &Arc<Task> {
         &self.own.task
+    }
+
+    /// Tells the tasks what to read. At level 1 only the coordinator's reads anything.
+    pub fn set_snapshot(&self, snapshot: TaskSnapshot) {
+        for other in self.others.iter().filter(|_| snapshot.tick != 0) {
+            let kind = Kind::Snapshot(snapshot.clone());
+            other.orders.send(order(kind)).ok();
+        }
+        self.own.task.set_snapshot(snapshot);
     }
 
     /// Waits until some task or its node has failed, and returns why.

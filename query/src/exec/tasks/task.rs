@@ -12,11 +12,11 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::prelude::SessionConfig;
 use datafusion_distributed::{DistributedExt, Worker};
 use parking_lot::Mutex;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, SetOnce};
 use tokio_util::sync::CancellationToken;
 use withy_model::{Error, Result, SnapshotId};
 use withy_proto::peer::task_report::Traffic;
-use withy_proto::peer::{TaskReport, TaskStart};
+use withy_proto::peer::{TaskReport, TaskSnapshot, TaskStart};
 
 use super::channels::Resolver;
 use crate::context::QueryContext;
@@ -35,7 +35,8 @@ pub(crate) struct Task {
     /// What the task has read, received and spilled so far.
     pub report: Mutex<TaskReport>,
     /// Set once the first scan has waited for this node's replicas to learn of the snapshot.
-    pub caught_up: OnceCell<()>,
+    caught_up: OnceCell<()>,
+    snapshot: SetOnce<TaskSnapshot>,
     /// How many pages its scans have begun to read. Only a test hook needs it.
     pub pages: AtomicU64,
     /// When it began, by the column cache's clock.
@@ -62,9 +63,14 @@ impl Task {
     pub(super) fn new(context: Arc<QueryContext>, worker: Worker, start: TaskStart) -> Self {
         let began = context.pool.cache.now();
         let ended = context.node.until_stop();
+        let of_level_1 = (start.snapshot != 0).then(|| TaskSnapshot {
+            id: start.snapshot,
+            ..TaskSnapshot::default()
+        });
         Self {
             context,
             start,
+            snapshot: SetOnce::new_with(of_level_1),
             report: Mutex::default(),
             caught_up: OnceCell::new(),
             pages: AtomicU64::new(0),
@@ -84,9 +90,17 @@ impl Task {
             .ok_or_else(|| to_datafusion(task_ended()))
     }
 
-    /// The snapshot that the query reads.
-    pub fn snapshot(&self) -> SnapshotId {
-        SnapshotId(self.start.snapshot)
+    pub fn set_snapshot(&self, snapshot: TaskSnapshot) {
+        self.snapshot.set(snapshot).ok();
+    }
+
+    /// The snapshot that the query reads, once the coordinator has told it, and this node's replicas
+    /// have had a moment to catch up with it.
+    pub async fn snapshot(&self) -> SnapshotId {
+        let snapshot = self.snapshot.wait().await;
+        let catch_up = || self.context.node.catch_up(snapshot);
+        self.caught_up.get_or_init(catch_up).await;
+        snapshot.snapshot_id()
     }
 
     /// The settings under which the task's stages run.

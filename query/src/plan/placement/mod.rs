@@ -9,6 +9,7 @@
 //! each slot that runs it.
 
 mod estimate;
+mod extents;
 mod filters;
 mod join;
 mod layout;
@@ -39,7 +40,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion_distributed::NetworkBoundaryExt;
 use withy_model::{NodeId, levels};
-use withy_node::handle::PlanningSnapshot;
+use withy_node::handle::{Extent, PlanningSnapshot};
 
 use self::layout::Layout;
 use self::planner::Planner;
@@ -57,6 +58,8 @@ pub(crate) struct Placement {
     pub joins: Vec<JoinExplanation>,
     /// The estimated size of the plan's widest row, which decides how many rows a batch has.
     pub row_bytes: u64,
+    /// All that it may read.
+    pub extents: Vec<Extent>,
 }
 
 /// Places an optimized plan on the nodes that `cluster` shows to be up. On a retry that is newer
@@ -86,6 +89,7 @@ pub(super) async fn place(
         || is_too_large_to_send(query)?;
     let mut planner = Planner::new(scope, &layout, is_local);
     let result = moves::gather(&layout, planner.place(&plain)?)?;
+    let extents = extents::extents(scope, &result.plan)?;
     let mut plan = StepExec::plan(None, "to the client".to_owned(), vec![result.plan])?;
     let Planner {
         joins, row_bytes, ..
@@ -103,6 +107,7 @@ pub(super) async fn place(
         slots: layout.slots,
         joins,
         row_bytes: row_bytes as u64,
+        extents,
     })
 }
 

@@ -60,9 +60,9 @@ impl FlightSqlService for Flight {
     }
 
     async fn do_get_statement(&self, ticket: TicketStatementQuery, _: Request<Ticket>) -> Data {
-        let fetching = fetch(self.0.clone(), decode(ticket.statement_handle)?).try_flatten_stream();
+        let fetching = fetch(self.clone(), decode(ticket.statement_handle)?).try_flatten_stream();
         Ok(Response::new(
-            self.0
+            self.executor
                 .context
                 .runtime
                 .pump(fetching)

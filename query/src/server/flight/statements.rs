@@ -26,12 +26,15 @@ use super::parameters::Parameters;
 use crate::coordinator::Event;
 use crate::exec::tasks::Executor;
 use crate::server::answer::{Answer, pieces, plan_schema};
-use crate::server::request::{prepare, role_of};
+use crate::server::request::{point_parameters, prepare, role_of};
 use crate::server::status::unknown_if_interrupted;
-use crate::sql::{self, Statement};
+use crate::sql::{self, Points, Statement};
 
 #[derive(Clone)]
-pub(crate) struct Flight(pub Arc<Executor>);
+pub(crate) struct Flight {
+    pub executor: Arc<Executor>,
+    pub points: Arc<Points>,
+}
 
 impl Flight {
     /// Runs `work` on the threads for queries.
@@ -42,12 +45,26 @@ impl Flight {
         &self,
         work: impl FnOnce(Arc<Executor>) -> F,
     ) -> BoxFuture<'_, Result<T, Status>> {
-        let work = work(self.0.clone());
-        Box::pin(async move { self.0.context.runtime.call(work).await.map_err(status_of) })
+        let work = work(self.executor.clone());
+        Box::pin(async move {
+            self.executor
+                .context
+                .runtime
+                .call(work)
+                .await
+                .map_err(status_of)
+        })
     }
 
     /// The columns of a statement's result, or `None` if it writes.
     async fn schema(&self, run: SqlRequest) -> Result<Option<SchemaRef>, Status> {
+        if let Some(parameters) = point_parameters(&run) {
+            let node = &self.executor.context.node;
+            let schema = self.points.schema(node, &run.sql, &parameters).await;
+            if let Some(schema) = schema.map_err(status_of)? {
+                return Ok(Some(schema));
+            }
+        }
         self.call(async |executor| {
             Ok(match prepare(&executor.context, run).await? {
                 Statement::Query(query) => Some(query.schema),
@@ -144,14 +161,14 @@ impl Flight {
         command: Command,
         descriptor: Request<FlightDescriptor>,
     ) -> Info {
-        let listing = listings::list(&self.0.context.node, command.clone())
+        let listing = listings::list(&self.executor.context.node, command.clone())
             .await
             .map_err(status_of)?;
         info(listing.schema(), command.into_any(), descriptor)
     }
 
     pub(super) async fn listing(&self, command: Command) -> Data {
-        let listing = listings::list(&self.0.context.node, command)
+        let listing = listings::list(&self.executor.context.node, command)
             .await
             .map_err(status_of)?;
         Ok(Response::new(
@@ -164,12 +181,15 @@ impl Flight {
 
 /// The results of a ticket's runs, end to end.
 pub(super) async fn fetch(
-    executor: Arc<Executor>,
+    flight: Flight,
     handle: FlightHandle,
 ) -> Result<impl Stream<Item = Result<FlightData>>> {
     let answer = move |run| {
-        let executor = executor.clone();
+        let Flight { executor, points } = flight.clone();
         async move {
+            if let Some(answer) = Answer::of_point(&executor.context.node, &points, &run).await? {
+                return Ok(answer);
+            }
             match prepare(&executor.context, run).await? {
                 Statement::Write(_) => Err(Error::invalid("a ticket cannot write")),
                 query => Answer::of(&executor, query, Role::Read).await,

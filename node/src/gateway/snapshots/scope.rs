@@ -1,0 +1,84 @@
+//! What a snapshot reads, and so which groups it is opened in.
+
+use withy_model::{Descriptor, GroupId, KeyRange, TableId};
+use withy_router::{bucket_of_range, uses_buckets};
+
+use crate::cluster::View;
+
+/// Some keys of a table or a global index. One of a local index lies in no group by itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Extent {
+    pub table: TableId,
+    pub keys: KeyRange,
+}
+
+#[derive(Clone)]
+pub(crate) enum Scope {
+    Everything,
+    Extents(Vec<Extent>),
+}
+
+impl Extent {
+    pub fn whole(table: TableId) -> Self {
+        Self {
+            table,
+            keys: KeyRange::default(),
+        }
+    }
+
+    fn is_in(&self, view: &View, group: &Descriptor) -> bool {
+        let Some(table) = view.table_with_id(self.table) else {
+            return false;
+        };
+        if !uses_buckets(table) {
+            let mut ranges = group.ranges_of(self.table).iter();
+            return ranges.any(|range| !range.keys.intersect(&self.keys).is_empty());
+        }
+        match bucket_of_range(table, &self.keys, view.lookup.hash_partitions()) {
+            Some(bucket) => group.owns_bucket(bucket),
+            None => !group.buckets.is_empty(),
+        }
+    }
+
+    /// False while the groups have yet to report the ranges of a new table.
+    fn is_placed(&self, view: &View) -> bool {
+        let table = view.table_with_id(self.table);
+        let ranges = view.lookup.ranges(self.table).iter();
+        table.is_none_or(|table| uses_buckets(table))
+            || self.keys.without(ranges.map(|it| &it.0.keys)).is_empty()
+    }
+}
+
+impl Scope {
+    fn extents(&self) -> &[Extent] {
+        match self {
+            Self::Everything => &[],
+            Self::Extents(extents) => extents,
+        }
+    }
+
+    /// The tables and indexes that it names.
+    pub fn tables(&self) -> impl Iterator<Item = TableId> {
+        self.extents().iter().map(|extent| extent.table)
+    }
+
+    pub(super) fn add(&mut self, view: &View, extent: Extent) {
+        match self {
+            // The key of a table that is unknown here leads to no group.
+            _ if view.table_with_id(extent.table).is_none() => *self = Self::Everything,
+            Self::Extents(extents) => extents.push(extent),
+            Self::Everything => {}
+        }
+    }
+
+    /// Whether a group holds a part of it.
+    pub(super) fn is_in(&self, view: &View, group: &Descriptor) -> bool {
+        let is_whole = matches!(self, Self::Everything) && group.group != GroupId::META;
+        is_whole || self.extents().iter().any(|it| it.is_in(view, group))
+    }
+
+    /// Whether the view has a group for all of it.
+    pub(super) fn is_placed(&self, view: &View) -> bool {
+        self.extents().iter().all(|extent| extent.is_placed(view))
+    }
+}

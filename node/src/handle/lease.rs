@@ -1,0 +1,100 @@
+//! A snapshot that stays open for as long as a mounted service holds it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio::time::sleep;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use withy_model::{Error, GroupId, Reason, Result};
+use withy_proto::peer::TaskSnapshot;
+
+use crate::context::Context;
+use crate::gateway::Gateway;
+use crate::gateway::snapshots::{self, Extent, Indexes, Scope, Snapshot};
+use crate::replica::Replica;
+use crate::routing::RetryState;
+
+/// How long the snapshots of a node that died stay open.
+const LEASE: Duration = Duration::from_secs(30);
+const RENEWAL_PAUSE: Duration = Duration::from_secs(5);
+
+/// Keeps a snapshot open until it is dropped.
+pub struct Lease {
+    pub(super) snapshot: Snapshot,
+    indexes: Indexes,
+    _open: DropGuard,
+}
+
+impl Lease {
+    /// What a node needs to read the snapshot from its own replicas.
+    pub fn for_tasks(&self) -> TaskSnapshot {
+        TaskSnapshot {
+            id: self.snapshot.id.number,
+            tick: self.snapshot.id.tick.unwrap_or(0),
+            indexes: self.indexes.clone(),
+        }
+    }
+}
+
+pub(super) async fn open(
+    context: &Context,
+    gateway: &Arc<Gateway>,
+    extents: Vec<Extent>,
+) -> Result<Lease> {
+    let gateway = gateway.clone();
+    let (opened, opening) = oneshot::channel();
+    // In a task of its own, so that a caller who goes away leaves no pin behind.
+    context.spawn(async move {
+        let ids: BTreeSet<u32> = extents.iter().map(|extent| extent.table.0).collect();
+        let ids = Vec::from_iter(ids);
+        let scope = Scope::Extents(extents);
+        let mut retry = RetryState::default();
+        match snapshots::open(&gateway, &ids, scope, LEASE, &mut retry).await {
+            Ok((snapshot, indexes)) => {
+                let until_drop = CancellationToken::new();
+                let lease = Lease {
+                    snapshot: snapshot.clone(),
+                    indexes,
+                    _open: until_drop.clone().drop_guard(),
+                };
+                opened.send(Ok(lease)).ok();
+                keep_open(&gateway, &snapshot, until_drop).await;
+            }
+            Err(error) => drop(opened.send(Err(error))),
+        }
+    });
+    let stopping = |_| Error::new(Reason::Unreachable, "the node is stopping");
+    opening.await.map_err(stopping)?
+}
+
+async fn keep_open(gateway: &Gateway, snapshot: &Snapshot, until: CancellationToken) {
+    let renewing = async {
+        loop {
+            sleep(RENEWAL_PAUSE).await;
+            let mut retry = RetryState::default();
+            snapshots::renew(gateway, snapshot, &mut retry).await.ok();
+        }
+    };
+    until.run_until_cancelled(renewing).await;
+    let mut retry = RetryState::default();
+    snapshots::close(gateway, snapshot, &mut retry).await.ok();
+}
+
+/// Returns once the replica has every write that the snapshot sees, or at once if it is not read.
+pub(super) async fn catch_up(replica: &Replica, snapshot: &TaskSnapshot) {
+    let group = &replica.group;
+    let id = snapshot.snapshot_id();
+    if group.id == GroupId::META || group.meta().is_blank() {
+        return;
+    }
+    if id.tick.is_none() {
+        let mut changes = group.watch_meta();
+        let is_pinned = changes.wait_for(|meta| !meta.pins.keeping(id).is_empty());
+        is_pinned.await.ok();
+    } else if let Some(&index) = snapshot.indexes.get(&group.id.0) {
+        group.wait_applied(index).await;
+        group.close_tick(snapshot.tick);
+    }
+}

@@ -1,0 +1,377 @@
+//! Recognizing the syntax of a point statement in its tokens:
+//!
+//! ```text
+//! SELECT {* | column [[AS] name]}, .. FROM table [[AS] name]
+//!   [WHERE condition [AND ..]] [ORDER BY column [ASC | DESC], ..] [LIMIT value] [OFFSET value]
+//! ```
+//!
+//! A condition compares a column with a literal or a parameter, or tests it for NULL. All names are
+//! given in lower case.
+
+use std::collections::HashMap;
+
+use datafusion::sql::sqlparser::keywords::{
+    Keyword, RESERVED_FOR_COLUMN_ALIAS, RESERVED_FOR_IDENTIFIER, RESERVED_FOR_TABLE_ALIAS,
+};
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use withy_model::{Comparison, Decimal, ID_COLUMN, Value};
+
+use crate::plan::SCHEMA;
+use crate::sql::dialect::Grammar;
+
+/// Words that may mean something else where a name could stand, beside the parser's own lists.
+const NO_NAMES: [&str; 22] = [
+    "all",
+    "and",
+    "any",
+    "array",
+    "as",
+    "case",
+    "current_catalog",
+    "current_date",
+    "current_time",
+    "current_timestamp",
+    "current_user",
+    "distinct",
+    "false",
+    "isnull",
+    "localtime",
+    "localtimestamp",
+    "not",
+    "notnull",
+    "null",
+    "session_user",
+    "top",
+    "true",
+];
+/// Deeper parentheses are left to the parser, which has the limit for them.
+const MOST_DEPTH: usize = 16;
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Select {
+    pub items: Vec<Item>,
+    pub table: String,
+    pub conditions: Vec<Condition>,
+    pub order: Vec<SortKey>,
+    pub limit: Option<Operand>,
+    pub offset: Option<Operand>,
+    /// How many it takes.
+    pub parameters: usize,
+    /// How it spells the names that it quotes.
+    pub spellings: HashMap<String, String>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Item {
+    All,
+    Column { name: String, alias: Option<String> },
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Condition {
+    pub column: String,
+    pub comparison: Comparison,
+    /// `None` in a test for NULL.
+    pub operand: Option<Operand>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct SortKey {
+    pub column: String,
+    pub is_descending: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Operand {
+    Literal(Value),
+    /// By its index, from 0.
+    Parameter(usize),
+}
+
+struct Cursor {
+    /// Last first.
+    tokens: Vec<Token>,
+    /// The names that stand before those of columns.
+    qualifiers: Vec<String>,
+    spellings: HashMap<String, String>,
+    marks: usize,
+    highest_number: usize,
+}
+
+impl Select {
+    pub fn parse(text: &str) -> Option<Self> {
+        let start = text.trim_start().get(..6)?;
+        start.eq_ignore_ascii_case("select").then_some(())?;
+        let mut tokens = Tokenizer::new(&Grammar, text).tokenize().ok()?;
+        tokens.retain(|token| !matches!(token, Token::Whitespace(_)));
+        tokens.reverse();
+        let mut cursor = Cursor {
+            tokens,
+            qualifiers: Vec::new(),
+            spellings: HashMap::new(),
+            marks: 0,
+            highest_number: 0,
+        };
+        cursor.select()
+    }
+}
+
+impl Cursor {
+    fn take(&mut self, token: &Token) -> bool {
+        self.tokens.pop_if(|next| next == token).is_some()
+    }
+
+    fn take_keyword(&mut self, keyword: Keyword) -> bool {
+        let is_it = |next: &mut Token| matches!(next, Token::Word(it) if it.keyword == keyword);
+        self.tokens.pop_if(is_it).is_some()
+    }
+
+    fn expect(&mut self, keyword: Keyword) -> Option<()> {
+        self.take_keyword(keyword).then_some(())
+    }
+
+    fn list<T>(&mut self, item: impl Fn(&mut Self) -> Option<T>) -> Option<Vec<T>> {
+        let mut items = vec![item(self)?];
+        while self.take(&Token::Comma) {
+            items.push(item(self)?);
+        }
+        Some(items)
+    }
+
+    fn select(&mut self) -> Option<Select> {
+        self.expect(Keyword::SELECT)?;
+        let items = self.list(Self::item)?;
+        self.expect(Keyword::FROM)?;
+        let mut table = self.name()?;
+        if table == SCHEMA && self.take(&Token::Period) {
+            table = self.name()?;
+        }
+        let visible_name = self.alias()?.unwrap_or_else(|| table.clone());
+        let mut conditions = Vec::new();
+        if self.take_keyword(Keyword::WHERE) {
+            self.conditions(&mut conditions, 0)?;
+        }
+        let mut order = Vec::new();
+        if self.take_keyword(Keyword::ORDER) {
+            self.expect(Keyword::BY)?;
+            order = self.list(Self::sort_key)?;
+        }
+        let limit = self.count(Keyword::LIMIT)?;
+        let offset = self.count(Keyword::OFFSET)?;
+        self.take(&Token::SemiColon);
+        let is_whole = self.tokens.is_empty()
+            && self.qualifiers.iter().all(|it| *it == visible_name)
+            && (self.marks == 0 || self.highest_number == 0);
+        is_whole.then(|| Select {
+            items,
+            table,
+            conditions,
+            order,
+            limit,
+            offset,
+            parameters: self.marks + self.highest_number,
+            spellings: std::mem::take(&mut self.spellings),
+        })
+    }
+
+    /// It takes nothing unless the next token is a name.
+    fn name(&mut self) -> Option<String> {
+        let Some(Token::Word(word)) = self.tokens.last() else {
+            return None;
+        };
+        let lower = word.value.to_lowercase();
+        let reserved = [
+            RESERVED_FOR_COLUMN_ALIAS,
+            RESERVED_FOR_IDENTIFIER,
+            RESERVED_FOR_TABLE_ALIAS,
+        ];
+        match word.quote_style {
+            // Naming it changes what `*` stands for.
+            _ if lower == ID_COLUMN => return None,
+            Some('"') if !lower.is_empty() => {
+                self.spellings.insert(lower.clone(), word.value.clone());
+            }
+            Some(_) => return None,
+            None if NO_NAMES.contains(&&*lower) || word.keyword == Keyword::USER => return None,
+            None if reserved.iter().any(|list| list.contains(&word.keyword)) => return None,
+            None => {}
+        }
+        self.tokens.pop();
+        Some(lower)
+    }
+
+    fn alias(&mut self) -> Option<Option<String>> {
+        if self.take_keyword(Keyword::AS) {
+            return self.name().map(Some);
+        }
+        // Without AS, a keyword may be an operator or a clause.
+        let is_plain = matches!(self.tokens.last(), Some(Token::Word(it))
+            if it.keyword == Keyword::NoKeyword);
+        Some(is_plain.then(|| self.name()).flatten())
+    }
+
+    /// Takes the `t.` before a column, if there is one.
+    fn qualifier(&mut self) -> Option<()> {
+        if let [.., Token::Period, Token::Word(_)] = self.tokens[..] {
+            let qualifier = self.name()?;
+            self.qualifiers.push(qualifier);
+            self.tokens.pop();
+        }
+        Some(())
+    }
+
+    fn column(&mut self) -> Option<String> {
+        self.qualifier()?;
+        self.name()
+    }
+
+    fn item(&mut self) -> Option<Item> {
+        self.qualifier()?;
+        if self.take(&Token::Mul) {
+            return Some(Item::All);
+        }
+        Some(Item::Column {
+            name: self.name()?,
+            alias: self.alias()?,
+        })
+    }
+
+    fn conditions(&mut self, all: &mut Vec<Condition>, depth: usize) -> Option<()> {
+        loop {
+            if depth < MOST_DEPTH && self.take(&Token::LParen) {
+                self.conditions(all, depth + 1)?;
+                self.take(&Token::RParen).then_some(())?;
+            } else {
+                self.condition(all)?;
+            }
+            if !self.take_keyword(Keyword::AND) {
+                return (all.len() <= MOST_DEPTH).then_some(());
+            }
+        }
+    }
+
+    fn condition(&mut self, all: &mut Vec<Condition>) -> Option<()> {
+        let column = self.column()?;
+        let mut add = |comparison, operand| {
+            all.push(Condition {
+                column: column.clone(),
+                comparison,
+                operand,
+            });
+        };
+        if self.take_keyword(Keyword::BETWEEN) {
+            add(Comparison::GreaterOrEqual, Some(self.operand()?));
+            self.expect(Keyword::AND)?;
+            add(Comparison::LessOrEqual, Some(self.operand()?));
+        } else if self.take_keyword(Keyword::IS) {
+            let is_negated = self.take_keyword(Keyword::NOT);
+            self.expect(Keyword::NULL)?;
+            add(
+                [Comparison::IsNull, Comparison::IsNotNull][usize::from(is_negated)],
+                None,
+            );
+        } else {
+            let comparison = match self.tokens.pop()? {
+                Token::Eq => Comparison::Equal,
+                Token::Neq => Comparison::NotEqual,
+                Token::Lt => Comparison::Less,
+                Token::LtEq => Comparison::LessOrEqual,
+                Token::Gt => Comparison::Greater,
+                Token::GtEq => Comparison::GreaterOrEqual,
+                _ => return None,
+            };
+            add(comparison, Some(self.operand()?));
+        }
+        Some(())
+    }
+
+    fn operand(&mut self) -> Option<Operand> {
+        let sign = if self.take(&Token::Minus) { "-" } else { "" };
+        let value = match self.tokens.pop()? {
+            Token::Number(digits, false) if digits.contains('.') => {
+                Value::Decimal(Decimal::parse(&format!("{sign}{digits}"))?)
+            }
+            Token::Number(digits, false) => Value::Int(format!("{sign}{digits}").parse().ok()?),
+            _ if !sign.is_empty() => return None,
+            Token::SingleQuotedString(text) => Value::Text(text),
+            Token::Word(word) if word.keyword == Keyword::TRUE => Value::Bool(true),
+            Token::Word(word) if word.keyword == Keyword::FALSE => Value::Bool(false),
+            Token::Placeholder(name) if name == "?" => {
+                self.marks += 1;
+                return Some(Operand::Parameter(self.marks - 1));
+            }
+            Token::Placeholder(name) => {
+                let number = usize::from(name.strip_prefix('$')?.parse::<u16>().ok()?);
+                self.highest_number = self.highest_number.max(number);
+                return Some(Operand::Parameter(number.checked_sub(1)?));
+            }
+            _ => return None,
+        };
+        Some(Operand::Literal(value))
+    }
+
+    fn sort_key(&mut self) -> Option<SortKey> {
+        let column = self.column()?;
+        let is_descending = !self.take_keyword(Keyword::ASC) && self.take_keyword(Keyword::DESC);
+        Some(SortKey {
+            column,
+            is_descending,
+        })
+    }
+
+    /// The value of a LIMIT or an OFFSET, if that comes next.
+    fn count(&mut self, keyword: Keyword) -> Option<Option<Operand>> {
+        if self.take_keyword(keyword) {
+            self.operand().map(Some)
+        } else {
+            Some(None)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_statement_as_a_mapper_writes_it_is_recognized() {
+        let text = r#"SELECT "t"."Id", t.name AS n FROM public."t"
+            WHERE ("t"."Id" BETWEEN $2 AND -5 AND name IS NOT NULL) ORDER BY name DESC LIMIT $1;"#;
+        let select = Select::parse(text).unwrap();
+        assert_eq!((&*select.table, select.parameters), ("t", 2));
+        assert_eq!(select.spellings["id"], "Id");
+        let operands: Vec<_> = select.conditions.iter().map(|it| &it.operand).collect();
+        let bound = Some(Operand::Literal(Value::Int(-5)));
+        assert_eq!(operands, [&Some(Operand::Parameter(1)), &bound, &None]);
+        assert!(select.order[0].is_descending);
+    }
+
+    #[test]
+    fn anything_more_is_declined() {
+        for text in [
+            "select distinct k from t where k = 1",
+            "select all k from t where k = 1",
+            "select k isnull from t where k = 1",
+            "select current_date from t where k = 1",
+            "select _id from t where k = 1",
+            "select * exclude v from t where k = 1",
+            "select u.k from t where k = 1",
+            "select t.k from t u where k = 1",
+            "select k from t, u where k = 1",
+            "select k from t natural join u where k = 1",
+            "select k from t where k = 1 or k = 2",
+            "select k from t where k = 1 + 1",
+            "select k from t where k = 1e3",
+            "select k from t where k = - $1",
+            "select k from t where k = 'a' 'b'",
+            "select k from t where k = $1 and v = ?",
+            "select k from t where k = $0",
+            "select k from t where k = 1 for update",
+            "select k from t where k = 1; select 1",
+            "select k from t order by k nulls first limit 1",
+            "select k from t order by 1 limit 1",
+        ] {
+            assert_eq!(Select::parse(text), None, "{text}");
+        }
+    }
+}
