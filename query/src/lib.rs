@@ -14,6 +14,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `errors`, `types` | Conversions between withy's errors and types, and DataFusion's |
+//! | `work_limits` | How code that computes for long learns that its query was cancelled |
 //! | `values` | Casts, operators and functions that give PostgreSQL's answers |
 //! | `context` | What a node's queries share: threads, memory, the column cache |
 //! | `exec` | The operators that DataFusion lacks, and the tasks that run them |
@@ -35,6 +36,7 @@ mod server;
 mod sql;
 mod types;
 mod values;
+mod work_limits;
 
 /// The release of DataFusion that a program's own functions are written against.
 pub use datafusion;

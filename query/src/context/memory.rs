@@ -6,14 +6,17 @@
 
 use std::fmt;
 
-use datafusion::common::resources_err;
-use datafusion::error::Result;
-use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool, MemoryReservation};
+use datafusion::common::resources_datafusion_err;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::memory_pool::{
+    MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
+};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::cache::Cache;
 
 const MOST_BATCH_ROWS: usize = 8_192;
+const MIB: f64 = (1 << 20) as f64;
 
 #[derive(Debug)]
 pub(crate) struct Pool {
@@ -77,6 +80,26 @@ impl Pool {
             _ => 0,
         }
     }
+
+    /// The error for a reservation that cannot reach `size` while the rest hold `others`.
+    fn refusal(&self, consumer: &MemoryConsumer, size: usize, others: usize) -> DataFusionError {
+        let eighth = self.limit_bytes / 8;
+        let mut allowed = (7 * eighth).saturating_sub(others);
+        if consumer.can_spill() {
+            let beyond_a_few_batches = (5 * eighth).saturating_sub(others).min(3 * eighth);
+            allowed = allowed.min(eighth / 4).max(beyond_a_few_batches);
+        }
+        let [size, allowed, limit, others] =
+            [size, allowed, self.limit_bytes, others].map(|bytes| bytes as f64 / MIB);
+        // Rounded apart, so that the two never read the same.
+        let size = (size * 10.0).ceil() / 10.0;
+        let allowed = (allowed * 10.0).floor() / 10.0;
+        resources_datafusion_err!(
+            "{} needs {size:.1} MiB and may have {allowed:.1}, of the {limit:.1} for all queries, \
+             of which other work holds {others:.1}",
+            consumer.name()
+        )
+    }
 }
 
 impl fmt::Display for Pool {
@@ -103,12 +126,8 @@ impl MemoryPool for Pool {
         let size = reservation.size() + bytes;
         let usage = self.usage.lock();
         if bytes > 0 && usage.bytes + bytes > self.ceiling(consumer.can_spill(), size) {
-            let name = consumer.name();
-            let held = usage.bytes;
-            let limit = self.limit_bytes;
-            return resources_err!(
-                "{name} wanted {size} bytes, while queries held {held} of their {limit}"
-            );
+            let others = usage.bytes.saturating_sub(reservation.size());
+            return Err(self.refusal(consumer, size, others));
         }
         self.take(usage, bytes);
         Ok(())

@@ -13,6 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use withy_model::{Error, Result};
 
 use crate::errors::interrupted;
+use crate::work_limits::{self, WorkLimits};
 
 /// Large, because planning recurses once for each level of a statement. Pages of the stack that are
 /// never touched cost nothing.
@@ -61,6 +62,22 @@ impl Runtime {
         )
     }
 
+    /// Spawns `work`, and returns its outcome. Dropping that future aborts `work` where it next
+    /// waits, and cancels `stop`, which `work` checks while it computes.
+    fn spawn_cancellable<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
+        &self,
+        stop: CancellationToken,
+        work: F,
+    ) -> impl Future<Output = Result<T>> + Send + use<T, F> {
+        let cancels = stop.clone().drop_guard();
+        // Boxed, since each wrapper would else hold a copy of a large future.
+        let work = self.spawn(WorkLimits::new(stop, usize::MAX).over_future(Box::pin(work)));
+        async move {
+            let _cancels = cancels;
+            outcome(work).await
+        }
+    }
+
     /// Runs `work` in the background, until it is done or the node stops.
     pub fn detach(&self, work: impl Future<Output = ()> + Send + 'static) {
         self.spawn(work).detach();
@@ -71,7 +88,10 @@ impl Runtime {
         &self,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        outcome(self.spawn(work)).await?
+        // A caller on this runtime is dropped only once a thread is free, which may be the very
+        // thread that `work` keeps busy. So the caller's own cancellation is passed on.
+        let stop = work_limits::child_token().unwrap_or_else(|| self.stop.child_token());
+        self.spawn_cancellable(stop, work).await?
     }
 
     /// Polls `items` on this runtime, a little ahead of their reader. If a panic or the node's stop
@@ -81,13 +101,13 @@ impl Runtime {
         items: S,
     ) -> impl Stream<Item = Result<T>> + Send + use<T, S> {
         let (sender, receiver) = mpsc::channel(2);
-        let work = self.spawn(async move {
+        let work = self.spawn_cancellable(self.stop.child_token(), async move {
             let mut items = std::pin::pin!(items);
             while let Some(item) = items.next().await
                 && sender.send(item).await.is_ok()
             {}
         });
-        let end = stream::once(outcome(work)).filter_map(async |ended| ended.err().map(Err));
+        let end = stream::once(work).filter_map(async |ended| ended.err().map(Err));
         tokio_stream::wrappers::ReceiverStream::new(receiver).chain(end)
     }
 }

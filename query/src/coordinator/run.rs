@@ -51,8 +51,8 @@ struct Run {
     stats: Stats,
 }
 
-/// The result of `query`, which runs while the stream is polled. Dropping the stream cancels the
-/// query.
+/// The result of `query`, which starts when the stream is first polled, and stays a batch ahead of
+/// it. Dropping the stream cancels the query.
 pub(crate) fn run(
     executor: Arc<Executor>,
     query: Query,
@@ -61,6 +61,7 @@ pub(crate) fn run(
         MemoryConsumer::new("a common table").register(&query.state.runtime_env().memory_pool);
     let snapshot = SnapshotId(rand::random_range(1..=u64::MAX));
     produce(move |events| {
+        let context = executor.context.clone();
         let run = Run {
             executor,
             query,
@@ -71,7 +72,8 @@ pub(crate) fn run(
             memory,
             stats: Stats::default(),
         };
-        run.finish()
+        // It is spawned, so that it can pause its tasks while nobody polls the stream.
+        async move { context.runtime.call(run.finish()).await }
     })
 }
 
@@ -183,7 +185,8 @@ impl Run {
                 return tasks.finish().await;
             };
             if batch.num_rows() > 0 {
-                self.deliver(&batch, shared).await?;
+                let delivery = self.deliver(&batch, shared);
+                tasks.pausing_for(&executor, delivery).await?;
             }
         }
     }

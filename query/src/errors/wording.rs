@@ -127,6 +127,12 @@ const REWORDINGS: &[(&str, &str)] = &[
         r"^UNNEST with ordinality.*",
         "WITH ORDINALITY; use row_number() OVER ()",
     ),
+    // The names under which DataFusion's operators ask for memory.
+    (
+        r"(?s)^\w*Aggregate\w*\[\d+\].* needs ",
+        "an aggregate needs ",
+    ),
+    (r"^(?:TopK|\w*Sort\w*)\[\d+\] needs ", "a sort needs "),
     (r"^(?:Cast|Compute|Parser|Invalid argument) error: ", ""),
     // Values, and then the dump of any other structure.
     (r#"\bUtf8(?:View)?\("(.*?)"\)"#, "'$1'"),

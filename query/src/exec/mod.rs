@@ -13,8 +13,10 @@ mod spans;
 mod step;
 mod stream;
 pub(crate) mod tasks;
+mod window;
 
 pub(crate) use self::join::can_convert;
 pub(crate) use self::spans::{KeyConstraint, span_of};
 pub(crate) use self::step::{Codec, StepExec};
 pub(crate) use self::stream::Plan;
+pub(crate) use self::window::{aggregate_of, window_calls};

@@ -20,10 +20,10 @@ use withy_proto::peer::step::Kind;
 use withy_proto::peer::{ScanStep, Step};
 
 use super::stream::{Plan, cooperative, one_partition};
-use super::tasks::Task;
-use super::{join, route, scan};
+use super::tasks::{Task, with_checkpoints};
+use super::{join, route, scan, window};
 
-/// A scan, a route or a join. It has one partition, and promises no order.
+/// A scan, a route, a join or a window. It has one partition, and promises no order.
 ///
 /// With no kind it is the root of the coordinator's plan: it passes its input's rows on, and has
 /// the task hold that input.
@@ -40,7 +40,7 @@ impl StepExec {
         let schema: SchemaRef = match (&kind, &inputs[..]) {
             (Some(Kind::Scan(scan)), []) => scan::schema(scan)?,
             (Some(Kind::Route(route)), [input]) => route::schema(route, input.schema()),
-            (Some(Kind::Join(_)) | None, [input]) => input.schema(),
+            (Some(Kind::Join(_) | Kind::Window(_)) | None, [input]) => input.schema(),
             _ => return internal_err!("a step has the wrong number of inputs"),
         };
         Ok(Arc::new(Self {
@@ -48,6 +48,13 @@ impl StepExec {
             inputs,
             properties: one_partition(schema),
         }))
+    }
+
+    /// Whether `plan` is a step whose input is an operator of DataFusion's that only describes the
+    /// step's work.
+    pub(super) fn replaces_its_input(plan: &Plan) -> bool {
+        plan.downcast_ref::<Self>()
+            .is_some_and(|it| matches!(it.step.kind, Some(Kind::Join(_) | Kind::Window(_))))
     }
 
     /// The scan that `plan` is, and its description.
@@ -74,6 +81,7 @@ impl ExecutionPlan for StepExec {
             Some(Kind::Scan(_)) => "Scan",
             Some(Kind::Route(_)) => "Route",
             Some(Kind::Join(_)) => "Join",
+            Some(Kind::Window(_)) => "Window",
             None => "Result",
         }
     }
@@ -114,9 +122,11 @@ impl ExecutionPlan for StepExec {
                 self.inputs[0].execute(0, context)?,
             )?,
             Some(Kind::Join(join)) => join::run(join, &self.inputs[0], task, context)?,
+            Some(Kind::Window(_)) => window::run(&self.inputs[0], task, context)?,
             None => {
-                task.hold(self.inputs[0].clone());
-                return self.inputs[0].execute(0, context);
+                let plan = with_checkpoints(&self.inputs[0])?;
+                task.hold(plan.clone());
+                return plan.execute(0, context);
             }
         };
         // A join can make rows for ever without waiting for any, and must still notice a

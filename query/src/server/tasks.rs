@@ -67,19 +67,24 @@ async fn serve(
     let Some(Kind::Start(start)) = next().await else {
         return Err(task_ended());
     };
-    let running = tokio::select! {
+    let mut running = tokio::select! {
         running = executor.admit(start) => running?,
         _ = next() => return Err(task_ended()),
     };
     reports.send(Ok(TaskReport::default())).ok();
-    let order = tokio::select! {
-        order = next() => order,
-        error = running.task.failed() => return Err(error),
-    };
-    if let Some(Kind::Finish(_)) = order {
-        running.finish()
-    } else {
-        Err(task_ended())
+    loop {
+        let order = tokio::select! {
+            order = next() => order,
+            error = running.task.failed() => return Err(error),
+        };
+        let mut answer = TaskReport::default();
+        match order {
+            Some(Kind::Pause(_)) => answer.is_paused = running.pause(),
+            Some(Kind::Resume(_)) => running.resume(executor).await?,
+            Some(Kind::Finish(_)) => return running.finish(),
+            _ => return Err(task_ended()),
+        }
+        reports.send(Ok(answer)).ok();
     }
 }
 

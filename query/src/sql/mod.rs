@@ -11,6 +11,7 @@ mod depth;
 mod dialect;
 mod functions;
 mod information;
+mod long_constants;
 mod names;
 mod positions;
 mod query;

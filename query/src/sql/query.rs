@@ -19,7 +19,7 @@ use super::catalog::session_state;
 use super::information::rewrite_describe;
 use super::names::{self, PRIME};
 use super::text::NO_FILES;
-use super::{clauses, common_tables, rows, series, unknown_tables};
+use super::{clauses, common_tables, long_constants, rows, series, unknown_tables};
 use crate::errors::from_datafusion;
 use crate::plan::{Query, Reused, Scope, rewrite, scanned_tables};
 use crate::values::{add_labels, remove_labels, rewrite_syntax};
@@ -36,7 +36,8 @@ pub(super) async fn plan_query(scope: Scope, mut statement: ast::Statement) -> R
     ) {
         return Err(Error::invalid(advice_for(&statement)));
     }
-    let state = session_state(&scope).map_err(from_datafusion)?;
+    let mut state = session_state(&scope).map_err(from_datafusion)?;
+    long_constants::reserve(&mut state, &statement)?;
     rewrite_describe(&mut statement, &state).await?;
     let (plan, reused) = logical_plan(&scope, &state, statement).await?;
     let reads_only = SQLOptions::new()

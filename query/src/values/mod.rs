@@ -36,6 +36,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::planner::ExprPlanner;
 use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF};
 
+pub(crate) use self::aggregates::buffers_rows;
 pub(crate) use self::casts::{lower_cast, read_bytes};
 pub(crate) use self::cells::{rows_of, sql_values_of};
 pub(crate) use self::comparisons::{coerce_join_key, sort_key};
@@ -52,7 +53,7 @@ pub(crate) use self::syntax::{call, rewrite_syntax};
 pub(crate) use self::text::similar_to;
 pub(crate) use self::time::interval_sort_key;
 pub(crate) use self::type_names::TypeNames;
-pub(crate) use self::windows::{arrange_windows, windows};
+pub(crate) use self::windows::{WindowClause, arrange_windows, windows};
 
 /// The scalar functions that every node registers. Each replaces DataFusion's of the same name.
 pub(crate) fn functions() -> Vec<ScalarUDF> {

@@ -22,6 +22,8 @@ use crate::types::bytes_of;
 
 /// What the hash table takes for each row.
 const ENTRY_BYTES: usize = 32;
+/// How many times wider than the planner's estimate rows may be, before batches are made shorter.
+const WIDTH_TOLERANCE: usize = 4;
 
 pub(super) struct HashJoin {
     /// The join as it was planned. It never runs itself: copies of it do, over other inputs.
@@ -34,6 +36,11 @@ pub(super) struct HashJoin {
 /// the rows count twice.
 pub(super) fn held_bytes(batch: &RecordBatch) -> usize {
     2 * bytes_of(batch) + ENTRY_BYTES * batch.num_rows()
+}
+
+/// The mean size of a row.
+pub(super) fn row_bytes(batch: &RecordBatch) -> usize {
+    bytes_of(batch) / batch.num_rows().max(1)
 }
 
 /// The same batches, with `memory` kept reserved until they end.
@@ -58,17 +65,27 @@ impl HashJoin {
             .register(self.context.memory_pool())
     }
 
+    /// How many rows of this size go in a batch. The planner cannot know the size of some values,
+    /// such as those of `string_agg`.
+    pub fn batch_rows(&self, row_bytes: usize) -> usize {
+        let pool = &self.task.context.pool;
+        let fitting = pool.batch_rows((row_bytes / WIDTH_TOLERANCE) as u64);
+        fitting.min(self.context.session_config().batch_size())
+    }
+
     pub async fn run(self) -> Result<Batches> {
         let mut left = self.template.left().execute(0, self.context.clone())?;
         let memory = self.reserve();
         let right = self.template.right().clone();
         let context = self.context.clone();
         let mut held = Vec::new();
-        let right = stream::once(async move { right.execute(0, context) })
+        let mut left_row_bytes = 0;
+        let mut right = stream::once(async move { right.execute(0, context) })
             .try_flatten()
             .boxed();
         while let Some(batch) = left.try_next().await? {
             let fits = memory.try_grow(held_bytes(&batch)).is_ok();
+            left_row_bytes = left_row_bytes.max(row_bytes(&batch));
             held.push(Ok(batch));
             if !fits {
                 let left = holding(stream::iter(held).boxed(), memory)
@@ -77,15 +94,30 @@ impl HashJoin {
                 return Ok(spill::run(Arc::new(self), [left, right], 0));
             }
         }
-        Ok(holding(
-            self.in_memory([stream::iter(held).boxed(), right], 0)?,
-            memory,
-        ))
+        // With no left rows, the right side may not have to run at all.
+        let mut right_row_bytes = 0;
+        if !held.is_empty() {
+            right = match right.try_next().await? {
+                Some(first) => {
+                    right_row_bytes = row_bytes(&first);
+                    stream::iter([Ok(first)]).chain(right).boxed()
+                }
+                None => stream::empty().boxed(),
+            };
+        }
+        let batch_rows = self.batch_rows(left_row_bytes + right_row_bytes);
+        let sides = [stream::iter(held).boxed(), right];
+        Ok(holding(self.in_memory(sides, 0, batch_rows)?, memory))
     }
 
     /// Joins two streams with DataFusion's hash join. That gets an unbounded pool, so the caller
     /// must account for the memory of the build side.
-    pub fn in_memory(&self, [left, right]: [Batches; 2], build_side: usize) -> Result<Batches> {
+    pub fn in_memory(
+        &self,
+        [left, right]: [Batches; 2],
+        build_side: usize,
+        batch_rows: usize,
+    ) -> Result<Batches> {
         let sides = vec![replay(self.schema(0), left), replay(self.schema(1), right)];
         let join = self
             .template
@@ -104,6 +136,7 @@ impl HashJoin {
             ..RuntimeEnv::clone(&self.context.runtime_env())
         };
         let config = self.context.session_config().clone();
+        let config = config.with_batch_size(batch_rows);
         // The plan holds its functions already, so the four registries of them stay empty.
         let context = TaskContext::new(
             None,

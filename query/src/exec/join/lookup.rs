@@ -19,7 +19,7 @@ use withy_proto::peer::scan_step::Share;
 use withy_proto::peer::step::Kind;
 use withy_proto::peer::{ScanStep, Span};
 
-use super::hash::HashJoin;
+use super::hash::{HashJoin, row_bytes};
 use crate::errors::{interrupted, to_datafusion};
 use crate::exec::spans::KeyConstraint;
 use crate::exec::step::StepExec;
@@ -141,7 +141,8 @@ async fn join_batch(lookup: &Lookup, join: &HashJoin, batch: RecordBatch) -> Res
             Transformed::no(plan)
         })
     })?;
+    let batch_rows = join.batch_rows(row_bytes(&batch));
     let left_rows: Batches = stream::iter([Ok(batch)]).boxed();
     let right_rows: Batches = right.data.execute(0, join.context.clone())?.boxed();
-    join.in_memory([left_rows, right_rows], 0)
+    join.in_memory([left_rows, right_rows], 0, batch_rows)
 }

@@ -2,6 +2,7 @@
 //!
 //! It wraps one of DataFusion's joins. Side 0 is the left input, and side 1 the right.
 
+mod cancellable;
 mod hash;
 mod lookup;
 mod nested_loop;
@@ -16,6 +17,7 @@ use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
 use futures::{StreamExt, TryFutureExt};
 use withy_proto::peer::JoinStep;
 
+use self::cancellable::cancellable;
 use self::hash::HashJoin;
 pub(crate) use self::lookup::can_convert;
 use super::stream::{Batches, Plan};
@@ -33,8 +35,9 @@ pub(super) fn run(
     let Some(join) = plan.downcast_ref::<HashJoinExec>() else {
         return Ok(plan.execute(0, context)?.boxed());
     };
+    let filter = cancellable(join.filter(), *join.join_type());
     let join = HashJoin {
-        template: join.builder().build()?,
+        template: join.builder().with_filter(filter).build()?,
         task,
         context,
     };

@@ -2,7 +2,7 @@
 //! fit in memory.
 //!
 //! DataFusion's operator never yields within a batch of its right side. Those batches are kept
-//! short here, so that the query can be cancelled.
+//! short here, so that other queries get the thread.
 
 use std::sync::Arc;
 
@@ -13,6 +13,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
+use super::cancellable::cancellable;
 use super::replay::replay;
 use crate::exec::stream::Batches;
 
@@ -32,7 +33,7 @@ pub(super) fn run(join: &NestedLoopJoinExec, context: Arc<TaskContext>) -> Resul
     );
     let left_rows = join.left().execute(0, context.clone())?;
     let left = replay(join.left().schema(), left_rows.boxed());
-    let join =
-        NestedLoopJoinExec::try_new(left, right, join.filter().cloned(), join.join_type(), None)?;
+    let filter = cancellable(join.filter(), *join.join_type());
+    let join = NestedLoopJoinExec::try_new(left, right, filter, join.join_type(), None)?;
     Ok(join.execute(0, context)?.boxed())
 }

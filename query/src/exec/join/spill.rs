@@ -18,7 +18,7 @@ use datafusion::physical_plan::SpillManager;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
-use super::hash::{HashJoin, held_bytes, holding};
+use super::hash::{HashJoin, held_bytes, holding, row_bytes};
 use crate::exec::stream::Batches;
 
 /// How many partitions one pass makes of a side.
@@ -32,6 +32,8 @@ struct Partition {
     file: Option<Arc<dyn SpillFile>>,
     /// The memory that the rows would take as a build side.
     bytes: usize,
+    /// The mean size of a row, in the batch of this side where that was largest.
+    row_bytes: usize,
 }
 
 impl Partition {
@@ -75,14 +77,17 @@ pub(super) fn run(join: Arc<HashJoin>, [left, right]: [Batches; 2], depth: u64) 
 
 async fn join_pair(join: Arc<HashJoin>, partitions: [Partition; 2], depth: u64) -> Result<Batches> {
     let build_side = usize::from(partitions[1].bytes < partitions[0].bytes);
-    let batch_rows = join.context.session_config().batch_size();
+    let batch_rows = join.batch_rows(partitions[0].row_bytes + partitions[1].row_bytes);
     let sides = [
         partitions[0].read(batch_rows)?,
         partitions[1].read(batch_rows)?,
     ];
     let memory = join.reserve();
     match memory.try_grow(partitions[build_side].bytes) {
-        Ok(()) => Ok(holding(join.in_memory(sides, build_side)?, memory)),
+        Ok(()) => Ok(holding(
+            join.in_memory(sides, build_side, batch_rows)?,
+            memory,
+        )),
         Err(_) if depth < MOST_DEPTH => Ok(run(join, sides, depth)),
         Err(_) => resources_err!(
             "both sides of a join have {} bytes or more under one key",
@@ -103,7 +108,9 @@ async fn partition(
     let file = |_| Ok((manager.create_in_progress_file("a join")?, 0));
     let mut files = (0..FAN_OUT).map(file).collect::<Result<Vec<_>>>()?;
     let mut turn = 0;
+    let mut widest_bytes = 0;
     while let Some(batch) = rows.try_next().await? {
+        widest_bytes = widest_bytes.max(row_bytes(&batch));
         for ((file, bytes), picked) in files
             .iter_mut()
             .zip(assign_rows(join, side, &batch, seed, &mut turn)?)
@@ -120,6 +127,7 @@ async fn partition(
             manager: manager.clone(),
             file: file.finish()?,
             bytes: *bytes,
+            row_bytes: widest_bytes,
         })
     });
     let partitions = partitions.collect();

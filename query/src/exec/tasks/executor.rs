@@ -1,5 +1,5 @@
 //! Admission control for tasks: at most `--max-tasks` run on a node, and the others wait in order
-//! of arrival.
+//! of arrival. A paused task does not count.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -9,6 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use withy_model::Result;
 use withy_proto::peer::{TaskReport, TaskStart};
 
+use super::pauses::PausedTasks;
 use super::stages;
 use super::task::{Registry, Task, task_ended};
 use crate::context::QueryContext;
@@ -25,6 +26,8 @@ pub(crate) struct Executor {
     /// One for each task that may run.
     permits: Arc<Semaphore>,
     running: Arc<Registry>,
+    /// Those of `running` that have no permit.
+    paused: Arc<PausedTasks>,
 }
 
 impl Executor {
@@ -37,30 +40,36 @@ impl Executor {
             queued: Counter::default(),
             permits: Arc::new(Semaphore::new(max_tasks)),
             running,
+            paused: Arc::default(),
         }
     }
 
     pub fn running_tasks(&self) -> usize {
-        self.running.lock().len()
+        let started = self.running.lock().len();
+        started.saturating_sub(self.paused.count())
+    }
+
+    async fn permit(&self) -> Result<OwnedSemaphorePermit> {
+        let _waiting = self.queued.count();
+        let permit = self.permits.clone().acquire_owned().await;
+        permit.map_err(|_| task_ended())
     }
 
     /// Waits for a permit, and starts a task.
     pub async fn admit(&self, start: TaskStart) -> Result<RunningTask> {
-        let waiting = self.queued.count();
-        let permit = self
-            .permits
-            .clone()
-            .acquire_owned()
-            .await
-            .map_err(|_| task_ended())?;
-        drop(waiting);
+        let permit = self.permit().await?;
+        let pool = &self.context.pool;
+        if pool.spare_bytes() < pool.limit_bytes / 4 {
+            self.paused.end_oldest();
+        }
         self.context.update_spill_limit();
         let task = Arc::new(Task::new(self.context.clone(), self.worker.clone(), start));
         self.running.lock().insert(start.query, task.clone());
         Ok(RunningTask {
             task,
             registry: self.running.clone(),
-            _permit: permit,
+            paused: self.paused.clone(),
+            permit: Some(permit),
         })
     }
 }
@@ -69,10 +78,33 @@ impl Executor {
 pub(crate) struct RunningTask {
     pub task: Arc<Task>,
     registry: Arc<Registry>,
-    _permit: OwnedSemaphorePermit,
+    paused: Arc<PausedTasks>,
+    /// `None` while the task is paused.
+    permit: Option<OwnedSemaphorePermit>,
 }
 
 impl RunningTask {
+    /// Gives up the permit, if the node has room for another paused task. Returns whether it did.
+    pub fn pause(&mut self) -> bool {
+        if self.permit.is_some() && self.paused.try_add(&self.task) {
+            self.permit = None;
+        }
+        self.permit.is_none()
+    }
+
+    /// Waits for a permit again, behind the tasks that wait already.
+    pub async fn resume(&mut self, executor: &Executor) -> Result<()> {
+        if self.permit.is_none() {
+            self.paused.protect(&self.task);
+            tokio::select! {
+                permit = executor.permit() => self.permit = Some(permit?),
+                error = self.task.failed() => return Err(error),
+            }
+            self.paused.remove(&self.task);
+        }
+        Ok(())
+    }
+
     /// Ends the task and returns what it did. Fails if some part of it was cut short.
     pub fn finish(self) -> Result<TaskReport> {
         self.task.final_report()
@@ -83,6 +115,7 @@ impl Drop for RunningTask {
     fn drop(&mut self) {
         self.task.end();
         self.registry.lock().remove(&self.task.start.query);
+        self.paused.remove(&self.task);
     }
 }
 

@@ -2,9 +2,11 @@
 //!
 //! Each remote task lives as long as one bidirectional call. The coordinator sends `Start`, and the
 //! node answers once the task is admitted. At the end it sends `Finish`, and the node answers with
-//! its report. If the call breaks, the task ends and the attempt fails.
+//! its report. If the call breaks, the task ends and the attempt fails. In between,
+//! `Pause` and `Resume` free the task's permit while the client does not read.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{select_all, try_join_all};
@@ -22,6 +24,9 @@ use withy_proto::peer::{TaskOrder, TaskReport, TaskStart};
 use super::channels::node_failed;
 use super::executor::{Executor, RunningTask};
 use super::task::Task;
+
+/// How long the client may leave rows unread before the tasks are paused.
+const PAUSE_AFTER: Duration = Duration::from_millis(250);
 
 /// Dropping it ends the tasks on every node.
 pub(crate) struct TaskSet {
@@ -77,6 +82,54 @@ impl TaskSet {
         select_all(failures).await.0
     }
 
+    /// Awaits `delivery`, which waits for the client. If that takes long, the tasks are paused
+    /// meanwhile.
+    ///
+    /// They pause from the last slot down, and resume from the first up. So a query never holds a
+    /// permit while it waits for that of an earlier slot, even if some node refuses to pause.
+    pub async fn pausing_for(
+        &mut self,
+        executor: &Executor,
+        delivery: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        let mut delivery = std::pin::pin!(delivery);
+        let slots = self.others.len() + 1;
+        let mut first_paused = slots;
+        loop {
+            tokio::select! {
+                biased;
+                delivered = &mut delivery => break delivered?,
+                error = self.failed() => return Err(error),
+                () = tokio::time::sleep(PAUSE_AFTER), if first_paused > 0 => {}
+            }
+            while first_paused > 0 && self.pause(first_paused - 1).await? {
+                first_paused -= 1;
+            }
+        }
+        for slot in first_paused..slots {
+            match self.remote(slot) {
+                Some(remote) => drop(remote.ask(Kind::Resume(true)).await?),
+                None => self.own.resume(executor).await?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether the slot's node let its task pause.
+    async fn pause(&mut self, slot: usize) -> Result<bool> {
+        match self.remote(slot) {
+            Some(remote) => Ok(remote.ask(Kind::Pause(true)).await?.is_paused),
+            None => Ok(self.own.pause()),
+        }
+    }
+
+    /// `None` for the coordinator's own slot.
+    fn remote(&mut self, slot: usize) -> Option<&mut RemoteTask> {
+        let own_slot = self.own.task.start.slot as usize;
+        let index = slot - usize::from(slot > own_slot);
+        self.others.get_mut(index).filter(|_| slot != own_slot)
+    }
+
     /// Ends the tasks, and returns their reports. A result is known to be whole only once this has
     /// succeeded.
     pub async fn finish(mut self) -> Result<Vec<TaskReport>> {
@@ -112,6 +165,11 @@ impl RemoteTask {
         };
         task.report().await?;
         Ok(task)
+    }
+
+    async fn ask(&mut self, kind: Kind) -> Result<TaskReport> {
+        self.orders.send(order(kind)).ok();
+        self.report().await
     }
 
     async fn report(&mut self) -> Result<TaskReport> {

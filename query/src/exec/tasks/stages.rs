@@ -21,6 +21,7 @@ use datafusion_distributed::{
 use futures::{FutureExt, StreamExt, stream};
 use withy_model::Error;
 
+use super::checkpoint::with_checkpoints;
 use super::task::{QUERY_HEADER, Registry, Task, task_ended};
 use crate::errors::to_datafusion;
 
@@ -55,11 +56,12 @@ pub(super) fn worker(running: Weak<Registry>) -> Worker {
 
 /// Gives a stage's plan to its task, and returns the stand-in.
 fn hand_to_task(event: WorkerPlanRewriteEvent<'_>) -> Result<WorkerPlanRewriteEventResponse> {
+    let plan = with_checkpoints(&event.plan)?;
     let stage = Stage {
-        properties: event.plan.properties().clone(),
-        plan: Arc::downgrade(&event.plan),
+        properties: plan.properties().clone(),
+        plan: Arc::downgrade(&plan),
     };
-    Task::of(event.session_config)?.hold(event.plan);
+    Task::of(event.session_config)?.hold(plan);
     Ok(WorkerPlanRewriteEventResponse::new(Arc::new(stage)))
 }
 

@@ -22,6 +22,7 @@ use super::channels::Resolver;
 use crate::context::QueryContext;
 use crate::errors::{interrupted, to_datafusion};
 use crate::exec::stream::Plan;
+use crate::work_limits::{self, WorkLimits};
 
 /// The header by which a call to a worker names its query, and so its task.
 pub(super) const QUERY_HEADER: &str = "withy-query";
@@ -61,7 +62,8 @@ pub(crate) fn task_ended() -> Error {
 impl Task {
     pub(super) fn new(context: Arc<QueryContext>, worker: Worker, start: TaskStart) -> Self {
         let began = context.pool.cache.now();
-        let ended = context.node.until_stop();
+        // The coordinator's own task also ends as soon as its client's call does.
+        let ended = work_limits::child_token().unwrap_or_else(|| context.node.until_stop());
         Self {
             context,
             start,
@@ -98,6 +100,11 @@ impl Task {
             .with_distributed_channel_resolver(Resolver(Arc::downgrade(self)))
     }
 
+    /// The limits under which the task's operators compute.
+    pub fn work_limits(&self) -> Arc<WorkLimits> {
+        WorkLimits::new(self.ended.clone(), self.context.pool.limit_bytes / 2)
+    }
+
     /// Keeps a plan until the task ends. What it spills is counted in the final report.
     pub fn hold(&self, plan: Plan) {
         let mut plans = self.plans.lock();
@@ -121,7 +128,7 @@ impl Task {
     }
 
     /// Fails if the task has failed or ended.
-    pub(super) fn check(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         if self.ended.is_cancelled() {
             Err(self.failure.get().cloned().unwrap_or_else(task_ended))
         } else {

@@ -19,6 +19,9 @@ use datafusion::physical_expr::create_physical_expr;
 
 use crate::values;
 
+/// Folding never makes a constant grow past this size, since plans are copied many times.
+const MOST_FOLDED_BYTES: usize = 16 << 10;
+
 pub(super) struct Simplifier<'a> {
     state: &'a SessionState,
 }
@@ -71,7 +74,8 @@ impl<'a> Simplifier<'a> {
         let is_literal = |operand: &Expr| Ok(stop_unless(operand.as_literal().is_some()));
         if is_foldable && part.apply_children(is_literal)? == TreeNodeRecursion::Continue {
             // A constant that fails is left as it is, so that it fails only if a row needs it.
-            return Ok(self.literal(&part).unwrap_or(part));
+            let folded = self.literal(&part).ok().filter(|it| !inflates(&part, it));
+            return Ok(folded.unwrap_or(part));
         }
         Ok(part)
     }
@@ -111,6 +115,13 @@ impl<'a> Simplifier<'a> {
         let row = RecordBatch::try_new_with_options(Schema::empty().into(), Vec::new(), &options)?;
         ScalarValue::try_from_array(&expr.evaluate(&row)?.into_array(1)?, 0)
     }
+}
+
+/// Whether `folded`, the value of `constant`, is too large to take its place.
+fn inflates(constant: &Expr, folded: &Expr) -> bool {
+    let size = |expr: &Expr| expr.as_literal().map_or(0, ScalarValue::size);
+    let is_as_large = |operand: &Expr| Ok(size(operand) >= size(folded));
+    size(folded) > MOST_FOLDED_BYTES && !constant.exists(is_as_large).unwrap_or(false)
 }
 
 fn stop_unless(goes_on: bool) -> TreeNodeRecursion {

@@ -8,6 +8,7 @@
 //! A *slot* is a node's index among the nodes of the query. Every operator has one partition in
 //! each slot that runs it.
 
+mod collecting;
 mod estimate;
 mod filters;
 mod join;
@@ -21,6 +22,7 @@ mod order;
 mod part;
 mod planner;
 mod strategy;
+mod width;
 mod wire;
 
 use std::sync::Arc;

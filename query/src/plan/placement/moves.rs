@@ -71,6 +71,25 @@ pub(super) fn repartition(layout: &Layout<'_>, part: Part, keys: Vec<Key>) -> Re
     })
 }
 
+/// Whether the rows that are equal in `keys` are known to lie in one slot, because they are
+/// partitioned by some of those columns.
+pub(super) fn is_partitioned_by(part: &Part, keys: &[Option<usize>]) -> bool {
+    !part.distribution.projected(keys).keys().is_empty()
+}
+
+/// Brings the rows that are equal in `keys` to one slot, unless they are there. A key is `None` if
+/// it is no plain column.
+pub(super) fn colocate(layout: &Layout<'_>, part: Part, keys: &[Option<usize>]) -> Result<Part> {
+    let plain: Vec<_> = keys.iter().flatten().copied().map(Key::plain).collect();
+    if is_partitioned_by(&part, keys) {
+        Ok(part)
+    } else if part.distribution.is_partitioned() && !plain.is_empty() {
+        repartition(layout, part, plain)
+    } else {
+        gather(layout, part)
+    }
+}
+
 /// Gives every slot all rows. The result may be used only beside rows that are partitioned.
 pub(super) fn broadcast(layout: &Layout<'_>, part: Part) -> Result<Part> {
     if part.distribution == Distribution::Replicated {

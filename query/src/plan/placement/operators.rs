@@ -21,13 +21,14 @@ use datafusion::physical_plan::{
     ChildrenPropertiesMode, ExecutionPlanProperties, ReplaceChildrenOptions,
 };
 use withy_model::{Partitioning, Table, Type};
-use withy_proto::peer::ScanStep;
 use withy_proto::peer::step::Kind;
+use withy_proto::peer::{ScanStep, WindowStep};
 
 use super::estimate::{Estimate, share_passing};
 use super::layout::Layout;
+use super::moves::{colocate, is_partitioned_by};
 use super::part::{Distribution, Key, Part, column_of};
-use super::{filters, moves, wire};
+use super::{collecting, filters, moves, wire};
 use crate::context::Pool;
 use crate::exec::{Plan, StepExec};
 use crate::plan::scope::Scope;
@@ -157,7 +158,13 @@ pub(super) fn filter(pool: &Pool, filter: &FilterExec, mut part: Part) -> Result
     part.estimate = part
         .estimate
         .at_most(rows * share_passing(filter.predicate()));
-    let batch_rows = pool.batch_rows(part.row_bytes() as u64);
+    // A filter gathers the rows that pass until they make a batch. With a batch of one row it
+    // passes them on as they come.
+    let batch_rows = if collecting::has_collected_values(&part.plan)? {
+        1
+    } else {
+        pool.batch_rows(part.row_bytes() as u64)
+    };
     let predicate = filters::in_cheap_order(filter.predicate(), &part.plan.schema());
     let filter = FilterExecBuilder::from(filter)
         .with_predicate(predicate)
@@ -183,25 +190,6 @@ pub(super) fn projection(plan: &Plan, projection: &ProjectionExec, mut part: Par
     let sources: Vec<_> = items.iter().map(|item| column_of(&item.expr)).collect();
     part.distribution = part.distribution.projected(&sources);
     Ok(part)
-}
-
-/// Whether the rows that are equal in `keys` are known to lie in one slot, because they are
-/// partitioned by some of those columns.
-fn is_partitioned_by(part: &Part, keys: &[Option<usize>]) -> bool {
-    !part.distribution.projected(keys).keys().is_empty()
-}
-
-/// Brings the rows that are equal in `keys` to one slot, unless they are there. A key is `None` if
-/// it is no plain column.
-fn colocate(layout: &Layout<'_>, part: Part, keys: &[Option<usize>]) -> Result<Part> {
-    let plain: Vec<_> = keys.iter().flatten().copied().map(Key::plain).collect();
-    if is_partitioned_by(&part, keys) {
-        Ok(part)
-    } else if part.distribution.is_partitioned() && !plain.is_empty() {
-        moves::repartition(layout, part, plain)
-    } else {
-        moves::gather(layout, part)
-    }
 }
 
 /// An aggregate with the groups and functions of `like`, in `mode`, over `part`.
@@ -243,10 +231,23 @@ pub(super) fn aggregate(
         .iter()
         .any(|function| !function.order_bys().is_empty());
     // DataFusion does not merge the partial results of grouping sets that are all empty.
-    let needs_all_rows = is_ordered || groups.has_grouping_set() && groups.expr().is_empty();
-    if needs_all_rows || !moves::is_distributed(layout, &part) || is_partitioned_by(&part, &keys) {
+    let has_only_empty_sets = groups.has_grouping_set() && groups.expr().is_empty();
+    let collects = collecting::collects(first);
+    let needs_all_rows = is_ordered || collects || has_only_empty_sets;
+    if collects && collecting::can_sort_by_group(first) {
+        part = collecting::aggregate_sorted(layout, first, part)?;
+    } else if needs_all_rows
+        || !moves::is_distributed(layout, &part)
+        || is_partitioned_by(&part, &keys)
+    {
         part = colocate(layout, part, &keys)?;
-        part = aggregate_over(AggregateMode::Single, first, part)?;
+        if groups.has_grouping_set() && !has_only_empty_sets {
+            // In a single phase, DataFusion cannot read back the grouping sets that it has spilled.
+            part = aggregate_over(AggregateMode::Partial, first, part)?;
+            part = aggregate_over(AggregateMode::Final, last, part)?;
+        } else {
+            part = aggregate_over(AggregateMode::Single, first, part)?;
+        }
         part.distribution = part.distribution.projected(&keys);
     } else {
         part.distribution = Distribution::Partitioned(Vec::new());
@@ -305,7 +306,15 @@ pub(super) fn window(
     part: Part,
 ) -> Result<Part> {
     let keys: Vec<_> = keys.iter().map(column_of).collect();
-    over_part(plan, colocate(layout, part, &keys)?)
+    let mut part = over_part(plan, colocate(layout, part, &keys)?)?;
+    let words = if moves::is_distributed(layout, &part) {
+        "each node has whole partitions"
+    } else {
+        "on the coordinator"
+    };
+    let step = Kind::Window(WindowStep {});
+    part.plan = StepExec::plan(Some(step), words.to_owned(), vec![part.plan])?;
+    Ok(part)
 }
 
 /// Any other operator. A union stays partitioned if one of its inputs is, and all else runs on the

@@ -13,15 +13,14 @@ use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use super::join::Join;
 use super::layout::Layout;
 use super::order::{Branch, Tree};
 use super::part::{Key, Part};
 use super::strategy::{JoinExplanation, JoinPlanner};
-use super::{moves, nesting, operators};
-use crate::exec::{Plan, StepExec};
+use super::{moves, nesting, operators, width};
+use crate::exec::{Plan, StepExec, window_calls};
 use crate::plan::scope::{Scope, Strategy};
 
 pub(super) struct Planner<'a> {
@@ -53,8 +52,11 @@ impl<'a> Planner<'a> {
         // once.
         let was_local = self.is_local;
         self.is_local |= plan.is::<RecursiveQueryExec>() || nesting::is_unsendable(plan);
-        let part = self.place_operator(plan)?;
+        let mut part = self.place_operator(plan)?;
         self.is_local = was_local;
+        let made = width::of_operator(plan, part.estimate.text_bytes)?;
+        self.row_bytes = self.row_bytes.max(made.row_bytes);
+        part.estimate.text_bytes = made.text_bytes;
         self.finish(part)
     }
 
@@ -103,12 +105,10 @@ impl<'a> Planner<'a> {
         } else if let Some(limit) = plan.downcast_ref::<LocalLimitExec>() {
             // It stands below a global limit, which adds its own local one where that helps.
             self.place(limit.input())
-        } else if let Some(window) = plan.downcast_ref::<BoundedWindowAggExec>() {
-            let input = self.place(window.input())?;
-            operators::window(layout, plan, &window.partition_keys(), input)
-        } else if let Some(window) = plan.downcast_ref::<WindowAggExec>() {
-            let input = self.place(window.input())?;
-            operators::window(layout, plan, &window.partition_keys(), input)
+        } else if let Some([call, ..]) = window_calls(plan)
+            && let [input] = plan.children()[..]
+        {
+            operators::window(layout, plan, call.partition_by(), self.place(input)?)
         } else {
             let mut inputs = Vec::new();
             for input in plan.children() {

@@ -1,27 +1,14 @@
 //! What `datafusion-proto` loses of an operator when it encodes it for another node.
 //!
-//! It keeps an OFFSET and a node's own LIMIT in 32 bits, and drops a window function's FILTER and
-//! IGNORE NULLS.
+//! It keeps an OFFSET and a node's own LIMIT in 32 bits.
 
 use datafusion::common::tree_node::TreeNode;
 use datafusion::error::Result;
-use datafusion::logical_expr::expr::NullTreatment;
-use datafusion::logical_expr::{Expr, LogicalPlan, SkipType};
+use datafusion::logical_expr::{LogicalPlan, SkipType};
 
 /// Whether this count of a LIMIT or an OFFSET survives encoding.
 pub(super) fn carries_count(rows: usize) -> bool {
     u32::try_from(rows).is_ok()
-}
-
-fn loses_a_clause(expr: &Expr) -> bool {
-    match expr {
-        Expr::Alias(alias) => loses_a_clause(&alias.expr),
-        Expr::WindowFunction(call) => {
-            call.params.filter.is_some()
-                || call.params.null_treatment == Some(NullTreatment::IgnoreNulls)
-        }
-        _ => false,
-    }
 }
 
 /// Whether some operator would mean something else after encoding.
@@ -33,7 +20,6 @@ pub(super) fn would_change(query: &LogicalPlan) -> Result<bool> {
         LogicalPlan::Limit(limit) => {
             Ok(matches!(limit.get_skip_type()?, SkipType::Literal(skip) if !carries_count(skip)))
         }
-        LogicalPlan::Window(window) => Ok(window.window_expr.iter().any(loses_a_clause)),
         _ => Ok(false),
     })
 }

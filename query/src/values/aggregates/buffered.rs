@@ -111,6 +111,9 @@ impl BufferedAccumulator {
                 indices.dedup_by(|one, other| keys.row(*one) == keys.row(*other));
             }
         }
+        if self.order.is_empty() && indices.len() == columns[0].len() {
+            return Ok(columns);
+        }
         let indices = UInt64Array::from_iter_values(indices.into_iter().map(|index| index as u64));
         Ok(take_arrays(&columns, &indices, None)?)
     }
@@ -166,11 +169,12 @@ impl Accumulator for BufferedAccumulator {
         }
     }
 
+    /// The rows count twice, since `evaluate` copies them and cannot ask for memory.
     fn size(&self) -> usize {
         size_of::<Self>()
             + size_of_val(self.types.as_slice())
             + self.converter.size()
-            + self.rows.size()
+            + 2 * self.rows.size()
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {

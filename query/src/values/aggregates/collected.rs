@@ -9,12 +9,15 @@ use datafusion::arrow::datatypes::DataType::{
 };
 use datafusion::arrow::datatypes::Int64Type;
 use datafusion::common::utils::SingleRowListArrayBuilder;
-use datafusion::common::{ScalarValue, exec_err};
+use datafusion::common::{ScalarValue, exec_err, internal_datafusion_err, resources_err};
 use datafusion::error::Result;
 
 use super::super::literals::is_untyped;
 use super::udaf::{Aggregate, Method};
 use crate::types::cast_strictly;
+
+/// The longest value that an Arrow column of text can hold.
+const MOST_BYTES: usize = i32::MAX as usize;
 
 pub(super) fn aggregates() -> Vec<Aggregate> {
     vec![
@@ -81,15 +84,25 @@ fn join(arguments: &[ArrayRef]) -> Result<ScalarValue> {
     let separators = cast_strictly(&cast_strictly(&arguments[1], &ty)?, &LargeBinary)?;
     let values = values.as_binary::<i64>();
     let separators = separators.as_binary::<i64>();
+    let most_bytes = values.values().len() + separators.values().len();
     let mut joined: Option<Vec<u8>> = None;
     for (value, separator) in values.iter().zip(separators) {
         let Some(value) = value else { continue };
         if let Some(bytes) = &mut joined {
             bytes.extend_from_slice(separator.unwrap_or_default());
         }
-        joined.get_or_insert_default().extend_from_slice(value);
+        let bytes = joined.get_or_insert_with(|| Vec::with_capacity(most_bytes));
+        bytes.extend_from_slice(value);
     }
-    ScalarValue::LargeBinary(joined).cast_to(&ty)
+    if joined.as_ref().is_some_and(|it| it.len() > MOST_BYTES) {
+        return resources_err!("string_agg makes at most {MOST_BYTES} bytes");
+    }
+    if ty == Binary {
+        return Ok(ScalarValue::Binary(joined));
+    }
+    let text = joined.map(String::from_utf8).transpose();
+    let text = text.map_err(|cause| internal_datafusion_err!("{cause}"))?;
+    Ok(ScalarValue::Utf8(text))
 }
 
 fn nth_type(types: &[DataType]) -> Option<DataType> {

@@ -20,7 +20,15 @@ use datafusion::logical_expr::AggregateUDF;
 
 pub(super) use self::calls::coerce;
 pub(super) use self::sliding::sliding_replacement;
-use self::udaf::Aggregate;
+use self::udaf::{Aggregate, Method};
+
+/// Whether the aggregate keeps every row of a group until the group ends.
+pub(crate) fn buffers_rows(function: &AggregateUDF) -> bool {
+    match Aggregate::of(function) {
+        Some(aggregate) => !matches!(aggregate.method, Method::Fold(_)),
+        None => function.name() == "median",
+    }
+}
 
 pub(super) fn functions() -> Vec<AggregateUDF> {
     let mut aggregates = sliding::aggregates();

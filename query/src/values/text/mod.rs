@@ -7,6 +7,7 @@
 mod case;
 mod concat;
 mod encodings;
+mod levenshtein;
 mod like;
 mod operators;
 mod overloads;
@@ -33,6 +34,7 @@ pub(super) fn functions() -> Vec<ScalarUDF> {
         similar::similar_regex(),
         like::like_match(),
         like::ilike_match(),
+        levenshtein::definition(),
     ];
     definitions.extend(case::definitions());
     definitions.extend(encodings::definitions());

@@ -7,8 +7,9 @@ use regex::{Captures, Match, Regex};
 use super::overloads::SqlType::{AnyAsText, Bool, Int, List, Text};
 use super::overloads::{Overload, TextFunction};
 use super::regex_flags::Flags;
-use super::rows::{Row, Value, append, non_negative};
+use super::rows::{LONG_BYTES, Row, Value, append, non_negative};
 use super::substrings::split;
+use crate::work_limits::check_cancelled;
 
 pub(super) const REGEXP_LIKE: &str = "regexp_like";
 
@@ -110,6 +111,9 @@ fn text_of(found: Option<Match<'_>>) -> Value<'_> {
 
 /// The matches after the first `skipped` characters. Unlike in `Regex::find_iter`, an empty match
 /// may directly follow another match.
+///
+/// Each search may read all the rest of the text, so the matches end early if the query is
+/// cancelled. [`evaluate`](super::rows::evaluate) then fails.
 fn matches_after<'t>(
     regex: &Regex,
     text: &'t str,
@@ -118,6 +122,9 @@ fn matches_after<'t>(
     let before = split(text, skipped).0;
     let mut next = (before.chars().count() == skipped).then_some(before.len());
     std::iter::from_fn(move || {
+        if text.len() >= LONG_BYTES {
+            check_cancelled().ok()?;
+        }
         let found = regex.find_at(text, next?)?;
         let end = found.end();
         next = if found.is_empty() {

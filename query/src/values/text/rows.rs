@@ -19,9 +19,13 @@ use withy_model::Error;
 use super::regex_flags::Flags;
 use super::regex_translator::compile;
 use crate::errors::to_datafusion;
+use crate::work_limits::{batch_text_bytes, check_cancelled};
 
 const VALUE_LIMIT_MIB: usize = 64;
-const BATCH_LIMIT_MIB: usize = 256;
+/// Arguments of this size may take long, so each row of them checks for a cancellation.
+pub(super) const LONG_BYTES: usize = 1 << 10;
+/// How many shorter rows pass between two such checks.
+const ROWS_PER_CHECK: usize = 128;
 const CACHED_REGEXES: usize = 16;
 
 pub(super) type Run = for<'a> fn(&Row<'a>) -> Result<Value<'a>>;
@@ -139,6 +143,7 @@ impl<'a> Row<'a> {
         {
             return Ok(Rc::clone(&found.regex));
         }
+        check_cancelled()?;
         let regex = Rc::new(compile(pattern, flags)?);
         compiled.truncate(CACHED_REGEXES - 1);
         compiled.push(Compiled {
@@ -184,20 +189,29 @@ pub(super) fn evaluate(
     };
     let mut values = Vec::with_capacity(row_count);
     let mut total_bytes = 0;
+    let limit_bytes = batch_text_bytes();
+    let mean_bytes = |array: &ArrayRef| array.get_buffer_memory_size() / array.len().max(1);
+    let is_long = arrays.iter().any(|array| mean_bytes(array) >= LONG_BYTES);
     for index in 0..row_count {
         row.index = index;
         let is_null = nulls == NullInput::Strict
             && (0..row.width()).any(|argument| row.find(argument).is_none());
         let value = if is_null { Value::Null } else { run(&row)? };
         total_bytes += value.size_bytes();
-        if total_bytes > BATCH_LIMIT_MIB << 20 {
+        if is_long || index % ROWS_PER_CHECK == 0 {
+            check_cancelled()?;
+        }
+        if total_bytes > limit_bytes {
+            let limit_mib = limit_bytes >> 20;
             let message = format!(
-                "a function may make at most {BATCH_LIMIT_MIB} MiB of text for one batch of rows"
+                "a function may make at most {limit_mib} MiB of text for one batch of rows"
             );
             return Err(to_datafusion(Error::limit(message)));
         }
         values.push(value);
     }
+    // A function that was cancelled within a row may have returned what it had so far.
+    check_cancelled()?;
     Ok(ColumnarValue::Array(array_of(values, returns)))
 }
 

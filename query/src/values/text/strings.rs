@@ -1,11 +1,13 @@
 //! Functions that pad, trim, repeat and replace, and `chr`.
 
+use std::collections::HashSet;
+
 use datafusion::common::exec_err;
 use datafusion::error::Result;
 
 use super::overloads::SqlType::{AnyAsText, Bytes, Int, Text};
 use super::overloads::{Overload, TextFunction};
-use super::rows::{Row, Run, Value, append, check_size, non_negative};
+use super::rows::{LONG_BYTES, Row, Run, Value, append, check_size, non_negative};
 use super::substrings::split;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -75,7 +77,12 @@ fn pad<'a>(row: &Row<'a>, side: Side) -> Result<Value<'a>> {
 
 fn trim<'a>(row: &Row<'a>, side: Side) -> Value<'a> {
     let unwanted = row.optional_text(1).unwrap_or(" ");
-    let is_unwanted = |character: char| unwanted.contains(character);
+    // To search a long list for each character would take quadratic time.
+    let set = (unwanted.len() >= LONG_BYTES).then(|| unwanted.chars().collect::<HashSet<_>>());
+    let is_unwanted = |character: char| match &set {
+        Some(set) => set.contains(&character),
+        None => unwanted.contains(character),
+    };
     let trimmed = match side {
         Side::Start => row.text(0).trim_start_matches(is_unwanted),
         Side::End => row.text(0).trim_end_matches(is_unwanted),
@@ -85,9 +92,12 @@ fn trim<'a>(row: &Row<'a>, side: Side) -> Value<'a> {
 }
 
 fn trim_bytes<'a>(row: &Row<'a>, side: Side) -> Value<'a> {
-    let unwanted = row.bytes(1);
+    let mut unwanted = [false; 256];
+    for &byte in row.bytes(1) {
+        unwanted[usize::from(byte)] = true;
+    }
     let mut bytes = row.bytes(0);
-    let is_unwanted = |byte: &&u8| unwanted.contains(*byte);
+    let is_unwanted = |byte: &&u8| unwanted[usize::from(**byte)];
     if side != Side::End {
         let leading = bytes.iter().take_while(is_unwanted).count();
         bytes = &bytes[leading..];

@@ -1,5 +1,6 @@
 //! Window functions and window frames, wherever DataFusion's do not give PostgreSQL's answer.
 
+mod clauses;
 mod frames;
 mod operators;
 mod positional;
@@ -12,6 +13,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::expr::WindowFunctionDefinition;
 use datafusion::logical_expr::{Expr, WindowUDF};
 
+pub(crate) use self::clauses::WindowClause;
 pub(crate) use self::operators::arrange_windows;
 
 /// The window functions that every node registers. Each replaces DataFusion's of the same name.

@@ -3,14 +3,12 @@
 
 use std::sync::Arc;
 
-use datafusion::common::DFSchema;
 use datafusion::common::tree_node::Transformed;
 use datafusion::error::Result;
-use datafusion::functions_window::cume_dist::cume_dist_udwf;
-use datafusion::logical_expr::expr::{WindowFunction, WindowFunctionParams};
-use datafusion::logical_expr::{
-    Expr, ExprSchemable, LogicalPlan, Projection, Window, WindowFrameBound, WindowFrameUnits,
-};
+use datafusion::logical_expr::expr::WindowFunctionParams;
+use datafusion::logical_expr::{Expr, LogicalPlan, Projection, Window};
+
+use super::clauses::with_carriers;
 
 /// Rewrites the window operators of an optimized plan.
 ///
@@ -46,44 +44,15 @@ fn sort_alike(one: &Expr, other: &Expr) -> bool {
     })
 }
 
-/// Whether streaming would give a wrong result. DataFusion takes a RANGE frame that ends before its
-/// row to be complete. But if the row's key is NULL, the frame holds all rows with a NULL key, and
-/// some may be in the next batch.
-fn needs_whole_partition(window: &WindowFunctionParams, schema: &DFSchema) -> bool {
-    window.window_frame.units == WindowFrameUnits::Range
-        && matches!(
-            window.window_frame.end_bound,
-            WindowFrameBound::Preceding(_)
-        )
-        && window
-            .order_by
-            .iter()
-            .any(|key| key.expr.nullable(schema).unwrap_or(true))
-}
-
 fn operator(calls: &[Expr], input: LogicalPlan) -> Result<LogicalPlan> {
     let input = Arc::new(input);
     let plain = Window::try_new(calls.to_vec(), input.clone())?;
-    let Some(window) = calls
-        .iter()
-        .filter_map(window_of)
-        .find(|it| needs_whole_partition(it, input.schema()))
-    else {
+    let with_carriers = with_carriers(calls)?;
+    if with_carriers.len() == calls.len() {
         return Ok(LogicalPlan::Window(plain));
-    };
-    // One call that cannot stream makes the operator wait for the whole partition. The projection
-    // drops its result again.
-    let mut blocking = WindowFunction::new(cume_dist_udwf(), Vec::new());
-    blocking.params.partition_by = window.partition_by.clone();
-    blocking.params.order_by = window.order_by.clone();
-    let mut calls = calls.to_vec();
-    calls.push(Expr::from(blocking).alias("__whole_partition"));
-    let whole = LogicalPlan::Window(Window::try_new(calls, input)?);
-    let columns = plain
-        .schema
-        .columns()
-        .into_iter()
-        .map(Expr::Column)
-        .collect();
-    Projection::try_new(columns, Arc::new(whole)).map(LogicalPlan::Projection)
+    }
+    // The projection drops the columns of the carriers.
+    let window = LogicalPlan::Window(Window::try_new(with_carriers, input)?);
+    let columns = plain.schema.columns().into_iter().map(Expr::Column);
+    Projection::try_new(columns.collect(), Arc::new(window)).map(LogicalPlan::Projection)
 }
