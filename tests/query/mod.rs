@@ -7,7 +7,10 @@ mod case;
 mod layouts;
 mod reference;
 
+mod budget;
 mod cache;
+#[cfg(target_os = "linux")]
+mod cancels;
 mod commands;
 mod failures;
 mod flight_sql;
@@ -27,7 +30,9 @@ mod refusals;
 mod resends;
 mod scripts;
 mod slices;
+mod stalls;
 mod tasks;
 mod tpch;
 mod traps;
 mod universities;
+mod windows;
