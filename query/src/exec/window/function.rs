@@ -36,7 +36,7 @@ pub(super) struct Function {
 
 enum Kind {
     Aggregate {
-        aggregate: AggregateFunctionExpr,
+        aggregate: Box<AggregateFunctionExpr>,
         /// The result for an empty frame.
         of_no_rows: ScalarValue,
     },
@@ -82,7 +82,7 @@ impl Function {
         let field = expr.field()?;
         let kind = if let Some(aggregate) = aggregate_of(expr.as_ref()) {
             Kind::Aggregate {
-                aggregate: aggregate.clone(),
+                aggregate: Box::new(aggregate.clone()),
                 of_no_rows: aggregate.default_value(field.data_type())?,
             }
         } else {
