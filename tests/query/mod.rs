@@ -7,8 +7,11 @@ mod case;
 mod layouts;
 mod reference;
 
+mod budget;
 mod cache;
 mod cache_churn;
+#[cfg(target_os = "linux")]
+mod cancels;
 mod commands;
 mod failures;
 mod flight_sql;
@@ -29,7 +32,9 @@ mod refusals;
 mod resends;
 mod scripts;
 mod slices;
+mod stalls;
 mod tasks;
 mod tpch;
 mod traps;
 mod universities;
+mod windows;

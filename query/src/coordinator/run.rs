@@ -49,8 +49,8 @@ struct Run {
     stats: Stats,
 }
 
-/// The result of `query`, which runs while the stream is polled. Dropping the stream cancels the
-/// query.
+/// The result of `query`, which starts when the stream is first polled, and stays a batch ahead of
+/// it. Dropping the stream cancels the query.
 pub(crate) fn run(
     executor: Arc<Executor>,
     query: Query,
@@ -58,6 +58,7 @@ pub(crate) fn run(
     let memory =
         MemoryConsumer::new("a common table").register(&query.state.runtime_env().memory_pool);
     produce(move |events| {
+        let context = executor.context.clone();
         let run = Run {
             executor,
             query,
@@ -67,7 +68,8 @@ pub(crate) fn run(
             memory,
             stats: Stats::default(),
         };
-        run.finish()
+        // It is spawned, so that it can pause its tasks while nobody polls the stream.
+        async move { context.runtime.call(run.finish()).await }
     })
 }
 
@@ -173,7 +175,8 @@ impl Run {
                 return tasks.finish().await;
             };
             if batch.num_rows() > 0 {
-                self.deliver(&batch, shared).await?;
+                let delivery = self.deliver(&batch, shared);
+                tasks.pausing_for(&executor, delivery).await?;
             }
         }
     }

@@ -67,7 +67,7 @@ async fn serve(
     let Some(Kind::Start(start)) = next().await else {
         return Err(task_ended());
     };
-    let running = tokio::select! {
+    let mut running = tokio::select! {
         running = executor.admit(start) => running?,
         _ = next() => return Err(task_ended()),
     };
@@ -77,11 +77,18 @@ async fn serve(
             order = next() => order,
             error = running.task.failed() => return Err(error),
         };
+        let mut answer = TaskReport::default();
         match order {
-            Some(Kind::Snapshot(snapshot)) => running.task.set_snapshot(snapshot),
+            Some(Kind::Snapshot(snapshot)) => {
+                running.task.set_snapshot(snapshot);
+                continue;
+            }
+            Some(Kind::Pause(_)) => answer.is_paused = running.pause(),
+            Some(Kind::Resume(_)) => running.resume(executor).await?,
             Some(Kind::Finish(_)) => return running.finish(),
             _ => return Err(task_ended()),
         }
+        reports.send(Ok(answer)).ok();
     }
 }
 
