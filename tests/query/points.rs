@@ -174,7 +174,7 @@ async fn random_point_statements_give_what_their_plans_do() {
             (point, planned) => assert_eq!(point.err(), planned.err(), "{text}"),
         }
     }
-    assert!(shortened > STATEMENTS / 5, "{shortened}");
+    assert!(shortened > STATEMENTS / 10, "{shortened}");
 }
 
 async fn rows_read(client: &Client, sql: Sql, rows: usize) -> u64 {

@@ -28,6 +28,11 @@ pub struct Lease {
 }
 
 impl Lease {
+    /// Whether all of these may be read.
+    pub fn covers(&self, extents: &[Extent]) -> bool {
+        extents.iter().all(|it| self.snapshot.scope.contains(it))
+    }
+
     /// What a node needs to read the snapshot from its own replicas.
     pub fn for_tasks(&self) -> TaskSnapshot {
         TaskSnapshot {

@@ -181,13 +181,14 @@ impl Run {
         }
     }
 
-    /// A query of one plan opens a snapshot of just what each attempt reads. Several plans must
-    /// share one, so that has all of their tables.
+    /// A query of one plan opens a snapshot of just what that reads. Several plans must share one, so
+    /// it has all of their tables. A later attempt keeps it, unless it has chosen to read more.
     async fn open_snapshot(&mut self, placement: &Placement) -> Result<()> {
         let extents = match &self.lease {
+            Some(lease) if lease.covers(&placement.extents) => return Ok(()),
             _ if self.query.shared.is_empty() => placement.extents.clone(),
-            None => self.query.extents(),
             Some(_) => return Ok(()),
+            None => self.query.extents(),
         };
         if !extents.is_empty() {
             let node = &self.executor.context.node;

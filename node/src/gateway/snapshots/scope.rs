@@ -62,6 +62,11 @@ impl Scope {
         self.extents().iter().map(|extent| extent.table)
     }
 
+    pub fn contains(&self, extent: &Extent) -> bool {
+        let own = self.extents().iter().filter(|it| it.table == extent.table);
+        matches!(self, Self::Everything) || extent.keys.without(own.map(|it| &it.keys)).is_empty()
+    }
+
     pub(super) fn add(&mut self, view: &View, extent: Extent) {
         match self {
             // The key of a table that is unknown here leads to no group.
