@@ -33,7 +33,7 @@ pub(crate) fn cores() -> usize {
 fn lower_priority() {
     // Only Linux has a priority for each thread. Elsewhere this would slow the whole process.
     #[cfg(target_os = "linux")]
-    rustix::process::setpriority_process(None, 19).ok();
+    rustix::process::setpriority_process(None, 10).ok();
 }
 
 impl Runtime {

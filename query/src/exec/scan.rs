@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
@@ -23,12 +24,14 @@ use super::tasks::Task;
 use crate::context::cache::Page;
 use crate::context::cores;
 use crate::errors::{interrupted, to_datafusion};
-use crate::types::schema_of;
+use crate::types::{bytes_of, schema_of};
 
 /// More readers than this would outrun the one operator that takes their rows.
 const MOST_READERS: usize = 4;
 /// A lookup join has more readers: its spans are short, so it mostly waits for other nodes.
 const LOOKUP_READERS: usize = 16;
+/// Pages with less than one part in so many of a batch's rows are joined, unless those are wide.
+const SHORT_PARTS: usize = 8;
 /// How many pages a task reads before it reaches the test hook `query-scan-later`.
 const EARLY_PAGES: u64 = 4;
 
@@ -102,6 +105,10 @@ impl Scan {
         let node = &task.context.node;
         let next_span = || self.spans.lock().next();
         let snapshot = task.snapshot().await;
+        // A small table has a few rows in each of many spans, and every batch costs each operator.
+        let row_bytes = task.context.pool.batch_bytes() / self.page_rows;
+        let mut short = Vec::new();
+        let mut short_rows = 0;
         while let Some(span) = next_span() {
             let mut reader = Reader::open(&self.request, span, snapshot).await;
             while !reader.is_done() {
@@ -127,10 +134,28 @@ impl Scan {
                 let options = RecordBatchOptions::new().with_row_count(Some(rows));
                 let batch =
                     RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?;
+                let is_short = self.request.reads_to_end
+                    && rows < self.page_rows / SHORT_PARTS
+                    && bytes_of(&batch) < rows * row_bytes;
+                let batch = if is_short {
+                    short.push(batch);
+                    short_rows += rows;
+                    if short_rows < self.page_rows / 2 {
+                        continue;
+                    }
+                    short_rows = 0;
+                    concat_batches(&self.schema, &std::mem::take(&mut short))?
+                } else {
+                    batch
+                };
                 if batches.send(Ok(batch)).await.is_err() {
                     return Ok(());
                 }
             }
+        }
+        if !short.is_empty() {
+            let batch = concat_batches(&self.schema, &short)?;
+            batches.send(Ok(batch)).await.ok();
         }
         Ok(())
     }

@@ -38,6 +38,7 @@ pub(crate) fn routes(executor: Arc<Executor>) -> Routes {
     let flight = Flight {
         executor: executor.clone(),
         points,
+        plans: Arc::default(),
     };
     let queries = QueryServer::new(queries).max_decoding_message_size(limits::REQUEST_BYTES);
     let flight = FlightServiceServer::new(flight).max_decoding_message_size(limits::REQUEST_BYTES);

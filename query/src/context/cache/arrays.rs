@@ -46,6 +46,8 @@ pub(crate) struct Arrays {
 #[derive(Debug, Default)]
 struct State {
     entries: BTreeMap<Place, Entry>,
+    /// By the priority that each had when it was listed. One that was used since is listed anew
+    /// when it comes first, so that a use costs next to nothing.
     order: BTreeMap<Priority, Place>,
     /// A logical clock, which rises with each use of an array.
     clock: u64,
@@ -57,6 +59,16 @@ struct Entry {
     table: TableId,
     bytes: usize,
     priority: Priority,
+    /// Its key in the order of eviction.
+    listed: Priority,
+}
+
+impl Entry {
+    fn relist(&mut self, place: Place, order: &mut BTreeMap<Priority, Place>) {
+        order.remove(&self.listed);
+        self.listed = self.priority;
+        order.insert(self.listed, place);
+    }
 }
 
 impl Arrays {
@@ -83,10 +95,8 @@ impl Arrays {
     pub(super) fn get(&self, place: Place) -> Option<Column> {
         let state = &mut *self.state.lock();
         let entry = state.entries.get_mut(&place)?;
-        state.order.remove(&entry.priority);
         state.clock += 1;
         entry.priority.last_used = state.clock;
-        state.order.insert(entry.priority, place);
         Some(entry.column.clone())
     }
 
@@ -121,6 +131,7 @@ impl Arrays {
             table,
             bytes,
             priority,
+            listed: priority,
         };
         state.entries.insert(place, entry);
         state.order.insert(priority, place);
@@ -150,16 +161,15 @@ impl Arrays {
             let table = entry.table;
             let is_resident = *tables.entry(table).or_insert_with(|| is_resident(table));
             if is_resident != entry.priority.is_resident {
-                state.order.remove(&entry.priority);
                 entry.priority.is_resident = is_resident;
-                state.order.insert(entry.priority, *place);
+                entry.relist(*place, &mut state.order);
             }
         }
     }
 
     fn remove(&self, state: &mut State, place: Place) {
         if let Some(entry) = state.entries.remove(&place) {
-            state.order.remove(&entry.priority);
+            state.order.remove(&entry.listed);
             self.array_bytes.fetch_sub(entry.bytes, Ordering::Relaxed);
         }
     }
@@ -172,8 +182,12 @@ impl Arrays {
         gives_way: impl Fn(Priority) -> bool,
     ) -> bool {
         while self.bytes() > room_bytes {
-            match state.order.first_key_value() {
-                Some((&priority, &place)) if gives_way(priority) => self.remove(state, place),
+            let Some((&listed, &place)) = state.order.first_key_value() else {
+                return false;
+            };
+            match state.entries.get_mut(&place) {
+                Some(entry) if entry.priority != listed => entry.relist(place, &mut state.order),
+                Some(_) if gives_way(listed) => self.remove(state, place),
                 _ => return false,
             }
         }

@@ -14,6 +14,7 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::key_set::KeySet;
 use super::replay::replay;
 use super::spill;
 use crate::exec::stream::{Batches, Plan};
@@ -86,9 +87,9 @@ impl HashJoin {
         while let Some(batch) = left.try_next().await? {
             let fits = memory.try_grow(held_bytes(&batch)).is_ok();
             left_row_bytes = left_row_bytes.max(row_bytes(&batch));
-            held.push(Ok(batch));
+            held.push(batch);
             if !fits {
-                let left = holding(stream::iter(held).boxed(), memory)
+                let left = holding(stream::iter(held).map(Ok).boxed(), memory)
                     .chain(left)
                     .boxed();
                 return Ok(spill::run(Arc::new(self), [left, right], 0));
@@ -106,17 +107,29 @@ impl HashJoin {
             };
         }
         let batch_rows = self.batch_rows(left_row_bytes + right_row_bytes);
-        let sides = [stream::iter(held).boxed(), right];
-        Ok(holding(self.in_memory(sides, 0, batch_rows)?, memory))
+        let mut array_keys = 0;
+        if let Some(keys) = KeySet::of(&self.template, &held) {
+            let fits = |bytes: Option<usize>| bytes.is_some_and(|it| memory.try_grow(it).is_ok());
+            if fits(keys.array_bytes(&self.template)) {
+                array_keys = keys.width as usize;
+            } else if fits(keys.bitmap_bytes(&self.template)) {
+                right = keys.sift(&self.template, right);
+            }
+        }
+        let sides = [stream::iter(held).map(Ok).boxed(), right];
+        let joined = self.in_memory(sides, 0, batch_rows, array_keys)?;
+        Ok(holding(joined, memory))
     }
 
     /// Joins two streams with DataFusion's hash join. That gets an unbounded pool, so the caller
-    /// must account for the memory of the build side.
+    /// must account for the memory of the build side, and of an array if the build side has no more
+    /// than `array_keys` integers from its least key to its greatest.
     pub fn in_memory(
         &self,
         [left, right]: [Batches; 2],
         build_side: usize,
         batch_rows: usize,
+        array_keys: usize,
     ) -> Result<Batches> {
         let sides = vec![replay(self.schema(0), left), replay(self.schema(1), right)];
         let join = self
@@ -136,7 +149,12 @@ impl HashJoin {
             ..RuntimeEnv::clone(&self.context.runtime_env())
         };
         let config = self.context.session_config().clone();
-        let config = config.with_batch_size(batch_rows);
+        let mut config = config.with_batch_size(batch_rows);
+        let threshold = &mut config
+            .options_mut()
+            .execution
+            .perfect_hash_join_small_build_threshold;
+        *threshold = array_keys.max(*threshold);
         // The plan holds its functions already, so the four registries of them stay empty.
         let context = TaskContext::new(
             None,

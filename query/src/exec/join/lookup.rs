@@ -144,5 +144,5 @@ async fn join_batch(lookup: &Lookup, join: &HashJoin, batch: RecordBatch) -> Res
     let batch_rows = join.batch_rows(row_bytes(&batch));
     let left_rows: Batches = stream::iter([Ok(batch)]).boxed();
     let right_rows: Batches = right.data.execute(0, join.context.clone())?.boxed();
-    join.in_memory([left_rows, right_rows], 0, batch_rows)
+    join.in_memory([left_rows, right_rows], 0, batch_rows, 0)
 }

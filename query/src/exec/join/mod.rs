@@ -4,6 +4,7 @@
 
 mod cancellable;
 mod hash;
+mod key_set;
 mod lookup;
 mod nested_loop;
 mod replay;

@@ -85,7 +85,7 @@ async fn join_pair(join: Arc<HashJoin>, partitions: [Partition; 2], depth: u64) 
     let memory = join.reserve();
     match memory.try_grow(partitions[build_side].bytes) {
         Ok(()) => Ok(holding(
-            join.in_memory(sides, build_side, batch_rows)?,
+            join.in_memory(sides, build_side, batch_rows, 0)?,
             memory,
         )),
         Err(_) if depth < MOST_DEPTH => Ok(run(join, sides, depth)),

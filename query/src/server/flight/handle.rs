@@ -39,7 +39,7 @@ pub(super) fn handle_of(
             sql,
             ..SqlRequest::default()
         }],
-        written: None,
+        ..FlightHandle::default()
     })
 }
 

@@ -8,6 +8,7 @@ mod handle;
 mod ingest;
 mod listings;
 mod parameters;
+mod plans;
 mod service;
 mod statements;
 mod upload;

@@ -23,6 +23,7 @@ use super::encoding::{Data, Info, as_sent, data, encode_schema, info};
 use super::handle::{HANDLE_FORMAT, unbound};
 use super::listings;
 use super::parameters::Parameters;
+use super::plans::Plans;
 use crate::coordinator::Event;
 use crate::exec::tasks::Executor;
 use crate::server::answer::{Answer, pieces, plan_schema};
@@ -34,6 +35,7 @@ use crate::sql::{self, Points, Statement};
 pub(crate) struct Flight {
     pub executor: Arc<Executor>,
     pub points: Arc<Points>,
+    pub plans: Arc<Plans>,
 }
 
 impl Flight {
@@ -58,18 +60,24 @@ impl Flight {
 
     /// The columns of a statement's result, or `None` if it writes.
     async fn schema(&self, run: SqlRequest) -> Result<Option<SchemaRef>, Status> {
+        Ok(self.outline(run).await?.0)
+    }
+
+    /// As [`schema`](Self::schema), with the number of the statement's plan if that is kept.
+    async fn outline(&self, run: SqlRequest) -> Result<(Option<SchemaRef>, u64), Status> {
         if let Some(parameters) = point_parameters(&run) {
             let node = &self.executor.context.node;
             let schema = self.points.schema(node, &run.sql, &parameters).await;
             if let Some(schema) = schema.map_err(status_of)? {
-                return Ok(Some(schema));
+                return Ok((Some(schema), 0));
             }
         }
-        self.call(async |executor| {
-            Ok(match prepare(&executor.context, run).await? {
-                Statement::Query(query) => Some(query.schema),
-                Statement::Explain { .. } => Some(plan_schema()),
-                Statement::Write(_) => None,
+        let plans = self.plans.clone();
+        self.call(async move |executor| {
+            Ok(match prepare(&executor.context, run.clone()).await? {
+                Statement::Query(query) => (Some(query.schema.clone()), plans.keep(run, query)),
+                Statement::Explain { .. } => (Some(plan_schema()), 0),
+                Statement::Write(_) => (None, 0),
             })
         })
         .await
@@ -139,13 +147,16 @@ impl Flight {
         descriptor: Request<FlightDescriptor>,
     ) -> Info {
         let first = handle.runs.first().cloned().ok_or_else(unbound)?;
-        let schema = match self.schema(first).await? {
-            Some(schema) => schema,
-            None => {
+        let schema = match self.outline(first).await? {
+            (Some(schema), plan) => {
+                handle.plan = plan;
+                schema
+            }
+            (None, _) => {
                 handle = FlightHandle {
                     format: HANDLE_FORMAT,
-                    runs: Vec::new(),
                     written: Some(self.update(role_of(&descriptor), handle).await?),
+                    ..FlightHandle::default()
                 };
                 Answer::of_write(handle.written).map_err(status_of)?.schema
             }
@@ -184,9 +195,17 @@ pub(super) async fn fetch(
     flight: Flight,
     handle: FlightHandle,
 ) -> Result<impl Stream<Item = Result<FlightData>>> {
+    let plan = handle.plan;
     let answer = move |run| {
-        let Flight { executor, points } = flight.clone();
+        let Flight {
+            executor,
+            points,
+            plans,
+        } = flight.clone();
         async move {
+            if let Some(query) = plans.take(plan, &run) {
+                return Ok(Answer::of_query(executor, query));
+            }
             if let Some(answer) = Answer::of_point(&executor.context.node, &points, &run).await? {
                 return Ok(answer);
             }
