@@ -6,8 +6,8 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, UInt32Array};
-use datafusion::arrow::compute::take;
+use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::compute::concat;
 use datafusion::error::Result;
 use parking_lot::Mutex;
 use withy_model::{SnapshotId, TableId};
@@ -195,11 +195,11 @@ fn copy_rows(array: &ArrayRef, start: usize, end: usize) -> Result<ArrayRef> {
     if end - start == array.len() {
         return Ok(array.clone());
     }
-    Ok(take(
-        array,
-        &UInt32Array::from_iter_values(start as u32..end as u32),
-        None,
-    )?)
+    // One array by itself would only be sliced again.
+    Ok(concat(&[
+        &array.slice(start, end - start),
+        &array.slice(0, 0),
+    ])?)
 }
 
 impl Request {

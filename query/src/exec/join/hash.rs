@@ -112,7 +112,8 @@ impl HashJoin {
             let fits = |bytes: Option<usize>| bytes.is_some_and(|it| memory.try_grow(it).is_ok());
             if fits(keys.array_bytes(&self.template)) {
                 array_keys = keys.width as usize;
-            } else if fits(keys.bitmap_bytes(&self.template)) {
+            }
+            if fits(keys.bitmap_bytes(&self.template)) {
                 right = keys.sift(&self.template, right);
             }
         }

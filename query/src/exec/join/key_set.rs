@@ -21,6 +21,8 @@ use crate::exec::stream::Batches;
 /// An array or a bitmap may take so much, and so much more for each row of the build side.
 const FREE_BYTES: u64 = 1 << 20;
 const ROW_BYTES: u64 = 128;
+/// Keys are sparse if they are fewer than one in so many of the integers that they span.
+const SPARSE_PARTS: u64 = 16;
 /// An array has this much for each key between the least and the greatest.
 const ARRAY_KEY_BYTES: u64 = 4;
 
@@ -53,9 +55,12 @@ impl KeySet {
         })
     }
 
+    fn rows(&self) -> u64 {
+        self.arrays.iter().map(|it| it.len() as u64).sum()
+    }
+
     fn if_worth(&self, bytes: u64) -> Option<usize> {
-        let rows = self.arrays.iter().map(|it| it.len() as u64).sum::<u64>();
-        (bytes <= FREE_BYTES + ROW_BYTES * rows).then_some(bytes as usize)
+        (bytes <= FREE_BYTES + ROW_BYTES * self.rows()).then_some(bytes as usize)
     }
 
     /// The size of an array for the keys, if one is worth it.
@@ -73,15 +78,18 @@ impl KeySet {
             Inner | Left | LeftSemi | LeftAnti | RightSemi
         );
         let is_plain = join.null_equality() == NullEquality::NullEqualsNothing && !join.null_aware;
+        let is_sparse = self.rows() < self.width / SPARSE_PARTS;
         let bytes = self.if_worth(self.width.div_ceil(8));
-        bytes.filter(|_| drops_unmatched && is_plain)
+        bytes.filter(|_| drops_unmatched && is_plain && is_sparse)
     }
 
     /// The right side, without most of its rows that have no match. It gives up at the first batch
     /// of which too many pass.
     pub fn sift(self, join: &HashJoinExec, right: Batches) -> Batches {
         let place = move |value: i64| value.wrapping_sub(self.least) as u64;
-        let mut words = vec![0_u64; self.width.div_ceil(64) as usize];
+        // The last word stays empty, and stands for all values beyond the set.
+        let last_word = self.width.div_ceil(64) as usize;
+        let mut words = vec![0_u64; last_word + 1];
         for value in self.arrays.iter().flatten().flatten() {
             words[(place(value) / 64) as usize] |= 1 << (place(value) % 64);
         }
@@ -91,13 +99,15 @@ impl KeySet {
             let Some(values) = key.as_ref().and_then(|key| integers(key, &batch)) else {
                 return Ok(batch);
             };
-            let values = values.values();
-            let has = |row: usize| {
-                let place = place(values[row]);
-                let word = words.get((place / 64) as usize);
-                word.is_some_and(|word| word >> (place % 64) & 1 == 1)
+            let words = &words[..=last_word];
+            let add_bit = |bits: u64, &value: &i64| {
+                let place = place(value);
+                let word = words[last_word.min((place / 64) as usize)];
+                bits << 1 | (word >> (place % 64) & 1)
             };
-            let passing = BooleanBuffer::collect_bool(values.len(), has);
+            let bits = |values: &[i64]| values.iter().rev().fold(0, add_bit).to_le();
+            let bits: Vec<u64> = values.values().chunks(64).map(bits).collect();
+            let passing = BooleanBuffer::new(bits.into(), 0, values.len());
             if passing.count_set_bits() > values.len() / 2 {
                 key = None;
                 return Ok(batch);

@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType::{self, Decimal128, Decimal256, Float64, Int64};
+use datafusion::arrow::datatypes::DataType::Float64;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, plan_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr::WindowFunctionDefinition;
-use datafusion::logical_expr::{
-    Aggregate, Expr, ExprSchemable, LogicalPlan, Projection, Window, cast,
-};
+use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan, Projection, Window};
 
 use crate::values;
 
@@ -68,16 +66,6 @@ pub(super) fn widen_sums(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(widened?.data)
 }
 
-/// The type to add up values of `ty` in, if their own could overflow. With at most 24 digits, 128
-/// bits last for 10^14 rows.
-fn wider(ty: DataType) -> Option<DataType> {
-    match ty {
-        Int64 => Some(Decimal128(28, 0)),
-        Decimal128(digits @ 25.., scale) => Some(Decimal256(digits, scale)),
-        _ => None,
-    }
-}
-
 fn is_sum(function: &WindowFunctionDefinition) -> bool {
     matches!(function, WindowFunctionDefinition::AggregateUDF(it) if it.name() == "sum")
 }
@@ -89,13 +77,13 @@ fn widen(totals: &[Expr], schema: &DFSchema) -> Result<Vec<Expr>> {
             Expr::WindowFunction(it) if is_sum(&it.fun) => &mut it.params.args[..],
             _ => &mut [],
         };
-        let Some(ty) = arguments
+        let Some(wide) = arguments
             .first()
-            .and_then(|it| wider(it.get_type(schema).ok()?))
+            .and_then(|it| values::widened_addend(it, &it.get_type(schema).ok()?))
         else {
             return Ok(values::rewrite_float_aggregate(expr, schema));
         };
-        arguments[0] = cast(arguments[0].clone(), ty);
+        arguments[0] = wide;
         // Over a sliding window, DataFusion sums distinct values only as 64-bit integers that wrap.
         if let Expr::WindowFunction(it) = &expr
             && it.params.distinct

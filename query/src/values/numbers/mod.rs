@@ -1,6 +1,7 @@
 //! Arithmetic operators and numeric functions. Overflow is always an error, and arithmetic on
 //! decimals never goes through floats.
 
+mod addends;
 mod checked;
 mod decimals;
 mod division;
@@ -14,6 +15,7 @@ use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprSchemable, Operator, ScalarUDF, TypeSignature, cast, lit,
 };
 
+pub(crate) use self::addends::widened_addend;
 pub(super) use self::checked::is_checked;
 pub(super) use self::decimals::{Digits, NUMERIC, decimal_literal, narrow_literal};
 pub(crate) use self::decimals::{QUOTIENT_SCALE, checked_cast};
@@ -28,6 +30,7 @@ pub(super) fn functions() -> Vec<ScalarUDF> {
     });
     let quotient = placeholder("div", TypeSignature::Any(2), |_| Ok(Decimal128(38, 0)));
     let mut functions = vec![
+        addends::addend(),
         decimals::fit_number(),
         division::quotient(),
         remainder,
