@@ -235,3 +235,13 @@ async fn a_repeated_statement_follows_its_table_on_every_node() {
         .unwrap();
     all_give("one|1").await;
 }
+
+#[tokio::test]
+async fn a_crowd_of_range_statements_stays_within_the_limit_of_snapshots() {
+    let cluster = Setup::nodes(1).start().await;
+    let client = cluster.client().await;
+    create_items(&client, "items", Partitioning::Range(Vec::new()), 400).await;
+    let sql = || Sql::new("-- a page\nselect id from items where id > 5 order by id limit 300");
+    let crowd = (0..800).map(|_| rows_read(&client, sql(), 300));
+    assert_eq!(futures::future::join_all(crowd).await, [300; 800]);
+}

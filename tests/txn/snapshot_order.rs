@@ -85,6 +85,36 @@ async fn a_snapshot_has_a_commit_whose_home_is_in_a_group_that_it_does_not_read(
 }
 
 #[tokio::test]
+async fn a_snapshot_lacks_a_later_commit_whose_home_is_in_a_group_that_it_does_not_read() {
+    let (cluster, client, table) = two_rows(Setup::nodes(1)).await;
+    create_items(&client, "homes", Partitioning::Replicated, 1).await;
+    // The intent's group gets a clock that is ahead of the home's.
+    let version = async || table.get(key(1)).await.unwrap().unwrap().version();
+    let before = version().await;
+    cluster.nodes[0].set_fault("clock", &HOUR_MICROS.to_string());
+    eventually("the clock is ahead", async || {
+        table.put(item(1, 1), Condition::default()).await?;
+        ensure(version().await >= before + HOUR_MICROS, "it is not")
+    })
+    .await;
+    cluster.nodes[0].set_fault("clock", "0");
+
+    let hold = Hold::at("prepared", &cluster.nodes);
+    let txn = Txn::default()
+        .put("homes", item(0, 7))
+        .put("items", item(1, 7));
+    let opening = async {
+        hold.reached().await;
+        let snapshot = client.snapshot(&["items"]).await.unwrap();
+        drop(hold);
+        snapshot
+    };
+    let (outcome, snapshot) = tokio::join!(client.txn(txn), opening);
+    assert!(outcome.unwrap().committed);
+    assert_eq!(sizes(&table, &snapshot).await, [0, 1].map(Value::Int));
+}
+
+#[tokio::test]
 async fn a_snapshot_opens_and_closes_while_no_log_can_be_synced() {
     let (cluster, client, table) = two_rows(Setup::nodes(3)).await;
     // The first has its groups log what the later ones may be promised.

@@ -270,6 +270,14 @@ async fn a_snapshot_ends_when_it_is_closed_or_its_lease_runs_out() {
     kv.renew_snapshot(lasting.clone()).await.unwrap();
     assert_eq!(refusals(node, &lasting.id).await, [None; 2]);
 
+    // An id whose tick is damaged is of no snapshot, and leaves the group's clock alone.
+    let mut parts: Vec<_> = lasting.id.split('-').collect();
+    parts[1] = "7fffffffffffffff";
+    let mut damaged = lasting.clone();
+    damaged.id = parts.join("-");
+    assert_eq!(refusals(node, &damaged.id).await, [EXPIRED; 2]);
+    assert_eq!(reason_of(kv.renew_snapshot(damaged).await), EXPIRED);
+
     // The second time is no error.
     for _ in 0..2 {
         kv.close_snapshot(lasting.clone()).await.unwrap();

@@ -198,6 +198,7 @@ impl Parts {
             resolver: self.resolver.clone(),
             gateway: self.gateway.clone(),
             catalog: Catalog::new(self.meta.clone(), self.reports.clone()),
+            short_turns: Default::default(),
         })
     }
 

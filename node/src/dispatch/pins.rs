@@ -12,7 +12,7 @@ use crate::replica::Replica;
 
 pub(super) fn too_many_snapshots() -> Error {
     Error::limit(format!(
-        "the cluster is at the limit of {} open snapshots",
+        "a group of these tables is at the limit of {} open snapshots",
         limits::SNAPSHOTS
     ))
 }

@@ -110,7 +110,8 @@ pub(super) fn check_open(
 /// What an open snapshot may cover here.
 fn covered(replica: &Replica, term: u64, snapshot: SnapshotId) -> Result<Vec<u32>, GroupError> {
     let made = &replica.promises.in_term(Some(term)).made;
-    if let Some(unlogged) = made.open.iter().find(|it| it.id == snapshot.number) {
+    let is_it = |it: &&Unlogged| it.id == snapshot.number && Some(it.tick) == snapshot.tick;
+    if let Some(unlogged) = made.open.iter().find(is_it) {
         return Ok(unlogged.tables.clone());
     }
     let meta = replica.group.meta();
@@ -180,16 +181,24 @@ impl Leader<'_> {
     async fn open(&self, turn: Turn<'_>, tick: u64) -> Result<bool, GroupError> {
         let Self { replica, stamp, .. } = *self;
         let tables = &self.step.tables;
+        let meta = replica.group.meta();
+        let grants = |tick| meta.pins.grants(tables, tick, stamp.clock);
         if tables.is_empty() {
+            // A home keeps no versions for the snapshot, but must commit above it from now on.
+            if tick > stamp.clock {
+                let made = &mut replica.promises.in_term(Some(stamp.term)).made;
+                made.floor = made.floor.max(tick);
+            }
             drop(turn);
+            if tick > stamp.clock && !grants(tick) {
+                self.log().await?;
+            }
             return self.confirm().await;
         }
         if replica.open_snapshots() >= limits::SNAPSHOTS {
             return Err(too_many_snapshots().into());
         }
         self.promise(tick, tables.clone());
-        let meta = replica.group.meta();
-        let grants = |tick| meta.pins.grants(tables, tick, stamp.clock);
         let needs_ceiling = tick > stamp.clock && !grants(tick + CEILING_MARGIN_TICKS);
         if needs_ceiling {
             let made = &mut replica.promises.in_term(Some(stamp.term)).made;

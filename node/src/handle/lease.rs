@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::oneshot;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::sleep;
 use tokio_util::sync::{CancellationToken, DropGuard};
-use withy_model::{Error, GroupId, Reason, Result};
+use withy_model::{Error, GroupId, Reason, Result, limits};
 use withy_proto::peer::TaskSnapshot;
 
 use crate::context::Context;
@@ -19,6 +19,7 @@ use crate::routing::RetryState;
 /// How long the snapshots of a node that died stay open.
 const LEASE: Duration = Duration::from_secs(30);
 const RENEWAL_PAUSE: Duration = Duration::from_secs(5);
+const SHORT_SNAPSHOTS: usize = limits::SNAPSHOTS / 2;
 
 /// Keeps a snapshot open until it is dropped.
 pub struct Lease {
@@ -43,10 +44,29 @@ impl Lease {
     }
 }
 
+/// Turns for the snapshots of short reads, which pass no other admission. All nodes together keep
+/// to half of what a group allows.
+pub(crate) struct ShortTurns(Arc<Semaphore>);
+
+impl Default for ShortTurns {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(SHORT_SNAPSHOTS)))
+    }
+}
+
+impl ShortTurns {
+    pub(super) async fn take(&self, nodes: usize) -> Option<OwnedSemaphorePermit> {
+        let permits = nodes.clamp(1, SHORT_SNAPSHOTS) as u32;
+        self.0.clone().acquire_many_owned(permits).await.ok()
+    }
+}
+
+/// The `turn` is kept until the snapshot is closed.
 pub(super) async fn open(
     context: &Context,
     gateway: &Arc<Gateway>,
     extents: Vec<Extent>,
+    turn: Option<OwnedSemaphorePermit>,
 ) -> Result<Lease> {
     let gateway = gateway.clone();
     let (opened, opening) = oneshot::channel();
@@ -69,6 +89,7 @@ pub(super) async fn open(
             }
             Err(error) => drop(opened.send(Err(error))),
         }
+        drop(turn);
     });
     let stopping = |_| Error::new(Reason::Unreachable, "the node is stopping");
     opening.await.map_err(stopping)?

@@ -48,6 +48,7 @@ pub(crate) struct HandleParts {
     pub resolver: Arc<IntentResolver>,
     pub gateway: Arc<Gateway>,
     pub catalog: Catalog,
+    pub short_turns: lease::ShortTurns,
 }
 
 /// A node from the inside. It keeps the node's folder open, so it must be dropped once the node
@@ -172,7 +173,16 @@ impl NodeHandle {
 
     /// Opens a snapshot in the groups that hold `extents`, which are all that may be read of it.
     pub fn open_snapshot(&self, extents: Vec<Extent>) -> BoxFuture<'_, Result<Lease>> {
-        Box::pin(lease::open(&self.0.context, &self.0.gateway, extents))
+        Box::pin(lease::open(&self.0.context, &self.0.gateway, extents, None))
+    }
+
+    /// The same for a caller that holds it only for a moment. It waits while many others do.
+    pub fn open_short_snapshot(&self, extents: Vec<Extent>) -> BoxFuture<'_, Result<Lease>> {
+        Box::pin(async move {
+            let nodes = self.0.meta.view().state.nodes.len();
+            let turn = self.0.short_turns.take(nodes).await;
+            lease::open(&self.0.context, &self.0.gateway, extents, turn).await
+        })
     }
 
     /// Gives this node's replicas a moment to apply all that a snapshot reads, so that they can

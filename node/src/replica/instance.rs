@@ -70,6 +70,7 @@ fn raft_config() -> io::Result<Arc<openraft::Config>> {
         election_timeout_max: ELECTION_MAX_MS,
         enable_pre_vote: Some(true),
         // A leader that restarts may have lost entries that it sent, and must not reuse their ids.
+        // It has also lost its promises to snapshots, which only a new term makes up for.
         enable_leader_restore: Some(false),
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: u64::MAX,

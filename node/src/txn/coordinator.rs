@@ -139,6 +139,7 @@ impl Coordinator {
             ControlFlow::Break(answers) => return Ok(answers),
         };
         let mut conflicts = 0;
+        let mut has_failed_together = false;
         loop {
             let waiting = &self.home.latches.waiting;
             let followers = combines.then(|| waiting.take_behind(&txn));
@@ -149,7 +150,11 @@ impl Coordinator {
             let conflict = match outcome {
                 Ok(done) if done.answers.iter().all(|it| !it.again) => return Ok(done.answers),
                 Ok(_) => CONTENDED,
-                Err(error @ (GroupError::Locked(_) | GroupError::Unknown)) => error,
+                Err(error @ (GroupError::Locked(_) | GroupError::Unknown)) => {
+                    // A follower's key may be the one that stays locked.
+                    combines &= is_alone || !std::mem::replace(&mut has_failed_together, true);
+                    error
+                }
                 Err(error) if is_alone => error,
                 // The error may be a follower's.
                 Err(_) => {

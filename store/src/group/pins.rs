@@ -55,7 +55,10 @@ impl Pins {
 
     /// The pins that keep a snapshot's versions: its own, or else blanket ones.
     pub fn keeping(&self, snapshot: SnapshotId) -> Vec<&Pin> {
-        let is_own = |pin: &&Pin| pin.id == snapshot.number && pin.tick != 0;
+        let is_own = |pin: &&Pin| {
+            let has_tick = snapshot.tick.is_none_or(|tick| tick == pin.tick);
+            pin.id == snapshot.number && pin.tick != 0 && has_tick
+        };
         if let Some(own) = self.named().find(is_own) {
             return vec![own];
         }

@@ -33,6 +33,8 @@ enum Rule {
     Inherit,
     /// The homes of intents take part.
     Homes,
+    /// They promise as the others do.
+    HomesPromise,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -80,7 +82,7 @@ struct State {
     intent: Option<u8>,
     /// The ticks of the writes that are acknowledged.
     written: [Option<u8>; 2],
-    /// Whether each was sent only after the snapshot was open, or acknowledged before it began.
+    /// Whether each was sent or committed only after the snapshot was open, or acknowledged before it began.
     is_late: [bool; 2],
     is_early: [bool; 2],
     parts: [Part; 3],
@@ -138,7 +140,10 @@ impl Model {
                     step(&|it| it.intent = Some(write(it, X)));
                 }
                 ([None, _], Some(intent)) => {
-                    step(&|it| it.written[X] = Some(it.stamp(HOME, wall.max(intent))));
+                    step(&|it| {
+                        it.is_late[X] = it.is_open();
+                        it.written[X] = Some(it.stamp(HOME, wall.max(intent)));
+                    });
                 }
                 ([Some(_), None], _) => step(&|it| it.written[Y] = Some(write(it, Y))),
                 _ => {}
@@ -194,13 +199,14 @@ impl Model {
         if own.clock != told.clock && self.has(Rule::Unmoved) {
             return;
         }
-        if group != HOME && tick > own.clock.max(own.ceiling) && self.has(Rule::LogCeiling) {
+        let promises = group != HOME || self.has(Rule::HomesPromise);
+        if promises && tick > own.clock.max(own.ceiling) && self.has(Rule::LogCeiling) {
             if own.fate == Fate::Deposed {
                 return;
             }
             own.ceiling = tick;
         }
-        if group != HOME && self.has(Rule::Floor) {
+        if promises && self.has(Rule::Floor) {
             own.floor = tick;
         }
         state.parts[group] = Part::Promised { leader, told };
@@ -294,7 +300,15 @@ fn an_open_snapshot_is_one_instant_in_every_order_of_steps_and_faults() {
 fn no_rule_can_be_dropped() {
     use Rule::*;
     for rule in [
-        Unmoved, Confirm, Unsplit, Children, Floor, LogCeiling, Inherit, Homes,
+        Unmoved,
+        Confirm,
+        Unsplit,
+        Children,
+        Floor,
+        LogCeiling,
+        Inherit,
+        Homes,
+        HomesPromise,
     ] {
         let dropped = Some(rule);
         assert!(Model { dropped }.check().is_err(), "{rule:?}");

@@ -9,7 +9,7 @@
 //! part in that.
 //!
 //! An intent may belong to a transaction that has committed at its home, with a tick above this
-//! group's clock. So the homes of intents are held too. One group that needs no other takes both
+//! group's clock. So the homes of intents take part too. One group that needs no other takes both
 //! steps at once. `model` tries every order in which these steps can meet writes and faults.
 
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use tokio::time::Instant;
-use withy_model::{Result, SnapshotId};
+use withy_model::{Result, SnapshotId, limits};
 use withy_proto::peer::snapshot_step::{Kind, Open};
 use withy_store::GroupError;
 
@@ -115,7 +115,7 @@ async fn attempt(
 }
 
 /// Ends the holds and the promises of a failed attempt, in the background. Those of a leader that
-/// does not hear of it end by themselves.
+/// does not hear of it end by themselves, so only a long lease is worth another try.
 fn abandon(gateway: &Arc<Gateway>, snapshot: &Snapshot, round: &Round<'_>) {
     let parties: Vec<Party> = round.called.values().map(|(party, _)| *party).collect();
     let own = gateway.clone();
@@ -123,6 +123,11 @@ fn abandon(gateway: &Arc<Gateway>, snapshot: &Snapshot, round: &Round<'_>) {
     gateway.context.spawn(async move {
         let round = Round::new(&own, &snapshot, &[], Instant::now() + ABANDON_TIME);
         let calls = parties.into_iter().map(|it| round.call(it, Kind::Close(0)));
-        join_all(calls.collect::<Vec<_>>()).await;
+        let replies = join_all(calls.collect::<Vec<_>>()).await;
+        if snapshot.lease > limits::UNLOGGED_LEASE && replies.iter().any(Result::is_err) {
+            let mut retry = RetryState::default();
+            let closing = super::tell_groups(&own, &snapshot, Kind::Close(0), &mut retry);
+            closing.await.ok();
+        }
     });
 }

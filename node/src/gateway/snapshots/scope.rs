@@ -68,9 +68,10 @@ impl Scope {
     }
 
     pub(super) fn add(&mut self, view: &View, extent: Extent) {
+        // The key of a table that is unknown here, or not placed yet, leads to no group.
+        let is_found = view.table_with_id(extent.table).is_some() && extent.is_placed(view);
         match self {
-            // The key of a table that is unknown here leads to no group.
-            _ if view.table_with_id(extent.table).is_none() => *self = Self::Everything,
+            _ if !is_found => *self = Self::Everything,
             Self::Extents(extents) => extents.push(extent),
             Self::Everything => {}
         }

@@ -18,6 +18,7 @@ mod unit;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use datafusion::arrow::array::ArrayRef;
 use parking_lot::Mutex;
@@ -81,10 +82,11 @@ impl Cache {
         let units = self.units.lock().clone();
         let mut last_uses = HashMap::new();
         for (key, shared) in units {
+            let (table, span) = &key;
             let Some(mut unit) = shared.try_lock() else {
+                last_uses.insert(self.files.folder(*table, span).name, Instant::now());
                 continue;
             };
-            let (table, span) = &key;
             unit.sweep(node.span_source(*table, span));
             if arrays.edits_bytes() > self.pool.limit_bytes / EDITS_PARTS {
                 unit.drop_edited();

@@ -116,7 +116,7 @@ impl Run<'_> {
     /// Returns false if it declines.
     async fn read_at_snapshot(&mut self) -> Result<bool> {
         let Self { bound, access, .. } = *self;
-        let lease = self.node.open_snapshot(self.extents()?).await?;
+        let lease = self.node.open_short_snapshot(self.extents()?).await?;
         let wanted = bound.limit.unwrap_or(1).saturating_add(bound.offset);
         let wanted = if access.is_single { 1 } else { wanted };
         let most_rows = 4 * wanted + SPARE_ROWS;

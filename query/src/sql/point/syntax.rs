@@ -101,7 +101,8 @@ struct Cursor {
 impl Select {
     pub fn parse(text: &str) -> Option<Self> {
         let start = text.trim_start().get(..6)?;
-        start.eq_ignore_ascii_case("select").then_some(())?;
+        let is_comment = start.starts_with("--") || start.starts_with("/*");
+        (is_comment || start.eq_ignore_ascii_case("select")).then_some(())?;
         let mut tokens = Tokenizer::new(&Grammar, text).tokenize().ok()?;
         tokens.retain(|token| !matches!(token, Token::Whitespace(_)));
         tokens.reverse();
