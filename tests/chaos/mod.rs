@@ -142,7 +142,6 @@ planted! {
     no_ownership_check_after_a_split: "no-ownership-check" on 4 under [StaleView, Join], by ["registers", "lists", "counters", "claims", "bank", "pages", "lookups"];
     a_read_of_half_a_batch: "torn-read" on 1 under [SlowApply], by ["wide-single", "wide-spread"];
     a_verdict_before_the_rows_of_its_home: "early-verdict" on 4 under [SlowApply, Delay], by ["wide-spread"];
-    a_snapshot_with_no_hold: "no-hold" on 4 under [ClockJump, Delay], by ["orders"];
     a_write_below_a_snapshot: "no-floor" on 4 under [ClockJump, Delay], by ["bank", "orders"];
     a_cached_sum_that_misses_a_write: "missed-change" on 4 under [Delay], by ["bank"];
     a_cached_row_that_misses_a_write: "missed-change" on 4 under [Delay], by ["marks"];

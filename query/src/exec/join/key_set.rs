@@ -100,12 +100,12 @@ impl KeySet {
                 return Ok(batch);
             };
             let words = &words[..=last_word];
-            let add_bit = |bits: u64, &value: &i64| {
+            let add_bit = |bits: u64, (row, &value): (usize, &i64)| {
                 let place = place(value);
                 let word = words[last_word.min((place / 64) as usize)];
-                bits << 1 | (word >> (place % 64) & 1)
+                bits | (word >> (place % 64) & 1) << (row % 64)
             };
-            let bits = |values: &[i64]| values.iter().rev().fold(0, add_bit).to_le();
+            let bits = |values: &[i64]| values.iter().enumerate().fold(0, add_bit).to_le();
             let bits: Vec<u64> = values.values().chunks(64).map(bits).collect();
             let passing = BooleanBuffer::new(bits.into(), 0, values.len());
             if passing.count_set_bits() > values.len() / 2 {
