@@ -58,7 +58,7 @@ impl Generator<'_> {
             let (rows, kinds) = match this.dice.below(20) {
                 10..14 if !this.common_tables.is_empty() => {
                     let (name, kinds) = this.dice.one_of(&this.common_tables);
-                    (name.into(), kinds)
+                    (opaque(name.into()), kinds)
                 }
                 14..19 if scope.nesting > 0 => {
                     let is_lateral = !beside.is_empty() && this.dice.chance(50);
@@ -77,7 +77,11 @@ impl Generator<'_> {
                         .inner(),
                     );
                     (
-                        sql!("{}({})", if is_lateral { "lateral " } else { "" }, rows),
+                        sql!(
+                            "{}{}",
+                            if is_lateral { "lateral " } else { "" },
+                            opaque(rows.bracketed())
+                        ),
                         kinds,
                     )
                 }
@@ -198,4 +202,10 @@ impl Generator<'_> {
             ids,
         }
     }
+}
+
+/// Keeps PostgreSQL 15 from merging a subquery into its query. It would then take two columns that
+/// have one origin for the same key of a grouping set, wherever they stand within an expression.
+fn opaque(rows: Spelling) -> Spelling {
+    rows.within("(select * from ", " opaque offset 0)")
 }
