@@ -53,7 +53,7 @@ async fn upgrade(nodes: usize, engine: &str) {
 
     check_refusal(&mut cluster.nodes[0], &released).await;
     cluster.restart(&[0]).await;
-    cluster.healthy().await;
+    cluster.quiescent().await;
 
     programs::check_command(&cluster, &released).await;
     programs::check_python(&cluster, &python).await;
