@@ -10,7 +10,7 @@ mod wording;
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::{Column, SchemaError};
 use datafusion::error::DataFusionError;
-use withy_model::{Error, Reason};
+use withy_model::{EXPIRY_COLUMN, Error, Reason};
 
 /// Starts the text of an error that [`to_datafusion`] encoded.
 const MARK: &str = "withy-reason ";
@@ -73,6 +73,10 @@ fn no_such_column(wanted: &Column, present: &[Column]) -> Error {
         names.push("and more".to_owned());
     }
     let mut message = format!("there is no column {}", wanted.flat_name());
+    if wanted.name == EXPIRY_COLUMN {
+        message += ": a table lacks it if no row of it has ever had a time to live, and a subquery \
+                    if it does not select it by name";
+    }
     if !names.is_empty() {
         message += &format!("; the columns there are {}", names.join(", "));
     }

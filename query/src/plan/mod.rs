@@ -18,7 +18,7 @@ pub(crate) use self::logical::{Coercion, Reused, SharedRows, optimizer_rules, re
 pub(crate) use self::placement::{JoinExplanation, PlacedPlanner, Placement};
 pub(crate) use self::provider::Provider;
 pub(crate) use self::query::{MOST_OPERATORS, Query, scanned_tables, too_many_operators};
-pub(crate) use self::scope::{CATALOG, SCHEMA, Scope, Strategy};
+pub(crate) use self::scope::{CATALOG, SCHEMA, Scope, Strategy, mentions_expiry};
 
 /// The functions that the optimizer puts into a plan. Every node must register them.
 pub(crate) fn own_functions() -> impl Iterator<Item = ScalarUDF> {

@@ -33,8 +33,8 @@ const MOST_INDEX_SPANS: usize = 1_000;
 pub(crate) struct Provider {
     scope: Scope,
     pub table: Arc<Table>,
-    /// How many leading columns are left out: the generated key of a round-robin table, or none.
-    hidden: usize,
+    /// The position in the table of each column of `schema`.
+    positions: Vec<usize>,
     schema: SchemaRef,
 }
 
@@ -48,14 +48,14 @@ struct Access {
 }
 
 impl Provider {
-    /// `shows_id` makes the generated `_id` of a round-robin table one of its columns.
-    pub fn new(scope: Scope, table: Arc<Table>, shows_id: bool) -> Self {
-        let hidden = usize::from(table.is_round_robin() && !shows_id);
+    /// DataFusion sees the table's columns at `positions`, in that order.
+    pub fn new(scope: Scope, table: Arc<Table>, positions: Vec<usize>) -> Self {
+        let schema = schema_of(positions.iter().map(|&it| &table.columns()[it]));
         Self {
-            schema: schema_of(&table.columns()[hidden..]),
+            schema,
             scope,
             table,
-            hidden,
+            positions,
         }
     }
 
@@ -166,7 +166,7 @@ impl TableProvider for Provider {
         let shown = projection
             .cloned()
             .unwrap_or_else(|| (0..self.schema.fields().len()).collect());
-        let positions = shown.iter().map(|place| place + self.hidden);
+        let positions = shown.iter().map(|&place| self.positions[place]);
         let Access { spans, rows, words } = self.access(filters).await;
         let scan = ScanStep {
             table: self.table.id().0,

@@ -6,7 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::common::internal_datafusion_err;
-use withy_model::{Result, Table, TableId};
+use withy_model::{EXPIRY_COLUMN, ID_COLUMN, Result, Table, TableId};
 use withy_node::handle::PlanningSnapshot;
 use withy_proto::peer::ScanStep;
 
@@ -56,6 +56,8 @@ pub(crate) struct Scope {
     /// How the statement spells each name that it quotes, and `_id` if it has that, by the name in
     /// lower case.
     pub spellings: Arc<HashMap<String, String>>,
+    /// Whether the statement [may name `_expires`](mentions_expiry).
+    pub names_expiry: bool,
 }
 
 impl fmt::Debug for Scope {
@@ -72,7 +74,14 @@ impl Scope {
             snapshot,
             strategy,
             spellings: Arc::default(),
+            names_expiry: false,
         })
+    }
+
+    /// The positions of the columns that the statement sees in `table`.
+    pub fn visible(&self, table: &Table) -> Vec<usize> {
+        let names_id = self.spellings.contains_key(ID_COLUMN);
+        visible(table, names_id, self.names_expiry)
     }
 
     /// The table of this name, in any letter case.
@@ -95,5 +104,58 @@ impl Scope {
         self.snapshot
             .table_with_id(TableId(scan.table))
             .ok_or_else(|| internal_datafusion_err!("a scan has no table"))
+    }
+}
+
+/// Whether `_expires` is a word of a statement's text. One in a string or a comment counts too,
+/// which only puts the column within reach.
+pub(crate) fn mentions_expiry(text: &str) -> bool {
+    let mut words = text.split(|c: char| c != '_' && !c.is_alphanumeric());
+    words.any(|word| word.eq_ignore_ascii_case(EXPIRY_COLUMN))
+}
+
+/// The declared columns, after `_id` and before `_expires` if those are named. So `_expires` is the
+/// last wherever it is stored, and an alias's list of names reaches the same columns without it.
+fn visible(table: &Table, names_id: bool, names_expiry: bool) -> Vec<usize> {
+    let id = (names_id && table.is_round_robin()).then_some(0);
+    let expiry = table.expiry_position().filter(|_| names_expiry);
+    let leading = id.into_iter().chain(table.declared());
+    leading.chain(expiry).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use withy_model::{Column, TableSpec, Type};
+
+    use super::*;
+
+    fn keyless(column: &str) -> Table {
+        let columns = vec![Column::new(column, Type::Int)];
+        let spec = TableSpec::new("t", columns, &[] as &[&str]);
+        Table::new(TableId::default(), 1, spec).unwrap()
+    }
+
+    #[test]
+    fn each_hidden_column_is_seen_only_if_it_is_named() {
+        let table = keyless("a").with_expiry().unwrap();
+        let table = table.with_column(Column::new("b", Type::Int), 0).unwrap();
+        assert_eq!(visible(&table, false, false), [1, 3]);
+        assert_eq!(visible(&table, true, false), [0, 1, 3]);
+        assert_eq!(visible(&table, false, true), [1, 3, 2]);
+        assert_eq!(visible(&table, true, true), [0, 1, 3, 2]);
+    }
+
+    #[test]
+    fn a_declared_column_of_that_name_is_always_seen() {
+        let table = keyless(EXPIRY_COLUMN);
+        assert_eq!(visible(&table, false, false), [1]);
+        assert_eq!(visible(&table, false, true), [1]);
+    }
+
+    #[test]
+    fn only_the_whole_word_names_the_expiry() {
+        assert!(mentions_expiry("select t._EXPIRES from t"));
+        assert!(mentions_expiry(r#"select "_expires" from t"#));
+        assert!(!mentions_expiry("select token_expires, _expires2 from t"));
     }
 }

@@ -150,8 +150,7 @@ impl Tables {
         Ok((named.side, condition))
     }
 
-    /// The columns in `names`. If there are none, all columns of `sides` but the generated keys of
-    /// round-robin tables.
+    /// The columns in `names`. If there are none, all columns of `sides` but `_id` and `_expires`.
     fn outputs(&self, names: &[String], sides: &[usize]) -> Result<Vec<Expr>> {
         let all = |&side: &usize| {
             self.0[side]
@@ -226,7 +225,7 @@ pub(super) async fn query(context: &Arc<QueryContext>, request: JoinRequest) -> 
             let source = provider_as_source(Arc::new(Provider::new(
                 scope.clone(),
                 tables.0[side].clone(),
-                true,
+                (0..tables.0[side].columns().len()).collect(),
             )));
             LogicalPlanBuilder::scan(TableReference::bare(SIDES[side]), source, None)
         });

@@ -10,7 +10,6 @@ use datafusion::catalog::{
 };
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use withy_model::ID_COLUMN;
 
 use super::information::{INFORMATION_SCHEMA, Information};
 use crate::plan::{CATALOG, Provider, SCHEMA, Scope};
@@ -44,10 +43,10 @@ impl SchemaProvider for StoredTables {
 
     async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
         let scope = &self.0;
-        let shows_id = scope.spellings.contains_key(ID_COLUMN);
-        Ok(scope
-            .find(name)
-            .map(|table| Arc::new(Provider::new(scope.clone(), table, shows_id)) as _))
+        Ok(scope.find(name).map(|table| {
+            let positions = scope.visible(&table);
+            Arc::new(Provider::new(scope.clone(), table, positions)) as _
+        }))
     }
 
     fn table_exist(&self, name: &str) -> bool {

@@ -10,7 +10,7 @@ use super::query::plan_query;
 use super::write::{Change, Write};
 use super::{clauses, text};
 use crate::context::QueryContext;
-use crate::plan::{Query, Scope, Strategy};
+use crate::plan::{Query, Scope, Strategy, mentions_expiry};
 
 /// A statement as a client sent it.
 pub(crate) struct Request {
@@ -35,6 +35,7 @@ pub(crate) async fn prepare(context: &Arc<QueryContext>, request: Request) -> Re
     clauses::check(&statement, &context.state)?;
     let scope = Scope {
         spellings: Arc::new(spellings),
+        names_expiry: mentions_expiry(&request.text),
         ..Scope::new(context, request.strategy).await?
     };
     let change = match statement {

@@ -5,7 +5,7 @@ use futures::future::try_join;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use withy_client::{Client, Scan};
-use withy_model::{Error, Partitioning, Reason, Result, Row, Table};
+use withy_model::{Error, LOCK_TABLE, Partitioning, Reason, Result, Row, Table};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::catalog::{CatalogSnapshot, current_id};
@@ -32,7 +32,7 @@ struct Saver<'a> {
 /// Writes one snapshot of every table, with its definition and those of its indexes, to a
 /// `location` that is empty.
 ///
-/// A table that is still being restored is left out, with a notice.
+/// A table that is still being restored is left out, with a notice. Locks are left out too.
 pub async fn backup(
     client: &Client,
     location: &Location,
@@ -77,6 +77,9 @@ impl Saver<'_> {
         let catalog = self.catalog;
         let mut all = Vec::new();
         for table in &catalog.tables {
+            if holds_locks(table) {
+                continue;
+            }
             if table.is_hidden() {
                 let notice = format!(
                     "table {} is left out, since it is not whole: its state is {}",
@@ -114,9 +117,10 @@ impl Saver<'_> {
         let mut saved = SavedTable::new(table, starts, self.catalog.indexes_of(table));
         let definition = saved.definition()?;
         let mut scan = Scan::default().at(&self.catalog.snapshot);
-        // The columns are named, in order to get `_id` and to leave out any that is added
-        // meanwhile.
-        scan.columns = table
+        // The columns are named, in order to get `_id` and `_expires` where the pieces have them,
+        // and to leave out any that is added meanwhile. If that is `_expires`, no row of the
+        // snapshot has an expiry.
+        scan.columns = definition
             .columns()
             .iter()
             .map(|column| column.name.clone())
@@ -144,6 +148,12 @@ impl Saver<'_> {
         }
         Ok(saved)
     }
+}
+
+/// The key is compared too, so that a table to which a user gave this name under an older release
+/// is still saved.
+fn holds_locks(table: &Table) -> bool {
+    table.name() == LOCK_TABLE && table.spec().key == ["name", "fence"]
 }
 
 /// The rows of the next piece. There are none once the scan is over.

@@ -3,7 +3,8 @@
 //!
 //! A column that a record lacks is left to its default, and one that it gives as NULL is NULL. A
 //! missing column and a spreadsheet's error are both *gaps*: they say nothing about the value, so a
-//! stored row that is replaced keeps its own value there.
+//! stored row that is replaced keeps its own value there. A missing `_expires` is no gap: the put
+//! leaves it out, and so gets the table's time to live.
 
 use std::sync::Arc;
 
@@ -141,20 +142,22 @@ impl<'a> RowReader<'a> {
                 return Err(blame(Error::invalid("the row names it twice")));
             }
         }
+        let expiry = self.table.expiry_position();
         for &position in self.table.others() {
             if self.cells[position].is_none() {
-                self.gaps[position] = true;
+                self.gaps[position] = Some(position) != expiry;
                 self.anomalies[position].was_missing = true;
             }
         }
         Ok(())
     }
 
-    /// Gives NULL to the columns that have neither a cell nor a default.
+    /// Gives NULL to the declared columns that have neither a cell nor a default.
     fn fill_nulls(&mut self) -> Result<()> {
         let columns = self.table.columns();
-        let hidden = hidden_columns(self.table);
-        for (cell, column) in self.cells.iter_mut().zip(columns).skip(hidden) {
+        for position in self.table.declared() {
+            let column = &columns[position];
+            let cell = &mut self.cells[position];
             if cell.is_some() || column.default.is_some() {
                 continue;
             }
@@ -305,8 +308,8 @@ impl<'a> RowReader<'a> {
             ""
         };
         let mut lacking = Vec::new();
-        let columns = self.table.columns().iter().enumerate();
-        for (position, column) in columns.skip(hidden_columns(self.table)) {
+        for position in self.table.declared() {
+            let column = &self.table.columns()[position];
             let name = column.name.as_str();
             let anomalies = &self.anomalies[position];
             if let Some((word, line)) = &anomalies.kept_word {
@@ -340,11 +343,6 @@ impl<'a> RowReader<'a> {
         }
         notices
     }
-}
-
-/// The number of leading columns that users do not declare: 1 for the `_id` of a round-robin table.
-fn hidden_columns(table: &Table) -> usize {
-    usize::from(table.is_round_robin())
 }
 
 /// The error for a cell with this `text` that is NULL in a column that cannot be.

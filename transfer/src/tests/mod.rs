@@ -1,5 +1,6 @@
 //! Runs files through an import's check and row conversion, with no cluster.
 
+mod expiry;
 mod hints;
 mod reading;
 mod round_trip;

@@ -24,7 +24,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use withy_model::{Decimal, ID_COLUMN, Result, Type, Value, limits};
 
 use crate::context::QueryContext;
-use crate::plan::{Scope, Strategy};
+use crate::plan::{Scope, Strategy, mentions_expiry};
 use crate::sql;
 use crate::types::{UTC, arrow_type, type_of};
 
@@ -90,6 +90,7 @@ impl Parameters {
         };
         let scope = Scope {
             spellings: Arc::new(spellings),
+            names_expiry: mentions_expiry(&text),
             ..Scope::new(&context, Strategy::Auto).await?
         };
         parameters.read_casts(&statement, &context.state);

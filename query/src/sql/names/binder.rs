@@ -273,7 +273,9 @@ impl Binder<'_> {
                 table_with_joins,
                 alias,
             } => {
-                if self.joined(table_with_joins)?.has_merged_column() {
+                let joined = self.joined(table_with_joins)?;
+                joined.check_no_expiry("a join with an alias")?;
+                if joined.has_merged_column() {
                     return Err(Error::invalid(
                         "a join with USING takes no alias; put it in a subquery",
                     ));

@@ -2,7 +2,7 @@
 //! it are in lower case.
 
 use datafusion::sql::sqlparser::ast::{Expr, Value};
-use withy_model::Type;
+use withy_model::{EXPIRY_COLUMN, Error, Result, Type};
 
 use super::PRIME;
 use super::syntax::{fold_case, qualified};
@@ -20,6 +20,8 @@ pub(super) struct Relation {
     pub key: Vec<String>,
     /// The type of each column. Empty unless it is a stored table.
     pub types: Vec<Type>,
+    /// Whether the last column is the hidden `_expires`, which no wildcard stands for.
+    pub has_expiry: bool,
 }
 
 /// A column that `*` stands for.
@@ -72,7 +74,23 @@ impl Relation {
             expr: qualified(&self.qualifier, name),
             is_merged: false,
         };
-        self.columns.iter().flatten().map(column).collect()
+        let mut columns: Vec<Column> = self.columns.iter().flatten().map(column).collect();
+        if self.has_expiry {
+            columns.pop();
+        }
+        columns
+    }
+
+    /// Refuses a `construct` that is left to DataFusion, which would include the hidden `_expires`.
+    pub fn check_no_expiry(&self, construct: &str) -> Result<()> {
+        if !self.has_expiry {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "{construct} cannot leave out {}.{EXPIRY_COLUMN}; select that table's columns in a \
+             subquery",
+            self.qualifier
+        )))
     }
 
     fn has(&self, name: &str) -> bool {
@@ -136,6 +154,23 @@ impl Namespace {
         found.next().is_none().then_some(first)
     }
 
+    /// What `name` means in USING: the only column of that name, which may be a hidden `_expires`.
+    pub fn join_column(&self, name: &str) -> Option<Expr> {
+        if name != EXPIRY_COLUMN || self.star.iter().any(|column| column.name == name) {
+            return self.only(name).map(|column| column.expr.clone());
+        }
+        let mut owners = self.relations.iter().filter(|it| it.has_expiry);
+        let owner = owners.next()?;
+        let is_only = owners.next().is_none();
+        is_only.then(|| qualified(&owner.qualifier, name))
+    }
+
+    /// [`Relation::check_no_expiry`] for every relation.
+    pub fn check_no_expiry(&self, construct: &str) -> Result<()> {
+        let mut relations = self.relations.iter();
+        relations.try_for_each(|relation| relation.check_no_expiry(construct))
+    }
+
     /// Resolves `expr`, if it is a reference to a column of this namespace.
     pub fn column(&self, expr: &Expr) -> Option<ColumnId> {
         match expr {
@@ -185,5 +220,39 @@ impl Namespace {
         self.relations
             .iter()
             .all(|relation| relation.qualifier != column.qualifier || relation.columns.is_none())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn table(qualifier: &str, has_expiry: bool) -> Namespace {
+        let columns = vec!["id".to_owned(), EXPIRY_COLUMN.to_owned()];
+        Namespace::of(Relation {
+            has_expiry,
+            ..Relation::new(qualifier.to_owned(), Some(columns))
+        })
+    }
+
+    #[test]
+    fn the_hidden_expiry_can_be_named_but_is_in_no_wildcard() {
+        let mut namespace = table("t", true);
+        assert_eq!(namespace.star.len(), 1);
+        assert!(namespace.has(EXPIRY_COLUMN));
+        assert!(namespace.check_no_expiry("*").is_err());
+        assert_eq!(
+            namespace.join_column(EXPIRY_COLUMN),
+            Some(qualified("t", EXPIRY_COLUMN))
+        );
+        namespace.extend(table("u", true));
+        assert_eq!(namespace.join_column(EXPIRY_COLUMN), None);
+    }
+
+    #[test]
+    fn a_declared_column_of_that_name_is_in_the_wildcard() {
+        let namespace = table("t", false);
+        assert_eq!(namespace.star.len(), 2);
+        assert!(namespace.check_no_expiry("*").is_ok());
     }
 }

@@ -6,7 +6,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use datafusion::sql::sqlparser::ast::{
     Expr, TableAlias, TableAliasColumnDef, Visit, visit_expressions,
 };
-use withy_model::{Error, ID_COLUMN, Result};
+use withy_model::{Error, Result};
 
 use super::PRIME;
 use super::namespace::{Column, ColumnNames, Namespace, Relation};
@@ -22,9 +22,8 @@ pub(super) fn stored_table(scope: &Scope, qualifier: String, schema: Option<Stri
     let Some(table) = stored else {
         return Relation::new(qualifier, None);
     };
-    // A round-robin table's first column, `_id`, is hidden unless the statement names it.
-    let hides_id = table.is_round_robin() && !scope.spellings.contains_key(ID_COLUMN);
-    let visible = &table.columns()[usize::from(hides_id)..];
+    let positions = scope.visible(&table);
+    let visible: Vec<_> = positions.iter().map(|&it| &table.columns()[it]).collect();
     let columns = visible
         .iter()
         .map(|column| column.name.to_lowercase())
@@ -39,6 +38,7 @@ pub(super) fn stored_table(scope: &Scope, qualifier: String, schema: Option<Stri
         columns: Some(columns),
         key,
         types,
+        has_expiry: scope.names_expiry && table.expiry_position().is_some(),
     }
 }
 

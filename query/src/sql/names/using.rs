@@ -57,6 +57,10 @@ pub(super) fn merge(
         _ => return Ok(()),
     };
     if !(left.is_known() && right.is_known()) {
+        if matches!(constraint, JoinConstraint::Natural) {
+            left.check_no_expiry("this NATURAL join")?;
+            right.check_no_expiry("this NATURAL join")?;
+        }
         let refusal = "an outer join of these rows takes ON, and not USING or NATURAL";
         return if matches!(kind, JoinKind::Left | JoinKind::Right | JoinKind::Full) {
             Err(Error::invalid(refusal))
@@ -73,8 +77,8 @@ pub(super) fn merge(
                 format!("each side of the join must have one column {name}"),
             )
         };
-        let left_expr = left.only(name).ok_or_else(missing)?.expr.clone();
-        let right_expr = right.only(name).ok_or_else(missing)?.expr.clone();
+        let left_expr = left.join_column(name).ok_or_else(missing)?;
+        let right_expr = right.join_column(name).ok_or_else(missing)?;
         tests.push(binary(
             left_expr.clone(),
             BinaryOperator::Eq,

@@ -12,10 +12,25 @@ pub(super) fn expand(items: &mut Vec<SelectItem>, namespace: &Namespace) -> Resu
     for item in std::mem::take(items) {
         match expansion(&item, namespace)? {
             Some(expanded) => items.extend(expanded),
-            None => items.push(item),
+            None => {
+                check_unexpanded(&item, namespace)?;
+                items.push(item);
+            }
         }
     }
     Ok(())
+}
+
+/// Refuses a wildcard in which DataFusion would include a hidden `_expires`.
+fn check_unexpanded(item: &SelectItem, namespace: &Namespace) -> Result<()> {
+    match item {
+        SelectItem::Wildcard(_) => namespace.check_no_expiry("this *"),
+        SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), _) => {
+            let relation = last_part(name).and_then(|qualifier| namespace.relation(&qualifier));
+            relation.map_or(Ok(()), |relation| relation.check_no_expiry("this *"))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// The items that replace `item`. `None` if it is no wildcard, or one that is left to DataFusion:

@@ -36,7 +36,7 @@ impl<'a> Bound<'a> {
         for item in &select.items {
             match item {
                 Item::All => {
-                    let shown = usize::from(table.is_round_robin())..columns.len();
+                    let shown = table.declared();
                     items.extend(shown.map(|position| (position, &names[position])));
                 }
                 Item::Column { name, alias } => {

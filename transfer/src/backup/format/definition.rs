@@ -1,14 +1,15 @@
 //! Tables and indexes as a manifest stores them: in the text forms of the command line, with no
-//! ids, versions or history.
+//! ids, versions or earlier definitions.
 //!
 //! A column that was added later is an ordinary one here, since every saved row holds a value for
-//! it.
+//! it. For the same reason `_expires` is the last column, wherever the source table has it.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use withy_model::{
-    IndexKind, IndexSpec, Partitioning, Result, Table, TableId, TableSpec, Value, limits,
+    History, IndexKind, IndexSpec, Partitioning, Result, Table, TableId, TableSpec, Value, limits,
     parse_columns,
 };
 
@@ -24,8 +25,23 @@ pub(crate) struct SavedTable {
     cuts: Vec<Vec<String>>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     cached: bool,
+    /// Whether each row ends with `_expires`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    expiring: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    ttl: Option<Duration>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    history: Option<ChosenHistory>,
     pub indexes: Vec<SavedIndex>,
     pub pieces: Vec<Piece>,
+}
+
+/// A [`History`] that an operator set. One that a watch turned on is not saved.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum ChosenHistory {
+    Kept(Duration),
+    Off,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -80,9 +96,21 @@ impl SavedTable {
             partitioning: spec.partitioning.to_string(),
             cuts,
             cached: spec.cached,
+            expiring: spec.expiry_column.is_some(),
+            ttl: spec.ttl,
+            history: match spec.history {
+                History::Auto | History::Watched => None,
+                History::Kept(keep) => Some(ChosenHistory::Kept(keep)),
+                History::Off => Some(ChosenHistory::Off),
+            },
             indexes,
             pieces: Vec::new(),
         }
+    }
+
+    /// Whether it has expiries, a time to live or a history, none of which format 1 can hold.
+    pub fn has_retention(&self) -> bool {
+        self.expiring || self.ttl.is_some() || self.history.is_some()
     }
 
     /// The definition that the pieces are encoded with, and that a restore creates.
@@ -94,6 +122,15 @@ impl SavedTable {
         let columns = parse_columns(&self.columns.join(", "))?;
         let mut spec = TableSpec::new(self.name.as_str(), columns, &self.key);
         spec.cached = self.cached;
+        spec.ttl = self.ttl;
+        spec.history = match self.history {
+            None => History::Auto,
+            Some(ChosenHistory::Kept(keep)) => History::Kept(keep),
+            Some(ChosenHistory::Off) => History::Off,
+        };
+        if self.expiring {
+            spec = spec.expiring();
+        }
         Table::new(TableId::default(), 1, spec.partitioned(partitioning))
     }
 
@@ -129,5 +166,49 @@ impl SavedIndex {
         spec.unique = self.unique;
         spec.include.clone_from(&self.include);
         spec
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use withy_model::{Column, Type};
+
+    use super::*;
+
+    const HOUR: Duration = Duration::from_secs(3_600);
+
+    fn saved(table: &Table) -> SavedTable {
+        SavedTable::new(table, Vec::new(), Vec::new())
+    }
+
+    fn restored(table: &Table) -> Table {
+        let text = serde_json::to_string(&saved(table)).unwrap();
+        let read: SavedTable = serde_json::from_str(&text).unwrap();
+        read.definition().unwrap()
+    }
+
+    #[test]
+    fn an_expiry_in_the_middle_is_saved_last() {
+        let table = Table::kv().with_expiry().unwrap();
+        let table = table.with_column(Column::new("n", Type::Int), 0).unwrap();
+        assert_eq!(table.expiry_position(), Some(2));
+        assert_eq!(restored(&table).expiry_position(), Some(3));
+        assert!(saved(&table).has_retention());
+    }
+
+    #[test]
+    fn a_time_to_live_and_a_chosen_history_are_kept() {
+        for history in [History::Kept(HOUR), History::Off] {
+            let table = restored(&Table::kv().with_retention(Some(HOUR), history).unwrap());
+            assert_eq!(table.spec().ttl, Some(HOUR));
+            assert_eq!(table.spec().history, history);
+        }
+    }
+
+    #[test]
+    fn a_table_that_was_only_watched_suits_format_1() {
+        let table = Table::kv().with_retention(None, History::Watched).unwrap();
+        assert!(!saved(&table).has_retention());
+        assert_eq!(restored(&table).spec().history, History::Auto);
     }
 }

@@ -11,7 +11,9 @@ use crate::backup::progress::Summary;
 use crate::backup::storage::Location;
 
 const FILE: &str = "manifest.json";
-const FORMAT: u64 = 1;
+/// The newest format. It adds expiries, times to live and histories, which a release that reads only
+/// format 1 would ignore. A backup that has none of them is still written in format 1.
+const FORMAT: u64 = 2;
 const LIMIT_BYTES: u64 = 1 << 30;
 
 #[derive(Serialize, Deserialize)]
@@ -66,8 +68,9 @@ impl Manifest {
     fn encode(&self) -> serde_json::Result<Vec<u8>> {
         let text = serde_json::to_string_pretty(self)?;
         let checksum = checksum(text.as_bytes());
+        let has_retention = self.tables.iter().any(SavedTable::has_retention);
         serde_json::to_vec(&Envelope {
-            format: FORMAT,
+            format: if has_retention { FORMAT } else { 1 },
             checksum,
             contents: RawValue::from_string(text)?,
         })
@@ -86,10 +89,10 @@ impl Manifest {
             location.damaged(format_args!("{FILE} cannot be read: {cause}"))
         };
         let Header { format } = serde_json::from_slice::<Header>(&bytes).map_err(unreadable)?;
-        if format != FORMAT {
+        if !(1..=FORMAT).contains(&format) {
             return Err(Error::invalid(format!(
-                "the backup at {location} has format {format}, but this withy reads format \
-                 {FORMAT}; use a newer one"
+                "the backup at {location} has format {format}, but this withy reads formats \
+                 1 to {FORMAT}; use a newer one"
             )));
         }
         let envelope: Envelope = serde_json::from_slice(&bytes).map_err(unreadable)?;
@@ -110,5 +113,29 @@ impl Manifest {
             rows: pieces().map(|piece| u64::from(piece.rows)).sum(),
             bytes: pieces().map(|piece| u64::from(piece.bytes)).sum(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use withy_model::Table;
+
+    use super::*;
+
+    fn format_of(table: &Table) -> u64 {
+        let manifest = Manifest {
+            id: String::new(),
+            cluster_id: String::new(),
+            taken_at: String::new(),
+            tables: vec![SavedTable::new(table, Vec::new(), Vec::new())],
+        };
+        let header: Header = serde_json::from_slice(&manifest.encode().unwrap()).unwrap();
+        header.format
+    }
+
+    #[test]
+    fn only_a_backup_that_needs_format_2_has_it() {
+        assert_eq!(format_of(&Table::kv()), 1);
+        assert_eq!(format_of(&Table::kv().with_expiry().unwrap()), 2);
     }
 }

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use withy_client::{Client, Condition};
-use withy_model::{Error, Reason, Result};
+use withy_model::{EXPIRY_COLUMN, Error, Reason, Result, Row, Value};
 
 /// Format 1 has the same fields. But the releases that read only format 1 do not publish tables, so
 /// they must not finish a restore that hid some.
@@ -104,7 +104,18 @@ impl Journal {
         let condition = self
             .version
             .map_or_else(Condition::absent, Condition::version);
-        let stored = self.client.put_if(&self.key, value, condition).await;
+        let kv = self.client.table("kv").await?;
+        let stored = if kv.definition().expiry_position().is_some() {
+            // The NULL keeps the time to live of `kv` from applying to the journal.
+            let row = Row::from_iter([
+                ("key", Value::Text(self.key.clone())),
+                ("value", Value::Bytes(value)),
+                (EXPIRY_COLUMN, Value::Null),
+            ]);
+            kv.put(row, condition).await.map(|row| row.version())
+        } else {
+            self.client.put_if(&self.key, value, condition).await
+        };
         self.version = Some(stored.map_err(explain_conflict)?);
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::{TryStreamExt, stream};
 use withy_client::{Condition, TableClient, Write};
-use withy_model::{Reason, Result, Row, Table, Value};
+use withy_model::{EXPIRY_COLUMN, Reason, Result, Row, Table, Value};
 
 use crate::backup::format::piece::Records;
 use crate::bulk::BulkLoad;
@@ -32,11 +32,12 @@ pub(super) async fn load_piece(
         }
         return bulk.finish()?.send(target, |_| {}).await;
     }
-    let names: Arc<[String]> = table
-        .columns()
-        .iter()
-        .map(|column| column.name.clone())
-        .collect();
+    let mut names: Vec<String> = table.columns().iter().map(|it| it.name.clone()).collect();
+    // A put that did not name `_expires` would get the target's time to live.
+    if current.expiry_position().is_some() && table.expiry_position().is_none() {
+        names.push(EXPIRY_COLUMN.to_owned());
+    }
+    let names: Arc<[String]> = names.into();
     let mut rows = records.rows(table);
     let chunks = std::iter::from_fn(|| next_chunk(&mut rows, &names).transpose());
     stream::iter(chunks)
@@ -44,6 +45,7 @@ pub(super) async fn load_piece(
         .await
 }
 
+/// A row gets NULL for the last of `names` if it has no value for that.
 fn next_chunk(
     rows: &mut impl Iterator<Item = Result<Vec<Value>>>,
     names: &Arc<[String]>,
@@ -51,9 +53,10 @@ fn next_chunk(
     let mut writes = Vec::new();
     let mut size_bytes = 0;
     while writes.len() < CHUNK_ROWS && size_bytes < CHUNK_BYTES {
-        let Some(values) = rows.next().transpose()? else {
+        let Some(mut values) = rows.next().transpose()? else {
             break;
         };
+        values.resize(names.len(), Value::Null);
         for value in &values {
             size_bytes += size_of::<Value>() + value.size_bytes();
         }

@@ -9,6 +9,7 @@
 mod journal;
 mod load;
 mod plan;
+mod retention;
 mod run;
 
 pub use run::{RestoreOptions, restore};

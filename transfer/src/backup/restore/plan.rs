@@ -5,6 +5,7 @@ use withy_client::{Client, IndexStatus, Scan};
 use withy_model::{Error, Load, LoadKind, Reason, Result, Table, TableId};
 
 use super::journal::{self, Checkpoint, Journal};
+use super::retention::Settings;
 use crate::backup::format::definition::SavedTable;
 use crate::backup::format::manifest::Manifest;
 use crate::backup::format::piece::Piece;
@@ -46,7 +47,7 @@ impl<'a> Plan<'a> {
                 .find(|table| table.name().to_lowercase() == saved.name.to_lowercase());
             let checkpoint = match existing {
                 None => Checkpoint::default(),
-                Some(found) if found.id() == TableId::KV && saved.pieces.is_empty() => continue,
+                Some(found) if is_idle_kv(&journal, found, saved, &definition) => continue,
                 Some(found) => adopt(client, &journal, &load, found, &definition).await?,
             };
             check_index_names(saved, &indexes)?;
@@ -81,6 +82,15 @@ impl<'a> Task<'a> {
             .get(self.checkpoint.pieces..)
             .unwrap_or_default()
     }
+}
+
+/// Whether `found` is `kv`, the backup has neither rows nor settings to give it, and no earlier
+/// attempt left a checkpoint for it to release.
+fn is_idle_kv(journal: &Journal, found: &Table, saved: &SavedTable, wanted: &Table) -> bool {
+    found.id() == TableId::KV
+        && journal.checkpoint(&saved.name).is_none()
+        && saved.pieces.is_empty()
+        && Settings::new(found, wanted).is_empty()
 }
 
 /// Refuses an index of `saved` whose name is taken by an index with another definition.

@@ -7,6 +7,7 @@ use withy_model::{Error, IndexSpec, Load, Reason, Result, TableId, levels};
 use super::journal::Journal;
 use super::load::load_piece;
 use super::plan::{Plan, Task};
+use super::retention;
 use crate::backup::catalog::current_id;
 use crate::backup::format::manifest::Manifest;
 use crate::backup::progress::{Progress, Report, Summary};
@@ -120,7 +121,8 @@ impl Restorer<'_> {
         });
     }
 
-    /// Makes sure that the cluster can hide tables, and that every row to be loaded can be decoded.
+    /// Makes sure that the cluster has the features that the tables need, and that every row to be
+    /// loaded can be decoded.
     async fn check(&self, plan: &Plan<'_>) -> Result<()> {
         if plan.tasks.iter().any(|task| task.is_hidden) {
             self.client.require_level(levels::HIDDEN_TABLES).await?;
@@ -128,6 +130,9 @@ impl Restorer<'_> {
         let mut done = 0;
         let total = plan.rows_left();
         for task in &plan.tasks {
+            if let Some(feature) = task.definition.spec().newest_feature() {
+                self.client.require_level(feature).await?;
+            }
             for piece in task.pieces_left() {
                 let records = piece.read(self.location).await?;
                 for row in records.rows(&task.definition) {
@@ -157,6 +162,9 @@ impl Restorer<'_> {
         let hash_partitions = self.client.status().await?.hash_partitions;
         for task in &mut tasks {
             let name = task.saved.name.clone();
+            if task.checkpoint.id == Some(TableId::KV.0) {
+                retention::apply(self.client, &task.definition).await?;
+            }
             let target = self.client.table(&name).await?;
             for piece in task.pieces_left() {
                 let records = piece.read(self.location).await?;
