@@ -4,13 +4,44 @@
 //! that transactions can be routed by the table's name.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use withy_model::{Column, Result, Table, TableId, TableSpec, levels};
-use withy_proto::decode_all;
+use withy_model::{Column, History, Result, Table, TableId, TableSpec, check_ttl, levels};
+use withy_proto::v1::set_table_request::Expiry;
 use withy_proto::v1::{self, catalog_client::CatalogClient};
+use withy_proto::{decode_all, encode_duration};
 
 use crate::admin::status::require_level;
 use crate::connection::{Connection, method, new_request_id};
+
+/// New settings for a table, for [`Client::set_table`](crate::Client::set_table). The default
+/// changes nothing.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TableUpdate {
+    /// `Some(None)` takes the table's time to live away.
+    ttl: Option<Option<Duration>>,
+    history: Option<History>,
+}
+
+impl TableUpdate {
+    /// Makes each row that is later put with no time to live expire after `ttl`.
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.ttl = Some(Some(ttl));
+        self
+    }
+
+    /// Takes the table's time to live away. Stored rows keep their expiries.
+    pub fn no_ttl(mut self) -> Self {
+        self.ttl = Some(None);
+        self
+    }
+
+    /// Sets how long changes are kept for watches. `Auto` and `Off` drop those that are kept now.
+    pub fn history(mut self, history: History) -> Self {
+        self.history = Some(history);
+        self
+    }
+}
 
 fn remember(connection: &Connection, table: Table) -> Arc<Table> {
     let table = Arc::new(table);
@@ -23,6 +54,11 @@ pub(crate) async fn open(connection: &Connection, name: &str) -> Result<Arc<Tabl
     if name == "kv" {
         return Ok(remember(connection, Table::kv()));
     }
+    fetch(connection, name).await
+}
+
+/// As [`open`], but it asks about `kv` too, whose time to live and history can be set.
+pub(crate) async fn fetch(connection: &Connection, name: &str) -> Result<Arc<Table>> {
     let request = v1::GetTableRequest {
         name: name.to_owned(),
     };
@@ -94,6 +130,33 @@ pub(crate) async fn set_cached(
     };
     let table = connection
         .write(request, method!(CatalogClient::cache_table))
+        .await?;
+    Ok(remember(connection, table.try_into()?))
+}
+
+pub(crate) async fn set(
+    connection: &Connection,
+    table: &str,
+    update: TableUpdate,
+) -> Result<Arc<Table>> {
+    let expiry = match update.ttl {
+        None => None,
+        Some(Some(ttl)) => Some(Expiry::Ttl(encode_duration(check_ttl(ttl)?))),
+        Some(None) => Some(Expiry::NoTtl(true)),
+    };
+    let feature = match expiry {
+        Some(_) => levels::EXPIRY,
+        None => levels::HISTORY,
+    };
+    require_level(connection, feature).await?;
+    let request = v1::SetTableRequest {
+        table: table.to_owned(),
+        expiry,
+        history: update.history.map(Into::into),
+        request_id: new_request_id(),
+    };
+    let table = connection
+        .write(request, method!(CatalogClient::set_table))
         .await?;
     Ok(remember(connection, table.try_into()?))
 }

@@ -2,26 +2,31 @@
 //! module of its topic. None of those modules knows `Client`: they are handed the [`Connection`].
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use withy_model::{
     Column, Feature, IndexSpec, Result, Role, Row, Table, TableId, TableSpec, Value,
 };
 
 use crate::admin::{
-    HotSpots, NodeUpdate, Partition, Plan, Rebalance, Recovery, Status, Token, Verification,
-    hot_spots, partitions, placement, rebalance, recovery, status, tokens, verify,
+    HotSpots, NodeUpdate, Partition, Plan, Rebalance, Recovery, Status, TableHistory, Token,
+    Verification, histories, hot_spots, partitions, placement, rebalance, recovery, status, tokens,
+    verify,
 };
 use crate::batcher::Batcher;
-use crate::catalog;
+use crate::catalog::{self, TableUpdate};
 use crate::connection::{Connection, Options};
 use crate::index::{IndexClient, IndexStatus, lifecycle};
 use crate::kv::{self, Entry};
+use crate::lock::{self, LockGuard, LockOptions};
 use crate::query::{self, Explanation, Join, QueryResult, Sql};
 use crate::retry::Effect;
+use crate::routing::KV;
 use crate::rows::Condition;
 use crate::snapshot::Snapshot;
 use crate::table::TableClient;
 use crate::txn::{self, Txn, TxnOutcome};
+use crate::watch::{Watch, Watcher};
 
 /// A connection to a cluster. Clones share it.
 #[derive(Clone)]
@@ -73,13 +78,44 @@ impl Client {
         value: impl Into<Vec<u8>>,
         condition: Condition,
     ) -> Result<u64> {
-        let routes = self.connection.routes();
-        kv::put(routes, &self.batcher, key, value.into(), condition).await
+        let value = value.into();
+        kv::put(&self.connection, &self.batcher, key, value, None, condition).await
+    }
+
+    /// Stores a value that expires after `ttl`, which is from 1 ms to 100 years, and returns its
+    /// version.
+    pub async fn put_expiring(
+        &self,
+        key: &str,
+        value: impl Into<Vec<u8>>,
+        ttl: Duration,
+    ) -> Result<u64> {
+        self.put_expiring_if(key, value, ttl, Condition::default())
+            .await
+    }
+
+    /// As [`put_if`](Self::put_if), for a value that expires after `ttl`.
+    pub async fn put_expiring_if(
+        &self,
+        key: &str,
+        value: impl Into<Vec<u8>>,
+        ttl: Duration,
+        condition: Condition,
+    ) -> Result<u64> {
+        let value = value.into();
+        let ttl = Some(ttl);
+        kv::put(&self.connection, &self.batcher, key, value, ttl, condition).await
     }
 
     /// Deletes a key, and returns whether it had a value.
     pub async fn delete(&self, key: &str) -> Result<bool> {
         kv::delete(self.connection.routes(), &self.batcher, key).await
+    }
+
+    /// Begins to watch for changes, as [`TableClient::watch`] does. Rows have the columns `key` and
+    /// `value`.
+    pub async fn watch(&self, watch: Watch) -> Result<Watcher> {
+        Watcher::start(&self.connection, Arc::clone(&*KV), watch).await
     }
 }
 
@@ -88,6 +124,13 @@ impl Client {
     /// Opens a table; `kv` is one too.
     pub async fn table(&self, name: &str) -> Result<TableClient> {
         let table = catalog::open(&self.connection, name).await?;
+        Ok(self.table_client(table))
+    }
+
+    /// As [`table`](Self::table), but it asks the cluster about `kv` too. Only then does that
+    /// table's definition have its time to live, its history and the column `_expires`.
+    pub async fn fetch_table(&self, name: &str) -> Result<TableClient> {
+        let table = catalog::fetch(&self.connection, name).await?;
         Ok(self.table_client(table))
     }
 
@@ -113,6 +156,17 @@ impl Client {
     pub async fn cache_table(&self, table: &str, cached: bool) -> Result<TableClient> {
         let table = catalog::set_cached(&self.connection, table, cached).await?;
         Ok(self.table_client(table))
+    }
+
+    /// Sets a table's time to live, its history, or both.
+    pub async fn set_table(&self, table: &str, update: TableUpdate) -> Result<TableClient> {
+        let table = catalog::set(&self.connection, table, update).await?;
+        Ok(self.table_client(table))
+    }
+
+    /// Every table that has a history, in order of name, with its size and its watches.
+    pub async fn histories(&self) -> Result<Vec<TableHistory>> {
+        histories::list(&self.connection).await
     }
 
     /// Ends the [loads](TableSpec::load) of hidden tables. All become usable at one instant, or
@@ -223,6 +277,34 @@ impl Client {
     /// the call.
     pub async fn snapshot(&self, tables: &[&str]) -> Result<Snapshot> {
         Snapshot::open(&self.connection, tables).await
+    }
+}
+
+/// # Locks
+impl Client {
+    /// Waits for the lock of this name, which waiters get in the order that they came.
+    ///
+    /// The timeout bounds each request, never the wait. Dropping the future gives up the place in
+    /// the queue, in the background.
+    pub async fn lock(&self, name: &str) -> Result<LockGuard> {
+        self.lock_with(name, LockOptions::default()).await
+    }
+
+    /// As [`lock`](Self::lock), with another time to live, or without waiting.
+    pub async fn lock_with(&self, name: &str, options: LockOptions) -> Result<LockGuard> {
+        lock::acquire(&self.connection, name, options).await
+    }
+
+    /// As [`lock_with`](Self::lock_with), but if `cancel` completes first, it leaves the queue and
+    /// then gives `None`. It is for a program that is about to exit, and so cannot leave that to
+    /// the background.
+    pub async fn lock_until(
+        &self,
+        name: &str,
+        options: LockOptions,
+        cancel: impl Future<Output = ()>,
+    ) -> Result<Option<LockGuard>> {
+        lock::acquire_until(&self.connection, name, options, cancel).await
     }
 }
 

@@ -1,10 +1,14 @@
 //! Gets, puts and deletes on the built-in table `kv`, whose keys are text and whose values are
 //! bytes. They all go through the batcher.
 
-use withy_model::{Result, TableId, Value};
-use withy_proto::v1;
+use std::time::Duration;
 
+use withy_model::{Result, TableId, Value, check_ttl, levels};
+use withy_proto::{decode_time, encode_duration, v1};
+
+use crate::admin::status::require_level;
 use crate::batcher::{Batcher, Mutation};
+use crate::connection::Connection;
 use crate::routing::{Destination, KV, RouteCache};
 use crate::rows::Condition;
 
@@ -15,6 +19,8 @@ pub struct Entry {
     pub value: Vec<u8>,
     /// Rises with every write to the key.
     pub version: u64,
+    /// When it expires, in microseconds since 1970.
+    pub expiry: Option<i64>,
 }
 
 fn destination(routes: &RouteCache, key: &str) -> Result<Destination> {
@@ -33,24 +39,34 @@ pub(crate) async fn get(
         ..Default::default()
     };
     let found = batcher.get(TableId::KV, destination, request).await?;
-    Ok(found.map(|found| Entry {
+    let Some(found) = found else {
+        return Ok(None);
+    };
+    Ok(Some(Entry {
         value: found.value,
         version: found.version,
+        expiry: found.expire_time.map(decode_time).transpose()?,
     }))
 }
 
 /// Returns the value's version.
 pub(crate) async fn put(
-    routes: &RouteCache,
+    connection: &Connection,
     batcher: &Batcher,
     key: &str,
     value: Vec<u8>,
+    ttl: Option<Duration>,
     condition: Condition,
 ) -> Result<u64> {
-    let destination = destination(routes, key)?;
+    if let Some(ttl) = ttl {
+        check_ttl(ttl)?;
+        require_level(connection, levels::EXPIRY).await?;
+    }
+    let destination = destination(connection.routes(), key)?;
     let put = Mutation::Put(v1::PutRequest {
         key: key.into(),
         value,
+        ttl: ttl.map(encode_duration),
         condition: condition.into_message(),
         ..Default::default()
     });

@@ -45,24 +45,29 @@ mod admin;
 mod catalog;
 mod index;
 mod kv;
+mod lock;
 mod query;
 mod rows;
 mod scan;
 mod snapshot;
 mod table;
 mod txn;
+mod watch;
 
 // The facade over all of them.
 mod client;
 
 pub use admin::{
     Difference, HotKey, HotPartition, HotSpots, NodeStatus, NodeUpdate, Partition, Plan, Rebalance,
-    Recovery, Share, Status, Step, StrandedGroup, TableSkew, Token, Verification,
+    Recovery, Share, Status, Step, StrandedGroup, TableHistory, TableSkew, Token, Verification,
+    WatchStatus,
 };
+pub use catalog::TableUpdate;
 pub use client::Client;
 pub use connection::Options;
 pub use index::{IndexClient, IndexStatus};
 pub use kv::Entry;
+pub use lock::{LockGuard, LockOptions};
 pub use query::{Explanation, Join, JoinType, QueryResult, QueryStats, Sql, Strategy};
 pub use rows::{Condition, Update, Write};
 pub use scan::{Scan, Stats};
@@ -75,7 +80,9 @@ pub use transport::{
     open_channel,
 };
 pub use txn::{Txn, TxnOutcome};
+pub use watch::{Change, Op, Progress, Watch, WatchEvent, Watcher};
 pub use withy_model::{
-    Column, ColumnDefault, Comparison, Decimal, Error, Filter, Index, IndexKind, IndexSpec,
-    Partitioning, Reason, Result, Role, Row, Table, TableSpec, Type, Value, parse_columns,
+    Column, ColumnDefault, Comparison, Decimal, Error, Filter, History, Index, IndexKind,
+    IndexSpec, Partitioning, Reason, Result, Role, Row, Table, TableSpec, Type, Value,
+    parse_columns,
 };

@@ -5,6 +5,7 @@ use withy_client::Condition;
 
 use crate::exit::Failure;
 use crate::flags::negative_numbers::unescape;
+use crate::flags::retention::open_table;
 use crate::flags::selection::Selection;
 use crate::flags::values::parse_key;
 use crate::flags::{Context, Target};
@@ -67,7 +68,8 @@ async fn delete_matches(args: Args, context: &Context) -> Result<(), Failure> {
             "give a key, or a filter such as --eq or --where; {all}"
         )));
     }
-    let table = args.target.open(context).await?;
+    let client = context.connect().await?;
+    let table = open_table(&client, &args.target.table, args.selection.names_expiry()).await?;
     let mut scan = args.selection.into_scan(table.definition())?;
     scan.unordered = true;
     let spinner = progress::spinner("deleting");

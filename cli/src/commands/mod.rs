@@ -14,6 +14,7 @@ mod get;
 mod import;
 mod index;
 mod join;
+mod lock;
 mod node;
 mod partition;
 mod put;
@@ -28,6 +29,7 @@ mod token;
 mod txn;
 mod update;
 mod verify;
+mod watch;
 
 use crate::exit::Failure;
 use crate::flags::Context;
@@ -86,6 +88,18 @@ pub enum Command {
     /// It reads the transaction as JSON and answers in JSON. If a condition does not hold, nothing
     /// is written and it exits 1.
     Txn(Box<txn::Args>),
+    /// Print the changes to a table as they happen
+    ///
+    /// Each change comes once and in order, and those of one transaction together. If its node
+    /// fails, the watch goes on at another. --timeout bounds only its start. A table's first watch
+    /// turns its history on, for 24 hours.
+    Watch(Box<watch::Args>),
+    /// Run a command while holding a named lock
+    ///
+    /// It waits its turn, runs the command with WITHY_FENCE set to a number that rises with each
+    /// holder, and exits with the command's status. If it cannot renew the lock, it ends the
+    /// command before the lock can pass on, and exits 3.
+    Lock(Box<lock::Args>),
     /// Create, list, describe, change and drop tables
     Table(Box<table::Args>),
     /// Create, list and drop indexes
@@ -156,6 +170,8 @@ impl Command {
             Self::Join(args) => join::run(*args, context).await,
             Self::Sql(args) => sql::run(*args, context).await,
             Self::Txn(args) => txn::run(*args, context).await,
+            Self::Watch(args) => watch::run(*args, context).await,
+            Self::Lock(args) => lock::run(*args, context).await,
             Self::Table(args) => table::run(*args, context).await,
             Self::Index(args) => index::run(*args, context).await,
             Self::Import(args) => import::run(*args, context).await,

@@ -2,12 +2,14 @@
 
 use std::ffi::OsString;
 use std::io::{self, Read};
+use std::time::Duration;
 
-use withy_client::Condition;
-use withy_model::{Error, Row, Table, Value, limits};
+use withy_client::{Condition, TableClient};
+use withy_model::{Error, Row, Value, limits};
 
 use crate::exit::Failure;
 use crate::flags::negative_numbers::{ESCAPE, unescape};
+use crate::flags::retention::parse_ttl;
 use crate::flags::{Context, Target};
 use crate::output::{self, Output};
 use crate::reports::rows::print_row;
@@ -28,6 +30,10 @@ pub struct Args {
     #[arg(long, value_name = "JSON", conflicts_with = "key")]
     row: Option<String>,
 
+    /// The row expires after this long, such as 30s [default: the table's, or never]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = parse_ttl)]
+    ttl: Option<Duration>,
+
     /// Write only if no row has the key
     #[arg(long, conflicts_with = "if_version")]
     if_absent: bool,
@@ -44,9 +50,9 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
         None => Condition::default(),
     };
     match (args.row, args.key, args.value) {
-        (Some(object), ..) => put_row(&args.target, object, condition, context).await,
+        (Some(object), ..) => put_row(&args.target, object, args.ttl, condition, context).await,
         (None, Some(key), Some(value)) if args.target.is_kv() => {
-            put_value(&key, value, condition, context).await
+            put_value(&key, value, args.ttl, condition, context).await
         }
         _ => Err(Failure::usage(
             "write `withy put KEY VALUE` for kv, or `withy put --table T --row '{\"id\": 1}'`",
@@ -57,6 +63,7 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
 async fn put_value(
     key: &str,
     value: OsString,
+    ttl: Option<Duration>,
     condition: Condition,
     context: &Context,
 ) -> Result<(), Failure> {
@@ -69,21 +76,23 @@ async fn put_value(
             .to_vec(),
     };
     let client = context.connect().await?;
-    let version = client.put_if(key, value.clone(), condition).await?;
-    match context.output {
-        Output::Table => output::line(format_args!("stored at version {version}"))?,
-        output => print_row(&Table::kv(), output, kv_row(key, value, version))?,
+    if context.output != Output::Table {
+        // Only the reply to a put of a row says when that expires.
+        let table = client.table("kv").await?;
+        let row = Row::from([("key", Value::from(key)), ("value", Value::Bytes(value))]);
+        return store(&table, row, ttl, condition, context.output).await;
     }
-    Ok(())
-}
-
-fn kv_row(key: &str, value: Vec<u8>, version: u64) -> Row {
-    Row::from([("key", Value::from(key)), ("value", Value::Bytes(value))]).with_version(version)
+    let version = match ttl {
+        Some(ttl) => client.put_expiring_if(key, value, ttl, condition).await?,
+        None => client.put_if(key, value, condition).await?,
+    };
+    Ok(output::line(format_args!("stored at version {version}"))?)
 }
 
 async fn put_row(
     target: &Target,
     mut object: String,
+    ttl: Option<Duration>,
     condition: Condition,
     context: &Context,
 ) -> Result<(), Failure> {
@@ -93,8 +102,22 @@ async fn put_row(
     }
     let table = target.open(context).await?;
     let row = Row::from_json(&object, table.definition())?;
-    let stored = table.put(row, condition).await?;
-    Ok(print_row(table.definition(), context.output, stored)?)
+    store(&table, row, ttl, condition, context.output).await
+}
+
+/// Puts a row, and prints it as it was stored.
+async fn store(
+    table: &TableClient,
+    row: Row,
+    ttl: Option<Duration>,
+    condition: Condition,
+    output: Output,
+) -> Result<(), Failure> {
+    let stored = match ttl {
+        Some(ttl) => table.put_expiring(row, ttl, condition).await?,
+        None => table.put(row, condition).await?,
+    };
+    Ok(print_row(table.definition(), output, stored)?)
 }
 
 /// Reads all of stdin, but no further than one byte past the limit. `what` names it in the error.

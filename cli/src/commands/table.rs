@@ -1,12 +1,17 @@
 //! `withy table`: creates, lists, describes, changes and drops tables.
 
+use std::time::Duration;
+
 use serde_json::json;
-use withy_model::{Column, Error, Partitioning, TableSpec, Value, parse_columns};
+use withy_client::{Client, TableUpdate};
+use withy_model::{Column, Error, History, Partitioning, TableSpec, Value, parse_columns};
 
 use crate::exit::Failure;
 use crate::flags::Context;
+use crate::flags::retention::{TableTtl, parse_history, parse_table_ttl, parse_ttl};
 use crate::flags::values::optional_names;
-use crate::reports::tables;
+use crate::output::Output;
+use crate::reports::{retention, tables};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,7 +25,7 @@ enum Action {
     Create(Definition),
     /// List the tables
     List,
-    /// Show a table's definition and its indexes, and the commands that make the same
+    /// Show a table's definition, indexes, history and watches, and the commands that make the same
     Describe {
         /// The table's name
         table: String,
@@ -32,6 +37,8 @@ enum Action {
         /// The column, such as 'size int default 0'
         column: String,
     },
+    /// Set a table's time to live, or how long its changes are kept for watches
+    Set(Retention),
     /// Keep a table's columns in memory for joins and SQL, ahead of those of other tables
     Cache {
         /// The table's name
@@ -81,6 +88,28 @@ struct Definition {
     /// --partition range
     #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
     split_at: Vec<String>,
+
+    /// Each row that is put with no --ttl of its own expires after this long, such as 30d
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = parse_ttl)]
+    ttl: Option<Duration>,
+}
+
+#[derive(clap::Args)]
+struct Retention {
+    /// The table's name
+    table: String,
+
+    /// The time to live of each row that is later put with none, such as 30d, or off. Stored rows
+    /// keep their expiries
+    #[arg(long, value_name = "TIME|off", allow_hyphen_values = true)]
+    #[arg(value_parser = parse_table_ttl)]
+    ttl: Option<TableTtl>,
+
+    /// How long changes are kept for watches, such as 24h. With off none are, and a watch is
+    /// refused. With auto none are until the next watch
+    #[arg(long, value_name = "TIME|off|auto", allow_hyphen_values = true)]
+    #[arg(value_parser = parse_history)]
+    history: Option<History>,
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
@@ -98,8 +127,15 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
             tables::print_list(&client.tables().await?, output)?;
         }
         Action::Describe { table } => {
-            let found = context.connect().await?.table(&table).await?;
-            tables::describe(found.definition(), output)?;
+            describe(&context.connect().await?, &table, output).await?;
+        }
+        Action::Set(settings) => {
+            let update = settings.update()?;
+            let client = context.connect().await?;
+            let changed = client.set_table(&settings.table, update).await?;
+            let table = changed.definition();
+            let sentence = format!("table {}: {}", table.name(), retention::summary(table));
+            tables::print_changed(table, output, &sentence)?;
         }
         Action::AddColumn { table, column } => {
             let [column] = <[Column; 1]>::try_from(parse_columns(&column)?)
@@ -126,10 +162,41 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
     Ok(())
 }
 
+async fn describe(client: &Client, name: &str, output: Output) -> Result<(), Failure> {
+    let found = client.fetch_table(name).await?;
+    let table = found.definition();
+    let mut history = None;
+    if table.spec().history.keep().is_some() {
+        let histories = client.histories().await?;
+        history = histories.into_iter().find(|it| it.table == table.name());
+    }
+    Ok(tables::describe_with_history(
+        table,
+        history.as_ref(),
+        output,
+    )?)
+}
+
+impl Retention {
+    fn update(&self) -> Result<TableUpdate, Failure> {
+        let update = match self.ttl {
+            Some(TableTtl::After(ttl)) => TableUpdate::default().ttl(ttl),
+            Some(TableTtl::Off) => TableUpdate::default().no_ttl(),
+            None if self.history.is_some() => TableUpdate::default(),
+            None => return Err(Failure::usage("give --ttl, --history or both")),
+        };
+        Ok(match self.history {
+            Some(history) => update.history(history),
+            None => update,
+        })
+    }
+}
+
 impl Definition {
     fn into_spec(self) -> Result<TableSpec, Error> {
         let key = optional_names(self.key.as_deref())?;
-        let spec = TableSpec::new(self.table, parse_columns(&self.columns)?, &key);
+        let mut spec = TableSpec::new(self.table, parse_columns(&self.columns)?, &key);
+        spec.ttl = self.ttl;
         let points: Vec<Value> = self.split_at.into_iter().map(Value::Text).collect();
         match (self.partition, points.is_empty()) {
             (None, true) => Ok(spec),
@@ -170,6 +237,7 @@ mod tests {
             ),
             "withy table create t --columns 'a text, b uuid default uuid()' --key a,b --partition \
              hash:a",
+            "withy table create t --columns 'a text' --key a --ttl '1d 500ms'",
             "withy table create --columns 'at timestamp default now()' -- -t",
         ] {
             let table = create(command);

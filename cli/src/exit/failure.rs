@@ -37,6 +37,8 @@ pub enum Failure {
     ClosedPipe,
     /// The signal of this number cut the command short.
     Interrupted(u8),
+    /// The command of `withy lock` ended with this status, and has said why itself.
+    Command(u8),
 }
 
 /// The fields of a failure under `--output json`.
@@ -70,7 +72,7 @@ impl Failure {
                 | Refused => NO,
                 InvalidArgument | ColumnNotFound | LimitExceeded | Overflow | WrongCluster
                 | NodeRemoved => BAD_INPUT,
-                TokenNotFound => NO,
+                TokenNotFound | CursorExpired | TableChanged | LockHeld => NO,
                 Unauthenticated | PermissionDenied => NOT_ALLOWED,
                 _ => UNAVAILABLE,
             },
@@ -78,6 +80,7 @@ impl Failure {
             Self::Unhealthy(_) | Self::Differs(_) | Self::Unfinished { .. } => NO,
             Self::ClosedPipe => 0,
             Self::Interrupted(signal) => 128 + signal,
+            Self::Command(status) => *status,
         }
     }
 
@@ -123,7 +126,7 @@ impl Failure {
                 reason,
                 message,
             },
-            Self::ClosedPipe | Self::Interrupted(_) => return None,
+            Self::ClosedPipe | Self::Interrupted(_) | Self::Command(_) => return None,
         })
     }
 }

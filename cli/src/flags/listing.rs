@@ -6,6 +6,7 @@ use serde_json::json;
 use withy_client::{Client, IndexClient, Scan, Stats, TableClient};
 use withy_model::{Error, Row, Table, parse_names};
 
+use super::retention::names_expiry;
 use super::selection::Selection;
 use crate::exit::Failure;
 use crate::output::Output;
@@ -18,7 +19,7 @@ pub struct Listing {
     #[command(flatten)]
     selection: Selection,
 
-    /// The columns to show, in this order [default: all but _id]
+    /// The columns to show, in this order [default: all but _id and _expires]
     #[arg(long, value_name = "A,B")]
     columns: Option<String>,
 
@@ -55,6 +56,10 @@ pub enum Source<'a> {
 }
 
 impl Listing {
+    pub fn names_expiry(&self) -> bool {
+        self.selection.names_expiry() || self.columns.as_deref().is_some_and(names_expiry)
+    }
+
     /// Prints the matching rows, or their number. Returns the lookup's stats if `source` is an
     /// index.
     pub async fn print(

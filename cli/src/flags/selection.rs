@@ -1,8 +1,9 @@
 //! The flags that choose rows by their keys and values.
 
-use withy_client::Scan;
+use withy_client::{Scan, Watch};
 use withy_model::{Error, Table, Value};
 
+use super::retention::names_expiry;
 use super::values::parse_filters;
 
 #[derive(clap::Args)]
@@ -51,6 +52,21 @@ impl Selection {
             && self.to.is_empty()
             && self.filters.is_empty()
             && self.prefix.iter().chain(&self.from).all(String::is_empty)
+    }
+
+    pub fn names_expiry(&self) -> bool {
+        self.filters.iter().any(|text| names_expiry(text))
+    }
+
+    pub fn into_watch(self, table: &Table) -> Result<Watch, Error> {
+        let scan = self.into_scan(table)?;
+        let mut watch = Watch::default();
+        watch.equal = scan.equal;
+        watch.prefix = scan.prefix;
+        watch.from = scan.from;
+        watch.to = scan.to;
+        watch.filters = scan.filters;
+        Ok(watch)
     }
 
     pub fn into_scan(self, table: &Table) -> Result<Scan, Error> {

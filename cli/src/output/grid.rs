@@ -66,7 +66,8 @@ impl<W: Write> Grid<W> {
         }
     }
 
-    pub fn finish(mut self) -> io::Result<()> {
+    /// The first flush fixes the widths.
+    pub fn flush(&mut self) -> io::Result<()> {
         self.write_buffered()?;
         self.out.flush()
     }
@@ -129,7 +130,7 @@ mod tests {
         let mut grid = Grid::new(&mut out, &["name".to_owned(), "size".to_owned()]);
         grid.push(&["東京".into(), 7.into()]).unwrap();
         grid.push(&["a\u{1b}\n".into(), Value::Null]).unwrap();
-        grid.finish().unwrap();
+        grid.flush().unwrap();
         let expected = "name       size\n---------  ----\n東京          7\na\\u{1b}\\n  NULL\n";
         assert_eq!(String::from_utf8(out).unwrap(), expected);
     }

@@ -10,4 +10,4 @@ mod results;
 mod text;
 
 pub use results::{Output, Rows, set_guard};
-pub use text::{counted, line, paragraph, percent, printable};
+pub use text::{counted, duration, line, paragraph, percent, printable};

@@ -108,12 +108,17 @@ impl Rows {
         }
     }
 
-    pub fn finish(self) -> io::Result<()> {
-        match self.0 {
-            Sink::Table(grid) => grid.finish(),
-            Sink::Json(_, mut out) => out.flush(),
-            Sink::Csv(mut csv) => csv.flush(),
+    /// Shows the rows so far.
+    pub fn flush(&mut self) -> io::Result<()> {
+        match &mut self.0 {
+            Sink::Table(grid) => grid.flush(),
+            Sink::Json(_, out) => out.flush(),
+            Sink::Csv(csv) => csv.flush(),
         }
+    }
+
+    pub fn finish(mut self) -> io::Result<()> {
+        self.flush()
     }
 }
 

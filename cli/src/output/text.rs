@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::time::Duration;
 
 /// Prints one line as it is, with nothing escaped, and flushes it.
 pub fn line(text: impl Display) -> io::Result<()> {
@@ -44,8 +45,31 @@ pub fn counted(count: u64, noun: &str) -> String {
         (1, _) => format!("1 {noun}"),
         (_, "index") => format!("{count} indexes"),
         (_, "entry") => format!("{count} entries"),
+        (_, "watch") => format!("{count} watches"),
         _ => format!("{count} {noun}s"),
     }
+}
+
+/// A time as a flag takes it, in the largest unit that divides it: `90s`, `24h`, `30d`.
+pub fn duration(time: Duration) -> String {
+    const SECOND: u128 = 1_000_000_000;
+    const DAY: u128 = 86_400 * SECOND;
+    let nanos = time.as_nanos();
+    if nanos > DAY && nanos.is_multiple_of(DAY) {
+        return format!("{}d", nanos / DAY);
+    }
+    for (unit, name) in [
+        (3_600 * SECOND, "h"),
+        (60 * SECOND, "m"),
+        (SECOND, "s"),
+        (1_000_000, "ms"),
+        (1_000, "us"),
+    ] {
+        if nanos.is_multiple_of(unit) {
+            return format!("{}{name}", nanos / unit);
+        }
+    }
+    format!("{nanos}ns")
 }
 
 /// A fraction of 1 as in `12.5%`.

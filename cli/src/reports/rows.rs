@@ -1,11 +1,11 @@
-//! Stored rows and their versions.
+//! Stored rows, with their versions and expiries.
 //!
 //! `bytes` are shown as base64. The values of `kv` are the exception: in the table form they are
 //! shown as text, where they are UTF-8.
 
 use std::io;
 
-use withy_model::{Row, Table, TableId, Value};
+use withy_model::{EXPIRY_COLUMN, Row, Table, TableId, Value};
 
 use crate::output::Output;
 
@@ -22,16 +22,26 @@ pub fn displayed_values(table: &Table, output: Output, row: Row) -> Vec<Value> {
     row.into_values().into_iter().map(show).collect()
 }
 
-/// Prints a stored row and its `_version`.
+/// Prints a stored row with its `_version`, and its `_expires` if it has one.
 pub fn print_row(table: &Table, output: Output, row: Row) -> io::Result<()> {
     let mut names: Vec<&str> = row.names().iter().map(String::as_str).collect();
     names.push("_version");
+    let expiry = row.expiry().map(Value::Timestamp);
+    if expiry.is_some() {
+        names.push(EXPIRY_COLUMN);
+    }
     let mut rows = output.rows(&names)?;
     let version = version_of(&row);
     let mut values = displayed_values(table, output, row);
     values.push(version);
+    values.extend(expiry);
     rows.push(&values)?;
     rows.finish()
+}
+
+/// The name and the value of a row's `_expires`, if it expires.
+pub fn expiry_field<'a>(row: &Row) -> Option<(&'a str, Value)> {
+    Some((EXPIRY_COLUMN, Value::Timestamp(row.expiry()?)))
 }
 
 /// A row's `_version`.

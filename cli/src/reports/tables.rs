@@ -3,10 +3,11 @@
 use std::io;
 
 use serde_json::{Value as Json, json};
-use withy_model::{Column, Partitioning, Table, Value};
+use withy_client::TableHistory;
+use withy_model::{Column, History, Partitioning, Table, Value};
 
-use super::indexes;
-use crate::output::{self, Output};
+use super::{indexes, retention};
+use crate::output::{self, Output, duration};
 
 const COLUMN_FIELDS: [&str; 4] = ["name", "type", "not_null", "default"];
 
@@ -28,14 +29,30 @@ pub fn print_list(tables: &[Table], output: Output) -> io::Result<()> {
 
 /// Prints a table's whole definition. CSV has room only for its columns.
 pub fn describe(table: &Table, output: Output) -> io::Result<()> {
+    describe_with_history(table, None, output)
+}
+
+/// As [`describe`], with the size of the table's history and its watches.
+pub fn describe_with_history(
+    table: &Table,
+    history: Option<&TableHistory>,
+    output: Output,
+) -> io::Result<()> {
     let columns = table.spec().columns.iter().map(column_fields);
     match output {
-        Output::Json => output::line(fields(table)),
+        Output::Json => {
+            let mut object = fields(table);
+            if history.is_some() || table.spec().history.keep().is_none() {
+                retention::add_usage(&mut object, history);
+            }
+            output::line(object)
+        }
         Output::Csv => output.list(&COLUMN_FIELDS, columns),
         Output::Table => {
             output::paragraph(headline(table))?;
             output.list(&COLUMN_FIELDS, columns)?;
             indexes::print_definitions(table)?;
+            retention::print(table, history)?;
             output::paragraph(format_args!("\n{}", commands(table).join("\n")))
         }
     }
@@ -64,6 +81,7 @@ fn commands(table: &Table) -> Vec<String> {
     let mut commands = Vec::new();
     commands.extend(create_command(table));
     commands.extend(cache_command(table));
+    commands.extend(history_command(table));
     for index in table.indexes() {
         commands.extend(indexes::create_command(index.spec()));
     }
@@ -81,6 +99,9 @@ fn fields(table: &Table) -> Json {
         "partition": table.partitioning().to_string(),
         "split_at": split_points(table),
         "cached": table.spec().cached,
+        "ttl": table.spec().ttl.map(duration),
+        "history": table.spec().history.keep().map(duration),
+        "history_mode": retention::mode(table.spec().history),
         "state": table.state(),
         "command": create_command(table),
         "indexes": index_fields,
@@ -123,6 +144,9 @@ pub fn create_command(table: &Table) -> Option<String> {
     for point in split_points(table) {
         flags.extend(["--split-at".to_owned(), point.to_string()]);
     }
+    if let Some(ttl) = table.spec().ttl {
+        flags.extend(["--ttl".to_owned(), duration(ttl)]);
+    }
     command_line("create", &[table.name()], &flags)
 }
 
@@ -131,6 +155,15 @@ fn cache_command(table: &Table) -> Option<String> {
         return None;
     }
     command_line("cache", &[table.name(), "on"], &[])
+}
+
+fn history_command(table: &Table) -> Option<String> {
+    let setting = match table.spec().history {
+        History::Auto | History::Watched => return None,
+        History::Kept(keep) => duration(keep),
+        History::Off => "off".to_owned(),
+    };
+    command_line("set", &[table.name()], &["--history".to_owned(), setting])
 }
 
 /// A command of `withy table`, quoted for a shell.

@@ -3,6 +3,7 @@
 //! Any node takes these requests. Each file holds the requests of one topic and the plain structs
 //! that their replies become, so users never see a protobuf type.
 
+pub(crate) mod histories;
 pub(crate) mod hot_spots;
 mod optional;
 pub(crate) mod partitions;
@@ -13,6 +14,7 @@ pub(crate) mod status;
 pub(crate) mod tokens;
 pub(crate) mod verify;
 
+pub use histories::{TableHistory, WatchStatus};
 pub use hot_spots::{HotKey, HotPartition, HotSpots, TableSkew};
 pub use partitions::Partition;
 pub use placement::NodeUpdate;

@@ -8,7 +8,7 @@ use withy_proto::v1::{self, cluster_client::ClusterClient};
 
 use crate::connection::{Connection, method};
 use crate::retry::{CallKind, Effect};
-use crate::routing::Destination;
+use crate::routing::{Destination, Target};
 
 /// The least time that a node is given for a recovery, since it answers only once every group is
 /// rebuilt.
@@ -51,7 +51,9 @@ pub(crate) async fn recover(
         confirm: effect == Effect::Writes,
     };
     let kind = CallKind::Long(RECOVERY_TIME.max(connection.timeout()));
-    let send = |channel, request, _| method!(ClusterClient::recover_cluster)(channel, request);
+    let send = |target: Target, request, _| {
+        method!(ClusterClient::recover_cluster)(target.channel, request)
+    };
     let it = connection
         .call_as(kind, Destination::AnyNode, effect, request, send)
         .await?;

@@ -1,6 +1,7 @@
 //! The health of the cluster and of its nodes, and its *level*: the version of the protocol that
 //! every member speaks, which gates new features during a rolling upgrade.
 
+use tokio::time::timeout;
 use withy_model::{Feature, Result, levels};
 use withy_proto::v1::{self, cluster_client::ClusterClient};
 
@@ -90,8 +91,25 @@ pub(crate) async fn fetch(connection: &Connection) -> Result<Status> {
 
 /// Fails unless the cluster has the feature's level. Call it before sending a field of that
 /// feature: a node of a lower level would ignore the field, and report success.
+///
+/// A level never falls, so the cluster is asked only until it has been seen at this one.
 pub(crate) async fn require_level(connection: &Connection, feature: Feature) -> Result<()> {
+    if connection.level().has(feature) {
+        return Ok(());
+    }
+    // Boxed, so that the future of a put stays small.
+    Box::pin(ask_for_level(connection, feature)).await
+}
+
+async fn ask_for_level(connection: &Connection, feature: Feature) -> Result<()> {
+    let known = connection.level();
+    // Of many calls that begin together, the first asks for all. One that waited too long asks too.
+    let _turn = timeout(connection.timeout(), known.turn_to_ask()).await;
+    if known.has(feature) {
+        return Ok(());
+    }
     let status = fetch(connection).await?;
+    known.raise(status.level);
     if status.level >= feature.level {
         return Ok(());
     }

@@ -8,7 +8,7 @@ use withy_proto::v1::{self, cluster_client::ClusterClient};
 
 use crate::connection::{Connection, method};
 use crate::retry::{CallKind, Effect};
-use crate::routing::Destination;
+use crate::routing::{Destination, Target};
 
 /// In effect no limit, since a node answers only once it has read all of the data. One that dies
 /// meanwhile is noticed by the channel's keepalive pings.
@@ -67,7 +67,7 @@ pub(crate) async fn run(
     } else {
         Effect::Reads
     };
-    let send = |channel, request, _| method!(ClusterClient::verify)(channel, request);
+    let send = |target: Target, request, _| method!(ClusterClient::verify)(target.channel, request);
     let kind = CallKind::Long(VERIFY_TIME);
     let it = connection
         .call_as(kind, Destination::AnyNode, effect, request, send)

@@ -15,6 +15,7 @@ use withy_model::{Error, Reason, Result};
 use withy_proto::{CLUSTER_HEADER, DIRECT_HEADER, stale_route_hint};
 
 use super::discovery::{Discovered, discover};
+use super::level::KnownLevel;
 use super::{Options, layout};
 use crate::retry::{CallKind, Effect, RetryState, UNBOUNDED, attempt_error, is_transient};
 use crate::routing::{Definitions, Destination, Hop, RouteCache, Target, Topology};
@@ -32,6 +33,7 @@ pub(super) struct Shared {
     pub bearer: Bearer,
     pub routes: RouteCache,
     definitions: Definitions,
+    level: KnownLevel,
     runtime: Handle,
 }
 
@@ -74,6 +76,7 @@ impl Connection {
             bearer,
             routes,
             definitions: Definitions::default(),
+            level: KnownLevel::default(),
             runtime: Handle::current(),
         });
         tokio::spawn(layout::keep_fresh(
@@ -90,10 +93,19 @@ impl Connection {
 
     /// A handle for calls that have already used up `spent` of their timeout.
     pub fn after(&self, spent: Duration) -> Self {
+        self.within(self.timeout.saturating_sub(spent))
+    }
+
+    /// A handle for calls with another timeout.
+    pub fn within(&self, timeout: Duration) -> Self {
         Self {
             shared: Arc::clone(&self.shared),
-            timeout: self.timeout.saturating_sub(spent),
+            timeout,
         }
+    }
+
+    pub fn level(&self) -> &KnownLevel {
+        &self.shared.level
     }
 
     pub fn routes(&self) -> &RouteCache {
@@ -137,30 +149,30 @@ impl Connection {
         send: impl Fn(Channel, Request<M>) -> F,
     ) -> Result<R> {
         let kind = CallKind::Ordinary;
-        self.call_as(kind, destination, effect, message, |channel, request, _| {
-            send(channel, request)
+        self.call_as(kind, destination, effect, message, |target, request, _| {
+            send(target.channel, request)
         })
         .await
     }
 
-    /// [`Self::call`] for any kind of call. `send` is also told when an ordinary attempt would be
-    /// given up.
+    /// [`Self::call`] for any kind of call. `send` is given the node, and also told when an
+    /// ordinary attempt would be given up.
     pub async fn call_as<M: Clone, R, F: Future<Output = Result<Response<R>, Status>>>(
         &self,
         kind: CallKind,
         destination: Destination,
         effect: Effect,
         message: M,
-        send: impl Fn(Channel, Request<M>, Instant) -> F,
+        send: impl Fn(Target, Request<M>, Instant) -> F,
     ) -> Result<R> {
         let mut retry = RetryState::new(kind, destination, self.timeout, Instant::now());
         loop {
             let Hop { target, is_direct } = self.routes().pick(retry.destination());
             let attempt = retry.attempt(Instant::now());
             let request = self.request(message.clone(), attempt.limit, is_direct);
-            let channel = target.channel.clone();
+            let node = target.clone();
             let end = attempt.began + attempt.limit;
-            let status = match timeout_at(end, send(channel, request, attempt.ordinary_end)).await {
+            let status = match timeout_at(end, send(node, request, attempt.ordinary_end)).await {
                 Ok(Ok(response)) => return Ok(response.into_inner()),
                 Ok(Err(status)) => status,
                 Err(_) => Status::deadline_exceeded("no answer in time"),

@@ -6,6 +6,7 @@
 mod discovery;
 mod handle;
 mod layout;
+mod level;
 mod options;
 mod request;
 

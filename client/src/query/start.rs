@@ -10,7 +10,7 @@ use withy_proto::{error_of, status_of, v1};
 use super::result::{QueryResult, interruption};
 use crate::connection::Connection;
 use crate::retry::{CallKind, Effect};
-use crate::routing::Destination;
+use crate::routing::{Destination, Target};
 
 type Opened = Result<Response<Streaming<v1::QueryResponse>>, Status>;
 
@@ -21,10 +21,10 @@ pub(super) async fn start<M: Clone, F: Future<Output = Opened>>(
     message: M,
     open: impl Fn(Channel, Request<M>) -> F,
 ) -> Result<QueryResult> {
-    let send = |channel: Channel, mut request: Request<M>, accept_by: Instant| {
+    let send = |target: Target, mut request: Request<M>, accept_by: Instant| {
         // The timeout bounds reaching a node, never the query.
         request.metadata_mut().remove("grpc-timeout");
-        attempt(open(channel, request), accept_by, effect)
+        attempt(open(target.channel, request), accept_by, effect)
     };
     connection
         .call_as(CallKind::Query, Destination::AnyNode, effect, message, send)

@@ -29,11 +29,24 @@ pub(crate) const UNBOUNDED: Duration = Duration::from_secs(1 << 30);
 pub(crate) enum CallKind {
     /// Every attempt ends within the timeout.
     Ordinary,
+    /// As `Ordinary`, but the first attempt has at most this long, for a call that must soon try
+    /// another node.
+    Urgent(Duration),
     /// An attempt that begins within the timeout may take this long.
     Long(Duration),
     /// An attempt has no time limit, and an interrupted one starts the call over with the whole
     /// timeout.
     Query,
+}
+
+impl CallKind {
+    /// The time limit of the first attempt, where the client's timeout bounds it.
+    pub fn first_attempt(self) -> Duration {
+        match self {
+            Self::Urgent(first) => first.min(FIRST_ATTEMPT),
+            _ => FIRST_ATTEMPT,
+        }
+    }
 }
 
 /// The time limits of one attempt.
@@ -84,9 +97,10 @@ impl RetryState {
 
     /// The limits of an attempt that begins `now`.
     pub fn attempt(&self, now: Instant) -> Attempt {
-        let ordinary_end = self.deadline.min(now + FIRST_ATTEMPT + (now - self.began));
+        let first = self.kind.first_attempt();
+        let ordinary_end = self.deadline.min(now + first + (now - self.began));
         let limit = match self.kind {
-            CallKind::Ordinary => ordinary_end.saturating_duration_since(now),
+            CallKind::Ordinary | CallKind::Urgent(_) => ordinary_end.saturating_duration_since(now),
             CallKind::Long(limit) => limit,
             CallKind::Query => UNBOUNDED,
         };
@@ -107,7 +121,9 @@ impl RetryState {
             self.starts = starts;
             return Ok(Duration::ZERO);
         }
-        if error.reason == Reason::QueryInterrupted || is_recorded(error.reason) {
+        // A place in a lock's queue is gone, whatever an earlier attempt did to it.
+        let is_about_lock = matches!(error.reason, Reason::LockLost | Reason::LockHeld);
+        if error.reason == Reason::QueryInterrupted || is_about_lock || is_recorded(error.reason) {
             return Err(error);
         }
         if !is_transient(error.reason) {
@@ -202,6 +218,21 @@ mod tests {
             fail(&mut state, 0, Reason::OutcomeUnknown).unwrap();
             assert_eq!(fail(&mut state, 1, last), Err(reported));
         }
+    }
+
+    #[test]
+    fn a_lost_lock_is_reported_after_a_renewal_in_doubt() {
+        let mut state = call(CallKind::Ordinary);
+        fail(&mut state, 0, Reason::OutcomeUnknown).unwrap();
+        assert_eq!(fail(&mut state, 1, Reason::LockLost), Err(Reason::LockLost));
+    }
+
+    #[test]
+    fn the_attempts_of_an_urgent_call_start_short_and_grow() {
+        let first = Duration::from_millis(200);
+        let state = call(CallKind::Urgent(first));
+        assert_eq!(state.attempt(state.began).limit, first);
+        assert_eq!(state.attempt(state.began + first).limit, first * 2);
     }
 
     #[test]

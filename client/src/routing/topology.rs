@@ -12,7 +12,7 @@ use withy_model::{GroupId, NodeId, Result};
 use withy_proto::v1;
 use withy_router::Lookup;
 
-use crate::transport::{Tls, open_channel};
+use crate::transport::{Tls, open_channel, open_watch_channel};
 
 /// How long after a failed call a node is not chosen as a leader.
 const AVOID_AFTER_FAILURE: Duration = Duration::from_secs(2);
@@ -22,6 +22,8 @@ const AVOID_AFTER_FAILURE: Duration = Duration::from_secs(2);
 pub(crate) struct Target {
     pub address: Arc<str>,
     pub channel: Channel,
+    /// A second connection, which the first watch makes. On it, a backlog of events delays no call.
+    pub watch_channel: Arc<Channel>,
 }
 
 pub(crate) struct Topology {
@@ -44,6 +46,7 @@ impl Target {
         Ok(Self {
             address: address.trim().into(),
             channel: open_channel(address, tls)?,
+            watch_channel: Arc::new(open_watch_channel(address, tls)?),
         })
     }
 }

@@ -3,6 +3,6 @@
 mod convert;
 mod write;
 
-pub(crate) use convert::{key_of, named_row, row_from};
+pub(crate) use convert::{found_row, key_of, named_row, row_from};
 pub use write::{Condition, Update, Write};
 pub(crate) use write::{delete_message, put_message};

@@ -2,9 +2,11 @@
 //! a batch.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use withy_model::{Error, Filter, Result, Row, Value};
-use withy_proto::{encode_all, v1};
+use withy_model::{Error, Filter, Result, Row, Value, check_ttl};
+use withy_proto::v1::update_request::Expiry;
+use withy_proto::{encode_all, encode_duration, v1};
 
 /// What must hold of the stored row for a write to go ahead. The default always holds.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -64,11 +66,20 @@ impl Condition {
     }
 }
 
-/// Changes to columns of one row, applied together.
+/// Changes to columns of one row, applied together. The row keeps its expiry unless told.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Update {
     set: Vec<(String, Value)>,
     add: Vec<(String, Value)>,
+    expiry: ExpiryChange,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum ExpiryChange {
+    #[default]
+    Keep,
+    After(Duration),
+    Never,
 }
 
 impl Update {
@@ -84,12 +95,34 @@ impl Update {
         self
     }
 
+    /// Makes the row expire after `ttl`, which is from 1 ms to 100 years. No column need change.
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.expiry = ExpiryChange::After(ttl);
+        self
+    }
+
+    /// Makes the row last for ever. No column need change.
+    pub fn no_ttl(mut self) -> Self {
+        self.expiry = ExpiryChange::Never;
+        self
+    }
+
+    pub(crate) fn sets_expiry(&self) -> bool {
+        self.expiry != ExpiryChange::Keep
+    }
+
     pub(crate) fn into_message(
         self,
         key: Vec<Value>,
         condition: Condition,
     ) -> Result<v1::UpdateRequest> {
+        let expiry = match self.expiry {
+            ExpiryChange::Keep => None,
+            ExpiryChange::After(ttl) => Some(Expiry::Ttl(encode_duration(check_ttl(ttl)?))),
+            ExpiryChange::Never => Some(Expiry::NoTtl(true)),
+        };
         Ok(v1::UpdateRequest {
+            expiry,
             key_values: encode_all(key),
             set: by_name(self.set)?,
             add: by_name(self.add)?,
@@ -115,18 +148,35 @@ fn by_name(changes: Vec<(String, Value)>) -> Result<BTreeMap<String, v1::Value>>
 pub enum Write {
     /// Replaces the whole row.
     Put(Row, Condition),
+    /// Replaces the whole row with one that expires after this long.
+    PutExpiring(Row, Duration, Condition),
     /// Changes the row with this key.
     Update(Vec<Value>, Update, Condition),
     /// Deletes the row with this key.
     Delete(Vec<Value>, Condition),
 }
 
-pub(crate) fn put_message(row: v1::Row, condition: Condition) -> v1::PutRequest {
-    v1::PutRequest {
+impl Write {
+    pub(crate) fn sets_expiry(&self) -> bool {
+        match self {
+            Self::PutExpiring(..) => true,
+            Self::Update(_, update, _) => update.sets_expiry(),
+            Self::Put(..) | Self::Delete(..) => false,
+        }
+    }
+}
+
+pub(crate) fn put_message(
+    row: v1::Row,
+    ttl: Option<Duration>,
+    condition: Condition,
+) -> Result<v1::PutRequest> {
+    Ok(v1::PutRequest {
         row: Some(row),
+        ttl: ttl.map(check_ttl).transpose()?.map(encode_duration),
         condition: condition.into_message(),
         ..Default::default()
-    }
+    })
 }
 
 pub(crate) fn delete_message(key: Vec<Value>, condition: Condition) -> v1::DeleteRequest {

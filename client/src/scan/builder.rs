@@ -21,7 +21,7 @@ pub struct Scan {
     pub to: Vec<Value>,
     /// Tests that a row must all pass.
     pub filters: Vec<Filter>,
-    /// The columns to return. Empty means all but `_id`.
+    /// The columns to return. Empty means all but `_id` and `_expires`.
     pub columns: Vec<String>,
     /// From the highest key down; `from` and `to` keep their meaning.
     pub reverse: bool,

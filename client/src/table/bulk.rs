@@ -5,13 +5,17 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::TryStreamExt;
 use futures::future::join_all;
 use prost::Message;
-use withy_model::{Error, GroupId, Reason, Result, Table, TableId, Value, limits, packed};
+use withy_model::{
+    Error, GroupId, Reason, Result, Row, Table, TableId, Value, levels, limits, packed,
+};
 use withy_proto::v1::{self, write::Kind};
 
+use crate::admin::status::require_level;
 use crate::batcher::send_batch;
 use crate::connection::Connection;
 use crate::routing::RouteCache;
@@ -40,6 +44,11 @@ pub(super) async fn write(
     writes: Vec<Write>,
     hidden_table: Option<TableId>,
 ) -> Vec<Result<u64>> {
+    if writes.iter().any(Write::sets_expiry)
+        && let Err(error) = require_level(connection, levels::EXPIRY).await
+    {
+        return vec![Err(error); writes.len()];
+    }
     let mut results = vec![Ok(0); writes.len()];
     let names = shared_names(&writes);
     let groups = groups_of(connection.routes(), table, &writes);
@@ -93,7 +102,7 @@ async fn send_in_order(
 /// The column names of the first put. A request carries them once for all rows that share them.
 fn shared_names(writes: &[Write]) -> Arc<[String]> {
     for write in writes {
-        if let Write::Put(row, _) = write {
+        if let Write::Put(row, _) | Write::PutExpiring(row, ..) = write {
             return row.names().clone();
         }
     }
@@ -115,28 +124,38 @@ fn groups_of(routes: &RouteCache, table: &Table, writes: &[Write]) -> Vec<Option
 
 fn group_of(routes: &RouteCache, table: &Table, write: &Write) -> Option<GroupId> {
     let key: Vec<Value> = match write {
-        Write::Put(row, _) => key_of(table, row)?,
+        Write::Put(row, _) | Write::PutExpiring(row, ..) => key_of(table, row)?,
         Write::Update(key, ..) | Write::Delete(key, _) => key.clone(),
     };
     routes.group_of(table, &table.encode_key(key).ok()?)
 }
 
-/// A row with exactly the columns `names` is sent as packed values, without names.
 fn encode(write: Write, names: &Arc<[String]>) -> Result<v1::Write> {
     let kind = match write {
-        Write::Put(row, condition) if Arc::ptr_eq(row.names(), names) || row.names() == names => {
-            let packed_values = packed::pack(row.values());
-            let row = v1::Row {
-                packed_values,
-                ..Default::default()
-            };
-            Kind::Put(put_message(row, condition))
-        }
-        Write::Put(row, condition) => Kind::Put(put_message(named_row(row)?, condition)),
+        Write::Put(row, condition) => encode_put(row, None, condition, names)?,
+        Write::PutExpiring(row, ttl, condition) => encode_put(row, Some(ttl), condition, names)?,
         Write::Update(key, update, condition) => Kind::Update(update.into_message(key, condition)?),
         Write::Delete(key, condition) => Kind::Delete(delete_message(key, condition)),
     };
     Ok(v1::Write { kind: Some(kind) })
+}
+
+/// A row with exactly the columns `names` is sent as packed values, without names.
+fn encode_put(
+    row: Row,
+    ttl: Option<Duration>,
+    condition: Condition,
+    names: &Arc<[String]>,
+) -> Result<Kind> {
+    let message = if Arc::ptr_eq(row.names(), names) || row.names() == names {
+        v1::Row {
+            packed_values: packed::pack(row.values()),
+            ..Default::default()
+        }
+    } else {
+        named_row(row)?
+    };
+    Ok(Kind::Put(put_message(message, ttl, condition)?))
 }
 
 /// Adds `write` to the last chunk, or to a new one if that is full.

@@ -4,23 +4,26 @@
 //! each request against the current one.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::stream::BoxStream;
-use withy_model::{Error, Result, Row, Table, Value, block};
+use withy_model::{Error, Result, Row, Table, Value, block, levels};
 use withy_proto::encode_all;
 use withy_proto::v1::{self, kv_client::KvClient};
 
 use super::bulk;
+use crate::admin::status::require_level;
 use crate::admin::{Partition, partitions};
 use crate::batcher::{Batcher, Mutation};
 use crate::connection::{Connection, check_size, method, new_request_id};
 use crate::retry::Effect;
 use crate::routing::Destination;
 use crate::rows::{
-    Condition, Update, Write, delete_message, key_of, named_row, put_message, row_from,
+    Condition, Update, Write, delete_message, found_row, key_of, named_row, put_message, row_from,
 };
 use crate::scan::{self, Scan, Source};
 use crate::snapshot::Snapshot;
+use crate::watch::{Watch, Watcher};
 
 /// One table of a cluster. The handle stays valid when columns are added.
 ///
@@ -59,7 +62,7 @@ impl TableClient {
             .batcher
             .get(self.table.id(), destination, request)
             .await?;
-        found.map(|found| self.decode(found.row)).transpose()
+        found.map(|found| self.decode_found(found)).transpose()
     }
 
     /// Reads up to 10,000 rows, in the order of their keys in `keys`. They are not read at one
@@ -85,18 +88,29 @@ impl TableClient {
         for found in reply.results {
             rows.push(match found.version {
                 0 => None,
-                _ => Some(self.decode(found.row)?),
+                _ => Some(self.decode_found(found)?),
             });
         }
         Ok(rows)
     }
 
-    /// Replaces the whole row, and returns it as stored, with its defaults and version.
+    /// Replaces the whole row, and returns it as stored, with its defaults and version. It expires
+    /// after the table's time to live, if there is one.
     pub async fn put(&self, row: Row, condition: Condition) -> Result<Row> {
+        self.store(row, None, condition).await
+    }
+
+    /// As [`put`](Self::put), for a row that expires after `ttl`, which is from 1 ms to 100 years.
+    pub async fn put_expiring(&self, row: Row, ttl: Duration, condition: Condition) -> Result<Row> {
+        require_level(&self.connection, levels::EXPIRY).await?;
+        self.store(row, Some(ttl), condition).await
+    }
+
+    async fn store(&self, row: Row, ttl: Option<Duration>, condition: Condition) -> Result<Row> {
         let destination = self.destination(key_of(&self.table, &row));
         let put = Mutation::Put(v1::PutRequest {
             table: self.name(),
-            ..put_message(named_row(row)?, condition)
+            ..put_message(named_row(row)?, ttl, condition)?
         });
         let written = self
             .batcher
@@ -112,6 +126,9 @@ impl TableClient {
         update: Update,
         condition: Condition,
     ) -> Result<Row> {
+        if update.sets_expiry() {
+            require_level(&self.connection, levels::EXPIRY).await?;
+        }
         let destination = self.destination(Some(key.clone()));
         let request = v1::UpdateRequest {
             table: self.name(),
@@ -201,6 +218,13 @@ impl TableClient {
         bulk::delete_matching(&self.connection, &self.table, scan).await
     }
 
+    /// Begins to watch for changes. Once it returns, no write that is sent later is missed.
+    ///
+    /// The table's first watch turns its [history](crate::History) on.
+    pub async fn watch(&self, watch: Watch) -> Result<Watcher> {
+        Watcher::start(&self.connection, self.table.clone(), watch).await
+    }
+
     /// Opens a snapshot of this table alone.
     pub async fn snapshot(&self) -> Result<Snapshot> {
         Snapshot::open(&self.connection, &[self.table.name()]).await
@@ -237,7 +261,17 @@ impl TableClient {
     }
 
     fn decode(&self, row: Option<v1::Row>) -> Result<Row> {
-        let row = row.ok_or_else(|| Error::internal("a node's reply lacks its row"))?;
-        row_from(Some(self.definition()), row)
+        row_from(Some(self.definition()), row.ok_or_else(missing_row)?)
     }
+
+    fn decode_found(&self, found: v1::GetResponse) -> Result<Row> {
+        if found.row.is_none() {
+            return Err(missing_row());
+        }
+        found_row(Some(self.definition()), found)
+    }
+}
+
+fn missing_row() -> Error {
+    Error::internal("a node's reply lacks its row")
 }

@@ -6,7 +6,7 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tonic::transport::{Channel, Endpoint, Uri};
-use withy_model::{Error, Result};
+use withy_model::{Error, Result, limits};
 
 use super::{Socket, Tls};
 
@@ -25,6 +25,13 @@ pub fn open_channel(address: &str, tls: Option<&Tls>) -> Result<Channel> {
 /// As [`open_channel`], for many streams at once, each of which buffers little.
 pub fn open_bulk_channel(address: &str, tls: Option<&Tls>) -> Result<Channel> {
     open(address, tls, 512 << 10)
+}
+
+/// As [`open_channel`], for watches. The windows of as many as a node serves fit in that of the
+/// connection, so those that nobody reads never hold up another.
+pub(crate) fn open_watch_channel(address: &str, tls: Option<&Tls>) -> Result<Channel> {
+    let stream_window_bytes = CONNECTION_WINDOW_BYTES / limits::WATCHES as u32;
+    open(address, tls, stream_window_bytes)
 }
 
 fn open(address: &str, tls: Option<&Tls>, stream_window_bytes: u32) -> Result<Channel> {

@@ -7,6 +7,7 @@ mod credentials;
 mod failure;
 mod socket;
 
+pub(crate) use channel::open_watch_channel;
 pub use channel::{open_bulk_channel, open_channel};
 pub(crate) use credentials::Bearer;
 pub use credentials::{CA_FILE, NODE_FILE, NODE_KEY_FILE, NODE_NAME, Tls};

@@ -1,13 +1,15 @@
 //! [`Txn`]: building a transaction, and turning it into a request. No I/O.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use withy_model::{Error, Result, Row, Table, Value};
+use withy_model::{Error, LOCK_TABLE, Result, Row, Table, Value};
 use withy_proto::encode_all;
 use withy_proto::v1;
 use withy_proto::v1::txn_request::{self, operation::Kind};
 
 use crate::connection::new_request_id;
+use crate::lock::LockGuard;
 use crate::retry::Effect;
 use crate::routing::Definitions;
 use crate::rows::{Condition, Update, delete_message, key_of, named_row, put_message};
@@ -32,7 +34,8 @@ struct Check {
 #[derive(Clone, Debug, PartialEq)]
 enum Operation {
     Get(Vec<Value>),
-    Put(Row),
+    /// With its time to live.
+    Put(Row, Option<Duration>),
     Update(Vec<Value>, Update),
     Delete(Vec<Value>),
 }
@@ -49,6 +52,12 @@ impl Txn {
         self
     }
 
+    /// Lets the transaction commit only while `lock` is still held. The cluster decides that, so it
+    /// is safe however long this process has stalled. It counts as one condition.
+    pub fn holding(self, lock: &LockGuard) -> Self {
+        self.when(LOCK_TABLE, lock.key(), Condition::exists())
+    }
+
     /// Reads the row with this key.
     pub fn get(self, table: &str, key: Vec<Value>) -> Self {
         self.then(table, Operation::Get(key))
@@ -56,7 +65,12 @@ impl Txn {
 
     /// Replaces the whole row.
     pub fn put(self, table: &str, row: Row) -> Self {
-        self.then(table, Operation::Put(row))
+        self.then(table, Operation::Put(row, None))
+    }
+
+    /// Replaces the whole row with one that expires after `ttl`.
+    pub fn put_expiring(self, table: &str, row: Row, ttl: Duration) -> Self {
+        self.then(table, Operation::Put(row, Some(ttl)))
     }
 
     /// Changes the row with this key. A missing row fails the whole transaction.
@@ -81,6 +95,16 @@ impl Txn {
         self
     }
 
+    pub(super) fn sets_expiry(&self) -> bool {
+        self.operations
+            .iter()
+            .any(|(_, operation)| match operation {
+                Operation::Put(_, ttl) => ttl.is_some(),
+                Operation::Update(_, update) => update.sets_expiry(),
+                Operation::Get(_) | Operation::Delete(_) => false,
+            })
+    }
+
     pub(super) fn effect(&self) -> Effect {
         let only_reads = self
             .operations
@@ -102,7 +126,7 @@ impl Txn {
         let (name, operation) = self.operations.first()?;
         let table = definitions.get(name)?;
         let key = match operation {
-            Operation::Put(row) => key_of(&table, row)?,
+            Operation::Put(row, _) => key_of(&table, row)?,
             Operation::Get(key) | Operation::Update(key, _) | Operation::Delete(key) => key.clone(),
         };
         Some((table, key))
@@ -160,9 +184,9 @@ impl Operation {
                 key_values: encode_all(non_empty(key)?),
                 key: Vec::new(),
             }),
-            Self::Put(row) => Kind::Put(v1::PutRequest {
+            Self::Put(row, ttl) => Kind::Put(v1::PutRequest {
                 table,
-                ..put_message(named_row(row)?, always)
+                ..put_message(named_row(row)?, ttl, always)?
             }),
             Self::Update(key, update) => Kind::Update(v1::UpdateRequest {
                 table,

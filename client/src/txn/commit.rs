@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use withy_model::{Error, Result, Row, Table};
+use withy_model::{Error, Result, Row, Table, levels};
 use withy_proto::v1::{self, kv_client::KvClient};
 
 use super::Txn;
+use crate::admin::status::require_level;
 use crate::connection::{Connection, check_size, method};
 use crate::routing::Destination;
-use crate::rows::row_from;
+use crate::rows::found_row;
 
 /// What became of a transaction.
 #[derive(Clone, Debug, PartialEq)]
@@ -30,6 +31,9 @@ pub struct TxnOutcome {
 }
 
 pub(crate) async fn commit(connection: &Connection, txn: Txn) -> Result<TxnOutcome> {
+    if txn.sets_expiry() {
+        require_level(connection, levels::EXPIRY).await?;
+    }
     let destination = coordinator(connection, &txn).unwrap_or(Destination::AnyNode);
     let effect = txn.effect();
     let tables = txn.tables(connection.definitions());
@@ -59,8 +63,7 @@ fn outcome_from(reply: v1::TxnResponse, tables: Vec<Option<Arc<Table>>>) -> Resu
         if result.version == 0 {
             results.push(None);
         } else {
-            let row = row_from(table.as_deref(), result.row.unwrap_or_default())?;
-            results.push(Some(row.with_version(result.version)));
+            results.push(Some(found_row(table.as_deref(), result)?));
         }
     }
     Ok(TxnOutcome {

@@ -19,6 +19,8 @@ use crate::exit::Failure;
 use crate::output;
 
 const START_TIME: Duration = Duration::from_secs(60);
+/// How long a watch may take to see its changes.
+const WATCH_TIME: Duration = Duration::from_secs(60);
 
 pub struct Cluster {
     nodes: Vec<Process>,
@@ -172,6 +174,38 @@ impl Cluster {
         output::paragraph(text)?;
         if status.code() != Some(expected) {
             let message = format!("the demo's `withy {typed}` ended with {status}");
+            return Err(Error::internal(message).into());
+        }
+        Ok(())
+    }
+
+    /// Starts `withy` with the words of `watch`, which has a limit. Once that is watching, it runs
+    /// the `typed` words, and then prints the changes.
+    pub async fn watch(&self, watch: &str, typed: &str) -> Result<(), Failure> {
+        output::line(format_args!("$ withy {watch} &"))?;
+        let mut command = self.command();
+        command
+            .args(watch.split(' '))
+            .env("WITHY_ENDPOINTS", self.endpoints());
+        let mut child = command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()?;
+        let mut notices = BufReader::new(child.stderr.take().expect("stderr is piped"));
+        let mut notice = String::new();
+        notices.read_line(&mut notice).await?;
+        output::paragraph(notice)?;
+        self.run(typed, 0).await?;
+        output::line("$ wait")?;
+        let Ok(ended) = timeout(WATCH_TIME, child.wait_with_output()).await else {
+            let message = format!("the demo's `withy {watch}` did not see its changes");
+            return Err(Error::internal(message).into());
+        };
+        let ended = ended?;
+        output::paragraph(String::from_utf8_lossy(&ended.stdout))?;
+        if !ended.status.success() {
+            let message = format!("the demo's `withy {watch}` ended with {}", ended.status);
             return Err(Error::internal(message).into());
         }
         Ok(())

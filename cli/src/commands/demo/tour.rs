@@ -14,6 +14,9 @@ enum Step {
     Run(&'static str),
     /// The words of a command whose answer is no, so that it exits with status 1.
     No(&'static str),
+    /// Starts the watch with the first words, runs the command with the second, and prints what
+    /// the watch saw.
+    Watch(&'static str, &'static str),
     /// Prints the sample file of this name.
     Show(&'static str),
     /// Kills the node at this index with SIGKILL.
@@ -119,6 +122,12 @@ const TOUR: &[Chapter] = &[
             Say("A transaction changes rows of any partitions together, or not at all."),
             Show("transfer.json"),
             Run("txn transfer.json"),
+            Say("A row can have a time to live. A watch sees it come, and two seconds later go."),
+            Watch(
+                "watch --prefix session/ --limit 2",
+                "put session/ada online --ttl 2s",
+            ),
+            No("get session/ada"),
         ],
     },
     Chapter {
@@ -166,6 +175,7 @@ pub async fn run(cluster: &mut Cluster) -> Result<(), Failure> {
             Say(remark) => output::line(format_args!("\n# {remark}"))?,
             Run(typed) => cluster.run(typed, 0).await?,
             No(typed) => cluster.run(typed, 1).await?,
+            Watch(watch, typed) => cluster.watch(watch, typed).await?,
             Show(file) => cluster.show(file)?,
             Kill(index) => cluster.kill(index).await?,
             Restart(index) => cluster.restart(index).await?,

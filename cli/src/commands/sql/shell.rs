@@ -87,7 +87,7 @@ async fn run_command(runner: &Runner, command: &str) -> Result<(), Failure> {
         ("d", "") => tables::print_list(&runner.client.tables().await?, runner.output)?,
         ("d", names) => {
             for name in parse_names(names)? {
-                let table = runner.client.table(&name).await?;
+                let table = runner.client.fetch_table(&name).await?;
                 tables::describe(table.definition(), runner.output)?;
             }
         }

@@ -11,8 +11,9 @@ use withy_model::{Error, Reason, Row, limits};
 use super::script::{Script, Tables};
 use crate::exit::Failure;
 use crate::flags::Context;
+use crate::flags::retention::{names_expiry, open_table};
 use crate::output::{self, progress};
-use crate::reports::rows::version_of;
+use crate::reports::rows::{expiry_field, version_of};
 
 const EXAMPLE: &str = r#"Example:
   {"if":   [{"table": "accounts", "key": [1], "where": "balance >= 10"}],
@@ -20,7 +21,8 @@ const EXAMPLE: &str = r#"Example:
             {"update": {"table": "accounts", "key": [2], "add": {"balance": 10}}}]}
 
 A condition has "key", and "exists", "version" or "where". "get" and "delete" have "key", "put" has "row", and
-"update" has "key" with "set" or "add". "table" is kv if it is left out."#;
+"update" has "key" with "set" or "add". "table" is kv if it is left out. "put" and "update" take a "ttl" such
+as "30s", and "update" takes "no_ttl": true."#;
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLE)]
@@ -34,8 +36,9 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
     let script = Script::parse(text.trim_start_matches('\u{feff}'))?;
     let client = context.connect().await?;
     let mut tables = Tables::new();
+    let may_name_expiry = names_expiry(&text);
     for name in script.tables() {
-        let table = client.table(name).await?;
+        let table = open_table(&client, name, may_name_expiry).await?;
         tables.insert(name.to_owned(), table.definition().clone());
     }
     let outcome = client.txn(script.bind(&tables)?).await?;
@@ -96,5 +99,6 @@ fn with_version(row: &Row) -> Row {
     row.iter()
         .map(|(name, value)| (name, value.clone()))
         .chain([("_version", version_of(row))])
+        .chain(expiry_field(row))
         .collect()
 }

@@ -5,11 +5,13 @@
 //! its part, such as `then[2]`.
 
 use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
 
 use serde_json::value::RawValue;
 use withy_client::{Condition, Txn, Update};
 use withy_model::{Error, Result, Row, Table, Value, json_fields};
 
+use crate::flags::retention::parse_ttl;
 use crate::flags::values::{check_key_width, parse_filters};
 
 /// Definitions, by the names that [`Script::tables`] gives.
@@ -103,8 +105,8 @@ impl<'a> Part<'a> {
         let known: &[&str] = match verb {
             Verb::If => &["table", "key", "exists", "version", "where"],
             Verb::Get | Verb::Delete => &["table", "key"],
-            Verb::Put => &["table", "row"],
-            Verb::Update => &["table", "key", "set", "add"],
+            Verb::Put => &["table", "row", "ttl"],
+            Verb::Update => &["table", "key", "set", "add", "ttl", "no_ttl"],
         };
         let fields = Fields::parse(json, known)?;
         let table = fields.read("table", "a string", serde_json::from_str::<String>)?;
@@ -121,7 +123,13 @@ impl<'a> Part<'a> {
         Ok(match self.verb {
             Verb::If => txn.when(name, self.key(table)?, self.condition(table)?),
             Verb::Get => txn.get(name, self.key(table)?),
-            Verb::Put => txn.put(name, Row::from_json(self.fields.require("row")?, table)?),
+            Verb::Put => {
+                let row = Row::from_json(self.fields.require("row")?, table)?;
+                match self.ttl()? {
+                    Some(ttl) => txn.put_expiring(name, row, ttl),
+                    None => txn.put(name, row),
+                }
+            }
             Verb::Update => txn.update(name, self.key(table)?, self.update(table)?),
             Verb::Delete => txn.delete(name, self.key(table)?),
         })
@@ -136,6 +144,15 @@ impl<'a> Part<'a> {
                 Value::from_json(json, column.ty).map_err(|error| column.blame(error))
             })
             .collect()
+    }
+
+    fn ttl(&self) -> Result<Option<Duration>> {
+        let expected = "a string such as \"30s\"";
+        let text = self
+            .fields
+            .read("ttl", expected, serde_json::from_str::<String>)?;
+        let ttl = text.as_deref().map(parse_ttl).transpose();
+        ttl.map_err(|why| Error::invalid(why).context("ttl"))
     }
 
     fn condition(&self, table: &Table) -> Result<Condition> {
@@ -181,12 +198,24 @@ impl<'a> Part<'a> {
         };
         let set = cells("set")?;
         let add = cells("add")?;
-        if set.values().is_empty() && add.values().is_empty() {
-            return Err(Error::invalid(
-                "an update needs a column in \"set\" or \"add\"",
-            ));
-        }
-        let mut update = Update::default();
+        let no_ttl = self
+            .fields
+            .read("no_ttl", "true or false", serde_json::from_str::<bool>)?;
+        let mut update = match (self.ttl()?, no_ttl == Some(true)) {
+            (Some(_), true) => {
+                return Err(Error::invalid(
+                    "an update takes \"ttl\" or \"no_ttl\", not both",
+                ));
+            }
+            (Some(ttl), false) => Update::default().ttl(ttl),
+            (None, true) => Update::default().no_ttl(),
+            (None, false) if set.values().is_empty() && add.values().is_empty() => {
+                return Err(Error::invalid(
+                    "an update needs a column in \"set\" or \"add\", or \"ttl\" or \"no_ttl\"",
+                ));
+            }
+            (None, false) => Update::default(),
+        };
         for (column, value) in set.iter() {
             update = update.set(column, value.clone());
         }
@@ -314,6 +343,10 @@ mod tests {
             (
                 r#"{"then": [{"get": {"key": []}}]}"#,
                 "then[0]: the key of kv is (key)",
+            ),
+            (
+                r#"{"then": [{"update": {"key": ["a"], "ttl": "0s"}}]}"#,
+                "then[0]: ttl: a time to live must be",
             ),
             (r#"{"then": [{}]}"#, "then[0]: an operation has exactly one"),
         ] {
