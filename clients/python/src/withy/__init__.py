@@ -2,6 +2,7 @@
 
 from withy._client import Client, Entry
 from withy._columns import Column, Default
+from withy._durations import Duration, History
 from withy._errors import (
     AlreadyExists,
     BadRequest,
@@ -9,6 +10,7 @@ from withy._errors import (
     ColumnNotFound,
     ConditionFailed,
     Contended,
+    CursorExpired,
     DiskFull,
     Error,
     IndexNotFound,
@@ -16,6 +18,8 @@ from withy._errors import (
     Internal,
     InvalidArgument,
     LimitExceeded,
+    LockHeld,
+    LockLost,
     NoMajority,
     NotAllowed,
     OutcomeUnknown,
@@ -23,9 +27,11 @@ from withy._errors import (
     Overloaded,
     PermissionDenied,
     QueryInterrupted,
+    Refused,
     Rejected,
     RowNotFound,
     SnapshotExpired,
+    TableChanged,
     TableNotFound,
     Unauthenticated,
     Unavailable,
@@ -35,12 +41,14 @@ from withy._errors import (
     WrongCluster,
 )
 from withy._index import Index
+from withy._lock import Lock
 from withy._query import JoinType, Query, QueryStats, Strategy
 from withy._scan import ScanOptions
 from withy._snapshot import Snapshot
 from withy._table import Table
 from withy._txn import Txn, TxnOutcome
 from withy._values import Filter, Json, Key, Row, Scalar, Value
+from withy._watch import Event, Watch, WatchOptions
 from withy._writes import Condition, Delete, Put, Update, Write
 
 __all__ = [
@@ -53,12 +61,16 @@ __all__ = [
     "Condition",
     "ConditionFailed",
     "Contended",
+    "CursorExpired",
     "Default",
     "Delete",
     "DiskFull",
+    "Duration",
     "Entry",
     "Error",
+    "Event",
     "Filter",
+    "History",
     "Index",
     "IndexNotFound",
     "IndexNotReady",
@@ -68,6 +80,9 @@ __all__ = [
     "Json",
     "Key",
     "LimitExceeded",
+    "Lock",
+    "LockHeld",
+    "LockLost",
     "NoMajority",
     "NotAllowed",
     "OutcomeUnknown",
@@ -78,6 +93,7 @@ __all__ = [
     "Query",
     "QueryInterrupted",
     "QueryStats",
+    "Refused",
     "Rejected",
     "Row",
     "RowNotFound",
@@ -87,6 +103,7 @@ __all__ = [
     "SnapshotExpired",
     "Strategy",
     "Table",
+    "TableChanged",
     "TableNotFound",
     "Txn",
     "TxnOutcome",
@@ -97,6 +114,8 @@ __all__ = [
     "Unreachable",
     "Update",
     "Value",
+    "Watch",
+    "WatchOptions",
     "Write",
     "WrongCluster",
 ]

@@ -3,14 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 
 import grpc
 
+from withy import _levels
 from withy._channel import Method, Node
+from withy._durations import ttl_message
 from withy._errors import BatchFailed, DiskFull, Error, Internal, InvalidArgument, OutcomeUnknown, error_for
 from withy._retry import PASSING, SETTLED, Caller, new_request_id, serialise, unknown
 from withy._values import encode
-from withy._writes import Delete, Put, Update, Write, condition_message, delete_message, put_message, update_message
+from withy._writes import (
+    Delete,
+    Put,
+    Update,
+    Write,
+    condition_message,
+    delete_message,
+    put_message,
+    sets_expiry,
+    update_message,
+)
 from withy.v1 import kv_pb2, value_pb2
 
 _BATCH_WRITE = Method("Kv/BatchWrite", kv_pb2.BatchWriteResponse)
@@ -46,6 +59,15 @@ def write_all(caller: Caller, table: str, writes: Iterable[Write]) -> list[int]:
             failed.results = results
             raise failed from error
 
+    @cache
+    def expiry_refusal() -> Error | None:
+        """The answer is kept, or a cluster of level 1 would be asked again for each write."""
+        try:
+            _levels.require(caller, _levels.EXPIRY)
+        except Error as error:
+            return error
+        return None
+
     for write in source():
         if not names and isinstance(write, Put):
             names = list(write.row)
@@ -53,6 +75,9 @@ def write_all(caller: Caller, table: str, writes: Iterable[Write]) -> list[int]:
             message = _message(write, names)
         except InvalidArgument as error:
             results.append(error)
+            continue
+        if sets_expiry(write) and (refusal := expiry_refusal()):
+            results.append(refusal)
             continue
         size = message.ByteSize()
         if part and (part_bytes + size > _PART_BYTES or len(part) == _PART_WRITES):
@@ -77,7 +102,8 @@ def _message(write: Write, names: list[str]) -> kv_pb2.Write:
     match write:
         case Put(row) if row and list(row) == names:
             compact = value_pb2.Row(values=map(encode, row.values()))
-            return kv_pb2.Write(put=kv_pb2.PutRequest(row=compact, condition=condition_message(write.when)))
+            put = kv_pb2.PutRequest(row=compact, condition=condition_message(write.when), ttl=ttl_message(write.ttl))
+            return kv_pb2.Write(put=put)
         case Put():
             return kv_pb2.Write(put=put_message(write))
         case Update():

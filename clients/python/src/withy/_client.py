@@ -5,22 +5,29 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from datetime import datetime
+from typing import TYPE_CHECKING, Literal
 
-from withy import _query, _txn
+from withy import _levels, _query, _txn
 from withy._channel import Method, bearer, trusting
 from withy._columns import Column, column_messages
+from withy._durations import Duration, History, history_message, ttl_message
 from withy._errors import InvalidArgument, RowNotFound
 from withy._index import GET_INDEX, Index
+from withy._lock import Lock
 from withy._query import JoinType, Query, Strategy
 from withy._retry import Caller, new_request_id
 from withy._snapshot import Snapshot
 from withy._table import DELETE, GET, PUT, Table
 from withy._topology import Topology
 from withy._txn import Txn, TxnOutcome
-from withy._values import Filter, Key, Row, Scalar, Value, chosen, encode_filters, encode_values, listed
+from withy._values import Filter, Key, Row, Scalar, Value, chosen, encode_filters, encode_values, expiry_of, listed
+from withy._watch import Watch, WatchOptions
 from withy._writes import Condition, condition_message
 from withy.v1 import catalog_pb2, kv_pb2, query_pb2
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _GET_TABLE = Method("Catalog/GetTable", catalog_pb2.Table)
 _LIST_TABLES = Method("Catalog/ListTables", catalog_pb2.ListTablesResponse)
@@ -45,6 +52,8 @@ class Entry:
     value: bytes
     version: int
     """Rises with every write to the key."""
+    expires: datetime | None = None
+    """When it expires, if it does."""
 
 
 class Client:
@@ -79,7 +88,7 @@ class Client:
         self._caller = Caller(Topology(addresses, timeout, credentials, headers), timeout)
 
     def close(self) -> None:
-        """Closes its connections. Snapshots that are still open end with their leases."""
+        """Closes its connections. Snapshots and locks that are still open end with their leases, and watches fail."""
         self._caller.topology.close()
 
     def __enter__(self) -> Client:
@@ -94,19 +103,37 @@ class Client:
             reply = self._caller.call(GET, kv_pb2.GetRequest(key=_utf8(key)))
         except RowNotFound:
             return None
-        return Entry(reply.value, reply.version)
+        return Entry(reply.value, reply.version, expiry_of(reply))
 
-    def put(self, key: str, value: bytes | str, *, when: Condition | None = None) -> int:
-        """Stores a value in `kv`, a `str` as UTF-8, and returns its version."""
+    def put(self, key: str, value: bytes | str, *, when: Condition | None = None, ttl: Duration | None = None) -> int:
+        """Stores a value in `kv`, a `str` as UTF-8, and returns its version. It expires after `ttl`."""
         request = kv_pb2.PutRequest(
-            key=_utf8(key), value=_utf8(value), condition=condition_message(when), request_id=new_request_id()
+            key=_utf8(key),
+            value=_utf8(value),
+            condition=condition_message(when),
+            ttl=ttl_message(ttl),
+            request_id=new_request_id(),
         )
+        if ttl is not None:
+            _levels.require(self._caller, _levels.EXPIRY)
         return self._caller.call(PUT, request, writes=True).version
 
     def delete(self, key: str, *, when: Condition | None = None) -> bool:
         """Removes a key of `kv`, and returns whether it had a value."""
         request = kv_pb2.DeleteRequest(key=_utf8(key), condition=condition_message(when), request_id=new_request_id())
         return self._caller.call(DELETE, request, writes=True).deleted
+
+    def watch(self, **options: Unpack[WatchOptions]) -> Watch:
+        """Follows the changes to `kv`, as `Table.watch` does. Its rows have the columns `key` and `value`."""
+        return Watch(self._caller, "kv", ("key", "value"), options)
+
+    def lock(self, name: str, *, ttl: Duration = 10, wait: bool | Duration = True) -> Lock:
+        """Takes a named lock, after those who asked before. Release it, or use `with`.
+
+        If this process dies, the lock passes on after `ttl`, which is from 1 second to 24 hours. `wait` is how long to
+        queue before raising `LockHeld`: without limit, not at all, or about that long.
+        """
+        return Lock(self._caller, name, ttl, wait)
 
     def table(self, name: str) -> Table:
         """Opens a table; `kv` is one too."""
@@ -132,8 +159,13 @@ class Client:
         partition: Literal["hash", "range", "round-robin", "replicated"] | None = None,
         hash_columns: Sequence[str] = (),
         split_at: Sequence[Scalar] = (),
+        ttl: Duration | None = None,
+        history: History = "auto",
     ) -> Table:
-        """Creates a table. By default it is spread by the hash of its key, or round-robin if it has none."""
+        """Creates a table. By default it is spread by the hash of its key, or round-robin if it has none.
+
+        `ttl` and `history` are as in `Table.set_ttl` and `Table.set_history`.
+        """
         definition = catalog_pb2.Table(
             name=name,
             columns=column_messages(columns),
@@ -141,7 +173,13 @@ class Client:
             partitioning=None if partition is None else chosen("partition", partition, _PARTITIONINGS),
             hash_columns=listed(hash_columns),
             split_at=encode_values(split_at),
+            ttl=ttl_message(ttl),
+            history=None if history == "auto" else history_message(history),
         )
+        if definition.HasField("ttl"):
+            _levels.require(self._caller, _levels.EXPIRY)
+        if definition.HasField("history"):
+            _levels.require(self._caller, _levels.HISTORY)
         request = catalog_pb2.CreateTableRequest(table=definition, request_id=new_request_id())
         return Table(self._caller, self._caller.call(_CREATE_TABLE, request, writes=True))
 

@@ -56,6 +56,30 @@ class IndexNotReady(Rejected):
     reason = "INDEX_NOT_READY"
 
 
+class Refused(Rejected):
+    """It is unsafe or impossible as the cluster is now, such as before all its nodes are upgraded."""
+
+    reason = "REFUSED"
+
+
+class CursorExpired(Rejected):
+    """The table's history does not reach back to the cursor. Watch again with `initial`."""
+
+    reason = "CURSOR_EXPIRED"
+
+
+class TableChanged(Rejected):
+    """The cursor is of another table, or of an earlier one with the same name."""
+
+    reason = "TABLE_CHANGED"
+
+
+class LockHeld(Rejected):
+    """Another holds the lock, and the caller would wait no longer."""
+
+    reason = "LOCK_HELD"
+
+
 class BadRequest(Error):
     """The request must be fixed. Nothing was written."""
 
@@ -140,6 +164,12 @@ class OutcomeUnknown(Error):
     """The write may or may not be applied, now or later."""
 
     reason = "OUTCOME_UNKNOWN"
+
+
+class LockLost(Error):
+    """The lock was not renewed in time, so another may hold it."""
+
+    reason = "LOCK_LOST"
 
 
 class NotAllowed(Error):

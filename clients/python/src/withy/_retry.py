@@ -82,7 +82,7 @@ class Caller:
         """
         first_began = time.monotonic()
         deadline = first_began + self.timeout_s
-        pauses = _pauses()
+        pauses = backoff()
         maybe_applied = False
         telling: Error | None = None
         while True:
@@ -116,7 +116,7 @@ class Caller:
             time.sleep(pause)
 
 
-def _pauses() -> Iterator[float]:
+def backoff() -> Iterator[float]:
     """The first retry goes at once, since it goes to another node."""
     yield 0.0
     pause = 0.005

@@ -3,17 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import timedelta
 from typing import TYPE_CHECKING, Literal
 
+from withy import _levels
 from withy._batch import write_all
 from withy._channel import Method
 from withy._columns import Column, column_from, column_message
+from withy._durations import Duration, History, history_from, history_message, ttl_message
 from withy._errors import Error, NotAllowed, OutcomeUnknown, RowNotFound
 from withy._index import Index
 from withy._retry import PASSING, Caller, new_request_id
 from withy._scan import ScanOptions, Source
-from withy._values import Key, Row, Value, chosen, encode_key, listed, named_row
-from withy._writes import Condition, Delete, Put, Update, Write, delete_message, put_message, update_message
+from withy._values import Key, Row, Value, chosen, encode_key, expiry_of, listed, named_row
+from withy._watch import Watch, WatchOptions
+from withy._writes import (
+    Condition,
+    Delete,
+    Put,
+    Update,
+    Write,
+    delete_message,
+    put_message,
+    sets_expiry,
+    update_message,
+)
 from withy.v1 import catalog_pb2, kv_pb2, value_pb2
 
 if TYPE_CHECKING:
@@ -26,6 +40,7 @@ _UPDATE = Method("Kv/Update", kv_pb2.UpdateResponse)
 _BATCH_GET = Method("Kv/BatchGet", kv_pb2.BatchGetResponse)
 _ADD_COLUMN = Method("Catalog/AddColumn", catalog_pb2.Table)
 _CACHE_TABLE = Method("Catalog/CacheTable", catalog_pb2.Table)
+_SET_TABLE = Method("Catalog/SetTable", catalog_pb2.Table)
 _CREATE_INDEX = Method("Catalog/CreateIndex", catalog_pb2.Index)
 
 _INDEX_KINDS = {
@@ -48,22 +63,31 @@ class Table:
         self.cached: bool = definition.cached
         self.columns: tuple[Column, ...] = tuple(map(column_from, definition.columns))
         """As they were when it was opened."""
+        self.ttl: timedelta | None = _ttl_of(definition)
+        """The time to live of each row that is put without one."""
+        self.history: timedelta | Literal["auto", "watched", "off"] = history_from(definition.history)
+        """How long its changes are kept. `watched` is `auto` that a watch has turned on."""
 
     def get(self, key: Key) -> Row | None:
         try:
             reply = self._caller.call(GET, kv_pb2.GetRequest(table=self.name, key_values=encode_key(key)))
         except RowNotFound:
             return None
-        return self._row(reply.row)
+        return self._found(reply)
 
     def batch_get(self, keys: Iterable[Key]) -> list[Row | None]:
         """Reads up to 10,000 rows, in the order of `keys`. They are not read at one instant."""
         request = kv_pb2.BatchGetRequest(table=self.name, row_keys=[kv_pb2.Key(values=encode_key(key)) for key in keys])
-        return [self._row(it.row) if it.version else None for it in self._caller.call(_BATCH_GET, request).results]
+        return [self._found(it) if it.version else None for it in self._caller.call(_BATCH_GET, request).results]
 
-    def put(self, row: Mapping[str, Value], *, when: Condition | None = None) -> Row:
-        """Replaces the whole row, and returns it as stored, with its defaults and version."""
-        request = put_message(Put(row, when=when), self.name, new_request_id())
+    def put(self, row: Mapping[str, Value], *, when: Condition | None = None, ttl: Duration | None = None) -> Row:
+        """Replaces the whole row, and returns it as stored, with its defaults and version.
+
+        It expires after `ttl`, or else after the table's, or never.
+        """
+        request = put_message(Put(row, when=when, ttl=ttl), self.name, new_request_id())
+        if ttl is not None:
+            _levels.require(self._caller, _levels.EXPIRY)
         return self._row(self._caller.call(PUT, request, writes=True).row)
 
     def update(
@@ -73,9 +97,17 @@ class Table:
         set: Mapping[str, Value] | None = None,
         add: Mapping[str, Value] | None = None,
         when: Condition | None = None,
+        ttl: Duration | None = None,
+        no_ttl: bool = False,
     ) -> Row:
-        """Sets columns and adds to others, atomically, and returns the row. A missing one is `RowNotFound`."""
-        request = update_message(Update(key, set=set, add=add, when=when), self.name, new_request_id())
+        """Sets columns and adds to others, atomically, and returns the row. A missing one is `RowNotFound`.
+
+        The row keeps its expiry, unless `ttl` gives it a new one or `no_ttl` takes it away.
+        """
+        update = Update(key, set=set, add=add, when=when, ttl=ttl, no_ttl=no_ttl)
+        request = update_message(update, self.name, new_request_id())
+        if sets_expiry(update):
+            _levels.require(self._caller, _levels.EXPIRY)
         return self._row(self._caller.call(_UPDATE, request, writes=True).row)
 
     def delete(self, key: Key, *, when: Condition | None = None) -> bool:
@@ -98,6 +130,21 @@ class Table:
     def count(self, **options: Unpack[ScanOptions]) -> int:
         """Counts the rows that `scan` would return, where they lie."""
         return Source(self._caller, self.name).count(options)
+
+    def watch(self, **options: Unpack[WatchOptions]) -> Watch:
+        """Follows its changes, once each and in order of version. Every write that is sent after this returns shows."""
+        return Watch(self._caller, self.name, [column.name for column in self.columns], options)
+
+    def set_ttl(self, ttl: Duration | None) -> None:
+        """Sets the time to live of each row that is later put without one, or with `None` takes it away."""
+        request = catalog_pb2.SetTableRequest(ttl=ttl_message(ttl))
+        if ttl is None:
+            request.no_ttl = True
+        self._set(request, _levels.EXPIRY)
+
+    def set_history(self, history: History) -> None:
+        """Keeps its changes for so long, watched or not. `auto` and `off` drop them, and `off` refuses watches."""
+        self._set(catalog_pb2.SetTableRequest(history=history_message(history)), _levels.HISTORY)
 
     def add_column(self, column: Column) -> None:
         """Appends a column. Stored rows read its default."""
@@ -142,8 +189,25 @@ class Table:
                 raise
         return index
 
+    def _set(self, request: catalog_pb2.SetTableRequest, feature: _levels.Feature) -> None:
+        _levels.require(self._caller, feature)
+        request.table = self.name
+        request.request_id = new_request_id()
+        definition = self._caller.call(_SET_TABLE, request, writes=True)
+        self.ttl = _ttl_of(definition)
+        self.history = history_from(definition.history)
+
+    def _found(self, reply: kv_pb2.GetResponse) -> Row:
+        row = self._row(reply.row)
+        row.expires = row.expires or expiry_of(reply)
+        return row
+
     def _row(self, row: value_pb2.Row) -> Row:
         return named_row(row, row.version, [column.name for column in self.columns])
 
     def __repr__(self) -> str:
         return f"<withy.Table {self.name!r}>"
+
+
+def _ttl_of(definition: catalog_pb2.Table) -> timedelta | None:
+    return definition.ttl.ToTimedelta() if definition.HasField("ttl") else None

@@ -38,6 +38,8 @@ class Topology:
         self._refresh_at = time.monotonic() + _REFRESH_S
         self._refresh: grpc.Future[Layout] | None = None
         self.headers = bearer
+        self.level = 1
+        """The cluster's level is at least this."""
         try:
             layout = self._first_layout(timeout_s)
         except BaseException:

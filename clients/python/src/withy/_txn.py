@@ -7,10 +7,13 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from withy import _levels
 from withy._channel import Method
+from withy._durations import Duration
 from withy._errors import Contended
+from withy._lock import LOCK_TABLE, Lock
 from withy._retry import Caller, new_request_id
-from withy._values import Key, Row, Value, encode_key, named_row
+from withy._values import Key, Row, Value, encode_key, expiry_of, named_row
 from withy._writes import Condition, Delete, Put, Update, condition_message, delete_message, put_message, update_message
 from withy.v1 import kv_pb2
 
@@ -34,19 +37,31 @@ class Txn:
         self._request.conditions.add(table=table, key_values=encode_key(key), condition=condition_message(condition))
         return self
 
+    def holding(self, lock: Lock) -> Txn:
+        """Lets it commit only if `lock` has not passed on. This counts as one of its conditions."""
+        return self.when(LOCK_TABLE, (lock.name, lock.fence), Condition(exists=True))
+
     def get(self, table: str, key: Key) -> Txn:
         self._request.operations.add(get=kv_pb2.GetRequest(table=table, key_values=encode_key(key)))
         return self
 
-    def put(self, table: str, row: Mapping[str, Value]) -> Txn:
-        self._request.operations.add(put=put_message(Put(row), table))
+    def put(self, table: str, row: Mapping[str, Value], *, ttl: Duration | None = None) -> Txn:
+        self._request.operations.add(put=put_message(Put(row, ttl=ttl), table))
         return self
 
     def update(
-        self, table: str, key: Key, *, set: Mapping[str, Value] | None = None, add: Mapping[str, Value] | None = None
+        self,
+        table: str,
+        key: Key,
+        *,
+        set: Mapping[str, Value] | None = None,
+        add: Mapping[str, Value] | None = None,
+        ttl: Duration | None = None,
+        no_ttl: bool = False,
     ) -> Txn:
         """A missing row fails the whole transaction."""
-        self._request.operations.add(update=update_message(Update(key, set=set, add=add), table))
+        update = Update(key, set=set, add=add, ttl=ttl, no_ttl=no_ttl)
+        self._request.operations.add(update=update_message(update, table))
         return self
 
     def delete(self, table: str, key: Key) -> Txn:
@@ -75,13 +90,21 @@ def run(caller: Caller, *parts: Txn) -> TxnOutcome:
     request = kv_pb2.TxnRequest()
     for part in parts:
         request.MergeFrom(part._request)
+    if any(it.put.HasField("ttl") or it.update.HasField("expiry") for it in request.operations):
+        _levels.require(caller, _levels.EXPIRY)
     writes = not all(operation.HasField("get") for operation in request.operations)
     if writes:
         request.request_id = new_request_id()
     reply = caller.call(_TXN, request, writes=writes)
-    results = [named_row(result.row, result.version) if result.version else None for result in reply.results]
+    results = [_row(result) if result.version else None for result in reply.results]
     failed = reply.failed_condition if reply.HasField("failed_condition") else None
     return TxnOutcome(reply.committed, failed, reply.message, results)
+
+
+def _row(result: kv_pb2.GetResponse) -> Row:
+    row = named_row(result.row, result.version)
+    row.expires = row.expires or expiry_of(result)
+    return row
 
 
 def modify(caller: Caller, keys: Sequence[tuple[str, Key]], change: Callable[[list[Row | None]], Txn]) -> TxnOutcome:

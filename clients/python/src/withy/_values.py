@@ -15,7 +15,7 @@ from uuid import UUID
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from withy._errors import InvalidArgument
-from withy.v1 import value_pb2
+from withy.v1 import kv_pb2, value_pb2
 
 
 @dataclass(frozen=True)
@@ -51,12 +51,14 @@ Filter: TypeAlias = tuple[str, Literal["=", "!=", "<", "<=", ">", ">=", "is", "i
 class Row(Mapping[str, Any]):
     """A row's values by column name. It equals a dict with the same items."""
 
-    __slots__ = ("_cells", "version")
+    __slots__ = ("_cells", "expires", "version")
 
-    def __init__(self, cells: dict[str, Any], version: int = 0) -> None:
+    def __init__(self, cells: dict[str, Any], version: int = 0, expires: datetime | None = None) -> None:
         self._cells = cells
         self.version = version
         """Rises with every write to the key. It is 0 in a query's rows, and in those that an index answers alone."""
+        self.expires = expires
+        """When the row expires, if it does. Scans, finds and queries leave it `None`; ask them for `_expires`."""
 
     def __getitem__(self, column: str) -> Any:
         return self._cells[column]
@@ -68,7 +70,8 @@ class Row(Mapping[str, Any]):
         return len(self._cells)
 
     def __repr__(self) -> str:
-        return f"Row({self._cells!r}, version={self.version})"
+        expires = "" if self.expires is None else f", expires={self.expires!r}"
+        return f"Row({self._cells!r}, version={self.version}{expires})"
 
 
 Choice = TypeVar("Choice")
@@ -141,11 +144,19 @@ def _encode(value: object) -> value_pb2.Value:
     raise TypeError("no type of column holds it")
 
 
+def _datetime(time: Timestamp) -> datetime:
+    return _EPOCH + timedelta(seconds=time.seconds, microseconds=time.nanos // 1_000)
+
+
+def expiry_of(message: value_pb2.Row | kv_pb2.GetResponse) -> datetime | None:
+    return _datetime(message.expire_time) if message.HasField("expire_time") else None
+
+
 _READERS: dict[str, Callable[[Any], Value]] = {
     "null_value": lambda _: None,
     "decimal_value": Decimal,
     "date_value": date.fromisoformat,
-    "timestamp_value": lambda time: _EPOCH + timedelta(seconds=time.seconds, microseconds=time.nanos // 1_000),
+    "timestamp_value": _datetime,
     "uuid_value": UUID,
     "json_value": Json,
 }
@@ -212,7 +223,7 @@ def named_row(row: value_pb2.Row, version: int, order: Sequence[str] = ()) -> Ro
     """Columns that are not in `order` come last, by name."""
     cells = {name: decode(row.columns[name]) for name in order if name in row.columns}
     cells.update((name, decode(row.columns[name])) for name in sorted(row.columns.keys() - cells.keys()))
-    return Row(cells, version)
+    return Row(cells, version, expiry_of(row))
 
 
 def compact_rows(rows: Iterable[value_pb2.Row], names: Sequence[str]) -> Iterator[Row]:
