@@ -50,6 +50,8 @@ pub struct History {
     final_reads_since: Cell<i64>,
     /// Whether every error before the final reads is a violation too.
     pub forbids_errors: Cell<bool>,
+    has_wrong_clock: Cell<bool>,
+    clocks_agree_until: Cell<i64>,
     pub tally: RefCell<Tally>,
     pub violations: RefCell<Vec<Violation>>,
 }
@@ -87,6 +89,8 @@ impl History {
             full_speed_until: Cell::new(0),
             final_reads_since: Cell::new(i64::MAX),
             forbids_errors: Cell::new(false),
+            has_wrong_clock: Cell::new(false),
+            clocks_agree_until: Cell::new(i64::MAX),
             tally: RefCell::default(),
             violations: RefCell::default(),
         })
@@ -113,6 +117,27 @@ impl History {
 
     pub fn begin_final_reads(&self) {
         self.final_reads_since.set(self.now());
+    }
+
+    /// Notes that a clock of a cluster of so many `nodes` is about to be set wrong. `was_wrong` says
+    /// whether that clock is wrong already.
+    pub fn note_wrong_clock(&self, was_wrong: bool, nodes: usize) {
+        let is_second = self.has_wrong_clock.replace(true) && !was_wrong;
+        if is_second || nodes == 1 {
+            let until = self.clocks_agree_until.get().min(self.now());
+            self.clocks_agree_until.set(until);
+        }
+    }
+
+    /// Whether any clock has been set wrong, even if its node is gone by now.
+    pub fn has_wrong_clock(&self) -> bool {
+        self.has_wrong_clock.get()
+    }
+
+    /// Until this moment at most one clock was ever wrong, and other nodes could outvote it. One
+    /// whose node was wiped or removed still counts, since its peers keep their last reading.
+    pub fn clocks_agree_until(&self) -> i64 {
+        self.clocks_agree_until.get()
     }
 
     pub fn now(&self) -> i64 {

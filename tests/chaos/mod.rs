@@ -145,4 +145,9 @@ planted! {
     a_write_below_a_snapshot: "no-floor" on 4 under [ClockJump, Delay], by ["bank", "orders"];
     a_cached_sum_that_misses_a_write: "missed-change" on 4 under [Delay], by ["bank"];
     a_cached_row_that_misses_a_write: "missed-change" on 4 under [Delay], by ["marks"];
+    a_change_that_the_history_lacks: "lost-change" on 4 under [Delay], by ["watches-hash", "watches-range"];
+    a_watch_that_passes_an_intent: "watch-past-intents" on 4 under [SlowApply, Delay], by ["watches-hash", "watches-range"];
+    a_watch_that_misses_a_new_group: "watch-no-children" on 4 under [Join, Delay], by ["watches-hash", "watches-range"];
+    an_expiry_by_one_clock: "own-clock" on 3 under [HourOff], by ["expiries"];
+    a_waiter_that_jumps_the_queue: "lock-jumps-queue" on 4 under [Delay], by ["locks"];
 }

@@ -1,6 +1,7 @@
 //! The nemesis, as Jepsen calls the process that injects faults. Each episode starts one or two
 //! faults, lets them last a few seconds, and ends them.
 
+use std::fs;
 use std::time::Duration;
 
 use rand::Rng;
@@ -12,7 +13,7 @@ use withy_client::Reason;
 use super::history::{History, is_explained_by_faults};
 use super::network::NetworkFaults;
 use super::proxied_cluster::ProxiedCluster;
-use crate::harness::{Fault, Hold, LogSegment, Output, ensure, eventually};
+use crate::harness::{Fault, Hold, LogSegment, Node, Output, ensure, eventually};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -28,6 +29,9 @@ pub enum Kind {
     /// steps.
     SlowApply,
     ClockJump,
+    /// Sets one clock an hour ahead or behind when the faults begin. Each later time, that same
+    /// clock goes to the other side.
+    HourOff,
     /// Cuts the node off from all other nodes. Clients still reach it.
     Isolate,
     /// Cuts two nodes off from each other. Both still reach the rest.
@@ -59,6 +63,7 @@ impl Kind {
         FullDisk,
         SlowApply,
         ClockJump,
+        HourOff,
         Isolate,
         PartialPartition,
         OneWaySilence,
@@ -98,7 +103,41 @@ struct Episode {
     holds: Vec<Hold>,
 }
 
+/// How far the node's clock was set wrong, in microseconds. A wipe sets it right.
+fn clock_error(node: &Node) -> Option<i64> {
+    let text = fs::read_to_string(node.dir.join("faults/clock")).ok()?;
+    text.parse().ok()
+}
+
+/// `nodes` is the size of the node's cluster.
+fn set_clock(node: &Node, error_micros: i64, nodes: usize, history: &History) {
+    history.note_wrong_clock(clock_error(node).is_some(), nodes);
+    node.set_fault("clock", &error_micros.to_string());
+}
+
 impl Nemesis<'_> {
+    /// The fault [`HourOff`]. It never makes a second clock wrong, so it ends with its node.
+    pub fn set_an_hour_off(&mut self) {
+        let nodes = &self.proxied.cluster.nodes;
+        let node = match nodes.iter().find(|node| clock_error(node).is_some()) {
+            Some(node) => node,
+            None if self.history.has_wrong_clock() => return,
+            None => &nodes[self.rng.random_range(0..nodes.len())],
+        };
+        let goes_ahead = match clock_error(node) {
+            Some(micros) => micros < 0,
+            None => self.rng.random(),
+        };
+        let micros = if goes_ahead {
+            HOUR_MICROS
+        } else {
+            -HOUR_MICROS
+        };
+        let detail = format!("{} by {micros} microseconds", node.name);
+        self.history.note("fault", "HourOff", &detail);
+        set_clock(node, micros, nodes.len(), self.history);
+    }
+
     /// Runs one episode with faults chosen from `kinds`. Fails with a node's output if it exited or
     /// would not start, and the faults do not explain that.
     pub async fn run_episode(&mut self, kinds: &[Kind]) -> Result<(), Output> {
@@ -143,6 +182,10 @@ impl Nemesis<'_> {
         bystander: usize,
         episode: &mut Episode,
     ) -> Result<(), Output> {
+        if kind == HourOff {
+            self.set_an_hour_off();
+            return Ok(());
+        }
         let ProxiedCluster {
             cluster, network, ..
         } = &mut *self.proxied;
@@ -183,10 +226,10 @@ impl Nemesis<'_> {
                 .nodes
                 .iter()
                 .for_each(|node| node.begin(Fault::SlowApply)),
-            ClockJump => node.set_fault(
-                "clock",
-                &self.rng.random_range(-HOUR_MICROS..HOUR_MICROS).to_string(),
-            ),
+            ClockJump => {
+                let micros = self.rng.random_range(-HOUR_MICROS..HOUR_MICROS);
+                set_clock(node, micros, size, self.history);
+            }
             Isolate => silence([outward, inward].concat()),
             PartialPartition => silence(vec![(name.clone(), second.clone()), (second, name)]),
             OneWaySilence => silence(if self.rng.random() { outward } else { inward }),
@@ -221,7 +264,7 @@ impl Nemesis<'_> {
                     .violated("errors", format!("remove: {error:?}")),
                 _ => self.history.note("fault", "Remove", &name),
             },
-            Pause | Drop => {}
+            Pause | Drop | HourOff => {}
         }
         episode.faults.push((kind, victim));
         Ok(())

@@ -14,7 +14,7 @@ use withy_transfer::{Location, backup};
 
 use super::history::History;
 use super::imports::import_and_check;
-use super::workloads::{Worker, bank, lookups, pages};
+use super::workloads::{Worker, bank, lookups, pages, watches};
 use crate::harness::INDEX_KINDS;
 
 pub struct Operator<'a> {
@@ -106,6 +106,7 @@ impl<'a> Operator<'a> {
                 let (table, rows) = *[
                     (bank::TABLE, bank::ACCOUNTS),
                     (pages::TABLES[0], pages::ROWS),
+                    (watches::RANGE_TABLE, watches::ROWS),
                 ]
                 .choose(rng)
                 .unwrap();

@@ -71,6 +71,9 @@ pub async fn run(plan: Plan, tally: &mut Tally) -> Vec<Violation> {
     let injecting = async {
         let began = Instant::now();
         sleep(full_speed_time).await;
+        if plan.faults.contains(&Kind::HourOff) {
+            nemesis.set_an_hour_off();
+        }
         while is_whole && began.elapsed() < plan.time {
             if let Err(output) = nemesis.run_episode(plan.faults).await {
                 history.violated(

@@ -3,17 +3,22 @@
 
 pub mod bank;
 mod claims;
+mod copies;
 mod counters;
 mod cycles;
 mod elle;
+mod expiries;
 mod lists;
+mod locks;
 pub mod lookups;
 mod marks;
 mod orders;
 pub mod pages;
+mod plain;
 mod registers;
 mod reuses;
 mod rising;
+pub mod watches;
 mod wide;
 
 use std::collections::HashMap;
@@ -111,6 +116,11 @@ pub async fn all(
         Box::new(wide::Wide::in_one_group(client, history).await),
         Box::new(wide::Wide::across_groups(client, history).await),
         Box::new(reuses::Reuses::new(client, history).await),
+        Box::new(watches::Watches::of_hash_table(client, history).await),
+        Box::new(watches::Watches::of_range_table(client, history).await),
+        Box::new(locks::Locks::new(client, history).await),
+        // Last, so that its rows expire during the others' final reads.
+        Box::new(expiries::Expiries::new(client, history).await),
     ]
 }
 

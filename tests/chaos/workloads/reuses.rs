@@ -13,13 +13,12 @@ use async_trait::async_trait;
 use futures::TryFutureExt;
 use rand::seq::IndexedRandom;
 use serde::Serialize;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use uuid::Uuid;
-use withy_client::{Client, Error, Partitioning, Reason, Result, open_channel};
-use withy_proto::error_of;
-use withy_proto::v1::{self, kv_client::KvClient};
+use withy_client::{Client, Partitioning, Reason, Result};
+use withy_proto::v1;
 
-use super::{Worker, Workload};
+use super::{Worker, Workload, plain};
 use crate::chaos::history::{Event, History, Log, Outcome, event};
 use crate::harness::{create_items, int_in, item, key};
 
@@ -62,19 +61,11 @@ async fn put(address: &str, patience: Duration, id: i64, size: i64) -> Result<An
             .to_string(),
         ..Default::default()
     };
-    let unknown = || Error::new(Reason::OutcomeUnknown, format!("{address} gave no answer"));
-    let mut kv = KvClient::new(open_channel(address, None)?);
-    match timeout(patience, kv.put(request))
-        .await
-        .map_err(|_| unknown())?
-    {
-        Ok(reply) => Ok(Answer::Stored(reply.into_inner().version)),
-        Err(status) => match error_of(&status) {
-            Some(error) if error.reason == Reason::InvalidArgument => Ok(Answer::Refused),
-            // A node that the nemesis removed says so, and a client would go on to another.
-            Some(error) if error.reason != Reason::NodeRemoved => Err(error),
-            _ => Err(unknown()),
-        },
+    let mut kv = plain::connect(address)?;
+    match plain::answer(patience, kv.put(request)).await {
+        Ok(reply) => Ok(Answer::Stored(reply.version)),
+        Err(error) if error.reason == Reason::InvalidArgument => Ok(Answer::Refused),
+        Err(error) => Err(error),
     }
 }
 
