@@ -1,5 +1,6 @@
 #!/bin/sh
 # Builds a release of withy and the benchmark named first, and runs that with the other arguments.
+# If WITHY_BINARY names a withy, that one is measured, and only the benchmark is built.
 set -eu
 
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -11,6 +12,9 @@ build() {
 }
 
 # Built together, the example's dependencies would add their features to the binary that is measured.
-build -p withy
+if [ -z "${WITHY_BINARY:-}" ]; then
+    build -p withy
+    WITHY_BINARY=$target/release/withy
+fi
 build -p withy-benches --all-features --example "$name"
-exec "$target/release/examples/$name" --withy "$target/release/withy" "$@"
+exec "$target/release/examples/$name" --withy "$WITHY_BINARY" "$@"

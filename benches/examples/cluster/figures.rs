@@ -31,6 +31,13 @@ impl Figures {
         self.samples.entry((row, column)).or_default().push(sample);
     }
 
+    /// `None` if the figure was not measured for this subject.
+    pub fn median_of(&self, name: &str, subject: &str) -> Option<f64> {
+        let row = self.names.iter().position(|it| it == name)?;
+        let column = self.subjects.iter().position(|it| it == subject)?;
+        self.median(row, column)
+    }
+
     fn median(&self, row: usize, column: usize) -> Option<f64> {
         let mut sorted = self.samples.get(&(row, column))?.clone();
         sorted.sort_by(f64::total_cmp);

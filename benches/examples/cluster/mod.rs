@@ -13,7 +13,7 @@ pub mod rest;
 pub mod table;
 mod withy;
 
-pub use figures::Figures;
+pub use figures::{Figures, rounded};
 pub use process::{Process, free_addresses, until_interrupted, wait_for};
 pub use withy::Withy;
 

@@ -107,6 +107,11 @@ impl Withy {
         self.folder.path()
     }
 
+    /// What all nodes have on disk, their logs included.
+    pub fn disk_bytes(&self) -> u64 {
+        disk_bytes(self.folder())
+    }
+
     pub fn processes(&self) -> Vec<&Process> {
         self.nodes.iter().map(|node| &node.process).collect()
     }
@@ -175,5 +180,18 @@ impl Withy {
         Process::spawn(&mut command, self.folder.path(), "command")?
             .finish()
             .await
+    }
+}
+
+/// The blocks in use, since files may be sparse. A file that compaction removes meanwhile counts as
+/// nothing.
+fn disk_bytes(path: &Path) -> u64 {
+    use std::os::unix::fs::MetadataExt;
+    match std::fs::read_dir(path) {
+        Ok(entries) => entries
+            .flatten()
+            .map(|entry| disk_bytes(&entry.path()))
+            .sum(),
+        Err(_) => path.metadata().map_or(0, |it| it.blocks() * 512),
     }
 }

@@ -27,22 +27,9 @@ pub async fn measure(binary: &Path, duration: Duration, figures: &mut Figures) -
             figures.add(
                 "disk use of all nodes, MB",
                 quarter,
-                disk_bytes(withy.folder()) as f64 / 1e6,
+                withy.disk_bytes() as f64 / 1e6,
             );
         }
     }
     Ok(())
-}
-
-/// The blocks in use, since files may be sparse. A file that compaction removes meanwhile counts as
-/// nothing.
-fn disk_bytes(path: &Path) -> u64 {
-    use std::os::unix::fs::MetadataExt;
-    match std::fs::read_dir(path) {
-        Ok(entries) => entries
-            .flatten()
-            .map(|entry| disk_bytes(&entry.path()))
-            .sum(),
-        Err(_) => path.metadata().map_or(0, |it| it.blocks() * 512),
-    }
 }

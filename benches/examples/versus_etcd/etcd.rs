@@ -20,6 +20,8 @@ pub struct Etcd {
 }
 
 pub struct Member {
+    #[allow(dead_code, reason = "the example `live` opens further connections")]
+    pub address: String,
     pub store: Connection,
     pub process: Process,
 }
@@ -61,6 +63,7 @@ impl Etcd {
             }
             let process = Process::spawn(&mut command, &folder, name)?;
             etcd.members.push(Member {
+                address: client.clone(),
                 store: Connection(channel(client)?),
                 process,
             });
@@ -95,10 +98,10 @@ impl Etcd {
 
 /// One connection to one member. A single one to the leader is what etcd is fastest with.
 #[derive(Clone)]
-pub struct Connection(Channel);
+pub struct Connection(pub Channel);
 
 impl Connection {
-    async fn call<M, R>(&self, path: &'static str, message: M) -> std::result::Result<R, Status>
+    pub async fn call<M, R>(&self, path: &'static str, message: M) -> std::result::Result<R, Status>
     where
         M: Message + 'static,
         R: Message + Default + 'static,
