@@ -16,6 +16,7 @@ mod cluster;
 mod indexes;
 mod kv;
 mod limits;
+mod live;
 mod manual;
 #[cfg(feature = "sql")]
 mod query;

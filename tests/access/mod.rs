@@ -6,6 +6,7 @@ mod routes;
 #[cfg(feature = "sql")]
 mod sql;
 mod tokens;
+mod watches;
 
 use tonic::client::Grpc;
 use tonic::transport::Channel;

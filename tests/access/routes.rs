@@ -30,8 +30,8 @@ const PAGES: [&str; 7] = [
 
 const READS: &str = "Get BatchGet Scan StreamScan Find OpenSnapshot RenewSnapshot CloseSnapshot GetTable ListTables \
                      GetIndex ListIndexes GetStatus GetLayout ListPartitions GetRebalance GetHotSpots Join Sql Explain \
-                     GetActivity";
-const WRITES: &str = "Put Delete Update BatchWrite LoadBlock Txn";
+                     GetActivity Watch ListHistories";
+const WRITES: &str = "Put Delete Update BatchWrite LoadBlock Txn Lock Unlock";
 
 fn paths() -> Vec<String> {
     use tonic_reflection::pb::{v1, v1alpha};

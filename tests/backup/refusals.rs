@@ -142,8 +142,8 @@ async fn a_damaged_or_unfinished_backup_writes_nothing() {
         ),
         (
             &manifest,
-            Some(text.replace(r#""format":1"#, r#""format":2"#).into_bytes()),
-            "has format 2",
+            Some(text.replace(r#""format":1"#, r#""format":3"#).into_bytes()),
+            "has format 3",
         ),
         (&manifest, None, "unfinished"),
     ];

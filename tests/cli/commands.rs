@@ -551,6 +551,8 @@ async fn the_demo_runs_and_cleans_up() {
     let tour = Output::of(demo, b"").await.exits(0).text();
     // The value is put while a node is down, and read once it is back.
     assert!(tour.contains("$ withy get greeting\nstill here"), "{tour}");
+    assert!(tour.contains("$ withy watch --prefix session/"), "{tour}");
+    assert!(tour.contains("expire  key=session/ada"), "{tour}");
     assert_eq!(
         fs::read_dir(folder.path()).unwrap().count(),
         0,

@@ -2,4 +2,5 @@
 
 mod commands;
 mod index_commands;
+mod live_commands;
 mod settings;

@@ -6,10 +6,14 @@
 
 use std::fs;
 
-use withy_client::{Condition, Partitioning, Reason, Row, Update, Value};
+use withy_client::{
+    Client, Condition, History, Partitioning, Reason, Row, TableUpdate, Update, Value, Watch,
+};
+use withy_proto::encode_duration;
 use withy_proto::v1::{self, catalog_client::CatalogClient};
 
-use crate::harness::{Setup, assert_refused, create_table, ensure, eventually};
+use crate::harness::{Node, Setup, assert_refused, create_table, ensure, eventually};
+use crate::live::time::HOUR;
 
 #[tokio::test]
 async fn new_features_wait_for_the_last_node_and_name_it() {
@@ -70,6 +74,11 @@ async fn new_features_wait_for_the_last_node_and_name_it() {
             .contains("varchar(n) needs the cluster at level 2; upgrade n0 first"),
         "{refusal}"
     );
+    check_client_refuses_live_features(&client).await;
+    check_node_refuses_live_features(&cluster.nodes[1]).await;
+    let expiring = "table create sessions --columns 'id int' --key id --ttl 1h";
+    cluster.run(expiring).await.fails().says("upgrade n0 first");
+    assert_eq!(client.get("key").await, Ok(None));
 
     fs::remove_file(cluster.nodes[0].dir.join("faults/level")).unwrap();
     eventually("the level rises", async || {
@@ -87,4 +96,42 @@ async fn new_features_wait_for_the_last_node_and_name_it() {
     set_null().await.unwrap();
     cluster.run(create).await.exits(0);
     catalog.add_column(add).await.unwrap();
+    cluster.run(expiring).await.exits(0);
+    client.put_expiring("key", "on", HOUR).await.unwrap();
+    client.watch(Watch::default()).await.unwrap();
+    client.lock("job").await.unwrap().unlock().await.unwrap();
+}
+
+async fn check_client_refuses_live_features(client: &Client) {
+    let hourly = TableUpdate::default().ttl(HOUR);
+    let kept = TableUpdate::default().history(History::Kept(HOUR));
+    for outcome in [
+        client.put_expiring("key", "on", HOUR).await.map(drop),
+        client.watch(Watch::default()).await.map(drop),
+        client.lock("job").await.map(drop),
+        client.set_table("kv", hourly).await.map(drop),
+        client.set_table("kv", kept).await.map(drop),
+    ] {
+        assert_refused(outcome, Reason::Refused, "upgrade n0 first");
+    }
+}
+
+async fn check_node_refuses_live_features(node: &Node) {
+    let put = v1::PutRequest {
+        key: "key".into(),
+        ttl: Some(encode_duration(HOUR)),
+        ..Default::default()
+    };
+    let lock = v1::LockRequest {
+        name: "job".into(),
+        ..Default::default()
+    };
+    let mut kv = node.kv().await;
+    for refusal in [
+        kv.watch(v1::WatchRequest::default()).await.unwrap_err(),
+        kv.put(put).await.unwrap_err(),
+        kv.lock(lock).await.unwrap_err(),
+    ] {
+        assert!(refusal.message().contains("upgrade n0 first"), "{refusal}");
+    }
 }

@@ -4,6 +4,7 @@
 //! Most values are chosen to pass the first validation, and the others are edge cases.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use prost::Message;
 use prost::bytes::{Buf, BufMut, Bytes};
@@ -26,6 +27,8 @@ use crate::harness::{PATIENCE, Setup, create_items, create_sample, index_sizes, 
 const CALLS_A_METHOD: usize = 150;
 const INT_VALUE: i32 = 3;
 const DEEPEST: usize = 6;
+/// A watch never ends, and a lock may wait. Such a call is given up after this long.
+const ENDLESS_CALL_TIME: Duration = Duration::from_millis(50);
 
 const TABLES: &[&str] = &[
     "items",
@@ -262,6 +265,15 @@ impl Decoder for Raw {
 }
 
 async fn send(channel: &Channel, path: &str, bytes: Vec<u8>) -> Result<(), Status> {
+    let call = call_to_its_end(channel, path, bytes);
+    if path.ends_with("/Watch") || path.ends_with("/Lock") {
+        timeout(ENDLESS_CALL_TIME, call).await.unwrap_or(Ok(()))
+    } else {
+        call.await
+    }
+}
+
+async fn call_to_its_end(channel: &Channel, path: &str, bytes: Vec<u8>) -> Result<(), Status> {
     let mut grpc = Grpc::new(channel.clone());
     let request = Request::new(bytes);
     grpc.ready().await.unwrap();

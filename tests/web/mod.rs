@@ -8,7 +8,7 @@ use reqwest::RequestBuilder;
 
 use crate::harness::Node;
 
-fn get(node: &Node, path: &str) -> RequestBuilder {
+pub fn get(node: &Node, path: &str) -> RequestBuilder {
     let client = reqwest::Client::builder()
         .no_proxy()
         .tls_built_in_root_certs(false)
