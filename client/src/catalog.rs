@@ -21,9 +21,16 @@ pub struct TableUpdate {
     /// `Some(None)` takes the table's time to live away.
     ttl: Option<Option<Duration>>,
     history: Option<History>,
+    expiring: bool,
 }
 
 impl TableUpdate {
+    /// Gives the table the column `_expires` now, as its first time to live would.
+    pub fn expiring(mut self) -> Self {
+        self.expiring = true;
+        self
+    }
+
     /// Makes each row that is later put with no time to live expire after `ttl`.
     pub fn ttl(mut self, ttl: Duration) -> Self {
         self.ttl = Some(Some(ttl));
@@ -153,6 +160,7 @@ pub(crate) async fn set(
         table: table.to_owned(),
         expiry,
         history: update.history.map(Into::into),
+        expiring: update.expiring,
         request_id: new_request_id(),
     };
     let table = connection

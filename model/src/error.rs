@@ -112,6 +112,14 @@ reasons! {
     StalePlan = "STALE_PLAN", FailedPrecondition;
     /// The change is unsafe or impossible as the cluster is now. The message says why.
     Refused = "REFUSED", FailedPrecondition;
+    /// The table's history does not reach back to the cursor. Watch again from a snapshot.
+    CursorExpired = "CURSOR_EXPIRED", FailedPrecondition;
+    /// The cursor is of another table, or of an earlier one with the same name.
+    TableChanged = "TABLE_CHANGED", FailedPrecondition;
+    /// Someone else holds the lock, and the caller would not wait.
+    LockHeld = "LOCK_HELD", FailedPrecondition;
+    /// The lock, or the place in its queue, was not renewed in time.
+    LockLost = "LOCK_LOST", Aborted;
 
     // Fix the request.
     /// The request is malformed, or a value does not suit its column.

@@ -61,6 +61,18 @@ pub const SQL_FUNCTIONS: Feature = Feature {
     level: 2,
     name: "running a query on several nodes",
 };
+pub const EXPIRY: Feature = Feature {
+    level: 2,
+    name: "a time to live",
+};
+pub const HISTORY: Feature = Feature {
+    level: 2,
+    name: "a watch or a history",
+};
+pub const LOCKS: Feature = Feature {
+    level: 2,
+    name: "a lock",
+};
 
 impl Feature {
     /// The error for using the feature while the cluster is below its level. `behind` names the

@@ -28,8 +28,8 @@ pub use range::KeyRange;
 pub use role::Role;
 pub use row::Row;
 pub use schema::{
-    Added, BoundFilter, Column, ColumnDefault, Comparison, Filled, Filter, ID_COLUMN, Index,
-    IndexKind, IndexSpec, Load, LoadKind, Origin, Partitioning, Table, TableSpec, parse_columns,
-    parse_names, quote_name,
+    Added, BoundFilter, Column, ColumnDefault, Comparison, EXPIRY_COLUMN, ExpiryColumn, Filled,
+    Filter, History, ID_COLUMN, Index, IndexKind, IndexSpec, LOCK_TABLE, Load, LoadKind, Origin,
+    Partitioning, Table, TableSpec, check_ttl, parse_columns, parse_names, quote_name,
 };
 pub use values::{Decimal, Type, Value, json_fields};

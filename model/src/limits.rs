@@ -38,7 +38,15 @@ pub const SQL_DEPTH: usize = 256;
 pub const TOKENS: usize = 1_000;
 /// The hash partitions of a cluster.
 pub const HASH_PARTITIONS: u32 = 16_384;
+/// The name of a lock.
+pub const LOCK_NAME_BYTES: usize = 1 << 10;
+/// The watches that one node serves at once.
+pub const WATCHES: usize = 10_000;
 
+/// A row's time to live, and how long a history is kept.
+pub const LONGEST_TTL: Duration = Duration::from_secs(36_525 * 86_400);
+/// How long a history is kept that a watch turned on, and how long it stays on with no watch.
+pub const WATCHED_HISTORY: Duration = Duration::from_secs(86_400);
 /// The longest lease that a leader grants to a snapshot without logging it.
 pub const UNLOGGED_LEASE: Duration = Duration::from_secs(60);
 /// How long a group remembers a request id, at least.

@@ -12,6 +12,7 @@ pub struct Row {
     names: Arc<[String]>,
     values: Vec<Value>,
     version: u64,
+    expiry: Option<i64>,
 }
 
 impl Row {
@@ -28,6 +29,7 @@ impl Row {
             names,
             values,
             version: 0,
+            expiry: None,
         })
     }
 
@@ -48,6 +50,16 @@ impl Row {
     /// Rises with every write to the row's key. It is 0 in a row that was not read from a cluster.
     pub fn version(&self) -> u64 {
         self.version
+    }
+
+    pub fn with_expiry(self, expiry: Option<i64>) -> Self {
+        Self { expiry, ..self }
+    }
+
+    /// When the row expires, in microseconds since 1970. Scans and finds leave it out, and can ask
+    /// for the column `_expires`.
+    pub fn expiry(&self) -> Option<i64> {
+        self.expiry
     }
 
     pub fn names(&self) -> &Arc<[String]> {
@@ -82,6 +94,7 @@ impl<N: Into<String>> FromIterator<(N, Value)> for Row {
             names: names.into(),
             values,
             version: 0,
+            expiry: None,
         }
     }
 }

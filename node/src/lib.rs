@@ -18,11 +18,13 @@
 //! | `transport` | Connections to other nodes |
 //! | `routing` | Finding and calling a group's leader, the retry loop, changing the cluster's state |
 //! | `replica` | This node's Raft replicas, and the runner for their leaders' jobs |
-//! | `txn` | Writes at a leader: two-phase commit, conflicts, resolving intents |
+//! | `txn` | Writes at a leader: two-phase commit, conflicts, resolving intents, expiry |
 //! | `dispatch` | Answering a call for a replica here, from a peer or from this node's router |
 //! | `gateway` | A client's request, from any node: get, write, transaction, scan, find, snapshot |
 //! | `control` | Administration: the catalog, placement, index builds, verification, recovery |
 //! | `handle` | What a mounted service, such as SQL, may ask of the node |
+//! | `watch` | Watches: merging the groups' histories, and sharing that among watchers |
+//! | `locks` | Named locks, as expiring rows that their waiters watch |
 //! | `server` | Listeners, access control, and the gRPC and HTTP handlers |
 //! | `bootstrap` | Founding, joining, starting and stopping |
 
@@ -36,11 +38,13 @@ pub mod fuzz;
 mod gateway;
 #[doc(hidden)]
 pub mod handle;
+mod locks;
 mod replica;
 mod routing;
 mod server;
 mod transport;
 mod txn;
+mod watch;
 
 pub use bootstrap::Node;
 pub use context::Config;

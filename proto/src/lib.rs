@@ -7,7 +7,9 @@ mod codec;
 mod placement;
 mod status;
 mod table;
+mod time;
 mod value;
+mod watch;
 
 #[allow(clippy::large_enum_variant)]
 mod generated {
@@ -30,7 +32,9 @@ pub use generated::v1;
 #[doc(hidden)]
 pub use generated::{peer::v1 as peer, store::v1 as store};
 pub use status::{error_of, stale_route, stale_route_hint, status_of};
+pub use time::{decode_duration, decode_time, encode_duration, encode_time};
 pub use value::{decode_all, encode_all};
+pub use watch::WatchResponse;
 
 /// The public API as an encoded `FileDescriptorSet`, for server reflection.
 pub const FILE_DESCRIPTOR_SET: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/public.bin"));

@@ -5,14 +5,15 @@
 //! count.
 
 use withy_model::{
-    Added, Column, ColumnDefault, Error, Index, IndexKind, IndexSpec, Load, LoadKind, Partitioning,
-    Result, Table, TableId, TableSpec,
+    Added, Column, ColumnDefault, Error, ExpiryColumn, History, Index, IndexKind, IndexSpec, Load,
+    LoadKind, Partitioning, Result, Table, TableId, TableSpec,
 };
 
 use crate::v1::column::{Default as DefaultMessage, Function};
+use crate::v1::history::Mode;
 use crate::v1::index;
 use crate::v1::table::Partitioning as Kind;
-use crate::{decode_all, encode_all, v1};
+use crate::{decode_all, decode_duration, encode_all, encode_duration, v1};
 
 impl From<Column> for v1::Column {
     fn from(column: Column) -> Self {
@@ -99,6 +100,35 @@ impl TryFrom<v1::Load> for Load {
     }
 }
 
+impl From<History> for v1::History {
+    fn from(history: History) -> Self {
+        let (mode, keep) = match history {
+            History::Auto => (Mode::Auto, None),
+            History::Watched => (Mode::Watched, None),
+            History::Kept(keep) => (Mode::Kept, Some(encode_duration(keep))),
+            History::Off => (Mode::Off, None),
+        };
+        Self {
+            mode: mode.into(),
+            keep,
+        }
+    }
+}
+
+impl TryFrom<v1::History> for History {
+    type Error = Error;
+
+    fn try_from(message: v1::History) -> Result<Self> {
+        Ok(match (Mode::try_from(message.mode), message.keep) {
+            (Ok(Mode::Auto), None) => Self::Auto,
+            (Ok(Mode::Watched), None) => Self::Watched,
+            (Ok(Mode::Kept), Some(keep)) => Self::Kept(decode_duration("a history", keep)?),
+            (Ok(Mode::Off), None) => Self::Off,
+            _ => return Err(Error::invalid("a history is AUTO, OFF, or KEPT with keep")),
+        })
+    }
+}
+
 impl From<TableSpec> for v1::Table {
     fn from(spec: TableSpec) -> Self {
         let mut hash_columns = Vec::new();
@@ -124,6 +154,12 @@ impl From<TableSpec> for v1::Table {
             split_at,
             cached: spec.cached,
             load: spec.load.map(Into::into),
+            ttl: spec.ttl.map(encode_duration),
+            expiry_column: spec.expiry_column.map(|column| v1::ExpiryColumn {
+                position: column.position as u32,
+                added_version: column.added_version.unwrap_or(0),
+            }),
+            history: (spec.history != History::Auto).then(|| spec.history.into()),
             ..Self::default()
         }
     }
@@ -143,6 +179,9 @@ impl TryFrom<v1::Table> for TableSpec {
             split_at,
             cached,
             load,
+            ttl,
+            expiry_column,
+            history,
             ..
         } = message;
         let Ok(kind) = Kind::try_from(partitioning) else {
@@ -169,6 +208,16 @@ impl TryFrom<v1::Table> for TableSpec {
         let mut spec = Self::new(name, decode_all(columns)?, &key).partitioned(partitioning);
         spec.cached = cached;
         spec.load = load.map(Load::try_from).transpose()?;
+        spec.ttl = ttl
+            .map(|it| decode_duration("a time to live", it))
+            .transpose()?;
+        spec.history = match history.map(History::try_from).transpose()? {
+            None | Some(History::Watched) => History::Auto,
+            Some(chosen) => chosen,
+        };
+        if expiry_column.is_some() {
+            spec = spec.expiring();
+        }
         Ok(spec)
     }
 }
@@ -206,7 +255,14 @@ impl TryFrom<v1::Table> for Table {
             .iter()
             .map(|column| (column.added_version, column.added_fill.clone()))
             .collect();
+        let expiry_column = message.expiry_column.map(|column| ExpiryColumn {
+            position: column.position as usize,
+            added_version: (column.added_version != 0).then_some(column.added_version),
+        });
+        let history = message.history.map(History::try_from).transpose()?;
         let mut spec = TableSpec::try_from(message)?;
+        spec.expiry_column = expiry_column;
+        spec.history = history.unwrap_or_default();
         for (column, (version, fill)) in spec.columns.iter_mut().zip(added) {
             if let Some(fill) = fill {
                 column.added = Some(Added {

@@ -4,6 +4,7 @@
 
 use withy_model::{Comparison, Decimal, Error, Filter, Result, Row, Type, Value};
 
+use crate::time::{decode_time, encode_time};
 use crate::v1::{self, filter, value::Kind};
 
 /// Converts each item to its message.
@@ -35,10 +36,7 @@ impl From<Value> for v1::Value {
             Value::Text(text) => Kind::TextValue(text),
             Value::Bytes(bytes) => Kind::BytesValue(bytes),
             Value::Date(_) => Kind::DateValue(value.to_string()),
-            Value::Timestamp(micros) => Kind::TimestampValue(prost_types::Timestamp {
-                seconds: micros.div_euclid(1_000_000),
-                nanos: micros.rem_euclid(1_000_000) as i32 * 1_000,
-            }),
+            Value::Timestamp(micros) => Kind::TimestampValue(encode_time(micros)),
             Value::Uuid(_) => Kind::UuidValue(value.to_string()),
             Value::Json(text) => Kind::JsonValue(text),
         };
@@ -77,24 +75,11 @@ impl TryFrom<&v1::Value> for Value {
             Some(Kind::TextValue(text)) => Self::Text(text.clone()),
             Some(Kind::BytesValue(bytes)) => Self::Bytes(bytes.clone()),
             Some(Kind::DateValue(text)) => Self::parse(text, Type::Date)?,
-            Some(Kind::TimestampValue(time)) => Self::Timestamp(micros_of(*time)?),
+            Some(Kind::TimestampValue(time)) => Self::Timestamp(decode_time(*time)?),
             Some(Kind::UuidValue(text)) => Self::parse(text, Type::Uuid)?,
             Some(Kind::JsonValue(text)) => Self::Json(text.clone()),
         })
     }
-}
-
-/// Microseconds since 1970. They saturate, and a column then refuses the time as out of range.
-fn micros_of(time: prost_types::Timestamp) -> Result<i64> {
-    let prost_types::Timestamp { seconds, nanos } = time;
-    if !(0..1_000_000_000).contains(&nanos) || nanos % 1_000 != 0 {
-        return Err(Error::invalid(format!(
-            "a timestamp keeps whole microseconds, not {nanos} nanos"
-        )));
-    }
-    Ok(seconds
-        .saturating_mul(1_000_000)
-        .saturating_add(i64::from(nanos / 1_000)))
 }
 
 impl From<Row> for v1::Row {
@@ -157,7 +142,7 @@ impl TryFrom<v1::Filter> for Filter {
                     nanos: time.nanos / 1_000 * 1_000,
                     ..time
                 };
-                let value = Value::Timestamp(micros_of(floor)?);
+                let value = Value::Timestamp(decode_time(floor)?);
                 Self::new(filter.column, comparison, value).just_after()
             }
             Some(Kind::DecimalValue(text)) if is_long_number(&text) => {

@@ -13,7 +13,7 @@
 //! | `disk-full` | The node sees no spare room |
 //! | `disk-size` | The node has to itself a disk of as many bytes as the file says |
 //! | `slow-apply` | Applying pauses where a reader could see half of an entry |
-//! | `hold-POINT`, `hold-POINT-GROUP` | A split, move, commit or build stops at one of its steps |
+//! | `hold-POINT`, `hold-POINT-GROUP` | A split, move, commit, build or sweep stops at one of its steps |
 //! | `lose-writes` | The engine drops the writes to the table or index whose id the file holds |
 //! | `eager-place` | The node places a blank replica without waiting for the split that seeds it |
 //! | `level` | The node reports the level that the file holds |

@@ -8,19 +8,22 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use bytes::Bytes;
 use tokio::sync::watch;
-use withy_model::{GroupId, KeyRange, RangePartition, ReplicaId, SnapshotId, TableId};
-use withy_proto::peer::{Found, Get, Lock, Page, Scan, Sums};
+use withy_model::{GroupId, KeyRange, RangePartition, ReplicaId, SnapshotId, Table, TableId};
+use withy_proto::peer::{Found, Get, HistoryPage, HistoryRead, Lock, Page, Scan, Sums};
 use withy_proto::store::{
-    Change, Operation, Progress, Request, TableKey, TxnRecord, TxnStatus, Usage,
+    AgeHistory, Change, HistoryState, Operation, Progress, Request, TableKey, TxnRecord, TxnStatus,
+    Usage,
 };
 
 use crate::engine::Engine;
 use crate::error::GroupError;
-use crate::group::{GroupMeta, ReplicaState, usage};
+use crate::group::{GroupMeta, ReplicaState, history, usage};
 use crate::raft_types::{LogId, decode_id};
 use crate::read;
 use crate::write::dry_run;
+use crate::write::obstacles::{self, Rivals};
 
 /// This node's replica of one Raft group.
 pub struct Group {
@@ -117,7 +120,59 @@ impl Group {
     /// Reads this group's part of one page of a scan. The caller prepares as for
     /// [`get`](Self::get).
     pub fn scan(&self, call: &Scan) -> Result<Page, GroupError> {
-        read::scan(&self.state, call)
+        read::scan(&self.state, call, None).map(|(page, _)| page)
+    }
+
+    /// As [`scan`](Self::scan), but the page ends before the first row that is *due*: it expires at
+    /// or before `now`. Also returns the keys of that row and of some more.
+    pub fn scan_until_due(&self, call: &Scan, now: i64) -> Result<(Page, Vec<Bytes>), GroupError> {
+        read::scan(&self.state, call, Some(now))
+    }
+
+    /// False if surely no row of the table is due. It reads only memory.
+    pub fn may_have_due(&self, table: TableId, now: i64) -> bool {
+        self.state.dues.may_have(table, now)
+    }
+
+    /// The keys of up to [`DUE_ROWS`](crate::DUE_ROWS) rows that are due.
+    pub fn find_due(&self, table: &Table, now: i64) -> io::Result<Vec<Bytes>> {
+        let partitions = || self.meta().partitions_of(table);
+        let ReplicaState { dues, engine, .. } = &self.state;
+        dues.find(&**engine, table.id(), partitions, now, read::DUE_ROWS)
+    }
+
+    /// Those of `keys` that the group owns, and whose rows are due.
+    pub fn due_among(&self, table: &Table, keys: Vec<Bytes>, now: i64) -> io::Result<Vec<Bytes>> {
+        obstacles::due_among(&self.state, table, keys, now)
+    }
+
+    /// The rows that hold the unique terms which operations on a table would take now.
+    pub fn rivals(
+        &self,
+        table: &Table,
+        operations: Vec<Operation>,
+        atomic: bool,
+    ) -> io::Result<Rivals> {
+        obstacles::rivals(&self.state, table, operations, atomic)
+    }
+
+    /// Reads a page of a table's history. The caller has made the call's promise.
+    pub fn history(&self, call: &HistoryRead) -> Result<HistoryPage, GroupError> {
+        read::history(&self.state, call)
+    }
+
+    pub fn history_state(&self, table: TableId) -> io::Result<HistoryState> {
+        self.state.history_state(table)
+    }
+
+    /// Whether logging the command would change anything.
+    pub fn would_age(&self, command: &AgeHistory) -> io::Result<bool> {
+        Ok(history::aging(&self.state, command)?.is_some())
+    }
+
+    /// Changes with each entry that reads see.
+    pub fn watch_progress(&self) -> watch::Receiver<Progress> {
+        self.state.progress.subscribe()
     }
 
     /// Notes that this replica has applied all that a snapshot at `tick` reads.

@@ -6,6 +6,8 @@
 //! | `f` | the bytes cleared since space was last given back (8) |
 //! | `g` group(8) `c` attempt(8) | `TxnRecord` |
 //! | `g` group(8) `d` | `GroupState` |
+//! | `g` group(8) `e` table(4) | `HistoryState` |
+//! | `g` group(8) `h` table(4) tick(8) key | `HistoryEntry` |
 //! | `g` group(8) `i` table(4) key | `Intent` |
 //! | `g` group(8) `m` | `ClusterState`, in the meta group |
 //! | `g` group(8) `p` | `Progress` |
@@ -17,6 +19,7 @@
 //! | `r` table(4) bucket(2) key | a row of a hash or round-robin table |
 //! | `r` table(4) key | a row of a range or replicated table |
 //! | `x` index(4) partition(4) key | an entry of a local index |
+//! | `x` table(4) partition(4) time(8) key | nothing: the row expires at that time |
 //!
 //! No row's key names its group, so a split copies no row. A global index is a table.
 
@@ -32,6 +35,8 @@ pub const PLACEMENTS: &[u8] = b"n";
 pub enum Part {
     TxnRecords = b'c',
     State = b'd',
+    HistoryStates = b'e',
+    History = b'h',
     Intents = b'i',
     Cluster = b'm',
     Progress = b'p',
@@ -102,6 +107,22 @@ pub fn index_entry(index: TableId, partition: PartitionId, key: &[u8]) -> Vec<u8
         key,
     ]
     .concat()
+}
+
+/// The key of a row's entry in its table's index by expiry. Tables and indexes share their ids, so
+/// that index takes the table's own.
+pub fn expiry(table: TableId, partition: PartitionId, micros: i64, key: &[u8]) -> Vec<u8> {
+    let time = micros.max(0).to_be_bytes();
+    index_entry(table, partition, &[&time, key].concat())
+}
+
+pub fn history_state(group: GroupId, table: TableId) -> Vec<u8> {
+    item(group, Part::HistoryStates, &table.0.to_be_bytes())
+}
+
+pub fn history(group: GroupId, table: TableId, tick: u64, key: &[u8]) -> Vec<u8> {
+    let name = [&table.0.to_be_bytes()[..], &tick.to_be_bytes(), key].concat();
+    item(group, Part::History, &name)
 }
 
 pub fn intent(group: GroupId, table: TableId, key: &[u8]) -> Vec<u8> {

@@ -18,7 +18,7 @@
 //! | `log` | The Raft logs |
 //! | [`migration`] | Upgrading a folder of format 1 |
 //! | `group` | The state of one replica of a group |
-//! | `read` | Gets and scans |
+//! | `read` | Gets, scans and histories |
 //! | `write` | Evaluating operations, and putting their rows into a batch |
 //! | `txn` | A group's steps in two-phase commit |
 //! | `handle` | [`Group`], the public face of a replica |
@@ -75,7 +75,9 @@ pub use group::{GroupMeta, Pins, expired, not_covered};
 pub use handle::Group;
 pub use log::Log;
 pub use raft::state_machine::StateMachine;
+pub use read::{DUE_ROWS, cursor_expired};
 pub use snapshot::{Export, SnapshotData, Spool};
 pub use span_source::{SpanSource, SpanVersion};
 pub use store::Store;
+pub use write::obstacles::Rivals;
 pub use write::{digest, too_many_rows};

@@ -40,7 +40,7 @@ async fn any_node_takes_any_request() {
             v1::GetResponse {
                 value,
                 version,
-                row: None
+                ..Default::default()
             }
         );
 

@@ -80,9 +80,7 @@ async fn queue(
     wait: bool,
     mut caller_gone: oneshot::Receiver<()>,
 ) -> Result<Option<LockGuard>> {
-    require_level(&claim.connection, levels::EXPIRY)
-        .await
-        .map_err(|error| error.context("cannot take the lock"))?;
+    require_level(&claim.connection, levels::LOCKS).await?;
     let mut fence: Option<u64> = None;
     loop {
         let answer = match fence {

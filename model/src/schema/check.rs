@@ -3,7 +3,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Column, ColumnDefault, Partitioning, Table, TableSpec};
+use super::{
+    Column, ColumnDefault, EXPIRY_COLUMN, ExpiryColumn, Partitioning, Table, TableSpec, check_ttl,
+};
 use crate::{Error, Result, Value, excerpt, limits};
 
 /// Checks a name. `what` is the kind of thing that has it, such as `table`.
@@ -31,6 +33,8 @@ pub(super) fn spec(spec: &mut TableSpec) -> Result<()> {
     if let Some(load) = &spec.load {
         name("load", &load.id)?;
     }
+    spec.ttl.map(check_ttl).transpose()?;
+    spec.history.check()?;
     if spec.columns.is_empty() {
         return Err(Error::invalid("a table needs at least one column"));
     }
@@ -53,6 +57,22 @@ pub(super) fn spec(spec: &mut TableSpec) -> Result<()> {
         return Err(Error::invalid(
             "a round-robin table has no key; leave the key out",
         ));
+    }
+    Ok(())
+}
+
+/// Users may name a column `_expires`, but a table cannot have both.
+pub(super) fn expiry_column(spec: &TableSpec, expiry: ExpiryColumn) -> Result<()> {
+    let names = spec.columns.iter().map(|column| &column.name);
+    let mut names = names.chain(&spec.key);
+    if names.any(|name| name.eq_ignore_ascii_case(EXPIRY_COLUMN)) {
+        return Err(Error::invalid(format!(
+            "the rows of table {} cannot expire, since it has a column {EXPIRY_COLUMN} of its own",
+            spec.name
+        )));
+    }
+    if expiry.position > spec.columns.len() {
+        return Err(Error::invalid("the expiry column lies past the last one"));
     }
     Ok(())
 }

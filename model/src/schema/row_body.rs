@@ -61,8 +61,39 @@ pub(super) fn decode_into(
 ) -> Result<()> {
     row.clear();
     row.resize(table.columns().len(), Value::Null);
-    decode_columns(table, key, body, wanted, row).ok_or_else(|| {
-        Error::internal(format!("a stored row of table {} is damaged", table.name()))
+    decode_columns(table, key, body, wanted, row).ok_or_else(|| damaged(table))
+}
+
+/// The timestamp at `position`, which is outside the key. It allocates nothing.
+pub(super) fn time_at(table: &Table, mut body: &[u8], position: usize) -> Result<Option<i64>> {
+    let columns = table.columns();
+    let mut read = || {
+        let version = u32::try_from(stored::take_varint(&mut body)?).ok()?;
+        let in_body = &table.others()[..count_in_body(table, version)];
+        let nulls = body.split_off(..in_body.len().div_ceil(8))?;
+        for (bit, &at) in in_body.iter().enumerate() {
+            if nulls[bit / 8] >> (bit % 8) & 1 == 0 {
+                match stored::decode(&mut body, columns[at].ty, at == position)? {
+                    Value::Timestamp(micros) => return Some(Some(micros)),
+                    _ => continue,
+                }
+            }
+        }
+        Some(None)
+    };
+    read().ok_or_else(|| damaged(table))
+}
+
+fn damaged(table: &Table) -> Error {
+    Error::internal(format!("a stored row of table {} is damaged", table.name()))
+}
+
+/// How many of the columns outside the key a body of this version has. Columns are only appended,
+/// so they are the first.
+fn count_in_body(table: &Table, version: u32) -> usize {
+    table.others().partition_point(|&position| {
+        let added = table.columns()[position].added.as_ref();
+        added.is_none_or(|added| added.version <= version)
     })
 }
 
@@ -85,13 +116,7 @@ fn decode_columns(
     if version > table.version() {
         return None;
     }
-    // Columns are only appended, so those that the row's version had come first.
-    let is_in_body = |&position: &usize| {
-        let added = columns[position].added.as_ref();
-        added.is_none_or(|added| added.version <= version)
-    };
-    let others = table.others();
-    let (in_body, newer) = others.split_at(others.partition_point(is_in_body));
+    let (in_body, newer) = table.others().split_at(count_in_body(table, version));
     let nulls = body.split_off(..in_body.len().div_ceil(8))?;
     for (bit, &position) in in_body.iter().enumerate() {
         if nulls[bit / 8] >> (bit % 8) & 1 == 0 {

@@ -1,6 +1,8 @@
 //! A table's definition as a user gives it, before it is checked.
 
-use super::{Column, Load};
+use std::time::Duration;
+
+use super::{Column, ExpiryColumn, History, Load};
 use crate::{Feature, Value, levels};
 
 /// How a table's rows are divided among partitions.
@@ -29,6 +31,11 @@ pub struct TableSpec {
     pub cached: bool,
     /// The job that is still filling the table, which is hidden until the job publishes it.
     pub load: Option<Load>,
+    /// The time to live of each row that is put without one.
+    pub ttl: Option<Duration>,
+    /// Set once rows may expire. The column is not among `columns`.
+    pub expiry_column: Option<ExpiryColumn>,
+    pub history: History,
 }
 
 impl TableSpec {
@@ -46,6 +53,9 @@ impl TableSpec {
             partitioning,
             cached: false,
             load: None,
+            ttl: None,
+            expiry_column: None,
+            history: History::Auto,
         }
     }
 
@@ -56,14 +66,26 @@ impl TableSpec {
         }
     }
 
+    /// Gives the table the column `_expires` from the start, as a `ttl` does.
+    pub fn expiring(mut self) -> Self {
+        self.expiry_column = Some(ExpiryColumn {
+            position: self.columns.len(),
+            added_version: None,
+        });
+        self
+    }
+
     /// Of the features that the table uses, the one of the highest level. `None` if level 1 has
     /// them all.
     pub fn newest_feature(&self) -> Option<Feature> {
         let own = self.load.is_some().then_some(levels::HIDDEN_TABLES);
+        let expires = self.ttl.is_some() || self.expiry_column.is_some();
         self.columns
             .iter()
             .filter_map(Column::newest_feature)
             .chain(own)
+            .chain(expires.then_some(levels::EXPIRY))
+            .chain((self.history != History::Auto).then_some(levels::HISTORY))
             .max_by_key(|feature| feature.level)
     }
 }

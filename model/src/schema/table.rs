@@ -5,10 +5,11 @@
 //! request alone. Columns are only ever appended, so a position means the same in every version.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use super::{
-    Added, BoundFilter, Column, Filled, Filter, ID_COLUMN, Index, IndexSpec, LoadKind, Origin,
-    Partitioning, TableSpec, check, fill, filter, row_body, row_key, syntax,
+    Added, BoundFilter, Column, ExpiryColumn, Filled, Filter, History, ID_COLUMN, Index, IndexSpec,
+    LoadKind, Origin, Partitioning, TableSpec, check, fill, filter, row_body, row_key, syntax,
 };
 use crate::{Error, KeyRange, Reason, Result, TableId, Type, Value, excerpt, limits};
 
@@ -21,7 +22,7 @@ pub struct Table {
     id: TableId,
     version: u32,
     spec: TableSpec,
-    /// The spec's columns, after `_id` if there is one.
+    /// The spec's columns, after `_id` if there is one, and with `_expires` among them.
     columns: Vec<Column>,
     /// Positions in `columns`: of the key's columns, and of all others.
     key: Vec<usize>,
@@ -37,8 +38,15 @@ impl Table {
     /// Checks a definition, and normalizes its names, defaults and split points.
     pub fn new(id: TableId, version: u32, mut spec: TableSpec) -> Result<Self> {
         check::spec(&mut spec)?;
+        if spec.ttl.is_some() && spec.expiry_column.is_none() {
+            spec = spec.expiring();
+        }
         let mut key_names = spec.key.clone();
         let mut columns = spec.columns.clone();
+        if let Some(expiry) = spec.expiry_column {
+            check::expiry_column(&spec, expiry)?;
+            columns.insert(expiry.position, expiry.column());
+        }
         if spec.partitioning == Partitioning::RoundRobin {
             key_names.push(ID_COLUMN.to_owned());
             columns.insert(0, Column::new(ID_COLUMN, Type::Uuid));
@@ -78,6 +86,9 @@ impl Table {
                 .map(|column| column.name.clone())
                 .collect();
             self.spec.columns.clone_from(&self.columns);
+            if let Some(position) = self.expiry_position() {
+                self.spec.columns.remove(position);
+            }
         }
         Ok(())
     }
@@ -156,6 +167,32 @@ impl Table {
         next
     }
 
+    /// The next version, which has the column `_expires`.
+    pub fn with_expiry(&self) -> Result<Self> {
+        let version = self.version + 1;
+        let mut spec = self.spec.clone();
+        spec.expiry_column.get_or_insert(ExpiryColumn {
+            position: spec.columns.len(),
+            added_version: Some(version),
+        });
+        Ok(Self {
+            indexes: self.indexes.clone(),
+            ..Self::new(self.id, version, spec)?
+        })
+    }
+
+    /// The next version, with [`TableSpec::ttl`] and [`TableSpec::history`] set.
+    pub fn with_retention(&self, ttl: Option<Duration>, history: History) -> Result<Self> {
+        let mut next = match ttl {
+            Some(_) => self.with_expiry()?,
+            None => self.next_version(),
+        };
+        next.spec.ttl = ttl;
+        next.spec.history = history;
+        check::spec(&mut next.spec)?;
+        Ok(next)
+    }
+
     /// The next version, which is not [hidden](Self::is_hidden).
     pub fn published(&self) -> Self {
         let mut next = self.next_version();
@@ -185,7 +222,7 @@ impl Table {
         &self.spec.name
     }
 
-    /// The definition, without `_id`.
+    /// The definition, without `_id` and `_expires`.
     pub fn spec(&self) -> &TableSpec {
         &self.spec
     }
@@ -198,9 +235,22 @@ impl Table {
         self.spec.partitioning == Partitioning::RoundRobin
     }
 
-    /// Every column, `_id` first in a round-robin table.
+    /// Every column, the hidden ones too. `_id` is the first of a round-robin table.
     pub fn columns(&self) -> &[Column] {
         &self.columns
+    }
+
+    /// The position of `_expires`, if the table's rows may expire.
+    pub fn expiry_position(&self) -> Option<usize> {
+        let column = self.spec.expiry_column?;
+        Some(column.position + usize::from(self.is_round_robin()))
+    }
+
+    /// The positions of the columns that users declared: all but `_id` and `_expires`.
+    pub fn declared(&self) -> impl Iterator<Item = usize> + use<> {
+        let expiry = self.expiry_position();
+        let all = usize::from(self.is_round_robin())..self.columns.len();
+        all.filter(move |&position| Some(position) != expiry)
     }
 
     /// The positions of the key's columns, in the key's order.
@@ -395,6 +445,15 @@ impl Table {
         row: &mut Vec<Value>,
     ) -> Result<()> {
         row_body::decode_into(self, key, body, wanted, row)
+    }
+
+    /// When the row with this body expires, in microseconds since 1970.
+    #[inline]
+    pub fn expiry_of(&self, body: &[u8]) -> Result<Option<i64>> {
+        match self.expiry_position() {
+            Some(position) => row_body::time_at(self, body, position),
+            None => Ok(None),
+        }
     }
 
     /// Refuses a client's [block](crate::block) unless each row is, byte for byte, what a put under

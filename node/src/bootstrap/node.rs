@@ -190,6 +190,7 @@ async fn run(parts: Parts, server: Server, listeners: Vec<(Port, TcpListener)>) 
     // A node that was removed must hear so before its replicas vote.
     context.stop.run_until_cancelled(greeter.greet_all()).await;
     context.spawn(greeter.run());
+    context.spawn(parts.expirer.clocks.clone().run());
     parts.launcher().run().await;
 
     context.tasks.close();

@@ -17,18 +17,20 @@ use crate::control::{
 use crate::dispatch::Dispatcher;
 use crate::gateway::Gateway;
 use crate::handle::{HandleParts, Mounted, NodeHandle};
+use crate::locks::Locks;
 use crate::replica::leader::Reconciler;
 use crate::replica::{
     DiskAdmission, Launcher, RaftPeers, Registry, Replica, SnapshotReceiver, SnapshotSender, jobs,
 };
-use crate::routing::{Greeter, LocalReplicas, MetaClient, Reports, Router};
+use crate::routing::{Clocks, Greeter, LocalReplicas, MetaClient, Reports, Router};
 use crate::server::{
     Access, CatalogService, ClusterService, Guard, HealthService, KvService, Metrics, PeerService,
     Readiness, RequestMetrics, Server, Web,
 };
 use crate::transport::handshake::PeerCheck;
 use crate::transport::{AddressBook, Transport};
-use crate::txn::{IntentResolver, Janitor, Writer};
+use crate::txn::{Expirer, IntentResolver, Janitor, Sweeper, Writer};
+use crate::watch::{Histories, Watches};
 
 /// The parts that several others use.
 pub(super) struct Parts {
@@ -45,6 +47,7 @@ pub(super) struct Parts {
     admission: Arc<DiskAdmission>,
     snapshots: Arc<SnapshotReceiver>,
     resolver: Arc<IntentResolver>,
+    pub expirer: Arc<Expirer>,
     /// The router holds it only weakly.
     dispatcher: Arc<Dispatcher>,
     gateway: Arc<Gateway>,
@@ -82,13 +85,19 @@ impl Parts {
         ));
 
         let resolver = Arc::new(IntentResolver::new(context.clone(), router.clone()));
+        let expirer = Arc::new(Expirer {
+            router: router.clone(),
+            clocks: Arc::new(Clocks::new(context.id, router.clone())),
+        });
         let dispatcher = Arc::new(Dispatcher {
             context: context.clone(),
             store: store.clone(),
             registry: registry.clone(),
             snapshots: snapshots.clone(),
             resolver: resolver.clone(),
+            expirer: expirer.clone(),
             writer: Writer {
+                expirer: expirer.clone(),
                 context: context.clone(),
                 admission: admission.clone(),
                 resolver: resolver.clone(),
@@ -117,6 +126,7 @@ impl Parts {
             admission,
             snapshots,
             resolver,
+            expirer,
             dispatcher,
             gateway,
         }
@@ -129,6 +139,7 @@ impl Parts {
         let meta = self.meta.clone();
         let reports = self.reports.clone();
         let resolver = self.resolver.clone();
+        let expirer = self.expirer.clone();
         let gateway = self.gateway.clone();
         move |replica| {
             let reconciler = Reconciler::new(context.clone(), meta.clone(), reports.clone());
@@ -137,6 +148,12 @@ impl Parts {
                 resolver: resolver.clone(),
             };
             jobs::spawn(&context, &view, replica, janitor);
+            let sweeper = Sweeper {
+                context: context.clone(),
+                expirer: expirer.clone(),
+                meta: meta.clone(),
+            };
+            jobs::spawn(&context, &view, replica, sweeper);
             if replica.group.id == GroupId::META {
                 let controller =
                     Controller::new(meta.clone(), reports.clone(), context.settings.repair_after);
@@ -251,9 +268,25 @@ impl Parts {
             peer_calls: self.transport.calls.clone(),
             mounted: gauges,
         };
+        let histories = Histories {
+            router: router.clone(),
+            meta: meta.clone(),
+            reports: reports.clone(),
+        };
+        let watches = Arc::new(Watches::new(context.clone(), gateway.clone(), histories));
+        let locks = Arc::new(Locks {
+            context: context.clone(),
+            meta: meta.clone(),
+            gateway: gateway.clone(),
+            catalog: Catalog::new(meta.clone(), reports.clone()),
+            watches: watches.clone(),
+        });
         Server {
             context: context.clone(),
             kv: KvService {
+                cluster: context.cluster,
+                watches,
+                locks,
                 gateway: gateway.clone(),
                 guard: guard.clone(),
             },

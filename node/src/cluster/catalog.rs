@@ -201,6 +201,12 @@ pub(super) fn table_to_change(state: &ClusterState, name: &str) -> Result<Table>
             "the table kv is built in, and cannot be changed, indexed or dropped",
         ));
     }
+    any_table(state, name)
+}
+
+/// Finds a user's table by name. An empty one means `kv`.
+pub(super) fn any_table(state: &ClusterState, name: &str) -> Result<Table> {
+    let name = if name.is_empty() { "kv" } else { name };
     match user_tables(state).find(|table| table.name == name) {
         Some(table) => Table::try_from(table.clone()),
         None => Err(Error::new(

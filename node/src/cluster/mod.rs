@@ -17,6 +17,7 @@ pub(crate) mod moves;
 pub(crate) mod orders;
 mod report;
 mod request_key;
+pub(crate) mod retention;
 #[cfg(test)]
 pub(crate) mod testing;
 pub(crate) mod tokens;

@@ -1,5 +1,5 @@
 //! The wall clock. It gives versions a readable value and transactions their age. No promise of
-//! safety rests on it.
+//! safety rests on it, and rows expire by `routing::Clocks`, where it has one vote.
 
 use std::path::Path;
 use std::sync::atomic::{AtomicI64, Ordering};

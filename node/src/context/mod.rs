@@ -13,9 +13,11 @@ pub(crate) mod cpu;
 pub(crate) mod folder;
 pub(crate) mod refounding;
 mod stalls;
+pub(crate) mod watches;
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -34,6 +36,7 @@ pub(crate) use self::clock::{now_micros, read_clock_fault};
 pub use self::config::Config;
 use self::folder::local_fault;
 use self::stalls::StallDetector;
+use self::watches::OpenWatches;
 
 /// What a node runs with: its [`Config`], completed by what its folder remembers and by defaults.
 #[derive(Default)]
@@ -63,6 +66,7 @@ pub(crate) struct Context {
     pub settings: Settings,
     pub folder: PathBuf,
     pub stalls: StallDetector,
+    pub watches: Arc<OpenWatches>,
     /// Cancelled when the node stops, on request or after a fault.
     pub stop: CancellationToken,
     /// The tasks that must end before the folder is closed.
@@ -81,6 +85,7 @@ impl Context {
             settings,
             folder,
             stalls: StallDetector::default(),
+            watches: Arc::default(),
             stop: CancellationToken::new(),
             tasks: TaskTracker::new(),
             runtime: Handle::current(),

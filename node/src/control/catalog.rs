@@ -5,9 +5,10 @@
 
 use std::sync::Arc;
 
-use withy_model::{Column, Error, IndexSpec, Reason, Result, Table, TableId, TableSpec};
+use withy_model::{Column, Error, IndexSpec, Reason, Result, Table, TableId, TableSpec, levels};
 use withy_proto::store::ClusterState;
 
+use crate::cluster::retention::{self, Retention};
 use crate::cluster::{RequestKey, View, catalog, indexes};
 use crate::context::now_micros;
 use crate::routing::{MetaClient, Reports, RetryState};
@@ -62,6 +63,19 @@ impl Catalog {
         retry: &mut RetryState,
     ) -> Result<Arc<Table>> {
         let edit = |state: &mut _| catalog::cache_table(state, table, cached);
+        self.change(key, retry, edit).await?.table(table)
+    }
+
+    pub async fn set_retention(
+        &self,
+        key: RequestKey,
+        table: &str,
+        wanted: Retention,
+        retry: &mut RetryState,
+    ) -> Result<Arc<Table>> {
+        let feature = wanted.history.map_or(levels::EXPIRY, |_| levels::HISTORY);
+        self.reports.require(Some(feature), retry.deadline).await?;
+        let edit = |state: &mut _| retention::set(state, table, wanted);
         self.change(key, retry, edit).await?.table(table)
     }
 

@@ -7,18 +7,19 @@ use futures::future::BoxFuture;
 use tokio::time::{Instant, timeout, timeout_at};
 use withy_model::{Error, GroupId, NodeId, ReplicaId, SnapshotId};
 use withy_proto::peer::{
-    Append, AppendReply, Call, Report, ReportRequest, Sums, SumsRequest, call, reply,
+    Append, AppendReply, Call, Report, ReportRequest, SnapshotReply, SnapshotStep, Sums,
+    SumsRequest, call, reply, snapshot_step,
 };
 use withy_proto::store::command;
 use withy_store::raft::{self, Outcome};
 use withy_store::{GroupError, Store};
 
-use super::{pins, reads, snapshot_steps};
+use super::{history, pins, reads, snapshot_steps};
 use crate::cluster::level;
-use crate::context::{Context, cpu};
+use crate::context::{Context, cpu, now_micros};
 use crate::replica::{Registry, Replica, SnapshotReceiver, raft_calls, recovery, report};
 use crate::routing::LocalReplicas;
-use crate::txn::{IntentResolver, Writer};
+use crate::txn::{Expirer, IntentResolver, Writer};
 
 /// How long a replica may take to reach the entry of an audit.
 const AUDIT_LAG_TIME: Duration = Duration::from_secs(10);
@@ -29,6 +30,7 @@ pub(crate) struct Dispatcher {
     pub registry: Arc<Registry>,
     pub snapshots: Arc<SnapshotReceiver>,
     pub resolver: Arc<IntentResolver>,
+    pub expirer: Arc<Expirer>,
     pub writer: Writer,
 }
 
@@ -83,18 +85,29 @@ impl Dispatcher {
             call::Kind::Write(request) => {
                 reply::Kind::Done(self.writer.write(any()?, request, deadline).await?)
             }
-            call::Kind::Get(get) => {
-                reply::Kind::Found(reads::get(&self.resolver, any()?, get, deadline).await?)
-            }
+            call::Kind::Get(get) => reply::Kind::Found(
+                reads::get(&self.resolver, &self.expirer, any()?, get, deadline).await?,
+            ),
             call::Kind::Scan(scan) => reply::Kind::Page(
-                Box::pin(reads::scan(&self.resolver, any()?, scan, deadline)).await?,
+                Box::pin(reads::scan(
+                    &self.resolver,
+                    &self.expirer,
+                    any()?,
+                    scan,
+                    deadline,
+                ))
+                .await?,
             ),
             call::Kind::Pin(change) => {
                 reply::Kind::Logged(Box::pin(pins::change(&*any()?, change)).await?)
             }
             call::Kind::Snapshot(step) => {
-                reply::Kind::Snapshot(Box::pin(snapshot_steps::take(&*any()?, step)).await?)
+                reply::Kind::Snapshot(Box::pin(self.snapshot_step(&*any()?, step, deadline)).await?)
             }
+            call::Kind::History(read) => {
+                reply::Kind::History(Box::pin(history::read(any()?, read)).await?)
+            }
+            call::Kind::Clock(_) => reply::Kind::ClockMicros(now_micros()),
             call::Kind::ChangeMeta(change) => {
                 let outcome = Box::pin(any()?.propose(command::Kind::Meta(change))).await?;
                 reply::Kind::Accepted(matches!(outcome, Outcome::Accepted(true)))
@@ -142,6 +155,25 @@ impl Dispatcher {
         })
     }
 
+    async fn snapshot_step(
+        &self,
+        replica: &Replica,
+        step: SnapshotStep,
+        deadline: Instant,
+    ) -> Result<SnapshotReply, GroupError> {
+        let has_more = matches!(step.kind, Some(snapshot_step::Kind::Expire(_)))
+            && reads::expire_all(
+                &self.resolver,
+                &self.expirer,
+                replica,
+                &step.tables,
+                deadline,
+            )
+            .await?;
+        let reply = snapshot_steps::take(replica, step).await?;
+        Ok(SnapshotReply { has_more, ..reply })
+    }
+
     /// A node whose disk is used up takes no writes, and falls behind as if it were down. Returns
     /// whether the disk is used up.
     fn check_append(&self, group: GroupId, append: &Append) -> Result<bool, GroupError> {
@@ -174,6 +206,11 @@ impl Dispatcher {
             room_bytes: disk.room_bytes(),
             received_bytes: self.snapshots.received_bytes(),
             cpu: request.cpu.then(|| cpu::read(&self.context)),
+            watches: if request.usage {
+                self.context.watches.report()
+            } else {
+                Default::default()
+            },
         }
     }
 }

@@ -5,6 +5,7 @@
 //! encoded.
 
 mod dispatcher;
+mod history;
 mod pins;
 mod reads;
 mod snapshot_steps;

@@ -1,7 +1,8 @@
 //! Serving a get or a page of a scan at a replica: first the read barrier, then a wait for the
-//! intents in its way, and then the rows.
+//! intents in its way, then the expiry of due rows, and then the rows.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 use withy_model::{KeyRange, SnapshotId, TableId};
@@ -11,14 +12,17 @@ use withy_store::{GroupError, faults};
 use super::snapshot_steps;
 use crate::context::blocking;
 use crate::replica::Replica;
-use crate::txn::IntentResolver;
 use crate::txn::conflicts::wait_for_writes;
+use crate::txn::{Expirer, IntentResolver};
 
 /// A read of no more keys than this is not worth another thread.
 const INLINE_KEYS: usize = 16;
+/// How long a leader expires rows for a snapshot before it says how far it is.
+const SWEEP_TIME: Duration = Duration::from_secs(1);
 
 pub(super) async fn get(
     resolver: &IntentResolver,
+    expirer: &Expirer,
     replica: Arc<Replica>,
     get: Get,
     deadline: Instant,
@@ -30,6 +34,12 @@ pub(super) async fn get(
         replica.load.note(get.table, get.keys.iter(), false);
         let spans = get.keys.iter().map(|key| KeyRange::prefix(key));
         wait_for_writes(resolver, &replica, table, spans, tick, deadline).await?;
+        if tick.is_none()
+            && let Some(due_by) = expirer.due_by(&replica, table).await?
+        {
+            let keys = get.keys.clone();
+            Box::pin(expirer.expire_among(&replica, &due_by, keys, deadline)).await?;
+        }
     } else {
         // An intent on any row may change an entry of a local index.
         wait_for_writes(
@@ -51,6 +61,7 @@ pub(super) async fn get(
 
 pub(super) async fn scan(
     resolver: &IntentResolver,
+    expirer: &Expirer,
     replica: Arc<Replica>,
     scan: Scan,
     deadline: Instant,
@@ -68,6 +79,21 @@ pub(super) async fn scan(
         KeyRange::default()
     };
     wait_for_writes(resolver, &replica, table, [span], tick, deadline).await?;
+    if tick.is_none()
+        && let Some((table, now)) = expirer.due_by(&replica, table).await?
+    {
+        let read = || {
+            let group = replica.group.clone();
+            let scan = scan.clone();
+            blocking(move || Ok(group.scan_until_due(&scan, now)))
+        };
+        let (page, due) = read().await.map_err(|_| GroupError::Unknown)??;
+        if due.is_empty() {
+            return Ok(page);
+        }
+        expirer.expire(&replica, &table, due, now, deadline).await?;
+        return Ok(read().await.map_err(|_| GroupError::Unknown)??.0);
+    }
     // Most lookups of one value in a global index find a few entries, and are not worth another
     // thread.
     let is_global_index = || {
@@ -90,6 +116,30 @@ pub(super) async fn scan(
     }
     let page = blocking(move || Ok(replica.group.scan(&scan))).await;
     page.map_err(|_| GroupError::Unknown)?
+}
+
+/// Expires the due rows of tables that a snapshot is about to read. Returns whether some are left.
+pub(super) async fn expire_all(
+    resolver: &IntentResolver,
+    expirer: &Expirer,
+    replica: &Replica,
+    tables: &[u32],
+    deadline: Instant,
+) -> Result<bool, GroupError> {
+    replica.check_leading()?;
+    replica.read_barrier().await?;
+    let until = Instant::now() + SWEEP_TIME;
+    for table in tables.iter().copied().map(TableId) {
+        // A transaction that has committed may have written a row that is due already.
+        let all = [KeyRange::default()];
+        wait_for_writes(resolver, replica, table, all, None, deadline).await?;
+        while expirer.sweep(replica, table, deadline).await? {
+            if Instant::now() >= until {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
 }
 
 /// Passes the read barrier, unless any replica may answer and this one has all that the snapshot

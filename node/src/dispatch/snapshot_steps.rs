@@ -62,9 +62,25 @@ pub(super) async fn take(
         }
         Some(Kind::Renew(tick)) => leader.renew(turn, tick).await?,
         Some(Kind::Close(tick)) => leader.close(turn, tick).await?,
+        Some(Kind::Expire(_)) => true,
         None => false,
     };
     Ok(reply)
+}
+
+/// For a watch: promises that no later write gets a tick at or below `tick`.
+pub(super) async fn promise_floor(replica: &Replica, tick: u64) -> Result<(), GroupError> {
+    let (turn, stamp) = between_entries(replica).await?;
+    let leader = Leader {
+        replica,
+        stamp,
+        step: &SnapshotStep::default(),
+    };
+    if leader.open(turn, tick).await? {
+        Ok(())
+    } else {
+        Err(GroupError::NotOwner)
+    }
 }
 
 /// Waits until the leader has applied every entry of writes that it may have logged.
@@ -183,22 +199,17 @@ impl Leader<'_> {
         let tables = &self.step.tables;
         let meta = replica.group.meta();
         let grants = |tick| meta.pins.grants(tables, tick, stamp.clock);
-        if tables.is_empty() {
-            // A home keeps no versions for the snapshot, but must commit above it from now on.
-            if tick > stamp.clock {
-                let made = &mut replica.promises.in_term(Some(stamp.term)).made;
-                made.floor = made.floor.max(tick);
+        // A home keeps no versions for the snapshot, but must commit above it from now on.
+        let is_read = !tables.is_empty();
+        if is_read {
+            if replica.open_snapshots() >= limits::SNAPSHOTS {
+                return Err(too_many_snapshots().into());
             }
-            drop(turn);
-            if tick > stamp.clock && !grants(tick) {
-                self.log().await?;
-            }
-            return self.confirm().await;
+            self.promise(tick, tables.clone());
+        } else if tick > stamp.clock {
+            let made = &mut replica.promises.in_term(Some(stamp.term)).made;
+            made.floor = made.floor.max(tick);
         }
-        if replica.open_snapshots() >= limits::SNAPSHOTS {
-            return Err(too_many_snapshots().into());
-        }
-        self.promise(tick, tables.clone());
         let needs_ceiling = tick > stamp.clock && !grants(tick + CEILING_MARGIN_TICKS);
         if needs_ceiling {
             let made = &mut replica.promises.in_term(Some(stamp.term)).made;
@@ -206,8 +217,13 @@ impl Leader<'_> {
         }
         let index = replica.group.applied().map_or(0, |id| id.index);
         drop(turn);
-        replica.hasten_commit(index);
-        if !grants(tick) || self.lease() > limits::UNLOGGED_LEASE {
+        let must_log = if is_read {
+            replica.hasten_commit(index);
+            !grants(tick) || self.lease() > limits::UNLOGGED_LEASE
+        } else {
+            tick > stamp.clock && !grants(tick)
+        };
+        if must_log {
             self.log().await?;
         } else if needs_ceiling {
             drop(replica.ask_for_entry());

@@ -3,6 +3,8 @@
 //! Defaults are filled in and rows are encoded here, once, so that every replica stores the same
 //! bytes. Whatever can be refused without reading the row is refused here.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 use withy_model::{Error, Feature, Filter, Origin, Result, Table, Value, levels, packed, stored};
 use withy_proto::store::operation::Action as Logged;
@@ -10,7 +12,7 @@ use withy_proto::store::{self, Answer, Pair, Update, update};
 use withy_proto::{encode_all, v1};
 
 use super::request::plain_key;
-use super::{Action, Applied, Condition, Operation, RowInput};
+use super::{Action, Applied, Condition, Expiry, Operation, RowInput};
 
 /// The limit on one request's rows as they are logged. Defaults can make them far larger than the
 /// request that names them.
@@ -38,6 +40,10 @@ impl<'a> Builder<'a> {
         let table = self.table;
         // Whether only the group can say what row is stored.
         let mut echo = false;
+        let mut ttl = match operation.expiry {
+            Expiry::After(ttl) => Some(ttl),
+            Expiry::Usual | Expiry::Never => None,
+        };
         let (key, action) = match &operation.action {
             Action::Check(key) => (key.encode(table)?, Logged::Check(true)),
             Action::Get(key) => (key.encode(table)?, Logged::Read(true)),
@@ -46,32 +52,24 @@ impl<'a> Builder<'a> {
                 echo = true;
                 (
                     key.encode(table)?,
-                    Logged::Update(update_of(table, set, add)?),
+                    Logged::Update(update_of(table, set, add, operation.expiry)?),
                 )
             }
             Action::Put(row) => {
-                let filled = match row {
-                    RowInput::Plain { key, value } => {
-                        let values = vec![plain_key(table, key)?, Value::Bytes(value.clone())];
-                        table.fill(&[0, 1], values, &origin)?
-                    }
-                    RowInput::Named(columns) => {
-                        let positions =
-                            table.positions(columns.iter().map(|(name, _)| name.as_str()))?;
-                        let values = columns.iter().map(|(_, value)| value.clone()).collect();
-                        table.fill(&positions, values, &origin)?
-                    }
-                    RowInput::Listed(values) if values.len() == self.listed()?.len() => {
-                        table.fill(self.listed()?, values.clone(), &origin)?
-                    }
-                    RowInput::Listed(_) => return Err(misshapen_row()),
-                    RowInput::Packed(bytes) => {
-                        let values = packed::unpack(bytes, self.listed()?.len())?;
-                        table.fill(self.listed()?, values, &origin)?
-                    }
-                };
+                let (positions, values) = self.given(row)?;
+                let filled = table.fill(&positions, values, &origin)?;
+                let has_expiry = table
+                    .expiry_position()
+                    .is_some_and(|it| positions.contains(&it));
+                if has_expiry && ttl.is_some() {
+                    return Err(expiry_given_twice());
+                }
+                // A load stores its rows as they are.
+                if !has_expiry && !table.is_hidden() {
+                    ttl = ttl.or(table.spec().ttl);
+                }
                 // An earlier attempt, which may be the one that was applied, had another time.
-                echo = filled.used_clock;
+                echo = filled.used_clock || ttl.is_some();
                 let key = Bytes::from(table.row_key(&filled.values)?);
                 (key, Logged::Put(table.encode_body(&filled.values)?.into()))
             }
@@ -86,7 +84,31 @@ impl<'a> Builder<'a> {
             action: Some(action),
             condition: condition.transpose()?,
             echo: echo && self.returns_rows,
+            ttl_micros: ttl.map_or(0, |ttl| ttl.as_micros() as u64),
             ..store::Operation::default()
+        })
+    }
+
+    /// The positions of the columns that a put names, and their values.
+    fn given(&self, row: &RowInput) -> Result<(Cow<'_, [usize]>, Vec<Value>)> {
+        Ok(match row {
+            RowInput::Plain { key, value } => {
+                let values = vec![plain_key(self.table, key)?, Value::Bytes(value.clone())];
+                (Cow::Borrowed(&[0, 1][..]), values)
+            }
+            RowInput::Named(columns) => {
+                let names = columns.iter().map(|(name, _)| name.as_str());
+                let values = columns.iter().map(|(_, value)| value.clone()).collect();
+                (self.table.positions(names)?.into(), values)
+            }
+            RowInput::Listed(values) if values.len() == self.listed()?.len() => {
+                (self.listed()?.into(), values.clone())
+            }
+            RowInput::Listed(_) => return Err(misshapen_row()),
+            RowInput::Packed(bytes) => {
+                let values = packed::unpack(bytes, self.listed()?.len())?;
+                (self.listed()?.into(), values)
+            }
         })
     }
 
@@ -113,13 +135,26 @@ fn condition_of(table: &Table, condition: &Condition) -> Result<v1::Condition> {
     })
 }
 
-fn update_of(table: &Table, set: &[(String, Value)], add: &[(String, Value)]) -> Result<Update> {
+fn expiry_given_twice() -> Error {
+    Error::invalid("give either a time to live or a value for _expires")
+}
+
+fn update_of(
+    table: &Table,
+    set: &[(String, Value)],
+    add: &[(String, Value)],
+    expiry: Expiry,
+) -> Result<Update> {
     let assignments = || set.iter().chain(add);
     let positions = table.positions(assignments().map(|(name, _)| name.as_str()))?;
-    if positions.is_empty() {
+    if positions.is_empty() && expiry == Expiry::Usual {
         return Err(Error::invalid(
             "an update needs a column to set or to add to",
         ));
+    }
+    let expiry_position = table.expiry_position().filter(|_| expiry != Expiry::Usual);
+    if expiry_position.is_some_and(|it| positions.contains(&it)) {
+        return Err(expiry_given_twice());
     }
     let mut changes = Vec::new();
     for ((_, value), position) in assignments().zip(positions) {
@@ -138,6 +173,13 @@ fn update_of(table: &Table, set: &[(String, Value)], add: &[(String, Value)]) ->
             position: position as u32,
             value: Some(value.into()),
             add: is_added,
+        });
+    }
+    if let Some(position) = expiry_position.filter(|_| expiry == Expiry::Never) {
+        changes.push(update::Change {
+            position: position as u32,
+            value: Some(Value::Null.into()),
+            add: false,
         });
     }
     Ok(Update { changes })
@@ -203,6 +245,7 @@ mod tests {
             table: String::new(),
             action,
             condition: None,
+            expiry: Expiry::Usual,
         };
         let origin = Origin {
             request: RequestId::default(),

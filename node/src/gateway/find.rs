@@ -167,7 +167,10 @@ impl Lookup {
             .columns
             .iter()
             .chain(bound_filters.iter().map(|it| &it.position));
-        let rows = if needed.all(|it| table.key().contains(it) || index.copied().contains(it)) {
+        // Only a row's own group can tell whether it is due. A snapshot has none that is.
+        let may_be_due = table.expiry_position().is_some() && paging.snapshot.is_none();
+        let is_covered = needed.all(|it| table.key().contains(it) || index.copied().contains(it));
+        let rows = if is_covered && !may_be_due {
             RowSource::Entries
         } else if index.is_local() {
             RowSource::BesideEntries

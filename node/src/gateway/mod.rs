@@ -21,13 +21,27 @@ pub(crate) mod write;
 
 use std::sync::Arc;
 
-use withy_model::{Result, Table, TableId};
+use tokio::time::Instant;
+use withy_model::{Error, Reason, Result, Table, TableId, levels};
 
 pub(crate) use self::build::misshapen_row;
 pub(crate) use self::page::{PageEnd, RowSink, ScanRequest};
-pub use self::request::{Action, Applied, Condition, Key, Operation, RowInput};
+pub use self::request::{Action, Applied, Condition, Expiry, Key, Operation, RowInput};
+use crate::cluster::retention;
 use crate::context::Context;
 use crate::routing::{MetaClient, Reports, RetryState, Router};
+
+/// For the failure of a change that a request needs first: whatever became of that change, the
+/// request itself was not carried out.
+pub(crate) fn not_applied(error: Error) -> Error {
+    match error.reason {
+        Reason::OutcomeUnknown => Error::new(
+            Reason::Unreachable,
+            "the time ran out before the table's definition was changed for the request",
+        ),
+        _ => error,
+    }
+}
 
 pub(crate) struct Gateway {
     context: Arc<Context>,
@@ -49,6 +63,29 @@ impl Gateway {
             meta,
             reports,
         }
+    }
+
+    /// Before the first write with a time to live to a table, gives it the column `_expires`.
+    async fn allow_expiry(
+        &self,
+        table: &str,
+        operation: &Operation,
+        deadline: Instant,
+    ) -> Result<()> {
+        let has_column = |table: Arc<Table>| table.expiry_position().is_some();
+        if !matches!(operation.expiry, Expiry::After(_))
+            || self.meta.view().table(table).is_ok_and(has_column)
+        {
+            return Ok(());
+        }
+        self.reports.require(Some(levels::EXPIRY), deadline).await?;
+        let edit = |state: &mut _| retention::allow_expiry(state, table);
+        let changed = Box::pin(
+            self.meta
+                .change(None, &mut RetryState::until(deadline), edit),
+        )
+        .await;
+        changed.map(drop).map_err(not_applied)
     }
 
     /// Finds a table that clients may use, and checks a request against it with `build`.
@@ -78,7 +115,11 @@ impl Gateway {
             && let Ok(table) = self.meta.view().table(name)
         {
             let built = build(&table);
-            if built.as_ref().is_ok_and(&is_whole) || table.id() == TableId::KV {
+            // All that `kv` can gain is the column `_expires`.
+            let lacks_column = built
+                .as_ref()
+                .is_err_and(|it| it.reason == Reason::ColumnNotFound);
+            if built.as_ref().is_ok_and(&is_whole) || table.id() == TableId::KV && !lacks_column {
                 return Ok((table, built?));
             }
             refused = Some((table, built));

@@ -1,7 +1,7 @@
 //! What a scan and a find share: their request, and the page that they fill.
 
 use withy_indexer::Bounds;
-use withy_model::{Filter, ID_COLUMN, Result, SnapshotId, Table, TableId, Value, limits, stored};
+use withy_model::{Filter, Result, SnapshotId, Table, TableId, Value, limits, stored};
 use withy_proto::peer::Position;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -63,9 +63,7 @@ impl Paging {
     /// `source` is the table or the index that is read. A token does not outlive it.
     pub fn new(table: &Table, source: TableId, request: &ScanRequest) -> Result<Self> {
         let columns = if request.columns.is_empty() {
-            let all = 0..table.columns().len();
-            all.filter(|&position| table.columns()[position].name != ID_COLUMN)
-                .collect()
+            table.declared().collect()
         } else {
             table.positions(request.columns.iter().map(String::as_str))?
         };

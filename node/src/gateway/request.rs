@@ -1,5 +1,7 @@
 //! Reads and writes of single rows, as a client asks for them and before they meet their table.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use prost::Message;
 use withy_model::{Error, Filter, Result, Table, TableId, Value, packed};
@@ -72,12 +74,23 @@ pub struct Condition {
     pub filters: Vec<Filter>,
 }
 
+/// What a put or an update does to its row's expiry.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Expiry {
+    /// A put gives it the table's time to live, or none. An update leaves it.
+    #[default]
+    Usual,
+    After(Duration),
+    Never,
+}
+
 #[derive(Clone, Debug)]
 pub struct Operation {
     /// Empty means `kv`. A batch names its table once, and ignores this.
     pub table: String,
     pub action: Action,
     pub condition: Option<Condition>,
+    pub expiry: Expiry,
 }
 
 impl Operation {
@@ -114,6 +127,11 @@ impl Operation {
                 list(b'=', &named(set));
                 list(b'+', &named(add));
             }
+        }
+        match self.expiry {
+            Expiry::Usual => {}
+            Expiry::After(ttl) => list(b'E', &[Value::Int(ttl.as_micros() as i64)]),
+            Expiry::Never => list(b'E', &[]),
         }
         if let Some(Condition {
             exists,
@@ -154,6 +172,7 @@ mod tests {
             table: table.to_owned(),
             action,
             condition,
+            expiry: Expiry::Usual,
         };
         let version = |version| {
             Some(Condition {

@@ -39,6 +39,11 @@ pub(crate) async fn transact(
     if operations.is_empty() {
         return Ok(TxnOutcome::Committed(Vec::new()));
     }
+    for operation in operations {
+        gateway
+            .allow_expiry(&operation.table, operation, retry.deadline)
+            .await?;
+    }
     // Every attempt keeps the first one's start, so that wait-die lets it through in the end.
     let start_micros = now_micros();
     retry!(

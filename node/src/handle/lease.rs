@@ -23,7 +23,7 @@ const SHORT_SNAPSHOTS: usize = limits::SNAPSHOTS / 2;
 
 /// Keeps a snapshot open until it is dropped.
 pub struct Lease {
-    pub(super) snapshot: Snapshot,
+    pub(crate) snapshot: Snapshot,
     indexes: Indexes,
     _open: DropGuard,
 }
@@ -62,7 +62,7 @@ impl ShortTurns {
 }
 
 /// The `turn` is kept until the snapshot is closed.
-pub(super) async fn open(
+pub(crate) async fn open(
     context: &Context,
     gateway: &Arc<Gateway>,
     extents: Vec<Extent>,

@@ -5,7 +5,7 @@
 //! protocol. It goes through the same `gateway` and `control` as the node's own handlers.
 
 mod cursor;
-mod lease;
+pub(crate) mod lease;
 mod node_handle;
 mod planning;
 mod short_reads;
@@ -22,7 +22,7 @@ pub use self::planning::{PlanningSnapshot, Size};
 pub use self::short_reads::{KnownCatalog, ShortPage, ShortRead};
 pub use crate::gateway::snapshots::Extent;
 pub use crate::gateway::txn::TxnOutcome;
-pub use crate::gateway::{Action, Applied, Condition, Key, Operation, RowInput};
+pub use crate::gateway::{Action, Applied, Condition, Expiry, Key, Operation, RowInput};
 
 /// What a service adds to its node.
 pub struct Mounted {

@@ -111,6 +111,6 @@ impl DiskAdmission {
 fn adds_data(action: &Action) -> bool {
     match action {
         Action::Put(_) | Action::Update(_) | Action::Repair(_) => true,
-        Action::Delete(_) | Action::Check(_) | Action::Read(_) => false,
+        Action::Delete(_) | Action::Expire(_) | Action::Check(_) | Action::Read(_) => false,
     }
 }

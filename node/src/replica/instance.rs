@@ -44,6 +44,8 @@ pub(crate) struct Replica {
     pub load: LoadSampler,
     pub latches: Latches,
     pub promises: Promises,
+    /// Held while due rows are found and expired, so that no two callers take the same ones.
+    pub sweeping: tokio::sync::Mutex<()>,
     pub(super) state_machine: StateMachine,
     /// Changes with the replica's role, vote and members.
     pub(super) role: WatchReceiverOf<Types, RaftServerMetrics<Types>>,
@@ -123,6 +125,7 @@ impl Replica {
             load: LoadSampler::default(),
             latches: Latches::default(),
             promises: Promises::default(),
+            sweeping: Default::default(),
             awaited,
             state_machine,
             announced,

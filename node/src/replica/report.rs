@@ -28,6 +28,14 @@ pub(crate) fn report(replica: &Replica, request: ReportRequest) -> ReplicaReport
     if request.usage {
         report.usage = group.usage();
         report.loads = replica.load.loads(&group.meta());
+        for table in group.meta().tables.values() {
+            if table.spec().history.keep().is_some()
+                && let Ok(state) = group.history_state(table.id())
+            {
+                let bytes = state.written_bytes - state.dropped_bytes;
+                report.history_bytes.insert(table.id().0, bytes);
+            }
+        }
     }
     if request.table_sizes {
         report.table_sizes = group.table_sizes();

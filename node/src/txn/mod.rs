@@ -18,12 +18,14 @@ mod attempt;
 mod combined;
 pub(crate) mod conflicts;
 mod coordinator;
+mod expiry;
 mod index_entries;
 mod janitor;
 mod participants;
 mod resolver;
 mod writer;
 
+pub(crate) use self::expiry::{Expirer, Sweeper};
 pub(crate) use self::janitor::Janitor;
 pub(crate) use self::resolver::IntentResolver;
 pub(crate) use self::writer::Writer;

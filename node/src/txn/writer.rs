@@ -10,7 +10,7 @@ use withy_proto::store::request::Step;
 use withy_store::{GroupError, faults};
 
 use super::coordinator::Coordinator;
-use super::{IntentResolver, conflicts};
+use super::{Expirer, IntentResolver, conflicts, expiry};
 use crate::context::Context;
 use crate::replica::{DiskAdmission, Replica};
 
@@ -18,6 +18,7 @@ pub(crate) struct Writer {
     pub context: Arc<Context>,
     pub admission: Arc<DiskAdmission>,
     pub resolver: Arc<IntentResolver>,
+    pub expirer: Arc<Expirer>,
 }
 
 impl Writer {
@@ -25,10 +26,11 @@ impl Writer {
     pub async fn write(
         &self,
         replica: Arc<Replica>,
-        request: Request,
+        mut request: Request,
         deadline: Instant,
     ) -> Result<Done, GroupError> {
         replica.check_leading()?;
+        expiry::prepare(&self.expirer, &replica, &mut request, deadline).await?;
         let _room = match self.admission.admit(&replica, &request, deadline).await {
             Ok(room) => room,
             Err(full) if replica.leads() => return Err(full.into()),

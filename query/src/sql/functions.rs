@@ -5,7 +5,8 @@
 const INTERNAL: &str = "
     addend arrow_field arrow_metadata arrow_try_cast as_json as_text as_uuid at_most_one_row
     cast_json cast_numeric cast_time cast_to_type cast_uuid cast_value checked_add checked_divide
-    checked_modulo checked_multiply checked_subtract day_at day_from day_until decimal_divide
+    checked_modulo checked_multiply checked_subtract day_at day_from day_until decimal_add
+    decimal_divide decimal_multiply decimal_subtract
     file_row_index fit_number float_key float_of_rank float_rank get_field ilike_match
     input_file_name labelled like_match longest_interval longest_span merged_column opaque_key
     plain_nan read_time round_time shortest_interval shortest_span similar_regex sliding_avg

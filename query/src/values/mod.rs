@@ -47,7 +47,9 @@ pub(crate) use self::floats::{
 pub(crate) use self::labels::{add_labels, remove_labels};
 pub(crate) use self::lists::items_of;
 pub(crate) use self::logical_types::{VALUES_EXPR, logical_type_of, with_logical_type};
-pub(crate) use self::numbers::{QUOTIENT_SCALE, checked_cast, widened_addend};
+pub(crate) use self::numbers::{
+    QUOTIENT_SCALE, checked_cast, lower_decimal_operator, widened_addend,
+};
 pub(crate) use self::operands::{Purpose, common_type, copy, unify};
 pub(crate) use self::syntax::{call, rewrite_syntax};
 pub(crate) use self::text::similar_to;

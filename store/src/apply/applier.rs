@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 use withy_proto::store::command::Kind;
 
 use super::meta_update::MetaUpdate;
-use super::{DecodedEntry, catalog, pins, reset, split, writes};
+use super::{DecodedEntry, catalog, history, pins, reset, split, writes};
 use crate::clearing::Clearing;
 use crate::engine::{Batch, put};
 use crate::faults;
@@ -78,6 +78,7 @@ impl Applier {
         // finds its write in them. A transaction record comes after the home's own rows, since
         // intents elsewhere are resolved and read as soon as it shows.
         group.feeds.note(effects.followed);
+        group.dues.note(effects.expiries);
         group.usage.lock().extend(effects.usage);
         group
             .locks
@@ -111,6 +112,7 @@ impl Applier {
                 Kind::Level(level) => update.raise_level(level)?,
                 Kind::Catalog(change) => catalog::apply(&mut update, group, change)?,
                 Kind::Pin(change) => pins::apply(&mut update, group, progress, change)?,
+                Kind::AgeHistory(command) => history::age(&mut update, group, command)?,
                 Kind::Reset(command) => reset::apply(&mut update, group, command)?,
                 Kind::SplitRange(command) => split::range(&mut update, group, command)?,
                 Kind::SplitGroup(command) => {
@@ -160,10 +162,14 @@ impl Applier {
             // must a revoked token come back.
             group.engine.sync()?;
         }
-        if meta.descriptor.epoch != old.descriptor.epoch {
+        let is_new_epoch = meta.descriptor.epoch != old.descriptor.epoch;
+        if is_new_epoch {
             group.feeds.retain(|slot| meta.has_slot(slot));
         }
         group.publish(applying, meta, usage);
+        if is_new_epoch {
+            group.dues.forget();
+        }
         if has_lost_locks {
             group.load_locks()?;
             // Wakes those who wait for an intent to go.

@@ -9,6 +9,7 @@ use withy_model::{Descriptor, GroupId, PartitionId, RangePartition, Table, Table
 use withy_proto::store::CatalogChange;
 use withy_proto::store::catalog_change::{Kind, NewRange};
 
+use super::history;
 use super::meta_update::MetaUpdate;
 use crate::error::damaged;
 use crate::group::{GroupMeta, ReplicaState, spans};
@@ -41,6 +42,7 @@ pub(super) fn apply(
         update.abandoned = spans::given_up(&old, meta);
         update.drop_unowned_usage();
     }
+    history::follow_definitions(update, group)?;
     Ok(true)
 }
 

@@ -49,7 +49,10 @@ impl DecodedEntry {
     /// for commands that leave the descriptor alone.
     pub fn raises_epoch(&self) -> bool {
         match self {
-            Self::Command(kind) => !matches!(**kind, Kind::Meta(_) | Kind::Pin(_) | Kind::Level(_)),
+            Self::Command(kind) => !matches!(
+                **kind,
+                Kind::Meta(_) | Kind::Pin(_) | Kind::Level(_) | Kind::AgeHistory(_)
+            ),
             Self::Blank => false,
             _ => true,
         }

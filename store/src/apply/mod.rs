@@ -9,6 +9,7 @@
 mod applier;
 mod catalog;
 mod entry;
+mod history;
 mod meta_update;
 mod pins;
 mod request;

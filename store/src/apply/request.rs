@@ -95,7 +95,9 @@ impl<'a> RequestApplier<'a> {
 
     /// The answers for the entry's write record, and the entry's effects.
     pub fn finish(self) -> (Vec<Answered>, ApplyEffects) {
-        (self.answered, self.writer.effects)
+        let writer = self.writer;
+        writer.history.finish(writer.group, writer.batch);
+        (self.answered, writer.effects)
     }
 
     pub fn apply(&mut self, mut request: Request) -> RequestResult {

@@ -8,6 +8,7 @@ use std::io;
 use withy_model::Descriptor;
 use withy_proto::store::{Reset, Usage};
 
+use super::history;
 use super::meta_update::MetaUpdate;
 use super::split::move_index_entries;
 use crate::group::{ReplicaState, decode_tables, spans, usage};
@@ -43,5 +44,6 @@ pub(super) fn apply(
         move_index_entries(update, group, range.table, range.id)?;
     }
     update.drop_unowned_usage();
+    history::follow_definitions(update, group)?;
     Ok(true)
 }

@@ -14,7 +14,7 @@ use super::meta_update::MetaUpdate;
 use crate::engine::{Batch, put};
 use crate::error::damaged;
 use crate::group::usage::{self, Slot, Usages};
-use crate::group::{GroupMeta, ReplicaState, spans};
+use crate::group::{GroupMeta, ReplicaState, dues, spans};
 use crate::keys::{self, Part};
 use crate::raft_types::{LogId, SEED, StoredMembership, decode_id, encode_id};
 use crate::replicas::Replicas;
@@ -63,7 +63,7 @@ fn total_of(totals: &mut Usages, slot: Slot) -> &mut Usage {
     totals.entry(slot).or_insert(usage::empty(slot))
 }
 
-/// Moves a range's local index entries, and their old versions, to the ranges that have their rows
+/// Moves a range's expiries, local index entries and their old versions to the ranges that have their rows
 /// in the next metadata. Those whose rows the group gives up are dropped.
 pub(super) fn move_index_entries(
     update: &mut MetaUpdate,
@@ -76,6 +76,20 @@ pub(super) fn move_index_entries(
     };
     let view = group.engine.view();
     let old_versions = keys::old_versions(update.meta.pins.generation);
+    let expiries = keys::index_entry(table.id(), range, &[]);
+    for pair in view.range(&KeyRange::prefix(&expiries), false) {
+        let (key, entry) = pair?;
+        let (micros, row_key) = dues::split_entry(&key[expiries.len()..])?;
+        let destination = update.meta.partition_of(table, row_key).ok();
+        if destination == Some(range) {
+            continue;
+        }
+        if let Some(destination) = destination {
+            let moved = keys::expiry(table.id(), destination, micros, row_key);
+            update.batch.insert(moved.into(), Some(entry));
+        }
+        update.batch.insert(key, None);
+    }
     for index in table.indexes().iter().filter(|index| index.is_local()) {
         // The key of an old version is that of its entry behind a prefix. It counts in no total.
         for (outer, is_counted) in [(&[][..], true), (&old_versions[..], false)] {

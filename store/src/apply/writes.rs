@@ -13,7 +13,7 @@ use crate::engine::{Batch, delete, put};
 use crate::group::{ApplyState, ReplicaState};
 use crate::keys;
 use crate::raft_types::Outcome;
-use crate::write::{ApplyEffects, EntryWriter};
+use crate::write::{ApplyEffects, EntryWriter, HistoryWriter};
 
 /// The most write records that one entry removes.
 const MAX_EXPIRED_AT_ONCE: u64 = 16_384;
@@ -46,6 +46,7 @@ pub(super) fn apply(
         applying,
         batch,
         effects: ApplyEffects::default(),
+        history: HistoryWriter::default(),
         output_bytes: 0,
         now_micros: writes.now_micros,
     };

@@ -138,6 +138,13 @@ impl LockTable {
         by_attempt(intents.filter(|(_, held)| held.writes && held.tick <= tick))
     }
 
+    /// The lowest tick at which an intent may yet change a row of the table.
+    pub fn first_pending_tick(&self, table: TableId) -> Option<u64> {
+        let intents = self.intents.range(span_of(table, &KeyRange::default()));
+        let writing = intents.filter(|(_, held)| held.writes);
+        writing.map(|(_, held)| held.tick).min()
+    }
+
     /// Whether the lock's attempt still holds any of the lock's keys.
     pub fn is_held(&self, lock: &Lock) -> bool {
         let attempt = lock.attempt.as_ref().map(|attempt| attempt.id);

@@ -184,7 +184,7 @@ impl GroupMeta {
     }
 
     /// Whether the group knows the table and owns all of its partitions.
-    fn owns_whole(&self, id: TableId) -> bool {
+    pub fn owns_whole(&self, id: TableId) -> bool {
         let Some(table) = self.tables.get(&id) else {
             return false;
         };
@@ -199,6 +199,15 @@ impl GroupMeta {
             next_start = range.keys.end.as_deref();
         }
         next_start.is_none()
+    }
+
+    /// The partitions of a table that the group owns.
+    pub fn partitions_of(&self, table: &Table) -> Vec<PartitionId> {
+        if uses_buckets(table) {
+            return self.descriptor.buckets.clone();
+        }
+        let ranges = self.descriptor.ranges_of(table.id());
+        ranges.iter().map(|range| range.id).collect()
     }
 
     /// Whether the group knows the table and owns the row with this key.

@@ -2,7 +2,9 @@
 //! what it keeps in memory to answer quickly.
 
 mod audit;
+pub(crate) mod dues;
 pub(crate) mod feed;
+pub(crate) mod history;
 pub(crate) mod locks;
 mod meta;
 mod pins;

@@ -121,8 +121,10 @@ impl Pins {
             self.pin(pin, progress);
         }
         self.open.retain(|pin| !promised.closed.contains(&pin.id));
-        if let Some(grant) = &mut self.grant {
+        if promised.ceiling > 0 {
+            let grant = self.grant.get_or_insert_default();
             grant.ceiling = grant.ceiling.max(promised.ceiling);
+            grant.expires_ms = progress.age_ms + UNLOGGED_LEASE_MS;
         }
         if !faults::is_planted("no-floor") {
             progress.clock = progress.clock.max(promised.floor);

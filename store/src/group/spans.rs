@@ -34,10 +34,18 @@ pub(crate) fn of_table(meta: &GroupMeta, table: &Table) -> Vec<(Slot, KeyRange)>
     slots
 }
 
-/// The spans of the present rows and local index entries, in order and as few as can be.
+/// The spans of the present rows, local index entries and expiries, in order and as few as can be.
 fn present(meta: &GroupMeta) -> Vec<KeyRange> {
-    let slots = meta.tables.values().flat_map(|table| of_table(meta, table));
-    coalesce(slots.map(|(_, span)| span).collect())
+    let mut spans = Vec::new();
+    for table in meta.tables.values() {
+        spans.extend(of_table(meta, table).into_iter().map(|(_, span)| span));
+        if table.expiry_position().is_some() {
+            let prefix = |partition| keys::index_entry(table.id(), partition, &[]);
+            let prefixes = meta.partitions_of(table).into_iter().map(prefix);
+            spans.extend(prefixes.map(|prefix| KeyRange::prefix(&prefix)));
+        }
+    }
+    coalesce(spans)
 }
 
 /// Sorts spans that do not overlap, and joins those that touch.

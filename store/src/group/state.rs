@@ -14,11 +14,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use withy_model::{GroupId, KeyRange, ReplicaId};
-use withy_proto::store::{GroupState, Progress, Record, Usage};
+use withy_model::{GroupId, KeyRange, ReplicaId, TableId};
+use withy_proto::store::{GroupState, HistoryState, Progress, Record, Usage};
 
 use super::GroupMeta;
 use super::audit::Audits;
+use super::dues::Dues;
 use super::feed::Feeds;
 use super::locks::LockTable;
 use super::request_index::RequestIndex;
@@ -47,6 +48,7 @@ pub(crate) struct ReplicaState {
     /// Whether some old versions may be of use to no pin.
     pub has_stale_versions: AtomicBool,
     pub feeds: Feeds,
+    pub dues: Dues,
     pub locks: Mutex<LockTable>,
     pub audits: Audits,
     /// A fencing number: only a state machine that was made under the present one may apply
@@ -105,6 +107,7 @@ impl ReplicaState {
             closed_tick: AtomicU64::new(0),
             has_stale_versions: AtomicBool::new(false),
             feeds: Feeds::default(),
+            dues: Dues::default(),
             locks: Mutex::default(),
             audits: Audits::default(),
             machine_generation: AtomicU64::new(0),
@@ -136,6 +139,7 @@ impl ReplicaState {
         self.replay_write_records(applying, &mut usage)?;
         self.load_locks()?;
         self.publish(applying, meta, usage);
+        self.dues.forget();
         Ok(())
     }
 
@@ -224,6 +228,12 @@ impl ReplicaState {
     /// Returns once the entry that is being applied, if there is one, is published.
     pub fn wait_for_current_entry(&self) {
         let _applying = self.applying.lock();
+    }
+
+    /// The new half of a split has none stored, and has every change that it made.
+    pub fn history_state(&self, table: TableId) -> io::Result<HistoryState> {
+        let stored = self.engine.get(&keys::history_state(self.id, table))?;
+        decode(stored.as_deref().unwrap_or_default())
     }
 
     /// The last tick that readers see.

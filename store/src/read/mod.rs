@@ -4,6 +4,7 @@
 //! waited for the intents on what it reads.
 
 mod get;
+mod history;
 mod merge;
 mod page;
 mod scan;
@@ -11,6 +12,9 @@ mod split_point;
 mod view;
 
 pub(crate) use self::get::get;
+pub use self::history::cursor_expired;
+pub(crate) use self::history::history;
+pub use self::page::DUE_ROWS;
 pub(crate) use self::scan::scan;
 pub(crate) use self::split_point::split_point;
 pub(crate) use self::view::ReadView;

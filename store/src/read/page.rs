@@ -18,6 +18,8 @@ use crate::keys;
 const EXAMINED_BYTES: usize = 16 << 20;
 /// What looking at a row costs, apart from its size.
 const ROW_COST_BYTES: usize = 128;
+/// The most rows that are expired in one log entry, which holds up the group's other writes.
+pub const DUE_ROWS: usize = 512;
 
 /// A page that is being filled.
 pub(super) struct PageBuilder<'a> {
@@ -39,6 +41,12 @@ pub(super) struct PageBuilder<'a> {
     pub page: Page,
     page_bytes: usize,
     examined_bytes: usize,
+    /// A row that expires at or before this time is *due*, and the page ends before the first.
+    pub due_by: Option<i64>,
+    due: Vec<Bytes>,
+    before_due: Option<Position>,
+    /// How many other rows were passed in the search for more that are due.
+    passed_rows: usize,
 }
 
 impl<'a> PageBuilder<'a> {
@@ -75,12 +83,23 @@ impl<'a> PageBuilder<'a> {
             page: Page::default(),
             page_bytes: 0,
             examined_bytes: 0,
+            due_by: None,
+            due: Vec::new(),
+            before_due: None,
+            passed_rows: 0,
         })
+    }
+
+    /// The page, and the keys of due rows that the next page would meet.
+    pub fn finish(mut self) -> (Page, Vec<Bytes>) {
+        self.page.rest = self.before_due.or(self.page.rest);
+        (self.page, self.due)
     }
 
     /// Whether the scan just counts all present rows, which the totals can answer.
     pub fn only_counts_present_rows(&self) -> bool {
-        self.call.count_only && self.filters.is_empty() && self.call.snapshot == 0
+        let is_present = self.call.snapshot == 0 && self.due_by.is_none();
+        self.call.count_only && self.filters.is_empty() && is_present
     }
 
     /// The rows or index entries of one partition, with the engine's prefix taken off their keys.
@@ -119,7 +138,8 @@ impl<'a> PageBuilder<'a> {
     }
 
     fn is_full(&self) -> bool {
-        self.page.rows.len() >= self.call.limit_rows.max(1) as usize
+        self.page.rows.len() + self.passed_rows >= self.call.limit_rows.max(1) as usize
+            || self.due.len() >= DUE_ROWS
             || self.page_bytes > self.call.limit_bytes as usize
             || self.examined_bytes > EXAMINED_BYTES
     }
@@ -130,31 +150,44 @@ impl<'a> PageBuilder<'a> {
         for pair in rows {
             let (key, row) = pair.map_err(unreadable)?;
             if self.is_full() {
-                let bucket = if partition < PartitionId::FIRST_RANGE {
-                    partition.0
-                } else {
-                    0
-                };
-                self.page.rest = Some(Position {
-                    bucket,
-                    cut: Some(KeyRange::cut_before(&key, self.call.reverse).into()),
-                });
+                self.page.rest = Some(self.before(partition, &key));
                 return Ok(false);
             }
             self.examined_bytes += ROW_COST_BYTES + key.len() + row.len();
             match self.index {
-                Some(_) if self.call.entries_only => self.push(key, Bytes::from_owner(row)),
-                Some(index) => self.add_indexed_row(index, key)?,
+                Some(_) if self.call.entries_only => self.push(key.clone(), Bytes::from_owner(row)),
+                Some(index) => self.add_indexed_row(index, key.clone())?,
                 None => self.add_row(key.clone(), &key, row)?,
+            }
+            if !self.due.is_empty() && self.before_due.is_none() {
+                self.before_due = Some(self.before(partition, &key));
             }
         }
         Ok(true)
+    }
+
+    fn before(&self, partition: PartitionId, key: &[u8]) -> Position {
+        let is_bucket = partition < PartitionId::FIRST_RANGE;
+        Position {
+            bucket: if is_bucket { partition.0 } else { 0 },
+            cut: Some(KeyRange::cut_before(key, self.call.reverse).into()),
+        }
     }
 
     /// Filters, counts and projects a row. `sort_key` is what the scan is ordered by: the row's own
     /// `key`, or that of its index entry.
     fn add_row(&mut self, sort_key: Slice, key: &[u8], row: Slice) -> withy_model::Result<()> {
         let (tick, body) = stored::split(&row)?;
+        if let Some(now) = self.due_by {
+            if self.table.expiry_of(body)?.is_some_and(|it| it <= now) {
+                self.due.push(Bytes::copy_from_slice(key));
+                return Ok(());
+            }
+            if !self.due.is_empty() {
+                self.passed_rows += 1;
+                return Ok(());
+            }
+        }
         if !self.filters.is_empty() {
             self.table
                 .decode_into(key, body, |position| self.tested[position], &mut self.row)?;

@@ -1,5 +1,6 @@
 //! One group's part of one page of a scan: which partitions it reads, and in which order.
 
+use bytes::Bytes;
 use withy_model::{Index, KeyRange, PartitionId, Table};
 use withy_proto::peer::{Page, Position, Scan};
 use withy_router::uses_buckets;
@@ -10,21 +11,31 @@ use super::view::{ReadView, local_index};
 use crate::error::{GroupError, unreadable};
 use crate::group::{GroupMeta, ReplicaState};
 
-pub(crate) fn scan(group: &ReplicaState, call: &Scan) -> Result<Page, GroupError> {
+pub(crate) fn scan(
+    group: &ReplicaState,
+    call: &Scan,
+    due_by: Option<i64>,
+) -> Result<(Page, Vec<Bytes>), GroupError> {
     if call.count_only && call.filters.is_empty() && call.snapshot == 0 {
         // Such a count is read from the totals. They are published after their rows, which an
         // earlier get may have seen already.
         group.wait_for_current_entry();
     }
-    group.with_stable_meta(|meta| try_scan(group, meta, call))
+    group.with_stable_meta(|meta| try_scan(group, meta, call, due_by))
 }
 
-fn try_scan(group: &ReplicaState, meta: &GroupMeta, call: &Scan) -> Result<Page, GroupError> {
+fn try_scan(
+    group: &ReplicaState,
+    meta: &GroupMeta,
+    call: &Scan,
+    due_by: Option<i64>,
+) -> Result<(Page, Vec<Bytes>), GroupError> {
     let table = meta.table(call.table, call.table_version)?;
     let index = local_index(table, call.index)?;
     let source = index.map_or(table.id(), Index::id);
     let view = ReadView::new(group, call.snapshot_id(), source)?;
     let mut builder = PageBuilder::new(call, table, index, &view, meta.hash_partitions)?;
+    builder.due_by = due_by;
     let keys = call.key_range();
     let resumed_keys = match &call.cut {
         Some(cut) => keys.resumed(cut, call.reverse),
@@ -49,7 +60,7 @@ fn try_scan(group: &ReplicaState, meta: &GroupMeta, call: &Scan) -> Result<Page,
     } else {
         scan_range(group, meta, &mut builder, &resumed_keys)?;
     }
-    Ok(builder.page)
+    Ok(builder.finish())
 }
 
 /// Whether the group has the partitions that the call names.

@@ -13,7 +13,7 @@ use super::chunks::{CHUNK_BYTES, encode_header, read_chunks, write_chunk};
 use crate::clearing::Clearing;
 use crate::disk::Disk;
 use crate::engine::View;
-use crate::group::{ReplicaState, spans};
+use crate::group::{ReplicaState, history, spans};
 use crate::raft_types::{LogId, decode_id};
 
 /// The number of the field `SnapshotChunk::pairs`.
@@ -45,9 +45,13 @@ impl Export {
         let view = group.engine.view();
         let is_frozen = view.is_frozen();
         let header = encode_header(&meta, applied);
+        // The receiver would not know that these are to be cleared.
+        let given_up = history::given_up(group, &meta)?;
+        let all = spans::all(&meta, group.id);
+        let sent = all.iter().flat_map(|span| span.without(&given_up));
         let mut reader = ChunkReader {
             view,
-            spans: Some(spans::all(&meta, group.id).into_iter().rev().collect()),
+            spans: Some(sent.rev().collect()),
         };
         let rest = std::iter::from_fn(move || reader.read().transpose());
         let chunks = std::iter::once(Ok(header)).chain(rest);
@@ -61,7 +65,12 @@ impl Export {
             });
         }
         // Applying waits while the rows are copied, which takes far less time than sending them.
-        let _reservation = disk.reserve(group.bytes())?;
+        let mut bytes = group.bytes();
+        for &table in meta.tables.keys() {
+            let state = group.history_state(table)?;
+            bytes += state.written_bytes - state.dropped_bytes;
+        }
+        let _reservation = disk.reserve(bytes)?;
         let mut file = tempfile::tempfile_in(folder)?;
         for chunk in chunks {
             write_chunk(&mut file, &chunk?)?;

@@ -13,6 +13,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::Target;
 use super::answer::TICK_PENDING;
 use crate::engine::Slice;
+use crate::faults;
 
 /// The effect of one or more operations on one key.
 pub(crate) struct RowEffect<'a> {
@@ -24,6 +25,8 @@ pub(crate) struct RowEffect<'a> {
     pub old: Option<Slice>,
     /// The body afterwards: `None` if the row is not written, and `Some(None)` if it is deleted.
     pub new: Option<Option<Bytes>>,
+    /// Whether it is deleted because its time ran out.
+    pub is_expired: bool,
     /// The changes to the entries of all indexes, local and global.
     pub changes: Vec<Change<'a>>,
 }
@@ -46,6 +49,7 @@ impl<'a> RowEffect<'a> {
             number: operation.number,
             old,
             new: None,
+            is_expired: false,
             changes: Vec::new(),
         }
     }
@@ -80,6 +84,15 @@ impl<'a> RowEffect<'a> {
             Action::Put(body) => Some(body.clone()),
             Action::Delete(_) if current.is_none() => return Ok(()),
             Action::Delete(_) => None,
+            Action::Expire(now) => {
+                let expiry = current.map(|(_, body)| table.expiry_of(body)).transpose()?;
+                let is_due = |expiry| expiry <= *now || faults::is_planted("blind-sweep");
+                if !expiry.flatten().is_some_and(is_due) {
+                    return Ok(());
+                }
+                self.is_expired = true;
+                None
+            }
             Action::Update(update) => {
                 let (_, body) = current.ok_or_else(|| row_not_found(table))?;
                 let row = updated(table, self.decode_row(body)?, update)?;

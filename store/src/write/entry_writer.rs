@@ -1,5 +1,5 @@
 //! Putting writes into the batch of a log entry: rows, their local index entries, the old versions
-//! of both, and their totals.
+//! of both, their totals, and the rows' expiries and history.
 //!
 //! An entry reads its own writes. Nobody else sees any of them until the batch is committed, and
 //! then the [`ApplyEffects`] are published.
@@ -11,7 +11,7 @@ use withy_proto::peer::Done;
 use withy_proto::store::Operation;
 
 use super::answer::refuse_on_error;
-use super::{EvaluatedBatch, RowEffect, Target, unique};
+use super::{EvaluatedBatch, HistoryWriter, RowEffect, Target, unique};
 use crate::engine::{Batch, Slice};
 use crate::error::{GroupError, damaged};
 use crate::group::feed::FollowedWrite;
@@ -32,6 +32,8 @@ pub(crate) struct ApplyEffects {
     pub intents: IntentChanges,
     pub txn_records: TxnRecordChanges,
     pub followed: Vec<FollowedWrite>,
+    /// The times at which written rows expire.
+    pub expiries: Vec<(Slot, i64)>,
 }
 
 /// A write to one entry of a global index.
@@ -49,6 +51,7 @@ pub(crate) struct EntryWriter<'a> {
     pub applying: &'a mut ApplyState,
     pub batch: &'a mut Batch,
     pub effects: ApplyEffects,
+    pub history: HistoryWriter,
     /// The size of the rows that were written, and of those that evaluated batches return.
     pub output_bytes: usize,
     /// The leader's wall clock, as the entry has it.
@@ -111,6 +114,9 @@ impl<'a> EntryWriter<'a> {
         if let Some(body) = &effect.new {
             let slot = (effect.target.table.id(), partition);
             let key = effect.target.row_key(&effect.key);
+            self.history.record(self.group, self.batch, &effect, tick)?;
+            let old = effect.old.as_deref();
+            self.move_expiry(effect.target, &effect.key, old, body.as_deref())?;
             self.replace(
                 slot,
                 key,
@@ -139,7 +145,7 @@ impl<'a> EntryWriter<'a> {
         Ok(())
     }
 
-    /// Writes a row whose key is known to be free, in a table that has no index.
+    /// Writes a row whose key is known to be free, in a hidden table that has no index.
     pub fn store_new(
         &mut self,
         target: Target<'_>,
@@ -148,7 +154,39 @@ impl<'a> EntryWriter<'a> {
         tick: u64,
     ) -> io::Result<()> {
         let slot = (target.table.id(), target.partition);
+        self.move_expiry(target, key, None, Some(body))?;
         self.replace(slot, target.row_key(key), key.len(), None, Some(body), tick)
+    }
+
+    /// Keeps the index by expiry exact, as the stored row `old` is replaced with `body`.
+    fn move_expiry(
+        &mut self,
+        Target { table, partition }: Target<'_>,
+        key: &[u8],
+        old: Option<&[u8]>,
+        body: Option<&[u8]>,
+    ) -> io::Result<()> {
+        if table.expiry_position().is_none() {
+            return Ok(());
+        }
+        let before = old.map_or(Ok(None), |row| table.expiry_of(stored::split(row)?.1));
+        let after = body.map_or(Ok(None), |body| table.expiry_of(body));
+        let before = before.map_err(damaged)?;
+        let after = after.map_err(damaged)?;
+        if before == after {
+            return Ok(());
+        }
+        let entry = |micros| Slice::from(keys::expiry(table.id(), partition, micros, key));
+        if let Some(micros) = before {
+            self.batch.insert(entry(micros), None);
+        }
+        if let Some(micros) = after {
+            self.batch.insert(entry(micros), Some(Slice::new(&[])));
+            self.effects
+                .expiries
+                .push(((table.id(), partition), micros));
+        }
+        Ok(())
     }
 
     /// Writes entries of global indexes at `tick`.

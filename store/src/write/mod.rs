@@ -10,6 +10,8 @@ pub(crate) mod dry_run;
 mod effect;
 mod entry_writer;
 mod evaluation;
+mod history;
+pub(crate) mod obstacles;
 mod target;
 mod unique;
 
@@ -18,4 +20,5 @@ pub use self::effect::digest;
 pub(crate) use self::entry_writer::{ApplyEffects, EntryWriter, GlobalEntry, RequestResult};
 pub(crate) use self::evaluation::EvaluatedBatch;
 pub use self::evaluation::too_many_rows;
+pub(crate) use self::history::HistoryWriter;
 pub(crate) use self::target::{Target, targets};

@@ -4,5 +4,6 @@
 //! metrics or the status page, so it is built as the public API's message at once.
 
 pub(crate) mod health;
+pub(crate) mod histories;
 pub(crate) mod hot_spots;
 pub(crate) mod rebalance;

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use tokio::time::Instant;
-use withy_model::{Result, SnapshotId, limits};
+use withy_model::{Result, SnapshotId, TableId, limits};
 use withy_proto::peer::snapshot_step::{Kind, Open};
 use withy_store::GroupError;
 
@@ -45,6 +45,7 @@ pub(super) async fn open(
         lease,
         scope,
     };
+    expire_due_rows(gateway, &snapshot, ids, retry).await?;
     let mut hold_ms = FIRST_HOLD_MS;
     let (tick, indexes) = retry!(retry, async {
         // Each attempt has an id of its own, so that a late step of one does not touch the next.
@@ -65,6 +66,34 @@ pub(super) async fn open(
     })?;
     snapshot.id.tick = Some(tick);
     Ok((snapshot, indexes))
+}
+
+/// Has the rows that are due deleted, so that the snapshot lacks them. The time that this takes
+/// does not count against the request's while it makes progress.
+async fn expire_due_rows(
+    gateway: &Gateway,
+    snapshot: &Snapshot,
+    ids: &[u32],
+    retry: &mut RetryState,
+) -> Result<()> {
+    let view = gateway.router.view();
+    let expires = |&id: &u32| {
+        let table = view.table_with_id(TableId(id));
+        table.is_some_and(|table| table.expiry_position().is_some())
+    };
+    let ids: Vec<_> = ids.iter().copied().filter(expires).collect();
+    let mut has_more = !ids.is_empty();
+    while has_more {
+        let began = Instant::now();
+        has_more = retry!(retry, async {
+            let mut round = Round::new(gateway, snapshot, &ids, retry.deadline);
+            round.call_all(Kind::Expire(true)).await?;
+            let mut replies = round.called.values().flat_map(|(_, reply)| reply);
+            Ok(replies.any(|reply| reply.has_more))
+        })?;
+        retry.deadline += began.elapsed();
+    }
+    Ok(())
 }
 
 async fn attempt(

@@ -43,12 +43,22 @@ const ROUTES: &[Routes] = &[
             "OpenSnapshot",
             "RenewSnapshot",
             "CloseSnapshot",
+            "Watch",
         ],
     },
     Routes {
         prefix: "/withy.v1.Kv/",
         need: Need::Role(Write),
-        names: &["Put", "Delete", "Update", "BatchWrite", "LoadBlock", "Txn"],
+        names: &[
+            "Put",
+            "Delete",
+            "Update",
+            "BatchWrite",
+            "LoadBlock",
+            "Txn",
+            "Lock",
+            "Unlock",
+        ],
     },
     Routes {
         prefix: "/withy.v1.Catalog/",
@@ -62,6 +72,7 @@ const ROUTES: &[Routes] = &[
             "CreateTable",
             "AddColumn",
             "CacheTable",
+            "SetTable",
             "DropTable",
             "CreateIndex",
             "DropIndex",
@@ -77,6 +88,7 @@ const ROUTES: &[Routes] = &[
             "ListPartitions",
             "GetRebalance",
             "GetHotSpots",
+            "ListHistories",
         ],
     },
     Routes {
@@ -251,7 +263,11 @@ impl Route {
         self.runs_long_and_writes()
             || matches!(
                 self.name(),
-                "Kv/StreamScan" | "Query/Join" | "FlightService/DoGet" | "Health/Watch"
+                "Kv/StreamScan"
+                    | "Kv/Watch"
+                    | "Query/Join"
+                    | "FlightService/DoGet"
+                    | "Health/Watch"
             )
     }
 

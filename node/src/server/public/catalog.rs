@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use tonic::Request;
-use withy_model::{Column, Error, IndexSpec, Result, Table, TableId, TableSpec};
+use withy_model::{Column, Error, History, IndexSpec, Result, Table, TableId, TableSpec};
 use withy_proto::status_of;
+use withy_proto::v1::set_table_request::Expiry;
 use withy_proto::v1::{self, catalog_server};
 
 use super::lists::page_of;
 use super::metadata::{open, request_key};
-use super::{Reply, reply};
+use super::{Reply, decode, reply};
+use crate::cluster::retention::Retention;
 use crate::cluster::{View, indexes};
 use crate::control::Catalog;
 use crate::routing::MetaClient;
@@ -25,6 +27,24 @@ pub(crate) struct CatalogService {
 
 fn definition(table: Result<Arc<Table>>) -> Reply<v1::Table> {
     reply(table.map(|table| v1::Table::from(&*table)))
+}
+
+fn retention(request: &v1::SetTableRequest) -> Result<Retention> {
+    let ttl = match request.expiry {
+        Some(Expiry::Ttl(given)) => Some(Some(decode::ttl(given)?)),
+        Some(Expiry::NoTtl(true)) => Some(None),
+        Some(Expiry::NoTtl(false)) => return Err(decode::no_ttl_is_false()),
+        None => None,
+    };
+    let history = request.history.map(History::try_from).transpose()?;
+    if history == Some(History::Watched) {
+        return Err(Error::invalid("only a watch sets a history to WATCHED"));
+    }
+    Ok(Retention {
+        ttl,
+        history,
+        expiring: request.expiring,
+    })
 }
 
 /// An index whose build failed answers with that failure.
@@ -100,6 +120,17 @@ impl catalog_server::Catalog for CatalogService {
         definition(
             self.catalog
                 .cache_table(key, &request.table, request.cached, &mut retry)
+                .await,
+        )
+    }
+
+    async fn set_table(&self, request: Request<v1::SetTableRequest>) -> Reply<v1::Table> {
+        let (request, mut retry) = open(request);
+        let key = request_key(&request.request_id, &request)?;
+        let wanted = retention(&request).map_err(status_of)?;
+        definition(
+            self.catalog
+                .set_retention(key, &request.table, wanted, &mut retry)
                 .await,
         )
     }

@@ -15,6 +15,7 @@ use crate::cluster::{ClusterReport, Detail, moves};
 use crate::context::Context;
 use crate::context::config::check_replicas;
 use crate::control::placement::{nodes, pins, plans, rebalance};
+use crate::control::status::histories::histories;
 use crate::control::status::{health, hot_spots};
 use crate::control::{Operator, Recovery, Verifier, split};
 use crate::routing::{MetaClient, Reports, Router};
@@ -61,6 +62,15 @@ impl Cluster for ClusterService {
     async fn get_status(&self, request: Request<v1::GetStatusRequest>) -> Reply<v1::Status> {
         let (_, report) = self.with_usage(request).await;
         Ok(Response::new(health::status(&report, self.context.cluster)))
+    }
+
+    async fn list_histories(
+        &self,
+        request: Request<v1::ListHistoriesRequest>,
+    ) -> Reply<v1::ListHistoriesResponse> {
+        let (_, report) = self.with_usage(request).await;
+        let histories = histories(&report);
+        Ok(Response::new(v1::ListHistoriesResponse { histories }))
     }
 
     async fn get_layout(&self, _: Request<v1::GetLayoutRequest>) -> Reply<v1::Layout> {

@@ -6,14 +6,16 @@ use std::time::Duration;
 
 use prost::Message;
 use withy_indexer::Bounds;
-use withy_model::{Error, RequestId, Result, Value};
-use withy_proto::decode_all;
+use withy_model::{Error, RequestId, Result, Value, check_ttl};
 use withy_proto::v1::txn_request::{self, Check};
-use withy_proto::v1::{self, write};
+use withy_proto::v1::{self, update_request, write};
+use withy_proto::{decode_all, decode_duration};
 
 use super::lists::page_size;
 use crate::gateway::snapshots::{DEFAULT_LEASE, Snapshot};
-use crate::gateway::{Action, Condition, Key, Operation, RowInput, ScanRequest, misshapen_row};
+use crate::gateway::{
+    Action, Condition, Expiry, Key, Operation, RowInput, ScanRequest, misshapen_row,
+};
 
 pub(super) fn key(plain: Vec<u8>, values: Vec<v1::Value>) -> Result<Key> {
     if values.is_empty() {
@@ -68,6 +70,29 @@ fn operation(table: String, action: Action, condition: Option<v1::Condition>) ->
         table,
         action,
         condition,
+        expiry: Expiry::Usual,
+    })
+}
+
+pub(super) fn ttl(message: prost_types::Duration) -> Result<Duration> {
+    check_ttl(decode_duration("a time to live", message)?)
+}
+
+pub(super) fn no_ttl_is_false() -> Error {
+    Error::invalid("no_ttl must be true, or be left out")
+}
+
+pub(super) fn bounds(
+    equal: Vec<v1::Value>,
+    prefix: Option<v1::Value>,
+    from: Vec<v1::Value>,
+    to: Vec<v1::Value>,
+) -> Result<Bounds> {
+    Ok(Bounds {
+        equal: decode_all(equal)?,
+        prefix: prefix.map(Value::try_from).transpose()?,
+        from: decode_all(from)?,
+        to: decode_all(to)?,
     })
 }
 
@@ -77,6 +102,18 @@ fn not_the_batchs() -> Error {
 
 /// A put, an update or a delete that is part of the request `id`.
 pub(super) fn write(write: Option<write::Kind>, id: RequestId) -> Result<Operation> {
+    let expiry = match &write {
+        Some(write::Kind::Put(v1::PutRequest {
+            ttl: Some(given), ..
+        })) => Expiry::After(ttl(*given)?),
+        Some(write::Kind::Update(update)) => match update.expiry {
+            Some(update_request::Expiry::Ttl(given)) => Expiry::After(ttl(given)?),
+            Some(update_request::Expiry::NoTtl(true)) => Expiry::Never,
+            Some(update_request::Expiry::NoTtl(false)) => return Err(no_ttl_is_false()),
+            None => Expiry::Usual,
+        },
+        _ => Expiry::Usual,
+    };
     let (own_id, operation) = match write {
         Some(write::Kind::Put(it)) => {
             let action = Action::Put(row(it.key, it.value, it.row)?);
@@ -103,7 +140,10 @@ pub(super) fn write(write: Option<write::Kind>, id: RequestId) -> Result<Operati
     if !own_id.is_empty() && own_id.parse() != Ok(id.0) {
         return Err(not_the_batchs());
     }
-    Ok(operation)
+    Ok(Operation {
+        expiry,
+        ..operation
+    })
 }
 
 /// One write of a batch on `table`.
@@ -155,12 +195,7 @@ pub(super) fn scan(mut request: v1::ScanRequest) -> Result<ScanRequest> {
     Ok(ScanRequest {
         fingerprint: request.encode_to_vec(),
         table: request.table,
-        bounds: Bounds {
-            equal: decode_all(request.equal)?,
-            prefix: request.prefix.map(Value::try_from).transpose()?,
-            from: decode_all(request.from)?,
-            to: decode_all(request.to)?,
-        },
+        bounds: bounds(request.equal, request.prefix, request.from, request.to)?,
         filters: decode_all(request.filters)?,
         columns: request.columns,
         reverse: request.reverse,

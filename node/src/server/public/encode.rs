@@ -3,27 +3,33 @@
 use prost::Message;
 use withy_model::{Reason, Result, Table, Value, limits, stored};
 use withy_proto::store::Pair;
-use withy_proto::v1;
+use withy_proto::{encode_time, v1};
 
 use crate::gateway::scanner::PAGE_BYTES;
 use crate::gateway::txn::TxnOutcome;
 use crate::gateway::write::Written;
 use crate::gateway::{Action, Applied, Key, Operation, PageEnd, RowInput, RowSink};
 
-/// A stored row with every column by name, `_id` too.
 fn named_row(table: &Table, row: &Pair) -> Result<v1::Row> {
     let (version, body) = stored::split(&row.value)?;
-    let cells = table
-        .columns()
-        .iter()
-        .zip(table.decode_row(&row.key, body)?);
-    Ok(v1::Row {
-        columns: cells
-            .map(|(column, value)| (column.name.clone(), value.into()))
-            .collect(),
+    row_of(table, &row.key, version, body)
+}
+
+/// A row with every column by name, `_id` too. `_expires` has a field of its own.
+pub(super) fn row_of(table: &Table, key: &[u8], version: u64, body: &[u8]) -> Result<v1::Row> {
+    let mut row = v1::Row {
         version,
         ..v1::Row::default()
-    })
+    };
+    for (position, value) in table.decode_row(key, body)?.into_iter().enumerate() {
+        if table.expiry_position() != Some(position) {
+            let name = table.columns()[position].name.clone();
+            row.columns.insert(name, value.into());
+        } else if let Value::Timestamp(micros) = value {
+            row.expire_time = Some(encode_time(micros));
+        }
+    }
+    Ok(row)
 }
 
 /// A row in the form that its key was named in. A missing one has version 0.
@@ -34,12 +40,13 @@ pub(super) fn found(table: &Table, is_plain: bool, row: &Pair) -> Result<v1::Get
     let (version, body) = stored::split(&row.value)?;
     let mut response = v1::GetResponse {
         version,
+        expire_time: table.expiry_of(body)?.map(encode_time),
         ..v1::GetResponse::default()
     };
     if is_plain {
         let mut cells = Vec::new();
         table.decode_into(&row.key, body, |position| position == 1, &mut cells)?;
-        if let Some(Value::Bytes(value)) = cells.pop() {
+        if let Value::Bytes(value) = cells.swap_remove(1) {
             response.value = value;
         }
     } else {

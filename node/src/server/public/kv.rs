@@ -6,13 +6,13 @@ use std::sync::Arc;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use tonic::{Request, Response, Status};
-use withy_model::{Error, Reason, Result, TableId, limits};
+use withy_model::{ClusterId, Error, Reason, Result, TableId, limits};
 use withy_proto::v1::{self, kv_server::Kv, write::Kind};
-use withy_proto::{stale_route, status_of};
+use withy_proto::{WatchResponse, decode_duration, stale_route, status_of};
 
 use super::encode::{self, PageEncoder};
 use super::metadata::{open, open_routable, request_key};
-use super::{Reply, decode, reply};
+use super::{Reply, decode, reply, watch};
 use crate::cluster::RequestKey;
 use crate::gateway::get::Got;
 use crate::gateway::snapshots;
@@ -20,12 +20,17 @@ use crate::gateway::write::{self, WriteRequest};
 use crate::gateway::{
     Action, Gateway, Key, Operation, RowInput, ScanRequest, find, get, load, scan, txn,
 };
+use crate::locks::{LockRequest, Locks};
 use crate::routing::RetryState;
 use crate::server::Guard;
+use crate::watch::Watches;
 
 #[derive(Clone)]
 pub(crate) struct KvService {
+    pub cluster: ClusterId,
     pub gateway: Arc<Gateway>,
+    pub watches: Arc<Watches>,
+    pub locks: Arc<Locks>,
     /// It has admitted each call. The pages of a stream come later, so each asks it again.
     pub guard: Guard,
 }
@@ -252,6 +257,35 @@ impl Kv for KvService {
         let request = decode::scan(scan).map_err(status_of)?;
         let end = find::find(&self.gateway, &index, &request, &mut page, &mut retry).await;
         reply(end.map(|end| page.finish(end)))
+    }
+
+    type WatchStream = BoxStream<'static, Result<WatchResponse, Status>>;
+
+    async fn watch(&self, request: Request<v1::WatchRequest>) -> Reply<Self::WatchStream> {
+        let (request, mut retry) = open(request);
+        let request = watch::request(request, self.cluster).map_err(status_of)?;
+        let watcher = self.watches.open(request, &mut retry).await;
+        reply(watcher.map(|watcher| watch::responses(watcher, self.cluster)))
+    }
+
+    async fn lock(&self, request: Request<v1::LockRequest>) -> Reply<v1::LockResponse> {
+        let (request, mut retry) = open(request);
+        let ttl = request.ttl.map(|it| decode_duration("a time to live", it));
+        let request = LockRequest {
+            key: request_key(&request.request_id, &request)?,
+            ttl: ttl.transpose().map_err(status_of)?,
+            fence: (request.fence != 0).then_some(request.fence),
+            waits: request.wait,
+            name: request.name,
+        };
+        let place = self.locks.lock(&request, &mut retry).await;
+        reply(place.map(|(fence, held)| v1::LockResponse { fence, held }))
+    }
+
+    async fn unlock(&self, request: Request<v1::UnlockRequest>) -> Reply<v1::UnlockResponse> {
+        let (request, mut retry) = open(request);
+        let unlocked = self.locks.unlock(&request.name, request.fence, &mut retry);
+        reply(unlocked.await.map(|()| v1::UnlockResponse {}))
     }
 
     async fn open_snapshot(

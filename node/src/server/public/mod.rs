@@ -12,6 +12,7 @@ mod kv;
 mod lists;
 mod metadata;
 mod partitions;
+mod watch;
 
 use tonic::{Response, Status};
 use withy_model::Result;

@@ -121,11 +121,49 @@ impl Scrape {
                 certs.expiry.unsigned_abs(),
             );
         }
+        self.add_watches(source, &view);
         if let Some(read_gauges) = &source.mounted {
             for gauge in read_gauges() {
                 self.gauge(gauge.name, gauge.help, gauge.value);
             }
         }
+    }
+
+    fn add_watches(&mut self, source: &Metrics, view: &View) {
+        let replicas = source.registry.all();
+        let mut open = source.context.watches.report();
+        let mut sizes = Vec::new();
+        let mut counts = Vec::new();
+        let mut lags = Vec::new();
+        for table in view
+            .tables
+            .values()
+            .filter(|it| it.spec().history.keep().is_some())
+        {
+            let label = ("table", table.name().to_owned());
+            let states = replicas
+                .iter()
+                .flat_map(|it| it.group.history_state(table.id()));
+            let bytes = states.map(|it| it.written_bytes - it.dropped_bytes).sum();
+            sizes.push((vec![label.clone()], bytes));
+            let open = open.remove(&table.id().0).unwrap_or_default();
+            counts.push((vec![label.clone()], open.watch_count));
+            for watch in open.watches {
+                let labels = vec![label.clone(), ("watch", watch.id.to_string())];
+                lags.push((labels, watch.lag_ms));
+            }
+        }
+        self.gauges(
+            "history_bytes",
+            "The size of this node's histories of the table, before compression",
+            sizes,
+        );
+        self.gauges("watches", "The watches that this node serves", counts);
+        self.gauges(
+            "watch_lag_milliseconds",
+            "The age of the first change that a watch has yet to be sent",
+            lags,
+        );
     }
 
     fn add_replicas(&mut self, view: &View, replicas: &[Arc<Replica>]) {

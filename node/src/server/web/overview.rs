@@ -11,6 +11,7 @@ use withy_proto::v1;
 
 use crate::cluster::ClusterReport;
 use crate::context::Context;
+use crate::control::status::histories::histories;
 use crate::control::status::rebalance::describe_job;
 use crate::control::status::{health, hot_spots};
 
@@ -32,6 +33,7 @@ pub(super) fn of(context: &Context, report: &ClusterReport) -> Json {
         "tables": tables(report, &spots.tables),
         "hot_keys": spots.keys.iter().map(hot_key).collect::<Vec<_>>(),
         "jobs": jobs(report),
+        "histories": histories(report).iter().map(history).collect::<Vec<_>>(),
     })
 }
 
@@ -44,6 +46,17 @@ fn node(node: &v1::NodeStatus) -> Json {
         "partitions": node.partitions,
         "leaders": node.leaders,
         "bytes": node.bytes,
+    })
+}
+
+fn history(history: &v1::TableHistory) -> Json {
+    let watch =
+        |it: &v1::table_history::Watch| json!({"node": it.node, "id": it.id, "lag_ms": it.lag_ms});
+    json!({
+        "table": history.table,
+        "bytes": history.bytes,
+        "watch_count": history.watch_count,
+        "watches": history.watches.iter().map(watch).collect::<Vec<_>>(),
     })
 }
 

@@ -121,6 +121,20 @@ function drawTables({ tables, hot_keys }) {
   ]);
 }
 
+function drawWatches({ histories }) {
+  fill("histories", histories, "No table has a history.", [
+    ["Table", (history) => history.table],
+    ["History", (history) => size(history.bytes), "number"],
+    ["Watches", (history) => count(history.watch_count), "number"],
+  ]);
+  const watches = histories.flatMap(({ table, watches }) => watches.map((watch) => ({ table, ...watch })));
+  fill("watches", watches.sort((a, b) => b.lag_ms - a.lag_ms).slice(0, 20), "No watch is open.", [
+    ["Table", (watch) => watch.table],
+    ["Watch", (watch) => `${watch.id} on ${watch.node}`],
+    ["Lag", (watch) => `${count(watch.lag_ms)} ms`, "number"],
+  ]);
+}
+
 function drawJobs({ jobs }) {
   const describe = (job) => element(
     "p", "", job.title, bar("progress", job.done, job.total),
@@ -136,7 +150,7 @@ async function refresh() {
     const answer = await fetch(`${location.origin}${location.pathname}page.json`, { signal: AbortSignal.timeout(PATIENCE_MS) });
     if (!answer.ok) throw new Error(await answer.text());
     latest = await answer.json();
-    for (const draw of [drawSummary, drawNodes, drawMap, drawTables, drawJobs]) draw(latest);
+    for (const draw of [drawSummary, drawNodes, drawMap, drawTables, drawWatches, drawJobs]) draw(latest);
     main.className = "";
   } catch (error) {
     say("bad", `No news from the node (${error.message.trim()})`);

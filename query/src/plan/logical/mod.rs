@@ -16,6 +16,7 @@ mod rewrite;
 mod sets;
 mod shared;
 mod simplify;
+mod subtotals;
 mod sums;
 mod totals;
 mod unions;

@@ -28,7 +28,7 @@ use super::join_keys::KeysToFilter;
 use super::keys::ForgetKeys;
 use super::limits::ClampLimits;
 use super::pushdown::PushDownConditions;
-use super::{group_keys, guards, sets, sums};
+use super::{group_keys, guards, sets, subtotals, sums};
 use crate::plan::subqueries;
 use crate::values;
 
@@ -84,6 +84,8 @@ pub(crate) fn optimize(
     let plan = group_keys::partition_by_columns(plan)?;
     let plan = guards::protect(plan)?;
     let plan = sums::widen_sums(plan)?;
+    let plan = subtotals::add_subtotals(plan)?;
+    let plan = sums::speed_up_decimals(plan)?;
     let plan = values::arrange_windows(plan)?;
     Ok((plan, columns))
 }

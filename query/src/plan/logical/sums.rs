@@ -9,6 +9,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::expr::WindowFunctionDefinition;
 use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan, Projection, Window};
 
+use super::rewrite::rewrite;
 use crate::values;
 
 /// Computes each such aggregate in a type that gets it right, and converts the result back. The
@@ -64,6 +65,18 @@ pub(super) fn widen_sums(plan: LogicalPlan) -> Result<LogicalPlan> {
         )))
     });
     Ok(widened?.data)
+}
+
+/// Has aggregates and projections use withy's own decimal arithmetic. The plan must be optimized,
+/// since the optimizer's rules know only the operators.
+pub(super) fn speed_up_decimals(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let lowered = plan.transform_up(|plan| match plan {
+        LogicalPlan::Aggregate(_) | LogicalPlan::Projection(_) => rewrite(plan, |expr, schema| {
+            expr.transform_up(|part| values::lower_decimal_operator(part, schema))
+        }),
+        other => Ok(Transformed::no(other)),
+    });
+    Ok(lowered?.data)
 }
 
 fn is_sum(function: &WindowFunctionDefinition) -> bool {

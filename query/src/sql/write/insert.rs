@@ -11,7 +11,7 @@ use futures::TryStreamExt;
 use tokio::time::Instant;
 use withy_indexer::name_row;
 use withy_model::{ColumnDefault, Error, Origin, Reason, RequestId, Result, Table, Value, limits};
-use withy_node::handle::{Action, Condition, Operation, RowInput};
+use withy_node::handle::{Action, Condition, Expiry, Operation, RowInput};
 
 use super::literals::{constant, convert};
 use super::once::{Attempt, Outcome};
@@ -166,6 +166,7 @@ impl Put {
                 table: table.name().to_owned(),
                 action: Action::Put(RowInput::Named(named)),
                 condition: Some(is_absent),
+                expiry: Expiry::Usual,
             },
             key: table.row_key(&whole)?,
             size_bytes: whole.iter().map(Value::size_bytes).sum(),

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 use withy_model::{Error, Reason, RequestId, Result, limits};
-use withy_node::handle::{Action, Condition, Key, NodeHandle, Operation, TxnOutcome};
+use withy_node::handle::{Action, Condition, Expiry, Key, NodeHandle, Operation, TxnOutcome};
 
 /// How long the last attempt that a client may send can work on its rows, and still find the first
 /// one remembered.
@@ -91,6 +91,7 @@ impl Attempt {
             table: String::new(),
             action: Action::Check(Key::Plain(id.to_string().into_bytes())),
             condition: Some(Condition::default()),
+            expiry: Expiry::Usual,
         });
         Self {
             node,

@@ -7,6 +7,7 @@ mod decimals;
 mod division;
 mod math;
 mod rounding;
+mod short_decimals;
 
 use datafusion::arrow::datatypes::DataType::Decimal128;
 use datafusion::common::{DFSchema, ScalarValue};
@@ -19,6 +20,7 @@ pub(crate) use self::addends::widened_addend;
 pub(super) use self::checked::is_checked;
 pub(super) use self::decimals::{Digits, NUMERIC, decimal_literal, narrow_literal};
 pub(crate) use self::decimals::{QUOTIENT_SCALE, checked_cast};
+pub(crate) use self::short_decimals::lower_decimal_operator;
 use super::operands::{Purpose, common_type, copy};
 use super::udf::placeholder;
 
@@ -39,6 +41,7 @@ pub(super) fn functions() -> Vec<ScalarUDF> {
     functions.extend(checked::functions());
     functions.extend(math::functions());
     functions.extend(rounding::functions());
+    functions.extend(short_decimals::functions());
     functions
 }
 

@@ -5,12 +5,8 @@
 
 use std::time::Duration;
 
-use withy_client::Client;
-use withy_model::{History, Result, Table, limits};
-
-/// Only a time to live gives a table `_expires`, so this one is set and then cleared. It is the
-/// longest, because someone else's put between the two gets it.
-const PASSING_TTL: Duration = limits::LONGEST_TTL;
+use withy_client::{Client, TableUpdate};
+use withy_model::{History, Result, Table};
 
 /// The settings of a saved table that an existing one lacks.
 #[derive(Debug, Default, PartialEq)]
@@ -35,30 +31,27 @@ impl Settings {
     }
 }
 
-/// Whether `found` has yet to get `_expires` by [`PASSING_TTL`], or a restore was cut off before it
-/// cleared that.
-fn needs_passing_ttl(found: &Table, wanted: &Table) -> bool {
-    let has_only_column = wanted.expiry_position().is_some() && wanted.spec().ttl.is_none();
-    has_only_column && (found.expiry_position().is_none() || found.spec().ttl == Some(PASSING_TTL))
-}
-
 /// Changes the existing table that has the name of `wanted`.
 pub(super) async fn apply(client: &Client, wanted: &Table) -> Result<()> {
     let name = wanted.name();
-    let target = client.table(name).await?;
+    let target = client.fetch_table(name).await?;
     let found = target.definition();
-    if needs_passing_ttl(found, wanted) {
-        client
-            .set_table(name, Some(Some(PASSING_TTL)), None)
-            .await?;
-        client.set_table(name, Some(None), None).await?;
-    }
     let settings = Settings::new(found, wanted);
-    if !settings.is_empty() {
-        let ttl = settings.ttl.map(Some);
-        client.set_table(name, ttl, settings.history).await?;
+    let lacks_column = wanted.expiry_position().is_some() && found.expiry_position().is_none();
+    if settings.is_empty() && !lacks_column {
+        return Ok(());
     }
-    Ok(())
+    let mut update = TableUpdate::default();
+    if lacks_column {
+        update = update.expiring();
+    }
+    if let Some(ttl) = settings.ttl {
+        update = update.ttl(ttl);
+    }
+    if let Some(history) = settings.history {
+        update = update.history(history);
+    }
+    client.set_table(name, update).await.map(drop)
 }
 
 #[cfg(test)]
@@ -81,15 +74,5 @@ mod tests {
         assert_eq!(Settings::new(&Table::kv(), &chosen), both);
         assert!(Settings::new(&chosen, &chosen).is_empty());
         assert!(Settings::new(&chosen, &Table::kv()).is_empty());
-    }
-
-    #[test]
-    fn the_passing_time_to_live_is_cleared_after_a_cut() {
-        let wanted = Table::kv().with_expiry().unwrap();
-        let cut_off = kv(Some(PASSING_TTL), History::Auto);
-        assert!(needs_passing_ttl(&Table::kv(), &wanted));
-        assert!(needs_passing_ttl(&cut_off, &wanted));
-        assert!(!needs_passing_ttl(&wanted, &wanted));
-        assert!(!needs_passing_ttl(&kv(Some(HOUR), History::Auto), &wanted));
     }
 }
