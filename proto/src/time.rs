@@ -14,8 +14,11 @@ pub fn encode_duration(duration: Duration) -> prost_types::Duration {
 
 /// `what` names the field in the error for a negative one.
 pub fn decode_duration(what: &str, message: prost_types::Duration) -> Result<Duration> {
-    let negative = |_| Error::invalid(format!("{what} cannot be negative"));
-    message.try_into().map_err(negative)
+    // prost's own conversion overflows on the most negative one.
+    match (u64::try_from(message.seconds), u64::try_from(message.nanos)) {
+        (Ok(seconds), Ok(nanos)) => Ok(Duration::from_secs(seconds) + Duration::from_nanos(nanos)),
+        _ => Err(Error::invalid(format!("{what} cannot be negative"))),
+    }
 }
 
 /// From microseconds since 1970.
