@@ -173,13 +173,22 @@ impl Locks {
             None => self.enqueue(request, ttl, retry).await?,
         };
         let is_held = if request.waits {
-            self.wait(&table, name, own, until, retry).await?
+            self.wait(&table, name, own, until, retry).await
         } else {
-            self.ahead_of(name, own, retry).await?.is_empty()
+            let ahead = self.ahead_of(name, own, retry).await;
+            ahead.map(|places| places.is_empty())
         };
-        if !is_held && !request.waits && request.fence.is_none() {
-            self.write(any_key(), delete(name, own), retry).await?;
-        }
+        let is_held = match is_held {
+            Ok(true) => true,
+            outcome if request.fence.is_some() => outcome?,
+            Err(error) if error.reason == Reason::LockLost => return Err(error),
+            // Only an answer names a new place, and its caller can then keep it or give it up.
+            _ if request.waits => false,
+            outcome => {
+                self.write(any_key(), delete(name, own), retry).await?;
+                outcome?
+            }
+        };
         Ok((own as u64, is_held))
     }
 
@@ -208,9 +217,7 @@ impl Locks {
             };
         }
         let table = table?;
-        let types = table.key_columns().map(|it| (it.name.as_str(), it.ty));
-        if types.eq([("name", Type::Text), ("fence", Type::Int)]) && table.partition_columns() == 1
-        {
+        if table.holds_locks() {
             return Ok(table);
         }
         let message = format!("locks need the table {LOCK_TABLE}, and another table has its name");

@@ -68,7 +68,12 @@ async fn watch_prints_each_change_as_a_line_and_goes_on_after_a_cursor() {
     drop(idle);
     let mark: Json = serde_json::from_str(&line).unwrap();
     let cursor = mark["cursor"].as_str().unwrap();
-    assert_eq!(mark, json!({"op": "progress", "cursor": cursor}));
+    let version = mark["version"].as_u64().unwrap();
+    assert!(version >= changes[3]["version"].as_u64().unwrap());
+    assert_eq!(
+        mark,
+        json!({"op": "progress", "version": version, "cursor": cursor})
+    );
     put(&cluster, 2, 4, "").await;
     let next = format!("watch --table items --after={cursor} --limit 1");
     assert_eq!(cluster.report(&next).await["key"], json!([2]));

@@ -125,6 +125,13 @@ async fn a_time_to_live_that_is_zero_negative_or_absurd_is_refused() {
     ] {
         check_node_refuses(&cluster.nodes[0], prost_types::Duration { seconds, nanos }).await;
     }
+    let items = create_items(&client, "items", hashed(), 1).await;
+    let invalid = Update::default().set("id", 5).ttl(HOUR);
+    let refused = items.update(key(0), invalid, Condition::default()).await;
+    assert_refused(refused, Reason::InvalidArgument, "part of the key");
+    let items = client.fetch_table("items").await.unwrap();
+    assert_eq!(items.definition().expiry_position(), None);
+
     let entry = client.get("key").await.unwrap().unwrap();
     assert_eq!(entry.value, b"old");
     assert_eq!(entry.expiry, None);

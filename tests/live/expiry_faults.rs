@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use withy_client::{Condition, Partitioning, Scan, TableClient, Value, Write};
+use withy_client::{Condition, Partitioning, Reason, Scan, TableClient, Txn, Update, Value, Write};
 use withy_model::EXPIRY_COLUMN;
 
 use super::time::{HOUR, micros, now_micros};
@@ -109,4 +109,26 @@ async fn check_wrong_clock(error_micros: i64) {
     })
     .await;
     assert_eq!(expiries(&table).await, lasting);
+}
+
+#[tokio::test]
+async fn a_write_does_not_see_a_row_that_was_due_while_it_was_an_intent() {
+    let cluster = Setup::nodes(1).faults().start().await;
+    let client = cluster.client().await;
+    let table = create_expiring(&client, "items", Partitioning::Range(vec![1.into()])).await;
+    let _sweep = Hold::at("sweep", &cluster.nodes);
+    let hold = Hold::at("committed", &cluster.nodes);
+    let txn = Txn::default()
+        .put("items", item(0, 7))
+        .put("items", expiring_at(item(1, 7), Some(now_micros())));
+    let writing = async {
+        hold.reached().await;
+        let update = Update::default().set("size", 8);
+        let updated = table.update(key(1), update, Condition::default()).await;
+        drop(hold);
+        updated
+    };
+    let (outcome, updated) = tokio::join!(client.txn(txn), writing);
+    assert!(outcome.unwrap().committed);
+    assert_eq!(updated.unwrap_err().reason, Reason::RowNotFound);
 }

@@ -62,6 +62,8 @@ async fn a_lock_has_one_holder_at_a_time_and_passes_on_in_order() {
     check_order(&client).await;
     check_giving_up(&client).await;
     check_fenced_writes(&client).await;
+    let dropped = client.drop_table(LOCK_TABLE).await;
+    assert_refused(dropped, Reason::InvalidArgument, "holds the locks");
 
     let ttl = Duration::from_secs(1);
     let began = Instant::now();

@@ -63,7 +63,7 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
             // The watcher waits only after a mark, so no change stays in the buffer meanwhile.
             WatchEvent::Progress(mark) => {
                 if args.progress && Instant::now() >= next_progress {
-                    changes.push_progress(&mark.cursor)?;
+                    changes.push_progress(&mark)?;
                     next_progress = Instant::now() + PROGRESS_PAUSE;
                 }
                 changes.flush()?;

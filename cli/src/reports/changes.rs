@@ -6,7 +6,7 @@
 use std::io::{self, BufWriter, Stdout, Write};
 
 use serde_json::json;
-use withy_client::Change;
+use withy_client::{Change, Progress};
 use withy_model::{Row, Table, Value};
 
 use super::rows::{displayed_values, expiry_field};
@@ -39,17 +39,23 @@ impl Changes {
         }
     }
 
-    pub fn push_progress(&mut self, cursor: &str) -> io::Result<()> {
+    pub fn push_progress(&mut self, mark: &Progress) -> io::Result<()> {
+        let cursor = mark.cursor.as_str();
+        let version = mark.complete_version;
         match self {
             Self::Table(out) => write_line(out, format!("progress  {}", printable(cursor))),
             Self::Json(out) => {
-                let mark = json!({"op": "progress", "cursor": cursor});
+                let mark = json!({"op": "progress", "version": version, "cursor": cursor});
                 write_line(out, mark.to_string())
             }
             Self::Csv(rows) => {
                 let mut cells = vec![Value::from("progress")];
-                cells.resize(FIELDS.len() - 1, Value::Null);
-                cells.push(Value::from(cursor));
+                cells.extend([Value::Null, Value::Null, Value::Null]);
+                cells.extend([
+                    Value::Json(version.to_string()),
+                    Value::Null,
+                    Value::from(cursor),
+                ]);
                 rows.push(&cells)
             }
         }

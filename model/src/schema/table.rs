@@ -8,8 +8,9 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::{
-    Added, BoundFilter, Column, ExpiryColumn, Filled, Filter, History, ID_COLUMN, Index, IndexSpec,
-    LoadKind, Origin, Partitioning, TableSpec, check, fill, filter, row_body, row_key, syntax,
+    Added, BoundFilter, Column, EXPIRY_COLUMN, ExpiryColumn, Filled, Filter, History, ID_COLUMN,
+    Index, IndexSpec, LOCK_TABLE, LoadKind, Origin, Partitioning, TableSpec, check, fill, filter,
+    row_body, row_key, syntax,
 };
 use crate::{Error, KeyRange, Reason, Result, TableId, Type, Value, excerpt, limits};
 
@@ -301,6 +302,13 @@ impl Table {
     }
 
     fn no_such_column(&self, name: &str) -> Error {
+        if name == EXPIRY_COLUMN {
+            let message = format!(
+                "table {} has no column {name} yet; it gets that with its first time to live",
+                self.name()
+            );
+            return Error::new(Reason::ColumnNotFound, message);
+        }
         let listed = self.spec.columns.iter().take(LISTED_COLUMNS);
         let known: Vec<_> = listed.map(|column| column.name.as_str()).collect();
         let message = format!(
@@ -310,6 +318,15 @@ impl Table {
             known.join(", ")
         );
         Error::new(Reason::ColumnNotFound, message)
+    }
+
+    /// Whether this is the table of locks, and not one to which a user has given its name.
+    pub fn holds_locks(&self) -> bool {
+        let key = self.key_columns().map(|it| (it.name.as_str(), it.ty));
+        self.name() == LOCK_TABLE
+            && key.eq([("name", Type::Text), ("fence", Type::Int)])
+            && self.partition_columns() == 1
+            && self.expiry_position().is_some()
     }
 
     pub fn indexes(&self) -> &[Index] {

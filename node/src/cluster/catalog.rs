@@ -194,14 +194,27 @@ pub(crate) fn drop_table(
     Ok(())
 }
 
-/// Finds a user's table by name. It refuses the built-in `kv`.
+/// Finds a user's table by name. It refuses the built-in ones.
 pub(super) fn table_to_change(state: &ClusterState, name: &str) -> Result<Table> {
     if name.is_empty() || name == "kv" {
         return Err(Error::invalid(
             "the table kv is built in, and cannot be changed, indexed or dropped",
         ));
     }
-    any_table(state, name)
+    let table = any_table(state, name)?;
+    check_not_locks(&table)?;
+    Ok(table)
+}
+
+/// Without the table of locks as it is, a lock could get a second holder or a lower fence.
+pub(super) fn check_not_locks(table: &Table) -> Result<()> {
+    if table.holds_locks() {
+        let name = table.name();
+        return Err(Error::invalid(format!(
+            "the table {name} holds the locks, and cannot be changed, indexed or dropped"
+        )));
+    }
+    Ok(())
 }
 
 /// Finds a user's table by name. An empty one means `kv`.

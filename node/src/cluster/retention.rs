@@ -5,7 +5,7 @@ use std::time::Duration;
 use withy_model::{Error, History, Reason, Result, Table, TableId, limits};
 use withy_proto::store::ClusterState;
 
-use super::catalog::{any_table, define};
+use super::catalog::{any_table, check_not_locks, define};
 
 /// While a table is watched, that is noted this often.
 pub(crate) const WATCHED_NOTE_PAUSE: Duration = Duration::from_secs(3_600);
@@ -25,6 +25,7 @@ pub(crate) fn set(state: &mut ClusterState, name: &str, wanted: Retention) -> Re
     }
     let table = any_table(state, name)?;
     table.check_published()?;
+    check_not_locks(&table)?;
     let ttl = wanted.ttl.unwrap_or(table.spec().ttl);
     let history = wanted.history.unwrap_or(table.spec().history);
     if (ttl, history) != (table.spec().ttl, table.spec().history) {

@@ -22,7 +22,7 @@ pub(crate) mod write;
 use std::sync::Arc;
 
 use tokio::time::Instant;
-use withy_model::{Error, Reason, Result, Table, TableId, levels};
+use withy_model::{Error, Origin, Reason, RequestId, Result, Table, TableId, levels};
 
 pub(crate) use self::build::misshapen_row;
 pub(crate) use self::page::{PageEnd, RowSink, ScanRequest};
@@ -65,17 +65,33 @@ impl Gateway {
         }
     }
 
-    /// Before the first write with a time to live to a table, gives it the column `_expires`.
+    /// Before the first valid write with a time to live to a table, gives it the column `_expires`.
     async fn allow_expiry(
         &self,
         table: &str,
-        operation: &Operation,
+        column_names: &[String],
+        operations: impl Iterator<Item = &Operation>,
         deadline: Instant,
     ) -> Result<()> {
         let has_column = |table: Arc<Table>| table.expiry_position().is_some();
-        if !matches!(operation.expiry, Expiry::After(_))
-            || self.meta.view().table(table).is_ok_and(has_column)
-        {
+        let expiring = operations.filter(|it| matches!(it.expiry, Expiry::After(_)));
+        let expiring: Vec<_> = expiring.collect();
+        if expiring.is_empty() || self.meta.view().table(table).is_ok_and(has_column) {
+            return Ok(());
+        }
+        let view = Box::pin(self.meta.fresh_view(&mut RetryState::until(deadline))).await?;
+        let latest = view.table(table)?;
+        if has_column(latest.clone()) {
+            return Ok(());
+        }
+        let changed = latest.with_expiry()?;
+        let builder = build::Builder::new(&changed, column_names, false);
+        let origin = Origin {
+            request: RequestId::default(),
+            number: 0,
+            now_micros: 0,
+        };
+        if expiring.iter().all(|it| builder.build(it, origin).is_err()) {
             return Ok(());
         }
         self.reports.require(Some(levels::EXPIRY), deadline).await?;

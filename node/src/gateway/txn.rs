@@ -4,7 +4,7 @@
 //! All of it goes to the leader of its first key's group, which coordinates it as `crate::txn`
 //! describes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use prost::Message;
@@ -14,7 +14,7 @@ use withy_proto::store::request::Step;
 use withy_proto::store::{self, Answer, Commit, Request};
 
 use super::build::{BUILT_BYTES, Builder, applied, newest_feature};
-use super::{Action, Applied, Gateway, Operation, RowInput};
+use super::{Action, Applied, Expiry, Gateway, Operation, RowInput};
 use crate::cluster::RequestKey;
 use crate::context::now_micros;
 use crate::routing::{AttemptError, RetryState, mismatched, retry};
@@ -39,9 +39,13 @@ pub(crate) async fn transact(
     if operations.is_empty() {
         return Ok(TxnOutcome::Committed(Vec::new()));
     }
-    for operation in operations {
+    let expiring = operations
+        .iter()
+        .filter(|it| matches!(it.expiry, Expiry::After(_)));
+    for table in expiring.map(|it| &it.table).collect::<BTreeSet<_>>() {
+        let own = operations.iter().filter(|it| it.table == *table);
         gateway
-            .allow_expiry(&operation.table, operation, retry.deadline)
+            .allow_expiry(table, &[], own, retry.deadline)
             .await?;
     }
     // Every attempt keeps the first one's start, so that wait-die lets it through in the end.

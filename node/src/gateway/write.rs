@@ -47,11 +47,10 @@ pub(crate) async fn write(
     request: &WriteRequest<'_>,
     retry: &mut RetryState,
 ) -> Result<Written> {
-    for write in request.writes.iter().flatten() {
-        gateway
-            .allow_expiry(request.table, write, retry.deadline)
-            .await?;
-    }
+    let writes = request.writes.iter().flatten();
+    gateway
+        .allow_expiry(request.table, request.column_names, writes, retry.deadline)
+        .await?;
     let build = |table: &Table| build_all(request, table);
     let batch = Batch::new(
         gateway,

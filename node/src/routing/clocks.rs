@@ -18,7 +18,10 @@ use super::Router;
 use crate::context::now_micros;
 
 const ASKING_PAUSE: Duration = Duration::from_secs(1);
-const ASKING_TIME: Duration = Duration::from_millis(250);
+/// A request waits this long for the clocks that its node lacks. A reading that took longer is used
+/// only for want of a quicker one.
+const QUICK_TIME: Duration = Duration::from_millis(250);
+const ASKING_TIME: Duration = Duration::from_secs(2);
 /// The clock of a node that has been silent for longer may have drifted from its last reading.
 const READING_LIFE: Duration = Duration::from_secs(600);
 /// For this long, clocks drift apart by less than a busy node takes to answer.
@@ -49,8 +52,15 @@ impl Reading {
         }
     }
 
-    /// Whether this earlier reading is recent, and lies within a later one that was slow to come.
+    fn is_quick(&self) -> bool {
+        self.answered - self.asked <= QUICK_TIME
+    }
+
+    /// Whether this earlier reading says more than a later one, since that was slow to come.
     fn is_sharper_than(&self, later: &Self) -> bool {
+        if self.is_quick() && !later.is_quick() {
+            return true;
+        }
         let own = self.at(later.answered);
         let other = later.at(later.answered);
         let is_recent = later.answered - self.answered < SHARP_LIFE;
@@ -93,7 +103,8 @@ impl Clocks {
         if let Some(now) = self.known(group) {
             return Ok(now);
         }
-        Box::pin(self.ask(group.voters().map(|voter| voter.node).collect())).await;
+        let voters = group.voters().map(|voter| voter.node).collect();
+        Box::pin(self.ask(voters, QUICK_TIME)).await;
         self.known(group).ok_or(GroupError::Blocked)
     }
 
@@ -115,18 +126,18 @@ impl Clocks {
         agreed(clocks, group.voters().count())
     }
 
-    async fn ask(&self, mut nodes: BTreeSet<NodeId>) {
+    async fn ask(&self, mut nodes: BTreeSet<NodeId>, time: Duration) {
         nodes.remove(&self.own_id);
-        join_all(nodes.into_iter().map(|node| self.ask_node(node))).await;
+        join_all(nodes.into_iter().map(|node| self.ask_node(node, time))).await;
     }
 
-    async fn ask_node(&self, node: NodeId) {
+    async fn ask_node(&self, node: NodeId, time: Duration) {
         let call = Call {
             kind: Some(call::Kind::Clock(true)),
             ..Call::default()
         };
         let asked = Instant::now();
-        let reply = self.router.call_node(node, call, asked + ASKING_TIME).await;
+        let reply = self.router.call_node(node, call, asked + time).await;
         let answered = Instant::now();
         let mut readings = self.readings.write();
         let known = readings.entry(node).or_default();
@@ -158,7 +169,7 @@ impl Clocks {
             }
             drop(view);
             self.readings.write().retain(|node, _| nodes.contains(node));
-            self.ask(nodes).await;
+            self.ask(nodes, ASKING_TIME).await;
             sleep(ASKING_PAUSE).await;
         }
     }
@@ -175,6 +186,20 @@ mod tests {
         };
         let now = agreed(clocks.iter().map(exact).collect(), voters)?;
         Some((now.earliest, now.latest))
+    }
+
+    #[test]
+    fn a_slow_reading_replaces_only_a_slow_one() {
+        let start = Instant::now();
+        let reading = |asked_ms: u64, answered_ms| Reading {
+            micros: asked_ms as i64 * 1_000,
+            asked: start + Duration::from_millis(asked_ms),
+            answered: start + Duration::from_millis(answered_ms),
+        };
+        let slow = reading(60_000, 60_900);
+        assert!(reading(0, 1).is_sharper_than(&slow));
+        assert!(!reading(0, 800).is_sharper_than(&slow));
+        assert!(!slow.is_sharper_than(&reading(62_000, 62_001)));
     }
 
     #[test]

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::Instant;
-use withy_model::{KeyRange, TableId};
+use withy_model::TableId;
 use withy_proto::peer::Done;
 use withy_proto::store::request::Step;
 use withy_proto::store::{self, Answer, Change, Commit, Operation, Request, TableKey, TxnStatus};
@@ -123,28 +123,9 @@ impl<'a> Attempt<'a> {
     /// Waits, as its commit would have to, until other attempts' writes to these keys of the home
     /// are in their rows.
     pub async fn wait_for_writes(&self, operations: &[Operation]) -> Result<(), GroupError> {
-        let until = conflicts::end_of_waiting(Instant::now(), self.deadline);
-        for Operation { table, key, .. } in operations {
-            let span = KeyRange {
-                start: key.to_vec(),
-                end: Some([&key[..], &[0]].concat()),
-            };
-            for lock in self
-                .home
-                .group
-                .pending_writes(TableId(*table), [span], u64::MAX)
-            {
-                conflicts::wait_or_die(
-                    self.resolver,
-                    self.home,
-                    Some(&self.identity),
-                    &lock,
-                    until,
-                )
-                .await?;
-            }
-        }
-        Ok(())
+        let keys = operations.iter().map(|it| (TableId(it.table), &it.key));
+        let own = Some(&self.identity);
+        conflicts::wait_for_rows(self.resolver, self.home, own, keys, self.deadline).await
     }
 
     /// Logs the home's operations, with the transaction record if there are intents.

@@ -7,6 +7,7 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::future::try_join_all;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use withy_model::{KeyRange, TableId};
@@ -71,7 +72,7 @@ pub(super) async fn write(
 }
 
 /// Returns once `lock` is released. Fails if `own` is the younger attempt, or at `until`.
-pub(super) async fn wait_or_die(
+async fn wait_or_die(
     resolver: &IntentResolver,
     replica: &Replica,
     own: Option<&Attempt>,
@@ -91,6 +92,33 @@ pub(super) async fn wait_or_die(
     } else {
         Err(CONTENDED)
     }
+}
+
+/// For a writer: waits, as the write itself would have to, until other attempts' writes to these
+/// keys are in their rows.
+pub(super) async fn wait_for_rows(
+    resolver: &IntentResolver,
+    replica: &Replica,
+    own: Option<&Attempt>,
+    keys: impl Iterator<Item = (TableId, &Bytes)>,
+    deadline: Instant,
+) -> Result<(), GroupError> {
+    if replica.group.unresolved() == 0 {
+        return Ok(());
+    }
+    let until = end_of_waiting(Instant::now(), deadline);
+    for (table, key) in keys {
+        let span = KeyRange {
+            start: key.to_vec(),
+            end: Some([&key[..], &[0]].concat()),
+        };
+        for lock in replica.group.pending_writes(table, [span], u64::MAX) {
+            if lock.attempt.as_ref() != own {
+                wait_or_die(resolver, replica, own, &lock, until).await?;
+            }
+        }
+    }
+    Ok(())
 }
 
 async fn wait_for_release(

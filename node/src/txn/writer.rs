@@ -30,7 +30,7 @@ impl Writer {
         deadline: Instant,
     ) -> Result<Done, GroupError> {
         replica.check_leading()?;
-        expiry::prepare(&self.expirer, &replica, &mut request, deadline).await?;
+        expiry::prepare(self, &replica, &mut request, deadline).await?;
         let _room = match self.admission.admit(&replica, &request, deadline).await {
             Ok(room) => room,
             Err(full) if replica.leads() => return Err(full.into()),

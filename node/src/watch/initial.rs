@@ -4,13 +4,13 @@
 //! undoes what the table's history has between the two.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
-use withy_model::{KeyRange, Result, SnapshotId, Table, TableId, limits};
+use withy_model::{Error, KeyRange, Reason, Result, SnapshotId, Table, TableId, limits};
 use withy_proto::v1;
 use withy_router::{bucket_of_range, uses_buckets};
 use withy_store::cursor_expired;
@@ -42,12 +42,15 @@ pub(super) struct InitialSource {
     turns: Arc<Semaphore>,
 }
 
+/// The rows as they were at a tick, where a later snapshot has others.
+type Undo = BTreeMap<Bytes, Option<(u64, Bytes)>>;
+
 pub(super) struct Initial {
     snapshot: SnapshotId,
     /// The tick as of which it gives the rows.
     pub tick: u64,
-    /// The rows as they were at `tick`, where the snapshot has others.
-    undo: BTreeMap<Bytes, Option<(u64, Bytes)>>,
+    /// It goes with the snapshot, so that a stalled watch keeps neither.
+    undo: Weak<OnceLock<Undo>>,
     /// Keeps the snapshot open while it is used.
     in_use: watch::Sender<()>,
 }
@@ -80,15 +83,17 @@ impl InitialSource {
         let lease = lease::open(&self.context, &self.gateway, extents, Some(turn)).await?;
         let snapshot = lease.snapshot.id;
         let (in_use, mut uses) = watch::channel(());
+        let shared_undo = Arc::new(OnceLock::new());
+        let kept = (lease, shared_undo.clone());
         self.context.spawn(async move {
             while let Ok(Ok(())) = timeout(IDLE_TIME, uses.changed()).await {}
-            drop(lease);
+            drop(kept);
         });
         let opened_at = snapshot.tick.unwrap_or(0);
-        let mut initial = Initial {
+        let initial = Initial {
             snapshot,
             tick: as_of.unwrap_or(opened_at),
-            undo: BTreeMap::new(),
+            undo: Arc::downgrade(&shared_undo),
             in_use,
         };
         let mut place = Place::after_tick(initial.tick);
@@ -99,13 +104,14 @@ impl InitialSource {
             place.clone(),
             opened_at,
         );
+        let mut undo = Undo::new();
         let mut bytes = 0;
         while place.tick <= opened_at {
             let batch = merge.next().await?;
             initial.in_use.send_replace(());
             for change in batch.changes {
                 let change_bytes = change.bytes() / 2;
-                initial.undo.entry(change.place.key).or_insert_with(|| {
+                undo.entry(change.place.key).or_insert_with(|| {
                     bytes += change_bytes;
                     // Copied, since a slice would keep the whole page alive.
                     let copy = |(version, body): (u64, Bytes)| (version, body.to_vec().into());
@@ -117,6 +123,7 @@ impl InitialSource {
             }
             place = batch.end;
         }
+        shared_undo.get_or_init(|| undo);
         Ok(initial)
     }
 
@@ -129,13 +136,17 @@ impl InitialSource {
         filters: &[v1::Filter],
     ) -> Result<(Vec<Change>, Option<Bytes>)> {
         initial.in_use.send_replace(());
+        let undo = initial.undo.upgrade();
+        let Some(undo) = undo.as_deref().and_then(OnceLock::get) else {
+            return Err(Error::new(Reason::SnapshotExpired, "the watch was idle"));
+        };
         let found = self.scan(initial.snapshot, table, keys, filters).await?;
         let rest = found.rest.and_then(|position| position.cut);
         let mut rows = BTreeMap::new();
         for pair in found.rows {
             rows.insert(pair.key, split_row(&pair.value)?);
         }
-        let undone = initial.undo.range(Bytes::from(keys.start.clone())..);
+        let undone = undo.range(Bytes::from(keys.start.clone())..);
         let undone = undone.take_while(|(key, _)| rest.as_ref().is_none_or(|rest| *key < rest));
         rows.extend(undone.map(|(key, row)| (key.clone(), row.clone())));
         let change = |(key, row): (Bytes, Option<_>)| {

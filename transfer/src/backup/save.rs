@@ -5,7 +5,7 @@ use futures::future::try_join;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use withy_client::{Client, Scan};
-use withy_model::{Error, LOCK_TABLE, Partitioning, Reason, Result, Row, Table};
+use withy_model::{Error, Partitioning, Reason, Result, Row, Table};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::catalog::{CatalogSnapshot, current_id};
@@ -77,7 +77,7 @@ impl Saver<'_> {
         let catalog = self.catalog;
         let mut all = Vec::new();
         for table in &catalog.tables {
-            if holds_locks(table) {
+            if table.holds_locks() {
                 continue;
             }
             if table.is_hidden() {
@@ -148,12 +148,6 @@ impl Saver<'_> {
         }
         Ok(saved)
     }
-}
-
-/// The key is compared too, so that a table to which a user gave this name under an older release
-/// is still saved.
-fn holds_locks(table: &Table) -> bool {
-    table.name() == LOCK_TABLE && table.spec().key == ["name", "fence"]
 }
 
 /// The rows of the next piece. There are none once the scan is over.

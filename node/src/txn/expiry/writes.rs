@@ -15,17 +15,17 @@ use withy_proto::store::request::Step;
 use withy_proto::store::{Operation, Request, update};
 use withy_store::{GroupError, GroupMeta, Rivals};
 
-use super::Expirer;
 use crate::context::blocking;
 use crate::replica::Replica;
 use crate::routing::{Router, mismatched};
-use crate::txn::conflicts::CONTENDED;
+use crate::txn::Writer;
+use crate::txn::conflicts::{CONTENDED, wait_for_rows};
 
 /// A prepare's attempt may hold a lock that an expiry needs. It gives its locks up after this long.
 const PREPARE_TIME: Duration = Duration::from_secs(1);
 
 pub(in crate::txn) async fn prepare(
-    expirer: &Expirer,
+    writer: &Writer,
     replica: &Replica,
     request: &mut Request,
     deadline: Instant,
@@ -33,11 +33,11 @@ pub(in crate::txn) async fn prepare(
     let meta = replica.group.meta();
     let tables = expiring_tables(&meta, request);
     if request.operations.iter().any(|it| it.ttl_micros != 0) {
-        let now = expirer.clocks.now(&meta.descriptor).await?.latest;
+        let now = writer.expirer.clocks.now(&meta.descriptor).await?.latest;
         stamp_all(&meta, request, now)?;
     }
     for table in tables {
-        let clearing = Box::pin(clear_the_way(expirer, replica, request, table, deadline));
+        let clearing = Box::pin(clear_the_way(writer, replica, request, table, deadline));
         match request.step {
             Some(Step::Prepare(_)) => {
                 timeout(PREPARE_TIME, clearing).await.or(Err(CONTENDED))??
@@ -104,7 +104,7 @@ fn stamp_all(meta: &GroupMeta, request: &mut Request, now: i64) -> Result<(), Gr
 
 /// Expires the due rows at the request's keys of one table, and those that hold its unique terms.
 async fn clear_the_way(
-    expirer: &Expirer,
+    writer: &Writer,
     replica: &Replica,
     request: &Request,
     table: &Arc<Table>,
@@ -113,6 +113,16 @@ async fn clear_the_way(
     let shared = (request.table, request.table_version);
     let is_on_table = |it: &&Operation| table_of(shared, it) == (table.id(), table.version());
     let operations = || request.operations.iter().filter(is_on_table);
+    let Writer {
+        expirer, resolver, ..
+    } = writer;
+    // An intent may hold a row that is committed and due already.
+    let own = match &request.step {
+        Some(Step::Prepare(attempt)) => Some(attempt),
+        _ => None,
+    };
+    let keys = operations().map(|it| (table.id(), &it.key));
+    wait_for_rows(resolver, replica, own, keys, deadline).await?;
     let due_by = expirer.due_by(replica, table.id()).await?;
     if let Some(due_by) = &due_by {
         let keys = operations().map(|it| it.key.clone()).collect();
@@ -122,7 +132,8 @@ async fn clear_the_way(
     }
     // A term of a global index may be held by a row of any group.
     let meta = replica.group.meta();
-    let may_be_held = due_by.is_some() || !meta.owns_whole(table.id());
+    let may_be_held =
+        due_by.is_some() || !meta.owns_whole(table.id()) || replica.group.unresolved() > 0;
     if !may_be_held || !table.indexes().iter().any(|it| it.spec().unique) {
         return Ok(());
     }
@@ -134,7 +145,9 @@ async fn clear_the_way(
         move || group.rivals(&table, operations, atomic)
     };
     let Rivals { rows, entries } = blocking(find).await.map_err(|_| GroupError::Blocked)?;
-    if let Some(due_by) = &due_by {
+    let keys = rows.iter().map(|key| (table.id(), key));
+    wait_for_rows(resolver, replica, own, keys, deadline).await?;
+    if let Some(due_by) = &expirer.due_by(replica, table.id()).await? {
         expirer
             .expire_among(replica, due_by, rows, deadline)
             .await?;
