@@ -13,7 +13,6 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::Target;
 use super::answer::TICK_PENDING;
 use crate::engine::Slice;
-use crate::faults;
 
 /// The effect of one or more operations on one key.
 pub(crate) struct RowEffect<'a> {
@@ -86,8 +85,7 @@ impl<'a> RowEffect<'a> {
             Action::Delete(_) => None,
             Action::Expire(now) => {
                 let expiry = current.map(|(_, body)| table.expiry_of(body)).transpose()?;
-                let is_due = |expiry| expiry <= *now || faults::is_planted("blind-sweep");
-                if !expiry.flatten().is_some_and(is_due) {
+                if expiry.flatten().is_none_or(|expiry| expiry > *now) {
                     return Ok(());
                 }
                 self.is_expired = true;
