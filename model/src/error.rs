@@ -98,6 +98,10 @@ reasons! {
     ConditionFailed = "CONDITION_FAILED", FailedPrecondition;
     /// A key that must be unique is taken.
     UniqueViolation = "UNIQUE_VIOLATION", AlreadyExists;
+    /// The row does not pass a CHECK of its table.
+    CheckViolation = "CHECK_VIOLATION", FailedPrecondition;
+    /// The SQL transaction has had an error, or was idle for too long. Nothing of it is written.
+    TransactionFailed = "TRANSACTION_FAILED", FailedPrecondition;
     /// No index has that name.
     IndexNotFound = "INDEX_NOT_FOUND", NotFound;
     /// The index is still being built.
@@ -148,6 +152,8 @@ reasons! {
     /// Other transactions kept the keys locked until the time was up. A write was surely not
     /// applied.
     Contended = "CONTENDED", Aborted;
+    /// The SQL transaction lost to another, and nothing of it is written. Run it again.
+    SerializationFailure = "SERIALIZATION_FAILURE", Aborted;
     /// The snapshot was closed, or its lease ran out. Open another.
     SnapshotExpired = "SNAPSHOT_EXPIRED", Aborted;
     /// A node failed while a query ran, and it could not be run again. The rows so far are not all.

@@ -74,6 +74,11 @@ pub const LOCKS: Feature = Feature {
     name: "a lock",
 };
 
+pub const SQL_WRITES: Feature = Feature {
+    level: 2,
+    name: "UPDATE, DELETE, TRUNCATE, ON CONFLICT, RETURNING or an SQL transaction",
+};
+
 impl Feature {
     /// The error for using the feature while the cluster is below its level. `behind` names the
     /// nodes that must still be upgraded.

@@ -56,3 +56,9 @@ pub const RETRY_WINDOW: Duration = Duration::from_secs(30);
 /// How long a node works on one call, whatever its deadline. With [`RETRY_WINDOW`] it stays inside
 /// the retention.
 pub const CALL_TIME: Duration = Duration::from_secs(20);
+/// The rows that one SQL transaction writes.
+pub const TRANSACTION_ROWS: usize = 1 << 20;
+/// The keys and values of those rows.
+pub const TRANSACTION_BYTES: usize = 256 << 20;
+/// How long an SQL transaction waits for its client.
+pub const IDLE_TRANSACTION: Duration = Duration::from_secs(60);
