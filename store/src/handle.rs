@@ -12,6 +12,7 @@ use bytes::Bytes;
 use tokio::sync::watch;
 use withy_model::{GroupId, KeyRange, RangePartition, ReplicaId, SnapshotId, Table, TableId};
 use withy_proto::peer::{Found, Get, HistoryPage, HistoryRead, Lock, Page, Scan, Sums};
+use withy_proto::store::Guards;
 use withy_proto::store::{
     AgeHistory, Change, HistoryState, Operation, Progress, Request, TableKey, TxnRecord, TxnStatus,
     Usage,
@@ -22,6 +23,7 @@ use crate::error::GroupError;
 use crate::group::{GroupMeta, ReplicaState, history, usage};
 use crate::raft_types::{LogId, decode_id};
 use crate::read;
+use crate::txn;
 use crate::write::dry_run;
 use crate::write::obstacles::{self, Rivals};
 
@@ -253,6 +255,26 @@ impl Group {
         self.state.locks.lock().pending_writes(table, spans, tick)
     }
 
+    /// The intents on single keys of a table, also those that only read.
+    pub fn key_locks(&self, table: TableId) -> Vec<Lock> {
+        self.state.locks.lock().key_locks(table)
+    }
+
+    /// The intents of attempts other than `own` that would change what is within the guards.
+    pub fn intents_in_guards(
+        &self,
+        guards: &Guards,
+        own: Option<u64>,
+    ) -> Result<Vec<Lock>, GroupError> {
+        txn::intents_in_guards(&self.state, guards, own)
+    }
+
+    /// Whether what is within the guards is as it was at their snapshot. The caller has passed the
+    /// read barrier, and has waited for the [intents](Self::intents_in_guards).
+    pub fn guards_hold(&self, guards: &Guards) -> Result<bool, GroupError> {
+        txn::guards_hold(&self.state, guards)
+    }
+
     /// Returns once the lock's attempt holds none of the lock's keys.
     pub async fn released(&self, lock: &Lock) {
         let mut progress = self.state.progress.subscribe();
@@ -273,6 +295,6 @@ impl Group {
     /// How many intents and transaction records there are.
     pub fn unresolved(&self) -> usize {
         let locks = self.state.locks.lock();
-        locks.intents.len() + locks.records.len()
+        locks.intents.len() + locks.tables.len() + locks.records.len()
     }
 }

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `c` number(8) | `Pair`: the bounds of a span that is being cleared |
 //! | `f` | the bytes cleared since space was last given back (8) |
+//! | `g` group(8) `b` table(4) tick(8) | `Stage`: a staged block, or at tick 0 the table's lock |
 //! | `g` group(8) `c` attempt(8) | `TxnRecord` |
 //! | `g` group(8) `d` | `GroupState` |
 //! | `g` group(8) `e` table(4) | `HistoryState` |
@@ -33,6 +34,7 @@ pub const PLACEMENTS: &[u8] = b"n";
 #[derive(Clone, Copy)]
 #[repr(u8)]
 pub enum Part {
+    Staged = b'b',
     TxnRecords = b'c',
     State = b'd',
     HistoryStates = b'e',
@@ -131,6 +133,18 @@ pub fn intent(group: GroupId, table: TableId, key: &[u8]) -> Vec<u8> {
         Part::Intents,
         &[&table.0.to_be_bytes()[..], key].concat(),
     )
+}
+
+/// The key of the block that was staged at `tick`, or with 0 of the table's lock.
+pub fn staged(group: GroupId, table: TableId, tick: u64) -> Vec<u8> {
+    let name = [&table.0.to_be_bytes()[..], &tick.to_be_bytes()].concat();
+    item(group, Part::Staged, &name)
+}
+
+/// The table of a key of [`staged`].
+pub fn table_of_staged(key: &[u8]) -> TableId {
+    // It follows `g`, the group and `b`.
+    table_of_old(key)
 }
 
 pub fn txn_record(group: GroupId, attempt: u64) -> Vec<u8> {

@@ -79,5 +79,6 @@ pub use read::{DUE_ROWS, cursor_expired};
 pub use snapshot::{Export, SnapshotData, Spool};
 pub use span_source::{SpanSource, SpanVersion};
 pub use store::Store;
+pub use txn::is_bare;
 pub use write::obstacles::Rivals;
 pub use write::{digest, too_many_rows};

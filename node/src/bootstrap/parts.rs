@@ -216,6 +216,8 @@ impl Parts {
             gateway: self.gateway.clone(),
             catalog: Catalog::new(self.meta.clone(), self.reports.clone()),
             short_turns: Default::default(),
+            serials: Default::default(),
+            router: self.router.clone(),
         })
     }
 

@@ -12,6 +12,8 @@ use withy_proto::store::catalog_change::{Kind, NewRange};
 use withy_proto::store::{CatalogChange, ClusterState};
 use withy_proto::v1;
 
+use super::serials;
+
 /// There is a limit because every node and every group holds every definition.
 const MOST_TABLES: usize = 1_000;
 
@@ -185,6 +187,7 @@ pub(crate) fn drop_table(
     }
     let id = table.id().0;
     state.builds.retain(|_, build| build.table != id);
+    serials::take(state, table.id());
     let tables = state.tables.values();
     let doomed = tables.filter(|table| table.id == id || table.index_of == id);
     let doomed: Vec<_> = doomed.map(|table| TableId(table.id)).collect();
@@ -251,6 +254,7 @@ fn add_change(state: &mut ClusterState, kind: Kind, ranges: Vec<NewRange>) {
         number: settings.last_catalog_change,
         kind: Some(kind),
         ranges,
+        waits: false,
     };
     state.catalog_changes.insert(change.number, change);
 }

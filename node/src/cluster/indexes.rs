@@ -63,6 +63,14 @@ pub(crate) fn create(state: &mut ClusterState, spec: IndexSpec, rate_rows: u32) 
     Ok(())
 }
 
+/// Defines an index on a table that the same edit has made, so that there is nothing to build.
+pub(crate) fn create_empty(state: &mut ClusterState, spec: IndexSpec) -> Result<()> {
+    let name = spec.name.clone();
+    create(state, spec, 0)?;
+    state.builds.retain(|_, build| build.name != name);
+    Ok(())
+}
+
 /// Drops an index, or begins to.
 ///
 /// A global index that is ready goes in two steps, of which `control::IndexBuilder` takes the

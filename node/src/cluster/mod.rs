@@ -9,6 +9,7 @@
 //! work to close the gap, as in a Kubernetes reconciliation loop.
 
 pub(crate) mod catalog;
+mod extent;
 pub(crate) mod indexes;
 pub(crate) mod level;
 mod live_tokens;
@@ -18,14 +19,17 @@ pub(crate) mod orders;
 mod report;
 mod request_key;
 pub(crate) mod retention;
+pub(crate) mod serials;
 #[cfg(test)]
 pub(crate) mod testing;
 pub(crate) mod tokens;
+pub(crate) mod truncate;
 mod view;
 mod view_cache;
 
 mod first_state;
 
+pub use self::extent::Extent;
 pub(crate) use self::first_state::first_state;
 pub(crate) use self::live_tokens::LiveTokens;
 pub(crate) use self::report::{ClusterReport, Detail};

@@ -9,6 +9,7 @@ use withy_model::{Column, Error, IndexSpec, Reason, Result, Table, TableId, Tabl
 use withy_proto::store::ClusterState;
 
 use crate::cluster::retention::{self, Retention};
+use crate::cluster::truncate;
 use crate::cluster::{RequestKey, View, catalog, indexes};
 use crate::context::now_micros;
 use crate::routing::{MetaClient, Reports, RetryState};
@@ -38,6 +39,37 @@ impl Catalog {
             self.change(key, retry, edit).await?.table(&spec.name)?,
             &spec,
         )
+    }
+
+    /// Creates a table together with its indexes, which are ready at once.
+    pub async fn create_indexed_table(
+        &self,
+        key: RequestKey,
+        spec: TableSpec,
+        index_specs: Vec<IndexSpec>,
+        retry: &mut RetryState,
+    ) -> Result<()> {
+        self.reports
+            .require(spec.newest_feature(), retry.deadline)
+            .await?;
+        let edit = |state: &mut ClusterState| {
+            catalog::create(state, spec.clone())?;
+            index_specs
+                .iter()
+                .try_for_each(|it| indexes::create_empty(state, it.clone()))
+        };
+        self.change(key, retry, edit).await.map(drop)
+    }
+
+    pub async fn truncate(
+        &self,
+        key: RequestKey,
+        tables: &[String],
+        restarts: bool,
+        retry: &mut RetryState,
+    ) -> Result<()> {
+        let edit = |state: &mut _| truncate::truncate(state, tables, restarts);
+        self.change(key, retry, edit).await.map(drop)
     }
 
     pub async fn add_column(

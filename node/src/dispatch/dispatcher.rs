@@ -10,6 +10,7 @@ use withy_proto::peer::{
     Append, AppendReply, Call, Report, ReportRequest, SnapshotReply, SnapshotStep, Sums,
     SumsRequest, call, reply, snapshot_step,
 };
+use withy_proto::peer::{TxnReply, TxnStep, txn_step};
 use withy_proto::store::command;
 use withy_store::raft::{self, Outcome};
 use withy_store::{GroupError, Store};
@@ -19,6 +20,8 @@ use crate::cluster::level;
 use crate::context::{Context, cpu, now_micros};
 use crate::replica::{Registry, Replica, SnapshotReceiver, raft_calls, recovery, report};
 use crate::routing::LocalReplicas;
+use crate::routing::mismatched;
+use crate::txn::steps;
 use crate::txn::{Expirer, IntentResolver, Writer};
 
 /// How long a replica may take to reach the entry of an audit.
@@ -107,6 +110,14 @@ impl Dispatcher {
             call::Kind::History(read) => {
                 reply::Kind::History(Box::pin(history::read(any()?, read)).await?)
             }
+            call::Kind::Txn(step) => {
+                reply::Kind::Txn(Box::pin(self.txn_step(any()?, step, deadline)).await?)
+            }
+            call::Kind::Queue(step) => {
+                let replica = any()?;
+                replica.check_leading()?;
+                reply::Kind::Queue(Box::pin(replica.row_queues.take(&step)).await)
+            }
             call::Kind::Clock(_) => reply::Kind::ClockMicros(now_micros()),
             call::Kind::ChangeMeta(change) => {
                 let outcome = Box::pin(any()?.propose(command::Kind::Meta(change))).await?;
@@ -153,6 +164,22 @@ impl Dispatcher {
                 reply::Kind::Accepted(true)
             }
         })
+    }
+
+    async fn txn_step(
+        &self,
+        replica: Arc<Replica>,
+        step: TxnStep,
+        deadline: Instant,
+    ) -> Result<TxnReply, GroupError> {
+        let kind = step.kind.ok_or_else(mismatched)?;
+        if let txn_step::Kind::Validate(validation) = &kind {
+            snapshot_steps::promise_floor(&replica, validation.tick).await?;
+        }
+        let mut reply = steps::take(&self.writer, &replica, kind, deadline).await?;
+        // Afterwards, since a group that was split off meanwhile may have missed the step.
+        reply.children = replica.group.meta().children_since(step.known_epoch);
+        Ok(reply)
     }
 
     async fn snapshot_step(

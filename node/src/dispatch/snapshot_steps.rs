@@ -32,9 +32,7 @@ pub(super) async fn take(
         ..SnapshotReply::default()
     };
     let meta = replica.group.meta();
-    let children = meta.children.iter().filter_map(|it| it.descriptor.as_ref());
-    let unknown = children.filter(|child| child.epoch > step.known_epoch);
-    reply.children = unknown.cloned().collect();
+    reply.children = meta.children_since(step.known_epoch);
     if let Some(Kind::HoldMs(_) | Kind::OpenAlone(_)) = step.kind {
         reply.homes = replica.group.homes_of_intents(&step.tables);
         reply
@@ -68,7 +66,7 @@ pub(super) async fn take(
     Ok(reply)
 }
 
-/// For a watch: promises that no later write gets a tick at or below `tick`.
+/// For a watch or a commit: promises that no later write gets a tick at or below `tick`.
 pub(super) async fn promise_floor(replica: &Replica, tick: u64) -> Result<(), GroupError> {
     let (turn, stamp) = between_entries(replica).await?;
     let leader = Leader {

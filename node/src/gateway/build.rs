@@ -173,13 +173,14 @@ fn update_of(
             position: position as u32,
             value: Some(value.into()),
             add: is_added,
+            keeps_null: false,
         });
     }
     if let Some(position) = expiry_position.filter(|_| expiry == Expiry::Never) {
         changes.push(update::Change {
             position: position as u32,
             value: Some(Value::Null.into()),
-            add: false,
+            ..update::Change::default()
         });
     }
     Ok(Update { changes })

@@ -210,6 +210,7 @@ impl<'a> Batch<'a> {
                 operations,
                 step: None,
                 start_micros: self.start_micros,
+                receipt: None,
             });
             calls.push(async move {
                 (

@@ -5,11 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::time::Instant;
 use tokio::time::sleep;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use withy_model::{Error, GroupId, Reason, Result, limits};
+use withy_model::{Index, Table, TableId};
 use withy_proto::peer::TaskSnapshot;
 
+use super::HandleParts;
+use crate::cluster::View;
 use crate::context::Context;
 use crate::gateway::Gateway;
 use crate::gateway::snapshots::{self, Extent, Indexes, Scope, Snapshot};
@@ -25,6 +29,8 @@ const SHORT_SNAPSHOTS: usize = limits::SNAPSHOTS / 2;
 pub struct Lease {
     pub(crate) snapshot: Snapshot,
     indexes: Indexes,
+    /// The tables and indexes that it covers.
+    ids: Vec<u32>,
     _open: DropGuard,
 }
 
@@ -32,6 +38,15 @@ impl Lease {
     /// Whether all of these may be read.
     pub fn covers(&self, extents: &[Extent]) -> bool {
         extents.iter().all(|it| self.snapshot.scope.contains(it))
+    }
+
+    pub(super) fn ids(&self) -> impl Iterator<Item = TableId> {
+        self.ids.iter().copied().map(TableId)
+    }
+
+    /// Whether it covers a table or an index.
+    pub fn has(&self, id: TableId) -> bool {
+        self.ids.binary_search(&id.0).is_ok()
     }
 
     /// What a node needs to read the snapshot from its own replicas.
@@ -68,20 +83,87 @@ pub(crate) async fn open(
     extents: Vec<Extent>,
     turn: Option<OwnedSemaphorePermit>,
 ) -> Result<Lease> {
+    let ids = extents.iter().map(|extent| extent.table).collect();
+    open_scope(
+        context,
+        gateway,
+        ids,
+        Scope::Extents(extents),
+        Vec::new(),
+        turn,
+    )
+    .await
+}
+
+/// The ids of tables, and of their indexes that are ready.
+pub(super) fn readable_ids<'a>(
+    view: &View,
+    tables: impl Iterator<Item = &'a Arc<Table>>,
+) -> BTreeSet<TableId> {
+    let ids = tables.flat_map(|table| table.indexes().iter().map(Index::id).chain([table.id()]));
+    ids.filter(|id| !view.state.builds.contains_key(&id.0))
+        .collect()
+}
+
+/// Opens a snapshot of the tables and indexes `ids`, or with `is_whole` of all others too. The rows
+/// of `locked` tables cannot be expired first, since the caller has locked them.
+pub(super) async fn open_for_transaction(
+    node: &HandleParts,
+    mut ids: BTreeSet<TableId>,
+    is_whole: bool,
+    locked: Vec<u32>,
+) -> Result<Lease> {
+    let mut scope = Scope::Everything;
+    if is_whole {
+        let view = node.meta.fresh_view(&mut RetryState::default()).await?;
+        ids.extend(readable_ids(
+            &view,
+            view.tables.values().filter(|it| !it.is_hidden()),
+        ));
+    } else {
+        scope = Scope::Extents(ids.iter().copied().map(Extent::whole).collect());
+    }
+    // Other transactions' snapshots may have used up the limit for a moment.
+    let until = Instant::now() + limits::CALL_TIME;
+    loop {
+        match open_scope(
+            &node.context,
+            &node.gateway,
+            ids.clone(),
+            scope.clone(),
+            locked.clone(),
+            None,
+        )
+        .await
+        {
+            Err(error) if error.reason == Reason::LimitExceeded && Instant::now() < until => {}
+            outcome => return outcome,
+        }
+        sleep(Duration::from_millis(rand::random_range(10..100))).await;
+    }
+}
+
+async fn open_scope(
+    context: &Context,
+    gateway: &Arc<Gateway>,
+    ids: BTreeSet<TableId>,
+    scope: Scope,
+    locked: Vec<u32>,
+    turn: Option<OwnedSemaphorePermit>,
+) -> Result<Lease> {
     let gateway = gateway.clone();
     let (opened, opening) = oneshot::channel();
     // In a task of its own, so that a caller who goes away leaves no pin behind.
     context.spawn(async move {
-        let ids: BTreeSet<u32> = extents.iter().map(|extent| extent.table.0).collect();
-        let ids = Vec::from_iter(ids);
-        let scope = Scope::Extents(extents);
+        let ids: Vec<_> = ids.into_iter().map(|id| id.0).collect();
         let mut retry = RetryState::default();
-        match snapshots::open(&gateway, &ids, scope, LEASE, &mut retry).await {
+        match snapshots::open(&gateway, &ids, &locked, scope, LEASE, &mut retry).await {
             Ok((snapshot, indexes)) => {
                 let until_drop = CancellationToken::new();
                 let lease = Lease {
                     snapshot: snapshot.clone(),
                     indexes,
+                    ids,
                     _open: until_drop.clone().drop_guard(),
                 };
                 opened.send(Ok(lease)).ok();

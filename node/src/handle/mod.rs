@@ -7,17 +7,20 @@
 mod cursor;
 pub(crate) mod lease;
 mod node_handle;
+mod parts;
 mod planning;
+mod serials;
 mod short_reads;
 mod spans;
+pub mod transaction;
 
 use tonic::service::Routes;
 pub use withy_store::{Changes, Feed, SpanSource, SpanVersion};
 
 pub use self::cursor::{Cursor, Rows};
 pub use self::lease::Lease;
-pub(crate) use self::node_handle::HandleParts;
 pub use self::node_handle::NodeHandle;
+pub(crate) use self::parts::HandleParts;
 pub use self::planning::{PlanningSnapshot, Size};
 pub use self::short_reads::{KnownCatalog, ShortPage, ShortRead};
 pub use crate::gateway::snapshots::Extent;

@@ -14,42 +14,26 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tonic::transport::Channel;
 use withy_model::{
-    GroupId, Index, KeyRange, NodeId, RequestId, Result, SnapshotId, Table, TableId, TableSpec,
-    Value, limits,
+    Feature, GroupId, Index, IndexSpec, KeyRange, NodeId, RequestId, Result, SnapshotId, Table,
+    TableId, TableSpec, Value, limits,
 };
 use withy_proto::peer::{Span, TaskSnapshot};
 use withy_proto::v1;
-use withy_store::{Disk, SpanSource};
+use withy_store::SpanSource;
 
 use super::cursor::{self, Cursor, Rows};
 use super::{
-    Extent, KnownCatalog, Lease, Operation, PlanningSnapshot, ShortPage, ShortRead, TxnOutcome,
-    lease, short_reads, spans,
+    Extent, HandleParts, KnownCatalog, Lease, Operation, PlanningSnapshot, ShortPage, ShortRead,
+    TxnOutcome, lease, short_reads, spans,
 };
-use crate::cluster::{Detail, RequestKey};
-use crate::context::Context;
-use crate::control::Catalog;
-use crate::gateway::{Gateway, txn};
-use crate::replica::{Registry, Replica};
-use crate::routing::{MetaClient, Reports, RetryState};
-use crate::transport::{Transport, handshake};
-use crate::txn::IntentResolver;
+use crate::cluster::{Detail, RequestKey, View, indexes};
+use crate::gateway::txn;
+use crate::replica::Replica;
+use crate::routing::RetryState;
+use crate::transport::handshake;
 
 /// How long a query waits for this node's replicas to hear of its snapshot.
 const CATCH_UP_TIME: Duration = Duration::from_secs(1);
-
-pub(crate) struct HandleParts {
-    pub context: Arc<Context>,
-    pub disk: Arc<Disk>,
-    pub transport: Arc<Transport>,
-    pub meta: Arc<MetaClient>,
-    pub reports: Reports,
-    pub registry: Arc<Registry>,
-    pub resolver: Arc<IntentResolver>,
-    pub gateway: Arc<Gateway>,
-    pub catalog: Catalog,
-    pub short_turns: lease::ShortTurns,
-}
 
 /// A node from the inside. It keeps the node's folder open, so it must be dropped once the node
 /// stops.
@@ -59,6 +43,10 @@ pub struct NodeHandle(Arc<HandleParts>);
 impl NodeHandle {
     pub(crate) fn new(parts: HandleParts) -> Self {
         Self(Arc::new(parts))
+    }
+
+    pub(super) fn parts(&self) -> &Arc<HandleParts> {
+        &self.0
     }
 
     pub fn id(&self) -> NodeId {
@@ -91,21 +79,119 @@ impl NodeHandle {
         Ok((channel, headers.into_headers()))
     }
 
+    /// Fails unless the cluster's level allows a feature.
+    pub fn require(&self, feature: Feature) -> BoxFuture<'_, Result<()>> {
+        Box::pin(
+            self.0
+                .reports
+                .require(Some(feature), RetryState::default().deadline),
+        )
+    }
+
     pub fn create_table(
         &self,
         spec: TableSpec,
+        indexes: Vec<IndexSpec>,
         id: Option<RequestId>,
     ) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
             let key = RequestKey::new(id, "create table", || {
-                v1::Table::from(spec.clone()).encode_to_vec()
+                let mut table = v1::Table::from(spec.clone());
+                table.indexes = indexes.iter().cloned().map(Into::into).collect();
+                table.encode_to_vec()
             });
+            let mut retry = RetryState::default();
             self.0
                 .catalog
-                .create_table(key, spec, &mut RetryState::default())
-                .await?;
-            Ok(())
+                .create_indexed_table(key, spec, indexes, &mut retry)
+                .await
         })
+    }
+
+    /// Returns once the index is ready, or its build has failed.
+    pub fn create_index(
+        &self,
+        spec: IndexSpec,
+        id: Option<RequestId>,
+    ) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            let key = RequestKey::new(id, "create index", || {
+                v1::Index::from(spec.clone()).encode_to_vec()
+            });
+            let name = spec.name.clone();
+            let mut view = self
+                .0
+                .catalog
+                .create_index(key, spec, None, &mut RetryState::default())
+                .await?;
+            let build_of = |view: &View| {
+                view.state
+                    .builds
+                    .values()
+                    .find(|it| it.name == name)
+                    .cloned()
+            };
+            let has_ended = |view: &View| build_of(view).is_none_or(|it| it.failure.is_some());
+            while !has_ended(&view) {
+                let waited = self
+                    .0
+                    .meta
+                    .wait_for(&RetryState::default(), has_ended)
+                    .await;
+                view = waited.unwrap_or(view);
+            }
+            match build_of(&view).and_then(|it| it.failure) {
+                Some(failure) => Err(failure.into()),
+                None if view.index(&name).is_ok() => Ok(()),
+                None => Err(indexes::missing(&name).context("it was dropped while it was built")),
+            }
+        })
+    }
+
+    pub fn drop_index<'a>(
+        &'a self,
+        name: &'a str,
+        id: Option<RequestId>,
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let key = RequestKey::new(id, "drop index", || name.into());
+            self.0
+                .catalog
+                .drop_index(key, name, &mut RetryState::default())
+                .await
+        })
+    }
+
+    /// Empties tables by defining them anew. With `restarts`, their serial columns begin again.
+    pub fn truncate<'a>(
+        &'a self,
+        tables: &'a [String],
+        restarts: bool,
+        id: Option<RequestId>,
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let key = RequestKey::new(id, "truncate", || tables.join("\0").into());
+            self.0
+                .catalog
+                .truncate(key, tables, restarts, &mut RetryState::default())
+                .await
+        })
+    }
+
+    /// Ids for a serial column. `None` if it has had none so far, and `highest` does not say above
+    /// which they begin.
+    pub fn draw_ids(
+        &self,
+        table: TableId,
+        position: usize,
+        count: usize,
+        highest: Option<i64>,
+    ) -> BoxFuture<'_, Result<Option<Vec<i64>>>> {
+        Box::pin(
+            self.0
+                .serials
+                .draw(&self.0.meta, (table, position as u32), count, highest),
+        )
     }
 
     pub fn drop_table<'a>(

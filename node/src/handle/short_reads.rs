@@ -8,6 +8,7 @@
 use std::sync::Arc;
 
 use withy_indexer::Bounds;
+use withy_model::Feature;
 use withy_model::{Index, NodeId, Result, Table, TableId, Value, stored};
 
 use super::Lease;
@@ -36,6 +37,20 @@ impl KnownCatalog {
     /// Whether an index may be read: it is not being built or dropped.
     pub fn is_ready(&self, index: &Index) -> bool {
         !self.0.state.builds.contains_key(&index.id().0)
+    }
+
+    /// Whether the cluster's level allows a feature.
+    pub fn has(&self, feature: Feature) -> bool {
+        self.0.level >= feature.level
+    }
+
+    pub fn table_with_id(&self, id: TableId) -> Option<&Arc<Table>> {
+        self.0.table_with_id(id)
+    }
+
+    /// The names of all indexes.
+    pub fn index_names(&self) -> impl Iterator<Item = &String> {
+        self.0.index_ids.keys()
     }
 
     pub fn was_dropped(&self, table: TableId) -> bool {

@@ -58,7 +58,10 @@ impl DiskAdmission {
     ) -> Result<Option<Reservation>> {
         let disk = &self.disk;
         let actions = || request.operations.iter().flat_map(|it| &it.action);
-        let is_block = matches!(request.step, Some(Step::Block(_)));
+        let is_block = match &request.step {
+            Some(Step::Stage(stage)) => !stage.rows.is_empty(),
+            step => matches!(step, Some(Step::Block(_))),
+        };
         if !is_block && !actions().any(adds_data) {
             if disk.is_exhausted() && actions().next().is_some() {
                 return Err(self.full(self.own_id, "free some space or drop a table"));

@@ -27,6 +27,7 @@ use super::load::LoadSampler;
 use super::network::{Network, RaftPeers};
 use super::promises::Promises;
 use super::proposer::{self, Proposal};
+use super::row_queues::RowQueues;
 use super::{ELECTION_MAX_MS, ELECTION_MIN_MS, HEARTBEAT_MS, LEASE, barrier, version_sweeper};
 use crate::context::{Context, blocking};
 use crate::routing::Router;
@@ -44,6 +45,8 @@ pub(crate) struct Replica {
     pub load: LoadSampler,
     pub latches: Latches,
     pub promises: Promises,
+    /// Used only in the meta group.
+    pub row_queues: RowQueues,
     /// Held while due rows are found and expired, so that no two callers take the same ones.
     pub sweeping: tokio::sync::Mutex<()>,
     pub(super) state_machine: StateMachine,
@@ -125,6 +128,7 @@ impl Replica {
             load: LoadSampler::default(),
             latches: Latches::default(),
             promises: Promises::default(),
+            row_queues: RowQueues::default(),
             sweeping: Default::default(),
             awaited,
             state_machine,

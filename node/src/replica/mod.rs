@@ -23,6 +23,7 @@ pub(crate) mod raft_calls;
 pub(crate) mod recovery;
 mod registry;
 pub(crate) mod report;
+pub(crate) mod row_queues;
 mod snapshot;
 mod version_sweeper;
 pub(crate) mod waiting_txns;

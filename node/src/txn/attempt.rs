@@ -11,16 +11,19 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::Instant;
-use withy_model::TableId;
-use withy_proto::peer::Done;
+use withy_model::{TableId, limits};
+use withy_proto::peer::txn_step::{Kind, Validation};
+use withy_proto::peer::{Done, Lock};
 use withy_proto::store::request::Step;
-use withy_proto::store::{self, Answer, Change, Commit, Operation, Request, TableKey, TxnStatus};
+use withy_proto::store::{
+    self, Answer, Change, Commit, Guards, Operation, Request, TableKey, TxnStatus,
+};
 use withy_proto::v1::Failure;
 use withy_store::GroupError;
 
 use super::index_entries::EntryWrites;
 use super::resolver::{aborted, is_committed};
-use super::{IntentResolver, conflicts, participants};
+use super::{IntentResolver, conflicts, holders, participants};
 use crate::context::Context;
 use crate::replica::Replica;
 
@@ -30,6 +33,8 @@ const PREPARE_TIME: Duration = Duration::from_secs(2);
 const REPLY_TIME: Duration = Duration::from_millis(25);
 /// After this, what is left to resolve is the janitor's.
 const RESOLVE_TIME: Duration = Duration::from_secs(5);
+/// The same for staged blocks.
+const UNSTAGE_TIME: Duration = Duration::from_secs(120);
 
 pub(super) struct Attempt<'a> {
     context: &'a Context,
@@ -43,6 +48,8 @@ pub(super) struct Attempt<'a> {
     tick: u64,
     /// Every table and key that may have one of its intents.
     keys: BTreeSet<(u32, Bytes)>,
+    /// The tables that it has locked whole.
+    tables: Vec<u32>,
     /// What its intents are to be told. `None` while that is unknown.
     status: Option<TxnStatus>,
     deadline: Instant,
@@ -82,8 +89,76 @@ impl<'a> Attempt<'a> {
             term,
             tick: 0,
             keys: BTreeSet::new(),
+            tables: Vec::new(),
             deadline,
         })
+    }
+
+    /// Takes over the attempt of a commit from a gateway. `None` unless that is open here.
+    pub fn resume(
+        context: &'a Context,
+        resolver: &'a Arc<IntentResolver>,
+        home: &'a Arc<Replica>,
+        commit: &Commit,
+        deadline: Instant,
+    ) -> Option<Self> {
+        let identity = commit.attempt.clone()?;
+        Some(Self {
+            context,
+            resolver,
+            home,
+            term: home.latches.take_open(identity.id)?,
+            status: Some(aborted(&identity)),
+            identity,
+            tick: 0,
+            keys: BTreeSet::new(),
+            tables: commit.tables.clone(),
+            deadline,
+        })
+    }
+
+    /// Has it commit above `tick`.
+    pub fn above(mut self, tick: u64) -> Self {
+        self.tick = self.tick.max(tick + 1);
+        self
+    }
+
+    /// Raises its tick to a new one of the home.
+    pub async fn stamp(&mut self) -> Result<(), GroupError> {
+        let request = Request {
+            step: Some(Step::Prepare(self.identity.clone())),
+            ..Request::default()
+        };
+        let done = self
+            .home
+            .write(request)
+            .await
+            .map_err(|_| GroupError::Blocked)?;
+        self.tick = self.tick.max(done.tick);
+        Ok(())
+    }
+
+    /// Whether the guards hold. If so, whatever changes them from now on gets a higher tick.
+    pub async fn validate(&self, guards: &Guards) -> Result<bool, GroupError> {
+        let extents = holders::extents_of(&guards.guards);
+        let step = Kind::Validate(Validation {
+            guards: Some(guards.clone()),
+            attempt: Some(self.identity.clone()),
+            tick: self.tick,
+        });
+        // One that has staged its rows cannot start again.
+        let time = if self.tables.is_empty() {
+            PREPARE_TIME
+        } else {
+            limits::CALL_TIME
+        };
+        let deadline = (self.deadline - REPLY_TIME).min(Instant::now() + time);
+        let replies = holders::call(&self.resolver.router, &extents, step, deadline).await?;
+        Ok(replies.iter().all(|it| it.holds))
+    }
+
+    fn has_intents(&self) -> bool {
+        !self.keys.is_empty() || !self.tables.is_empty()
     }
 
     /// Locks the operations' keys with intents.
@@ -135,12 +210,13 @@ impl<'a> Attempt<'a> {
         mut commit: Commit,
     ) -> Result<Done, GroupError> {
         let group = self.home.group.id;
-        if !self.keys.is_empty() {
+        if self.has_intents() {
             self.context.pause_for_test("prepared", group).await;
             commit.attempt = Some(self.identity.clone());
             commit.term = self.term;
             commit.tick = self.tick;
             commit.keys = self.table_keys();
+            commit.tables = self.tables.clone();
         }
         request.step = Some(Step::Commit(commit));
         let aborted = self.status.take();
@@ -171,18 +247,27 @@ impl<'a> Attempt<'a> {
 impl Drop for Attempt<'_> {
     fn drop(&mut self) {
         self.home.latches.end_attempt(self.identity.id);
-        let Some(status) = self.status.take().filter(|_| !self.keys.is_empty()) else {
+        let Some(status) = self.status.take().filter(|_| self.has_intents()) else {
             return;
         };
         let resolver = self.resolver.clone();
         let home = self.home.clone();
-        let keys = self.table_keys();
+        let lock = Lock {
+            attempt: None,
+            keys: self.table_keys(),
+            tables: std::mem::take(&mut self.tables),
+        };
+        let time = if lock.tables.is_empty() {
+            RESOLVE_TIME
+        } else {
+            UNSTAGE_TIME
+        };
         self.context.spawn(async move {
-            let deadline = Instant::now() + RESOLVE_TIME;
+            let deadline = Instant::now() + time;
             if is_committed(&status) {
-                resolver.finish_commit(&home, status, &keys, deadline).await;
+                resolver.finish_commit(&home, status, &lock, deadline).await;
             } else {
-                resolver.resolve(status, &keys, deadline).await.ok();
+                resolver.resolve(status, &lock, deadline).await.ok();
             }
         });
     }

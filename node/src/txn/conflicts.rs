@@ -57,6 +57,7 @@ pub(super) async fn write(
     let own = match &request.step {
         Some(Step::Prepare(attempt)) => Some(attempt),
         Some(Step::Commit(commit)) => commit.attempt.as_ref(),
+        Some(Step::Stage(stage)) => stage.attempt.as_ref(),
         // Most groups have no intents, and their writes are not copied for a second try.
         None if replica.group.unresolved() == 0 => return replica.write(request).await,
         _ => None,
@@ -91,6 +92,37 @@ async fn wait_or_die(
         Ok(())
     } else {
         Err(CONTENDED)
+    }
+}
+
+/// Returns once all of `locks` are released, by the rule wait-die.
+pub(super) async fn wait_for_all(
+    resolver: &IntentResolver,
+    replica: &Replica,
+    own: Option<&Attempt>,
+    locks: &[Lock],
+    deadline: Instant,
+) -> Result<(), GroupError> {
+    let until = end_of_waiting(Instant::now(), deadline);
+    for lock in locks {
+        // An attempt has its tick already, and a large transaction might yet get a lower one.
+        if own.is_some() || !is_passable(resolver, lock, None, until).await {
+            wait_or_die(resolver, replica, own, lock, until).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Whether the lock is that of a large transaction which comes after a reader at `tick`.
+async fn is_passable(
+    resolver: &IntentResolver,
+    lock: &Lock,
+    tick: Option<u64>,
+    until: Instant,
+) -> bool {
+    match lock.attempt.as_ref().filter(|_| !lock.tables.is_empty()) {
+        Some(attempt) => Box::pin(resolver.is_later(attempt, tick, until)).await == Ok(true),
+        None => false,
     }
 }
 
@@ -161,10 +193,12 @@ pub(crate) async fn wait_for_writes(
         .pending_writes(table, spans, tick.unwrap_or(u64::MAX));
     if !locks.is_empty() {
         let until = end_of_waiting(Instant::now(), deadline);
-        let waits: Vec<_> = locks
-            .iter()
-            .map(|lock| wait_for_release(resolver, replica, lock, until))
-            .collect();
+        let mut waits = Vec::new();
+        for lock in &locks {
+            if !is_passable(resolver, lock, tick, until).await {
+                waits.push(wait_for_release(resolver, replica, lock, until));
+            }
+        }
         try_join_all(waits).await?;
     }
     Ok(())

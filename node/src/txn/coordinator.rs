@@ -18,13 +18,13 @@ use withy_model::{TableId, limits};
 use withy_proto::peer::Done;
 use withy_proto::store::operation::Action;
 use withy_proto::store::request::Step;
-use withy_proto::store::{Answer, Change, Commit, Operation, Request, TableKey};
+use withy_proto::store::{Answer, Change, Commit, Guards, Operation, Request, TableKey};
 use withy_store::{Group, GroupError, digest};
 
 use super::attempt::{Attempt, Prepared};
 use super::conflicts::{CONTENDED, end_of_waiting};
 use super::participants::is_silence;
-use super::{IntentResolver, combined, conflicts};
+use super::{IntentResolver, combined, conflicts, guarded};
 use crate::context::{Context, blocking};
 use crate::replica::waiting_txns::{Follower, Txn};
 use crate::replica::{Latches, Replica};
@@ -80,7 +80,7 @@ impl Coordinator {
         deadline: Instant,
     ) -> Result<Done, GroupError> {
         let operations = std::mem::take(&mut request.operations);
-        let is_atomic = request.step.take().is_some();
+        let step = request.step.take();
         let coordinator = Self {
             context,
             resolver,
@@ -90,10 +90,9 @@ impl Coordinator {
             last_start: end_of_waiting(Instant::now(), deadline) - LAST_CHANCE,
             is_contended: AtomicBool::new(false),
         };
-        let answers = if is_atomic {
-            coordinator.transact(operations).await?
-        } else {
-            coordinator.write_each(operations).await?
+        let answers = match step {
+            Some(Step::Commit(commit)) => coordinator.transact(operations, commit).await?,
+            _ => coordinator.write_each(operations).await?,
         };
         Ok(Done {
             answers,
@@ -101,7 +100,11 @@ impl Coordinator {
         })
     }
 
-    async fn transact(&self, operations: Vec<Operation>) -> Result<Vec<Answer>, GroupError> {
+    async fn transact(
+        &self,
+        operations: Vec<Operation>,
+        commit: Commit,
+    ) -> Result<Vec<Answer>, GroupError> {
         let meta = self.home.group.meta();
         let is_own = |it: &Operation| {
             let table = meta.tables.get(&TableId(it.table));
@@ -114,6 +117,10 @@ impl Coordinator {
             .dry_run(&self.request, operations.get(..1).unwrap_or_default())?;
         if !operations.first().is_some_and(is_own) {
             return Err(GroupError::NotOwner);
+        }
+        if let Some(guards) = &commit.guards {
+            let is_local = operations.iter().all(is_own) && self.holds_indexes(&operations);
+            return Box::pin(self.transact_guarded(&operations, &commit, guards, is_local)).await;
         }
         let (own, others): (Vec<_>, Vec<_>) = operations.into_iter().partition(is_own);
         for Operation {
@@ -163,6 +170,45 @@ impl Coordinator {
                 }
             };
             self.back_off(conflict, &mut conflicts).await?;
+        }
+    }
+
+    async fn transact_guarded(
+        &self,
+        operations: &[Operation],
+        commit: &Commit,
+        guards: &Guards,
+        is_local: bool,
+    ) -> Result<Vec<Answer>, GroupError> {
+        let Self {
+            context,
+            resolver,
+            home,
+            request,
+            deadline,
+            ..
+        } = self;
+        let mut conflicts = 0;
+        loop {
+            let attempt = match &commit.attempt {
+                Some(_) => Attempt::resume(context, resolver, home, commit, *deadline),
+                None => Some(self.begin(operations[0].table, &operations[0])?),
+            };
+            let outcome = if let Some(attempt) = attempt {
+                let attempt = attempt.above(commit.tick);
+                guarded::try_commit(attempt, request, operations, guards, is_local).await
+            } else {
+                let request = Request {
+                    operations: operations.to_vec(),
+                    step: Some(Step::Commit(guarded::too_late())),
+                    ..request.clone()
+                };
+                conflicts::write(resolver, home, request, *deadline).await
+            };
+            match outcome {
+                Ok(done) => return Ok(done.answers),
+                Err(error) => self.back_off(error, &mut conflicts).await?,
+            }
         }
     }
 

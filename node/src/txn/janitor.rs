@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use futures::future::{join, join_all};
 use tokio::time::Instant;
+use withy_proto::peer::Lock;
+use withy_proto::store::TxnRecord;
 use withy_proto::store::{PinChange, command, pin_change};
 
 use super::IntentResolver;
@@ -26,13 +28,16 @@ impl Job for Janitor {
         for lock in &locks {
             resolving.push(self.resolver.resolve_lock(lock, deadline));
         }
+        let held = |record: &TxnRecord| Lock {
+            attempt: None,
+            keys: record.keys.clone(),
+            tables: record.tables.clone(),
+        };
+        let held: Vec<_> = records.iter().map(held).collect();
         let mut finishing = Vec::new();
-        for record in &records {
+        for (record, lock) in records.iter().zip(&held) {
             let status = record.status.clone().unwrap_or_default();
-            finishing.push(
-                self.resolver
-                    .finish_commit(replica, status, &record.keys, deadline),
-            );
+            finishing.push(self.resolver.finish_commit(replica, status, lock, deadline));
         }
         join(join_all(resolving), join_all(finishing)).await;
 

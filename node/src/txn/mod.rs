@@ -13,16 +13,21 @@
 //! a coordinator may die at any point. With no record, the transaction has aborted (presumed
 //! abort). Conflicts are decided by wait-die, so there is no deadlock. Transactions
 //! that queue for one key of a home are [`combined`] into one attempt.
+//!
+//! An SQL transaction that has scanned rows, or is large, commits as [`guarded`] describes.
 
 mod attempt;
 mod combined;
 pub(crate) mod conflicts;
 mod coordinator;
 mod expiry;
+mod guarded;
+pub(crate) mod holders;
 mod index_entries;
 mod janitor;
 mod participants;
 mod resolver;
+pub(crate) mod steps;
 mod writer;
 
 pub(crate) use self::expiry::{Expirer, Sweeper};

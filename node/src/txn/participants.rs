@@ -17,7 +17,7 @@ use crate::routing::{AttemptError, RetryState, Router, mismatched, retry};
 
 /// The time ran out with no word from a group. It may have been waiting for a lock, or be slow, or
 /// frozen.
-fn silence() -> GroupError {
+pub(super) fn silence() -> GroupError {
     Error::new(
         Reason::Unreachable,
         "the time ran out before a group that the request needs had answered",

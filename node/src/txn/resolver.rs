@@ -6,10 +6,12 @@ use std::sync::Arc;
 use tokio::time::Instant;
 use withy_model::{GroupId, TableId};
 use withy_proto::peer::Lock;
+use withy_proto::peer::txn_step::Kind;
 use withy_proto::store::request::Step;
 use withy_proto::store::{Attempt, Operation, Request, TableKey, TxnStatus};
 use withy_store::GroupError;
 
+use super::holders;
 use super::participants;
 use crate::context::Context;
 use crate::replica::Replica;
@@ -38,24 +40,29 @@ impl IntentResolver {
     }
 
     /// Asks the home how an attempt ended, and resolves these of its intents.
-    pub(super) async fn resolve_lock(
-        &self,
-        lock: &Lock,
-        deadline: Instant,
-    ) -> Result<(), GroupError> {
+    pub async fn resolve_lock(&self, lock: &Lock, deadline: Instant) -> Result<(), GroupError> {
         let attempt = lock.attempt.clone().unwrap_or_default();
         let committed = self.inquire(&attempt, deadline).await?;
         let status = committed.unwrap_or_else(|| aborted(&attempt));
-        self.resolve(status, &lock.keys, deadline).await
+        self.resolve(status, lock, deadline).await
     }
 
     pub(super) async fn resolve(
         &self,
         status: TxnStatus,
-        keys: &[TableKey],
+        lock: &Lock,
         deadline: Instant,
     ) -> Result<(), GroupError> {
-        let operations: Vec<_> = keys.iter().map(operation_on).collect();
+        if !lock.tables.is_empty() {
+            Box::pin(holders::unlock(
+                &self.router,
+                &lock.tables,
+                status.clone(),
+                deadline,
+            ))
+            .await?;
+        }
+        let operations: Vec<_> = lock.keys.iter().map(operation_on).collect();
         participants::scatter(&self.router, &Step::Resolve(status), &operations, deadline).await?;
         Ok(())
     }
@@ -65,17 +72,35 @@ impl IntentResolver {
         &self,
         home: &Replica,
         status: TxnStatus,
-        keys: &[TableKey],
+        lock: &Lock,
         deadline: Instant,
     ) {
         let forget = Request {
             step: Some(Step::Forget(status.attempt)),
             ..Request::default()
         };
-        if self.resolve(status, keys, deadline).await.is_ok() {
+        if self.resolve(status, lock, deadline).await.is_ok() {
             self.context.pause_for_test("settled", home.group.id).await;
             home.write(forget).await.ok();
         }
+    }
+
+    /// Whether a reader may pass the blocks that an attempt has staged, because it commits later if at
+    /// all. A reader at a snapshot gives its `tick`.
+    pub(super) async fn is_later(
+        &self,
+        attempt: &Attempt,
+        tick: Option<u64>,
+        deadline: Instant,
+    ) -> Result<bool, GroupError> {
+        let home = attempt.home.clone().unwrap_or_default();
+        let asking = holders::call_home(&self.router, &home, Kind::IsOpen(attempt.id), deadline);
+        if asking.await?.is_some() {
+            return Ok(true);
+        }
+        let status = self.inquire(attempt, deadline).await?;
+        // With no record it was aborted, or all of it is applied.
+        Ok(status.is_none_or(|status| tick.is_some_and(|tick| tick < status.tick)))
     }
 
     /// The attempt's status if it has committed. With `None` it never will.

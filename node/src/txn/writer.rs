@@ -59,7 +59,14 @@ impl Writer {
                 // That there is no record counts only once the inquiry has passed through the log.
                 false
             }
-            Some(Step::Prepare(_) | Step::Resolve(_) | Step::Forget(_) | Step::Block(_)) => false,
+            Some(
+                Step::Prepare(_)
+                | Step::Resolve(_)
+                | Step::Forget(_)
+                | Step::Block(_)
+                | Step::Stage(_)
+                | Step::Unstage(_),
+            ) => false,
         };
         if !needs_coordinator {
             return conflicts::write(&self.resolver, &replica, request, deadline).await;

@@ -80,10 +80,15 @@ impl Applier {
         group.feeds.note(effects.followed);
         group.dues.note(effects.expiries);
         group.usage.lock().extend(effects.usage);
+        let oldest_pinned = group.meta().pins.oldest_tick();
         group
-            .locks
+            .recent
             .lock()
-            .change(effects.intents, effects.txn_records);
+            .note(effects.recent, clock, oldest_pinned);
+        let mut locks = group.locks.lock();
+        locks.change(effects.intents, effects.txn_records);
+        locks.change_tables(effects.table_intents);
+        drop(locks);
         group.progress.send_replace(applying.progress);
         Ok(outcome)
     }

@@ -30,8 +30,20 @@ const ENTRY_OUTPUT_BYTES: usize = 96 << 20;
 /// The `number` of an answer that is about no single operation.
 const WHOLE_REQUEST: u32 = u32::MAX;
 
-/// The answers that a request got before, by number and fingerprint.
-type EarlierAnswers = HashMap<(u32, u32), Answer>;
+/// The answers that were given under a request's id before.
+struct EarlierAnswers {
+    /// By number and fingerprint, which is 0 for a repeat.
+    answers: HashMap<(u32, u32), Answer>,
+    /// Whether they are known to be of this very request.
+    is_repeat: bool,
+}
+
+impl EarlierAnswers {
+    fn get(&self, number: u32, fingerprint: u32) -> Option<&Answer> {
+        let fingerprint = if self.is_repeat { 0 } else { fingerprint };
+        self.answers.get(&(number, fingerprint))
+    }
+}
 
 /// Applies the requests of one entry, in order.
 pub(super) struct RequestApplier<'a> {
@@ -116,6 +128,8 @@ impl<'a> RequestApplier<'a> {
             Some(Step::Resolve(status)) => txn::resolve(writer, &request, &status),
             Some(Step::Inquire(attempt)) => Ok(txn::inquire(writer, &attempt)),
             Some(Step::Block(rows)) => block::store(writer, &request, &rows),
+            Some(Step::Stage(stage)) => Ok(txn::stage(writer, &request, &stage)),
+            Some(Step::Unstage(status)) => txn::unstage(writer, &status),
             Some(Step::Forget(attempt)) => {
                 txn::forget(writer, attempt);
                 Ok(Ok(Done::default()))
@@ -147,11 +161,15 @@ impl<'a> RequestApplier<'a> {
         if request.digest != 0 && earlier.iter().any(is_another) {
             return Ok(Err(RequestId::reused().into()));
         }
-        let earlier = earlier
-            .into_iter()
-            .flat_map(|it| it.answers)
-            .map(|it| ((it.number, it.fingerprint), it))
-            .collect();
+        // Equal digests show a repeat even if TRUNCATE has given its table another id since.
+        let is_repeat = request.digest != 0 && earlier.iter().all(|it| it.digest == request.digest);
+        let answers = earlier.into_iter().flat_map(|it| it.answers);
+        let earlier = EarlierAnswers {
+            answers: answers
+                .map(|it| ((it.number, if is_repeat { 0 } else { it.fingerprint }), it))
+                .collect(),
+            is_repeat,
+        };
         if commit.atomic {
             self.all_or_nothing(request, targets, commit, earlier)
         } else {
@@ -225,7 +243,7 @@ impl<'a> RequestApplier<'a> {
                 ..Answer::default()
             };
             let mut is_applied = false;
-            if let Some(given) = earlier.get(&(number, fingerprint)) {
+            if let Some(given) = earlier.get(number, fingerprint) {
                 answer = given.clone();
             } else if is_blocked {
                 answer = again(number);
@@ -322,8 +340,9 @@ impl<'a> RequestApplier<'a> {
         // Every answer has the fingerprint of the first operation.
         let fingerprint = fingerprint(target.table, first);
         let mut given: Vec<_> = earlier
+            .answers
             .into_values()
-            .filter(|it| it.fingerprint == fingerprint)
+            .filter(|it| earlier.is_repeat || it.fingerprint == fingerprint)
             .collect();
         if !given.is_empty() {
             given.sort_by_key(|answer| answer.number);
@@ -369,13 +388,28 @@ impl<'a> RequestApplier<'a> {
             None => return Ok(Ok(done(vec![again(0)]))),
         };
 
-        let tick = self.writer.next_tick(commit.tick);
+        let tick = if commit.is_stamped {
+            let clock = &mut self.writer.applying.progress.clock;
+            *clock = commit.tick.max(*clock);
+            commit.tick
+        } else {
+            self.writer.next_tick(commit.tick)
+        };
         for effect in effects {
             self.writer.store(effect, tick)?;
         }
         self.writer.store_entries(entries, tick)?;
         for answer in &mut answers {
             set_tick(answer, tick);
+        }
+        if let Some(receipt) = &request.receipt {
+            answers = vec![Answer {
+                number: WHOLE_REQUEST,
+                fingerprint,
+                tick,
+                receipt: Some(receipt.clone()),
+                ..Answer::default()
+            }];
         }
         self.remember(&request, answers.clone());
         let status = txn::record_commit(&mut self.writer, commit, tick, Vec::new());
@@ -386,9 +420,11 @@ impl<'a> RequestApplier<'a> {
         }))
     }
 
-    /// Ends a transaction with a refusal, which a retry gets too.
+    /// Ends a transaction with a refusal, which a retry gets too unless it has a receipt.
     fn refuse(&mut self, request: &Request, refusal: Answer) -> Done {
-        self.remember(request, vec![refusal.clone()]);
+        if request.receipt.is_none() {
+            self.remember(request, vec![refusal.clone()]);
+        }
         done(vec![refusal])
     }
 

@@ -5,7 +5,7 @@
 //! left the group. A transaction record enters memory only after the rows of its log entry are in
 //! the engine.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -17,12 +17,15 @@ use withy_proto::store::{Attempt, Intent, TableKey, TxnRecord, TxnStatus};
 pub(crate) type LockKey = (TableId, Bytes);
 /// New intents by key; `None` removes an intent.
 pub(crate) type IntentChanges = BTreeMap<LockKey, Option<HeldIntent>>;
+/// New locks on whole tables; `None` removes one.
+pub(crate) type TableIntentChanges = BTreeMap<TableId, Option<TableIntent>>;
 /// New transaction records by attempt; `None` removes a record.
 pub(crate) type TxnRecordChanges = BTreeMap<u64, Option<TxnRecord>>;
 
 #[derive(Default)]
 pub(crate) struct LockTable {
     pub intents: BTreeMap<LockKey, HeldIntent>,
+    pub tables: BTreeMap<TableId, TableIntent>,
     /// By attempt, each with the time at which it entered this table.
     pub records: BTreeMap<u64, (TxnRecord, Instant)>,
 }
@@ -37,6 +40,42 @@ pub(crate) struct HeldIntent {
     writes: bool,
     /// When it entered the table.
     since: Instant,
+}
+
+/// A large transaction's lock on all keys of a table, with the blocks that it would write.
+#[derive(Clone)]
+pub(crate) struct TableIntent {
+    pub attempt: Attempt,
+    /// The ticks at which the blocks that are left were staged, in order.
+    pub blocks: VecDeque<u64>,
+    /// That of the first block. The attempt commits at this tick or above, if it does.
+    first_tick: Option<u64>,
+    since: Instant,
+}
+
+impl TableIntent {
+    pub fn new(attempt: Attempt) -> Self {
+        Self {
+            attempt,
+            blocks: VecDeque::new(),
+            first_tick: None,
+            since: Instant::now(),
+        }
+    }
+
+    pub fn add_block(&mut self, tick: u64) {
+        self.blocks.push_back(tick);
+        self.first_tick.get_or_insert(tick);
+    }
+
+    /// The message that says that this intent's attempt holds `table`.
+    pub fn lock(&self, table: TableId) -> Lock {
+        Lock {
+            attempt: Some(self.attempt.clone()),
+            keys: Vec::new(),
+            tables: vec![table.0],
+        }
+    }
 }
 
 /// The lock keys of a range of a table's keys.
@@ -87,6 +126,7 @@ impl HeldIntent {
         Lock {
             attempt: Some(self.attempt.clone()),
             keys: keys.collect(),
+            tables: Vec::new(),
         }
     }
 }
@@ -122,6 +162,20 @@ impl LockTable {
         }
     }
 
+    pub fn change_tables(&mut self, changes: TableIntentChanges) {
+        for (table, held) in changes {
+            match held {
+                Some(held) => self.tables.insert(table, held),
+                None => self.tables.remove(&table),
+            };
+        }
+    }
+
+    /// The intents on single keys of a table, also those that only read.
+    pub fn key_locks(&self, table: TableId) -> Vec<Lock> {
+        by_attempt(self.intents.range(span_of(table, &KeyRange::default())))
+    }
+
     /// The intents that would change rows within `spans`, and that may commit at or below `tick`.
     pub fn pending_writes(
         &self,
@@ -129,29 +183,39 @@ impl LockTable {
         spans: impl IntoIterator<Item = KeyRange>,
         tick: u64,
     ) -> Vec<Lock> {
-        if self.intents.is_empty() {
+        if self.intents.is_empty() && self.tables.is_empty() {
             return Vec::new();
         }
         let intents = spans
             .into_iter()
             .flat_map(|keys| self.intents.range(span_of(table, &keys)));
-        by_attempt(intents.filter(|(_, held)| held.writes && held.tick <= tick))
+        let mut locks = by_attempt(intents.filter(|(_, held)| held.writes && held.tick <= tick));
+        let staged = self.tables.get(&table);
+        let staged = staged.filter(|it| it.first_tick.is_some_and(|first| first <= tick));
+        locks.extend(staged.map(|it| it.lock(table)));
+        locks
     }
 
     /// The lowest tick at which an intent may yet change a row of the table.
     pub fn first_pending_tick(&self, table: TableId) -> Option<u64> {
         let intents = self.intents.range(span_of(table, &KeyRange::default()));
         let writing = intents.filter(|(_, held)| held.writes);
-        writing.map(|(_, held)| held.tick).min()
+        let staged = self.tables.get(&table).and_then(|it| it.first_tick);
+        writing.map(|(_, held)| held.tick).chain(staged).min()
     }
 
-    /// Whether the lock's attempt still holds any of the lock's keys.
+    /// Whether the lock's attempt still holds any of the lock's keys or tables.
     pub fn is_held(&self, lock: &Lock) -> bool {
         let attempt = lock.attempt.as_ref().map(|attempt| attempt.id);
-        lock.keys.iter().any(|key| {
-            let held = self.intents.get(&lock_key(key));
+        let holds_table = |&table: &u32| {
+            let held = self.tables.get(&TableId(table));
             held.map(|held| held.attempt.id) == attempt
-        })
+        };
+        lock.tables.iter().any(holds_table)
+            || lock.keys.iter().any(|key| {
+                let held = self.intents.get(&lock_key(key));
+                held.map(|held| held.attempt.id) == attempt
+            })
     }
 
     /// The status in the attempt's transaction record, if it has one here.
@@ -171,6 +235,10 @@ impl LockTable {
             .values()
             .filter(|(_, since)| since.elapsed() > age)
             .map(|(record, _)| record.clone());
-        (by_attempt(intents), records.collect())
+        let tables = self.tables.iter();
+        let tables = tables.filter(|(_, held)| held.since.elapsed() > age);
+        let mut locks = by_attempt(intents);
+        locks.extend(tables.map(|(&table, held)| held.lock(table)));
+        (locks, records.collect())
     }
 }

@@ -71,6 +71,12 @@ impl GroupMeta {
         self.descriptor.epoch == 0
     }
 
+    /// The groups that were split off after this one's descriptor had `epoch`, as they were then.
+    pub fn children_since(&self, epoch: u64) -> Vec<v1::Descriptor> {
+        let children = self.children.iter().filter_map(|it| it.descriptor.as_ref());
+        children.filter(|it| it.epoch > epoch).cloned().collect()
+    }
+
     /// The group that this one was split off.
     pub fn parent(&self) -> Option<GroupId> {
         self.ancestors.last().map(|parent| GroupId(parent.group))

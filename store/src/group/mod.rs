@@ -8,6 +8,7 @@ pub(crate) mod history;
 pub(crate) mod locks;
 mod meta;
 mod pins;
+pub(crate) mod recent;
 mod request_index;
 pub(crate) mod spans;
 mod state;

@@ -89,6 +89,12 @@ impl Pins {
         }
     }
 
+    /// The lowest tick that a pin keeps readable, or the highest of all if there is no pin.
+    pub(crate) fn oldest_tick(&self) -> u64 {
+        let starts = self.open.iter().map(|pin| pinned_ticks(pin).start);
+        starts.min().unwrap_or(u64::MAX)
+    }
+
     /// Whether a snapshot may need a version of a row that was current for these ticks.
     pub(crate) fn keeps_version(&self, table: TableId, ticks: Range<u64>) -> bool {
         self.open.iter().any(|pin| {

@@ -15,6 +15,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use withy_model::{GroupId, KeyRange, ReplicaId, TableId};
+use withy_proto::store::Stage;
 use withy_proto::store::{GroupState, HistoryState, Progress, Record, Usage};
 
 use super::GroupMeta;
@@ -22,6 +23,8 @@ use super::audit::Audits;
 use super::dues::Dues;
 use super::feed::Feeds;
 use super::locks::LockTable;
+use super::locks::TableIntent;
+use super::recent::RecentWrites;
 use super::request_index::RequestIndex;
 use super::usage::{Slot, Usages, slot_of};
 use crate::engine::{Batch, Engine, delete, put};
@@ -49,6 +52,7 @@ pub(crate) struct ReplicaState {
     pub has_stale_versions: AtomicBool,
     pub feeds: Feeds,
     pub dues: Dues,
+    pub recent: Mutex<RecentWrites>,
     pub locks: Mutex<LockTable>,
     pub audits: Audits,
     /// A fencing number: only a state machine that was made under the present one may apply
@@ -108,6 +112,7 @@ impl ReplicaState {
             has_stale_versions: AtomicBool::new(false),
             feeds: Feeds::default(),
             dues: Dues::default(),
+            recent: Mutex::default(),
             locks: Mutex::default(),
             audits: Audits::default(),
             machine_generation: AtomicU64::new(0),
@@ -138,6 +143,7 @@ impl ReplicaState {
         }
         self.replay_write_records(applying, &mut usage)?;
         self.load_locks()?;
+        *self.recent.lock() = RecentWrites::starting_at(applying.progress.clock);
         self.publish(applying, meta, usage);
         self.dues.forget();
         Ok(())
@@ -170,7 +176,19 @@ impl ReplicaState {
     pub fn load_locks(&self) -> io::Result<()> {
         let intents = self.read_all(Part::Intents)?;
         let records = self.read_all(Part::TxnRecords)?;
-        let locks = LockTable::new(intents, records);
+        let mut locks = LockTable::new(intents, records);
+        let staged = KeyRange::prefix(&keys::part(self.id, Part::Staged));
+        for pair in self.engine.view().range(&staged, false) {
+            let (key, value) = pair?;
+            let table = keys::table_of_staged(&key);
+            // A table's lock comes before its blocks.
+            if let Some(held) = locks.tables.get_mut(&table) {
+                held.add_block(keys::last_number(&key));
+            } else {
+                let attempt = decode::<Stage>(&*value)?.attempt.unwrap_or_default();
+                locks.tables.insert(table, TableIntent::new(attempt));
+            }
+        }
         *self.locks.lock() = locks;
         Ok(())
     }

@@ -47,6 +47,18 @@ pub(crate) fn hand_over(
         }
         delete(batch, own_key);
     }
+    for (&table, held) in &locks.tables {
+        // Both halves of a split have all blocks, and each applies the rows that it owns.
+        for tick in held.blocks.iter().copied().chain([0]) {
+            let own_key = keys::staged(group.id, table, tick);
+            if !next.tables.contains_key(&table) {
+                delete(batch, own_key);
+            } else if let Some(child) = child.and_then(SplitChild::local_id) {
+                let block = group.engine.get(&own_key)?;
+                batch.insert(keys::staged(child, table, tick).into(), block);
+            }
+        }
+    }
     for (&attempt, (record, _)) in &locks.records {
         let home = record.home.as_ref();
         let Some(child) = home.and_then(|home| new_owner(TableId(home.table), &home.key)) else {

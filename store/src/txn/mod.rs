@@ -10,17 +10,22 @@
 //! that comes after its intent was resolved gets a tick above the commit's, and so is dropped.
 //!
 //! A write whose rows and index entries all lie in one group takes none of these steps, and commits
-//! in [one phase](plan_entries).
+//! in [one phase](plan_entries). A large one [stages](stage) its rows under locks on whole tables.
 
 mod conflicts;
+mod guards;
 mod handover;
 mod intents;
 mod one_phase;
 mod record;
+mod staging;
 mod turns;
 
+pub use self::conflicts::is_bare;
 pub(crate) use self::conflicts::unlocked_targets;
+pub(crate) use self::guards::{guards_hold, intents_in_guards};
 pub(crate) use self::handover::{SplitChild, hand_over};
 pub(crate) use self::intents::{prepare, resolve};
 pub(crate) use self::one_phase::{EntryPlan, plan_entries};
 pub(crate) use self::record::{forget, inquire, record_commit, record_last_turn};
+pub(crate) use self::staging::{stage, unstage};

@@ -43,6 +43,7 @@ pub(crate) fn record_commit(
         home: attempt.home,
         status: Some(status.clone()),
         keys: commit.keys,
+        tables: commit.tables,
     };
     let key = keys::txn_record(writer.group.id, attempt.id);
     put(writer.batch, key, &record);

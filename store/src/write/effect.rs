@@ -251,6 +251,9 @@ fn updated(table: &Table, mut row: Vec<Value>, update: &Update) -> Result<Vec<Va
             .get(position)
             .ok_or_else(|| Error::invalid("an update names no column"))?;
         let value = column.admit(change.value.clone().unwrap_or_default().try_into()?)?;
+        if change.keeps_null && row[position].is_null() {
+            continue;
+        }
         row[position] = if change.add {
             row[position]
                 .add(&value, column.ty)

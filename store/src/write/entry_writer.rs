@@ -15,7 +15,9 @@ use super::{EvaluatedBatch, HistoryWriter, RowEffect, Target, unique};
 use crate::engine::{Batch, Slice};
 use crate::error::{GroupError, damaged};
 use crate::group::feed::FollowedWrite;
+use crate::group::locks::TableIntentChanges;
 use crate::group::locks::{IntentChanges, TxnRecordChanges};
+use crate::group::recent::RecentWrite;
 use crate::group::usage::{self, Slot, Usages};
 use crate::group::{ApplyState, GroupMeta, ReplicaState};
 use crate::{faults, keys};
@@ -30,8 +32,10 @@ pub(crate) struct ApplyEffects {
     /// The new totals of the slots that were written.
     pub usage: Usages,
     pub intents: IntentChanges,
+    pub table_intents: TableIntentChanges,
     pub txn_records: TxnRecordChanges,
     pub followed: Vec<FollowedWrite>,
+    pub recent: Vec<RecentWrite>,
     /// The times at which written rows expire.
     pub expiries: Vec<(Slot, i64)>,
 }
@@ -115,6 +119,13 @@ impl<'a> EntryWriter<'a> {
             let slot = (effect.target.table.id(), partition);
             let key = effect.target.row_key(&effect.key);
             self.history.record(self.group, self.batch, &effect, tick)?;
+            if !self.meta.pins.open.is_empty() {
+                self.effects.recent.push(RecentWrite {
+                    table: effect.target.table.id(),
+                    key: Slice::new(&effect.key),
+                    tick,
+                });
+            }
             let old = effect.old.as_deref();
             self.move_expiry(effect.target, &effect.key, old, body.as_deref())?;
             self.replace(

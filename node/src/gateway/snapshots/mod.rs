@@ -20,9 +20,9 @@ use withy_proto::peer::snapshot_step::Kind;
 use withy_proto::store::pin_change;
 
 use self::round::Round;
-pub use self::scope::Extent;
 pub(crate) use self::scope::Scope;
 use super::Gateway;
+pub use crate::cluster::Extent;
 use crate::cluster::View;
 use crate::routing::{RetryState, retry};
 
@@ -104,14 +104,16 @@ pub(crate) async fn open_tables(
 ) -> Result<Snapshot> {
     let view = gateway.meta.fresh_view(retry).await?;
     let ids = covered_ids(&view, names)?;
-    let (snapshot, _) = open(gateway, &ids, scope_of(&ids), lease, retry).await?;
+    let (snapshot, _) = open(gateway, &ids, &[], scope_of(&ids), lease, retry).await?;
     Ok(snapshot)
 }
 
-/// Opens a snapshot of the tables and indexes `ids`, in the groups that hold `scope`.
+/// Opens a snapshot of the tables and indexes `ids`, in the groups that hold `scope`. Due rows
+/// are expired first, except in the tables that the caller has `locked`.
 pub(crate) async fn open(
     gateway: &Arc<Gateway>,
     ids: &[u32],
+    locked: &[u32],
     scope: Scope,
     lease: Duration,
     retry: &mut RetryState,
@@ -120,7 +122,7 @@ pub(crate) async fn open(
         let snapshot = logged::open(gateway, ids, lease, retry).await?;
         return Ok((snapshot, Indexes::new()));
     }
-    opening::open(gateway, ids, scope, lease, retry).await
+    opening::open(gateway, ids, locked, scope, lease, retry).await
 }
 
 /// This node's view must be no older than that of the node which opened the snapshot.

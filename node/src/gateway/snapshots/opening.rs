@@ -36,6 +36,7 @@ const ABANDON_TIME: Duration = Duration::from_secs(2);
 pub(super) async fn open(
     gateway: &Arc<Gateway>,
     ids: &[u32],
+    locked: &[u32],
     scope: Scope,
     lease: Duration,
     retry: &mut RetryState,
@@ -45,7 +46,12 @@ pub(super) async fn open(
         lease,
         scope,
     };
-    expire_due_rows(gateway, &snapshot, ids, retry).await?;
+    let unlocked: Vec<_> = ids
+        .iter()
+        .copied()
+        .filter(|id| !locked.contains(id))
+        .collect();
+    expire_due_rows(gateway, &snapshot, &unlocked, retry).await?;
     let mut hold_ms = FIRST_HOLD_MS;
     let (tick, indexes) = retry!(retry, async {
         // Each attempt has an id of its own, so that a late step of one does not touch the next.

@@ -9,11 +9,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use withy_model::limits;
+use withy_proto::store::CatalogChange;
 use withy_proto::store::{ClusterState, command};
 use withy_store::raft::LogId;
 
 pub(crate) use self::handover::hand_over_all;
 use super::{Job, Next, Replica};
+use crate::cluster::catalog;
 use crate::cluster::orders::record_report;
 use crate::context::Context;
 use crate::routing::{MetaClient, Reports, RetryState};
@@ -78,7 +80,10 @@ impl Reconciler {
             .state
             .catalog_changes
             .get(&(actual.descriptor.catalog_number + 1));
-        if let Some(change) = change.filter(|_| !is_meta_group) {
+        let is_due = |change: &&CatalogChange| {
+            !change.waits || catalog::number_everywhere(&view.state) + 1 >= change.number
+        };
+        if let Some(change) = change.filter(|_| !is_meta_group).filter(is_due) {
             return next_after(
                 replica
                     .propose(command::Kind::Catalog(change.clone()))

@@ -113,11 +113,11 @@ const ROUTES: &[Routes] = &[
             "RevokeToken",
         ],
     },
-    // `Sql` and Flight SQL check the role again for each statement that writes.
+    // `Sql`, `Session` and Flight SQL check the role again for each statement that writes.
     Routes {
         prefix: QUERY,
         need: Need::Role(Read),
-        names: &["Join", "Sql", "Explain", "GetActivity"],
+        names: &["Join", "Sql", "Session", "Explain", "GetActivity"],
     },
     Routes {
         prefix: FLIGHT,
@@ -248,13 +248,16 @@ impl Route {
         matches!(self.name(), "Kv/Scan" | "Kv/BatchGet" | "Kv/Find")
     }
 
-    /// Whether a large reply shows that the call wrote nothing. `Sql` may write, but then has no
-    /// rows to return. Flight SQL's answer to a write repeats the statement, and so can be large.
+    /// Whether a large reply shows that the call wrote nothing. A statement that writes may
+    /// return rows, and Flight SQL's answer to one repeats the statement.
     pub fn large_reply_wrote_nothing(&self) -> bool {
         self.need == Need::Role(Read)
             && !matches!(
                 self.name(),
-                "FlightService/GetFlightInfo" | "FlightService/DoPut"
+                "Query/Sql"
+                    | "Query/Session"
+                    | "FlightService/GetFlightInfo"
+                    | "FlightService/DoPut"
             )
     }
 
@@ -275,7 +278,12 @@ impl Route {
     pub fn runs_long_and_writes(&self) -> bool {
         matches!(
             self.name(),
-            "Query/Sql" | "FlightService/GetFlightInfo" | "FlightService/DoPut" | "Cluster/Verify"
+            "Query/Sql"
+                | "Query/Session"
+                | "FlightService/GetFlightInfo"
+                | "FlightService/DoPut"
+                | "FlightService/DoAction"
+                | "Cluster/Verify"
         )
     }
 }

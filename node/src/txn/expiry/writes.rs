@@ -13,6 +13,7 @@ use withy_proto::peer::{Get, call, reply};
 use withy_proto::store::operation::Action;
 use withy_proto::store::request::Step;
 use withy_proto::store::{Operation, Request, update};
+use withy_store::is_bare;
 use withy_store::{GroupError, GroupMeta, Rivals};
 
 use crate::context::blocking;
@@ -58,7 +59,8 @@ fn table_of(request: (u32, u32), operation: &Operation) -> (TableId, u32) {
 
 /// The tables of the operations that could see a row which is due.
 fn expiring_tables<'a>(meta: &'a GroupMeta, request: &Request) -> Vec<&'a Arc<Table>> {
-    let sees_row = |it: &&Operation| !matches!(it.action, None | Some(Action::Expire(_)));
+    let sees_row =
+        |it: &&Operation| !matches!(it.action, None | Some(Action::Expire(_))) && !is_bare(it);
     let mut tables: Vec<&Arc<Table>> = Vec::new();
     for operation in request.operations.iter().filter(sees_row) {
         let (id, _) = table_of((request.table, request.table_version), operation);
@@ -94,7 +96,7 @@ fn stamp_all(meta: &GroupMeta, request: &mut Request, now: i64) -> Result<(), Gr
             Some(Action::Update(update)) => update.changes.push(update::Change {
                 position: position as u32,
                 value: Some(expiry.into()),
-                add: false,
+                ..update::Change::default()
             }),
             _ => return Err(mismatched().into()),
         }

@@ -1,0 +1,140 @@
+//! The read set: the keys that a transaction has read, and the spans that it has scanned.
+//!
+//! It may claim more than was read, which only makes conflicts likelier. That is how it stays small.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use withy_model::{Filter, KeyRange, TableId, limits};
+use withy_proto::encode_all;
+use withy_proto::store::{Guard, guard};
+
+/// A table with more scans than this counts as read whole.
+const MOST_SCANS: usize = 256;
+
+/// What was found under a key.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Seen {
+    Absent,
+    Version(u64),
+    /// Whatever the snapshot has there.
+    AtSnapshot,
+}
+
+/// What one scan of a query may read.
+pub enum Scanned {
+    Keys(Vec<Bytes>),
+    /// The rows in some spans, which are in order and disjoint, that pass some filter of each list.
+    Spans(Vec<KeyRange>, Vec<Vec<Filter>>),
+}
+
+#[derive(Default)]
+pub(super) struct ReadSet {
+    pub keys: BTreeMap<(TableId, Bytes), Seen>,
+    scans: BTreeMap<TableId, Vec<Guard>>,
+}
+
+/// The reads of the statement at hand. They count only once it has ended, since it may start again.
+#[derive(Clone, Default)]
+pub struct StatementReads(pub(super) Arc<Mutex<ReadSet>>);
+
+impl StatementReads {
+    pub fn add(&self, table: TableId, scanned: Scanned) {
+        let mut reads = self.0.lock();
+        match scanned {
+            Scanned::Keys(keys) => {
+                for key in keys {
+                    reads.add_key(table, key, Seen::AtSnapshot);
+                }
+            }
+            Scanned::Spans(spans, conditions) => reads.add_scan(guard_of(table, spans, conditions)),
+        }
+    }
+}
+
+fn guard_of(table: TableId, spans: Vec<KeyRange>, conditions: Vec<Vec<Filter>>) -> Guard {
+    let span = |keys: KeyRange| guard::Span {
+        start: keys.start.into(),
+        end: keys.end.map(Bytes::from),
+    };
+    let condition = |filters| guard::Condition {
+        filters: encode_all(filters),
+    };
+    Guard {
+        table: table.0,
+        table_version: 0,
+        spans: spans.into_iter().map(span).collect(),
+        conditions: conditions.into_iter().map(condition).collect(),
+    }
+}
+
+fn whole(table: TableId) -> Guard {
+    guard_of(table, vec![KeyRange::default()], Vec::new())
+}
+
+impl ReadSet {
+    pub fn is_empty(&self) -> bool {
+        self.keys.is_empty() && self.scans.is_empty()
+    }
+
+    pub fn add_key(&mut self, table: TableId, key: Bytes, seen: Seen) {
+        let known = self.keys.entry((table, key)).or_insert(seen);
+        if *known == Seen::AtSnapshot {
+            *known = seen;
+        }
+    }
+
+    fn add_scan(&mut self, guard: Guard) {
+        let table = TableId(guard.table);
+        let scans = self.scans.entry(table).or_default();
+        if scans.len() >= MOST_SCANS || guard == whole(table) {
+            *scans = vec![whole(table)];
+        } else if !guard.spans.is_empty()
+            && !scans.contains(&guard)
+            && scans.first() != Some(&whole(table))
+        {
+            scans.push(guard);
+        }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        for ((table, key), seen) in other.keys {
+            self.add_key(table, key, seen);
+        }
+        for guard in other.scans.into_values().flatten() {
+            self.add_scan(guard);
+        }
+    }
+
+    pub fn has_many_keys(&self) -> bool {
+        self.keys.len() > limits::BATCH_ROWS
+    }
+
+    /// Counts the tables of its keys as read whole. All must have been read at the snapshot.
+    pub fn widen_keys(&mut self) {
+        for (table, _) in std::mem::take(&mut self.keys).into_keys() {
+            self.add_scan(whole(table));
+        }
+    }
+
+    /// Turns its keys into spans. All must have been read at the snapshot.
+    pub fn guard_keys(&mut self) {
+        let keys: Vec<_> = std::mem::take(&mut self.keys).into_keys().collect();
+        for of_table in keys.chunk_by(|a, b| a.0 == b.0) {
+            let spans = of_table.iter().map(|(_, key)| KeyRange::prefix(key));
+            self.add_scan(guard_of(of_table[0].0, spans.collect(), Vec::new()));
+        }
+    }
+
+    /// In order of table.
+    pub fn guards(&self) -> Vec<Guard> {
+        self.scans.values().flatten().cloned().collect()
+    }
+
+    pub fn tables(&self) -> impl Iterator<Item = TableId> {
+        let keyed = self.keys.keys().map(|(table, _)| *table);
+        keyed.chain(self.scans.keys().copied())
+    }
+}

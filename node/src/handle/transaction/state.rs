@@ -1,0 +1,804 @@
+//! [`Transaction`], which a session drives one statement after another.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use tokio::time::{Instant, sleep};
+use withy_model::{
+    Error, Index, KeyRange, Reason, RequestId, Result, SnapshotId, Table, TableId, limits,
+};
+use withy_proto::peer::Lock;
+use withy_proto::peer::txn_step::{Kind, Validation};
+use withy_proto::store::{Commit, Guard, Guards, TableKey};
+use withy_store::{GroupError, faults};
+
+use super::commit::{self, Receipt};
+use super::queue::Places;
+use super::reads::{ReadSet, Seen, StatementReads};
+use super::staged::TableLocks;
+use super::writes::{Delta, NewRow, Pending, WriteSet};
+use super::{Setback, conflict, rows};
+use crate::context::{now_micros, random_uuid};
+use crate::handle::lease::{self, Lease};
+use crate::handle::{HandleParts, NodeHandle};
+use crate::txn::holders;
+
+type Step<'a, T> = BoxFuture<'a, Result<T, Setback>>;
+
+/// How long a commit waits until its staged rows are applied.
+const UNSTAGE_TIME: Duration = Duration::from_secs(120);
+
+/// What to do about a row that another transaction holds.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Wait {
+    Queue,
+    Fail,
+}
+
+/// Dropping it rolls it back.
+pub struct Transaction {
+    node: Arc<HandleParts>,
+    start_micros: u64,
+    /// For a transaction of one statement: the id of its request, or one in its place.
+    single: Option<RequestId>,
+    /// Opened at the first read that needs it. Every read so far holds at it.
+    lease: Option<Arc<Lease>>,
+    reads: ReadSet,
+    statement_reads: StatementReads,
+    writes: WriteSet,
+    /// What each write since the first savepoint has replaced.
+    undo: Option<Vec<(Arc<Table>, Bytes, Option<Pending>)>>,
+    places: Option<Places>,
+    locks: Option<TableLocks>,
+}
+
+impl Transaction {
+    /// A transaction of many statements, whose snapshot covers all tables.
+    pub fn begin(node: &NodeHandle) -> Self {
+        Self {
+            node: node.parts().clone(),
+            start_micros: now_micros(),
+            single: None,
+            lease: None,
+            reads: ReadSet::default(),
+            statement_reads: StatementReads::default(),
+            writes: WriteSet::default(),
+            undo: None,
+            places: None,
+            locks: None,
+        }
+    }
+
+    /// A transaction of one statement. `id` is that of its [`Receipt`], if it has one.
+    pub fn single(node: &NodeHandle, id: Option<RequestId>) -> Self {
+        Self {
+            single: Some(id.unwrap_or_else(|| RequestId(random_uuid()))),
+            ..Self::begin(node)
+        }
+    }
+
+    /// Forgets all reads and writes, and keeps its age and its places in queues.
+    pub fn restart(&mut self) {
+        self.lease = None;
+        self.locks = None;
+        self.reads = ReadSet::default();
+        self.statement_reads = StatementReads::default();
+        self.writes = WriteSet::default();
+    }
+
+    pub fn writes(&self) -> &WriteSet {
+        &self.writes
+    }
+
+    /// Where the queries of the statement at hand note their scans.
+    pub fn statement_reads(&self) -> &StatementReads {
+        &self.statement_reads
+    }
+
+    /// Makes the reads of the statement at hand count, whether it has failed or not.
+    pub fn end_statement(&mut self) {
+        let reads = std::mem::take(&mut *self.statement_reads.0.lock());
+        self.reads.merge(reads);
+        if self.lease.is_some() && self.reads.has_many_keys() {
+            self.reads.widen_keys();
+        }
+    }
+
+    /// The tables that it has read, with the statement at hand.
+    pub fn tables_read(&self) -> BTreeSet<TableId> {
+        let mut tables: BTreeSet<_> = self.reads.tables().collect();
+        tables.extend(self.statement_reads.0.lock().tables());
+        tables
+    }
+
+    /// The mark for [`Self::roll_back_to`].
+    pub fn savepoint(&mut self) -> usize {
+        self.undo.get_or_insert_default().len()
+    }
+
+    /// Undoes the writes since a savepoint. What was read since still counts.
+    pub fn roll_back_to(&mut self, mark: usize) {
+        let undone = self.undo.as_mut().map(|undo| undo.split_off(mark));
+        for (table, key, old) in undone.into_iter().flatten().rev() {
+            self.writes.set(&table, key, old);
+        }
+    }
+
+    /// Once no savepoint is left.
+    pub fn forget_savepoints(&mut self) {
+        self.undo = None;
+    }
+
+    /// The writes that are kept for savepoints.
+    pub fn undo_rows(&self) -> usize {
+        self.undo.as_ref().map_or(0, Vec::len)
+    }
+
+    pub fn write(&mut self, table: &Arc<Table>, key: Bytes, row: NewRow) {
+        let deltas = Vec::new();
+        self.set(table, key, Pending { row, deltas });
+    }
+
+    /// Whether the row that it puts under a key is to get its table's time to live.
+    pub fn has_ttl(&self, table: TableId, key: &[u8]) -> bool {
+        self.writes.get(table, key).is_some_and(|it| it.row.has_ttl)
+    }
+
+    fn set(&mut self, table: &Arc<Table>, key: Bytes, pending: Pending) {
+        let old = self.writes.set(table, key.clone(), Some(pending));
+        if let Some(undo) = &mut self.undo {
+            undo.push((table.clone(), key, old));
+        }
+    }
+
+    /// Has the commit check that a key has no row, in place of reading it now.
+    pub fn assume_absent(&mut self, table: TableId, key: Bytes) {
+        self.statement_reads
+            .0
+            .lock()
+            .add_key(table, key, Seen::Absent);
+    }
+
+    /// Has the commit apply a delta, in place of reading its row now. Nothing may be read afterwards.
+    pub fn assume_delta(&mut self, table: &Arc<Table>, key: Bytes, delta: Delta) {
+        let row = NewRow::default();
+        self.set(
+            table,
+            key,
+            Pending {
+                row,
+                deltas: vec![delta],
+            },
+        );
+    }
+
+    /// Applies a delta to the row with a key. Returns whether there is one that passes its filters.
+    pub fn change<'a>(
+        &'a mut self,
+        table: &'a Arc<Table>,
+        key: Bytes,
+        delta: Delta,
+    ) -> Step<'a, bool> {
+        Box::pin(async move {
+            let own = self.writes.get(table.id(), &key).cloned();
+            let is_known = self.reads.keys.contains_key(&(table.id(), key.clone()));
+            let is_blind = own.as_ref().map_or(!is_known, |it| !it.deltas.is_empty());
+            let keys = std::slice::from_ref(&key);
+            if is_blind && self.locks.is_none() {
+                let mut pending = match own {
+                    Some(own) => own,
+                    None => {
+                        let stored = self.fetch(table, keys).await?;
+                        let mut pending = Pending::default();
+                        pending.row.body = rows::body_of(&stored[0]);
+                        pending
+                    }
+                };
+                let before = pending.row.body.as_ref();
+                // Any other outcome rests on the whole row, so that is read below.
+                if let Some(Ok(Some(body))) = before.map(|it| delta.apply(table, &key, it)) {
+                    pending.row.body = Some(body);
+                    pending.deltas.push(delta);
+                    self.set(table, key, pending);
+                    return Ok(true);
+                }
+            }
+            let before = self.get(table, keys).await?.pop().flatten();
+            let Some(body) = before
+                .map(|it| delta.apply(table, &key, &it))
+                .transpose()?
+                .flatten()
+            else {
+                return Ok(false);
+            };
+            let has_ttl = self.has_ttl(table.id(), &key);
+            self.write(
+                table,
+                key,
+                NewRow {
+                    body: Some(body),
+                    has_ttl,
+                },
+            );
+            Ok(true)
+        })
+    }
+
+    /// The bodies of the rows with these keys, as this transaction sees them. Until it has a
+    /// [snapshot](Self::snapshot), each is read as it is now.
+    pub fn get<'a>(
+        &'a mut self,
+        table: &'a Arc<Table>,
+        keys: &'a [Bytes],
+    ) -> Step<'a, Vec<Option<Bytes>>> {
+        Box::pin(async move {
+            let id = table.id();
+            if self.reads.has_many_keys() {
+                self.snapshot(std::slice::from_ref(table)).await?;
+            }
+            let is_delta = |key: &&Bytes| {
+                self.writes
+                    .get(id, key)
+                    .is_some_and(|it| !it.deltas.is_empty())
+            };
+            let blind = keys.iter().filter(is_delta).cloned().collect();
+            self.settle(table, blind).await?;
+            let is_stored = |key: &&Bytes| self.writes.get(id, key).is_none();
+            let wanted: Vec<_> = keys.iter().filter(is_stored).cloned().collect();
+            let mut stored = self.fetch(table, &wanted).await?.into_iter();
+            let mut bodies = Vec::with_capacity(keys.len());
+            for key in keys {
+                bodies.push(match self.writes.get(id, key) {
+                    Some(own) => own.row.body.clone(),
+                    None => {
+                        let row = stored.next().unwrap_or_default();
+                        self.note(id, key, &row)?;
+                        rows::body_of(&row)
+                    }
+                });
+            }
+            Ok(bodies)
+        })
+    }
+
+    /// Adds a stored row to the read set. A locked table's rows cannot change.
+    fn note(&self, table: TableId, key: &Bytes, row: &[u8]) -> Result<()> {
+        let seen = rows::seen(row);
+        let before = self.reads.keys.get(&(table, key.clone()));
+        if before.is_some_and(|&it| it != seen && it != Seen::AtSnapshot) {
+            return Err(conflict(
+                "another transaction has changed a row that this one read",
+            ));
+        }
+        if !self.is_locked(table) {
+            self.statement_reads
+                .0
+                .lock()
+                .add_key(table, key.clone(), seen);
+        }
+        Ok(())
+    }
+
+    fn snapshot_id(&self) -> Option<SnapshotId> {
+        self.lease.as_ref().map(|lease| lease.snapshot.id)
+    }
+
+    async fn fetch(&mut self, table: &Arc<Table>, keys: &[Bytes]) -> Result<Vec<Bytes>, Setback> {
+        if keys.is_empty() {
+            return Ok(Vec::new());
+        }
+        if self.lease.is_some() {
+            self.snapshot(std::slice::from_ref(table)).await?;
+        }
+        match rows::fetch(&self.node, table.id(), keys, self.snapshot_id()).await {
+            Ok(fetched) if fetched.table.version() == table.version() => Ok(fetched.rows),
+            Err(error) if error.reason != Reason::TableNotFound => Err(error.into()),
+            _ => Err(Setback::Again),
+        }
+    }
+
+    /// Turns the deltas on some keys into whole rows, since those are about to be read.
+    async fn settle(&mut self, table: &Arc<Table>, keys: Vec<Bytes>) -> Result<(), Setback> {
+        let stored = self.fetch(table, &keys).await?;
+        for (key, row) in keys.into_iter().zip(stored) {
+            let deltas = self
+                .writes
+                .get(table.id(), &key)
+                .map(|it| it.deltas.clone());
+            let mut body = rows::body_of(&row);
+            for delta in deltas.into_iter().flatten() {
+                body = body.and_then(|it| delta.apply(table, &key, &it).ok().flatten());
+            }
+            if body.is_none() {
+                return Err(conflict(
+                    "another transaction has changed a row that this one updated",
+                )
+                .into());
+            }
+            self.reads
+                .add_key(table.id(), key.clone(), rows::seen(&row));
+            self.write(
+                table,
+                key,
+                NewRow {
+                    body,
+                    has_ttl: false,
+                },
+            );
+        }
+        Ok(())
+    }
+
+    /// Gets ready for a query of these tables: returns the snapshot, and makes its writes there whole.
+    pub fn before_query<'a>(&'a mut self, tables: &'a [Arc<Table>]) -> Step<'a, Arc<Lease>> {
+        Box::pin(async move {
+            let lease = self.snapshot(tables).await?;
+            for table in tables {
+                let own = self
+                    .writes
+                    .of(table.id())
+                    .into_iter()
+                    .flat_map(|it| &it.rows);
+                let blind = own.filter(|(_, it)| !it.deltas.is_empty());
+                let blind = blind.map(|(key, _)| key.clone()).collect();
+                self.settle(table, blind).await?;
+            }
+            Ok(lease)
+        })
+    }
+
+    /// The snapshot, if it has been opened.
+    pub fn lease(&self) -> Option<&Arc<Lease>> {
+        self.lease.as_ref()
+    }
+
+    /// The snapshot, which is opened or moved forward unless it covers these tables.
+    pub fn snapshot<'a>(&'a mut self, tables: &'a [Arc<Table>]) -> Step<'a, Arc<Lease>> {
+        Box::pin(async move {
+            match &self.lease {
+                Some(lease) if tables.iter().all(|it| lease.has(it.id())) => Ok(lease.clone()),
+                _ => Ok(self.widen(tables).await?),
+            }
+        })
+    }
+
+    async fn widen(&mut self, tables: &[Arc<Table>]) -> Result<Arc<Lease>> {
+        // What this statement has read so far must hold at the new snapshot too.
+        self.end_statement();
+        let ids = lease::readable_ids(&self.node.meta.view(), tables.iter());
+        self.advance(ids).await
+    }
+
+    /// Moves to a new snapshot that covers `ids`, provided that all reads hold there.
+    async fn advance(&mut self, mut ids: BTreeSet<TableId>) -> Result<Arc<Lease>> {
+        ids.extend(self.lease.iter().flat_map(|lease| lease.ids()));
+        let locked = self
+            .locks
+            .as_ref()
+            .map(TableLocks::tables)
+            .unwrap_or_default();
+        let is_whole = self.single.is_none();
+        let lease = Arc::new(lease::open_for_transaction(&self.node, ids, is_whole, locked).await?);
+        self.learn_versions().await?;
+        let changed = || conflict("another transaction has changed rows that this one read");
+        let keys: Vec<_> = self.reads.keys.iter().collect();
+        for of_table in keys.chunk_by(|a, b| a.0.0 == b.0.0) {
+            let wanted: Vec<_> = of_table.iter().map(|((_, key), _)| key.clone()).collect();
+            let table = of_table[0].0.0;
+            let stored = rows::fetch(&self.node, table, &wanted, Some(lease.snapshot.id)).await?;
+            if !stored
+                .rows
+                .iter()
+                .map(|row| rows::seen(row))
+                .eq(of_table.iter().map(|it| *it.1))
+            {
+                return Err(changed());
+            }
+        }
+        if let Some(guards) = self.guards(Vec::new()) {
+            let extents = holders::extents_of(&guards.guards);
+            let step = Kind::Validate(Validation {
+                guards: Some(guards),
+                ..Validation::default()
+            });
+            let deadline = Instant::now() + limits::CALL_TIME;
+            match holders::call(&self.node.router, &extents, step, deadline).await {
+                Ok(replies) if replies.iter().all(|it| it.holds) => {}
+                Err(GroupError::Failed(error)) => return Err(error),
+                _ => return Err(changed()),
+            }
+        }
+        self.lease = Some(lease.clone());
+        Ok(lease)
+    }
+
+    /// Reads the versions that the snapshot has for the keys that queries named.
+    async fn learn_versions(&mut self) -> Result<()> {
+        let unknown = self
+            .reads
+            .keys
+            .iter()
+            .filter(|(_, seen)| **seen == Seen::AtSnapshot);
+        let unknown: Vec<_> = unknown.map(|(key, _)| key.clone()).collect();
+        for of_table in unknown.chunk_by(|a, b| a.0 == b.0) {
+            let table = of_table[0].0;
+            let keys: Vec<_> = of_table.iter().map(|(_, key)| key.clone()).collect();
+            let stored = rows::fetch(&self.node, table, &keys, self.snapshot_id()).await?;
+            for (key, row) in keys.into_iter().zip(stored.rows) {
+                self.reads.add_key(table, key, rows::seen(&row));
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` if nothing was scanned, and there are no `others`.
+    fn guards(&self, others: Vec<Guard>) -> Option<Guards> {
+        let snapshot = self.snapshot_id()?;
+        let mut guards = self.reads.guards();
+        guards.extend(others);
+        guards.sort_by_key(|guard| guard.table);
+        (!guards.is_empty()).then_some(Guards {
+            snapshot: snapshot.number,
+            snapshot_tick: snapshot.tick?,
+            guards,
+        })
+    }
+
+    /// Drops what the statement at hand has read, and moves to the present.
+    pub fn start_over(&mut self) -> BoxFuture<'_, Setback> {
+        Box::pin(async move {
+            self.statement_reads = StatementReads::default();
+            if self.reads.is_empty() {
+                self.lease = None;
+                return Setback::Again;
+            }
+            let view = self.node.meta.view();
+            let read = self
+                .reads
+                .tables()
+                .filter(|&id| !view.was_dropped(id))
+                .collect();
+            self.advance(read)
+                .await
+                .map_or_else(Setback::Failed, |_| Setback::Again)
+        })
+    }
+
+    /// The key of the row that has each term of a unique index, as this transaction sees it.
+    pub fn holders<'a>(
+        &'a mut self,
+        table: &'a Arc<Table>,
+        index: &'a Index,
+        terms: &'a [KeyRange],
+    ) -> Step<'a, Vec<Option<Bytes>>> {
+        Box::pin(async move {
+            let mut found = self.stored_holders(table, index, terms).await?;
+            if let Some(own) = self.writes.of(table.id()) {
+                for (holder, term) in found.iter_mut().zip(terms) {
+                    *holder = own.holder(index, term).map(|it| it.0).or(holder.take());
+                }
+            }
+            Ok(found)
+        })
+    }
+
+    /// As [`Self::holders`], of only the stored rows that this transaction does not write.
+    pub fn stored_holders<'a>(
+        &'a mut self,
+        table: &'a Arc<Table>,
+        index: &'a Index,
+        terms: &'a [KeyRange],
+    ) -> Step<'a, Vec<Option<Bytes>>> {
+        Box::pin(async move {
+            if terms.is_empty() {
+                return Ok(Vec::new());
+            }
+            let snapshot = match &self.lease {
+                Some(lease) if lease.has(index.id()) => lease.snapshot.id,
+                _ => self.widen(std::slice::from_ref(table)).await?.snapshot.id,
+            };
+            let mut found = rows::holders(&self.node, table.id(), index, terms, snapshot).await?;
+            for holder in &mut found {
+                holder.take_if(|key| self.writes.get(table.id(), key).is_some());
+                if let Some(key) = holder.clone().filter(|_| !self.is_locked(table.id())) {
+                    self.statement_reads
+                        .0
+                        .lock()
+                        .add_key(table.id(), key, Seen::AtSnapshot);
+                }
+            }
+            Ok(found)
+        })
+    }
+
+    /// Takes the rows that a statement is about to change or to lock, and sees that they are still as
+    /// it read them. `found` says for each key whether it had a row.
+    pub fn claim<'a>(
+        &'a mut self,
+        table: &'a Arc<Table>,
+        keys: &'a [Bytes],
+        found: &'a [bool],
+        wait: Wait,
+    ) -> Step<'a, ()> {
+        Box::pin(async move {
+            if keys.is_empty() || self.is_locked(table.id()) {
+                return Ok(());
+            }
+            // Whoever has locked tables must not wait for one that may be waiting for those.
+            if self.locks.is_none() {
+                let places = self.places.get_or_insert_with(|| Places::new(&self.node));
+                // A try would take rows out of order.
+                let first = if wait == Wait::Fail || keys.len() == 1 {
+                    keys
+                } else {
+                    &[]
+                };
+                let is_free = !first.is_empty()
+                    && places
+                        .take_free(&self.node, table.id(), first, first.len())
+                        .await
+                        .len()
+                        == keys.len();
+                if !is_free && wait == Wait::Fail {
+                    let message = format!("another transaction holds a row of {}", table.name());
+                    return Err(Error::new(Reason::LockHeld, message).into());
+                }
+                if !is_free {
+                    places.take_all(&self.node, table.id(), keys).await?;
+                }
+            }
+            if self
+                .are_current(table.id(), keys, found)
+                .await?
+                .contains(&false)
+            {
+                return Err(self.start_over().await);
+            }
+            Ok(())
+        })
+    }
+
+    /// Takes the first `most` of some rows that no other transaction holds, and that are still as the
+    /// snapshot has them. Returns their places among `keys`, and whether it met one that has changed.
+    pub fn claim_free<'a>(
+        &'a mut self,
+        table: TableId,
+        keys: &'a [Bytes],
+        most: usize,
+    ) -> BoxFuture<'a, Result<(Vec<usize>, bool)>> {
+        Box::pin(async move {
+            let mut taken = Vec::new();
+            let mut has_changed = false;
+            let mut next = 0;
+            while taken.len() < most && next < keys.len() {
+                let wanted = most - taken.len();
+                let places = self.places.get_or_insert_with(|| Places::new(&self.node));
+                let free = places
+                    .take_free(&self.node, table, &keys[next..], wanted)
+                    .await;
+                let free: Vec<_> = free.into_iter().map(|place| next + place).collect();
+                next = free
+                    .last()
+                    .filter(|_| free.len() == wanted)
+                    .map_or(keys.len(), |last| last + 1);
+                let own: Vec<_> = free.iter().map(|&place| keys[place].clone()).collect();
+                let current = self
+                    .are_current(table, &own, &vec![true; own.len()])
+                    .await?;
+                has_changed |= current.contains(&false);
+                taken.extend(
+                    free.into_iter()
+                        .zip(current)
+                        .filter(|it| it.1)
+                        .map(|it| it.0),
+                );
+            }
+            Ok((taken, has_changed))
+        })
+    }
+
+    /// Whether each row is unchanged since it was read. Those that are go into the read set.
+    async fn are_current(
+        &self,
+        table: TableId,
+        keys: &[Bytes],
+        found: &[bool],
+    ) -> Result<Vec<bool>> {
+        if keys.is_empty() {
+            return Ok(Vec::new());
+        }
+        let tick = self.snapshot_id().and_then(|it| it.tick);
+        let latest = rows::fetch(&self.node, table, keys, None).await?.rows;
+        let mut reads = self.statement_reads.0.lock();
+        let mut current = Vec::with_capacity(keys.len());
+        for ((key, row), &was_found) in keys.iter().zip(latest).zip(found) {
+            let seen = rows::seen(&row);
+            let is_own = self.writes.get(table, key).is_some();
+            let is_same = match (seen, tick) {
+                (Seen::Version(version), Some(tick)) => was_found && version <= tick,
+                (_, Some(_)) => !was_found,
+                (_, None) => reads.keys.get(&(table, key.clone())) == Some(&seen),
+            };
+            if is_same && !is_own {
+                reads.add_key(table, key.clone(), seen);
+            }
+            current.push(is_same || is_own);
+        }
+        Ok(current)
+    }
+
+    pub fn has_locks(&self) -> bool {
+        self.locks.is_some()
+    }
+
+    pub fn is_locked(&self, table: TableId) -> bool {
+        self.locks.as_ref().is_some_and(|locks| locks.has(table))
+    }
+
+    /// Locks tables, and all that it writes, against other writers. Then it moves to the present, so
+    /// the statement at hand must start again, and unique terms must be checked again.
+    pub fn lock(&mut self, mut tables: Vec<Arc<Table>>) -> Step<'_, ()> {
+        Box::pin(async move {
+            tables.extend(self.writes.tables.values().map(|it| it.table.clone()));
+            let view = self.node.meta.view();
+            let mut ids = BTreeSet::new();
+            for table in &tables {
+                let global = table.indexes().iter().filter(|it| !it.is_local());
+                ids.extend(global.map(Index::id).filter(|&id| !view.was_dropped(id)));
+                ids.insert(table.id());
+            }
+            let ids = Vec::from_iter(ids);
+            match &self.locks {
+                Some(locks) => locks.add(&self.node, &ids).await?,
+                None => {
+                    let home =
+                        commit::anchor(self.single.unwrap_or_else(|| RequestId(random_uuid())))?;
+                    self.locks =
+                        Some(TableLocks::take(&self.node, &home, self.start_micros, &ids).await?);
+                }
+            }
+            self.statement_reads = StatementReads::default();
+            self.advance(lease::readable_ids(&view, tables.iter()))
+                .await?;
+            self.before_query(&tables).await.map(drop)
+        })
+    }
+
+    /// Commits, and returns the receipt that counts. After an error it is as good as
+    /// [restarted](Self::restart), and only `OUTCOME_UNKNOWN` may have written anything.
+    pub fn commit(&mut self, receipt: Option<Receipt>) -> BoxFuture<'_, Result<Option<Bytes>>> {
+        Box::pin(async move {
+            self.end_statement();
+            let outcome = self.try_commit(receipt).await;
+            self.restart();
+            outcome
+        })
+    }
+
+    /// The result that is remembered under a receipt's id, if one is. It records nothing.
+    pub fn look_up(&self, receipt: Receipt) -> BoxFuture<'_, Result<Option<Bytes>>> {
+        Box::pin(async move {
+            let home = commit::anchor(self.single.unwrap_or(receipt.id))?;
+            let never = commit::check(home, Some(commit::condition_of(Seen::Version(u64::MAX))));
+            let commit = Commit {
+                atomic: true,
+                ..Commit::default()
+            };
+            match commit::send(
+                &self.node,
+                vec![never],
+                commit,
+                Some(receipt),
+                self.start_micros,
+            )
+            .await
+            {
+                Err(error) if error.reason == Reason::SerializationFailure => Ok(None),
+                outcome => outcome,
+            }
+        })
+    }
+
+    async fn try_commit(&mut self, receipt: Option<Receipt>) -> Result<Option<Bytes>> {
+        let mut commit = Commit {
+            atomic: true,
+            ..Commit::default()
+        };
+        let mut home = match receipt.as_ref().map(|it| (&it.home, it.id)) {
+            Some((Some((table, key)), _)) => Some(TableKey {
+                table: table.0,
+                key: key.clone(),
+            }),
+            Some((None, id)) => Some(commit::anchor(self.single.unwrap_or(id))?),
+            None => None,
+        };
+        let mut operations = Vec::new();
+        if self.writes.rows() == 0 {
+            // Its place in the serial order is its snapshot's, so there is nothing to check.
+            if self.lease.is_none() && self.reads.keys.len() > 1 {
+                self.advance(self.reads.tables().collect()).await?;
+            }
+            self.locks = None;
+        } else if self.locks.is_some() {
+            commit = self.stage().await?;
+            home = commit.attempt.as_ref().and_then(|it| it.home.clone());
+        } else {
+            self.learn_versions().await?;
+            commit.guards = self
+                .guards(Vec::new())
+                .filter(|_| !faults::is_planted("unchecked-span"));
+            commit.tick = commit.guards.as_ref().map_or(0, |it| it.snapshot_tick);
+            operations = commit::operations(std::mem::take(&mut self.reads), &self.writes);
+        }
+        let first = operations.first().map(|it| (it.table, &it.key));
+        if let Some(home) = home.filter(|it| first != Some((it.table, &it.key))) {
+            operations.insert(0, commit::check(home, None));
+        }
+        if operations.is_empty() {
+            return Ok(None);
+        }
+        let receipt =
+            commit::send(&self.node, operations, commit, receipt, self.start_micros).await?;
+        self.wait_until_applied().await;
+        Ok(receipt)
+    }
+
+    async fn stage(&mut self) -> Result<Commit> {
+        // A savepoint may have brought deltas back.
+        let tables: Vec<_> = self
+            .writes
+            .tables
+            .values()
+            .map(|it| it.table.clone())
+            .collect();
+        let snapshot = match self.before_query(&tables).await {
+            Ok(lease) => lease.snapshot.id,
+            Err(Setback::Failed(error)) => return Err(error),
+            Err(Setback::Again) => return Err(conflict("a table's definition has changed")),
+        };
+        self.reads.guard_keys();
+        let same_definition = |table: &Arc<Table>| Guard {
+            table: table.id().0,
+            table_version: table.version(),
+            ..Guard::default()
+        };
+        let mut commit = Commit {
+            atomic: true,
+            guards: self.guards(tables.iter().map(same_definition).collect()),
+            tick: snapshot.tick.unwrap_or(0),
+            ..Commit::default()
+        };
+        if let Some(locks) = &self.locks {
+            for writes in self.writes.tables.values() {
+                commit.tick = commit
+                    .tick
+                    .max(locks.stage(&self.node, writes, snapshot).await?);
+            }
+            commit.attempt = Some(locks.attempt.clone());
+            commit.tables = locks.tables();
+        }
+        Ok(commit)
+    }
+
+    /// Readers wait while staged rows are applied, so the client's next read might else time out.
+    async fn wait_until_applied(&mut self) {
+        let Some(locks) = self.locks.take() else {
+            return;
+        };
+        let lock = Lock {
+            attempt: Some(locks.attempt.clone()),
+            keys: Vec::new(),
+            tables: locks.tables(),
+        };
+        drop(locks);
+        self.restart();
+        let until = Instant::now() + UNSTAGE_TIME;
+        while self.node.resolver.resolve_lock(&lock, until).await.is_err() && Instant::now() < until
+        {
+            sleep(Duration::from_millis(50)).await;
+        }
+    }
+}

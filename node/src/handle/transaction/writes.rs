@@ -1,0 +1,199 @@
+//! The write set: the rows that a transaction will write, as its own reads see them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use withy_indexer::{entry_of, term_keys};
+use withy_model::{Filter, Index, KeyRange, Result, Table, TableId, Value, limits};
+use withy_proto::store::{Update, update};
+
+/// A transaction with more bytes than this, or over [`limits::BATCH_ROWS`] rows, is staged.
+const SMALL_BYTES: usize = 8 << 20;
+
+/// Whether writes of this size are too many for an intent on each key.
+pub fn is_large(rows: usize, bytes: usize) -> bool {
+    rows > limits::BATCH_ROWS || bytes > SMALL_BYTES
+}
+
+/// What a statement writes under one key.
+#[derive(Clone, Default)]
+pub struct NewRow {
+    /// `None` deletes the row.
+    pub body: Option<Bytes>,
+    /// Whether it expires by its table's time to live, which counts from the commit.
+    pub has_ttl: bool,
+}
+
+/// A change to a row that holds whatever else is in the row, as long as that passes `filters`. So it
+/// conflicts with no other write. It leaves keys and unique indexes alone.
+#[derive(Clone, Default)]
+pub struct Delta {
+    pub filters: Vec<Filter>,
+    /// Values of their columns' own types, by position.
+    pub set: Vec<(usize, Value)>,
+    pub add: Vec<(usize, Value)>,
+}
+
+impl Delta {
+    /// The body of the row afterwards. `None` if it does not pass the filters.
+    pub fn apply(&self, table: &Table, key: &[u8], body: &[u8]) -> Result<Option<Bytes>> {
+        let mut row = table.decode_row(key, body)?;
+        if !table
+            .bind(self.filters.clone())?
+            .iter()
+            .all(|it| it.matches(&row))
+        {
+            return Ok(None);
+        }
+        for (position, value) in &self.set {
+            row[*position] = value.clone();
+        }
+        for (position, value) in &self.add {
+            let column = &table.columns()[*position];
+            if !row[*position].is_null() {
+                let sum = row[*position].add(value, column.ty);
+                row[*position] = sum.map_err(|error| column.blame(error))?;
+            }
+        }
+        withy_indexer::check_terms(table, table.indexes(), key, &row)?;
+        Ok(Some(table.encode_body(&row)?.into()))
+    }
+
+    pub(super) fn to_update(&self) -> Update {
+        let set = self.set.iter().map(|it| (it, false));
+        let add = self.add.iter().map(|it| (it, true));
+        let change = |((position, value), add): (&(usize, Value), bool)| update::Change {
+            position: *position as u32,
+            value: Some(value.clone().into()),
+            add,
+            keeps_null: add,
+        };
+        Update {
+            changes: set.chain(add).map(change).collect(),
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Pending {
+    pub row: NewRow,
+    /// If there are any, they are what is sent, and `row` is only what they gave when they were made.
+    pub deltas: Vec<Delta>,
+}
+
+/// A transaction's writes to one table.
+#[derive(Clone)]
+pub struct TableWrites {
+    /// The definition that they were built on.
+    pub table: Arc<Table>,
+    pub(super) rows: BTreeMap<Bytes, Pending>,
+    /// The last row that was given each term of a unique index. It may have lost it since.
+    terms: HashMap<(TableId, Vec<u8>), Bytes>,
+}
+
+/// The keys of the entries of a unique index that a row's own would collide with, if there can be any.
+pub fn term_of(index: &Index, key: &[u8], row: &[Value]) -> Option<KeyRange> {
+    let entry = entry_of(index, key, row).filter(|it| it.is_exclusive)?;
+    term_keys(&entry.key).ok()
+}
+
+impl TableWrites {
+    pub fn has(&self, key: &[u8]) -> bool {
+        self.rows.contains_key(key)
+    }
+
+    /// The keys and bodies of the rows in a span that it puts.
+    pub fn rows_in(&self, keys: KeyRange) -> impl Iterator<Item = (&Bytes, &Bytes)> {
+        let from = self.rows.range(Bytes::from(keys.start.clone())..);
+        let within = from.take_while(move |(key, _)| keys.contains(key));
+        within.filter_map(|(key, pending)| Some((key, pending.row.body.as_ref()?)))
+    }
+
+    /// The key and the body of the row that it puts with a term of a unique index.
+    pub(super) fn holder(&self, index: &Index, term: &KeyRange) -> Option<(Bytes, Bytes)> {
+        let key = self.terms.get(&(index.id(), term.start.clone()))?;
+        let body = self.rows.get(key)?.row.body.as_ref()?;
+        let row = self.table.decode_row(key, body).ok()?;
+        (term_of(index, key, &row).as_ref() == Some(term)).then(|| (key.clone(), body.clone()))
+    }
+
+    fn note_terms(&mut self, key: &Bytes, body: &[u8]) {
+        let unique = self.table.indexes().iter().filter(|it| it.spec().unique);
+        let mut row = None;
+        for index in unique {
+            let row = row.get_or_insert_with(|| self.table.decode_row(key, body));
+            if let Some(term) = row.as_ref().ok().and_then(|row| term_of(index, key, row)) {
+                self.terms.insert((index.id(), term.start), key.clone());
+            }
+        }
+    }
+}
+
+/// All writes of a transaction. A clone is cheap, and does not see later ones.
+#[derive(Clone, Default)]
+pub struct WriteSet {
+    pub(super) tables: BTreeMap<TableId, Arc<TableWrites>>,
+    rows: usize,
+    bytes: usize,
+}
+
+fn size_of(key: &[u8], pending: &Pending) -> usize {
+    let body_bytes = pending.row.body.as_ref().map_or(0, Bytes::len);
+    (key.len() + body_bytes) * pending.deltas.len().max(1)
+}
+
+impl WriteSet {
+    /// `None` if it writes no row there.
+    pub fn of(&self, table: TableId) -> Option<&Arc<TableWrites>> {
+        self.tables.get(&table)
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub(super) fn get(&self, table: TableId, key: &[u8]) -> Option<&Pending> {
+        self.of(table)?.rows.get(key)
+    }
+
+    /// Replaces or withdraws the write of a key, and returns the one before.
+    pub(super) fn set(
+        &mut self,
+        table: &Arc<Table>,
+        key: Bytes,
+        new: Option<Pending>,
+    ) -> Option<Pending> {
+        let writes = self.tables.entry(table.id()).or_insert_with(|| {
+            Arc::new(TableWrites {
+                table: table.clone(),
+                rows: BTreeMap::new(),
+                terms: HashMap::new(),
+            })
+        });
+        let writes = Arc::make_mut(writes);
+        let old = match new {
+            Some(new) => {
+                if let Some(body) = &new.row.body {
+                    writes.note_terms(&key, body);
+                }
+                self.rows += new.deltas.len().max(1);
+                self.bytes += size_of(&key, &new);
+                writes.rows.insert(key.clone(), new)
+            }
+            None => writes.rows.remove(&key),
+        };
+        if let Some(old) = &old {
+            self.rows -= old.deltas.len().max(1);
+            self.bytes -= size_of(&key, old);
+        }
+        if writes.rows.is_empty() {
+            self.tables.remove(&table.id());
+        }
+        old
+    }
+}
