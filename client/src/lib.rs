@@ -82,7 +82,7 @@ pub use transport::{
 pub use txn::{Txn, TxnOutcome};
 pub use watch::{Change, Op, Progress, Watch, WatchEvent, Watcher};
 pub use withy_model::{
-    Column, ColumnDefault, Comparison, Decimal, Error, Filter, History, Index, IndexKind,
+    Check, Column, ColumnDefault, Comparison, Decimal, Error, Filter, History, Index, IndexKind,
     IndexSpec, Partitioning, Reason, Result, Role, Row, Table, TableSpec, Type, Value,
     parse_columns,
 };

@@ -4,7 +4,7 @@
 use std::sync::LazyLock;
 
 use crate::{
-    Comparison, Filter, Partitioning, Row, Table, TableId, TableSpec, Value, key, packed,
+    Check, Comparison, Filter, Partitioning, Row, Table, TableId, TableSpec, Value, key, packed,
     parse_columns, parse_names, stored,
 };
 
@@ -74,8 +74,8 @@ pub fn rows(input: &[u8]) {
     }
 }
 
-/// Columns, partitionings, filters, values and JSON rows. What is accepted prints as text that
-/// reads the same.
+/// Columns, checks, partitionings, filters, values and JSON rows. What is accepted prints as text
+/// that reads the same.
 pub fn syntax(input: &[u8]) {
     let Ok(text) = std::str::from_utf8(input) else {
         return;
@@ -86,6 +86,13 @@ pub fn syntax(input: &[u8]) {
             parse_columns(&printed).map(|again| again[0].to_string()),
             Ok(printed)
         );
+    }
+    let mut checked = EVERY_TYPE.spec().clone();
+    checked.checks.push(Check::from(text));
+    if let Ok(table) = Table::new(TableId::default(), 1, checked) {
+        let check = &table.spec().checks[0];
+        assert_eq!(Check::from(check.to_string().as_str()), *check);
+        table.enforce_checks(|_| Some(&Value::Null)).ok();
     }
     if let Ok(partitioning) = text.parse::<Partitioning>() {
         assert_eq!(partitioning.to_string().parse(), Ok(partitioning));

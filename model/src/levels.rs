@@ -29,6 +29,14 @@ pub const MAX_CHARS: Feature = Feature {
     level: 2,
     name: "varchar(n)",
 };
+pub const CHECKS: Feature = Feature {
+    level: 2,
+    name: "a CHECK constraint",
+};
+pub const SERIAL_COLUMNS: Feature = Feature {
+    level: 2,
+    name: "a serial or identity column",
+};
 pub const HIDDEN_TABLES: Feature = Feature {
     level: 2,
     name: "hiding a table while it is loaded",

@@ -1,12 +1,13 @@
 //! What every part of withy agrees on: types, values, table definitions, filters and their
 //! encodings.
 //!
-//! Nothing here reads a clock, a random source, a disk or the network. The three folders build on
+//! Nothing here reads a clock, a random source, a disk or the network. The folders build on
 //! each other: `values` has types and values, `encoding` turns values into bytes, and `schema` has
-//! table definitions and all that needs one.
+//! table definitions and all that needs one. `expression` is the language of their checks.
 
 mod encoding;
 mod error;
+mod expression;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod ids;
@@ -28,8 +29,8 @@ pub use range::KeyRange;
 pub use role::Role;
 pub use row::Row;
 pub use schema::{
-    Added, BoundFilter, Column, ColumnDefault, Comparison, EXPIRY_COLUMN, ExpiryColumn, Filled,
-    Filter, History, ID_COLUMN, Index, IndexKind, IndexSpec, LOCK_TABLE, Load, LoadKind, Origin,
-    Partitioning, Table, TableSpec, check_ttl, parse_columns, parse_names, quote_name,
+    Added, BoundFilter, Check, Column, ColumnDefault, Comparison, EXPIRY_COLUMN, ExpiryColumn,
+    Filled, Filter, History, ID_COLUMN, Index, IndexKind, IndexSpec, LOCK_TABLE, Load, LoadKind,
+    Origin, Partitioning, Table, TableSpec, check_ttl, parse_columns, parse_names, quote_name,
 };
 pub use values::{Decimal, Type, Value, json_fields};

@@ -27,6 +27,19 @@ pub const DECIMAL_DIGITS: u8 = 38;
 pub const VARCHAR_CHARS: u32 = 10_485_760;
 /// The indexes of a table.
 pub const INDEXES: usize = 16;
+/// The CHECK constraints of a table.
+pub const CHECKS: usize = 64;
+/// The text of a stored expression, such as a check.
+pub const EXPRESSION_BYTES: usize = 4 << 10;
+/// Operators, calls and parentheses inside one another in a stored expression. Each further `+` is
+/// a level, and a run of `AND`s or of `OR`s is one.
+pub const EXPRESSION_DEPTH: usize = 64;
+/// The multiplications in a stored expression.
+pub const EXPRESSION_PRODUCTS: usize = 64;
+/// A pattern of LIKE in a stored expression.
+pub const PATTERN_CHARS: usize = 127;
+/// A result of `||` in a stored expression.
+pub const CONCAT_BYTES: usize = 8 << 20;
 /// The snapshots that are open at once.
 pub const SNAPSHOTS: usize = 256;
 /// The text of one SQL statement.

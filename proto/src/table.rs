@@ -5,8 +5,8 @@
 //! count.
 
 use withy_model::{
-    Added, Column, ColumnDefault, Error, ExpiryColumn, History, Index, IndexKind, IndexSpec, Load,
-    LoadKind, Partitioning, Result, Table, TableId, TableSpec,
+    Added, Check, Column, ColumnDefault, Error, ExpiryColumn, History, Index, IndexKind, IndexSpec,
+    Load, LoadKind, Partitioning, Result, Table, TableId, TableSpec,
 };
 
 use crate::v1::column::{Default as DefaultMessage, Function};
@@ -26,6 +26,10 @@ impl From<Column> for v1::Column {
                 ColumnDefault::Constant(value) => DefaultMessage::DefaultValue(value.into()),
                 ColumnDefault::Now => DefaultMessage::DefaultFunction(Function::Now.into()),
                 ColumnDefault::Uuid => DefaultMessage::DefaultFunction(Function::Uuid.into()),
+                ColumnDefault::Serial => DefaultMessage::DefaultFunction(Function::Serial.into()),
+                ColumnDefault::Identity => {
+                    DefaultMessage::DefaultFunction(Function::Identity.into())
+                }
             }),
             added_version: column.added.as_ref().map_or(0, |added| added.version),
             added_fill: column.added.map(|added| added.fill.into()),
@@ -55,6 +59,8 @@ impl TryFrom<v1::Column> for Column {
                 Ok(Function::Unspecified) => None,
                 Ok(Function::Now) => Some(ColumnDefault::Now),
                 Ok(Function::Uuid) => Some(ColumnDefault::Uuid),
+                Ok(Function::Serial) => Some(ColumnDefault::Serial),
+                Ok(Function::Identity) => Some(ColumnDefault::Identity),
                 Err(_) => {
                     return Err(Error::invalid(format!(
                         "{function} is not a default function"
@@ -63,6 +69,18 @@ impl TryFrom<v1::Column> for Column {
             },
         };
         Ok(column)
+    }
+}
+
+impl From<Check> for v1::CheckConstraint {
+    fn from(Check { name, expression }: Check) -> Self {
+        Self { name, expression }
+    }
+}
+
+impl From<v1::CheckConstraint> for Check {
+    fn from(v1::CheckConstraint { name, expression }: v1::CheckConstraint) -> Self {
+        Self { name, expression }
     }
 }
 
@@ -160,6 +178,7 @@ impl From<TableSpec> for v1::Table {
                 added_version: column.added_version.unwrap_or(0),
             }),
             history: (spec.history != History::Auto).then(|| spec.history.into()),
+            checks: encode_all(spec.checks),
             ..Self::default()
         }
     }
@@ -182,6 +201,7 @@ impl TryFrom<v1::Table> for TableSpec {
             ttl,
             expiry_column,
             history,
+            checks,
             ..
         } = message;
         let Ok(kind) = Kind::try_from(partitioning) else {
@@ -207,6 +227,7 @@ impl TryFrom<v1::Table> for TableSpec {
         };
         let mut spec = Self::new(name, decode_all(columns)?, &key).partitioned(partitioning);
         spec.cached = cached;
+        spec.checks = checks.into_iter().map(Check::from).collect();
         spec.load = load.map(Load::try_from).transpose()?;
         spec.ttl = ttl
             .map(|it| decode_duration("a time to live", it))

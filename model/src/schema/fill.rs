@@ -62,7 +62,7 @@ pub(super) fn row(
             used_clock: false,
         }
     } else {
-        with_defaults(table, positions, given, origin)
+        with_defaults(table, positions, given, origin)?
     };
     admit(table, &mut filled.values)?;
     Ok(filled)
@@ -78,15 +78,24 @@ pub(super) fn admit(table: &Table, row: &mut [Value]) -> Result<()> {
     Ok(())
 }
 
-fn with_defaults(table: &Table, positions: &[usize], given: Vec<Value>, origin: &Origin) -> Filled {
+fn with_defaults(
+    table: &Table,
+    positions: &[usize],
+    given: Vec<Value>,
+    origin: &Origin,
+) -> Result<Filled> {
     let mut cells: Vec<Option<Value>> = vec![None; table.columns().len()];
     for (&position, value) in positions.iter().zip(given) {
         cells[position] = Some(value);
     }
     let mut used_clock = false;
-    let mut default_of = |position: usize| {
-        let column = &table.columns()[position];
-        match &column.default {
+    let mut values = Vec::with_capacity(cells.len());
+    for (position, (cell, column)) in cells.into_iter().zip(table.columns()).enumerate() {
+        if let Some(value) = cell {
+            values.push(value);
+            continue;
+        }
+        values.push(match &column.default {
             _ if position == 0 && table.is_round_robin() => Value::Uuid(origin.row_id()),
             Some(ColumnDefault::Constant(value)) => value.clone(),
             Some(ColumnDefault::Uuid) => Value::Uuid(origin.uuid(position)),
@@ -94,15 +103,13 @@ fn with_defaults(table: &Table, positions: &[usize], given: Vec<Value>, origin: 
                 used_clock = true;
                 now(column.ty, origin.now_micros)
             }
+            Some(ColumnDefault::Serial | ColumnDefault::Identity) => {
+                return Err(column.id_not_given());
+            }
             None => Value::Null,
-        }
-    };
-    let values = cells
-        .into_iter()
-        .enumerate()
-        .map(|(position, cell)| cell.unwrap_or_else(|| default_of(position)))
-        .collect();
-    Filled { values, used_clock }
+        });
+    }
+    Ok(Filled { values, used_clock })
 }
 
 /// The value that rows which are already stored read in a column that is added at `now_micros`.
@@ -112,6 +119,9 @@ pub(super) fn for_stored_rows(column: &Column, now_micros: i64) -> Result<Value>
         Some(ColumnDefault::Constant(value)) => Ok(value.clone()),
         Some(ColumnDefault::Now) => Ok(now(column.ty, now_micros)),
         Some(ColumnDefault::Uuid) => refuse("an added column cannot default to uuid()"),
+        Some(ColumnDefault::Serial | ColumnDefault::Identity) => {
+            refuse("an added column cannot be a serial or identity column")
+        }
         None if column.not_null => refuse("an added column that is not null needs a default"),
         None => Ok(Value::Null),
     }

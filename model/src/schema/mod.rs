@@ -5,6 +5,7 @@
 
 mod check;
 mod column;
+mod constraint;
 mod fill;
 mod filter;
 mod index;
@@ -18,6 +19,7 @@ mod syntax;
 mod table;
 
 pub use column::{Added, Column, ColumnDefault, ID_COLUMN};
+pub use constraint::Check;
 pub use fill::{Filled, Origin};
 pub use filter::{BoundFilter, Comparison, Filter};
 pub use index::{Index, IndexKind, IndexSpec};

@@ -18,6 +18,7 @@ pub(super) fn encode(table: &Table, row: &[Value]) -> Result<Vec<u8>> {
             "the row is {size} bytes, over the limit of 4 MiB"
         )));
     }
+    table.enforce_checks(|position| row.get(position))?;
     Ok(encode_any_size(table, row, size))
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Column, ExpiryColumn, History, Load};
+use super::{Check, Column, ExpiryColumn, History, Load};
 use crate::{Feature, Value, levels};
 
 /// How a table's rows are divided among partitions.
@@ -36,6 +36,8 @@ pub struct TableSpec {
     /// Set once rows may expire. The column is not among `columns`.
     pub expiry_column: Option<ExpiryColumn>,
     pub history: History,
+    /// The CHECK constraints, which every row must pass.
+    pub checks: Vec<Check>,
 }
 
 impl TableSpec {
@@ -56,6 +58,7 @@ impl TableSpec {
             ttl: None,
             expiry_column: None,
             history: History::Auto,
+            checks: Vec::new(),
         }
     }
 
@@ -86,6 +89,7 @@ impl TableSpec {
             .chain(own)
             .chain(expires.then_some(levels::EXPIRY))
             .chain((self.history != History::Auto).then_some(levels::HISTORY))
+            .chain((!self.checks.is_empty()).then_some(levels::CHECKS))
             .max_by_key(|feature| feature.level)
     }
 }

@@ -7,6 +7,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use super::constraint::{self, BoundCheck};
 use super::{
     Added, BoundFilter, Column, EXPIRY_COLUMN, ExpiryColumn, Filled, Filter, History, ID_COLUMN,
     Index, IndexSpec, LOCK_TABLE, LoadKind, Origin, Partitioning, TableSpec, check, fill, filter,
@@ -30,6 +31,7 @@ pub struct Table {
     others: Vec<usize>,
     /// By name as written, and by name in lower case.
     positions: HashMap<String, usize>,
+    checks: Vec<BoundCheck>,
     indexes: Vec<Index>,
     index_of: Option<TableId>,
 }
@@ -61,11 +63,15 @@ impl Table {
             key: Vec::new(),
             others: Vec::new(),
             positions,
+            checks: Vec::new(),
             indexes: Vec::new(),
             index_of: None,
         };
         table.set_key(&key_names)?;
         table.spec.partitioning = check::partitioning(&table)?;
+        let mut checks = std::mem::take(&mut table.spec.checks);
+        table.checks = constraint::bind_all(&table, &mut checks)?;
+        table.spec.checks = checks;
         Ok(table)
     }
 
@@ -427,7 +433,7 @@ impl Table {
     }
 
     /// Makes a whole row of a put: converts the values given for distinct `positions`, and gives
-    /// the other columns their defaults.
+    /// the other columns their defaults. A serial or identity column must be among those given.
     #[inline]
     pub fn fill(&self, positions: &[usize], given: Vec<Value>, origin: &Origin) -> Result<Filled> {
         fill::row(self, positions, given, origin)
@@ -439,10 +445,22 @@ impl Table {
     }
 
     /// The [body](crate::stored) of a whole row that suits this table. Refuses one that is over the
-    /// limit.
+    /// limit, or that violates a [check](crate::Check).
     #[inline]
     pub fn encode_body(&self, row: &[Value]) -> Result<Vec<u8>> {
         row_body::encode(self, row)
+    }
+
+    /// Refuses a row that violates a [check](crate::Check). `known` gives the value at a position,
+    /// and a check that names one for which it gives none is left out.
+    #[inline]
+    pub fn enforce_checks<'a>(&self, known: impl Fn(usize) -> Option<&'a Value>) -> Result<()> {
+        for check in &self.checks {
+            if check.columns().iter().all(|&it| known(it).is_some()) {
+                check.enforce(self, &|position| known(position).unwrap_or(&Value::Null))?;
+            }
+        }
+        Ok(())
     }
 
     /// The body of a row that was already stored. Its size is not checked, since added columns may

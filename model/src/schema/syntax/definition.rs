@@ -1,11 +1,11 @@
-//! Columns and partitionings as people type them, and as withy prints them.
+//! Columns, checks and partitionings as people type them, and as withy prints them.
 
 use std::fmt;
 use std::str::FromStr;
 
 use super::cursor::{Cursor, FOREIGN_QUOTES};
 use super::names::{parse_names, quote_name};
-use crate::{Column, ColumnDefault, Error, Partitioning, Result, Type, Value, excerpt};
+use crate::{Check, Column, ColumnDefault, Error, Partitioning, Result, Type, Value, excerpt};
 
 /// Reads `id uuid default uuid(), town text not null`.
 pub fn parse_columns(text: &str) -> Result<Vec<Column>> {
@@ -55,10 +55,13 @@ fn take_default(cursor: &mut Cursor<'_>, ty: Type) -> Result<ColumnDefault> {
     match word.to_ascii_lowercase().as_str() {
         "now()" => Ok(ColumnDefault::Now),
         "uuid()" => Ok(ColumnDefault::Uuid),
+        "serial()" => Ok(ColumnDefault::Serial),
+        "identity()" => Ok(ColumnDefault::Identity),
         "null" => Ok(ColumnDefault::Constant(Value::Null)),
         _ if is_plain => Value::parse(word, ty).map(ColumnDefault::Constant),
         _ => Err(Error::invalid(
-            "a default is now(), uuid(), a word or number, or text in single quotes",
+            "a default is now(), uuid(), serial(), identity(), a word or number, or text in \
+             single quotes",
         )),
     }
 }
@@ -88,6 +91,8 @@ impl fmt::Display for ColumnDefault {
         match self {
             Self::Now => f.write_str("now()"),
             Self::Uuid => f.write_str("uuid()"),
+            Self::Serial => f.write_str("serial()"),
+            Self::Identity => f.write_str("identity()"),
             Self::Constant(
                 plain @ (Value::Null
                 | Value::Bool(_)
@@ -97,6 +102,31 @@ impl fmt::Display for ColumnDefault {
             ) => plain.fmt(f),
             Self::Constant(value) => write!(f, "'{}'", value.to_string().replace('\'', "''")),
         }
+    }
+}
+
+/// Reads `price > 0` or `positive: price > 0`. [`Table::new`](crate::Table::new) checks the
+/// expression.
+impl From<&str> for Check {
+    fn from(text: &str) -> Self {
+        let mut cursor = Cursor(text);
+        let name = cursor.name(|c| !c.is_alphanumeric() && c != '_').ok();
+        let rest = cursor.0.trim_start().strip_prefix(':');
+        let named = name.zip(rest.filter(|rest| !rest.starts_with(':')));
+        let (name, expression) = named.unwrap_or((String::new(), text));
+        Self {
+            name,
+            expression: expression.trim_ascii().to_owned(),
+        }
+    }
+}
+
+impl fmt::Display for Check {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.name.is_empty() {
+            write!(f, "{}: ", quote_name(&self.name))?;
+        }
+        f.write_str(&self.expression)
     }
 }
 

@@ -1,0 +1,82 @@
+//! Stored expressions: the part of SQL in which a table's definition computes on a row.
+//!
+//! Clients and replicas of different releases evaluate the same expression on the same row, and
+//! must agree. So a result depends on nothing but the row: no clock, locale or Unicode table. What
+//! was accepted once is accepted by every later release, with the same results. They are those of
+//! PostgreSQL with the C collation, the zone UTC and 64-bit integers, and all that could differ is
+//! refused when the expression is defined.
+//!
+//! Text becomes `tokens`, the `parser` makes a tree of those, and the `binder` looks up its columns
+//! and checks its types. That gives a `node`, which evaluates to a `datum`.
+
+mod arithmetic;
+mod binder;
+mod datum;
+mod exact;
+mod function;
+mod kind;
+mod like;
+mod node;
+mod parser;
+mod syntax;
+mod tokens;
+
+use self::binder::Binder;
+use self::kind::Kind;
+pub(crate) use self::node::Cells;
+use self::node::Node;
+use crate::{Error, Result, Table, limits};
+
+/// An expression that was checked against a table.
+#[derive(Clone, Debug)]
+pub(crate) struct Expression {
+    text: String,
+    root: Node,
+    /// The positions of the columns that it names, in order and without repeats.
+    columns: Vec<usize>,
+}
+
+impl Expression {
+    /// Reads an expression of the type `bool` over the declared columns of `table`.
+    pub fn condition(text: &str, table: &Table) -> Result<Self> {
+        if text.len() > limits::EXPRESSION_BYTES {
+            return Err(Error::limit(format!(
+                "the expression is {} bytes, over the limit of 4 KiB",
+                text.len()
+            )));
+        }
+        let syntax = parser::parse(text)?;
+        let mut binder = Binder::new(table);
+        let root = binder.bind_as(&syntax, Kind::Bool, "a condition")?;
+        Ok(Self {
+            text: text.to_owned(),
+            root,
+            columns: binder.into_columns(),
+        })
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn columns(&self) -> &[usize] {
+        &self.columns
+    }
+
+    /// Whether the condition holds of a row. `None` is NULL.
+    pub fn test(&self, cells: Cells<'_, '_>) -> Result<Option<bool>> {
+        self.root.test(cells)
+    }
+}
+
+/// The tree follows from the text, and a NaN in it would not equal itself.
+impl PartialEq for Expression {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text && self.columns == other.columns
+    }
+}
+
+/// The refusal of something that SQL has and stored expressions lack.
+fn unsupported(what: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("{what} is not supported in a stored expression"))
+}
