@@ -2,6 +2,8 @@
 
 mod arbitrary;
 mod arithmetic;
+mod constraints;
+mod expressions;
 mod golden;
 mod keys;
 mod ranges;

@@ -197,6 +197,15 @@ fn tables_round_trip_with_their_added_columns() {
 }
 
 #[test]
+fn checks_and_serial_columns_round_trip() {
+    let columns = parse_columns("a int default serial(), b int default identity()").unwrap();
+    let mut spec = TableSpec::new("t", columns, &["a"]);
+    spec.checks = vec!["a > 0".into(), "ordered: a < b".into()];
+    let table = Table::new(TableId(7), 1, spec).unwrap();
+    assert_eq!(Table::try_from(sent(v1::Table::from(&table))), Ok(table));
+}
+
+#[test]
 fn a_varchar_is_sent_as_text_and_may_be_asked_for_by_name() {
     let column = Column::declare("a", "varchar(3)").unwrap();
     let message = sent(v1::Column::from(column.clone()));
