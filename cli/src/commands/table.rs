@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use withy_client::{Client, TableUpdate};
-use withy_model::{Column, Error, History, Partitioning, TableSpec, Value, parse_columns};
+use withy_model::{Check, Column, Error, History, Partitioning, TableSpec, Value, parse_columns};
 
 use crate::exit::Failure;
 use crate::flags::Context;
@@ -70,8 +70,8 @@ struct Definition {
     /// The columns, such as 'id uuid default uuid(), town text not null'
     ///
     /// Types: bool, int, float, decimal(p,s), text, varchar(n), bytes, date, timestamp, uuid, json.
-    /// A default is a constant, now() or uuid(). A name with a space goes in double quotes, and a
-    /// text constant in single quotes.
+    /// A default is a constant, now() or uuid(), or serial() or identity() for ids that SQL's INSERT
+    /// draws. A name with a space goes in double quotes, and a text constant in single quotes.
     #[arg(long)]
     columns: String,
 
@@ -88,6 +88,11 @@ struct Definition {
     /// --partition range
     #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
     split_at: Vec<String>,
+
+    /// A condition in SQL that no row may violate, such as 'price > 0', or with a name,
+    /// 'positive: price > 0'; repeat it for more
+    #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
+    check: Vec<String>,
 
     /// Each row that is put with no --ttl of its own expires after this long, such as 30d
     #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = parse_ttl)]
@@ -197,6 +202,11 @@ impl Definition {
         let key = optional_names(self.key.as_deref())?;
         let mut spec = TableSpec::new(self.table, parse_columns(&self.columns)?, &key);
         spec.ttl = self.ttl;
+        spec.checks = self
+            .check
+            .iter()
+            .map(|it| Check::from(it.as_str()))
+            .collect();
         let points: Vec<Value> = self.split_at.into_iter().map(Value::Text).collect();
         match (self.partition, points.is_empty()) {
             (None, true) => Ok(spec),
@@ -238,6 +248,8 @@ mod tests {
             "withy table create t --columns 'a text, b uuid default uuid()' --key a,b --partition \
              hash:a",
             "withy table create t --columns 'a text' --key a --ttl '1d 500ms'",
+            "withy table create t --columns 'a int default serial(), b text' --key a \
+             --check '-a < 0' --check \"short: b <> 'x: y'\"",
             "withy table create --columns 'at timestamp default now()' -- -t",
         ] {
             let table = create(command);

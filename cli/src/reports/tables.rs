@@ -4,7 +4,7 @@ use std::io;
 
 use serde_json::{Value as Json, json};
 use withy_client::TableHistory;
-use withy_model::{Column, History, Partitioning, Table, Value};
+use withy_model::{Check, Column, History, Partitioning, Table, Value};
 
 use super::{indexes, retention};
 use crate::output::{self, Output, duration};
@@ -51,11 +51,22 @@ pub fn describe_with_history(
         Output::Table => {
             output::paragraph(headline(table))?;
             output.list(&COLUMN_FIELDS, columns)?;
+            print_checks(table)?;
             indexes::print_definitions(table)?;
             retention::print(table, history)?;
             output::paragraph(format_args!("\n{}", commands(table).join("\n")))
         }
     }
+}
+
+fn print_checks(table: &Table) -> io::Result<()> {
+    let checks = &table.spec().checks;
+    if checks.is_empty() {
+        return Ok(());
+    }
+    output::line("")?;
+    let row = |check: &Check| json!({"check": check.name, "expression": check.expression});
+    Output::Table.list(&["check", "expression"], checks.iter().map(row))
 }
 
 fn headline(table: &Table) -> String {
@@ -90,12 +101,14 @@ fn commands(table: &Table) -> Vec<String> {
 
 fn fields(table: &Table) -> Json {
     let columns: Vec<Json> = table.spec().columns.iter().map(column_fields).collect();
+    let checks: Vec<Json> = table.spec().checks.iter().map(check_fields).collect();
     let specs = table.indexes().iter().map(|index| index.spec());
     let index_fields: Vec<Json> = specs.map(indexes::fields).collect();
     json!({
         "name": table.name(),
         "columns": columns,
         "key": table.spec().key,
+        "checks": checks,
         "partition": table.partitioning().to_string(),
         "split_at": split_points(table),
         "cached": table.spec().cached,
@@ -115,6 +128,10 @@ fn column_fields(column: &Column) -> Json {
         "not_null": column.not_null,
         "default": column.default.as_ref().map(ToString::to_string),
     })
+}
+
+fn check_fields(check: &Check) -> Json {
+    json!({"name": check.name, "expression": check.expression})
 }
 
 fn split_points(table: &Table) -> &[Value] {
@@ -143,6 +160,9 @@ pub fn create_command(table: &Table) -> Option<String> {
     flags.extend(["--partition".to_owned(), table.partitioning().to_string()]);
     for point in split_points(table) {
         flags.extend(["--split-at".to_owned(), point.to_string()]);
+    }
+    for check in &table.spec().checks {
+        flags.extend(["--check".to_owned(), check.to_string()]);
     }
     if let Some(ttl) = table.spec().ttl {
         flags.extend(["--ttl".to_owned(), duration(ttl)]);

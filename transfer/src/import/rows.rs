@@ -1,5 +1,5 @@
 //! Converts a file's records to rows of a table. A node will accept any row that comes out, unless
-//! an index refuses it.
+//! an index refuses it, or a check that names a value which the file does not decide.
 //!
 //! A column that a record lacks is left to its default, and one that it gives as NULL is NULL. A
 //! missing column and a spreadsheet's error are both *gaps*: they say nothing about the value, so a
@@ -110,6 +110,10 @@ impl<'a> RowReader<'a> {
         self.convert()?;
         self.fill_nulls().map_err(on_line)?;
         self.check_size().map_err(on_line)?;
+        let checked = self
+            .table
+            .enforce_checks(|position| self.final_value(position));
+        checked.map_err(on_line)?;
         self.encode_key();
         Ok(true)
     }
@@ -158,6 +162,9 @@ impl<'a> RowReader<'a> {
         for position in self.table.declared() {
             let column = &columns[position];
             let cell = &mut self.cells[position];
+            if cell.is_none() && column.is_serial() {
+                return Err(column.id_not_given());
+            }
             if cell.is_some() || column.default.is_some() {
                 continue;
             }

@@ -16,6 +16,10 @@ class Default(Enum):
 
     NOW = catalog_pb2.Column.NOW
     UUID = catalog_pb2.Column.UUID
+    SERIAL = catalog_pb2.Column.SERIAL
+    """A new id in SQL's INSERT. Other writes must give a value."""
+    IDENTITY = catalog_pb2.Column.IDENTITY
+    """As SERIAL, but SQL refuses a value of the user's."""
 
 
 @dataclass(frozen=True)

@@ -41,8 +41,7 @@ pub(super) fn full_type_name(column: &Column) -> String {
     }
 }
 
-/// The name of a table's primary key. withy keeps no constraint names, so it is PostgreSQL's
-/// default.
+/// The name of a table's primary key. withy keeps none for it, so it is PostgreSQL's default.
 pub(crate) fn key_name(table: &str) -> String {
     format!("{table}_pkey")
 }
@@ -67,11 +66,17 @@ fn literal(value: &Value) -> String {
     }
 }
 
-pub(super) fn default_of(column: &Column) -> Option<String> {
+/// An identity column has none, and a serial one names the sequence that PostgreSQL would make.
+pub(super) fn default_of(table: &str, column: &Column) -> Option<String> {
     Some(match column.default.as_ref()? {
         ColumnDefault::Constant(value) => literal(value),
         ColumnDefault::Now if column.ty == Type::Date => "CURRENT_DATE".to_owned(),
         ColumnDefault::Now => "now()".to_owned(),
         ColumnDefault::Uuid => "gen_random_uuid()".to_owned(),
+        ColumnDefault::Serial => {
+            let sequence = quoted(&format!("{table}_{}_seq", column.name));
+            format!("nextval({sequence}::regclass)")
+        }
+        ColumnDefault::Identity => return None,
     })
 }

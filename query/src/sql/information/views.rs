@@ -2,7 +2,7 @@
 //! them.
 
 use withy_model::Type::{self, Int, Text};
-use withy_model::{Column, Value, limits};
+use withy_model::{Column, ColumnDefault, Table, Value, limits};
 use withy_node::handle::PlanningSnapshot;
 
 use super::spelling::{default_of, is_nullable, key_name, short_type_name, type_name};
@@ -139,12 +139,16 @@ fn column_row(table: &str, position: i64, column: &Column) -> Row {
         _ => Value::Null,
     };
     let mut row = texts(&[CATALOG, SCHEMA, table, column.name.as_str()]);
-    row.extend([Value::Int(position), Value::from(default_of(column))]);
+    row.extend([Value::Int(position), Value::from(default_of(table, column))]);
     row.extend(texts(&[is_nullable(column), type_name(column)]));
     row.extend([most_chars, (column.ty == Text).then_some(most_bytes)].map(Value::from));
     row.extend(digits(column.ty).map(Value::from));
     row.extend([second_places, Value::Null]);
-    row.extend(texts(&[short_type_name(column), "NO", "NEVER"]));
+    let is_identity = match column.default {
+        Some(ColumnDefault::Identity) => "YES",
+        _ => "NO",
+    };
+    row.extend(texts(&[short_type_name(column), is_identity, "NEVER"]));
     row
 }
 
@@ -158,42 +162,72 @@ fn columns(snapshot: &PlanningSnapshot) -> Vec<Row> {
     rows
 }
 
-/// The cells that name a primary key and its table.
-fn key_cells(table: &str) -> Row {
-    texts(&[
-        CATALOG,
-        SCHEMA,
-        key_name(table).as_str(),
-        CATALOG,
-        SCHEMA,
-        table,
-    ])
+/// A primary key, a unique index or a check.
+struct Constraint<'a> {
+    name: String,
+    kind: &'static str,
+    /// Empty for a check.
+    key_columns: &'a [String],
+}
+
+impl Constraint<'_> {
+    /// The cells that name the constraint and its table.
+    fn cells(&self, table: &str) -> Row {
+        texts(&[CATALOG, SCHEMA, self.name.as_str(), CATALOG, SCHEMA, table])
+    }
+}
+
+fn constraints_of(table: &Table) -> Vec<Constraint<'_>> {
+    let mut constraints = Vec::new();
+    if !table.is_round_robin() {
+        constraints.push(Constraint {
+            name: key_name(table.name()),
+            kind: "PRIMARY KEY",
+            key_columns: &table.spec().key,
+        });
+    }
+    for index in table.indexes().iter().filter(|index| index.spec().unique) {
+        constraints.push(Constraint {
+            name: index.spec().name.clone(),
+            kind: "UNIQUE",
+            key_columns: &index.spec().columns,
+        });
+    }
+    for check in &table.spec().checks {
+        constraints.push(Constraint {
+            name: check.name.clone(),
+            kind: "CHECK",
+            key_columns: &[],
+        });
+    }
+    constraints
 }
 
 fn table_constraints(snapshot: &PlanningSnapshot) -> Vec<Row> {
-    let keyed = snapshot.tables().filter(|table| !table.is_round_robin());
-    keyed
-        .map(|table| {
-            [
-                key_cells(table.name()),
-                texts(&["PRIMARY KEY", "NO", "NO", "YES"]),
-            ]
-            .concat()
-        })
-        .collect()
+    let mut rows = Vec::new();
+    for table in snapshot.tables() {
+        for constraint in constraints_of(table) {
+            let mut row = constraint.cells(table.name());
+            row.extend(texts(&[constraint.kind, "NO", "NO", "YES"]));
+            rows.push(row);
+        }
+    }
+    rows
 }
 
 fn key_column_usage(snapshot: &PlanningSnapshot) -> Vec<Row> {
     let mut rows = Vec::new();
     for table in snapshot.tables() {
-        for (position, name) in (1..).zip(&table.spec().key) {
-            let mut row = key_cells(table.name());
-            row.extend([
-                Value::from(name.as_str()),
-                Value::Int(position),
-                Value::Null,
-            ]);
-            rows.push(row);
+        for constraint in constraints_of(table) {
+            for (position, name) in (1..).zip(constraint.key_columns) {
+                let mut row = constraint.cells(table.name());
+                row.extend([
+                    Value::from(name.as_str()),
+                    Value::Int(position),
+                    Value::Null,
+                ]);
+                rows.push(row);
+            }
         }
     }
     rows

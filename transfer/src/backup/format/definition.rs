@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use withy_model::{
-    History, IndexKind, IndexSpec, Partitioning, Result, Table, TableId, TableSpec, Value, limits,
-    parse_columns,
+    Check, History, IndexKind, IndexSpec, Partitioning, Result, Table, TableId, TableSpec, Value,
+    limits, parse_columns,
 };
 
 use super::piece::Piece;
@@ -32,6 +32,8 @@ pub(crate) struct SavedTable {
     ttl: Option<Duration>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     history: Option<ChosenHistory>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    checks: Vec<String>,
     pub indexes: Vec<SavedIndex>,
     pub pieces: Vec<Piece>,
 }
@@ -103,14 +105,18 @@ impl SavedTable {
                 History::Kept(keep) => Some(ChosenHistory::Kept(keep)),
                 History::Off => Some(ChosenHistory::Off),
             },
+            checks: spec.checks.iter().map(ToString::to_string).collect(),
             indexes,
             pieces: Vec::new(),
         }
     }
 
-    /// Whether it has expiries, a time to live or a history, none of which format 1 can hold.
-    pub fn has_retention(&self) -> bool {
-        self.expiring || self.ttl.is_some() || self.history.is_some()
+    /// Whether it has expiries, a time to live, a history, checks or a serial column, none of which
+    /// format 1 can hold.
+    pub fn needs_format_2(&self) -> bool {
+        let has_retention = self.expiring || self.ttl.is_some() || self.history.is_some();
+        let columns = parse_columns(&self.columns.join(", ")).unwrap_or_default();
+        has_retention || !self.checks.is_empty() || columns.iter().any(|it| it.is_serial())
     }
 
     /// The definition that the pieces are encoded with, and that a restore creates.
@@ -123,6 +129,11 @@ impl SavedTable {
         let mut spec = TableSpec::new(self.name.as_str(), columns, &self.key);
         spec.cached = self.cached;
         spec.ttl = self.ttl;
+        spec.checks = self
+            .checks
+            .iter()
+            .map(|it| Check::from(it.as_str()))
+            .collect();
         spec.history = match self.history {
             None => History::Auto,
             Some(ChosenHistory::Kept(keep)) => History::Kept(keep),
@@ -193,7 +204,7 @@ mod tests {
         let table = table.with_column(Column::new("n", Type::Int), 0).unwrap();
         assert_eq!(table.expiry_position(), Some(2));
         assert_eq!(restored(&table).expiry_position(), Some(3));
-        assert!(saved(&table).has_retention());
+        assert!(saved(&table).needs_format_2());
     }
 
     #[test]
@@ -206,9 +217,24 @@ mod tests {
     }
 
     #[test]
+    fn checks_and_serial_columns_are_kept_in_format_2() {
+        for (columns, check) in [
+            ("id int default serial()", None),
+            ("id int default identity()", None),
+            ("id int", Some(r#""a: ""b""": id > 0"#)),
+        ] {
+            let mut spec = TableSpec::new("t", parse_columns(columns).unwrap(), &["id"]);
+            spec.checks.extend(check.map(Check::from));
+            let table = Table::new(TableId::default(), 1, spec).unwrap();
+            assert_eq!(restored(&table), table);
+            assert!(saved(&table).needs_format_2());
+        }
+    }
+
+    #[test]
     fn a_table_that_was_only_watched_suits_format_1() {
         let table = Table::kv().with_retention(None, History::Watched).unwrap();
-        assert!(!saved(&table).has_retention());
+        assert!(!saved(&table).needs_format_2());
         assert_eq!(restored(&table).spec().history, History::Auto);
     }
 }

@@ -11,8 +11,9 @@ use crate::backup::progress::Summary;
 use crate::backup::storage::Location;
 
 const FILE: &str = "manifest.json";
-/// The newest format. It adds expiries, times to live and histories, which a release that reads only
-/// format 1 would ignore. A backup that has none of them is still written in format 1.
+/// The newest format. It adds expiries, times to live, histories, checks and serial columns, which
+/// a release that reads only format 1 would ignore or refuse. A backup that has none of them is still
+/// written in format 1.
 const FORMAT: u64 = 2;
 const LIMIT_BYTES: u64 = 1 << 30;
 
@@ -68,9 +69,9 @@ impl Manifest {
     fn encode(&self) -> serde_json::Result<Vec<u8>> {
         let text = serde_json::to_string_pretty(self)?;
         let checksum = checksum(text.as_bytes());
-        let has_retention = self.tables.iter().any(SavedTable::has_retention);
+        let needs_format_2 = self.tables.iter().any(SavedTable::needs_format_2);
         serde_json::to_vec(&Envelope {
-            format: if has_retention { FORMAT } else { 1 },
+            format: if needs_format_2 { FORMAT } else { 1 },
             checksum,
             contents: RawValue::from_string(text)?,
         })
