@@ -19,7 +19,7 @@ use crate::connection::{Connection, Options};
 use crate::index::{IndexClient, IndexStatus, lifecycle};
 use crate::kv::{self, Entry};
 use crate::lock::{self, LockGuard, LockOptions};
-use crate::query::{self, Explanation, Join, QueryResult, Sql};
+use crate::query::{self, Explanation, Join, QueryResult, Session, Sql, Transaction};
 use crate::retry::Effect;
 use crate::routing::KV;
 use crate::rows::Condition;
@@ -314,11 +314,38 @@ impl Client {
     /// there is none.
     ///
     /// Until then a node that fails is replaced by another. The timeout bounds reaching a node,
-    /// never the query. CREATE TABLE, DROP TABLE and INSERT are repeated as other writes are, and
-    /// are done when this returns. If an INSERT's answer is lost and its rows differ the next time,
-    /// it is not applied again and its outcome is unknown.
+    /// never the query. A statement that writes is a transaction of its own. It is repeated as
+    /// other writes are, takes effect once, and is done when this returns. BEGIN and COMMIT need a
+    /// [`session`](Self::session).
     pub async fn sql(&self, sql: Sql) -> Result<QueryResult> {
         query::run_sql(&self.connection, sql).await
+    }
+
+    /// As [`sql`](Self::sql), and returns the number of rows that the statement wrote.
+    pub async fn execute(&self, sql: Sql) -> Result<u64> {
+        query::execute(&self.connection, sql).await
+    }
+
+    /// Makes a session, which takes BEGIN, COMMIT and ROLLBACK as statements. It calls no node yet.
+    pub fn session(&self) -> Session {
+        Session::new(&self.connection)
+    }
+
+    /// Begins an SQL transaction. BEGIN travels with the first statement, and until that is
+    /// answered a node that fails is replaced by another.
+    pub async fn transaction(&self) -> Result<Transaction> {
+        Transaction::begin(&self.connection).await
+    }
+
+    /// Runs `work` in an SQL transaction, and commits it. An error from `work` rolls it back.
+    ///
+    /// If the transaction loses to another, or a node fails under it before COMMIT, it starts over,
+    /// so `work` may be called many times. After the client's timeout it fails with the last error.
+    pub async fn transact<T>(
+        &self,
+        work: impl AsyncFnMut(&mut Transaction) -> Result<T>,
+    ) -> Result<T> {
+        query::transact(&self.connection, work).await
     }
 
     /// Runs a join at one snapshot. It returns once there is a first row, or it is known that there

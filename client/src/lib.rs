@@ -30,6 +30,11 @@
 //! while let Some(row) = busy.next().await? {
 //!     println!("{}", row.values()[0]);
 //! }
+//!
+//! let reset = client.transact(async |tx| {
+//!     tx.execute(Sql::new("insert into archive select * from towns")).await?;
+//!     tx.execute(Sql::new("update towns set visits = 0")).await
+//! }).await?;
 //! # Ok(()) }
 //! ```
 
@@ -68,7 +73,9 @@ pub use connection::Options;
 pub use index::{IndexClient, IndexStatus};
 pub use kv::Entry;
 pub use lock::{LockGuard, LockOptions};
-pub use query::{Explanation, Join, JoinType, QueryResult, QueryStats, Sql, Strategy};
+pub use query::{
+    Explanation, Join, JoinType, QueryResult, QueryStats, Session, Sql, Strategy, Transaction,
+};
 pub use rows::{Condition, Update, Write};
 pub use scan::{Scan, Stats};
 pub use snapshot::Snapshot;

@@ -15,11 +15,13 @@ use crate::transport::describe;
 /// query.
 #[derive(Debug)]
 pub struct QueryResult {
-    messages: Streaming<v1::QueryResponse>,
+    /// `None` in a transaction, whose session reads the messages.
+    messages: Option<Streaming<v1::QueryResponse>>,
     columns: Vec<Column>,
     names: Arc<[String]>,
     rows: VecDeque<v1::Row>,
     stats: Option<QueryStats>,
+    rows_written: Option<u64>,
 }
 
 /// What a query did, as measured in the attempt that gave its result.
@@ -51,6 +53,26 @@ pub struct QueryStats {
 }
 
 impl QueryResult {
+    /// A result to which the messages have yet to be [added](Self::add).
+    pub(super) fn empty() -> Self {
+        Self {
+            messages: None,
+            columns: Vec::new(),
+            names: Arc::default(),
+            rows: VecDeque::new(),
+            stats: None,
+            rows_written: None,
+        }
+    }
+
+    /// The whole result of a statement that needed no node.
+    pub(super) fn done() -> Self {
+        Self {
+            stats: Some(QueryStats::default()),
+            ..Self::empty()
+        }
+    }
+
     /// Receives the part of the result during which the query can still be retried: up to the first
     /// row of a read, and all of a write's.
     pub(super) async fn begin(
@@ -58,11 +80,8 @@ impl QueryResult {
         effect: Effect,
     ) -> Result<Self, Status> {
         let mut result = Self {
-            messages,
-            columns: Vec::new(),
-            names: Arc::default(),
-            rows: VecDeque::new(),
-            stats: None,
+            messages: Some(messages),
+            ..Self::empty()
         };
         while result.stats.is_none() && (result.rows.is_empty() || effect == Effect::Writes) {
             result.receive().await?;
@@ -70,8 +89,8 @@ impl QueryResult {
         Ok(result)
     }
 
-    /// The names and types of the result's columns. CREATE TABLE and DROP TABLE have none, and
-    /// INSERT has `count`.
+    /// The names and types of the result's columns. INSERT, UPDATE and DELETE have those of
+    /// RETURNING, or else `count`. Statements that give no rows have none.
     pub fn columns(&self) -> &[Column] {
         &self.columns
     }
@@ -95,12 +114,25 @@ impl QueryResult {
         self.stats.as_ref()
     }
 
+    /// How many rows an INSERT, UPDATE or DELETE wrote. It is `None` for any other statement.
+    pub fn rows_written(&self) -> Option<u64> {
+        self.rows_written
+    }
+
     async fn receive(&mut self) -> Result<(), Status> {
-        let message = self
-            .messages
-            .message()
-            .await?
-            .ok_or_else(|| Status::aborted("the node's reply ended early"))?;
+        let ended_early = || Status::aborted("the node's reply ended early");
+        let messages = self.messages.as_mut().ok_or_else(ended_early)?;
+        let message = messages.message().await?.ok_or_else(ended_early)?;
+        if message.stats.is_some() {
+            // Reading to the end keeps the node from taking the call for cancelled.
+            messages.message().await.ok();
+        }
+        self.add(message);
+        Ok(())
+    }
+
+    /// Takes in the next message of the result.
+    pub(super) fn add(&mut self, message: v1::QueryResponse) {
         if !message.columns.is_empty() {
             self.names = message
                 .columns
@@ -115,12 +147,8 @@ impl QueryResult {
             self.columns = message.columns.into_iter().map(column).collect();
         }
         self.rows.extend(message.rows);
+        self.rows_written = message.rows_written;
         self.stats = message.stats.map(stats_from);
-        if self.stats.is_some() {
-            // Reading to the end keeps the node from taking the call for cancelled.
-            self.messages.message().await.ok();
-        }
-        Ok(())
     }
 }
 

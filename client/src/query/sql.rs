@@ -1,18 +1,15 @@
-//! SQL statements.
-//!
-//! The client does not parse SQL. It reads only the first word, to know whether a lost reply leaves
-//! the outcome unknown.
+//! SQL statements, and running one as a transaction of its own.
 
 use withy_model::{Result, Value};
 use withy_proto::v1::{self, query_client::QueryClient};
 
+use super::kind::Kind;
 use super::start::start;
 use super::{QueryResult, Strategy};
 use crate::connection::{Connection, check_size, method, new_request_id};
 use crate::retry::Effect;
 
-/// One statement: SELECT, EXPLAIN, SHOW TABLES, SHOW COLUMNS, DESCRIBE, CREATE TABLE, DROP TABLE or
-/// INSERT.
+/// One statement, with the values of its parameters.
 #[derive(Clone, Debug)]
 pub struct Sql(v1::SqlRequest);
 
@@ -38,6 +35,14 @@ impl Sql {
         self.0.strategy = strategy.number();
         self
     }
+
+    pub(super) fn text(&self) -> &str {
+        &self.0.sql
+    }
+
+    pub(super) fn into_request(self) -> v1::SqlRequest {
+        self.0
+    }
 }
 
 pub(crate) async fn run_sql(connection: &Connection, sql: Sql) -> Result<QueryResult> {
@@ -46,7 +51,7 @@ pub(crate) async fn run_sql(connection: &Connection, sql: Sql) -> Result<QueryRe
         ..sql.0
     };
     check_size(&request)?;
-    let effect = if writes(&request.sql) {
+    let effect = if Kind::of(&request.sql) == Kind::Write {
         Effect::Writes
     } else {
         Effect::Reads
@@ -54,57 +59,18 @@ pub(crate) async fn run_sql(connection: &Connection, sql: Sql) -> Result<QueryRe
     start(connection, effect, request, method!(QueryClient::sql)).await
 }
 
-fn writes(statement: &str) -> bool {
-    let word = first_word(statement);
-    ["create", "drop", "insert"]
-        .iter()
-        .any(|verb| word.eq_ignore_ascii_case(verb))
-}
-
-/// The first word outside comments, which nest.
-fn first_word(mut text: &str) -> &str {
-    let mut depth = 0usize;
-    loop {
-        if let Some(rest) = text.strip_prefix("/*") {
-            text = rest;
-            depth += 1;
-        } else if depth > 0 && text.starts_with("*/") {
-            text = &text[2..];
-            depth -= 1;
-        } else if depth == 0 && text.starts_with("--") {
-            text = text.split_once('\n').map_or("", |(_, rest)| rest);
-        } else if let Some(rest) = text.strip_prefix(|c: char| depth > 0 || !c.is_alphabetic()) {
-            text = rest;
-        } else {
-            return text
-                .split(|c: char| !c.is_alphabetic())
-                .next()
-                .unwrap_or_default();
+pub(crate) async fn execute(connection: &Connection, sql: Sql) -> Result<u64> {
+    let is_write = Kind::of(sql.text()) == Kind::Write;
+    let mut result = run_sql(connection, sql).await?;
+    if let Some(rows) = result.rows_written() {
+        return Ok(rows);
+    }
+    // A node of the first release gives only the column `count`.
+    let mut rows = 0;
+    while let Some(row) = result.next().await? {
+        if is_write && let [Value::Int(count)] = row.values() {
+            rows = count.unsigned_abs();
         }
     }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_write_is_known_by_its_first_word_outside_comments() {
-        for statement in [
-            "INSERT into t values (1)",
-            " -- select\n drop table t",
-            "/* a /* b */ é */create table t",
-        ] {
-            assert!(writes(statement), "{statement}");
-        }
-        for statement in [
-            "select 'insert'",
-            "/* drop */ (select 1)",
-            "-- insert",
-            "/* insert",
-            "",
-        ] {
-            assert!(!writes(statement), "{statement}");
-        }
-    }
+    Ok(rows)
 }

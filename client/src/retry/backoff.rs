@@ -23,3 +23,27 @@ impl Backoff {
         Duration::ZERO
     }
 }
+
+/// The pauses of an optimistic transaction that keeps losing to others, with full jitter.
+pub(crate) struct ConflictBackoff {
+    longest: Duration,
+}
+
+impl Default for ConflictBackoff {
+    fn default() -> Self {
+        let longest = Duration::from_millis(2);
+        Self { longest }
+    }
+}
+
+impl ConflictBackoff {
+    /// It is short, or a caller that keeps losing would get few tries beside those that have just
+    /// begun.
+    const CAP: Duration = Duration::from_millis(100);
+
+    pub fn next_pause(&mut self) -> Duration {
+        let pause = self.longest.mul_f64(rand::random::<f64>());
+        self.longest = Self::CAP.min(self.longest * 2);
+        pause
+    }
+}

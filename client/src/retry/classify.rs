@@ -42,6 +42,16 @@ pub(crate) fn is_transient(reason: Reason) -> bool {
     )
 }
 
+/// Whether an SQL transaction that ended so wrote nothing, and may commit if it is run again.
+pub(crate) fn may_run_again(reason: Reason) -> bool {
+    use Reason::*;
+    match reason {
+        SerializationFailure | QueryInterrupted | SnapshotExpired => true,
+        OutcomeUnknown => false,
+        _ => is_transient(reason),
+    }
+}
+
 /// Whether a write's refusal also proves that no earlier attempt was applied.
 ///
 /// The cluster records these refusals under the request id, or gives them only after looking the id
@@ -54,6 +64,7 @@ pub(crate) fn is_recorded(reason: Reason) -> bool {
             | Overflow
             | RowNotFound
             | UniqueViolation
+            | CheckViolation
             | AlreadyExists
             | NodeNotFound
             | PartitionNotFound

@@ -11,5 +11,6 @@ mod backoff;
 mod classify;
 mod state;
 
-pub(crate) use classify::{Effect, attempt_error, is_recorded, is_transient};
+pub(crate) use backoff::ConflictBackoff;
+pub(crate) use classify::{Effect, attempt_error, is_recorded, is_transient, may_run_again};
 pub(crate) use state::{CallKind, RetryState, UNBOUNDED};

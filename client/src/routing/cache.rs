@@ -81,6 +81,18 @@ impl RouteCache {
         }
     }
 
+    /// The destination of a request whose rows are not known. If one group holds all partitions,
+    /// that is its leader.
+    pub fn for_any_rows(&self) -> Destination {
+        let topology = self.topology.read();
+        let groups = topology.lookup.groups().map(|it| it.group);
+        let mut data_groups = groups.filter(|group| !group.is_everywhere());
+        match (data_groups.next(), data_groups.next()) {
+            (Some(group), None) => Destination::ViaLeader(group),
+            _ => Destination::AnyNode,
+        }
+    }
+
     /// Chooses the node for an attempt. Any node stands in for a leader that is unknown or has just
     /// failed.
     pub fn pick(&self, destination: Destination) -> Hop {

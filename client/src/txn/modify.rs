@@ -4,19 +4,13 @@
 //! unchanged. After a conflict both are built anew, following an exponential backoff with full
 //! jitter. Failures of nodes are not handled here: the connection retries each transaction.
 
-use std::time::Duration;
-
 use tokio::time::{Instant, sleep};
 use withy_model::{Error, Reason, Result, Row, Value};
 
 use super::{Txn, TxnOutcome, commit};
 use crate::connection::Connection;
+use crate::retry::ConflictBackoff;
 use crate::rows::Condition;
-
-const FIRST_PAUSE: Duration = Duration::from_millis(2);
-/// The cap on the backoff. It is short, or a caller that keeps losing would get few tries beside
-/// those that have just begun.
-const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 pub(crate) async fn modify(
     connection: &Connection,
@@ -25,7 +19,7 @@ pub(crate) async fn modify(
 ) -> Result<TxnOutcome> {
     let timeout = connection.timeout();
     let deadline = Instant::now() + timeout;
-    let mut longest = FIRST_PAUSE;
+    let mut backoff = ConflictBackoff::default();
     loop {
         let rows = commit(connection, reads(keys)).await?.results;
         // The version checks come first, so that a condition of the caller's fails only on rows
@@ -41,7 +35,7 @@ pub(crate) async fn modify(
                 .map(|position| position - keys.len());
             return Ok(outcome);
         }
-        let pause = longest.mul_f64(rand::random::<f64>());
+        let pause = backoff.next_pause();
         if Instant::now() + pause >= deadline {
             let last = outcome.message;
             let message = format!(
@@ -51,7 +45,6 @@ pub(crate) async fn modify(
             return Err(Error::new(Reason::Contended, message));
         }
         sleep(pause).await;
-        longest = LONGEST_PAUSE.min(longest * 2);
     }
 }
 
