@@ -79,9 +79,9 @@ pub enum Command {
     Join(Box<join::Args>),
     /// Run SQL statements, or open a shell
     ///
-    /// It takes SELECT, EXPLAIN, SHOW TABLES, SHOW COLUMNS, DESCRIBE, CREATE TABLE, DROP TABLE and
-    /// INSERT. Statements run in turn until the first error. --timeout bounds reaching a node, not
-    /// a query.
+    /// It takes SELECT, EXPLAIN, SHOW, DESCRIBE, INSERT, UPDATE, DELETE, TRUNCATE, CREATE and DROP,
+    /// and transactions from BEGIN to COMMIT. Statements run in turn until the first error. A
+    /// transaction that is left open is rolled back. --timeout bounds reaching a node, not a query.
     Sql(Box<sql::Args>),
     /// Check, read and write rows of any tables, all at one instant or not at all
     ///

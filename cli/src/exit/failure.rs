@@ -73,6 +73,7 @@ impl Failure {
                 InvalidArgument | ColumnNotFound | LimitExceeded | Overflow | WrongCluster
                 | NodeRemoved => BAD_INPUT,
                 TokenNotFound | CursorExpired | TableChanged | LockHeld => NO,
+                CheckViolation | TransactionFailed => NO,
                 Unauthenticated | PermissionDenied => NOT_ALLOWED,
                 _ => UNAVAILABLE,
             },

@@ -21,15 +21,18 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
     let is_shell = args.query.is_none() && io::stdin().is_terminal();
     let client = context.connect().await?;
     let mut runner = Runner::new(client, args.querying, context.output, is_shell);
-    if is_shell {
-        return shell::run(runner).await;
-    }
-    let Some(query) = args.query else {
-        runner.run_script(io::stdin().lines()).await?;
-        return Ok(());
+    let outcome = match args.query {
+        None if is_shell => shell::run(&mut runner).await,
+        None => runner.run_script(io::stdin().lines()).await.map(drop),
+        Some(query) => match runner.run_script([Ok(query)]).await {
+            Ok(0) => Err(Failure::usage("the query holds no statement")),
+            outcome => outcome.map(drop),
+        },
     };
-    match runner.run_script([Ok(query)]).await? {
-        0 => Err(Failure::usage("the query holds no statement")),
-        _ => Ok(()),
+    let ending = runner.finish().await;
+    match outcome {
+        // A closed pipe counts as success, which would hide that the transaction did not commit.
+        Err(Failure::ClosedPipe) => ending.and(outcome),
+        _ => outcome.and(ending),
     }
 }

@@ -1,8 +1,8 @@
-//! Runs SQL statements one at a time, and prints their results.
+//! Runs SQL statements one at a time in one session, and prints their results.
 
 use std::io;
 
-use withy_client::{Client, Sql};
+use withy_client::{Client, Session, Sql};
 use withy_model::{Error, limits};
 
 use super::statements::Statements;
@@ -12,6 +12,7 @@ use crate::output::{self, Output, counted, progress};
 
 pub(super) struct Runner {
     pub client: Client,
+    pub session: Session,
     querying: Querying,
     pub output: Output,
     /// In the shell, each result is followed by its size.
@@ -23,6 +24,7 @@ pub(super) struct Runner {
 impl Runner {
     pub fn new(client: Client, querying: Querying, output: Output, is_shell: bool) -> Self {
         Self {
+            session: client.session(),
             client,
             querying,
             output,
@@ -57,9 +59,20 @@ impl Runner {
         Ok(count)
     }
 
+    /// Rolls back a transaction that the statements have left open, and fails if there was one.
+    pub async fn finish(&mut self) -> Result<(), Failure> {
+        if !self.session.in_transaction() {
+            return Ok(());
+        }
+        self.session.sql(Sql::new("rollback")).await?;
+        Err(Failure::usage(
+            "a transaction was still open at the end, and was rolled back; end it with COMMIT",
+        ))
+    }
+
     pub async fn run(&mut self, statement: &str) -> Result<(), Failure> {
         let sql = Sql::new(statement).strategy(self.querying.strategy);
-        let mut result = self.client.sql(sql).await?;
+        let mut result = self.session.sql(sql).await?;
         let summary = if result.columns().is_empty() {
             while result.next().await?.is_some() {}
             "done".to_owned()

@@ -1,6 +1,7 @@
 //! The interactive SQL shell, with line editing and history.
 //!
-//! An error or Ctrl-C ends only what was just entered, never the shell.
+//! An error or Ctrl-C ends only what was just entered, never the shell. Within a transaction,
+//! either also fails that, unless the Ctrl-C only drops what is typed.
 
 use std::env;
 use std::fs::DirBuilder;
@@ -11,6 +12,7 @@ use std::path::PathBuf;
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
 use tokio::signal::unix::SignalKind;
+use withy_client::Session;
 use withy_model::{Error, parse_names};
 
 use super::runner::Runner;
@@ -26,7 +28,8 @@ const HELP: &str = r"A statement ends with a semicolon, and may span lines.
   \d TABLE          describes one
   help, \?          shows this
   exit, quit, \q    leaves, as Ctrl-D does
-  Ctrl-C            cancels the running query, or drops what is typed";
+  Ctrl-C            cancels the running query, or drops what is typed
+The prompt is withy*> in a transaction, and withy!> in one that has failed and needs ROLLBACK.";
 
 /// The line editor, and the file that keeps its history.
 struct Prompt {
@@ -42,20 +45,27 @@ enum Entry {
     Command(String),
 }
 
-pub(super) async fn run(mut runner: Runner) -> Result<(), Failure> {
+pub(super) async fn run(runner: &mut Runner) -> Result<(), Failure> {
     let mut prompt = Prompt::open().map_err(terminal_error)?;
     progress::notice(GREETING);
-    while let Some(entry) = prompt.read().map_err(terminal_error)? {
+    while let Some(entry) = prompt.read(&runner.session).map_err(terminal_error)? {
         // A new listener for each entry forgets any Ctrl-C that came too late for the entry before.
         let mut interrupts = Signals::listen(&[SignalKind::interrupt()])?;
         let outcome = tokio::select! {
             biased;
             signal = interrupts.next() => Err(Failure::Interrupted(signal)),
-            outcome = execute(&mut runner, entry) => outcome,
+            outcome = execute(runner, entry) => outcome,
         };
         match outcome {
             Ok(()) => {}
             Err(Failure::ClosedPipe) => break,
+            Err(Failure::Interrupted(_)) if runner.session.in_transaction() => {
+                runner.session.fail_transaction();
+                progress::notice(
+                    "\ncancelled; the transaction has failed, unless its COMMIT was under way; \
+                     end it with ROLLBACK",
+                )
+            }
             Err(Failure::Interrupted(_)) => {
                 progress::notice("\ncancelled; a write may or may not be applied")
             }
@@ -118,13 +128,13 @@ impl Prompt {
     }
 
     /// Reads lines until no statement is left open. `None` means that the user is done.
-    fn read(&mut self) -> rustyline::Result<Option<Entry>> {
+    fn read(&mut self, session: &Session) -> rustyline::Result<Option<Entry>> {
         let mut statements = Statements::default();
         let mut ended = Vec::new();
         let mut typed = Vec::new();
         loop {
             let prompt = if typed.is_empty() {
-                "withy> "
+                first_prompt(session)
             } else {
                 "    -> "
             };
@@ -163,6 +173,17 @@ impl Prompt {
             ));
             self.history = None;
         }
+    }
+}
+
+/// The prompt for the first line of an entry, which shows the state of the transaction.
+fn first_prompt(session: &Session) -> &'static str {
+    if session.has_failed() {
+        "withy!> "
+    } else if session.in_transaction() {
+        "withy*> "
+    } else {
+        "withy> "
     }
 }
 
