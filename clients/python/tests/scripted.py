@@ -34,6 +34,8 @@ class Scripted(grpc.GenericRpcHandler):
             return None
         streams = name in ("Query/Join", "Query/Sql", "Kv/Watch")
         handler = grpc.unary_stream_rpc_method_handler if streams else grpc.unary_unary_rpc_method_handler
+        if name == "Query/Session":
+            handler = grpc.stream_stream_rpc_method_handler
         return handler(self._answers[name], response_serializer=lambda reply: reply.SerializeToString())
 
 

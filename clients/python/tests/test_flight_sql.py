@@ -127,3 +127,65 @@ def test_a_bound_uuid_finds_its_row(cursor):
     value = UUID("A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11")
     cursor.execute(f"select count(*) from (select cast('{value}' as uuid) as u) where u = $1", [value])
     assert cursor.fetchall() == [(1,)]
+
+
+@pytest.fixture
+def manual(cluster):
+    """A connection with autocommit off."""
+    with flight.connect(f"grpc://{cluster.addresses[1]}", autocommit=False) as connection:
+        yield connection
+
+
+def balances(cursor, name):
+    cursor.execute(f"select balance from {name} order by id")
+    return [balance for (balance,) in cursor.fetchall()]
+
+
+def test_with_autocommit_each_write_stands_alone(cursor, accounts, name):
+    cursor.executemany(f"update {name} set balance = balance + ? where id = ?", [(1, 1), (2, 2)])
+    assert (cursor.rowcount, accounts.get(2)["balance"]) == (2, 102)
+    cursor.execute(f"delete from {name} where id = ? returning owner", (1,))
+    assert cursor.fetchall() == [("ada",)]
+    assert accounts.get(1) is None
+
+
+@pytest.mark.usefixtures("accounts")
+def test_a_transaction_sees_its_own_writes_and_others_do_after_its_commit(manual, cursor, name):
+    with manual.cursor() as writer:
+        writer.execute(f"update {name} set balance = balance - ? where id = ?", (30, 1))
+        writer.execute(f"insert into {name} values (3, 'cy', 30)")
+        assert (balances(writer, name), balances(cursor, name)) == ([70, 100, 30], [100, 100])
+    manual.commit()
+    assert balances(cursor, name) == [70, 100, 30]
+
+
+@pytest.mark.usefixtures("accounts")
+def test_a_rollback_discards_the_writes_and_the_connection_goes_on(manual, cursor, name):
+    with manual.cursor() as writer:
+        writer.execute(f"delete from {name}")
+        assert balances(writer, name) == []
+    manual.rollback()
+    with manual.cursor() as writer:
+        writer.execute(f"delete from {name} where id = 1")
+    manual.commit()
+    assert balances(cursor, name) == [100]
+
+
+@pytest.mark.usefixtures("accounts")
+def test_executemany_is_part_of_the_transaction(manual, cursor, name):
+    with manual.cursor() as writer:
+        writer.executemany(f"insert into {name} values (?, ?, ?)", [(3, "cy", 3), (4, "di", 4)])
+        assert (writer.rowcount, balances(cursor, name)) == (2, [100, 100])
+    manual.commit()
+    assert balances(cursor, name) == [100, 100, 3, 4]
+
+
+@pytest.mark.usefixtures("accounts")
+def test_after_an_error_a_transaction_commits_nothing(manual, cursor, name):
+    with manual.cursor() as writer:
+        writer.execute(f"delete from {name} where id = 2")
+        with pytest.raises(flight.Error):
+            writer.executemany(f"insert into {name} values (?, ?, ?)", [(1, "twin", 0)])
+    with pytest.raises(flight.Error):
+        manual.commit()
+    assert balances(cursor, name) == [100, 100]

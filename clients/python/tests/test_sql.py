@@ -96,9 +96,31 @@ def test_mistakes_are_told_apart(client):
         client.join("customers", "nowhere", "id").to_arrow()
     with pytest.raises(withy.ColumnNotFound):
         list(client.join("customers", "sales", "colour"))
-    for query in (client.sql("selec 1"), client.sql("delete from sales"), join(client, strategy="colocated")):
+    for query in (client.sql("selec 1"), join(client, strategy="colocated")):
         with pytest.raises(withy.BadRequest):
             list(query)
+
+
+@pytest.mark.parametrize(
+    ("statement", "advice"),
+    [
+        ("update sales set price = 0", "execute"),
+        ("/* a /* b */ select */ DELETE from sales", "execute"),
+        ("truncate sales", "execute"),
+        ("with s as (select E'\\'', $a$ ' $a$) update sales set price = 0", "execute"),
+        ("begin", "transaction"),
+        ("commit", "transaction"),
+        ("rollback to a", "transaction"),
+    ],
+)
+def test_sql_refuses_what_is_no_query_and_says_what_to_use(client, statement, advice):
+    with pytest.raises(withy.InvalidArgument, match=advice):
+        client.sql(statement)
+
+
+def test_quotes_and_comments_hold_no_keyword(client):
+    query = client.sql("with s as (select 'delete' as \"update\", 1 as last_update) select * from s -- insert")
+    assert list(query) == [{"update": "delete", "last_update": 1}]
 
 
 def test_a_query_runs_after_its_node_has_died(own_cluster):

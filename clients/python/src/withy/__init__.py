@@ -7,6 +7,7 @@ from withy._errors import (
     AlreadyExists,
     BadRequest,
     BatchFailed,
+    CheckViolation,
     ColumnNotFound,
     ConditionFailed,
     Contended,
@@ -30,9 +31,11 @@ from withy._errors import (
     Refused,
     Rejected,
     RowNotFound,
+    SerializationFailure,
     SnapshotExpired,
     TableChanged,
     TableNotFound,
+    TransactionFailed,
     Unauthenticated,
     Unavailable,
     Unimplemented,
@@ -46,6 +49,7 @@ from withy._query import JoinType, Query, QueryStats, Strategy
 from withy._scan import ScanOptions
 from withy._snapshot import Snapshot
 from withy._table import Table
+from withy._transaction import Transaction
 from withy._txn import Txn, TxnOutcome
 from withy._values import Filter, Json, Key, Row, Scalar, Value
 from withy._watch import Event, Watch, WatchOptions
@@ -55,6 +59,7 @@ __all__ = [
     "AlreadyExists",
     "BadRequest",
     "BatchFailed",
+    "CheckViolation",
     "Client",
     "Column",
     "ColumnNotFound",
@@ -99,12 +104,15 @@ __all__ = [
     "RowNotFound",
     "Scalar",
     "ScanOptions",
+    "SerializationFailure",
     "Snapshot",
     "SnapshotExpired",
     "Strategy",
     "Table",
     "TableChanged",
     "TableNotFound",
+    "Transaction",
+    "TransactionFailed",
     "Txn",
     "TxnOutcome",
     "Unauthenticated",

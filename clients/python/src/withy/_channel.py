@@ -67,6 +67,9 @@ class Node:
     def stream(self, method: Method[Reply]) -> grpc.UnaryStreamMultiCallable[bytes, Reply]:
         return self.channel.unary_stream(f"/withy.v1.{method.name}", None, method.reply.FromString)
 
+    def duplex(self, method: Method[Reply]) -> grpc.StreamStreamMultiCallable[bytes, Reply]:
+        return self.channel.stream_stream(f"/withy.v1.{method.name}", None, method.reply.FromString)
+
     def error_of(self, failure: grpc.RpcError, *, writes: bool) -> errors.Error:
         """What the node said, or else what the transport's failure means for the call."""
         code, message = failure.code(), failure.details() or failure.code().name

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Literal
 
-from withy import _levels, _query, _txn
+from withy import _levels, _query, _transaction, _txn
 from withy._channel import Method, bearer, trusting
 from withy._columns import Column, column_messages
 from withy._durations import Duration, History, history_message, ttl_message
@@ -20,6 +20,7 @@ from withy._retry import Caller, new_request_id
 from withy._snapshot import Snapshot
 from withy._table import DELETE, GET, PUT, Table
 from withy._topology import Topology
+from withy._transaction import Outcome, Transaction
 from withy._txn import Txn, TxnOutcome
 from withy._values import Filter, Key, Row, Scalar, Value, chosen, encode_filters, encode_values, expiry_of, listed
 from withy._watch import Watch, WatchOptions
@@ -253,8 +254,24 @@ class Client:
         return _query.select(self._caller, statement, parameters, strategy)
 
     def execute(self, statement: str, parameters: Sequence[Value] = ()) -> int:
-        """Runs CREATE TABLE, DROP TABLE or INSERT, once, and returns the number of rows inserted."""
+        """Runs a statement that writes, once and as a transaction of its own. Returns the number of rows written."""
         return _query.execute(self._caller, statement, parameters)
+
+    def returning(self, statement: str, parameters: Sequence[Value] = ()) -> list[Row]:
+        """As `execute`, but returns the rows of the statement's RETURNING."""
+        return _query.returning(self._caller, statement, parameters)
+
+    def transaction(self) -> Transaction:
+        """Begins an SQL transaction. `with` commits it at the end of the block, or rolls it back on an exception."""
+        return Transaction(self._caller)
+
+    def transact(self, work: Callable[[Transaction], Outcome]) -> Outcome:
+        """Calls `work` in an SQL transaction, commits that, and returns what `work` did.
+
+        If the transaction loses to another, or a node fails under it before COMMIT, it starts over, so `work` may be
+        called many times. After the client's timeout it raises the last error.
+        """
+        return _transaction.transact(self._caller, work)
 
 
 def _utf8(value: str | bytes) -> bytes:

@@ -45,9 +45,21 @@ class ConditionFailed(Rejected):
 
 
 class UniqueViolation(Rejected):
-    """Another row has that term in a unique index."""
+    """Another row has that key, or that term in a unique index."""
 
     reason = "UNIQUE_VIOLATION"
+
+
+class CheckViolation(Rejected):
+    """The row does not pass a CHECK of its table."""
+
+    reason = "CHECK_VIOLATION"
+
+
+class TransactionFailed(Rejected):
+    """The SQL transaction has had an error, or was idle for too long. It takes only a rollback."""
+
+    reason = "TRANSACTION_FAILED"
 
 
 class IndexNotReady(Rejected):
@@ -75,7 +87,7 @@ class TableChanged(Rejected):
 
 
 class LockHeld(Rejected):
-    """Another holds the lock, and the caller would wait no longer."""
+    """Another holds the lock, or a row of FOR UPDATE NOWAIT, and the caller would wait no longer."""
 
     reason = "LOCK_HELD"
 
@@ -140,6 +152,12 @@ class Contended(Unavailable):
     """Others kept the rows locked, or kept changing them, until the time was up."""
 
     reason = "CONTENDED"
+
+
+class SerializationFailure(Unavailable):
+    """The SQL transaction lost to another. Run it again, as `Client.transact` does."""
+
+    reason = "SERIALIZATION_FAILURE"
 
 
 class DiskFull(Unavailable):

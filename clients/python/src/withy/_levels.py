@@ -25,6 +25,7 @@ class Feature:
 EXPIRY = Feature(2, "a time to live")
 HISTORY = Feature(2, "a watch or a history")
 LOCKS = Feature(2, "a lock")
+SQL_TRANSACTIONS = Feature(2, "an SQL transaction")
 
 
 def require(caller: Caller, feature: Feature) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import importlib
-import re
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, fields
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 from withy import _results
 from withy._channel import Method
 from withy._errors import InvalidArgument
+from withy._keywords import kind_of
 from withy._retry import Caller, new_request_id
 from withy._values import Row, Value, chosen, compact_rows, decode, encode, listed
 from withy.v1 import query_pb2
@@ -28,7 +28,6 @@ JoinType: TypeAlias = Literal["inner", "left", "right", "full", "semi", "anti"]
 STRATEGIES = {name.lower(): name for name in query_pb2.Strategy.DESCRIPTOR.values_by_name}
 JOIN_TYPES = {name.lower(): name for name in query_pb2.JoinRequest.Type.DESCRIPTOR.values_by_name}
 _EXPLAIN = Method("Query/Explain", query_pb2.ExplainResponse)
-_MARK_OR_WORD = re.compile(r"/\*|\*/|--|\n|\w+")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,42 +129,48 @@ def join_keys(on: Sequence[str] | Mapping[str, str]) -> list[query_pb2.JoinReque
     return [query_pb2.JoinRequest.Key(left=left, right=right) for left, right in pairs]
 
 
-def _statement(sql: str, parameters: Sequence[Value], strategy: Strategy) -> query_pb2.SqlRequest:
+def sql_request(sql: str, parameters: Sequence[Value], strategy: Strategy = "auto") -> query_pb2.SqlRequest:
     if isinstance(parameters, str | bytes | Mapping):
         raise InvalidArgument("give parameters as a list, with one value for each placeholder")
     values = [encode(value) for value in parameters]
-    return query_pb2.SqlRequest(sql=sql, parameters=values, strategy=chosen("strategy", strategy, STRATEGIES))
+    return query_pb2.SqlRequest(
+        sql=sql, parameters=values, strategy=chosen("strategy", strategy, STRATEGIES), format=query_pb2.COMPACT_ROWS
+    )
 
 
-def _first_word(sql: str) -> str:
-    """It skips comments, which may nest."""
-    depth, in_line_comment = 0, False
-    for token in (found[0] for found in _MARK_OR_WORD.finditer(sql)):
-        if in_line_comment:
-            in_line_comment = token != "\n"
-        elif token == "/*":
-            depth += 1
-        elif depth:
-            depth -= token == "*/"
-        elif token == "--":
-            in_line_comment = True
-        elif token not in ("\n", "*/"):
-            return token
-    return ""
+def rows_of(parts: Sequence[query_pb2.QueryResponse]) -> list[Row]:
+    """The rows of a whole result."""
+    names = [column.name for part in parts for column in part.columns]
+    return [row for part in parts for row in compact_rows(part.rows, names)]
 
 
 def select(caller: Caller, sql: str, parameters: Sequence[Value], strategy: Strategy) -> Query:
     # A query runs when it is read, so a write would be lost in silence, or be made twice.
-    verb = _first_word(sql).upper()
-    if verb in ("CREATE", "DROP", "INSERT"):
-        raise InvalidArgument(f"sql() only reads; run {verb} with execute()")
-    return Query(caller, _statement(sql, parameters, strategy))
+    if kind_of(sql) == "write":
+        raise InvalidArgument("sql() only reads; run a write with execute() or returning(), or in a transaction()")
+    return Query(caller, _lone_request(sql, parameters, strategy))
 
 
 def execute(caller: Caller, sql: str, parameters: Sequence[Value]) -> int:
-    request = _statement(sql, parameters, "auto")
-    request.format, request.request_id = query_pb2.COMPACT_ROWS, new_request_id()
-    parts = _results.write(caller, request)
-    if [column.name for column in parts[0].columns] != ["count"]:
-        return 0
+    parts = _write(caller, sql, parameters)
+    # A node of the first release gives only the column `count`.
+    if parts[-1].HasField("rows_written") or [column.name for column in parts[0].columns] != ["count"]:
+        return parts[-1].rows_written
     return sum(decode(row.values[0]) for part in parts for row in part.rows)
+
+
+def returning(caller: Caller, sql: str, parameters: Sequence[Value]) -> list[Row]:
+    return rows_of(_write(caller, sql, parameters))
+
+
+def _write(caller: Caller, sql: str, parameters: Sequence[Value]) -> list[query_pb2.QueryResponse]:
+    request = _lone_request(sql, parameters, "auto")
+    request.request_id = new_request_id()
+    return _results.write(caller, request)
+
+
+def _lone_request(sql: str, parameters: Sequence[Value], strategy: Strategy) -> query_pb2.SqlRequest:
+    """For a statement that is a transaction of its own."""
+    if kind_of(sql) in ("control", "end"):
+        raise InvalidArgument("a client's own statements commit one by one; use `with client.transaction() as tx:`")
+    return sql_request(sql, parameters, strategy)

@@ -49,7 +49,9 @@ PASSING = frozenset(
 )
 """The reasons after which another attempt may end otherwise."""
 
-SETTLED = frozenset({"ALREADY_EXISTS", "CONDITION_FAILED", "OVERFLOW", "ROW_NOT_FOUND", "UNIQUE_VIOLATION"})
+SETTLED = frozenset(
+    {"ALREADY_EXISTS", "CHECK_VIOLATION", "CONDITION_FAILED", "OVERFLOW", "ROW_NOT_FOUND", "UNIQUE_VIOLATION"}
+)
 """The refusals that come after a write's request id is looked up, and so show that no earlier attempt was applied."""
 
 
@@ -123,6 +125,15 @@ def backoff() -> Iterator[float]:
     while True:
         yield pause * random.uniform(1, 2)
         pause = min(pause * 2, 0.2)
+
+
+def conflict_backoff() -> Iterator[float]:
+    """For an optimistic transaction that keeps losing to others."""
+    longest = 0.002
+    while True:
+        yield random.uniform(0, longest)
+        # Short, or a caller that keeps losing would get few tries beside those that have just begun.
+        longest = min(longest * 2, 0.1)
 
 
 def unknown(last: Error) -> Error:

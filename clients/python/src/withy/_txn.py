@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import random
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,15 +11,12 @@ from withy._channel import Method
 from withy._durations import Duration
 from withy._errors import Contended
 from withy._lock import LOCK_TABLE, Lock
-from withy._retry import Caller, new_request_id
+from withy._retry import Caller, conflict_backoff, new_request_id
 from withy._values import Key, Row, Value, encode_key, expiry_of, named_row
 from withy._writes import Condition, Delete, Put, Update, condition_message, delete_message, put_message, update_message
 from withy.v1 import kv_pb2
 
 _TXN = Method("Kv/Txn", kv_pb2.TxnResponse)
-_FIRST_PAUSE_S = 0.002
-# Short, or a caller that keeps losing would get few tries beside those that have just begun.
-_LONGEST_PAUSE_S = 0.1
 
 
 class Txn:
@@ -109,7 +105,7 @@ def _row(result: kv_pb2.GetResponse) -> Row:
 
 def modify(caller: Caller, keys: Sequence[tuple[str, Key]], change: Callable[[list[Row | None]], Txn]) -> TxnOutcome:
     deadline = time.monotonic() + caller.timeout_s
-    longest = _FIRST_PAUSE_S
+    pauses = conflict_backoff()
     reads = Txn()
     for table, key in keys:
         reads.get(table, key)
@@ -124,11 +120,10 @@ def modify(caller: Caller, keys: Sequence[tuple[str, Key]], change: Callable[[li
             return outcome
         if outcome.failed_condition >= len(keys):
             return replace(outcome, failed_condition=outcome.failed_condition - len(keys))
-        pause = random.uniform(0, longest)
+        pause = next(pauses)
         if time.monotonic() + pause >= deadline:
             raise Contended(
                 f"others kept changing the rows for {caller.timeout_s:g} s, so nothing was written; "
                 f"last: {outcome.message}"
             )
         time.sleep(pause)
-        longest = min(longest * 2, _LONGEST_PAUSE_S)

@@ -1,0 +1,124 @@
+"""SQL transactions, and the loop that runs one again after it has lost to another.
+
+A transaction that has lost its session refuses statements, so none ever runs outside it. One is run again only after an
+error which proves that nothing of it was written.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+from withy import _levels, _query
+from withy._errors import Error, InvalidArgument, TransactionFailed, error_for
+from withy._keywords import kind_of
+from withy._query import Strategy
+from withy._retry import PASSING, Caller, conflict_backoff, serialise
+from withy._session import Session, open_session
+from withy._values import Row, Value
+from withy.v1.query_pb2 import QueryResponse, SqlRequest
+
+Outcome = TypeVar("Outcome")
+
+_ROLLBACK = SqlRequest(sql="rollback").SerializeToString()
+_RUN_AGAIN = (PASSING - {"OUTCOME_UNKNOWN"}) | {"QUERY_INTERRUPTED", "SERIALIZATION_FAILURE", "SNAPSHOT_EXPIRED"}
+_LOST = "the transaction was interrupted or lost its node, and nothing of it is written"
+
+
+class Transaction:
+    """An SQL transaction, from `Client.transaction`. It is strictly serializable, and for one thread at a time.
+
+    `with` commits it at the end of the block, or rolls it back on an exception. After an error from a node it takes
+    only a rollback, or ROLLBACK TO a savepoint.
+    """
+
+    def __init__(self, caller: Caller) -> None:
+        # The first statement does not wait for BEGIN's answer, so BEGIN must not be refused.
+        _levels.require(caller, _levels.SQL_TRANSACTIONS)
+        self._caller = caller
+        self._session: Session | None = None
+        self._has_begun = False
+        self._has_ended = False
+
+    def __enter__(self) -> Transaction:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not None:
+            self.rollback()
+        elif not self._has_ended:
+            self.commit()
+
+    def sql(self, statement: str, parameters: Sequence[Value] = (), *, strategy: Strategy = "auto") -> list[Row]:
+        """Runs a statement at once, and returns all its rows. It has no time limit, since it may queue for a row."""
+        return _query.rows_of(self._run(_query.sql_request(statement, parameters, strategy)))
+
+    def execute(self, statement: str, parameters: Sequence[Value] = ()) -> int:
+        """Runs a statement, and returns the number of rows that it wrote."""
+        return self._run(_query.sql_request(statement, parameters))[-1].rows_written
+
+    def commit(self) -> None:
+        """Applies all of the writes at one instant. After any error but `OutcomeUnknown`, none is applied."""
+        self._check_not_ended()
+        self._has_ended = True
+        if not self._has_begun:
+            return
+        session = self._open_session()
+        try:
+            if error := session.commit().error:
+                raise error
+        finally:
+            session.close()
+
+    def rollback(self) -> None:
+        """Discards the writes, and frees the rows. It does nothing if the transaction has ended."""
+        self._has_ended = True
+        if self._session is not None and self._session.is_open:
+            # A node rolls back the transaction of a call that has ended.
+            with suppress(Error):
+                self._session.run(_ROLLBACK)
+            self._session.close()
+
+    def _run(self, request: SqlRequest) -> list[QueryResponse]:
+        self._check_not_ended()
+        kind = kind_of(request.sql)
+        if kind == "end":
+            raise InvalidArgument("end a transaction with its commit() or rollback(), not with a statement")
+        statement = serialise(request)
+        if self._has_begun:
+            answer = self._open_session().run(statement)
+        else:
+            self._has_begun = True
+            self._session, answer = open_session(self._caller, statement, writes=kind == "write")
+        if not answer.in_transaction:
+            self._open_session().close()
+        if answer.error:
+            raise answer.error
+        return answer.parts
+
+    def _check_not_ended(self) -> None:
+        if self._has_ended:
+            raise InvalidArgument("the transaction has ended; begin another with transaction()")
+
+    def _open_session(self) -> Session:
+        if self._session is None or not self._session.is_open:
+            raise TransactionFailed(_LOST)
+        return self._session
+
+
+def transact(caller: Caller, work: Callable[[Transaction], Outcome]) -> Outcome:
+    deadline = time.monotonic() + caller.timeout_s
+    pauses = conflict_backoff()
+    while True:
+        try:
+            with Transaction(caller) as transaction:
+                return work(transaction)
+        except Error as error:
+            if error.reason not in _RUN_AGAIN:
+                raise
+            pause = next(pauses)
+            if time.monotonic() + pause >= deadline:
+                raise error_for(error.reason, f"no attempt committed within {caller.timeout_s:g} s: {error}") from None
+        time.sleep(pause)
