@@ -85,11 +85,15 @@ fn has_value(answer: &Answer) -> bool {
         .any(|row| row.last().is_some_and(|value| !value.is_null()))
 }
 
+pub fn shows_insides(error: &Error) -> bool {
+    LEAKS.iter().any(|leak| error.message.contains(leak))
+}
+
 fn is_proper(error: &Error) -> bool {
     matches!(
         error.reason,
         Reason::InvalidArgument | Reason::Overflow | Reason::LimitExceeded | Reason::ColumnNotFound
-    ) && !LEAKS.iter().any(|leak| error.message.contains(leak))
+    ) && !shows_insides(error)
 }
 
 fn is_same_type(ours: Type, theirs: &str) -> bool {

@@ -4,6 +4,8 @@
 //! of a run. `WITHY_SHRINK=queries` shrinks no tables, which is quicker, and shows a case of each
 //! kind of refusal too. `WITHY_PROBES=1` asks only for single operators and functions, which finds
 //! their faults sooner.
+//!
+//! `writes` does the same for statements that write, and for transactions.
 
 mod compare;
 mod coverage;
@@ -18,6 +20,7 @@ mod spelling;
 mod tables;
 mod trial;
 mod windows;
+mod writes;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -143,8 +146,8 @@ async fn round(
     trial.end().await;
 }
 
-async fn compare_with_postgres(cluster: Cluster) {
-    let postgres = Postgres::start().await;
+/// The number and the seed of each round that a test plays.
+fn rounds(cluster: &Cluster, round_queries: usize) -> Vec<(usize, u64)> {
     let queries = setting("WITHY_QUERIES");
     let only = setting("WITHY_ROUND");
     let is_short = queries.is_none() && setting("WITHY_SEED").is_none();
@@ -153,12 +156,18 @@ async fn compare_with_postgres(cluster: Cluster) {
     } else {
         seeded_rng()
     };
-    let rounds = queries.unwrap_or(SHORT_QUERIES).div_ceil(ROUND_QUERIES);
+    let rounds = queries.unwrap_or(SHORT_QUERIES).div_ceil(round_queries);
     let seeds = (0..only.map_or(rounds, |number| number + 1)).map(|number| (number, rng.random()));
-    let seeds = seeds.filter(|(number, _)| only.is_none_or(|only| only == *number));
+    seeds
+        .filter(|(number, _)| only.is_none_or(|only| only == *number))
+        .collect()
+}
+
+async fn compare_with_postgres(cluster: Cluster) {
+    let postgres = Postgres::start().await;
     let tally = RefCell::new(Tally::default());
     let play = |(number, seed)| round(&cluster, &postgres, &tally, number, seed);
-    stream::iter(seeds)
+    stream::iter(rounds(&cluster, ROUND_QUERIES))
         .for_each_concurrent(ROUNDS_AT_ONCE, play)
         .await;
 

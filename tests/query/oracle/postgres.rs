@@ -175,6 +175,18 @@ impl Session {
             .unwrap_or_else(|refusal| panic!("{statement}: {refusal:?}"));
     }
 
+    /// Runs a statement of any kind. Returns its rows, and how many it gave or wrote.
+    pub async fn run(
+        &mut self,
+        statement: &str,
+    ) -> Result<(Vec<Vec<Option<String>>>, u64), Refusal> {
+        let rows = self.send(statement, r"\g").await?;
+        let script = format!("\\echo -n :ROW_COUNT '{END}'\n");
+        self.input.write_all(script.as_bytes()).await.unwrap();
+        let count = self.next_part().await.trim().parse().unwrap();
+        Ok((rows, count))
+    }
+
     pub async fn query(&mut self, statement: &str) -> Result<Rows, Refusal> {
         let rows = self.send(statement, r"\g").await?;
         let column =
