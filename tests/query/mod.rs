@@ -35,6 +35,7 @@ mod slices;
 mod stalls;
 mod tasks;
 mod tpch;
+mod transactions;
 mod traps;
 mod universities;
 mod windows;

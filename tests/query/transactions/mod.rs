@@ -1,0 +1,8 @@
+//! SQL that writes: isolation, queueing, constraints, and statements that are large.
+
+mod stream;
+
+mod contention;
+mod effects;
+mod large;
+mod scripts;
