@@ -180,10 +180,7 @@ async fn sql_runs_its_argument_or_stdin_and_stops_at_the_first_error() {
         .exits(2)
         .says("cost");
     cluster.run("sql 'selec 1'").await.exits(2).says("selec");
-    cluster
-        .run("sql 'delete from prices'")
-        .await
-        .exits(2)
-        .says("withy delete");
+    let deleted = cluster.rows("sql 'delete from prices'").await;
+    assert_eq!(deleted, [json!({"count": 2})]);
     cluster.run("sql ''").await.exits(2);
 }

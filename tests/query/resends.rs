@@ -1,5 +1,5 @@
-//! An INSERT whose answer was lost is retried under its request id, after the rows that its query
-//! reads have changed.
+//! A statement whose answer was lost is retried under its request id, after the rows that it reads
+//! have changed. It takes effect once, and gets its first answer.
 
 use futures::TryStreamExt;
 use withy_client::{Error, Reason, Result, Value};
@@ -7,11 +7,11 @@ use withy_proto::{error_of, v1};
 
 use super::answer::lines_of;
 use super::layouts::{one_copy, spread};
-use crate::harness::{Node, assert_refused};
+use crate::harness::{Node, assert_refused, request_id};
 
 const ID: &str = "abcd0000-0000-4000-8000-000000000001";
 
-/// Sends an INSERT once, with no client to repeat it. Returns its count.
+/// Sends a statement once, with no client to repeat it. Returns its count.
 async fn send(node: &Node, request_id: &str, statement: &str) -> Result<Value> {
     let request = v1::SqlRequest {
         sql: statement.to_owned(),
@@ -95,19 +95,57 @@ async fn an_insert_that_was_applied_is_not_applied_again_nor_said_to_have_failed
         lines_of(&client, meanwhile).await;
 
         for node in &cluster.nodes {
-            let again = send(node, &id, statement)
-                .await
-                .map_err(|error| error.reason);
-            let may_be_unknown = case != "the same rows";
-            let is_right = again == Ok(Value::Int(2))
-                || (may_be_unknown && again == Err(Reason::OutcomeUnknown));
-            assert!(is_right, "{case} on {}: {again:?}", node.name);
+            let again = send(node, &id, statement).await;
+            assert_eq!(again, Ok(Value::Int(2)), "{case} on {}", node.name);
         }
         assert_eq!(
             lines_of(&client, "select id from t").await,
             written,
             "{case}"
         );
+    }
+}
+
+#[tokio::test]
+async fn a_write_of_any_kind_takes_effect_once_and_gets_its_first_count() {
+    let cluster = spread(one_copy(2)).await;
+    let client = cluster.client().await;
+    lines_of(&client, "create table t (id serial primary key, n int)").await;
+    lines_of(&client, "insert into t values (-1, 0), (-2, 0), (-3, 0)").await;
+    let cases = [
+        ("update t set n = n + 1 where id = -1", 1),
+        ("update t set n = n + 1 where id = -1 and n < 2", 1),
+        ("update t set n = n + 5 where n < 2", 2),
+        (
+            "update t set n = n + 1 where id = -2 returning n as count",
+            6,
+        ),
+        ("update t set id = id - 10", 3),
+        (
+            "insert into t values (-11, 0), (-4, 0) on conflict do nothing",
+            1,
+        ),
+        (
+            "insert into t values (-4, 0) on conflict (id) do update set n = t.n + 1",
+            1,
+        ),
+        ("delete from t where id = -4", 1),
+        ("delete from t where n = (select max(n) from t)", 1),
+        // A second run would draw other ids.
+        ("insert into t (n) values (0)", 1),
+        ("insert into t (n) select n from t", 3),
+    ];
+    for (number, (statement, count)) in (0..).zip(cases) {
+        let id = request_id(number);
+        let first = send(&cluster.nodes[0], &id, statement).await;
+        assert_eq!(first, Ok(Value::Int(count)), "{statement}");
+        let written = lines_of(&client, "select * from t").await;
+        for node in &cluster.nodes {
+            let again = send(node, &id, statement).await;
+            assert_eq!(again, first, "{statement} on {}", node.name);
+        }
+        let after = lines_of(&client, "select * from t").await;
+        assert_eq!(after, written, "{statement}");
     }
 }
 
