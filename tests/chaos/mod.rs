@@ -121,11 +121,12 @@ async fn find_planted_bug(
 }
 
 macro_rules! planted {
-    ($($test:ident: $bug:literal on $nodes:literal under $faults:expr, by $checks:expr;)*) => {
+    ($($(#[$attribute:meta])* $test:ident: $bug:literal on $nodes:literal under $faults:expr, by $checks:expr;)*) => {
         mod planted {
             use super::*;
 
-            $(#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            $($(#[$attribute])*
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
             #[ignore = "each takes from one round to several"]
             async fn $test() {
                 find_planted_bug($bug, $nodes, &$faults, &$checks).await;
@@ -150,4 +151,6 @@ planted! {
     a_watch_that_misses_a_new_group: "watch-no-children" on 4 under [Join, Delay], by ["watches-hash", "watches-range"];
     an_expiry_by_one_clock: "own-clock" on 3 under [HourOff], by ["expiries"];
     a_waiter_that_jumps_the_queue: "lock-jumps-queue" on 4 under [Delay], by ["locks"];
+    #[cfg(feature = "sql")]
+    a_commit_that_skips_its_spans: "unchecked-span" on 4 under [Delay], by ["predicates"];
 }

@@ -8,6 +8,8 @@ mod counters;
 mod cycles;
 mod elle;
 mod expiries;
+#[cfg(feature = "sql")]
+mod large_updates;
 mod lists;
 mod locks;
 pub mod lookups;
@@ -15,6 +17,8 @@ mod marks;
 mod orders;
 pub mod pages;
 mod plain;
+#[cfg(feature = "sql")]
+mod predicates;
 mod registers;
 mod reuses;
 mod rising;
@@ -39,7 +43,7 @@ pub struct Worker {
     pub process: usize,
     pub client: Client,
     pub rng: StdRng,
-    /// Whether every node has SQL.
+    /// Whether every node has SQL from the start. Workloads of level 2 need not ask.
     pub uses_sql: bool,
     /// The nodes' addresses, for plain gRPC requests that bypass the client.
     endpoints: Vec<String>,
@@ -119,6 +123,10 @@ pub async fn all(
         Box::new(watches::Watches::of_hash_table(client, history).await),
         Box::new(watches::Watches::of_range_table(client, history).await),
         Box::new(locks::Locks::new(client, history).await),
+        #[cfg(feature = "sql")]
+        Box::new(predicates::Predicates::new(client, history).await),
+        #[cfg(feature = "sql")]
+        Box::new(large_updates::LargeUpdates::new(client, history).await),
         // Last, so that its rows expire during the others' final reads.
         Box::new(expiries::Expiries::new(client, history).await),
     ]
