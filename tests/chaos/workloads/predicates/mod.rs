@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use rand::Rng;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use withy_client::{
     Client, Condition, Error, IndexKind, IndexSpec, Partitioning, QueryResult, Reason, Result, Txn,
 };
@@ -27,7 +27,7 @@ use self::generator::{Generator, all_rows_of};
 use self::statement::{Answer, Column, OnConflict, Parcel, Predicate, Statement, TABLE};
 use super::{Worker, Workload};
 use crate::chaos::history::{Event, History, Log, Outcome};
-use crate::harness::{build_index, create_table, key};
+use crate::harness::{PATIENCE, build_index, create_table, key};
 
 const EVENTS_A_SLICE: usize = 100;
 /// Each of these overlaps all that follows it, and so multiplies the checker's work.
@@ -186,7 +186,9 @@ impl Predicates {
         request: impl Future<Output = Result<()>>,
     ) {
         let request = async {
-            match request.await {
+            // A session's statements have no time limit, so a queue that is stuck would hang the round.
+            let stuck = || Error::new(Reason::Internal, "the transaction did not end");
+            match timeout(PATIENCE, request).await.map_err(|_| stuck())? {
                 Err(error) if attempt.may_be_refused_with(&error) => {
                     attempt.transaction.borrow_mut().kind = Kind::Aborted;
                     Ok(())
