@@ -343,7 +343,7 @@ impl Client {
     /// so `work` may be called many times. After the client's timeout it fails with the last error.
     pub async fn transact<T>(
         &self,
-        work: impl AsyncFnMut(&mut Transaction) -> Result<T>,
+        work: impl AsyncFnOnce(&mut Transaction) -> Result<T> + Clone,
     ) -> Result<T> {
         query::transact(&self.connection, work).await
     }

@@ -301,3 +301,10 @@ impl Builder {
         }
     }
 }
+
+/// The cells at `position` of some rows, which have the type `ty`, as one column.
+pub(crate) fn array_of(rows: &[Vec<Value>], position: usize, ty: Type) -> ArrayRef {
+    let mut builder = Builder::new(ty, rows.len());
+    rows.iter().for_each(|row| builder.push(&row[position]));
+    builder.finish()
+}

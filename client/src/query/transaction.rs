@@ -57,14 +57,14 @@ impl Transaction {
 
 pub(crate) async fn transact<T>(
     connection: &Connection,
-    mut work: impl AsyncFnMut(&mut Transaction) -> Result<T>,
+    work: impl AsyncFnOnce(&mut Transaction) -> Result<T> + Clone,
 ) -> Result<T> {
     let timeout = connection.timeout();
     let deadline = Instant::now() + timeout;
     let mut backoff = ConflictBackoff::default();
     loop {
         let mut transaction = Transaction::begin(connection).await?;
-        let outcome = match work(&mut transaction).await {
+        let outcome = match work.clone()(&mut transaction).await {
             Ok(value) => transaction.commit().await.map(|()| value),
             Err(error) => {
                 // The error of the work says more than one of the rollback could.
@@ -93,10 +93,9 @@ mod tests {
     fn a_transaction_can_be_spawned(client: Client, owner: String) {
         tokio::spawn(async move {
             let statement = "update accounts set n = n + 1 where owner = $1";
-            let mut attempts = 0;
+
             client
                 .transact(async |tx| {
-                    attempts += 1;
                     let mut rows = tx.sql(Sql::new("select 1")).await?;
                     rows.next().await?;
                     tx.execute(Sql::new(statement).bind(owner.as_str())).await

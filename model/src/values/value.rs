@@ -115,7 +115,7 @@ impl Value {
     }
 
     /// Whether it is a valid value of `ty` with no conversion.
-    pub(crate) fn suits(&self, ty: Type) -> bool {
+    pub fn suits(&self, ty: Type) -> bool {
         match (self, ty) {
             (Self::Bool(_), Type::Bool)
             | (Self::Int(_), Type::Int)

@@ -191,7 +191,7 @@ proptest! {
 
     #[test]
     fn a_product_of_ints_overflows_just_if_it_does_not_fit(a: i64, shift in 0..64, b: i32) {
-        let a = a >> shift;
+        let a: i64 = a >> shift;
         let product = i128::from(a) * i128::from(b);
         let row = [("hi", a.into()), ("lo", b.into())];
         prop_assert_eq!(write(&format!("hi * 1.0 * lo = {product}"), &row), Ok(()));

@@ -42,3 +42,7 @@ pub struct Gauge {
     pub help: &'static str,
     pub value: u64,
 }
+
+/// Tells apart the connections that calls come on. It is in a request's extensions.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct ConnectionId(pub u64);

@@ -7,7 +7,6 @@ use withy_model::levels::Feature;
 use withy_model::{GroupId, Index, NodeId, Result, Table, TableId};
 use withy_router::Lookup;
 
-use super::Lease;
 use crate::cluster::ClusterReport;
 
 /// The cluster as one query's planner sees it. Its catalog has every change that was committed
@@ -16,8 +15,6 @@ use crate::cluster::ClusterReport;
 pub struct PlanningSnapshot {
     report: ClusterReport,
     sizes: HashMap<TableId, Size>,
-    /// The snapshot that the query will read, if that is open already.
-    pub lease: Option<Arc<Lease>>,
 }
 
 /// The size of a table or an index. It is for estimates only: while a group splits, rows may count
@@ -36,11 +33,7 @@ impl PlanningSnapshot {
             size.rows += usage.rows;
             size.bytes += usage.bytes;
         }
-        Self {
-            report,
-            sizes,
-            lease: None,
-        }
+        Self { report, sizes }
     }
 
     /// Whether the cluster's level allows a feature, which means that every node has it.
@@ -67,7 +60,6 @@ impl PlanningSnapshot {
             .indexes()
             .iter()
             .filter(|index| !self.report.view.state.builds.contains_key(&index.id().0))
-            .filter(|index| self.lease.as_ref().is_none_or(|it| it.has(index.id())))
     }
 
     pub fn size(&self, table: TableId) -> Size {

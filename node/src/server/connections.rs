@@ -20,6 +20,7 @@ use withy_client::Socket;
 
 use super::access::{ConnectionInfo, Port, Security};
 use crate::context::{Certs, Context};
+use crate::handle::ConnectionId;
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
 const HANDSHAKES_AT_ONCE: usize = 16_384;
@@ -63,6 +64,7 @@ pub(super) fn accept(
 /// it why it is refused.
 async fn open(tcp: TcpStream, port: Port, node: Arc<Context>) -> io::Result<Connection> {
     let mut info = ConnectionInfo {
+        id: ConnectionId(rand::random()),
         port,
         security: Security::PlainText,
         opened: Instant::now(),

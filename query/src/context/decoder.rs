@@ -36,10 +36,13 @@ impl<'a> Decoder<'a> {
     }
 
     pub fn push(&mut self, key: &[u8], stored_row: &[u8]) -> Result<()> {
+        self.push_body(key, stored::split(stored_row)?.1)
+    }
+
+    pub fn push_body(&mut self, key: &[u8], body: &[u8]) -> Result<()> {
         if self.positions.is_empty() {
             return Ok(());
         }
-        let (_, body) = stored::split(stored_row)?;
         let is_wanted = |position| self.is_wanted[position];
         self.table
             .decode_into(key, body, is_wanted, &mut self.row)?;

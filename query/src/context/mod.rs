@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use datafusion::execution::SessionState;
 use datafusion::execution::disk_manager::{DiskManager, DiskManagerMode};
+use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use withy_model::{Error, Result};
 use withy_node::handle::NodeHandle;
@@ -27,12 +28,17 @@ const MERGE_FAN_IN: usize = 8;
 /// How often the cache has its upkeep.
 const SWEEP_PERIOD: Duration = Duration::from_secs(2);
 
+/// About twice what one transaction at the limits takes.
+const PENDING_BYTES: usize = 1 << 30;
+
 /// A node's resources for queries.
 pub(crate) struct QueryContext {
     pub node: NodeHandle,
     pub runtime: Runtime,
     pub pool: Arc<Pool>,
     pub cache: Cache,
+    /// The memory for rows that transactions have yet to commit, which cannot spill.
+    pub pending: Arc<dyn MemoryPool>,
     /// DataFusion's settings and functions, with no tables. Each query starts from a copy.
     ///
     /// It is a trait object to keep the build short. For each `async_trait` method that holds a
@@ -69,6 +75,7 @@ impl QueryContext {
             node,
             runtime,
             pool,
+            pending: Arc::new(GreedyMemoryPool::new(PENDING_BYTES)),
             state: Box::new(Box::new(state)),
         });
         context

@@ -39,9 +39,9 @@ struct Run {
     executor: Arc<Executor>,
     query: Query,
     events: mpsc::Sender<Event>,
-    /// Keeps the snapshot open. `None` until the first attempt is admitted, and if the query reads
-    /// no table.
-    lease: Option<Lease>,
+    /// Keeps the snapshot open. Outside a transaction it is `None` until the first attempt is
+    /// admitted, and if the query reads no table.
+    lease: Option<Arc<Lease>>,
     /// Whether any rows went to the client.
     has_sent: bool,
     /// The memory that the rows of shared common tables take.
@@ -61,9 +61,13 @@ pub(crate) fn run(
         let context = executor.context.clone();
         let run = Run {
             executor,
+            lease: query
+                .scope
+                .transaction
+                .as_ref()
+                .and_then(|it| it.lease.clone()),
             query,
             events,
-            lease: None,
             has_sent: false,
             memory,
             stats: Stats::default(),
@@ -160,6 +164,9 @@ impl Run {
         if let Some(lease) = &self.lease {
             tasks.set_snapshot(lease.for_tasks());
         }
+        if let Some(view) = &self.query.scope.transaction {
+            tasks.own().set_writes(view.writes.clone());
+        }
         let context = self.task_context(tasks.own(), placement.slots.clone());
         let mut batches = placement
             .plan
@@ -185,6 +192,7 @@ impl Run {
     /// it has all of their tables. A later attempt keeps it, unless it has chosen to read more.
     async fn open_snapshot(&mut self, placement: &Placement) -> Result<()> {
         let extents = match &self.lease {
+            _ if self.query.scope.transaction.is_some() => return Ok(()),
             Some(lease) if lease.covers(&placement.extents) => return Ok(()),
             _ if self.query.shared.is_empty() => placement.extents.clone(),
             Some(_) => return Ok(()),
@@ -192,7 +200,7 @@ impl Run {
         };
         if !extents.is_empty() {
             let node = &self.executor.context.node;
-            self.lease = Some(node.open_snapshot(extents).await?);
+            self.lease = Some(Arc::new(node.open_snapshot(extents).await?));
         }
         Ok(())
     }

@@ -6,6 +6,7 @@
 //! table: a range of keys, a list of keys, or a range of an index.
 
 mod join;
+mod own_rows;
 mod reader;
 mod route;
 mod scan;

@@ -11,6 +11,7 @@ use datafusion::arrow::compute::concat;
 use datafusion::error::Result;
 use parking_lot::Mutex;
 use withy_model::{SnapshotId, TableId};
+use withy_node::handle::transaction::TableWrites;
 use withy_node::handle::{Cursor, Rows};
 use withy_proto::peer::Span;
 use withy_proto::peer::task_report::Traffic;
@@ -30,6 +31,8 @@ pub(super) struct Request {
     pub is_lookup: bool,
     /// Whether every span will be read to its end. Only then is the cache used.
     pub reads_to_end: bool,
+    /// What the query's transaction has written there. Stored rows with those keys are left out.
+    pub writes: Option<Arc<TableWrites>>,
 }
 
 pub(super) struct Reader<'a> {
@@ -66,7 +69,9 @@ impl Source {
         } = request;
         let node = &task.context.node;
         // A snapshot of level 1 does not say what its tick is.
-        let tick = snapshot.tick.filter(|_| request.reads_to_end)?;
+        let tick = snapshot
+            .tick
+            .filter(|_| request.reads_to_end && request.writes.is_none())?;
         let source = node.span_source_at(*table, span, snapshot).await?;
         let version = source.version()?;
         if version.last_tick <= tick && (positions.is_empty() || version.rows == 0) {
@@ -206,8 +211,11 @@ impl Request {
     /// Decodes the next page of stored rows.
     async fn read(&self, cursor: &mut Cursor, most_rows: usize) -> Result<Page> {
         let node = &self.task.context.node;
-        let rows = node.read(cursor, most_rows).await.map_err(to_datafusion)?;
+        let mut rows = node.read(cursor, most_rows).await.map_err(to_datafusion)?;
         self.count(&rows);
+        if let Some(writes) = &self.writes {
+            rows.pairs.retain(|pair| !writes.has(&pair.key));
+        }
         decode(&rows, &self.positions).map_err(to_datafusion)
     }
 

@@ -18,6 +18,7 @@ use withy_model::{Column, TableId};
 use withy_proto::decode_all;
 use withy_proto::peer::{ScanStep, Span};
 
+use super::own_rows;
 use super::reader::{Reader, Request};
 use super::stream::Batches;
 use super::tasks::Task;
@@ -73,6 +74,7 @@ pub(super) fn run(
     };
     let mut batches = RecordBatchReceiverStreamBuilder::new(schema.clone(), 1);
     let request = Request {
+        writes: task.writes_to(TableId(step.table)),
         task,
         table: TableId(step.table),
         positions: step
@@ -95,10 +97,51 @@ pub(super) fn run(
         let sender = batches.tx();
         batches.spawn(async move { scan.read(sender).await });
     }
+    if let Some(writes) = &scan.request.writes {
+        let rows = own_rows::within(writes, &spans.spans);
+        let sender = batches.tx();
+        batches.spawn(async move { scan.send_own(&rows, sender).await });
+    }
     Ok(batches.build().boxed())
 }
 
 impl Scan {
+    fn batch(&self, Page { rows, arrays }: Page) -> Result<RecordBatch> {
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        Ok(RecordBatch::try_new_with_options(
+            self.schema.clone(),
+            arrays,
+            &options,
+        )?)
+    }
+
+    /// Sends the rows that the query's transaction has written. They do not count toward the limit.
+    async fn send_own(
+        &self,
+        rows: &[own_rows::Row],
+        batches: Sender<Result<RecordBatch>>,
+    ) -> Result<()> {
+        let Request {
+            task,
+            table,
+            positions,
+            ..
+        } = &self.request;
+        let table = task
+            .context
+            .node
+            .table(*table)
+            .await
+            .map_err(to_datafusion)?;
+        for some in rows.chunks(self.page_rows) {
+            let page = own_rows::decode(&table, positions, some).map_err(to_datafusion)?;
+            if batches.send(self.batch(page)).await.is_err() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     /// Reads spans until none is left that no other call has taken, or no more rows are needed.
     async fn read(&self, batches: Sender<Result<RecordBatch>>) -> Result<()> {
         let task = &self.request.task;
@@ -131,9 +174,7 @@ impl Scan {
                 self.wanted
                     .fetch_update(Ordering::Relaxed, Ordering::Relaxed, less)
                     .ok();
-                let options = RecordBatchOptions::new().with_row_count(Some(rows));
-                let batch =
-                    RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?;
+                let batch = self.batch(Page { rows, arrays })?;
                 let is_short = self.request.reads_to_end
                     && rows < self.page_rows / SHORT_PARTS
                     && bytes_of(&batch) < rows * row_bytes;

@@ -62,13 +62,13 @@ fn order(one: &Value, other: &Value) -> std::cmp::Ordering {
     one.compare(other).unwrap_or(std::cmp::Ordering::Equal)
 }
 
-fn is_column(expr: &Expr, column: &Column) -> bool {
+pub(super) fn is_column(expr: &Expr, column: &Column) -> bool {
     let named = float_key_operand(expr).try_as_col();
     named.is_some_and(|named| named.name == column.name.to_lowercase())
 }
 
 /// The value of `expr`, if it is a literal of exactly the column's type.
-fn literal(expr: &Expr, column: &Column) -> Option<Value> {
+pub(super) fn literal(expr: &Expr, column: &Column) -> Option<Value> {
     let scalar = expr
         .as_literal()
         .filter(|it| it.data_type() == arrow_type(column.ty))?;
@@ -76,7 +76,7 @@ fn literal(expr: &Expr, column: &Column) -> Option<Value> {
 }
 
 /// A comparison of the column with a literal, turned so that the column comes first.
-fn comparison(condition: &Expr, column: &Column) -> Option<(Operator, Value)> {
+pub(super) fn comparison(condition: &Expr, column: &Column) -> Option<(Operator, Value)> {
     let Expr::BinaryExpr(BinaryExpr { left, op, right }) = condition else {
         return None;
     };

@@ -8,6 +8,7 @@ mod logical;
 mod placement;
 mod provider;
 mod query;
+mod read_set;
 mod scope;
 mod subqueries;
 
@@ -18,7 +19,9 @@ pub(crate) use self::logical::{Coercion, Reused, SharedRows, optimizer_rules, re
 pub(crate) use self::placement::{JoinExplanation, PlacedPlanner, Placement};
 pub(crate) use self::provider::Provider;
 pub(crate) use self::query::{MOST_OPERATORS, Query, scanned_tables, too_many_operators};
-pub(crate) use self::scope::{CATALOG, SCHEMA, Scope, Strategy, mentions_expiry};
+pub(crate) use self::scope::{
+    CATALOG, SCHEMA, Scope, Strategy, Temporary, TransactionView, mentions_expiry,
+};
 
 /// The functions that the optimizer puts into a plan. Every node must register them.
 pub(crate) fn own_functions() -> impl Iterator<Item = ScalarUDF> {

@@ -16,6 +16,7 @@ use withy_proto::peer::{ScanStep, Span};
 use withy_router::uses_buckets;
 
 use super::conditions::key_constraint;
+use super::read_set;
 use super::scope::{Scope, Strategy};
 use crate::exec::{Plan, StepExec};
 use crate::types::schema_of;
@@ -101,7 +102,7 @@ impl Provider {
         let table = &*self.table;
         let node = &self.scope.context.node;
         let mut best = None::<Access>;
-        'indexes: for index in self.scope.snapshot.indexes(table) {
+        'indexes: for index in self.scope.indexes(table) {
             let constraint = key_constraint(table, index.term(), filters);
             let is_usable = match index.spec().kind {
                 IndexKind::GlobalHash => constraint.width() >= index.term().len(),
@@ -168,6 +169,12 @@ impl TableProvider for Provider {
             .unwrap_or_else(|| (0..self.schema.fields().len()).collect());
         let positions = shown.iter().map(|&place| self.positions[place]);
         let Access { spans, rows, words } = self.access(filters).await;
+        if let Some(view) = &self.scope.transaction
+            && view.unnoted != Some(self.table.id())
+        {
+            let scanned = read_set::scanned(&self.table, &spans, filters);
+            view.reads.add(self.table.id(), scanned);
+        }
         let scan = ScanStep {
             table: self.table.id().0,
             columns: encode_all(

@@ -75,7 +75,7 @@ impl Query {
         let mut ids = BTreeSet::new();
         for table in &self.tables {
             ids.insert(table.id());
-            ids.extend(self.scope.snapshot.indexes(table).map(Index::id));
+            ids.extend(self.scope.indexes(table).map(Index::id));
         }
         ids.into_iter().map(Extent::whole).collect()
     }

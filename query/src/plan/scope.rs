@@ -5,11 +5,14 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
+use chrono::{DateTime, Utc};
 use datafusion::common::internal_datafusion_err;
-use withy_model::{EXPIRY_COLUMN, ID_COLUMN, Result, Table, TableId};
-use withy_node::handle::PlanningSnapshot;
+use withy_model::{EXPIRY_COLUMN, ID_COLUMN, Index, Result, Table, TableId};
+use withy_node::handle::transaction::{StatementReads, WriteSet};
+use withy_node::handle::{Lease, PlanningSnapshot};
 use withy_proto::peer::ScanStep;
 
+use super::logical::SharedRows;
 use crate::context::QueryContext;
 
 /// The only catalog.
@@ -58,6 +61,32 @@ pub(crate) struct Scope {
     pub spellings: Arc<HashMap<String, String>>,
     /// Whether the statement [may name `_expires`](mentions_expiry).
     pub names_expiry: bool,
+    /// `None` for a query that is a transaction of its own.
+    pub transaction: Option<TransactionView>,
+    /// What a statement that writes or locks has named for its own queries.
+    pub temporaries: HashMap<String, Temporary>,
+}
+
+/// What a query has of the transaction that it runs in.
+#[derive(Clone)]
+pub(crate) struct TransactionView {
+    /// The snapshot, unless the statement names no table.
+    pub lease: Option<Arc<Lease>>,
+    /// Where its scans are noted, for the commit to validate.
+    pub reads: StatementReads,
+    /// Rows that it sees in place of the stored ones.
+    pub writes: WriteSet,
+    /// The value of `now()`.
+    pub began: DateTime<Utc>,
+    /// A table whose scans are not noted, since its rows are noted one by one.
+    pub unnoted: Option<TableId>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Temporary {
+    /// A stored table with its hidden columns too.
+    Whole(Arc<Table>),
+    Rows(Arc<SharedRows>),
 }
 
 impl fmt::Debug for Scope {
@@ -75,6 +104,8 @@ impl Scope {
             strategy,
             spellings: Arc::default(),
             names_expiry: false,
+            transaction: None,
+            temporaries: HashMap::new(),
         })
     }
 
@@ -97,6 +128,27 @@ impl Scope {
     pub fn table(&self, name: &str) -> Result<Arc<Table>> {
         self.find(name)
             .map_or_else(|| self.snapshot.table(name), Ok)
+    }
+
+    /// The tables that have some of these names. Fails if one is hidden.
+    pub fn find_all(&self, names: &[String]) -> Result<Vec<Arc<Table>>> {
+        let tables = names.iter().filter_map(|name| self.find(name));
+        tables
+            .map(|table| table.check_published().map(|()| table))
+            .collect()
+    }
+
+    /// A table's indexes that are ready, and were when the statement's transaction opened its snapshot.
+    pub fn indexes<'a>(&self, table: &'a Table) -> impl Iterator<Item = &'a Index> {
+        let lease = self.transaction.as_ref().and_then(|it| it.lease.as_ref());
+        let ready = self.snapshot.indexes(table);
+        ready.filter(move |index| lease.is_none_or(|it| it.has(index.id())))
+    }
+
+    /// Whether the statement's transaction has written rows of `table`.
+    pub fn has_written(&self, table: TableId) -> bool {
+        let view = self.transaction.as_ref();
+        view.is_some_and(|it| it.writes.of(table).is_some())
     }
 
     /// The table that a scan of this statement reads.

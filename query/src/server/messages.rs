@@ -3,23 +3,29 @@
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::arrow::ipc::writer::StreamWriter;
+use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use withy_model::{Result, Value};
+use withy_model::{Error, Result, Value};
 use withy_proto::encode_all;
 use withy_proto::v1::query_response::Column;
 use withy_proto::v1::{
     ExplainResponse, QueryResponse, QueryStats, ResultFormat, Row, explain_response,
 };
 
-use super::answer::{Answer, pieces};
+use super::pieces::pieces;
+use crate::context::QueryContext;
 use crate::coordinator::{Event, Explanation, Stats};
 use crate::errors::{from_arrow, from_datafusion};
 use crate::plan::JoinExplanation;
+use crate::sql::Answer;
 use crate::types::type_of;
 use crate::values::rows_of;
 
 /// The most that a cell takes in a message beyond what it takes in Arrow.
 const CELL_BYTES: usize = 16;
+
+/// Rows that take no more are quick to encode.
+const SHORT_BYTES: usize = 2 << 20;
 
 struct Encoder {
     schema: SchemaRef,
@@ -28,13 +34,40 @@ struct Encoder {
     arrow: Option<StreamWriter<Vec<u8>>>,
     /// Only the first message has the columns. It leaves this empty.
     columns: Vec<Column>,
+    written: Option<u64>,
 }
 
-pub(super) fn encode(
+pub(super) fn format_of(number: i32) -> Result<ResultFormat> {
+    number
+        .try_into()
+        .map_err(|_| Error::invalid("this release lacks that format"))
+}
+
+/// An answer's messages, which the threads for queries make unless they are few.
+pub(super) fn stream(
+    context: &QueryContext,
+    answer: Answer,
+    format: ResultFormat,
+) -> Result<BoxStream<'static, Result<QueryResponse>>> {
+    let is_short = answer.held_bytes.is_some_and(|bytes| bytes <= SHORT_BYTES);
+    let messages = encode(answer, format)?;
+    Ok(if is_short {
+        messages.boxed()
+    } else {
+        context.runtime.pump(messages).boxed()
+    })
+}
+
+fn encode(
     answer: Answer,
     format: ResultFormat,
 ) -> Result<impl Stream<Item = Result<QueryResponse>>> {
-    let Answer { schema, events } = answer;
+    let Answer {
+        schema,
+        events,
+        written,
+        ..
+    } = answer;
     let fields = schema.fields().iter();
     let columns: Vec<_> = fields
         .map(|it| Column {
@@ -56,6 +89,7 @@ pub(super) fn encode(
         schema,
         format,
         columns,
+        written,
     };
     let cut = move |event| match event {
         Event::Rows(batch) => pieces(batch, extra_bytes)
@@ -84,6 +118,7 @@ impl Encoder {
                     writer.finish().map_err(from_arrow)?;
                 }
                 message.stats = Some(encode_stats(stats));
+                message.rows_written = self.written;
             }
         }
         if let Some(writer) = &mut self.arrow {

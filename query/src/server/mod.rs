@@ -5,12 +5,13 @@
 //! own threads, not on the node's. Only a point statement is too short for that to pay.
 
 mod activity;
-mod answer;
 mod flight;
 mod join;
 mod messages;
+mod pieces;
 mod queries;
 mod request;
+mod session;
 mod status;
 mod tasks;
 
@@ -27,19 +28,15 @@ use self::flight::Flight;
 use self::queries::Queries;
 use self::tasks::{TaskService, WorkerService};
 use crate::exec::tasks::Executor;
-use crate::sql::Points;
+use crate::sql::Statements;
 
 pub(crate) fn routes(executor: Arc<Executor>) -> Routes {
-    let points = Arc::<Points>::default();
+    let statements = Statements::new(executor.clone());
     let queries = Queries {
         executor: executor.clone(),
-        points: points.clone(),
+        statements: statements.clone(),
     };
-    let flight = Flight {
-        executor: executor.clone(),
-        points,
-        plans: Arc::default(),
-    };
+    let flight = Flight::new(statements);
     let queries = QueryServer::new(queries).max_decoding_message_size(limits::REQUEST_BYTES);
     let flight = FlightServiceServer::new(flight).max_decoding_message_size(limits::REQUEST_BYTES);
     Routes::new(queries)

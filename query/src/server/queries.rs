@@ -1,32 +1,29 @@
 //! The public `Query` service: joins, SQL, their plans, and the node's activity.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::stream::BoxStream;
-use futures::{Stream, StreamExt, TryFutureExt, TryStreamExt};
-use tonic::{Request, Response, Status};
-use withy_model::{Error, Result, Role};
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use tonic::{Request, Response, Status, Streaming};
+use withy_model::{Error, Result};
 use withy_proto::status_of;
 use withy_proto::v1::{self, explain_request, query_server};
 
 use super::activity::activity;
-use super::answer::Answer;
-use super::request::{prepare, role_of};
-use super::status::unknown_if_interrupted;
-use super::{join, messages};
+use super::request::{decode, prepare, role_of};
+use super::{join, messages, session};
 use crate::context::QueryContext;
 use crate::coordinator;
 use crate::exec::tasks::Executor;
 use crate::plan::Query;
-use crate::sql::{Points, Statement};
+use crate::sql::{Answer, Statement, Statements};
 
 type Messages = BoxStream<'static, Result<v1::QueryResponse, Status>>;
 
 #[derive(Clone)]
 pub(super) struct Queries {
     pub executor: Arc<Executor>,
-    pub points: Arc<Points>,
+    pub statements: Statements,
 }
 
 impl Queries {
@@ -36,67 +33,54 @@ impl Queries {
         &self,
         format: i32,
         answer: impl Future<Output = Result<Answer>> + Send + 'static,
-    ) -> Messages {
-        let messages = async move { encode(answer.await?, format) };
-        let runtime = &self.executor.context.runtime;
-        let messages = runtime.pump(messages.try_flatten_stream());
-        messages.map_err(status_of).boxed()
-    }
-
-    fn plan_and_run(&self, request: v1::SqlRequest, role: Role) -> Messages {
-        let executor = self.executor.clone();
-        let format = request.format;
-        let writes = Arc::new(AtomicBool::new(false));
-        let noted = writes.clone();
-        let answer = async move {
-            let statement = prepare(&executor.context, request).await?;
-            noted.store(matches!(statement, Statement::Write(_)), Ordering::Release);
-            Answer::of(&executor, statement, role).await
+    ) -> Response<Messages> {
+        let context = self.executor.context.clone();
+        let messages = async move {
+            let format = messages::format_of(format)?;
+            messages::stream(&context, answer.await?, format)
         };
-        let report = move |status: Status| {
-            if writes.load(Ordering::Acquire) {
-                unknown_if_interrupted(status)
-            } else {
-                status
-            }
-        };
-        self.stream(format, answer).map_err(report).boxed()
+        Response::new(messages.try_flatten_stream().map_err(status_of).boxed())
     }
-}
-
-fn encode(answer: Answer, format: i32) -> Result<impl Stream<Item = Result<v1::QueryResponse>>> {
-    let unknown = |_| Error::invalid("this release lacks that format");
-    messages::encode(answer, format.try_into().map_err(unknown)?)
 }
 
 #[tonic::async_trait]
 impl query_server::Query for Queries {
     type JoinStream = Messages;
     type SqlStream = Messages;
+    type SessionStream = session::Responses;
 
     async fn join(&self, request: Request<v1::JoinRequest>) -> Result<Response<Messages>, Status> {
         let executor = self.executor.clone();
         let request = request.into_inner();
-        Ok(Response::new(self.stream(request.format, async move {
-            let query = join::query(&executor.context, request).await?;
-            Ok(Answer::of_query(executor, query))
-        })))
+        Ok(self.stream(request.format, async move {
+            let context = executor.context.clone();
+            let planning = async move {
+                let query = join::query(&executor.context, request).await?;
+                Ok(Answer::of_query(executor, query))
+            };
+            context.runtime.call(planning).await
+        }))
     }
 
     async fn sql(&self, request: Request<v1::SqlRequest>) -> Result<Response<Messages>, Status> {
         let role = role_of(&request);
         let request = request.into_inner();
-        let queries = self.clone();
-        let messages = async move {
-            let node = &queries.executor.context.node;
-            let point = Answer::of_point(node, &queries.points, &request).await;
-            let Some(answer) = point.map_err(status_of)? else {
-                return Ok(queries.plan_and_run(request, role));
-            };
-            let messages = encode(answer, request.format).map_err(status_of)?;
-            Ok(messages.map_err(status_of).boxed())
-        };
-        Ok(Response::new(messages.try_flatten_stream().boxed()))
+        let statements = self.statements.clone();
+        Ok(self.stream(request.format, async move {
+            statements.run(decode(request)?, role).await
+        }))
+    }
+
+    async fn session(
+        &self,
+        request: Request<Streaming<v1::SqlRequest>>,
+    ) -> Result<Response<session::Responses>, Status> {
+        let role = role_of(&request);
+        Ok(Response::new(session::serve(
+            self.statements.clone(),
+            role,
+            request.into_inner(),
+        )))
     }
 
     async fn explain(
@@ -140,6 +124,6 @@ async fn query_to_explain(
         Statement::Explain { analyzes: true, .. } => Err(Error::invalid(
             "Explain runs nothing; send EXPLAIN ANALYZE as a statement",
         )),
-        Statement::Write(_) => Err(Error::invalid("only a join or a SELECT can be explained")),
+        Statement::Other(_) => Err(Error::invalid("only a join or a SELECT can be explained")),
     }
 }

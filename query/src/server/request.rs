@@ -2,17 +2,13 @@
 
 use std::sync::Arc;
 
-use prost::Message;
 use tonic::Request;
-use withy_model::{Error, RequestId, Result, Role, Value};
+use withy_model::{Error, RequestId, Result, Role};
 use withy_proto::{decode_all, v1};
 
 use crate::context::QueryContext;
 use crate::plan::Strategy;
 use crate::sql::{self, Statement};
-
-/// A larger request is not worth a second look.
-const POINT_REQUEST_BYTES: usize = 32 << 10;
 
 /// The caller's role. The node's guard lets in whoever may read, and attaches the role so that a
 /// statement that writes can check it.
@@ -20,26 +16,20 @@ pub(super) fn role_of<T>(request: &Request<T>) -> Role {
     request.extensions().get().copied().unwrap_or(Role::Read)
 }
 
-/// Decodes a statement, and prepares it.
+pub(super) fn decode(message: v1::SqlRequest) -> Result<sql::Request> {
+    Ok(sql::Request {
+        id: parse_request_id(&message.request_id)?,
+        strategy: decode_strategy(message.strategy)?,
+        ..sql::Request::new(message.sql, decode_all(message.parameters)?)
+    })
+}
+
+/// Decodes a statement, and plans it.
 pub(super) async fn prepare(
     context: &Arc<QueryContext>,
     message: v1::SqlRequest,
 ) -> Result<Statement> {
-    let request = sql::Request {
-        id: parse_request_id(&message.request_id)?,
-        parameters: decode_all(message.parameters)?,
-        strategy: decode_strategy(message.strategy)?,
-        text: message.sql,
-    };
-    sql::prepare(context, request).await
-}
-
-/// The parameters of a statement that may be run as a point statement.
-pub(super) fn point_parameters(message: &v1::SqlRequest) -> Option<Vec<Value>> {
-    let is_plain = decode_strategy(message.strategy).ok()? == Strategy::Auto
-        && parse_request_id(&message.request_id).is_ok();
-    let is_small = || message.encoded_len() <= POINT_REQUEST_BYTES;
-    (is_plain && is_small()).then(|| decode_all(message.parameters.clone()).ok())?
+    sql::prepare(context, decode(message)?).await
 }
 
 pub(super) fn decode_strategy(number: i32) -> Result<Strategy> {

@@ -12,10 +12,10 @@ use datafusion::error::Result;
 use datafusion::execution::SessionState;
 
 use super::information::{INFORMATION_SCHEMA, Information};
-use crate::plan::{CATALOG, Provider, SCHEMA, Scope};
+use crate::plan::{CATALOG, Provider, SCHEMA, Scope, Temporary};
 
-/// The node's settings and functions, with the scope's tables. This call fixes the time that
-/// `now()` gives.
+/// The node's settings and functions, with the scope's tables. Outside a transaction, this call
+/// fixes the time that `now()` gives.
 pub(crate) fn session_state(scope: &Scope) -> Result<SessionState> {
     let catalogs = MemoryCatalogProviderList::new();
     let catalog = MemoryCatalogProvider::new();
@@ -25,6 +25,9 @@ pub(crate) fn session_state(scope: &Scope) -> Result<SessionState> {
     let mut state = scope.context.state.clone();
     state.register_catalog_list(Arc::new(catalogs));
     state.mark_start_execution();
+    if let Some(view) = &scope.transaction {
+        state.execution_props_mut().query_execution_start_time = Some(view.began);
+    }
     Ok(state)
 }
 
@@ -43,13 +46,21 @@ impl SchemaProvider for StoredTables {
 
     async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
         let scope = &self.0;
-        Ok(scope.find(name).map(|table| {
-            let positions = scope.visible(&table);
-            Arc::new(Provider::new(scope.clone(), table, positions)) as _
-        }))
+        let provider =
+            |table, positions| Arc::new(Provider::new(scope.clone(), table, positions)) as _;
+        Ok(match scope.temporaries.get(name) {
+            Some(Temporary::Rows(rows)) => Some(rows.clone()),
+            Some(Temporary::Whole(table)) => Some(provider(
+                table.clone(),
+                (0..table.columns().len()).collect(),
+            )),
+            None => scope
+                .find(name)
+                .map(|table| provider(table.clone(), scope.visible(&table))),
+        })
     }
 
     fn table_exist(&self, name: &str) -> bool {
-        self.0.find(name).is_some()
+        self.0.temporaries.contains_key(name) || self.0.find(name).is_some()
     }
 }

@@ -1,16 +1,20 @@
-//! SQL: from the text of a statement to a query or a write.
+//! SQL: from the text of a statement to its answer.
 //!
-//! `text` parses it, `clauses` refuses what would be ignored, and `statement` tells its kind.
-//! `query` then resolves names and has DataFusion plan it, and `write` carries out CREATE TABLE,
-//! DROP TABLE and INSERT. `point` is a shortcut past all of that for a SELECT of a few rows.
+//! A `session` takes statements, and keeps the transaction that they run in. `text` parses one,
+//! `clauses` refuses what would be ignored, and `statement` tells its kind. `query` then resolves
+//! names and has DataFusion plan it, `write` changes and locks rows, and `define` makes and drops
+//! tables and indexes. `point` is a shortcut past all planning for a statement about a few rows.
 
+mod answer;
 mod catalog;
 mod clauses;
 mod common_tables;
+mod define;
 mod depth;
 mod dialect;
 mod functions;
 mod information;
+mod literals;
 mod long_constants;
 mod names;
 mod point;
@@ -18,14 +22,17 @@ mod positions;
 mod query;
 mod rows;
 mod series;
+mod session;
 mod statement;
 mod text;
 mod unknown_tables;
 mod write;
 
+pub(crate) use self::answer::{Answer, Rows, plan_schema};
 pub(crate) use self::catalog::session_state;
 pub(crate) use self::information::{key_name, type_name};
-pub(crate) use self::point::{PointRows, Points};
 pub(crate) use self::query::{optimize, outline};
+pub(crate) use self::session::{Session, SessionState, Statements};
 pub(crate) use self::statement::{Request, Statement, prepare};
 pub(crate) use self::text::count_parameters;
+pub(crate) use self::write::with_assignments_as_query;

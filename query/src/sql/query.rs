@@ -12,7 +12,7 @@ use datafusion::execution::SessionState;
 use datafusion::execution::context::SQLOptions;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::Statement as Parsed;
-use datafusion::sql::sqlparser::ast::{self, ObjectType};
+use datafusion::sql::sqlparser::ast;
 use withy_model::{Error, Reason, Result, Table};
 
 use super::catalog::session_state;
@@ -140,26 +140,23 @@ pub(crate) async fn outline(scope: &Scope, query: Box<ast::Query>) -> Result<Log
 fn advice_for(statement: &ast::Statement) -> &'static str {
     use ast::Statement::*;
     match statement {
-        Update(_) | Merge(_) => "SQL does not change rows; use `withy update` or `withy txn`",
-        Delete(_) | Truncate(_) => {
-            "SQL does not delete rows; use `withy delete`, which takes --where"
-        }
+        Merge(_) => "MERGE is not supported; use INSERT with ON CONFLICT",
         AlterTable(_) => "SQL does not alter tables; use `withy table add-column`",
-        CreateIndex(_)
-        | Drop {
-            object_type: ObjectType::Index,
-            ..
-        } => "SQL does not manage indexes; use `withy index`",
         CreateView(_) => "there are no views; use WITH in the query",
-        Copy { .. } => NO_FILES,
-        StartTransaction { .. } | Commit { .. } | Rollback { .. } => {
-            "each statement is a transaction of its own; use `withy txn` to change several rows \
-             at once"
+        CreateTrigger(_) => {
+            "a trigger is not supported; follow a table's changes with `withy watch`"
         }
-        Explain { .. } | Insert(_) | CreateTable(_) => "EXPLAIN and EXPLAIN ANALYZE take a SELECT",
+        Copy { .. } => NO_FILES,
+        Explain { .. }
+        | Insert(_)
+        | Update(_)
+        | Delete(_)
+        | Truncate(_)
+        | CreateTable(_)
+        | CreateIndex(_) => "EXPLAIN and EXPLAIN ANALYZE take a SELECT",
         _ => {
-            "that statement is not supported; use SELECT, EXPLAIN, SHOW TABLES, DESCRIBE, CREATE \
-              TABLE, DROP TABLE or INSERT"
+            "that statement is not supported; use SELECT, INSERT, UPDATE, DELETE, TRUNCATE, EXPLAIN, \
+             SHOW TABLES, DESCRIBE, or CREATE or DROP of a table or an index"
         }
     }
 }

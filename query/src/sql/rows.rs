@@ -32,7 +32,7 @@ pub(super) fn write_out(syntax: &mut impl VisitMut) -> Result<()> {
 }
 
 /// The members of `(a, b)` or `ROW(a, b)`. `None` unless `expr` is a row.
-fn members(expr: &Expr) -> Option<Vec<&Expr>> {
+pub(super) fn members(expr: &Expr) -> Option<Vec<&Expr>> {
     match expr {
         Expr::Nested(inner) => members(inner),
         Expr::Tuple(members) => Some(members.iter().collect()),

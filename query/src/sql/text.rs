@@ -243,11 +243,11 @@ fn is_definition(tokens: &[TokenWithSpan]) -> Result<bool> {
 /// Returns the statement, with its quoted names in lower case, and how it spells those names.
 pub(super) fn parse(
     sql: &str,
-    parameters: Vec<Value>,
+    parameters: &[Value],
 ) -> Result<(Statement, HashMap<String, String>)> {
     let tokens = tokenize(sql)?;
     let numbers = parameter_numbers(&tokens)?;
-    check_parameters(&numbers, &parameters)?;
+    check_parameters(&numbers, parameters)?;
     let defines = is_definition(&tokens)?;
     let mut plain = Vec::<TokenWithSpan>::new();
     let mut spellings = HashMap::new();

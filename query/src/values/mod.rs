@@ -37,7 +37,7 @@ use datafusion::logical_expr::planner::ExprPlanner;
 use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF};
 
 pub(crate) use self::aggregates::buffers_rows;
-pub(crate) use self::casts::{lower_cast, read_bytes};
+pub(crate) use self::casts::{assign, lower_cast};
 pub(crate) use self::cells::{rows_of, sql_values_of};
 pub(crate) use self::comparisons::{coerce_join_key, sort_key};
 pub(crate) use self::conditional::MERGED;

@@ -65,6 +65,7 @@ pub fn put(table: &Table, id: i64, n: i64) -> Operation {
 
 pub fn add(table: &Table, id: i64, n: i64) -> Operation {
     let change = store::update::Change {
+        keeps_null: false,
         position: 1,
         value: Some(Value::Int(n).into()),
         add: true,
@@ -226,6 +227,7 @@ impl Rig {
         assert!(self.accepts(
             group,
             command::Kind::Catalog(CatalogChange {
+                waits: false,
                 number,
                 kind: Some(kind),
                 ranges

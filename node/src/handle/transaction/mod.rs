@@ -11,6 +11,7 @@ mod reads;
 mod rows;
 mod staged;
 mod state;
+mod unique;
 mod writes;
 
 use withy_model::{Error, Reason};
@@ -35,7 +36,7 @@ impl From<Error> for Setback {
 }
 
 /// The error for a transaction that has lost to another.
-fn conflict(why: impl std::fmt::Display) -> Error {
+pub fn conflict(why: impl std::fmt::Display) -> Error {
     let message = format!("{why}; nothing is written, so run the transaction again");
     Error::new(Reason::SerializationFailure, message)
 }

@@ -20,7 +20,7 @@ use super::queue::Places;
 use super::reads::{ReadSet, Seen, StatementReads};
 use super::staged::TableLocks;
 use super::writes::{Delta, NewRow, Pending, WriteSet};
-use super::{Setback, conflict, rows};
+use super::{Setback, conflict, rows, unique};
 use crate::context::{now_micros, random_uuid};
 use crate::handle::lease::{self, Lease};
 use crate::handle::{HandleParts, NodeHandle};
@@ -38,6 +38,13 @@ pub enum Wait {
     Fail,
 }
 
+/// The write that a key had before a later one.
+struct Replaced {
+    table: Arc<Table>,
+    key: Bytes,
+    pending: Option<Pending>,
+}
+
 /// Dropping it rolls it back.
 pub struct Transaction {
     node: Arc<HandleParts>,
@@ -50,9 +57,11 @@ pub struct Transaction {
     statement_reads: StatementReads,
     writes: WriteSet,
     /// What each write since the first savepoint has replaced.
-    undo: Option<Vec<(Arc<Table>, Bytes, Option<Pending>)>>,
+    undo: Option<Vec<Replaced>>,
     places: Option<Places>,
     locks: Option<TableLocks>,
+    /// Whether some of its rows' unique terms were checked before their tables were locked, or not at all.
+    has_unchecked_terms: bool,
 }
 
 impl Transaction {
@@ -69,6 +78,7 @@ impl Transaction {
             undo: None,
             places: None,
             locks: None,
+            has_unchecked_terms: false,
         }
     }
 
@@ -84,6 +94,7 @@ impl Transaction {
     pub fn restart(&mut self) {
         self.lease = None;
         self.locks = None;
+        self.has_unchecked_terms = false;
         self.reads = ReadSet::default();
         self.statement_reads = StatementReads::default();
         self.writes = WriteSet::default();
@@ -107,13 +118,6 @@ impl Transaction {
         }
     }
 
-    /// The tables that it has read, with the statement at hand.
-    pub fn tables_read(&self) -> BTreeSet<TableId> {
-        let mut tables: BTreeSet<_> = self.reads.tables().collect();
-        tables.extend(self.statement_reads.0.lock().tables());
-        tables
-    }
-
     /// The mark for [`Self::roll_back_to`].
     pub fn savepoint(&mut self) -> usize {
         self.undo.get_or_insert_default().len()
@@ -122,8 +126,8 @@ impl Transaction {
     /// Undoes the writes since a savepoint. What was read since still counts.
     pub fn roll_back_to(&mut self, mark: usize) {
         let undone = self.undo.as_mut().map(|undo| undo.split_off(mark));
-        for (table, key, old) in undone.into_iter().flatten().rev() {
-            self.writes.set(&table, key, old);
+        for old in undone.into_iter().flatten().rev() {
+            self.writes.set(&old.table, old.key, old.pending);
         }
     }
 
@@ -150,8 +154,18 @@ impl Transaction {
     fn set(&mut self, table: &Arc<Table>, key: Bytes, pending: Pending) {
         let old = self.writes.set(table, key.clone(), Some(pending));
         if let Some(undo) = &mut self.undo {
-            undo.push((table.clone(), key, old));
+            let table = table.clone();
+            undo.push(Replaced {
+                table,
+                key,
+                pending: old,
+            });
         }
+    }
+
+    /// Leaves the unique terms of the statement at hand to the commit, as when their index is not ready.
+    pub fn leave_terms_unchecked(&mut self) {
+        self.has_unchecked_terms = true;
     }
 
     /// Has the commit check that a key has no row, in place of reading it now.
@@ -417,6 +431,11 @@ impl Transaction {
 
     /// Reads the versions that the snapshot has for the keys that queries named.
     async fn learn_versions(&mut self) -> Result<()> {
+        let view = self.node.meta.view();
+        if self.reads.tables().any(|id| view.was_dropped(id)) {
+            return Err(conflict("a table that it read was dropped or truncated"));
+        }
+
         let unknown = self
             .reads
             .keys
@@ -455,12 +474,7 @@ impl Transaction {
                 self.lease = None;
                 return Setback::Again;
             }
-            let view = self.node.meta.view();
-            let read = self
-                .reads
-                .tables()
-                .filter(|&id| !view.was_dropped(id))
-                .collect();
+            let read = self.reads.tables().collect();
             self.advance(read)
                 .await
                 .map_or_else(Setback::Failed, |_| Setback::Again)
@@ -639,7 +653,7 @@ impl Transaction {
     }
 
     /// Locks tables, and all that it writes, against other writers. Then it moves to the present, so
-    /// the statement at hand must start again, and unique terms must be checked again.
+    /// the statement at hand must start again.
     pub fn lock(&mut self, mut tables: Vec<Arc<Table>>) -> Step<'_, ()> {
         Box::pin(async move {
             tables.extend(self.writes.tables.values().map(|it| it.table.clone()));
@@ -651,6 +665,7 @@ impl Transaction {
                 ids.insert(table.id());
             }
             let ids = Vec::from_iter(ids);
+            self.has_unchecked_terms |= self.locks.is_none() && self.writes.rows() > 0;
             match &self.locks {
                 Some(locks) => locks.add(&self.node, &ids).await?,
                 None => {
@@ -759,6 +774,9 @@ impl Transaction {
             Err(Setback::Failed(error)) => return Err(error),
             Err(Setback::Again) => return Err(conflict("a table's definition has changed")),
         };
+        for writes in self.writes.tables.values() {
+            unique::check(&self.node, writes, snapshot, self.has_unchecked_terms).await?;
+        }
         self.reads.guard_keys();
         let same_definition = |table: &Arc<Table>| Guard {
             table: table.id().0,

@@ -103,6 +103,11 @@ impl TableWrites {
         self.rows.contains_key(key)
     }
 
+    /// The body of the row that it puts under a key.
+    pub fn body(&self, key: &[u8]) -> Option<&Bytes> {
+        self.rows.get(key)?.row.body.as_ref()
+    }
+
     /// The keys and bodies of the rows in a span that it puts.
     pub fn rows_in(&self, keys: KeyRange) -> impl Iterator<Item = (&Bytes, &Bytes)> {
         let from = self.rows.range(Bytes::from(keys.start.clone())..);

@@ -19,6 +19,7 @@ pub(crate) use self::routes::{Need, Route};
 use crate::cluster::LiveTokens;
 use crate::cluster::tokens::{self, Hash};
 use crate::context::Context;
+use crate::handle::ConnectionId;
 use crate::routing::{MetaClient, RetryState};
 
 /// How long a node asks the meta group about a token that it does not know.
@@ -48,6 +49,7 @@ pub(crate) enum Security {
 /// What is known of the connection that a request came on. It is in the request's extensions.
 #[derive(Clone, Copy)]
 pub(crate) struct ConnectionInfo {
+    pub id: ConnectionId,
     pub port: Port,
     pub security: Security,
     pub opened: tokio::time::Instant,

@@ -149,6 +149,9 @@ impl State {
         let route = route.ok_or_else(|| Status::unimplemented("this release has no such route"))?;
         let mut request = head.map(|()| body);
         request.extensions_mut().insert(caller.role);
+        if let Some(&ConnectionInfo { id, .. }) = request.extensions().get() {
+            request.extensions_mut().insert(id);
+        }
         let _memory;
         if route.is_mounted_for_nodes() {
             let headers = MetadataMap::from_headers(request.headers().clone());

@@ -14,7 +14,8 @@ use datafusion_distributed::{DistributedExt, Worker};
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, SetOnce};
 use tokio_util::sync::CancellationToken;
-use withy_model::{Error, Result, SnapshotId};
+use withy_model::{Error, Result, SnapshotId, TableId};
+use withy_node::handle::transaction::{TableWrites, WriteSet};
 use withy_proto::peer::task_report::Traffic;
 use withy_proto::peer::{TaskReport, TaskSnapshot, TaskStart};
 
@@ -38,6 +39,8 @@ pub(crate) struct Task {
     /// Set once the first scan has waited for this node's replicas to learn of the snapshot.
     caught_up: OnceCell<()>,
     snapshot: SetOnce<TaskSnapshot>,
+    /// For the coordinator's task: the writes of the query's transaction.
+    writes: Mutex<WriteSet>,
     /// How many pages its scans have begun to read. Only a test hook needs it.
     pub pages: AtomicU64,
     /// When it began, by the column cache's clock.
@@ -74,6 +77,7 @@ impl Task {
             start,
             snapshot: SetOnce::new_with(of_level_1),
             report: Mutex::default(),
+            writes: Mutex::default(),
             caught_up: OnceCell::new(),
             pages: AtomicU64::new(0),
             began,
@@ -94,6 +98,15 @@ impl Task {
 
     pub fn set_snapshot(&self, snapshot: TaskSnapshot) {
         self.snapshot.set(snapshot).ok();
+    }
+
+    pub fn set_writes(&self, writes: WriteSet) {
+        *self.writes.lock() = writes;
+    }
+
+    /// The rows of a table that scans see in place of the stored ones.
+    pub fn writes_to(&self, table: TableId) -> Option<Arc<TableWrites>> {
+        self.writes.lock().of(table).cloned()
     }
 
     /// The snapshot that the query reads, once the coordinator has told it, and this node's replicas

@@ -61,6 +61,16 @@ pub(crate) struct SharedRows {
     pub batches: Mutex<Vec<RecordBatch>>,
 }
 
+impl SharedRows {
+    pub fn new(name: &str, schema: SchemaRef, batches: Vec<RecordBatch>) -> Arc<Self> {
+        Arc::new(Self {
+            name: name.to_owned(),
+            schema,
+            batches: Mutex::new(batches),
+        })
+    }
+}
+
 #[async_trait]
 impl TableProvider for SharedRows {
     fn schema(&self) -> SchemaRef {
@@ -119,11 +129,7 @@ pub(crate) fn share(
         if !originals.contains(table) {
             let (optimized, columns) = optimize(state, plan.clone())?;
             let schema = Arc::new(Schema::new(columns));
-            let rows = Arc::new(SharedRows {
-                name: name.to_owned(),
-                schema,
-                batches: Mutex::default(),
-            });
+            let rows = SharedRows::new(name, schema, Vec::new());
             shared.push(Shared {
                 plan: optimized,
                 rows,

@@ -27,7 +27,7 @@ fn of_scan(scope: &Scope, scan: &ScanStep) -> Result<Vec<Extent>> {
     let table = scope.table_of(scan)?;
     let whole = Extent::whole(table.id());
     if scan.is_lookup {
-        let indexes = scope.snapshot.indexes(table).map(Index::id);
+        let indexes = scope.indexes(table).map(Index::id);
         return Ok(indexes.map(Extent::whole).chain([whole]).collect());
     }
     let spans = || scan.shares.iter().flat_map(|share| &share.spans);

@@ -112,7 +112,6 @@ pub(super) fn target<'a>(scope: &'a Scope, join: &Join, side: usize) -> Option<T
     };
     by(None).or_else(|| {
         scope
-            .snapshot
             .indexes(table)
             .filter(|it| !it.is_local())
             .find_map(|it| by(Some(it)))

@@ -86,7 +86,9 @@ pub(super) async fn place(
         Ok(TreeNodeRecursion::Continue)
     })?;
     let layout = Layout::new(cluster, scope.context.node.id(), scope.strategy, &scans);
-    let is_local = !cluster.has(levels::SQL_FUNCTIONS)
+    // Only the coordinator has the rows that its transaction has written.
+    let is_local = scans.iter().any(|(table, _)| scope.has_written(table.id()))
+        || !cluster.has(levels::SQL_FUNCTIONS)
         || wire::would_change(query)?
         || is_too_large_to_send(query)?;
     let mut planner = Planner::new(scope, &layout, is_local);

@@ -14,33 +14,17 @@ use withy_proto::{encode_all, status_of};
 use super::upload::{Rows, Upload};
 
 pub(super) const HANDLE_FORMAT: u32 = 1;
-pub(super) const NO_TRANSACTIONS: &str =
-    "each statement is a transaction of its own; turn autocommit on";
 
-/// Refuses a statement that its client takes for part of a transaction, since it would commit by
-/// itself.
-pub(super) fn refuse_transaction(transaction_id: Option<&[u8]>) -> Result<()> {
-    if transaction_id.is_some_and(|id| !id.is_empty()) {
-        return Err(Error::invalid(format!(
-            "transaction_id is not supported: {NO_TRANSACTIONS}"
-        )));
-    }
-    Ok(())
-}
-
-pub(super) fn handle_of(
-    sql: String,
-    transaction_id: Option<Bytes>,
-) -> Result<FlightHandle, Status> {
-    refuse_transaction(transaction_id.as_deref()).map_err(status_of)?;
-    Ok(FlightHandle {
+pub(super) fn handle_of(sql: String, transaction_id: Option<Bytes>) -> FlightHandle {
+    FlightHandle {
         format: HANDLE_FORMAT,
         runs: vec![SqlRequest {
             sql,
             ..SqlRequest::default()
         }],
+        transaction: transaction_id.unwrap_or_default(),
         ..FlightHandle::default()
-    })
+    }
 }
 
 pub(super) fn decode(handle: Bytes) -> Result<FlightHandle, Status> {

@@ -1,25 +1,22 @@
 //! Bulk ingestion, which ADBC calls `adbc_ingest`.
 //!
 //! It is carried out as the statements that a user would write, so it has their checks and needs
-//! their roles. The rows go in as a series of INSERTs. Each is a transaction, and a failure says
-//! how many rows the earlier ones wrote.
-
-use std::sync::Arc;
+//! their roles. The rows go in as a series of INSERTs. With autocommit each is a transaction, and a
+//! failure says how many rows the earlier ones wrote.
 
 use arrow_flight::sql::{CommandStatementIngest, TableExistsOption, TableNotExistOption};
 use datafusion::arrow::datatypes::{DataType, FieldRef};
+use tokio::sync::OwnedMutexGuard;
 use withy_model::{
     Column, Error, Reason, Result, Role, Table, TableId, TableSpec, Type, Value, limits,
 };
-use withy_proto::encode_all;
-use withy_proto::v1::SqlRequest;
 
-use super::handle::refuse_transaction;
+use super::statements::Flight;
+use super::transactions::Transaction;
 use super::upload::Rows;
-use crate::exec::tasks::Executor;
+
 use crate::plan::{CATALOG, SCHEMA, Scope, Strategy};
-use crate::server::request::prepare;
-use crate::sql::Statement;
+use crate::sql::Request;
 use crate::types::type_of;
 
 /// An INSERT is sent once it has this many values, so that its text stays within the limit of a
@@ -32,7 +29,6 @@ fn quoted(name: &str) -> String {
 }
 
 fn check(command: &CommandStatementIngest) -> Result<()> {
-    refuse_transaction(command.transaction_id.as_deref())?;
     let is_ours = |given: &Option<String>, ours: &str| {
         given
             .as_deref()
@@ -91,7 +87,8 @@ fn parameter(value: Value, ty: Type) -> Value {
 }
 
 struct Ingest {
-    executor: Arc<Executor>,
+    flight: Flight,
+    transaction: Option<OwnedMutexGuard<Transaction>>,
     role: Role,
     table: String,
     /// The columns of the upload.
@@ -100,26 +97,21 @@ struct Ingest {
 }
 
 impl Ingest {
-    async fn execute(&self, text: String, values: Vec<Value>) -> Result<i64> {
-        let request = SqlRequest {
-            sql: text,
-            parameters: encode_all(values),
-            ..SqlRequest::default()
-        };
-        let Statement::Write(write) = prepare(&self.executor.context, request).await? else {
-            return Err(Error::internal(
-                "a statement of an ingestion does not write",
-            ));
-        };
-        Ok(write.run(&self.executor, self.role).await?.unwrap_or(0))
+    async fn execute(&mut self, text: String, values: Vec<Value>) -> Result<i64> {
+        let request = Request::new(text, values);
+        let answer = self
+            .flight
+            .execute(self.transaction.as_deref_mut(), request, self.role)
+            .await?;
+        Ok(answer.written.unwrap_or(0) as i64)
     }
 
     async fn scope(&self) -> Result<Scope> {
-        Scope::new(&self.executor.context, Strategy::Auto).await
+        Scope::new(&self.flight.statements.executor.context, Strategy::Auto).await
     }
 
     /// Creates or replaces the table, if `command` says so.
-    async fn define(&self, command: &CommandStatementIngest) -> Result<()> {
+    async fn define(&mut self, command: &CommandStatementIngest) -> Result<()> {
         let options = command.table_definition_options.unwrap_or_default();
         let if_present = options.if_exists();
         let if_absent = options.if_not_exist();
@@ -232,7 +224,7 @@ impl Ingest {
 
 /// Returns how many rows it wrote.
 pub(super) async fn run(
-    executor: Arc<Executor>,
+    flight: Flight,
     role: Role,
     command: CommandStatementIngest,
     mut upload: Rows,
@@ -247,8 +239,10 @@ pub(super) async fn run(
         .iter()
         .map(column_of)
         .collect::<Result<Vec<_>>>()?;
+    let id = command.transaction_id.as_deref().unwrap_or_default();
     let mut ingest = Ingest {
-        executor,
+        transaction: flight.transactions.take(id, None).await?,
+        flight,
         role,
         table: command.table.clone(),
         columns,
@@ -256,6 +250,10 @@ pub(super) async fn run(
     };
     ingest.define(&command).await?;
     let outcome = ingest.fill(first, upload).await;
+    if let (Err(error), Some(transaction)) = (&outcome, &mut ingest.transaction) {
+        transaction.fail(error);
+        ingest.written = 0;
+    }
     match (outcome, ingest.written) {
         (Ok(()), written) => Ok(written),
         (Err(error), 0) => Err(error),

@@ -233,7 +233,7 @@ fn facts() -> SqlInfoDataBuilder {
     facts.append(SqlInfo::FlightSqlServerVersion, env!("CARGO_PKG_VERSION"));
     facts.append(
         SqlInfo::FlightSqlServerTransaction,
-        SqlSupportedTransaction::None as i32,
+        SqlSupportedTransaction::Transaction as i32,
     );
     facts.append(SqlInfo::SqlIdentifierQuoteChar, "\"");
     facts.append(SqlInfo::SqlSearchStringEscape, "\\");
@@ -256,16 +256,16 @@ fn facts() -> SqlInfoDataBuilder {
         SqlInfo::SqlCorrelatedSubqueriesSupported,
         SqlInfo::SqlNullPlusNullIsNull,
         SqlInfo::SqlBatchUpdatesSupported,
+        SqlInfo::FlightSqlServerIngestTransactionsSupported,
+        SqlInfo::SqlTransactionsSupported,
+        SqlInfo::SqlSelectForUpdateSupported,
     ] {
         facts.append(fact, true);
     }
     for fact in [
         SqlInfo::FlightSqlServerReadOnly,
         SqlInfo::FlightSqlServerSubstrait,
-        SqlInfo::FlightSqlServerIngestTransactionsSupported,
-        SqlInfo::SqlTransactionsSupported,
         SqlInfo::SqlSavepointsSupported,
-        SqlInfo::SqlSelectForUpdateSupported,
         SqlInfo::SqlStoredProceduresSupported,
         SqlInfo::SqlNamedParametersSupported,
     ] {

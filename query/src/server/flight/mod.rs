@@ -1,7 +1,7 @@
 //! Arrow Flight SQL, the protocol of the JDBC and ADBC drivers.
 //!
-//! It is stateless: a ticket or a prepared statement holds its own text and parameters, so any node
-//! can serve it.
+//! A ticket or a prepared statement holds its own text and parameters, so any node can serve it. Only
+//! a transaction, and the rows of a statement that has run already, stay with their node.
 
 mod encoding;
 mod handle;
@@ -9,8 +9,10 @@ mod ingest;
 mod listings;
 mod parameters;
 mod plans;
+mod results;
 mod service;
 mod statements;
+mod transactions;
 mod upload;
 
 pub(super) use self::statements::Flight;

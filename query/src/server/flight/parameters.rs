@@ -101,19 +101,21 @@ impl Parameters {
         {
             statement = *explained;
         }
-        let query = match statement {
-            ast::Statement::Query(query) => Some(query),
+        let mut queries = Vec::from_iter(sql::with_assignments_as_query(statement.clone()));
+        match statement {
+            ast::Statement::Query(query) => queries.push(query),
             ast::Statement::Insert(insert) => {
                 parameters.read_insert(&insert, &scope);
-                insert.source
+                queries.extend(insert.source);
             }
-            _ => None,
-        };
-        if let Some(query) = query
-            && parameters.0.iter().any(|parameter| parameter.ty.is_none())
-            && let Ok(plan) = sql::outline(&scope, query).await
-        {
-            parameters.read_plan(&plan).ok();
+            _ => {}
+        }
+        for query in queries {
+            if parameters.0.iter().any(|parameter| parameter.ty.is_none())
+                && let Ok(plan) = sql::outline(&scope, query).await
+            {
+                parameters.read_plan(&plan).ok();
+            }
         }
         Ok(parameters)
     }

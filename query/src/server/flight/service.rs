@@ -10,9 +10,9 @@ use tonic::{Request, Response, Status, Streaming};
 use withy_proto::status_of;
 
 use super::encoding::{Data, Info};
-use super::handle::{NO_TRANSACTIONS, bind, decode, handle_of, unbound};
+use super::handle::{bind, decode, handle_of, unbound};
 use super::ingest;
-use super::statements::{Flight, fetch};
+use super::statements::{Caller, Flight, fetch};
 use super::upload::{Rows, Upload};
 use crate::server::request::role_of;
 use crate::server::status::unknown_if_interrupted;
@@ -33,9 +33,33 @@ impl FlightSqlService for Flight {
     async fn do_action_begin_transaction(
         &self,
         _: ActionBeginTransactionRequest,
-        _: Request<Action>,
+        request: Request<Action>,
     ) -> Result<ActionBeginTransactionResult, Status> {
-        Err(Status::unimplemented(NO_TRANSACTIONS))
+        let connection = request.extensions().get().copied().unwrap_or_default();
+        let id = self.transactions.begin(&self.statements, connection).await;
+        Ok(ActionBeginTransactionResult {
+            transaction_id: id.map_err(status_of)?,
+        })
+    }
+
+    async fn do_action_end_transaction(
+        &self,
+        request: ActionEndTransactionRequest,
+        _: Request<Action>,
+    ) -> Result<(), Status> {
+        let commits = match request.action() {
+            EndTransaction::Commit => true,
+            EndTransaction::Rollback => false,
+            EndTransaction::Unspecified => {
+                return Err(Status::invalid_argument(
+                    "say whether to commit or to roll back",
+                ));
+            }
+        };
+        self.transactions
+            .end(&request.transaction_id, commits)
+            .await
+            .map_err(status_of)
     }
 
     async fn get_flight_info_statement(
@@ -47,7 +71,12 @@ impl FlightSqlService for Flight {
             query,
             transaction_id,
         } = command;
-        self.offer(handle_of(query, transaction_id)?, request).await
+        self.offer(
+            Caller::of(&request),
+            handle_of(query, transaction_id),
+            request,
+        )
+        .await
     }
 
     async fn get_flight_info_prepared_statement(
@@ -55,14 +84,19 @@ impl FlightSqlService for Flight {
         command: CommandPreparedStatementQuery,
         request: Request<FlightDescriptor>,
     ) -> Info {
-        self.offer(decode(command.prepared_statement_handle)?, request)
-            .await
+        self.offer(
+            Caller::of_prepared(&request),
+            decode(command.prepared_statement_handle)?,
+            request,
+        )
+        .await
     }
 
     async fn do_get_statement(&self, ticket: TicketStatementQuery, _: Request<Ticket>) -> Data {
         let fetching = fetch(self.clone(), decode(ticket.statement_handle)?).try_flatten_stream();
         Ok(Response::new(
-            self.executor
+            self.statements
+                .executor
                 .context
                 .runtime
                 .pump(fetching)
@@ -80,7 +114,7 @@ impl FlightSqlService for Flight {
             query,
             transaction_id,
         } = command;
-        self.update(role_of(&upload), handle_of(query, transaction_id)?)
+        self.update(Caller::of(&upload), handle_of(query, transaction_id))
             .await
     }
 
@@ -91,7 +125,8 @@ impl FlightSqlService for Flight {
     ) -> Result<i64, Status> {
         let role = role_of(&upload);
         let rows = Rows::new(upload);
-        self.call(move |executor| ingest::run(executor, role, command, rows))
+        let flight = self.clone();
+        self.call(move |_| ingest::run(flight, role, command, rows))
             .await
             .map_err(unknown_if_interrupted)
     }
@@ -118,7 +153,7 @@ impl FlightSqlService for Flight {
         upload: Upload,
     ) -> Result<i64, Status> {
         self.update(
-            role_of(&upload),
+            Caller::of_prepared(&upload),
             bind(command.prepared_statement_handle, upload).await?,
         )
         .await
@@ -133,7 +168,7 @@ impl FlightSqlService for Flight {
             query,
             transaction_id,
         } = request;
-        self.prepare(handle_of(query, transaction_id)?).await
+        self.prepare(handle_of(query, transaction_id)).await
     }
 
     async fn do_action_close_prepared_statement(

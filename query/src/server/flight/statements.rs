@@ -1,7 +1,7 @@
 //! Preparing, running and fetching the statements of Flight SQL.
 //!
 //! A query runs when its ticket is fetched. A statement that writes runs earlier, when its
-//! `FlightInfo` is asked for, since clients need not fetch a result.
+//! `FlightInfo` is asked for, since clients need not fetch a result. So does any of a transaction.
 
 use std::sync::Arc;
 
@@ -14,7 +14,8 @@ use futures::future::BoxFuture;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use prost::Message;
 use tonic::{Code, Request, Response, Status};
-use withy_model::{Error, Result, Role, Value};
+use withy_model::{Error, Result, Role, Value, limits};
+use withy_node::handle::ConnectionId;
 use withy_proto::peer::FlightHandle;
 use withy_proto::v1::SqlRequest;
 use withy_proto::{encode_all, status_of};
@@ -24,21 +25,71 @@ use super::handle::{HANDLE_FORMAT, unbound};
 use super::listings;
 use super::parameters::Parameters;
 use super::plans::Plans;
+use super::results::{self, Results};
+use super::transactions::{self, Transaction, Transactions};
 use crate::coordinator::Event;
 use crate::exec::tasks::Executor;
-use crate::server::answer::{Answer, pieces, plan_schema};
-use crate::server::request::{point_parameters, prepare, role_of};
+use crate::server::pieces::pieces;
+use crate::server::request::{decode, role_of};
 use crate::server::status::unknown_if_interrupted;
-use crate::sql::{self, Points, Statement};
+use crate::sql::{self, Answer, Rows, Statement, Statements, plan_schema};
 
 #[derive(Clone)]
 pub(crate) struct Flight {
-    pub executor: Arc<Executor>,
-    pub points: Arc<Points>,
-    pub plans: Arc<Plans>,
+    pub(super) statements: Statements,
+    pub(super) transactions: Arc<Transactions>,
+    plans: Arc<Plans>,
+    results: Arc<Results>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Caller {
+    role: Role,
+    /// The connection of the call, if that runs a prepared statement.
+    prepared_on: Option<ConnectionId>,
+}
+
+impl Caller {
+    pub fn of<T>(request: &Request<T>) -> Self {
+        Self {
+            role: role_of(request),
+            prepared_on: None,
+        }
+    }
+
+    pub fn of_prepared<T>(request: &Request<T>) -> Self {
+        Self {
+            prepared_on: request.extensions().get().copied(),
+            ..Self::of(request)
+        }
+    }
+}
+
+/// What planning tells of a statement.
+enum Outline {
+    /// It only reads. The number is that of its plan, if that is kept.
+    Query(SchemaRef, u64),
+    Other(Option<SchemaRef>),
+}
+
+fn differing() -> Error {
+    Error::invalid("the rows of parameters give results with different columns")
 }
 
 impl Flight {
+    pub fn new(statements: Statements) -> Self {
+        let flight = Self {
+            statements,
+            transactions: Arc::default(),
+            plans: Arc::default(),
+            results: Arc::default(),
+        };
+        let runtime = &flight.statements.executor.context.runtime;
+        runtime.detach(transactions::sweep(Arc::downgrade(&flight.transactions)));
+        runtime.detach(results::sweep(Arc::downgrade(&flight.results)));
+        flight
+    }
+
     /// Runs `work` on the threads for queries.
     ///
     /// The box hides the type of `work`, which rustc is slow to prove `Send` in each of its
@@ -47,9 +98,10 @@ impl Flight {
         &self,
         work: impl FnOnce(Arc<Executor>) -> F,
     ) -> BoxFuture<'_, Result<T, Status>> {
-        let work = work(self.executor.clone());
+        let work = work(self.statements.executor.clone());
         Box::pin(async move {
-            self.executor
+            self.statements
+                .executor
                 .context
                 .runtime
                 .call(work)
@@ -58,26 +110,32 @@ impl Flight {
         })
     }
 
-    /// The columns of a statement's result, or `None` if it writes.
+    /// The columns of a statement's result, or `None` if it gives no rows.
     async fn schema(&self, run: SqlRequest) -> Result<Option<SchemaRef>, Status> {
-        Ok(self.outline(run).await?.0)
+        Ok(match self.outline(run).await? {
+            Outline::Query(schema, _) => Some(schema),
+            Outline::Other(schema) => schema,
+        })
     }
 
-    /// As [`schema`](Self::schema), with the number of the statement's plan if that is kept.
-    async fn outline(&self, run: SqlRequest) -> Result<(Option<SchemaRef>, u64), Status> {
-        if let Some(parameters) = point_parameters(&run) {
-            let node = &self.executor.context.node;
-            let schema = self.points.schema(node, &run.sql, &parameters).await;
-            if let Some(schema) = schema.map_err(status_of)? {
-                return Ok((Some(schema), 0));
-            }
+    async fn outline(&self, run: SqlRequest) -> Result<Outline, Status> {
+        let Statements { executor, points } = &self.statements;
+        let request = decode(run.clone()).map_err(status_of)?;
+        if let Some(schema) = points
+            .schema(&executor.context.node, &request)
+            .await
+            .map_err(status_of)?
+        {
+            return Ok(Outline::Query(schema, 0));
         }
         let plans = self.plans.clone();
         self.call(async move |executor| {
-            Ok(match prepare(&executor.context, run.clone()).await? {
-                Statement::Query(query) => (Some(query.schema.clone()), plans.keep(run, query)),
-                Statement::Explain { .. } => (Some(plan_schema()), 0),
-                Statement::Write(_) => (None, 0),
+            Ok(match sql::prepare(&executor.context, request).await? {
+                Statement::Query(query) => {
+                    Outline::Query(query.schema.clone(), plans.keep(run, query))
+                }
+                Statement::Explain { .. } => Outline::Query(plan_schema(), 0),
+                Statement::Other(schema) => Outline::Other(schema),
             })
         })
         .await
@@ -117,21 +175,35 @@ impl Flight {
         })
     }
 
-    /// Runs the handle's statement once for each row of parameters, each time as a transaction of
-    /// its own. Returns how many rows they wrote in all.
-    pub(super) async fn update(&self, role: Role, handle: FlightHandle) -> Result<i64, Status> {
-        self.call(async move |executor| {
+    /// Runs a statement in a transaction, or else as one of its own.
+    pub(super) async fn execute(
+        &self,
+        transaction: Option<&mut Transaction>,
+        request: sql::Request,
+        role: Role,
+    ) -> Result<Answer> {
+        match transaction {
+            Some(transaction) => transaction.execute(request, role).await,
+            None => self.statements.run(request, role).await,
+        }
+    }
+
+    /// Runs the handle's statement once for each row of parameters. Returns how many rows they wrote in
+    /// all.
+    pub(super) async fn update(&self, caller: Caller, handle: FlightHandle) -> Result<i64, Status> {
+        let flight = self.clone();
+        self.call(async move |_| {
+            let mut transaction = flight
+                .transactions
+                .take(&handle.transaction, caller.prepared_on)
+                .await?;
             let mut written = 0;
             for run in handle.runs {
-                match prepare(&executor.context, run).await? {
-                    Statement::Write(write) => {
-                        written += write.run(&executor, role).await?.unwrap_or(0);
-                    }
-                    query => {
-                        let mut events = Answer::of(&executor, query, role).await?.events;
-                        while events.try_next().await?.is_some() {}
-                    }
-                }
+                let mut answer = flight
+                    .execute(transaction.as_deref_mut(), decode(run)?, caller.role)
+                    .await?;
+                written += answer.written.unwrap_or(0) as i64;
+                while answer.events.try_next().await?.is_some() {}
             }
             Ok(written)
         })
@@ -139,28 +211,79 @@ impl Flight {
         .map_err(unknown_if_interrupted)
     }
 
-    /// Answers `GetFlightInfo` with a ticket. A write runs now, and its ticket holds only its
-    /// count.
+    /// As [`Self::update`], and returns their results as one.
+    async fn run_all(&self, caller: Caller, handle: FlightHandle) -> Result<Answer> {
+        let mut transaction = self
+            .transactions
+            .take(&handle.transaction, caller.prepared_on)
+            .await?;
+        let is_single = handle.runs.len() == 1;
+        let mut written = None;
+        let mut all = None::<Rows>;
+        let mut bytes = 0;
+        for run in handle.runs {
+            let answer = self
+                .execute(transaction.as_deref_mut(), decode(run)?, caller.role)
+                .await?;
+            if is_single {
+                return Ok(answer);
+            }
+            written = answer.written.map(|count| count + written.unwrap_or(0));
+            if !answer.has_rows {
+                continue;
+            }
+            let rows = answer.collect().await?;
+            bytes += rows.bytes();
+            let refusal = match &mut all {
+                _ if bytes > limits::TRANSACTION_BYTES => {
+                    Error::limit("the results are over 256 MiB; bind fewer rows of parameters")
+                }
+                Some(all) if all.schema != rows.schema => differing(),
+                Some(all) => {
+                    all.batches.extend(rows.batches);
+                    continue;
+                }
+                None => {
+                    all = Some(rows);
+                    continue;
+                }
+            };
+            transaction.iter_mut().for_each(|it| it.fail(&refusal));
+            return Err(refusal);
+        }
+        Answer::of_write(written, all)
+    }
+
+    /// Answers `GetFlightInfo` with a ticket.
     pub(super) async fn offer(
         &self,
+        caller: Caller,
         mut handle: FlightHandle,
         descriptor: Request<FlightDescriptor>,
     ) -> Info {
         let first = handle.runs.first().cloned().ok_or_else(unbound)?;
-        let schema = match self.outline(first).await? {
-            (Some(schema), plan) => {
-                handle.plan = plan;
-                schema
-            }
-            (None, _) => {
-                handle = FlightHandle {
-                    format: HANDLE_FORMAT,
-                    written: Some(self.update(role_of(&descriptor), handle).await?),
-                    ..FlightHandle::default()
-                };
-                Answer::of_write(handle.written).map_err(status_of)?.schema
-            }
-        };
+        let schema;
+        if handle.transaction.is_empty()
+            && let Outline::Query(columns, plan) = self.outline(first).await?
+        {
+            handle.plan = plan;
+            schema = columns;
+        } else {
+            let flight = self.clone();
+            let running = self.call(async move |_| flight.run_all(caller, handle).await);
+            let answer = running.await.map_err(unknown_if_interrupted)?;
+            schema = answer.schema.clone();
+            handle = FlightHandle {
+                format: HANDLE_FORMAT,
+                written: answer.written.map(|count| count as i64),
+                result: if answer.has_rows {
+                    self.results.keep(answer)
+                } else {
+                    0
+                },
+                ..FlightHandle::default()
+            };
+        }
         let ticket = TicketStatementQuery {
             statement_handle: handle.encode_to_vec().into(),
         };
@@ -172,14 +295,14 @@ impl Flight {
         command: Command,
         descriptor: Request<FlightDescriptor>,
     ) -> Info {
-        let listing = listings::list(&self.executor.context.node, command.clone())
+        let listing = listings::list(&self.statements.executor.context.node, command.clone())
             .await
             .map_err(status_of)?;
         info(listing.schema(), command.into_any(), descriptor)
     }
 
     pub(super) async fn listing(&self, command: Command) -> Data {
-        let listing = listings::list(&self.executor.context.node, command)
+        let listing = listings::list(&self.statements.executor.context.node, command)
             .await
             .map_err(status_of)?;
         Ok(Response::new(
@@ -196,36 +319,26 @@ pub(super) async fn fetch(
     handle: FlightHandle,
 ) -> Result<impl Stream<Item = Result<FlightData>>> {
     let plan = handle.plan;
+    let kept = (handle.result != 0).then(|| flight.results.take(handle.result));
     let answer = move |run| {
-        let Flight {
-            executor,
-            points,
-            plans,
-        } = flight.clone();
+        let flight = flight.clone();
         async move {
-            if let Some(query) = plans.take(plan, &run) {
-                return Ok(Answer::of_query(executor, query));
-            }
-            if let Some(answer) = Answer::of_point(&executor.context.node, &points, &run).await? {
-                return Ok(answer);
-            }
-            match prepare(&executor.context, run).await? {
-                Statement::Write(_) => Err(Error::invalid("a ticket cannot write")),
-                query => Answer::of(&executor, query, Role::Read).await,
+            match flight.plans.take(plan, &run) {
+                Some(query) => Ok(Answer::of_query(flight.statements.executor, query)),
+                // So a ticket cannot write.
+                None => flight.statements.run(decode(run)?, Role::Read).await,
             }
         }
     };
-    let mut answers = stream::iter(handle.runs).then(answer).boxed();
-    let Answer { schema, events } = answers
-        .try_next()
-        .await?
-        .map_or_else(|| Answer::of_write(handle.written), Ok)?;
+    let mut answers = stream::iter(kept)
+        .chain(stream::iter(handle.runs).then(answer))
+        .boxed();
+    let count = || Answer::of_write(handle.written.map(|count| count as u64), None);
+    let Answer { schema, events, .. } = answers.try_next().await?.map_or_else(count, Ok)?;
     let promised = schema.clone();
     let like_first = move |answer: Result<Answer>| match answer? {
         answer if answer.schema == promised => Ok(answer.events),
-        _ => Err(Error::invalid(
-            "the rows of parameters give results with different columns",
-        )),
+        _ => Err(differing()),
     };
     let batches = events
         .chain(answers.map(like_first).try_flatten())

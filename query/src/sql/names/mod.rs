@@ -21,7 +21,10 @@ mod using;
 mod wildcards;
 
 pub(super) use self::binder::bind;
-pub(super) use self::syntax::{has_subquery, is_subquery};
+pub(super) use self::relations::new_alias;
+pub(super) use self::syntax::{
+    binary, fold_case, has_subquery, is_subquery, last_part, qualified, quoted, strip_parens,
+};
 
 /// The suffix that keeps an item's alias apart from an input column of the same name. It is no part
 /// of the name in a result.

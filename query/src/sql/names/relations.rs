@@ -12,10 +12,25 @@ use super::PRIME;
 use super::namespace::{Column, ColumnNames, Namespace, Relation};
 use super::select_list::OutputColumn;
 use super::syntax::{fold_case, qualified, quoted};
-use crate::plan::{SCHEMA, Scope};
+use crate::plan::{SCHEMA, Scope, Temporary};
+use crate::types::{schema_of, type_of};
 
 /// Looks a table up in the catalog. If it is not there, the relation's columns are not known.
 pub(super) fn stored_table(scope: &Scope, qualifier: String, schema: Option<String>) -> Relation {
+    if let Some(temporary) = scope.temporaries.get(&qualifier) {
+        let schema = match temporary {
+            Temporary::Whole(table) => schema_of(table.columns()),
+            Temporary::Rows(rows) => rows.schema.clone(),
+        };
+        let fields = schema.fields().iter();
+        return Relation {
+            types: fields.clone().map(|field| type_of(field)).collect(),
+            ..Relation::new(
+                qualifier,
+                Some(fields.map(|it| it.name().to_owned()).collect()),
+            )
+        };
+    }
     let stored = scope
         .find(&qualifier)
         .filter(|_| schema.is_none_or(|schema| schema == SCHEMA));
@@ -66,7 +81,7 @@ pub(super) fn from_alias(alias: Option<&TableAlias>) -> Relation {
 }
 
 /// An alias with no list of columns.
-pub(super) fn new_alias(name: &str) -> TableAlias {
+pub(crate) fn new_alias(name: &str) -> TableAlias {
     TableAlias {
         explicit: true,
         name: quoted(name),

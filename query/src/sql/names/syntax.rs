@@ -7,15 +7,15 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 /// An identifier in lower case, which is how DataFusion sees every name.
-pub(super) fn fold_case(name: &Ident) -> String {
+pub(crate) fn fold_case(name: &Ident) -> String {
     name.value.to_lowercase()
 }
 
-pub(super) fn last_part(name: &ObjectName) -> Option<String> {
+pub(crate) fn last_part(name: &ObjectName) -> Option<String> {
     name.0.last()?.as_ident().map(fold_case)
 }
 
-pub(super) fn quoted(name: &str) -> Ident {
+pub(crate) fn quoted(name: &str) -> Ident {
     Ident::with_quote('"', name)
 }
 
@@ -37,7 +37,7 @@ pub(crate) fn is_subquery(expr: &Expr) -> bool {
     )
 }
 
-pub(super) fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
+pub(crate) fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
     Expr::BinaryOp {
         left: Box::new(left),
         op,
@@ -45,11 +45,11 @@ pub(super) fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
     }
 }
 
-pub(super) fn qualified(qualifier: &str, name: &str) -> Expr {
+pub(crate) fn qualified(qualifier: &str, name: &str) -> Expr {
     Expr::CompoundIdentifier(vec![quoted(qualifier), quoted(name)])
 }
 
-pub(super) fn strip_parens(expr: &Expr) -> &Expr {
+pub(crate) fn strip_parens(expr: &Expr) -> &Expr {
     match expr {
         Expr::Nested(inner) => strip_parens(inner),
         other => other,

@@ -3,15 +3,17 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
-use withy_model::{BoundFilter, Column, Comparison, Table, Type, Value};
+use withy_model::{BoundFilter, Column, Comparison, Result, Table, Type, Value};
 use withy_node::handle::KnownCatalog;
 
 use super::syntax::{Item, Operand, Select};
-use crate::types::field_of;
+use crate::errors::from_arrow;
+use crate::types::{array_of, field_of};
 
 pub(super) struct Bound<'a> {
-    pub table: &'a Table,
+    pub table: &'a Arc<Table>,
     /// The position in the table of each column of the result.
     pub positions: Vec<usize>,
     pub schema: SchemaRef,
@@ -54,10 +56,7 @@ impl<'a> Bound<'a> {
             fields.push(field.with_name(spelled));
         }
 
-        let value_of = |operand: &Operand| match operand {
-            Operand::Literal(value) => value.clone(),
-            Operand::Parameter(index) => parameters[*index].clone(),
-        };
+        let value_of = |operand: &Operand| operand.value(parameters);
         let mut filters = Vec::new();
         for condition in &select.conditions {
             let position = position_of(&condition.column)?;
@@ -94,6 +93,14 @@ impl<'a> Bound<'a> {
             limit: count(&select.limit)?,
             offset: count(&select.offset)?.unwrap_or(0),
         })
+    }
+
+    /// The result for whole rows of the table.
+    pub fn batch(&self, rows: &[Vec<Value>]) -> Result<RecordBatch> {
+        let column =
+            |&position: &usize| array_of(rows, position, self.table.columns()[position].ty);
+        let columns = self.positions.iter().map(column).collect();
+        RecordBatch::try_new(self.schema.clone(), columns).map_err(from_arrow)
     }
 }
 

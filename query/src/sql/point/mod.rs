@@ -1,6 +1,6 @@
 //! *Point statements*: a SELECT of a few rows of one table, by key, by unique index, or from a range
 //! with a LIMIT. One runs on the node that got it as a get, a scan or a find would, with no plan and
-//! no task.
+//! no task. So does a simple INSERT, UPDATE or DELETE of one row.
 //!
 //! This is a shortcut, and never changes an answer. It *declines* whatever it is not sure of: any
 //! other syntax, a value of another type than its column, a stale definition, or a range that turns
@@ -8,6 +8,7 @@
 
 mod access;
 mod bind;
+mod change;
 mod run;
 mod syntax;
 
@@ -16,13 +17,16 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use parking_lot::RwLock;
-use withy_model::{Reason, Result, Value};
+use withy_model::{Reason, Result};
 use withy_node::handle::NodeHandle;
 
 use self::access::Access;
 use self::bind::Bound;
-pub(crate) use self::run::PointRows;
-use self::syntax::Select;
+pub(super) use self::change::Change;
+use self::syntax::{Select, Verb};
+use super::answer::Answer;
+use super::statement::Request;
+use crate::plan::Strategy;
 
 /// Longer statements are not looked at.
 const MOST_TEXT_BYTES: usize = 8 << 10;
@@ -51,18 +55,27 @@ impl Points {
         Some(select)
     }
 
-    /// Runs a statement, unless it declines.
-    pub async fn run(
+    fn of_read(&self, request: &Request) -> Option<Arc<Select>> {
+        self.parse(&request.text)
+            .filter(|it| it.verb == Verb::Read && request.strategy == Strategy::Auto)
+    }
+
+    /// The request as a statement of a transaction, which may yet decline.
+    pub(super) fn change<'a>(&self, request: &'a Request) -> Option<Change<'a>> {
+        Some(Change::new(self.parse(&request.text)?, request))
+    }
+
+    /// Runs a SELECT that is a transaction of its own, unless it declines.
+    pub(super) async fn read(
         &self,
         node: &NodeHandle,
-        text: &str,
-        parameters: &[Value],
-    ) -> Result<Option<PointRows>> {
-        let Some(select) = self.parse(text) else {
+        request: &Request,
+    ) -> Result<Option<Answer>> {
+        let Some(select) = self.of_read(request) else {
             return Ok(None);
         };
         let catalog = node.catalog();
-        let Some(bound) = Bound::new(&select, &catalog, parameters) else {
+        let Some(bound) = Bound::new(&select, &catalog, &request.parameters) else {
             return Ok(None);
         };
         let Some(access) = Access::choose(&bound, &catalog) else {
@@ -75,17 +88,12 @@ impl Points {
     }
 
     /// The columns of a statement's result by the latest catalog, unless it declines.
-    pub async fn schema(
-        &self,
-        node: &NodeHandle,
-        text: &str,
-        parameters: &[Value],
-    ) -> Result<Option<SchemaRef>> {
-        let Some(select) = self.parse(text) else {
+    pub async fn schema(&self, node: &NodeHandle, request: &Request) -> Result<Option<SchemaRef>> {
+        let Some(select) = self.of_read(request) else {
             return Ok(None);
         };
         let catalog = node.fresh_catalog().await?;
-        let bound = Bound::new(&select, &catalog, parameters);
+        let bound = Bound::new(&select, &catalog, &request.parameters);
         Ok(bound.map(|it| it.schema))
     }
 }

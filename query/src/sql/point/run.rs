@@ -5,7 +5,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use datafusion::arrow::array::RecordBatch;
 use withy_model::{Index, NodeId, Result, Value};
 use withy_node::handle::{Extent, Lease, NodeHandle, ShortPage, ShortRead};
 use withy_proto::peer::task_report::Traffic;
@@ -13,18 +12,12 @@ use withy_proto::peer::task_report::Traffic;
 use super::access::Access;
 use super::bind::Bound;
 use crate::coordinator::Stats;
-use crate::errors::from_arrow;
-use crate::types::Builder;
+use crate::sql::answer::Answer;
 
 /// A range is given up once it has had this many rows more than four times those that are wanted,
 /// or this many bytes.
 const SPARE_ROWS: usize = 256;
 const MOST_BYTES: usize = 1 << 20;
-
-pub(crate) struct PointRows {
-    pub batch: RecordBatch,
-    pub stats: Stats,
-}
 
 struct Run<'a> {
     node: &'a NodeHandle,
@@ -42,7 +35,7 @@ pub(super) async fn run(
     node: &NodeHandle,
     bound: &Bound<'_>,
     access: &Access<'_>,
-) -> Result<Option<PointRows>> {
+) -> Result<Option<Answer>> {
     let mut run = Run {
         node,
         bound,
@@ -158,18 +151,10 @@ impl Run<'_> {
         Ok(vec![entries, Extent::whole(table.id())])
     }
 
-    fn finish(self) -> Result<PointRows> {
+    fn finish(self) -> Result<Answer> {
         let bound = self.bound;
-        let rows = self.rows.iter().skip(bound.offset);
-        let rows = rows.take(bound.limit.unwrap_or(usize::MAX));
-        let column = |&position: &usize| {
-            let mut builder = Builder::new(bound.table.columns()[position].ty, rows.len());
-            rows.clone().for_each(|row| builder.push(&row[position]));
-            builder.finish()
-        };
-        let columns = bound.positions.iter().map(column).collect();
-        let batch = RecordBatch::try_new(bound.schema.clone(), columns).map_err(from_arrow)?;
-
+        let rows = self.rows.get(bound.offset..).unwrap_or_default();
+        let batch = bound.batch(&rows[..rows.len().min(bound.limit.unwrap_or(usize::MAX))])?;
         let rows_read = self.served.values().sum();
         let others = self.served.iter().filter(|it| *it.0 != self.node.id());
         let moved_rows = others.clone().map(|it| it.1).sum();
@@ -182,6 +167,6 @@ impl Run<'_> {
             rows_read,
             ..Stats::of_no_query()
         };
-        Ok(PointRows { batch, stats })
+        Ok(Answer::of_rows(batch.into(), stats))
     }
 }

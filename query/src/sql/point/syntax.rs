@@ -3,6 +3,10 @@
 //! ```text
 //! SELECT {* | column [[AS] name]}, .. FROM table [[AS] name]
 //!   [WHERE condition [AND ..]] [ORDER BY column [ASC | DESC], ..] [LIMIT value] [OFFSET value]
+//!   [FOR UPDATE]
+//! INSERT INTO table [(column, ..)] VALUES ({value | DEFAULT}, ..) [RETURNING ..]
+//! UPDATE table SET column = [column {+ | -}] value, .. WHERE .. [RETURNING ..]
+//! DELETE FROM table WHERE .. [RETURNING ..]
 //! ```
 //!
 //! A condition compares a column with a literal or a parameter, or tests it for NULL. All names are
@@ -47,8 +51,33 @@ const NO_NAMES: [&str; 22] = [
 /// Deeper parentheses are left to the parser, which has the limit for them.
 const MOST_DEPTH: usize = 16;
 
+/// What a statement does with its rows.
+#[derive(Debug, Default, PartialEq)]
+pub(super) enum Verb {
+    #[default]
+    Read,
+    Lock,
+    /// A value of `None` is DEFAULT.
+    Insert {
+        columns: Vec<String>,
+        values: Vec<Option<Operand>>,
+    },
+    Update(Vec<Assignment>),
+    Delete,
+}
+
 #[derive(Debug, PartialEq)]
+pub(super) struct Assignment {
+    pub column: String,
+    /// 1 or -1 if the value is added to the column or taken from it, and 0 if it replaces it.
+    pub sign: i8,
+    pub value: Operand,
+}
+
+/// The rows that a statement is about, and what it gives of them.
+#[derive(Debug, Default, PartialEq)]
 pub(super) struct Select {
+    pub verb: Verb,
     pub items: Vec<Item>,
     pub table: String,
     pub conditions: Vec<Condition>,
@@ -88,6 +117,15 @@ pub(super) enum Operand {
     Parameter(usize),
 }
 
+impl Operand {
+    pub fn value(&self, parameters: &[Value]) -> Value {
+        match self {
+            Self::Literal(value) => value.clone(),
+            Self::Parameter(index) => parameters[*index].clone(),
+        }
+    }
+}
+
 struct Cursor {
     /// Last first.
     tokens: Vec<Token>,
@@ -102,7 +140,12 @@ impl Select {
     pub fn parse(text: &str) -> Option<Self> {
         let start = text.trim_start().get(..6)?;
         let is_comment = start.starts_with("--") || start.starts_with("/*");
-        (is_comment || start.eq_ignore_ascii_case("select")).then_some(())?;
+        let is_verb = |verb: &str| start.eq_ignore_ascii_case(verb);
+        (is_comment
+            || ["select", "insert", "update", "delete"]
+                .into_iter()
+                .any(is_verb))
+        .then_some(())?;
         let mut tokens = Tokenizer::new(&Grammar, text).tokenize().ok()?;
         tokens.retain(|token| !matches!(token, Token::Whitespace(_)));
         tokens.reverse();
@@ -113,7 +156,7 @@ impl Select {
             marks: 0,
             highest_number: 0,
         };
-        cursor.select()
+        cursor.statement()
     }
 }
 
@@ -139,40 +182,121 @@ impl Cursor {
         Some(items)
     }
 
-    fn select(&mut self) -> Option<Select> {
-        self.expect(Keyword::SELECT)?;
-        let items = self.list(Self::item)?;
+    fn statement(&mut self) -> Option<Select> {
+        let Token::Word(verb) = self.tokens.pop()? else {
+            return None;
+        };
+        let mut select = Select::default();
+        let mut alias = None;
+        match verb.keyword {
+            Keyword::SELECT => alias = self.select(&mut select)?,
+            Keyword::INSERT => self.insert(&mut select)?,
+            Keyword::UPDATE => {
+                select.table = self.table()?;
+                self.expect(Keyword::SET)?;
+                select.verb = Verb::Update(self.list(Self::assignment)?);
+                self.filter(&mut select)?;
+            }
+            Keyword::DELETE => {
+                self.expect(Keyword::FROM)?;
+                select.table = self.table()?;
+                select.verb = Verb::Delete;
+                self.filter(&mut select)?;
+            }
+            _ => return None,
+        }
+        if verb.keyword != Keyword::SELECT && self.take_keyword(Keyword::RETURNING) {
+            select.items = self.list(Self::item)?;
+        }
+        self.take(&Token::SemiColon);
+        let visible_name = alias.as_ref().unwrap_or(&select.table);
+        let is_whole = self.tokens.is_empty()
+            && self.qualifiers.iter().all(|it| it == visible_name)
+            && (self.marks == 0 || self.highest_number == 0);
+        select.parameters = self.marks + self.highest_number;
+        select.spellings = std::mem::take(&mut self.spellings);
+        is_whole.then_some(select)
+    }
+
+    /// Returns the table's alias.
+    fn select(&mut self, select: &mut Select) -> Option<Option<String>> {
+        select.items = self.list(Self::item)?;
         self.expect(Keyword::FROM)?;
-        let mut table = self.name()?;
-        if table == SCHEMA && self.take(&Token::Period) {
-            table = self.name()?;
-        }
-        let visible_name = self.alias()?.unwrap_or_else(|| table.clone());
-        let mut conditions = Vec::new();
-        if self.take_keyword(Keyword::WHERE) {
-            self.conditions(&mut conditions, 0)?;
-        }
-        let mut order = Vec::new();
+        select.table = self.table()?;
+        let alias = self.alias()?;
+        self.filter(select)?;
         if self.take_keyword(Keyword::ORDER) {
             self.expect(Keyword::BY)?;
-            order = self.list(Self::sort_key)?;
+            select.order = self.list(Self::sort_key)?;
         }
-        let limit = self.count(Keyword::LIMIT)?;
-        let offset = self.count(Keyword::OFFSET)?;
-        self.take(&Token::SemiColon);
-        let is_whole = self.tokens.is_empty()
-            && self.qualifiers.iter().all(|it| *it == visible_name)
-            && (self.marks == 0 || self.highest_number == 0);
-        is_whole.then(|| Select {
-            items,
-            table,
-            conditions,
-            order,
-            limit,
-            offset,
-            parameters: self.marks + self.highest_number,
-            spellings: std::mem::take(&mut self.spellings),
+        select.limit = self.count(Keyword::LIMIT)?;
+        select.offset = self.count(Keyword::OFFSET)?;
+        if self.take_keyword(Keyword::FOR) {
+            self.expect(Keyword::UPDATE)?;
+            select.verb = Verb::Lock;
+        }
+        Some(alias)
+    }
+
+    fn insert(&mut self, select: &mut Select) -> Option<()> {
+        self.expect(Keyword::INTO)?;
+        select.table = self.table()?;
+        let mut columns = Vec::new();
+        if self.take(&Token::LParen) {
+            columns = self.list(Self::name)?;
+            self.take(&Token::RParen).then_some(())?;
+        }
+        self.expect(Keyword::VALUES)?;
+        self.take(&Token::LParen).then_some(())?;
+        let values = self.list(|it| {
+            if it.take_keyword(Keyword::DEFAULT) {
+                Some(None)
+            } else {
+                it.operand().map(Some)
+            }
+        })?;
+        select.verb = Verb::Insert { columns, values };
+        self.take(&Token::RParen).then_some(())
+    }
+
+    fn assignment(&mut self) -> Option<Assignment> {
+        let column = self.name()?;
+        self.take(&Token::Eq).then_some(())?;
+        let mut sign = 0;
+        if let [
+            ..,
+            Token::Plus | Token::Minus | Token::Period,
+            Token::Word(_),
+        ] = self.tokens[..]
+        {
+            (self.column()? == column).then_some(())?;
+            sign = match self.tokens.pop()? {
+                Token::Plus => 1,
+                Token::Minus => -1,
+                _ => return None,
+            };
+        }
+        Some(Assignment {
+            column,
+            sign,
+            value: self.operand()?,
         })
+    }
+
+    fn table(&mut self) -> Option<String> {
+        let name = self.name()?;
+        if name == SCHEMA && self.take(&Token::Period) {
+            self.name()
+        } else {
+            Some(name)
+        }
+    }
+
+    fn filter(&mut self, select: &mut Select) -> Option<()> {
+        if self.take_keyword(Keyword::WHERE) {
+            self.conditions(&mut select.conditions, 0)?;
+        }
+        Some(())
     }
 
     /// It takes nothing unless the next token is a name.
@@ -295,6 +419,7 @@ impl Cursor {
             Token::Number(digits, false) => Value::Int(format!("{sign}{digits}").parse().ok()?),
             _ if !sign.is_empty() => return None,
             Token::SingleQuotedString(text) => Value::Text(text),
+            Token::Word(word) if word.keyword == Keyword::NULL => Value::Null,
             Token::Word(word) if word.keyword == Keyword::TRUE => Value::Bool(true),
             Token::Word(word) if word.keyword == Keyword::FALSE => Value::Bool(false),
             Token::Placeholder(name) if name == "?" => {

@@ -1,80 +1,76 @@
-//! The statements that write: CREATE TABLE, DROP TABLE and INSERT. Each is a transaction of its
-//! own.
+//! The statements that change or lock rows: INSERT, UPDATE, DELETE and SELECT with FOR UPDATE.
+//!
+//! Each runs in a transaction, and works in three steps. Queries find its rows and compute their new
+//! values. `changes` then claims those rows and checks their keys. Only when nothing can fail any
+//! more do they join the transaction's writes, so a statement is atomic, and may start again.
 
+mod changes;
+mod defaults;
 mod insert;
-mod literals;
-mod once;
-mod tables;
+mod level_one;
+mod locking;
+mod narrowing;
+mod outline;
+mod planned;
+mod returning;
+mod source;
+mod syntax;
+mod update;
+mod upsert;
+mod work;
 
-use std::sync::Arc;
+use std::borrow::Cow;
 
-use datafusion::sql::sqlparser::ast;
-use tokio::time::Instant;
-use withy_model::{RequestId, Result, Role};
+use datafusion::sql::sqlparser::ast::Statement;
+use futures::future::BoxFuture;
+use withy_model::{Error, Reason};
+use withy_node::handle::transaction::Setback;
 
-use crate::exec::tasks::Executor;
-use crate::plan::Scope;
+pub(super) use self::changes::Changes;
+pub(super) use self::defaults::{Cells, check_assignable, fill};
+pub(super) use self::level_one::insert_at_level_one;
+pub(super) use self::locking::has_locks;
+pub(super) use self::outline::result_as_query;
+pub(crate) use self::outline::with_assignments_as_query;
+use self::planned::Planned;
+pub(super) use self::work::{Mutation, Open, Outcome, Step, Work};
+use super::statement::Parsed;
 
-/// A statement that changes something. Its tables and values are checked only when it runs.
-pub(crate) struct Write {
-    scope: Scope,
-    change: Change,
-    request_id: Option<RequestId>,
-    /// When the node got the statement. Its request id is remembered for only so long.
-    received: Instant,
-}
-
-pub(super) enum Change {
-    Create(Box<ast::CreateTable>),
-    Drop {
-        names: Vec<ast::ObjectName>,
-        if_exists: bool,
-    },
-    Insert(Box<ast::Insert>),
-}
-
-impl Write {
-    pub(super) fn new(
-        scope: Scope,
-        change: Change,
-        request_id: Option<RequestId>,
-        received: Instant,
-    ) -> Self {
-        Self {
-            scope,
-            change,
-            request_id,
-            received,
-        }
+impl Mutation for Parsed {
+    fn run<'a>(&'a self, work: &'a mut Work<'_>) -> BoxFuture<'a, Step<Option<Outcome>>> {
+        Box::pin(async move {
+            let mut planned = Planned::new(work, self).await?;
+            match run(&mut planned, self).await {
+                // After a TRUNCATE, the name stands for a new table.
+                Err(Setback::Failed(error))
+                    if error.reason == Reason::TableNotFound && planned.has_lost_a_table() =>
+                {
+                    Err(Setback::Again)
+                }
+                outcome => outcome.map(Some),
+            }
+        })
     }
 
-    /// Returns how many rows an INSERT wrote, and `None` for other statements.
-    pub async fn run(self, executor: &Arc<Executor>, role: Role) -> Result<Option<i64>> {
-        let Self {
-            scope,
-            change,
-            request_id,
-            received,
-        } = self;
-        match change {
-            Change::Insert(_) => role.require(Role::Write, "INSERT")?,
-            Change::Create(_) | Change::Drop { .. } => {
-                role.require(Role::Admin, "creating or dropping a table")?
-            }
-        }
-        match change {
-            Change::Create(create) => {
-                tables::create(&scope, *create, request_id).await?;
-                Ok(None)
-            }
-            Change::Drop { names, if_exists } => {
-                tables::drop(&scope, &names, if_exists, request_id).await?;
-                Ok(None)
-            }
-            Change::Insert(insert) => {
-                let rows = insert::run(executor, scope, *insert, request_id, received).await?;
-                Ok(Some(rows))
-            }
-        }
+    fn table_names(&self) -> Vec<String> {
+        self.table_names()
+    }
+}
+
+async fn run(planned: &mut Planned<'_, '_>, parsed: &Parsed) -> Step<Outcome> {
+    let mut statement = Cow::Borrowed(&parsed.syntax);
+    if has_locks(&parsed.syntax) || has_locks(&parsed.with) {
+        locking::run_subqueries(planned, statement.to_mut()).await?;
+    }
+    match &*statement {
+        Statement::Insert(statement) => insert::run(planned, statement).await,
+        Statement::Update(statement) => update::update(planned, statement).await,
+        Statement::Delete(statement) => update::delete(planned, statement).await,
+        Statement::Truncate(statement) => update::truncate(planned, statement).await,
+        Statement::Query(query) => Ok(Outcome {
+            written: None,
+            rows: Some(locking::run(planned, query.clone()).await?),
+        }),
+        _ => Err(Error::internal("the statement changes no rows").into()),
     }
 }

@@ -4,6 +4,7 @@
 //! Such a cast becomes a function call. A function holds no state, so the target type travels as a
 //! second argument: a sample value of that type.
 
+mod assignment;
 mod scalar;
 
 use std::sync::Arc;
@@ -21,8 +22,8 @@ use datafusion::logical_expr::{
 };
 use withy_model::{Decimal, Value};
 
+pub(crate) use self::assignment::assign;
 use self::scalar::cast_scalar;
-pub(crate) use self::scalar::read_bytes;
 use super::cells::cells_of;
 use super::logical_types::with_logical_type;
 use super::numbers::{Digits, NUMERIC, checked_cast, decimal_literal};

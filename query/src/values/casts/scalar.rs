@@ -107,7 +107,7 @@ fn excerpt(value: &Value) -> String {
 
 /// Parses PostgreSQL's `bytea` input: `\x` and hex digits, or else plain text with `\\` and octal
 /// escapes.
-pub(crate) fn read_bytes(text: &str) -> Result<Value> {
+pub(super) fn read_bytes(text: &str) -> Result<Value> {
     let hint = r"a backslash in bytes starts \x and hex digits, three octal digits, or \\";
     parse_bytea(text)
         .map(Value::Bytes)

@@ -4,12 +4,13 @@
 //! Such a cast becomes a function call. A function holds no state, so the target type travels as a
 //! second argument: a sample value of that type.
 
-use datafusion::arrow::array::{Array, ArrayRef};
+use datafusion::arrow::array::{Array, ArrayRef, StringArray};
 use datafusion::arrow::datatypes::DataType::{self, Timestamp};
 use datafusion::arrow::datatypes::TimeUnit::{Microsecond, Second};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, ExprSchemable, ScalarUDF, TypeSignature, cast, lit};
+use withy_model::{Type, Value};
 
 use super::super::udf::{function, nullable_function};
 use super::calendar::{DAY, YEAR_2000, advance, round};
@@ -17,6 +18,7 @@ use super::columns::{evaluate, integers, intervals, micros, texts};
 use super::parse::parse_temporal;
 use super::parse_interval::parse_interval;
 use super::sql_type::{SqlType, zone_label};
+use crate::types::{arrow_type, values_of};
 
 /// The function for a cast from text. Like the cast, it can fail for some rows.
 const READ_TIME: &str = "read_time";
@@ -177,4 +179,11 @@ pub(crate) fn coerce_epoch_cast(expr: &mut Expr, schema: &DFSchema) -> Result<()
         *it.expr = cast(Expr::clone(&it.expr), Timestamp(Second, zone.clone()));
     }
     Ok(())
+}
+
+/// Text as a cast would read it for a column of dates or timestamps.
+pub(crate) fn read_temporal(text: &str, to: Type) -> Option<Value> {
+    let texts = StringArray::from(vec![text]);
+    let times = convert(&texts, SqlType::of(&arrow_type(to))).ok()?;
+    values_of(&times).ok()?.pop()
 }

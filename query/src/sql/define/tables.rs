@@ -3,18 +3,22 @@
 use datafusion::sql::sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
 use datafusion::sql::sqlparser::ast::{
     self, BinaryLength, CharLengthUnits, CharacterLength, ColumnOption, CreateTableOptions,
-    DeferrableInitial, ExactNumberInfo, Expr, ObjectName, SqlOption, TableConstraint, TimezoneInfo,
+    ExactNumberInfo, Expr, GeneratedAs, ObjectName, SqlOption, TimezoneInfo,
 };
 use withy_model::{
-    Column, ColumnDefault, Error, Partitioning, Reason, RequestId, Result, TableSpec, Type,
+    Column, ColumnDefault, Error, IndexSpec, Partitioning, Reason, RequestId, Result, Table,
+    TableId, TableSpec, Type,
 };
 
-use super::literals::{constant, convert};
+use super::constraints::{Constraints, NO_FOREIGN_KEYS, Unique};
+use super::indexes;
 use crate::plan::{CATALOG, SCHEMA, Scope};
 use crate::sql::clauses::refuse;
+use crate::sql::literals::constant;
+use crate::values::assign;
 
 /// A table's own name, without those of the catalog and the schema.
-pub(super) fn table_name(name: &ObjectName) -> Result<String> {
+pub(in crate::sql) fn table_name(name: &ObjectName) -> Result<String> {
     let parts: Vec<_> = name.0.iter().filter_map(|part| part.as_ident()).collect();
     let is_ours = |(part, ours): (&&ast::Ident, &str)| part.value.eq_ignore_ascii_case(ours);
     match parts.split_last() {
@@ -87,7 +91,7 @@ fn type_of(declared: &ast::DataType) -> Result<Type> {
 
 fn default_of(expr: &Expr, column: &Column) -> Result<ColumnDefault> {
     if let Some(value) = constant(expr) {
-        return Ok(ColumnDefault::Constant(convert(value?, column)?));
+        return Ok(ColumnDefault::Constant(assign(value?, column)?));
     }
     let function = expr.to_string().to_lowercase();
     match function.trim_end_matches("()") {
@@ -106,8 +110,8 @@ fn default_of(expr: &Expr, column: &Column) -> Result<ColumnDefault> {
 
 fn unsupported(part: &dyn std::fmt::Display) -> Error {
     Error::invalid(format!(
-        "{part} is not supported: a table has columns with NOT NULL and DEFAULT, a PRIMARY KEY, \
-         and WITH (partition = '...'); for UNIQUE use `withy index create`"
+        "{part} is not supported: a table has columns with NOT NULL and DEFAULT, PRIMARY KEY, \
+         UNIQUE, CHECK, and WITH (partition = '...')"
     ))
 }
 
@@ -145,94 +149,68 @@ fn check_form(create: &ast::CreateTable) -> Result<()> {
     }
 }
 
-/// The columns that a PRIMARY KEY lists. The constraint's name is dropped, since no statement can
-/// refer to it.
-fn key_of(key: &ast::PrimaryKeyConstraint) -> Result<Vec<String>> {
-    let ast::PrimaryKeyConstraint {
-        name: _,
-        index_name: _,
-        index_type,
-        columns,
-        index_options,
-        characteristics,
-    } = key;
-    let ast::ConstraintCharacteristics {
-        deferrable,
-        initially,
-        enforced,
-    } = characteristics.unwrap_or_default();
-    let is_deferred =
-        deferrable == Some(true) || matches!(initially, Some(DeferrableInitial::Deferred));
-    refuse(&[
-        (
-            index_type.is_some() || !index_options.is_empty(),
-            "a primary key takes no USING and no other options",
-        ),
-        (
-            is_deferred,
-            "a primary key cannot be DEFERRABLE or DEFERRED",
-        ),
-        (
-            enforced == Some(false),
-            "a primary key cannot be NOT ENFORCED",
-        ),
-    ])?;
-    columns.iter().map(key_column).collect()
-}
-
-fn key_column(part: &ast::IndexColumn) -> Result<String> {
-    match part {
-        ast::IndexColumn {
-            column:
-                ast::OrderByExpr {
-                    expr: Expr::Identifier(name),
-                    options:
-                        ast::OrderByOptions {
-                            asc: None | Some(true),
-                            nulls_first: None,
-                        },
-                    with_fill: None,
-                },
-            operator_class: None,
-        } => Ok(name.value.clone()),
-        _ => Err(unsupported(part)),
-    }
-}
-
-/// The column that `definition` describes. If it says PRIMARY KEY, that is added to `keys`.
-fn column_of(definition: &ast::ColumnDef, keys: &mut Vec<Vec<String>>) -> Result<Column> {
+/// The column that `definition` describes. Its constraints are added to the others.
+fn column_of(definition: &ast::ColumnDef, constraints: &mut Constraints) -> Result<Column> {
     let ast::ColumnDef {
         name,
         data_type,
         options,
     } = definition;
-    let mut column = Column::new(&name.value, type_of(data_type)?);
+    let is_serial = matches!(
+        &*data_type.to_string().to_lowercase(),
+        "serial" | "bigserial" | "serial8"
+    );
+    let ty = if is_serial {
+        Type::Int
+    } else {
+        type_of(data_type)?
+    };
+    let mut column = Column::new(&name.value, ty);
+    column.default = is_serial.then_some(ColumnDefault::Serial);
     if let ast::DataType::Varchar(length) | ast::DataType::CharacterVarying(length) = data_type
         && let Some(CharacterLength::IntegerLength { length, .. }) = length
     {
         column.max_chars = Some(u32::try_from(*length).unwrap_or(u32::MAX));
     }
     let mut says_null = false;
-    for ast::ColumnOptionDef { name: _, option } in options {
+    for ast::ColumnOptionDef { name, option } in options {
         match option {
             ColumnOption::Null => says_null = true,
             ColumnOption::NotNull => column.not_null = true,
-            ColumnOption::Default(_) if column.default.is_some() => {
+            ColumnOption::Default(_) | ColumnOption::Generated { .. }
+                if column.default.is_some() =>
+            {
                 return Err(column.blame(Error::invalid("it has two DEFAULTs")));
             }
             ColumnOption::Default(expr) => column.default = Some(default_of(expr, &column)?),
-            ColumnOption::PrimaryKey(key) => {
-                key_of(key)?;
-                keys.push(vec![column.name.clone()]);
+            ColumnOption::Generated {
+                generated_as,
+                sequence_options,
+                generation_expr: None,
+                ..
+            } if sequence_options.as_ref().is_none_or(Vec::is_empty) => {
+                let is_always = *generated_as == GeneratedAs::Always;
+                column.default = Some(if is_always {
+                    ColumnDefault::Identity
+                } else {
+                    ColumnDefault::Serial
+                });
             }
+            ColumnOption::PrimaryKey(key) => constraints.add_key(key, Some(&column.name))?,
+            ColumnOption::Unique(unique) => {
+                constraints.add_unique(unique, Some(&column.name), name)?
+            }
+            ColumnOption::Check(check) => constraints.add_check(check, name)?,
+            ColumnOption::ForeignKey(_) => return Err(Error::invalid(NO_FOREIGN_KEYS)),
             other => return Err(unsupported(other)),
         }
     }
-    let is_key = keys
+    let is_key = constraints
+        .keys
         .iter()
         .flatten()
         .any(|key| key.eq_ignore_ascii_case(&column.name));
-    if says_null && (column.not_null || is_key) {
+    if says_null && (column.not_null || column.is_serial() || is_key) {
         return Err(column.blame(Error::invalid(
             "NULL contradicts its NOT NULL or PRIMARY KEY",
         )));
@@ -240,32 +218,35 @@ fn column_of(definition: &ast::ColumnDef, keys: &mut Vec<Vec<String>>) -> Result
     Ok(column)
 }
 
-fn spec_of(create: &ast::CreateTable) -> Result<TableSpec> {
+fn spec_of(create: &ast::CreateTable) -> Result<(TableSpec, Vec<Unique>)> {
     check_form(create)?;
-    let mut keys = Vec::new();
+    let mut constraints = Constraints::default();
     for constraint in &create.constraints {
-        let TableConstraint::PrimaryKey(key) = constraint else {
-            return Err(unsupported(constraint));
-        };
-        keys.push(key_of(key)?);
+        constraints.add(constraint)?;
     }
     let columns = create
         .columns
         .iter()
-        .map(|it| column_of(it, &mut keys))
+        .map(|it| column_of(it, &mut constraints))
         .collect::<Result<Vec<_>>>()?;
+    let Constraints {
+        keys,
+        unique,
+        checks,
+    } = constraints;
     if keys.len() > 1 {
         return Err(Error::invalid(
             "a table has one primary key; for several columns write PRIMARY KEY (a, b)",
         ));
     }
-    let spec = TableSpec::new(table_name(&create.name)?, columns, &keys.concat());
+    let mut spec = TableSpec::new(table_name(&create.name)?, columns, &keys.concat());
+    spec.checks = checks;
     match &create.table_options {
-        CreateTableOptions::None => Ok(spec),
+        CreateTableOptions::None => Ok((spec, unique)),
         CreateTableOptions::With(options) => match &options[..] {
             [SqlOption::KeyValue { key, value }] if key.value.eq_ignore_ascii_case("partition") => {
                 let partitioning: Partitioning = value.to_string().trim_matches('\'').parse()?;
-                Ok(spec.partitioned(partitioning))
+                Ok((spec.partitioned(partitioning), unique))
             }
             _ => Err(unsupported(&create.table_options)),
         },
@@ -273,14 +254,45 @@ fn spec_of(create: &ast::CreateTable) -> Result<TableSpec> {
     }
 }
 
+/// An index for each UNIQUE that says more than the key and the others do.
+fn indexes_of(scope: &Scope, spec: &TableSpec, unique: Vec<Unique>) -> Result<Vec<IndexSpec>> {
+    let mut all = Vec::<IndexSpec>::new();
+    for Unique { name, columns } in unique {
+        let table = Table::new(TableId::KV, 1, spec.clone())?;
+        let mut index = indexes::spec_of(&table, &columns, true)?;
+        let is_implied =
+            index.columns == table.spec().key || all.iter().any(|it| it.columns == index.columns);
+        if is_implied && name.is_none() {
+            continue;
+        }
+        // The table has indexes already if the statement is sent again.
+        let is_taken = |name: &str| {
+            all.iter().any(|it| it.name == name)
+                || indexes::find(scope, name).is_some_and(|it| it.table != spec.name)
+        };
+        index.name = name.unwrap_or_else(|| indexes::default_name(&index, "key", is_taken));
+        all.push(index);
+    }
+    Ok(all)
+}
+
 pub(super) async fn create(
     scope: &Scope,
-    create: ast::CreateTable,
+    create: &ast::CreateTable,
     id: Option<RequestId>,
 ) -> Result<()> {
-    let spec = spec_of(&create)?;
-    match scope.context.node.create_table(spec, id).await {
-        Err(error) if create.if_not_exists && error.reason == Reason::AlreadyExists => Ok(()),
+    let (spec, unique) = spec_of(create)?;
+    let indexes = indexes_of(scope, &spec, unique)?;
+    let name = spec.name.to_lowercase();
+    let node = &scope.context.node;
+    match node.create_table(spec, indexes, id).await {
+        // It may instead be the name of one of its indexes that is taken.
+        Err(error) if create.if_not_exists && error.reason == Reason::AlreadyExists => node
+            .fresh_catalog()
+            .await?
+            .table(&name)
+            .map(|_| ())
+            .ok_or(error),
         result => result,
     }
 }

@@ -10,17 +10,11 @@
 //! attempt was applied or can be, and the failure can be reported. If not, the answer is
 //! `OUTCOME_UNKNOWN`.
 
-use std::time::Duration;
-
 use tokio::time::{Instant, timeout_at};
-use withy_model::{Error, Reason, RequestId, Result, limits};
+use withy_model::{Error, Reason, RequestId, Result};
 use withy_node::handle::{Action, Condition, Expiry, Key, NodeHandle, Operation, TxnOutcome};
 
-/// How long the last attempt that a client may send can work on its rows, and still find the first
-/// one remembered.
-const SLACK: Duration = limits::REQUEST_ID_RETENTION
-    .saturating_sub(limits::RETRY_WINDOW)
-    .saturating_sub(limits::CALL_TIME);
+use crate::sql::session::{SLACK, complement, is_transient};
 
 /// One attempt at an INSERT.
 pub(super) struct Attempt {
@@ -42,24 +36,6 @@ pub(super) enum Outcome {
     },
 }
 
-/// Whether clients take the error to speak of this attempt alone. They go on to the next, or report
-/// an unknown outcome.
-fn is_transient(reason: Reason) -> bool {
-    use Reason::*;
-    matches!(
-        reason,
-        NoMajority
-            | Unreachable
-            | OutcomeUnknown
-            | StaleRoute
-            | Overloaded
-            | Contended
-            | QueryInterrupted
-            | DiskFull
-            | Internal
-    )
-}
-
 /// Reads the node's answer to a transaction that starts with `checks` checks. A message counts only
 /// the operations after those.
 fn interpret(outcome: TxnOutcome, checks: usize) -> Result<Outcome> {
@@ -71,12 +47,6 @@ fn interpret(outcome: TxnOutcome, checks: usize) -> Result<Outcome> {
         Reason::UniqueViolation | Reason::LimitExceeded | Reason::Overloaded => Err(error),
         _ => Err(error.context(format_args!("operation {}", index.saturating_sub(checks)))),
     }
-}
-
-/// The id under which a claimed attempt commits: that of the request, with every bit flipped.
-fn complement(id: RequestId) -> RequestId {
-    let digits = format!("{:032x}", !id.0.as_u128());
-    RequestId(digits.parse().expect("32 hexadecimal digits are a UUID"))
 }
 
 impl Attempt {

@@ -3,15 +3,17 @@
 //! The parser knows many dialects, and DataFusion plans the fields that it knows and passes over
 //! the rest. So the patterns here name every field and have no `..`: a release of the parser that
 //! adds one does not compile until somebody has decided about it. A field bound to `_` is carried
-//! out, is refused by DataFusion, or is only spelling. `write::tables` does the same for CREATE
-//! TABLE.
+//! out, is refused by DataFusion, or is only spelling. `define` does the same for CREATE
+//! TABLE and CREATE INDEX.
+
+mod writes;
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Cte, DataType, DuplicateTreatment, Expr, Function, FunctionArgumentList,
-    FunctionArguments, GroupByExpr, Insert, Join, NamedWindowDefinition, NamedWindowExpr,
+    FunctionArguments, GroupByExpr, Join, LockType, NamedWindowDefinition, NamedWindowExpr,
     ObjectType, PipeOperator, Query, Select, SelectFlavor, SelectItem, SetExpr, Statement,
     TableAlias, TableFactor, TableFunctionArgs, Visit, Visitor, WildcardAdditionalOptions,
     WindowSpec, WindowType, With,
@@ -23,11 +25,17 @@ use super::functions::is_internal;
 const MOST_GROUPING_SETS: usize = 4_096;
 
 /// `state` tells which functions are scalar.
-pub(super) fn check(statement: &Statement, state: &SessionState) -> Result<()> {
-    statement
+pub(super) fn check(syntax: &impl Visit, state: &SessionState) -> Result<()> {
+    syntax
         .visit(&mut Checker(state))
         .break_value()
         .map_or(Ok(()), Err)
+}
+
+/// As [`check`], for a WITH that is part of no query.
+pub(super) fn check_common_tables(with: &With, state: &SessionState) -> Result<()> {
+    check_with(with)?;
+    check(with, state)
 }
 
 /// Fails with the message of the first clause that the statement has. Each entry is whether it has
@@ -83,10 +91,13 @@ impl Visitor for Checker<'_> {
 
 fn check_statement(statement: &Statement) -> Result<()> {
     match statement {
-        Statement::Insert(insert) => check_insert(insert),
+        Statement::Insert(insert) => writes::check_insert(insert),
+        Statement::Update(update) => writes::check_update(update),
+        Statement::Delete(delete) => writes::check_delete(delete),
+        Statement::Truncate(truncate) => writes::check_truncate(truncate),
         // Nothing can depend on a table but its own indexes, so CASCADE and RESTRICT both hold.
         Statement::Drop {
-            object_type: ObjectType::Table,
+            object_type: ObjectType::Table | ObjectType::Index,
             if_exists: _,
             names: _,
             cascade: _,
@@ -103,7 +114,7 @@ fn check_statement(statement: &Statement) -> Result<()> {
                 *purge,
                 "PURGE is not supported; a dropped table's rows are removed in the background",
             ),
-            (table.is_some(), "DROP TABLE takes no ON"),
+            (table.is_some(), "DROP takes no ON"),
         ]),
         Statement::Explain {
             describe_alias: _,
@@ -142,88 +153,10 @@ fn check_statement(statement: &Statement) -> Result<()> {
     }
 }
 
-fn check_insert(insert: &Insert) -> Result<()> {
-    let Insert {
-        insert_token: _,
-        // Comments are dropped before the parser sees them, and hints with them.
-        optimizer_hints: _,
-        or,
-        ignore,
-        into: _,
-        table: _,
-        // Only clauses that are refused below could refer to this alias.
-        table_alias: _,
-        columns: _,
-        overwrite,
-        source: _,
-        assignments,
-        partitioned,
-        after_columns,
-        has_table_keyword: _,
-        on,
-        returning,
-        output,
-        replace_into,
-        priority,
-        insert_alias,
-        settings,
-        format_clause,
-        multi_table_insert_type,
-        multi_table_into_clauses,
-        multi_table_when_clauses,
-        multi_table_else_clause,
-    } = insert;
-    let has_many_tables = multi_table_insert_type.is_some()
-        || !multi_table_into_clauses.is_empty()
-        || !multi_table_when_clauses.is_empty()
-        || multi_table_else_clause.is_some();
-    refuse(&[
-        (
-            on.is_some(),
-            "ON CONFLICT and ON DUPLICATE KEY are not supported; to replace a row use `withy put`",
-        ),
-        (
-            or.is_some(),
-            "INSERT OR is not supported; to replace a row use `withy put`",
-        ),
-        (
-            *replace_into,
-            "REPLACE is not supported; to replace a row use `withy put`",
-        ),
-        (
-            *overwrite,
-            "INSERT OVERWRITE is not supported; to replace a row use `withy put`",
-        ),
-        (*ignore, "INSERT IGNORE is not supported"),
-        (
-            !assignments.is_empty(),
-            "INSERT takes VALUES or a query, and no SET",
-        ),
-        (
-            partitioned.is_some(),
-            "INSERT takes no PARTITION; a row's key decides that",
-        ),
-        (
-            !after_columns.is_empty(),
-            "INSERT takes one list of columns",
-        ),
-        (returning.is_some(), "RETURNING is not supported"),
-        (output.is_some(), "OUTPUT is not supported"),
-        (
-            priority.is_some(),
-            "LOW_PRIORITY, HIGH_PRIORITY and DELAYED are not supported",
-        ),
-        (insert_alias.is_some(), "the rows of an INSERT take no AS"),
-        (settings.is_some(), "SETTINGS is not supported"),
-        (format_clause.is_some(), "FORMAT is not supported"),
-        (has_many_tables, "INSERT takes one table"),
-    ])
-}
-
 fn check_query(query: &Query) -> Result<()> {
     let Query {
         with,
-        body: _,
+        body,
         order_by: _,
         limit_clause: _,
         fetch,
@@ -236,8 +169,15 @@ fn check_query(query: &Query) -> Result<()> {
     refuse(&[
         (fetch.is_some(), "FETCH is not supported; use LIMIT"),
         (
-            !locks.is_empty(),
-            "FOR UPDATE and FOR SHARE are not supported; a query locks nothing, so use `withy txn`",
+            locks.iter().any(|lock| lock.lock_type == LockType::Share),
+            "FOR SHARE is not supported; a transaction is serializable without it, or use FOR UPDATE",
+        ),
+        (
+            matches!(
+                **body,
+                SetExpr::Insert(_) | SetExpr::Update(_) | SetExpr::Delete(_) | SetExpr::Merge(_)
+            ),
+            "a query in WITH or in brackets cannot write; use several statements in a transaction",
         ),
         (
             for_clause.is_some(),

@@ -1,11 +1,7 @@
 //! Literals as the values of columns, for INSERT and for defaults.
 
 use datafusion::sql::sqlparser::ast::{self, Expr, UnaryOperator};
-use withy_model::{Column, Decimal, Result, Type, Value};
-
-use crate::values::read_bytes;
-
-const DAY_MICROS: i64 = 86_400_000_000;
+use withy_model::{Decimal, Result, Type, Value};
 
 /// The value of a plain literal, with every digit that it was given. `None` for any other
 /// expression.
@@ -40,16 +36,7 @@ pub(super) fn constant(expr: &Expr) -> Option<Result<Value>> {
     })
 }
 
-/// Converts a value to its column's type as a put would, after the conversions that only SQL has.
-pub(super) fn convert(value: Value, column: &Column) -> Result<Value> {
-    column.coerce(match (value, column.ty) {
-        (Value::Text(text), Type::Bytes) => read_bytes(&text)?,
-        (value @ Value::Decimal(_), Type::Float)
-        | (value @ (Value::Uuid(_) | Value::Json(_)), Type::Text) => Value::Text(value.to_string()),
-        (value @ Value::Date(_), Type::Timestamp) => Value::Text(format!("{value}T00:00:00Z")),
-        (Value::Timestamp(micros), Type::Date) if micros % DAY_MICROS == 0 => {
-            Value::Date((micros / DAY_MICROS) as i32)
-        }
-        (value, _) => value,
-    })
+/// Whether it is the word DEFAULT, which the parser takes for a name.
+pub(super) fn is_default(expr: &Expr) -> bool {
+    matches!(expr, Expr::Identifier(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default"))
 }

@@ -1,0 +1,158 @@
+//! CREATE INDEX and DROP INDEX, and the indexes behind UNIQUE.
+
+use datafusion::sql::sqlparser::ast::{BinaryOperator, CreateIndex, Expr, IndexType, ObjectName};
+use withy_model::{Error, IndexKind, IndexSpec, Reason, RequestId, Result, Table, limits};
+
+use super::constraints::column_names;
+use super::tables::table_name;
+use crate::plan::Scope;
+use crate::sql::clauses::refuse;
+
+/// An index of the kind that costs writes the least: local, unless it could then not be unique.
+pub(super) fn spec_of(table: &Table, columns: &[String], is_unique: bool) -> Result<IndexSpec> {
+    let term = table.positions(columns.iter().map(String::as_str))?;
+    let partition_columns = &table.key()[..table.partition_columns()];
+    let is_local = !is_unique || partition_columns.iter().all(|it| term.contains(it));
+    let kind = if is_local {
+        IndexKind::Local
+    } else {
+        IndexKind::GlobalHash
+    };
+    let columns: Vec<_> = term.iter().map(|&it| &table.columns()[it].name).collect();
+    let mut spec = IndexSpec::new("", table.name(), &columns, kind);
+    spec.unique = is_unique;
+    Ok(spec)
+}
+
+/// PostgreSQL's name for an index, such as `t_a_idx`, with a number at its end if that `is_taken`.
+pub(super) fn default_name(
+    spec: &IndexSpec,
+    suffix: &str,
+    is_taken: impl Fn(&str) -> bool,
+) -> String {
+    let mut stem = format!("{}_{}", spec.table, spec.columns.join("_"));
+    while stem.len() + "_idx999".len() > limits::NAME_BYTES {
+        stem.pop();
+    }
+    let mut name = format!("{stem}_{suffix}");
+    let mut number = 0;
+    while is_taken(&name) {
+        number += 1;
+        name = format!("{stem}_{suffix}{number}");
+    }
+    name
+}
+
+/// The index of this name, in any letter case.
+pub(super) fn find<'a>(scope: &'a Scope, name: &str) -> Option<&'a IndexSpec> {
+    let lower = name.to_lowercase();
+    let indexes = scope.snapshot.tables().flat_map(|table| table.indexes());
+    indexes
+        .map(|index| index.spec())
+        .find(|it| it.name.to_lowercase() == lower)
+}
+
+/// The kind that USING or WITH asks for.
+fn chosen_kind(using: &Option<IndexType>, with: &[Expr]) -> Result<Option<IndexKind>> {
+    let unknown = || {
+        Error::invalid(
+            "an index takes USING btree or hash, or else WITH (kind = 'local', 'global-hash' or 'global-range')",
+        )
+    };
+    match (using, with) {
+        (None | Some(IndexType::BTree), []) => Ok(None),
+        (Some(IndexType::Hash), []) => Ok(Some(IndexKind::GlobalHash)),
+        (
+            None | Some(IndexType::BTree),
+            [
+                Expr::BinaryOp {
+                    left,
+                    op: BinaryOperator::Eq,
+                    right,
+                },
+            ],
+        ) if left.to_string().eq_ignore_ascii_case("kind") => {
+            match right.to_string().to_lowercase().trim_matches('\'') {
+                "local" => Ok(Some(IndexKind::Local)),
+                "global" | "global-hash" => Ok(Some(IndexKind::GlobalHash)),
+                "global-range" => Ok(Some(IndexKind::GlobalRange)),
+                _ => Err(unknown()),
+            }
+        }
+        _ => Err(unknown()),
+    }
+}
+
+pub(super) async fn create(
+    scope: &Scope,
+    create: &CreateIndex,
+    id: Option<RequestId>,
+) -> Result<()> {
+    // Every index is built while its table takes writes, which is what CONCURRENTLY asks for.
+    let CreateIndex {
+        name,
+        table_name: table,
+        using,
+        columns,
+        unique,
+        concurrently: _,
+        if_not_exists,
+        include,
+        nulls_distinct,
+        with,
+        predicate,
+        index_options,
+        alter_options,
+    } = create;
+    refuse(&[
+        (predicate.is_some(), "an index takes no WHERE"),
+        (
+            *nulls_distinct == Some(false),
+            "NULLS NOT DISTINCT is not supported",
+        ),
+        (
+            !index_options.is_empty() || !alter_options.is_empty(),
+            "an index takes no options after its columns but INCLUDE and WITH",
+        ),
+    ])?;
+    let table = scope.table(&table_name(table)?)?;
+    let mut spec = spec_of(&table, &column_names(columns)?, *unique)?;
+    spec.kind = chosen_kind(using, with)?.unwrap_or(spec.kind);
+    for column in include {
+        let position = table.position(&column.value)?;
+        spec.include.push(table.columns()[position].name.clone());
+    }
+    // An index just like it keeps its name, so a statement that is sent again makes no second one.
+    let is_taken = |name: &str| {
+        find(scope, name).is_some_and(|other| {
+            let mut namesake = spec.clone();
+            namesake.name = name.to_owned();
+            *other != namesake
+        })
+    };
+    spec.name = match name {
+        Some(name) => table_name(name)?,
+        None => default_name(&spec, "idx", is_taken),
+    };
+    match scope.context.node.create_index(spec, id).await {
+        Err(error) if *if_not_exists && error.reason == Reason::AlreadyExists => Ok(()),
+        result => result,
+    }
+}
+
+pub(super) async fn drop(
+    scope: &Scope,
+    names: &[ObjectName],
+    if_exists: bool,
+    id: Option<RequestId>,
+) -> Result<()> {
+    let [name] = names else {
+        return Err(Error::invalid("DROP INDEX takes one index"));
+    };
+    let name = table_name(name)?;
+    let name = find(scope, &name).map_or(&name, |index| &index.name);
+    match scope.context.node.drop_index(name, id).await {
+        Err(error) if if_exists && error.reason == Reason::IndexNotFound => Ok(()),
+        result => result,
+    }
+}

@@ -1,0 +1,201 @@
+//! A transaction as SQL drives it, and the tries at one statement in it.
+
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use futures::future::BoxFuture;
+use withy_model::{Error, Origin, Reason, RequestId, Result, Table, limits};
+use withy_node::handle::NodeHandle;
+use withy_node::handle::transaction::{Setback, Transaction, conflict, is_large};
+
+use crate::context::QueryContext;
+use crate::exec::tasks::Executor;
+use crate::plan::TransactionView;
+use crate::sql::answer::Rows;
+
+/// What it takes to keep a written row, beside its key and its body.
+const ROW_OVERHEAD_BYTES: usize = 256;
+/// After so many setbacks a statement locks its tables, which lets it finish.
+const PATIENT_TRIES: u32 = 5;
+const MOST_TRIES: u32 = 32;
+
+pub(in crate::sql) type Step<T> = Result<T, Setback>;
+
+/// What a statement did.
+pub(in crate::sql) struct Outcome {
+    pub written: Option<u64>,
+    pub rows: Option<Rows>,
+}
+
+/// A statement that changes or locks rows.
+pub(in crate::sql) trait Mutation: Sync {
+    /// One try. Unless it has an outcome, it has written nothing. With `None` it declines.
+    fn run<'a>(&'a self, work: &'a mut Work<'_>) -> BoxFuture<'a, Step<Option<Outcome>>>;
+
+    /// The tables that it may read or write, in lower case.
+    fn table_names(&self) -> Vec<String>;
+}
+
+/// An open transaction. Dropping it rolls it back.
+pub(in crate::sql) struct Open {
+    pub txn: Transaction,
+    pub began: DateTime<Utc>,
+    memory: MemoryReservation,
+}
+
+impl Open {
+    pub fn new(context: &QueryContext, txn: Transaction) -> Self {
+        Self {
+            txn,
+            began: Utc::now(),
+            memory: MemoryConsumer::new("a transaction").register(&context.pending),
+        }
+    }
+
+    /// What a query of these tables needs to run in the transaction.
+    pub async fn view(&mut self, tables: &[Arc<Table>]) -> Step<TransactionView> {
+        let mut lease = None;
+        if !tables.is_empty() {
+            lease = Some(self.txn.before_query(tables).await?);
+        }
+        Ok(TransactionView {
+            lease,
+            reads: self.txn.statement_reads().clone(),
+            writes: self.txn.writes().clone(),
+            began: self.began,
+            unnoted: None,
+        })
+    }
+
+    /// Gives back the memory of rows that were replaced or never written, unless a savepoint may need them.
+    fn trim_memory(&self) {
+        let writes = self.txn.writes();
+        if self.txn.undo_rows() == 0 {
+            self.memory
+                .resize(writes.bytes() + writes.rows() * ROW_OVERHEAD_BYTES);
+        }
+    }
+}
+
+/// The work on one statement.
+pub(in crate::sql) struct Work<'a> {
+    pub executor: &'a Arc<Executor>,
+    pub open: &'a mut Open,
+    /// Whether it may leave reading its rows to the commit, which comes right after it.
+    pub is_blind: bool,
+    /// How many tries have come to nothing.
+    pub setbacks: u32,
+    /// Where the generated values of its next row come from.
+    pub origin: Origin,
+    wants_locks: bool,
+}
+
+impl<'a> Work<'a> {
+    pub fn new(executor: &'a Arc<Executor>, open: &'a mut Open, id: Option<RequestId>) -> Self {
+        let origin = Origin {
+            request: id.unwrap_or_else(|| RequestId(uuid::Uuid::from_u128(rand::random()))),
+            number: 0,
+            now_micros: open.began.timestamp_micros(),
+        };
+        Self {
+            executor,
+            open,
+            is_blind: false,
+            setbacks: 0,
+            origin,
+            wants_locks: false,
+        }
+    }
+
+    pub fn node(&self) -> &'a NodeHandle {
+        &self.executor.context.node
+    }
+
+    /// Tries a statement until it has an outcome, fails or declines.
+    pub async fn finish(&mut self, statement: &dyn Mutation) -> Result<Option<Outcome>> {
+        loop {
+            let step = self.try_once(statement).await;
+            self.open.trim_memory();
+            match step {
+                Ok(outcome) => return Ok(outcome),
+                Err(Setback::Failed(error)) => return Err(error),
+                Err(Setback::Again) if self.may_try_again() => {}
+                Err(Setback::Again) => {
+                    return Err(conflict("the statement's tables keep changing"));
+                }
+            }
+        }
+    }
+
+    /// Counts a setback.
+    pub fn may_try_again(&mut self) -> bool {
+        self.setbacks += 1;
+        self.is_blind = false;
+        self.wants_locks |= self.setbacks >= PATIENT_TRIES;
+        self.setbacks < MOST_TRIES
+    }
+
+    async fn try_once(&mut self, statement: &dyn Mutation) -> Step<Option<Outcome>> {
+        if self.wants_locks {
+            let catalog = self.node().fresh_catalog().await?;
+            let names = statement.table_names();
+            let tables = names.iter().filter_map(|name| catalog.table(name).cloned());
+            self.open.txn.lock(tables.collect()).await?;
+        }
+        self.origin.number = 0;
+        statement.run(self).await
+    }
+
+    /// Has the statement start again with its tables locked, unless `table` is.
+    pub fn need_locks(&mut self, table: &Table) -> Step<()> {
+        if self.open.txn.is_locked(table.id()) {
+            return Ok(());
+        }
+        self.wants_locks = true;
+        Err(Setback::Again)
+    }
+
+    /// Makes sure that the statement can add so many rows and bytes to the transaction's writes.
+    pub fn check_room(&mut self, table: &Table, rows: usize, bytes: usize) -> Step<()> {
+        let writes = self.open.txn.writes();
+        if writes
+            .of(table.id())
+            .is_some_and(|it| it.table.version() != table.version())
+        {
+            return Err(conflict(format_args!(
+                "the definition of {} has changed",
+                table.name()
+            ))
+            .into());
+        }
+        let rows = writes.rows() + rows;
+        let bytes = writes.bytes() + bytes;
+        if rows > limits::TRANSACTION_ROWS || bytes > limits::TRANSACTION_BYTES {
+            return Err(Error::limit(format!(
+                "a transaction writes at most {} rows and {} MiB; go in parts, each with a range of the key \
+                 in its WHERE, or use `withy import`, or TRUNCATE outside a transaction",
+                limits::TRANSACTION_ROWS,
+                limits::TRANSACTION_BYTES >> 20
+            )).into());
+        }
+        if is_large(rows, bytes) || self.open.txn.has_locks() {
+            self.need_locks(table)?;
+        }
+        Ok(())
+    }
+
+    /// Takes the memory for more rows.
+    pub fn reserve(&self, rows: usize, bytes: usize) -> Result<()> {
+        let full = |_| {
+            Error::new(
+                Reason::Overloaded,
+                "the node's memory for uncommitted rows is used up; try again, or write less at a time",
+            )
+        };
+        self.open
+            .memory
+            .try_grow(bytes + rows * ROW_OVERHEAD_BYTES)
+            .map_err(full)
+    }
+}
