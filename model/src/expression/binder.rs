@@ -3,6 +3,7 @@
 //! As in PostgreSQL, NULL and a literal in single quotes have no type of their own. They take that
 //! of the operands beside them, and are text if none of those has one.
 
+use super::FindColumn;
 use super::arithmetic::Operator;
 use super::datum::Datum;
 use super::exact::Exact;
@@ -11,10 +12,10 @@ use super::like::Pattern;
 use super::node::Node;
 use super::syntax::{Connective, Relation, Syntax};
 use super::unsupported;
-use crate::{Error, Result, Table, Value, limits};
+use crate::{Error, Result, Value, limits};
 
 pub(super) struct Binder<'a> {
-    table: &'a Table,
+    find: FindColumn<'a>,
     /// The position of each column that was met, with repeats.
     columns: Vec<usize>,
     /// The multiplications so far. Their number bounds the digits of a decimal.
@@ -89,9 +90,9 @@ fn condition(node: Node) -> Operand {
 }
 
 impl<'a> Binder<'a> {
-    pub fn new(table: &'a Table) -> Self {
+    pub fn new(find: FindColumn<'a>) -> Self {
         Self {
-            table,
+            find,
             columns: Vec::new(),
             products: 0,
         }
@@ -198,15 +199,10 @@ impl<'a> Binder<'a> {
         })
     }
 
-    /// `_id` and `_expires` are refused, since nodes set them.
     fn column(&mut self, name: &str) -> Result<Operand> {
-        let position = self.table.position(name)?;
-        if !self.table.declared().any(|declared| declared == position) {
-            return Err(unsupported(format_args!("the hidden column {name}")));
-        }
+        let (position, ty) = (self.find)(name)?;
         self.columns.push(position);
-        let kind = self.table.columns()[position].ty.into();
-        Ok(Operand::Typed(Node::Column(position), kind))
+        Ok(Operand::Typed(Node::Column(position), ty.into()))
     }
 
     /// Converts two operands to their common type.

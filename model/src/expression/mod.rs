@@ -25,7 +25,10 @@ use self::binder::Binder;
 use self::kind::Kind;
 pub(crate) use self::node::Cells;
 use self::node::Node;
-use crate::{Error, Result, Table, limits};
+use crate::{Error, Result, Type, limits};
+
+/// Gives the position and the type of the column with a name.
+pub(crate) type FindColumn<'a> = &'a dyn Fn(&str) -> Result<(usize, Type)>;
 
 /// An expression that was checked against a table.
 #[derive(Clone, Debug)]
@@ -37,8 +40,8 @@ pub(crate) struct Expression {
 }
 
 impl Expression {
-    /// Reads an expression of the type `bool` over the declared columns of `table`.
-    pub fn condition(text: &str, table: &Table) -> Result<Self> {
+    /// Reads an expression of the type `bool`.
+    pub fn condition(text: &str, find: FindColumn<'_>) -> Result<Self> {
         if text.len() > limits::EXPRESSION_BYTES {
             return Err(Error::limit(format!(
                 "the expression is {} bytes, over the limit of 4 KiB",
@@ -46,7 +49,7 @@ impl Expression {
             )));
         }
         let syntax = parser::parse(text)?;
-        let mut binder = Binder::new(table);
+        let mut binder = Binder::new(find);
         let root = binder.bind_as(&syntax, Kind::Bool, "a condition")?;
         Ok(Self {
             text: text.to_owned(),
@@ -77,6 +80,6 @@ impl PartialEq for Expression {
 }
 
 /// The refusal of something that SQL has and stored expressions lack.
-fn unsupported(what: impl std::fmt::Display) -> Error {
+pub(crate) fn unsupported(what: impl std::fmt::Display) -> Error {
     Error::invalid(format!("{what} is not supported in a stored expression"))
 }

@@ -6,8 +6,8 @@
 use std::collections::HashSet;
 
 use super::{Table, check};
-use crate::expression::{Cells, Expression};
-use crate::{Error, Reason, Result, excerpt, limits};
+use crate::expression::{Cells, Expression, unsupported};
+use crate::{Error, Reason, Result, Type, excerpt, limits};
 
 /// A CHECK constraint as a user gives it. It parses from `EXPRESSION` or `NAME: EXPRESSION`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,7 +64,7 @@ pub(super) fn bind_all(table: &Table, checks: &mut [Check]) -> Result<Vec<BoundC
     let mut bound = Vec::new();
     for Check { name, expression } in checks {
         *expression = expression.trim_ascii().to_owned();
-        let condition = Expression::condition(expression, table)
+        let condition = Expression::condition(expression, &|name| declared_column(table, name))
             .map_err(|error| error.context(format_args!("check {}", excerpt(expression))))?;
         if name.is_empty() {
             *name = default_name(table, condition.columns(), &mut taken);
@@ -74,6 +74,15 @@ pub(super) fn bind_all(table: &Table, checks: &mut [Check]) -> Result<Vec<BoundC
     }
     bound.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(bound)
+}
+
+/// `_id` and `_expires` are refused, since nodes set them.
+fn declared_column(table: &Table, name: &str) -> Result<(usize, Type)> {
+    let position = table.position(name)?;
+    if !table.declared().any(|declared| declared == position) {
+        return Err(unsupported(format_args!("the hidden column {name}")));
+    }
+    Ok((position, table.columns()[position].ty))
 }
 
 /// The first free one of `t_a_check`, `t_a_check1` and so on, which is added to `taken`.

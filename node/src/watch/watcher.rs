@@ -61,6 +61,7 @@ pub(crate) struct Watches {
 }
 
 pub(crate) struct Watcher {
+    table_name: String,
     watches: Arc<Watches>,
     keys: KeyRange,
     filters: Vec<BoundFilter>,
@@ -145,6 +146,7 @@ impl Watches {
         };
         Ok(Watcher {
             watches: self.clone(),
+            table_name: request.table,
             keys,
             filters: table.bind(filters.clone())?,
             sent_filters: encode_all(filters),
@@ -160,7 +162,7 @@ impl Watches {
 fn check_cursor(cursor: &Cursor, table: &Table) -> Result<()> {
     if cursor.table != table.id() {
         let message = format!(
-            "the cursor is not of table {}, or that was dropped and made again",
+            "the cursor is not of table {}, or that was truncated, or dropped and made again",
             table.name()
         );
         return Err(Error::new(Reason::TableChanged, message));
@@ -195,7 +197,7 @@ impl Watcher {
             }
             let is_caught_up = tokio::select! {
                 biased;
-                stepped = self.step(sink) => stepped?,
+                stepped = self.step(sink) => stepped.map_err(|error| self.explain(error))?,
                 () = &mut stop => return Err(stopping()),
             };
             self.listed.note_sent(self.cursor.place.tick);
@@ -206,6 +208,17 @@ impl Watcher {
                 timeout_at(until, self.subscription.changed()).await.ok();
             }
         }
+    }
+
+    /// Tells a table that was truncated, and so is made anew, from one that is gone.
+    fn explain(&self, error: Error) -> Error {
+        let view = self.watches.source.histories.meta.view();
+        let name = &self.table_name;
+        if error.reason != Reason::TableNotFound || view.table(name).is_err() {
+            return error;
+        }
+        let message = format!("table {name} was truncated, or dropped and made again");
+        Error::new(Reason::TableChanged, message)
     }
 
     /// Returns whether there was nothing to read.

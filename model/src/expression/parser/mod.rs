@@ -122,7 +122,7 @@ impl Parser<'_> {
         self.depth += 1;
         check_depth(self.depth)?;
         let height_of_siblings = std::mem::take(&mut self.height);
-        let mut syntax = self.operand()?;
+        let mut syntax = operands::operand(self)?;
         loop {
             self.height += 1;
             check_depth(self.height)?;

@@ -43,159 +43,158 @@ const RESERVED_WORDS: [&str; 15] = [
     "when",
 ];
 
-impl Parser<'_> {
-    pub(super) fn operand(&mut self) -> Result<Syntax> {
-        let is_operand = |token: &mut Token<'_>| match token {
-            Token::Symbol(symbol) => ["(", "-", "+"].contains(symbol),
-            _ => true,
-        };
-        match self.tokens.pop_if(is_operand) {
-            None => Err(self.expected("a value")),
-            Some(Token::Number(digits)) => Ok(Syntax::Number(digits.to_owned())),
-            Some(Token::Text(text)) => self.text_literal(text),
-            Some(Token::QuotedName(name)) => Ok(Syntax::Column(name)),
-            Some(Token::Word(word)) => self.after_word(word),
-            Some(Token::Symbol("-")) => Ok(match self.expression(Precedence::Sign)? {
-                Syntax::Number(number) => Syntax::Number(match number.strip_prefix('-') {
-                    Some(digits) => digits.to_owned(),
-                    None => format!("-{number}"),
-                }),
-                operand => Syntax::Call(Function::Minus, operand.into()),
+pub(super) fn operand(parser: &mut Parser<'_>) -> Result<Syntax> {
+    let is_operand = |token: &mut Token<'_>| match token {
+        Token::Symbol(symbol) => ["(", "-", "+"].contains(symbol),
+        _ => true,
+    };
+    match parser.tokens.pop_if(is_operand) {
+        None => Err(parser.expected("a value")),
+        Some(Token::Number(digits)) => Ok(Syntax::Number(digits.to_owned())),
+        Some(Token::Text(text)) => text_literal(parser, text),
+        Some(Token::QuotedName(name)) => Ok(Syntax::Column(name)),
+        Some(Token::Word(word)) => after_word(parser, word),
+        Some(Token::Symbol("-")) => Ok(match parser.expression(Precedence::Sign)? {
+            Syntax::Number(number) => Syntax::Number(match number.strip_prefix('-') {
+                Some(digits) => digits.to_owned(),
+                None => format!("-{number}"),
             }),
-            Some(Token::Symbol("+")) => {
-                let operand = self.expression(Precedence::Sign)?;
-                Ok(Syntax::Call(Function::Plus, operand.into()))
-            }
-            Some(Token::Symbol(_)) => {
-                let inner = self.whole()?;
-                self.expect(")")?;
-                Ok(inner)
-            }
+            operand => Syntax::Call(Function::Minus, operand.into()),
+        }),
+        Some(Token::Symbol("+")) => {
+            let operand = parser.expression(Precedence::Sign)?;
+            Ok(Syntax::Call(Function::Plus, operand.into()))
+        }
+        Some(Token::Symbol(_)) => {
+            let inner = parser.whole()?;
+            parser.expect(")")?;
+            Ok(inner)
         }
     }
+}
 
-    fn text_literal(&mut self, text: String) -> Result<Syntax> {
-        if !self.eat("::") {
-            return Ok(Syntax::Text(text, None));
+fn text_literal(parser: &mut Parser<'_>, text: String) -> Result<Syntax> {
+    if !parser.eat("::") {
+        return Ok(Syntax::Text(text, None));
+    }
+    let name = parser.peek(0).to_owned();
+    parser.tokens.pop();
+    Ok(Syntax::Text(text, Some(type_name(parser, &name)?)))
+}
+
+/// Reads the rest of the name of a literal's type.
+fn type_name(parser: &mut Parser<'_>, first_word: &str) -> Result<Kind> {
+    match first_word {
+        "text" => Ok(Kind::Text),
+        "uuid" => Ok(Kind::Uuid),
+        "date" => Ok(Kind::Date),
+        "timestamptz" => Ok(Kind::Timestamp),
+        "timestamp" => {
+            let is_zoned = parser.eat("with");
+            if is_zoned || parser.eat("without") {
+                parser.expect("time")?;
+                parser.expect("zone")?;
+            }
+            Ok(if is_zoned {
+                Kind::Timestamp
+            } else {
+                Kind::LocalTimestamp
+            })
         }
-        let name = self.peek(0).to_owned();
-        self.tokens.pop();
-        Ok(Syntax::Text(text, Some(self.type_name(&name)?)))
+        other => Err(unsupported(format_args!(
+            "a literal of the type {}",
+            excerpt(other)
+        ))),
     }
+}
 
-    /// Reads the rest of the name of a literal's type.
-    fn type_name(&mut self, first_word: &str) -> Result<Kind> {
-        match first_word {
-            "text" => Ok(Kind::Text),
-            "uuid" => Ok(Kind::Uuid),
-            "date" => Ok(Kind::Date),
-            "timestamptz" => Ok(Kind::Timestamp),
-            "timestamp" => {
-                let is_zoned = self.eat("with");
-                if is_zoned || self.eat("without") {
-                    self.expect("time")?;
-                    self.expect("zone")?;
-                }
-                Ok(if is_zoned {
-                    Kind::Timestamp
-                } else {
-                    Kind::LocalTimestamp
-                })
-            }
-            other => Err(unsupported(format_args!(
-                "a literal of the type {}",
-                excerpt(other)
-            ))),
+fn after_word(parser: &mut Parser<'_>, word: String) -> Result<Syntax> {
+    let is_type = matches!(parser.tokens.last(), Some(Token::Text(_)))
+        || (word == "timestamp" && ["with", "without"].contains(&parser.peek(0)));
+    let reserved = || {
+        let error = unsupported(format_args!("{} at this place", word.to_ascii_uppercase()));
+        Error::invalid(format!(
+            "{error}; a column of that name needs double quotes"
+        ))
+    };
+    match word.as_str() {
+        "null" => Ok(Syntax::Null),
+        "true" => Ok(Syntax::Bool(true)),
+        "false" => Ok(Syntax::Bool(false)),
+        "not" => Ok(Syntax::Not(parser.expression(Precedence::Not)?.into())),
+        "case" => case(parser),
+        word if QUERY_WORDS.contains(&word) && starts_query(parser, word) => {
+            Err(unsupported("a subquery"))
         }
-    }
-
-    fn after_word(&mut self, word: String) -> Result<Syntax> {
-        let is_type = matches!(self.tokens.last(), Some(Token::Text(_)))
-            || (word == "timestamp" && ["with", "without"].contains(&self.peek(0)));
-        let reserved = || {
-            let error = unsupported(format_args!("{} at this place", word.to_ascii_uppercase()));
-            Error::invalid(format!(
-                "{error}; a column of that name needs double quotes"
-            ))
-        };
-        match word.as_str() {
-            "null" => Ok(Syntax::Null),
-            "true" => Ok(Syntax::Bool(true)),
-            "false" => Ok(Syntax::Bool(false)),
-            "not" => Ok(Syntax::Not(self.expression(Precedence::Not)?.into())),
-            "case" => self.case(),
-            word if QUERY_WORDS.contains(&word) && self.starts_query(word) => {
-                Err(unsupported("a subquery"))
-            }
-            word if SESSION_WORDS.contains(&word) || RESERVED_WORDS.contains(&word) => {
-                Err(reserved())
-            }
-            _ if self.peek(0) == "(" => self.call(&word),
-            _ if is_type => {
-                let kind = self.type_name(&word)?;
-                match self.tokens.pop() {
-                    Some(Token::Text(text)) => Ok(Syntax::Text(text, Some(kind))),
-                    _ => Err(Error::invalid("expected a literal after its type")),
-                }
-            }
-            _ => Ok(Syntax::Column(word)),
-        }
-    }
-
-    /// EXISTS and VALUES may also be the names of columns.
-    fn starts_query(&self, word: &str) -> bool {
-        !["exists", "values"].contains(&word) || self.peek(0) == "("
-    }
-
-    fn case(&mut self) -> Result<Syntax> {
-        let subject = match self.peek(0) {
-            "when" => None,
-            _ => Some(self.whole()?.into()),
-        };
-        let mut arms = Vec::new();
-        while arms.is_empty() || self.peek(0) == "when" {
-            self.expect("when")?;
-            let test = self.whole()?;
-            self.expect("then")?;
-            arms.push((test, self.whole()?));
-        }
-        let otherwise = if self.eat("else") {
-            self.whole()?
-        } else {
-            Syntax::Null
-        };
-        self.expect("end")?;
-        Ok(Syntax::Case {
-            subject,
-            arms,
-            otherwise: otherwise.into(),
-        })
-    }
-
-    fn call(&mut self, name: &str) -> Result<Syntax> {
-        match name {
-            "coalesce" => Ok(Syntax::Coalesce(self.list()?)),
-            "nullif" => {
-                let [value, other] = self.arguments(name)?;
-                Ok(Syntax::NullIf(value, other))
-            }
-            "starts_with" => {
-                let [text, prefix] = self.arguments(name)?;
-                Ok(Syntax::StartsWith(text, prefix))
-            }
-            "cast" => Err(unsupported("a cast")),
-            _ => {
-                let function = Function::named(name)?;
-                let [argument] = self.arguments(name)?;
-                Ok(Syntax::Call(function, argument))
+        word if SESSION_WORDS.contains(&word) || RESERVED_WORDS.contains(&word) => Err(reserved()),
+        _ if parser.peek(0) == "(" => call(parser, &word),
+        _ if is_type => {
+            let kind = type_name(parser, &word)?;
+            match parser.tokens.pop() {
+                Some(Token::Text(text)) => Ok(Syntax::Text(text, Some(kind))),
+                _ => Err(Error::invalid("expected a literal after its type")),
             }
         }
+        _ => Ok(Syntax::Column(word)),
     }
+}
 
-    fn arguments<const COUNT: usize>(&mut self, function: &str) -> Result<[Box<Syntax>; COUNT]> {
-        let arguments = <[Syntax; COUNT]>::try_from(self.list()?).map_err(|given| {
-            unsupported(format_args!("{function} with {} argument(s)", given.len()))
-        })?;
-        Ok(arguments.map(Box::new))
+/// EXISTS and VALUES may also be the names of columns.
+fn starts_query(parser: &Parser<'_>, word: &str) -> bool {
+    !["exists", "values"].contains(&word) || parser.peek(0) == "("
+}
+
+fn case(parser: &mut Parser<'_>) -> Result<Syntax> {
+    let subject = match parser.peek(0) {
+        "when" => None,
+        _ => Some(parser.whole()?.into()),
+    };
+    let mut arms = Vec::new();
+    while arms.is_empty() || parser.peek(0) == "when" {
+        parser.expect("when")?;
+        let test = parser.whole()?;
+        parser.expect("then")?;
+        arms.push((test, parser.whole()?));
     }
+    let otherwise = if parser.eat("else") {
+        parser.whole()?
+    } else {
+        Syntax::Null
+    };
+    parser.expect("end")?;
+    Ok(Syntax::Case {
+        subject,
+        arms,
+        otherwise: otherwise.into(),
+    })
+}
+
+fn call(parser: &mut Parser<'_>, name: &str) -> Result<Syntax> {
+    match name {
+        "coalesce" => Ok(Syntax::Coalesce(parser.list()?)),
+        "nullif" => {
+            let [value, other] = arguments(parser, name)?;
+            Ok(Syntax::NullIf(value, other))
+        }
+        "starts_with" => {
+            let [text, prefix] = arguments(parser, name)?;
+            Ok(Syntax::StartsWith(text, prefix))
+        }
+        "cast" => Err(unsupported("a cast")),
+        _ => {
+            let function = Function::named(name)?;
+            let [argument] = arguments(parser, name)?;
+            Ok(Syntax::Call(function, argument))
+        }
+    }
+}
+
+fn arguments<const COUNT: usize>(
+    parser: &mut Parser<'_>,
+    function: &str,
+) -> Result<[Box<Syntax>; COUNT]> {
+    let arguments = <[Syntax; COUNT]>::try_from(parser.list()?).map_err(|given| {
+        unsupported(format_args!("{function} with {} argument(s)", given.len()))
+    })?;
+    Ok(arguments.map(Box::new))
 }

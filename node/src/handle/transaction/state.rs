@@ -542,26 +542,17 @@ impl Transaction {
                 return Ok(());
             }
             // Whoever has locked tables must not wait for one that may be waiting for those.
-            if self.locks.is_none() {
-                let places = self.places.get_or_insert_with(|| Places::new(&self.node));
-                // A try would take rows out of order.
-                let first = if wait == Wait::Fail || keys.len() == 1 {
-                    keys
-                } else {
-                    &[]
-                };
-                let is_free = !first.is_empty()
-                    && places
-                        .take_free(&self.node, table.id(), first, first.len())
-                        .await
-                        .len()
-                        == keys.len();
-                if !is_free && wait == Wait::Fail {
+            let may_wait = wait == Wait::Queue && self.locks.is_none();
+            let places = self.places.get_or_insert_with(|| Places::new(&self.node));
+            if may_wait {
+                places.take_all(&self.node, table.id(), keys).await?;
+            } else {
+                let taken = places
+                    .take_free(&self.node, table.id(), keys, keys.len())
+                    .await;
+                if taken.len() < keys.len() && wait == Wait::Fail {
                     let message = format!("another transaction holds a row of {}", table.name());
                     return Err(Error::new(Reason::LockHeld, message).into());
-                }
-                if !is_free {
-                    places.take_all(&self.node, table.id(), keys).await?;
                 }
             }
             if self

@@ -243,6 +243,11 @@ impl Route {
         self.path.starts_with("/withy.v1.") || self.path.starts_with(FLIGHT)
     }
 
+    /// Whether its client may wait for the reply's headers before it sends a message.
+    pub fn may_start_silent(&self) -> bool {
+        self.name() == "Query/Session"
+    }
+
     /// Whether its reply is a page of rows, for which memory is set aside.
     pub fn returns_page(&self) -> bool {
         matches!(self.name(), "Kv/Scan" | "Kv/BatchGet" | "Kv/Find")

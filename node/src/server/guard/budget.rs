@@ -79,6 +79,11 @@ impl Budget {
         Ok((Request::from_parts(parts, body), permit))
     }
 
+    /// For a call whose messages come later.
+    pub async fn admit_stream(&self) -> Result<OwnedSemaphorePermit, Status> {
+        self.take(CALL_KIB).await
+    }
+
     pub async fn admit_page(&self) -> Result<OwnedSemaphorePermit, Status> {
         self.take(PAGE_KIB).await
     }

@@ -192,7 +192,11 @@ impl State {
         if self.view.get().state.version == 0 {
             return Err(unavailable("starting"));
         }
-        let (mut request, memory) = self.budget.admit(request, route.returns_page()).await?;
+        let (mut request, memory) = if route.may_start_silent() {
+            (request, self.budget.admit_stream().await?)
+        } else {
+            self.budget.admit(request, route.returns_page()).await?
+        };
         // Before the check, so that a stall after it uses up the request's time.
         request.extensions_mut().insert(Admitted(Instant::now()));
         let connection = request.extensions().get::<ConnectionInfo>();

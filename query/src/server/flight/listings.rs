@@ -11,6 +11,7 @@ use arrow_flight::sql::{
 };
 use datafusion::arrow::array::{ArrayRef, Int32Array, RecordBatch, StringArray};
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use withy_model::levels;
 use withy_model::{Column, Error, Result, Type, limits};
 use withy_node::handle::{NodeHandle, PlanningSnapshot};
 
@@ -64,7 +65,7 @@ pub(super) async fn list(node: &NodeHandle, command: Command) -> Result<RecordBa
         Command::CommandGetXdbcTypeInfo(request) => types()
             .build()
             .and_then(|all| request.into_builder(&all).build()),
-        Command::CommandGetSqlInfo(request) => facts()
+        Command::CommandGetSqlInfo(request) => facts(node.catalog().has(levels::SQL_WRITES))
             .build()
             .and_then(|all| request.into_builder(&all).build()),
         other => {
@@ -227,14 +228,17 @@ fn types() -> XdbcTypeInfoDataBuilder {
     types
 }
 
-fn facts() -> SqlInfoDataBuilder {
+/// A driver that is told of transactions begins one as it connects.
+fn facts(has_transactions: bool) -> SqlInfoDataBuilder {
     let mut facts = SqlInfoDataBuilder::new();
     facts.append(SqlInfo::FlightSqlServerName, "withy");
     facts.append(SqlInfo::FlightSqlServerVersion, env!("CARGO_PKG_VERSION"));
-    facts.append(
-        SqlInfo::FlightSqlServerTransaction,
-        SqlSupportedTransaction::Transaction as i32,
-    );
+    let transactions = if has_transactions {
+        SqlSupportedTransaction::Transaction
+    } else {
+        SqlSupportedTransaction::None
+    };
+    facts.append(SqlInfo::FlightSqlServerTransaction, transactions as i32);
     facts.append(SqlInfo::SqlIdentifierQuoteChar, "\"");
     facts.append(SqlInfo::SqlSearchStringEscape, "\\");
     facts.append(SqlInfo::SqlExtraNameCharacters, "");

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tokio::time::timeout_at;
 use withy_model::{Reason, RequestId, Result};
-use withy_node::handle::transaction::Transaction;
+use withy_node::handle::transaction::{Setback, Transaction};
 
 use super::receipts::{Earlier, Receipts};
 use crate::exec::tasks::Executor;
@@ -46,19 +46,32 @@ async fn commit(
     let mut work = Work::new(executor, &mut open, id);
     work.is_blind = true;
     loop {
-        let outcome = match claiming_in_time(work.finish(statement), receipts).await? {
+        // The claim may have to read a table that is about to be locked.
+        if work.wants_locks
+            && let Some(receipts) = receipts
+            && let Some(earlier) = Box::pin(receipts.claim()).await?
+        {
+            return Ok(Ended::Before(earlier));
+        }
+        let outcome = match claiming_in_time(work.try_once(statement), receipts).await? {
             Ok(outcome) => outcome,
             Err(earlier) => return Ok(Ended::Before(earlier)),
         };
         let outcome = match outcome {
             Ok(Some(outcome)) => outcome,
             Ok(None) => return Ok(Ended::Declined),
-            Err(error) if error.reason == Reason::SerializationFailure && work.may_try_again() => {
+            Err(Setback::Again) => {
+                work.start_again()?;
+                continue;
+            }
+            Err(Setback::Failed(error))
+                if error.reason == Reason::SerializationFailure && work.may_try_again() =>
+            {
                 // After a deadlock it must give up its rows.
                 work.open.txn = begin();
                 continue;
             }
-            Err(error) => return Err(error),
+            Err(Setback::Failed(error)) => return Err(error),
         };
         let txn = &mut work.open.txn;
         let committed = match receipts {
@@ -71,7 +84,7 @@ async fn commit(
         };
         // A row that has taken a unique term meanwhile may be one that ON CONFLICT expects.
         let has_lost = error.reason == Reason::SerializationFailure
-            || (error.reason == Reason::UniqueViolation && !work.is_blind);
+            || (error.reason == Reason::UniqueViolation && !work.has_unchecked_terms);
         if !(has_lost && work.may_try_again()) {
             return Err(error);
         }

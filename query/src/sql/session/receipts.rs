@@ -221,15 +221,10 @@ impl<'a> Receipts<'a> {
     }
 
     pub async fn commit(
-        &mut self,
+        &self,
         txn: &mut Transaction,
         outcome: &Outcome,
     ) -> Result<Option<Earlier>> {
-        if txn.has_locks()
-            && let Some(earlier) = self.claim().await?
-        {
-            return Ok(Some(earlier));
-        }
         let rows = outcome.rows.as_ref().map(encode_rows).transpose()?;
         let written = Written {
             count: outcome.written.unwrap_or(0),

@@ -276,7 +276,9 @@ impl Statements {
                 },
             );
             let mut answer = self.read(scope, parsed.syntax).await?;
-            // By its first rows a query has noted all of its scans, so later statements need not wait.
+            // The query outlasts this call. By its first rows it has noted all of its scans, so later
+            // statements need not wait for it.
+            answer.events = context.runtime.pump(answer.events).boxed();
             let first = answer.events.try_next().await?;
             answer.events = stream::iter(first.map(Ok)).chain(answer.events).boxed();
             Ok(answer)

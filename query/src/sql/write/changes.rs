@@ -12,7 +12,7 @@ use withy_node::handle::transaction::{NewRow, Wait, term_of};
 
 use super::work::{Step, Work};
 
-pub(super) struct Change {
+pub(super) struct RowChange {
     /// The key of the row that it replaces or deletes.
     old_key: Option<Bytes>,
     pub key: Bytes,
@@ -29,7 +29,7 @@ pub(super) struct Terms {
 
 pub(in crate::sql) struct Changes {
     table: Arc<Table>,
-    pub(super) all: Vec<Change>,
+    pub(super) all: Vec<RowChange>,
     pub(super) unique: Vec<Terms>,
     /// How many changes there is known to be room for, and what they add to the transaction.
     measured: usize,
@@ -79,12 +79,12 @@ impl Changes {
             body: Some(body.into()),
             has_ttl,
         };
-        self.all.push(Change { old_key, key, row });
+        self.all.push(RowChange { old_key, key, row });
         Ok(())
     }
 
     pub fn delete(&mut self, key: Bytes) {
-        self.all.push(Change {
+        self.all.push(RowChange {
             old_key: Some(key.clone()),
             key,
             row: NewRow::default(),
@@ -96,7 +96,7 @@ impl Changes {
         let own = work.open.txn.writes().of(self.table.id());
         let recent = &self.all[self.measured..];
         let mut recent_bytes = 0;
-        for Change { key, row, .. } in recent {
+        for RowChange { key, row, .. } in recent {
             let bytes = key.len() + row.body.as_ref().map_or(0, Bytes::len);
             recent_bytes += bytes;
             let replaced = own
@@ -148,7 +148,7 @@ impl Changes {
         let taken = |message| Err(Error::new(Reason::UniqueViolation, message).into());
         let mut seen = HashSet::with_capacity(self.all.len());
         let mut new_keys = Vec::new();
-        for Change { key, .. } in &self.all {
+        for RowChange { key, .. } in &self.all {
             if !seen.insert(key) {
                 return taken(format!("two rows have the key {}", name_row(table, key)));
             }
@@ -192,6 +192,7 @@ impl Changes {
         }
         if work.is_blind || !work.node().catalog().is_ready(index) {
             work.open.txn.leave_terms_unchecked();
+            work.has_unchecked_terms = true;
             return Ok(());
         }
         let holders = work.open.txn.holders(&self.table, index, terms).await?;
@@ -205,7 +206,7 @@ impl Changes {
 
     /// The row that the change with this number puts.
     pub(super) fn row(&self, number: usize) -> Result<Vec<Value>> {
-        let Change { key, row, .. } = &self.all[number];
+        let RowChange { key, row, .. } = &self.all[number];
         self.table
             .decode_row(key, row.body.as_deref().unwrap_or_default())
     }
@@ -227,12 +228,12 @@ impl Changes {
         let txn = &mut work.open.txn;
         let count = self.all.len() as u64;
         // All deletes come first, since a row may move to a key that another has left.
-        for Change { old_key, key, .. } in &self.all {
+        for RowChange { old_key, key, .. } in &self.all {
             if let Some(old_key) = old_key.as_ref().filter(|old| *old != key) {
                 txn.write(&self.table, old_key.clone(), NewRow::default());
             }
         }
-        for Change { key, row, .. } in self.all {
+        for RowChange { key, row, .. } in self.all {
             txn.write(&self.table, key, row);
         }
         count

@@ -88,7 +88,10 @@ pub(in crate::sql) struct Work<'a> {
     pub setbacks: u32,
     /// Where the generated values of its next row come from.
     pub origin: Origin,
-    wants_locks: bool,
+    /// Whether its next try locks its tables.
+    pub wants_locks: bool,
+    /// Whether it has left a unique index to the commit.
+    pub has_unchecked_terms: bool,
 }
 
 impl<'a> Work<'a> {
@@ -105,6 +108,7 @@ impl<'a> Work<'a> {
             setbacks: 0,
             origin,
             wants_locks: false,
+            has_unchecked_terms: false,
         }
     }
 
@@ -115,16 +119,20 @@ impl<'a> Work<'a> {
     /// Tries a statement until it has an outcome, fails or declines.
     pub async fn finish(&mut self, statement: &dyn Mutation) -> Result<Option<Outcome>> {
         loop {
-            let step = self.try_once(statement).await;
-            self.open.trim_memory();
-            match step {
+            match self.try_once(statement).await {
                 Ok(outcome) => return Ok(outcome),
                 Err(Setback::Failed(error)) => return Err(error),
-                Err(Setback::Again) if self.may_try_again() => {}
-                Err(Setback::Again) => {
-                    return Err(conflict("the statement's tables keep changing"));
-                }
+                Err(Setback::Again) => self.start_again()?,
             }
+        }
+    }
+
+    /// Counts a setback, and fails after too many.
+    pub fn start_again(&mut self) -> Result<()> {
+        if self.may_try_again() {
+            Ok(())
+        } else {
+            Err(conflict("the statement's tables keep changing"))
         }
     }
 
@@ -136,7 +144,7 @@ impl<'a> Work<'a> {
         self.setbacks < MOST_TRIES
     }
 
-    async fn try_once(&mut self, statement: &dyn Mutation) -> Step<Option<Outcome>> {
+    pub async fn try_once(&mut self, statement: &dyn Mutation) -> Step<Option<Outcome>> {
         if self.wants_locks {
             let catalog = self.node().fresh_catalog().await?;
             let names = statement.table_names();
@@ -144,7 +152,10 @@ impl<'a> Work<'a> {
             self.open.txn.lock(tables.collect()).await?;
         }
         self.origin.number = 0;
-        statement.run(self).await
+        self.has_unchecked_terms = false;
+        let step = statement.run(self).await;
+        self.open.trim_memory();
+        step
     }
 
     /// Has the statement start again with its tables locked, unless `table` is.
