@@ -185,10 +185,14 @@ async fn prepared_statements_take_parameters_and_updates_count_their_rows() {
 }
 
 #[tokio::test]
-async fn a_statement_that_names_a_transaction_is_refused() {
+async fn a_statement_that_names_an_unknown_transaction_is_refused() {
     let (cluster, mut flight) = start().await;
     let insert = "insert into items (id) values (1000)";
     let transaction = || Some(b"mine".to_vec().into());
+    let mut prepared = flight
+        .prepare(insert.to_owned(), transaction())
+        .await
+        .unwrap();
     let refusals = [
         flight
             .execute(insert.to_owned(), transaction())
@@ -198,10 +202,7 @@ async fn a_statement_that_names_a_transaction_is_refused() {
             .execute_update(insert.to_owned(), transaction())
             .await
             .map(drop),
-        flight
-            .prepare(insert.to_owned(), transaction())
-            .await
-            .map(drop),
+        prepared.execute().await.map(drop),
     ];
     for refusal in refusals {
         assert!(refusal.unwrap_err().to_string().contains("transaction_id"));

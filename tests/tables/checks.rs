@@ -126,7 +126,7 @@ async fn a_restored_table_has_its_checks_and_its_serial_column() {
     assert_eq!(described["checks"], checks);
     assert_eq!(described["columns"][0]["default"], "serial()");
 
-    cluster.run("backup saved --table items").await.exits(0);
+    cluster.run("backup saved").await.exits(0);
     cluster.run("table drop items").await.exits(0);
     cluster.run("restore saved").await.exits(0);
     assert_eq!(cluster.report("table describe items").await, described);

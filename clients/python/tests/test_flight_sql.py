@@ -172,6 +172,15 @@ def test_a_rollback_discards_the_writes_and_the_connection_goes_on(manual, curso
 
 
 @pytest.mark.usefixtures("accounts")
+def test_a_cursor_runs_its_statement_again_in_the_next_transaction(manual, cursor, name):
+    with manual.cursor() as writer:
+        for end in [manual.commit, manual.rollback, manual.commit]:
+            writer.execute(f"update {name} set balance = balance + ? where id = 1", (1,))
+            end()
+    assert balances(cursor, name) == [102, 100]
+
+
+@pytest.mark.usefixtures("accounts")
 def test_executemany_is_part_of_the_transaction(manual, cursor, name):
     with manual.cursor() as writer:
         writer.executemany(f"insert into {name} values (?, ?, ?)", [(3, "cy", 3), (4, "di", 4)])

@@ -4,7 +4,7 @@
 //! are lost with their leader. All are at the meta group's leader, which therefore sees every wait,
 //! and finds a deadlock in the step that would close it.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -66,6 +66,12 @@ impl Queues {
             turn: Arc::default(),
         });
         owner.expires = now + QUEUE_LEASE;
+        if step.kind() == Kind::Release {
+            let rows: HashSet<_> = step.rows.iter().collect();
+            owner.rows.retain(|row| !rows.contains(row));
+            self.dequeue(id, &step.rows);
+            return (reply, None);
+        }
         let turn = owner.turn.clone();
         for (place, &row) in (0..).zip(&step.rows) {
             let holder = self.holder(row);
@@ -112,10 +118,13 @@ impl Queues {
     }
 
     fn leave(&mut self, id: u64) {
-        let Some(owner) = self.owners.remove(&id) else {
-            return;
-        };
-        for row in owner.rows {
+        if let Some(owner) = self.owners.remove(&id) {
+            self.dequeue(id, &owner.rows);
+        }
+    }
+
+    fn dequeue(&mut self, id: u64, rows: &[u64]) {
+        for &row in rows {
             let mut queue = self.rows.remove(&row).unwrap_or_default();
             let was_holder = queue.front() == Some(&id);
             queue.retain(|&other| other != id);

@@ -89,6 +89,13 @@ pub(crate) enum Temporary {
     Rows(Arc<SharedRows>),
 }
 
+impl Temporary {
+    /// The positions of the columns of a [whole](Self::Whole) table.
+    pub fn positions(table: &Table) -> Vec<usize> {
+        visible(table, true, true)
+    }
+}
+
 impl fmt::Debug for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Scope")

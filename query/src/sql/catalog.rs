@@ -50,10 +50,9 @@ impl SchemaProvider for StoredTables {
             |table, positions| Arc::new(Provider::new(scope.clone(), table, positions)) as _;
         Ok(match scope.temporaries.get(name) {
             Some(Temporary::Rows(rows)) => Some(rows.clone()),
-            Some(Temporary::Whole(table)) => Some(provider(
-                table.clone(),
-                (0..table.columns().len()).collect(),
-            )),
+            Some(Temporary::Whole(table)) => {
+                Some(provider(table.clone(), Temporary::positions(table)))
+            }
             None => scope
                 .find(name)
                 .map(|table| provider(table.clone(), scope.visible(&table))),

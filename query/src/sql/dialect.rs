@@ -163,6 +163,10 @@ impl Dialect for Grammar {
         )
     }
 
+    fn supports_insert_table_alias(&self) -> bool {
+        true
+    }
+
     as_generic! {
         supports_unicode_string_literal supports_partition_by_after_order_by supports_group_by_expr
         supports_group_by_with_modifier supports_left_associative_joins_without_parens

@@ -67,7 +67,7 @@ pub(super) fn operations(mut reads: ReadSet, writes: &WriteSet) -> Vec<Operation
     let mut operations = Vec::new();
     for of_table in writes.tables.values() {
         let table = &of_table.table;
-        for (key, Pending { row, deltas }) in &of_table.rows {
+        for (key, Pending { row, deltas, .. }) in &of_table.rows {
             let named = Operation {
                 table: table.id().0,
                 table_version: table.version(),

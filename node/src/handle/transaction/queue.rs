@@ -21,6 +21,9 @@ use crate::routing::{AttemptError, RetryState, mismatched, retry};
 /// Long enough for a failover, and for a wait's answer.
 const STEP_TIME: Duration = Duration::from_secs(4);
 
+/// A step holds up all others, so it has no more rows than this.
+const STEP_ROWS: usize = 10_000;
+
 /// Dropping it gives up all places.
 pub(super) struct Places {
     owner: u64,
@@ -88,29 +91,49 @@ impl Places {
         keys: &[Bytes],
         most: usize,
     ) -> Vec<usize> {
-        match send(node, step(self.owner, Kind::Try, hashes(table, keys), most)).await {
-            Some(reply) => reply
-                .taken
-                .into_iter()
-                .map(|place| place as usize)
-                .collect(),
-            None => (0..keys.len().min(most)).collect(),
+        let mut taken = Vec::new();
+        for (start, some) in (0..).step_by(STEP_ROWS).zip(keys.chunks(STEP_ROWS)) {
+            let wanted = most - taken.len();
+            match send(
+                node,
+                step(self.owner, Kind::Try, hashes(table, some), wanted),
+            )
+            .await
+            {
+                Some(reply) => {
+                    taken.extend(reply.taken.into_iter().map(|place| start + place as usize))
+                }
+                None => taken.extend((start..keys.len()).take(wanted)),
+            }
+            if taken.len() >= most || taken.last() == Some(&(keys.len() - 1)) {
+                break;
+            }
         }
+        taken
+    }
+
+    pub async fn release(&self, node: &HandleParts, table: TableId, keys: &[Bytes]) {
+        send(
+            node,
+            step(self.owner, Kind::Release, hashes(table, keys), 0),
+        )
+        .await;
     }
 
     /// Takes the rows in the order that all transactions use, for as long as that takes.
     pub async fn take_all(&self, node: &HandleParts, table: TableId, keys: &[Bytes]) -> Result<()> {
         let mut rows = hashes(table, keys);
         rows.sort_unstable();
-        while !rows.is_empty()
-            && let Some(reply) = send(node, step(self.owner, Kind::Wait, rows.clone(), 0)).await
+        let mut rows = &rows[..];
+        while let Some(some) = rows.chunks(STEP_ROWS).next()
+            && let Some(reply) = send(node, step(self.owner, Kind::Wait, some.to_vec(), 0)).await
         {
             if reply.is_deadlock {
                 return Err(conflict(
                     "deadlock: a row is held by a transaction that waits for this one",
                 ));
             }
-            rows.drain(..reply.taken.len().min(rows.len()));
+            rows = &rows[reply.taken.len().min(rows.len())..];
         }
         Ok(())
     }

@@ -86,6 +86,12 @@ impl ReadSet {
         }
     }
 
+    /// Counts the rows that pass all of some filters as read.
+    pub fn add_matches(&mut self, table: TableId, filters: Vec<Filter>) {
+        let conditions = filters.into_iter().map(|it| vec![it]).collect();
+        self.add_scan(guard_of(table, vec![KeyRange::default()], conditions));
+    }
+
     fn add_scan(&mut self, guard: Guard) {
         let table = TableId(guard.table);
         let scans = self.scans.entry(table).or_default();

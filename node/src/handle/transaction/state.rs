@@ -60,8 +60,8 @@ pub struct Transaction {
     undo: Option<Vec<Replaced>>,
     places: Option<Places>,
     locks: Option<TableLocks>,
-    /// Whether some of its rows' unique terms were checked before their tables were locked, or not at all.
-    has_unchecked_terms: bool,
+    /// Whether some reads, or some unique terms of its rows, are not known to hold at the snapshot.
+    is_in_doubt: bool,
 }
 
 impl Transaction {
@@ -78,7 +78,7 @@ impl Transaction {
             undo: None,
             places: None,
             locks: None,
-            has_unchecked_terms: false,
+            is_in_doubt: false,
         }
     }
 
@@ -94,7 +94,7 @@ impl Transaction {
     pub fn restart(&mut self) {
         self.lease = None;
         self.locks = None;
-        self.has_unchecked_terms = false;
+        self.is_in_doubt = false;
         self.reads = ReadSet::default();
         self.statement_reads = StatementReads::default();
         self.writes = WriteSet::default();
@@ -113,7 +113,7 @@ impl Transaction {
     pub fn end_statement(&mut self) {
         let reads = std::mem::take(&mut *self.statement_reads.0.lock());
         self.reads.merge(reads);
-        if self.lease.is_some() && self.reads.has_many_keys() {
+        if self.lease.is_some() && !self.is_in_doubt && self.reads.has_many_keys() {
             self.reads.widen_keys();
         }
     }
@@ -127,7 +127,12 @@ impl Transaction {
     pub fn roll_back_to(&mut self, mark: usize) {
         let undone = self.undo.as_mut().map(|undo| undo.split_off(mark));
         for old in undone.into_iter().flatten().rev() {
-            self.writes.set(&old.table, old.key, old.pending);
+            let undone = self.replace(&old.table, old.key.clone(), old.pending);
+            // Its statement has told that the row was there, and passed its filters.
+            if let Some(base) = undone.and_then(|it| it.base) {
+                self.reads.add_key(old.table.id(), old.key, base);
+                self.is_in_doubt = true;
+            }
         }
     }
 
@@ -142,8 +147,14 @@ impl Transaction {
     }
 
     pub fn write(&mut self, table: &Arc<Table>, key: Bytes, row: NewRow) {
-        let deltas = Vec::new();
-        self.set(table, key, Pending { row, deltas });
+        self.set(
+            table,
+            key,
+            Pending {
+                row,
+                ..Pending::default()
+            },
+        );
     }
 
     /// Whether the row that it puts under a key is to get its table's time to live.
@@ -151,8 +162,24 @@ impl Transaction {
         self.writes.get(table, key).is_some_and(|it| it.row.has_ttl)
     }
 
+    /// Replaces or withdraws the write of a key, and returns the one before.
+    fn replace(
+        &mut self,
+        table: &Arc<Table>,
+        key: Bytes,
+        pending: Option<Pending>,
+    ) -> Option<Pending> {
+        let old = self.writes.set(table, key.clone(), pending)?;
+        if !self.is_locked(table.id()) {
+            for filters in unique::given_up(table, &key, &old, self.writes.get(table.id(), &key)) {
+                self.reads.add_matches(table.id(), filters);
+            }
+        }
+        Some(old)
+    }
+
     fn set(&mut self, table: &Arc<Table>, key: Bytes, pending: Pending) {
-        let old = self.writes.set(table, key.clone(), Some(pending));
+        let old = self.replace(table, key.clone(), Some(pending));
         if let Some(undo) = &mut self.undo {
             let table = table.clone();
             undo.push(Replaced {
@@ -165,10 +192,11 @@ impl Transaction {
 
     /// Leaves the unique terms of the statement at hand to the commit, as when their index is not ready.
     pub fn leave_terms_unchecked(&mut self) {
-        self.has_unchecked_terms = true;
+        self.is_in_doubt = true;
     }
 
-    /// Has the commit check that a key has no row, in place of reading it now.
+    /// Has the commit check that a key has no row, in place of reading it now. Nothing may have been read
+    /// before.
     pub fn assume_absent(&mut self, table: TableId, key: Bytes) {
         self.statement_reads
             .0
@@ -178,13 +206,13 @@ impl Transaction {
 
     /// Has the commit apply a delta, in place of reading its row now. Nothing may be read afterwards.
     pub fn assume_delta(&mut self, table: &Arc<Table>, key: Bytes, delta: Delta) {
-        let row = NewRow::default();
+        let deltas = vec![delta];
         self.set(
             table,
             key,
             Pending {
-                row,
-                deltas: vec![delta],
+                deltas,
+                ..Pending::default()
             },
         );
     }
@@ -208,6 +236,7 @@ impl Transaction {
                         let stored = self.fetch(table, keys).await?;
                         let mut pending = Pending::default();
                         pending.row.body = rows::body_of(&stored[0]);
+                        pending.base = Some(rows::seen(&stored[0]));
                         pending
                     }
                 };
@@ -389,6 +418,8 @@ impl Transaction {
     /// Moves to a new snapshot that covers `ids`, provided that all reads hold there.
     async fn advance(&mut self, mut ids: BTreeSet<TableId>) -> Result<Arc<Lease>> {
         ids.extend(self.lease.iter().flat_map(|lease| lease.ids()));
+        let written = self.writes.tables.values().map(|it| &it.table);
+        ids.extend(lease::readable_ids(&self.node.meta.view(), written));
         let locked = self
             .locks
             .as_ref()
@@ -425,6 +456,10 @@ impl Transaction {
                 _ => return Err(changed()),
             }
         }
+        for writes in self.writes.tables.values() {
+            unique::check(&self.node, writes, &lease).await?;
+        }
+        self.is_in_doubt = false;
         self.lease = Some(lease.clone());
         Ok(lease)
     }
@@ -470,7 +505,7 @@ impl Transaction {
     pub fn start_over(&mut self) -> BoxFuture<'_, Setback> {
         Box::pin(async move {
             self.statement_reads = StatementReads::default();
-            if self.reads.is_empty() {
+            if self.reads.is_empty() && self.writes.rows() == 0 {
                 self.lease = None;
                 return Setback::Again;
             }
@@ -492,7 +527,7 @@ impl Transaction {
             let mut found = self.stored_holders(table, index, terms).await?;
             if let Some(own) = self.writes.of(table.id()) {
                 for (holder, term) in found.iter_mut().zip(terms) {
-                    *holder = own.holder(index, term).map(|it| it.0).or(holder.take());
+                    *holder = own.holder(index, term).or(holder.take());
                 }
             }
             Ok(found)
@@ -500,7 +535,7 @@ impl Transaction {
     }
 
     /// As [`Self::holders`], of only the stored rows that this transaction does not write.
-    pub fn stored_holders<'a>(
+    fn stored_holders<'a>(
         &'a mut self,
         table: &'a Arc<Table>,
         index: &'a Index,
@@ -538,7 +573,9 @@ impl Transaction {
         wait: Wait,
     ) -> Step<'a, ()> {
         Box::pin(async move {
-            if keys.is_empty() || self.is_locked(table.id()) {
+            let is_locked = self.is_locked(table.id());
+            // A statement that is about to commit has no need to show that it holds rows.
+            if keys.is_empty() || (is_locked && self.single.is_some()) {
                 return Ok(());
             }
             // Whoever has locked tables must not wait for one that may be waiting for those.
@@ -555,10 +592,11 @@ impl Transaction {
                     return Err(Error::new(Reason::LockHeld, message).into());
                 }
             }
-            if self
-                .are_current(table.id(), keys, found)
-                .await?
-                .contains(&false)
+            if !is_locked
+                && self
+                    .are_current(table.id(), keys, found)
+                    .await?
+                    .contains(&false)
             {
                 return Err(self.start_over().await);
             }
@@ -593,7 +631,12 @@ impl Transaction {
                 let current = self
                     .are_current(table, &own, &vec![true; own.len()])
                     .await?;
-                has_changed |= current.contains(&false);
+                let changed = own.into_iter().zip(&current).filter(|it| !it.1);
+                let changed: Vec<_> = changed.map(|it| it.0).collect();
+                if let Some(places) = self.places.as_ref().filter(|_| !changed.is_empty()) {
+                    places.release(&self.node, table, &changed).await;
+                    has_changed = true;
+                }
                 taken.extend(
                     free.into_iter()
                         .zip(current)
@@ -656,7 +699,7 @@ impl Transaction {
                 ids.insert(table.id());
             }
             let ids = Vec::from_iter(ids);
-            self.has_unchecked_terms |= self.locks.is_none() && self.writes.rows() > 0;
+
             match &self.locks {
                 Some(locks) => locks.add(&self.node, &ids).await?,
                 None => {
@@ -709,6 +752,13 @@ impl Transaction {
     }
 
     async fn try_commit(&mut self, receipt: Option<Receipt>) -> Result<Option<Bytes>> {
+        // Only an ordinary commit has a condition for each key, and checks unique terms.
+        let is_ordinary =
+            self.writes.rows() > 0 && self.locks.is_none() && !self.reads.has_many_keys();
+        if self.is_in_doubt && !is_ordinary && self.lease.is_some() {
+            self.advance(self.reads.tables().collect()).await?;
+            self.end_statement();
+        }
         let mut commit = Commit {
             atomic: true,
             ..Commit::default()
@@ -760,13 +810,14 @@ impl Transaction {
             .values()
             .map(|it| it.table.clone())
             .collect();
-        let snapshot = match self.before_query(&tables).await {
-            Ok(lease) => lease.snapshot.id,
+        let lease = match self.before_query(&tables).await {
+            Ok(lease) => lease,
             Err(Setback::Failed(error)) => return Err(error),
             Err(Setback::Again) => return Err(conflict("a table's definition has changed")),
         };
+        let snapshot = lease.snapshot.id;
         for writes in self.writes.tables.values() {
-            unique::check(&self.node, writes, snapshot, self.has_unchecked_terms).await?;
+            unique::check_ready(&writes.table, &lease)?;
         }
         self.reads.guard_keys();
         let same_definition = |table: &Arc<Table>| Guard {

@@ -1,32 +1,70 @@
-//! Unique indexes under staged rows, which no replica checks as it applies them.
-use withy_model::{Result, SnapshotId};
+//! Keeping true what a transaction has found of unique indexes.
+//!
+//! To give a row a term is to have read that no other row has it. Replicas check that as they apply an
+//! ordinary commit, but not for staged rows, nor for a term that the row has given up again.
 
-use super::writes::{TableWrites, term_of};
+use withy_model::{Comparison, Filter, Result, Table};
+
+use super::writes::{Pending, TableWrites, term_of};
 use super::{conflict, rows};
-use crate::handle::HandleParts;
+use crate::handle::{HandleParts, Lease};
 
-/// Makes sure that the rows for a locked table leave its unique indexes unique. Statements have
-/// checked their own rows, so terms are looked up again only if those `is_in_doubt`.
-pub(super) async fn check(
-    node: &HandleParts,
-    writes: &TableWrites,
-    snapshot: SnapshotId,
-    is_in_doubt: bool,
-) -> Result<()> {
-    let table = &*writes.table;
+/// For each unique term that a written row has in `old` and not in `new`, filters for the rows with it.
+pub(super) fn given_up(
+    table: &Table,
+    key: &[u8],
+    old: &Pending,
+    new: Option<&Pending>,
+) -> Vec<Vec<Filter>> {
+    let Some(old) = old.unique_row(table, key) else {
+        return Vec::new();
+    };
+    let new = new.and_then(|it| it.unique_row(table, key));
+    let equal = |&position: &usize| {
+        Filter::new(
+            &table.columns()[position].name,
+            Comparison::Equal,
+            old[position].clone(),
+        )
+    };
+    let mut all = Vec::new();
     for index in table.indexes().iter().filter(|it| it.spec().unique) {
-        let name = &index.spec().name;
-        if node.meta.view().state.builds.contains_key(&index.id().0) {
-            return Err(conflict(format_args!(
-                "the unique index {name} is being built"
-            )));
+        let term = term_of(index, key, &old);
+        if term.is_some() && term != new.as_ref().and_then(|row| term_of(index, key, row)) {
+            all.push(index.term().iter().map(equal).collect());
         }
-        if !is_in_doubt {
-            continue;
-        }
+    }
+    all
+}
+
+/// Refuses to stage rows if a unique index was still being built at the snapshot.
+pub(super) fn check_ready(table: &Table, lease: &Lease) -> Result<()> {
+    let mut unique = table.indexes().iter().filter(|it| it.spec().unique);
+    match unique.find(|it| !lease.has(it.id())) {
+        Some(index) => Err(conflict(format_args!(
+            "the unique index {} is being built",
+            index.spec().name
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// Makes sure that at a snapshot no other row has a term of the written ones, in an index that it has.
+pub(super) async fn check(node: &HandleParts, writes: &TableWrites, lease: &Lease) -> Result<()> {
+    let table = &*writes.table;
+    let snapshot = lease.snapshot.id;
+    for index in table
+        .indexes()
+        .iter()
+        .filter(|it| it.spec().unique && lease.has(it.id()))
+    {
         let mut terms = Vec::new();
-        for (key, body) in writes.rows_in(Default::default()) {
-            terms.extend(term_of(index, key, &table.decode_row(key, body)?));
+        for (key, pending) in writes.rows.iter().filter(|it| it.1.deltas.is_empty()) {
+            terms.extend(
+                pending
+                    .unique_row(table, key)
+                    .and_then(|row| term_of(index, key, &row)),
+            );
         }
         if terms.is_empty() {
             continue;
@@ -35,6 +73,7 @@ pub(super) async fn check(
         let has_twins = terms.windows(2).any(|pair| pair[0] == pair[1]);
         let holders = rows::holders(node, table.id(), index, &terms, snapshot).await?;
         if has_twins || holders.iter().flatten().any(|key| !writes.has(key)) {
+            let name = &index.spec().name;
             return Err(conflict(format_args!(
                 "another row has taken a value of the unique index {name}"
             )));

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use super::reads::Seen;
 use bytes::Bytes;
 use withy_indexer::{entry_of, term_keys};
 use withy_model::{Filter, Index, KeyRange, Result, Table, TableId, Value, limits};
@@ -80,6 +81,8 @@ pub(super) struct Pending {
     pub row: NewRow,
     /// If there are any, they are what is sent, and `row` is only what they gave when they were made.
     pub deltas: Vec<Delta>,
+    /// The stored row that the deltas were first tried on.
+    pub base: Option<Seen>,
 }
 
 /// A transaction's writes to one table.
@@ -88,7 +91,7 @@ pub struct TableWrites {
     /// The definition that they were built on.
     pub table: Arc<Table>,
     pub(super) rows: BTreeMap<Bytes, Pending>,
-    /// The last row that was given each term of a unique index. It may have lost it since.
+    /// The key of the row that has each term of a unique index.
     terms: HashMap<(TableId, Vec<u8>), Bytes>,
 }
 
@@ -115,24 +118,45 @@ impl TableWrites {
         within.filter_map(|(key, pending)| Some((key, pending.row.body.as_ref()?)))
     }
 
-    /// The key and the body of the row that it puts with a term of a unique index.
-    pub(super) fn holder(&self, index: &Index, term: &KeyRange) -> Option<(Bytes, Bytes)> {
-        let key = self.terms.get(&(index.id(), term.start.clone()))?;
-        let body = self.rows.get(key)?.row.body.as_ref()?;
-        let row = self.table.decode_row(key, body).ok()?;
-        (term_of(index, key, &row).as_ref() == Some(term)).then(|| (key.clone(), body.clone()))
+    /// The key of the row that it puts with a term of a unique index.
+    pub(super) fn holder(&self, index: &Index, term: &KeyRange) -> Option<Bytes> {
+        self.terms.get(&(index.id(), term.start.clone())).cloned()
     }
 
-    fn note_terms(&mut self, key: &Bytes, body: &[u8]) {
-        let unique = self.table.indexes().iter().filter(|it| it.spec().unique);
-        let mut row = None;
-        for index in unique {
-            let row = row.get_or_insert_with(|| self.table.decode_row(key, body));
-            if let Some(term) = row.as_ref().ok().and_then(|row| term_of(index, key, row)) {
-                self.terms.insert((index.id(), term.start), key.clone());
+    /// Notes that a key's row has changed its unique terms.
+    fn note_terms(&mut self, key: &Bytes, old: Option<&Pending>, new: Option<&Pending>) {
+        for term in unique_terms(&self.table, key, old) {
+            // Another row of the statement may have it by now.
+            if self.terms.get(&term) == Some(key) {
+                self.terms.remove(&term);
             }
         }
+        for term in unique_terms(&self.table, key, new) {
+            self.terms.insert(term, key.clone());
+        }
     }
+}
+
+impl Pending {
+    /// The row that it puts, if the table has a unique index.
+    pub fn unique_row(&self, table: &Table, key: &[u8]) -> Option<Vec<Value>> {
+        let body = self
+            .row
+            .body
+            .as_ref()
+            .filter(|_| table.indexes().iter().any(|it| it.spec().unique))?;
+        table.decode_row(key, body).ok()
+    }
+}
+
+fn unique_terms(table: &Table, key: &[u8], pending: Option<&Pending>) -> Vec<(TableId, Vec<u8>)> {
+    let Some(row) = pending.and_then(|it| it.unique_row(table, key)) else {
+        return Vec::new();
+    };
+    let unique = table.indexes().iter().filter(|it| it.spec().unique);
+    unique
+        .filter_map(|index| Some((index.id(), term_of(index, key, &row)?.start)))
+        .collect()
 }
 
 /// All writes of a transaction. A clone is cheap, and does not see later ones.
@@ -181,17 +205,13 @@ impl WriteSet {
             })
         });
         let writes = Arc::make_mut(writes);
-        let old = match new {
-            Some(new) => {
-                if let Some(body) = &new.row.body {
-                    writes.note_terms(&key, body);
-                }
-                self.rows += new.deltas.len().max(1);
-                self.bytes += size_of(&key, &new);
-                writes.rows.insert(key.clone(), new)
-            }
-            None => writes.rows.remove(&key),
-        };
+        let old = writes.rows.remove(&key);
+        writes.note_terms(&key, old.as_ref(), new.as_ref());
+        if let Some(new) = new {
+            self.rows += new.deltas.len().max(1);
+            self.bytes += size_of(&key, &new);
+            writes.rows.insert(key.clone(), new);
+        }
         if let Some(old) = &old {
             self.rows -= old.deltas.len().max(1);
             self.bytes -= size_of(&key, old);

@@ -51,7 +51,7 @@ pub(super) struct Transactions(Mutex<HashMap<Bytes, Arc<tokio::sync::Mutex<Trans
 fn ended() -> Error {
     Error::new(
         Reason::TransactionFailed,
-        "the transaction has ended, or is one of another node; begin another, and prepare its statements again",
+        "that transaction_id has ended, or is one of another node; begin another, and prepare its statements again",
     )
 }
 

@@ -58,11 +58,11 @@ pub(super) fn check_delete(delete: &Delete) -> Result<()> {
         order_by,
         limit,
     } = delete;
-    let (FromTable::WithFromKeyword(from) | FromTable::WithoutKeyword(from)) = from;
+    let is_one = matches!(from, FromTable::WithFromKeyword(from) if from.len() == 1);
     refuse(&[
         (
-            !tables.is_empty() || from.len() != 1,
-            "DELETE takes one table after FROM; name others after USING",
+            !tables.is_empty() || !is_one,
+            "DELETE takes FROM and one table; name others after USING",
         ),
         (output.is_some(), NO_OUTPUT),
         (!order_by.is_empty() || limit.is_some(), NO_ORDER),

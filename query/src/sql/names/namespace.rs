@@ -22,6 +22,8 @@ pub(super) struct Relation {
     pub types: Vec<Type>,
     /// Whether the last column is the hidden `_expires`, which no wildcard stands for.
     pub has_expiry: bool,
+    /// Whether the first column is an `_id` that no wildcard stands for.
+    pub hides_id: bool,
 }
 
 /// A column that `*` stands for.
@@ -77,6 +79,9 @@ impl Relation {
         let mut columns: Vec<Column> = self.columns.iter().flatten().map(column).collect();
         if self.has_expiry {
             columns.pop();
+        }
+        if self.hides_id {
+            columns.remove(0);
         }
         columns
     }

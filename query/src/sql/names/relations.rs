@@ -6,38 +6,37 @@ use std::ops::ControlFlow::{Break, Continue};
 use datafusion::sql::sqlparser::ast::{
     Expr, TableAlias, TableAliasColumnDef, Visit, visit_expressions,
 };
-use withy_model::{Error, Result};
+use withy_model::{Error, ID_COLUMN, Result};
 
 use super::PRIME;
 use super::namespace::{Column, ColumnNames, Namespace, Relation};
 use super::select_list::OutputColumn;
 use super::syntax::{fold_case, qualified, quoted};
 use crate::plan::{SCHEMA, Scope, Temporary};
-use crate::types::{schema_of, type_of};
+use crate::types::type_of;
 
 /// Looks a table up in the catalog. If it is not there, the relation's columns are not known.
 pub(super) fn stored_table(scope: &Scope, qualifier: String, schema: Option<String>) -> Relation {
-    if let Some(temporary) = scope.temporaries.get(&qualifier) {
-        let schema = match temporary {
-            Temporary::Whole(table) => schema_of(table.columns()),
-            Temporary::Rows(rows) => rows.schema.clone(),
-        };
-        let fields = schema.fields().iter();
-        return Relation {
-            types: fields.clone().map(|field| type_of(field)).collect(),
-            ..Relation::new(
-                qualifier,
-                Some(fields.map(|it| it.name().to_owned()).collect()),
-            )
-        };
-    }
-    let stored = scope
-        .find(&qualifier)
-        .filter(|_| schema.is_none_or(|schema| schema == SCHEMA));
-    let Some(table) = stored else {
+    let (table, is_whole) = match scope.temporaries.get(&qualifier) {
+        Some(Temporary::Rows(rows)) => {
+            let fields = rows.schema.fields().iter();
+            let names = fields.clone().map(|it| it.name().to_owned()).collect();
+            return Relation {
+                types: fields.map(|field| type_of(field)).collect(),
+                ..Relation::new(qualifier, Some(names))
+            };
+        }
+        Some(Temporary::Whole(table)) => (Some(table.clone()), true),
+        None => (scope.find(&qualifier), false),
+    };
+    let Some(table) = table.filter(|_| schema.is_none_or(|schema| schema == SCHEMA)) else {
         return Relation::new(qualifier, None);
     };
-    let positions = scope.visible(&table);
+    let positions = if is_whole {
+        Temporary::positions(&table)
+    } else {
+        scope.visible(&table)
+    };
     let visible: Vec<_> = positions.iter().map(|&it| &table.columns()[it]).collect();
     let columns = visible
         .iter()
@@ -53,7 +52,8 @@ pub(super) fn stored_table(scope: &Scope, qualifier: String, schema: Option<Stri
         columns: Some(columns),
         key,
         types,
-        has_expiry: scope.names_expiry && table.expiry_position().is_some(),
+        has_expiry: (is_whole || scope.names_expiry) && table.expiry_position().is_some(),
+        hides_id: is_whole && table.is_round_robin() && !scope.spellings.contains_key(ID_COLUMN),
     }
 }
 

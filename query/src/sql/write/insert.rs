@@ -46,7 +46,7 @@ pub(super) async fn run(planned: &mut Planned<'_, '_>, insert: &Insert) -> Step<
     let mut upsert = None;
     if let Some(OnInsert::OnConflict(clause)) = &insert.on {
         upsert = Some(Upsert::new(&planned.scope, &table, clause)?);
-        planned.work.is_blind = false;
+
         planned.open_snapshot().await?;
     }
     let mut source = source(planned, &table, insert).await?;

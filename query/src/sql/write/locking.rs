@@ -12,20 +12,21 @@ use datafusion::arrow::array::{RecordBatch, UInt32Array};
 use datafusion::arrow::compute::{concat_batches, take_record_batch};
 use datafusion::arrow::datatypes::Schema;
 use datafusion::sql::sqlparser::ast::{
-    self, Expr, GroupByExpr, LimitClause, LockClause, NonBlock, Query, Select, SetExpr, Statement,
-    TableFactor, Visit, VisitMut, Visitor, VisitorMut,
+    self, Expr, GroupByExpr, LimitClause, LockClause, NonBlock, Query, Select, SelectItem, SetExpr,
+    Statement, TableFactor, Visit, VisitMut, Visitor, VisitorMut,
 };
 use withy_model::{Error, Reason, Result, Table, Value, limits};
 use withy_node::handle::transaction::{Setback, Wait};
 
 use super::planned::Planned;
-use super::syntax::{numbered, parse_query};
+use super::syntax::{check_row_wise, numbered, parse_query};
 use super::work::Step;
 use crate::errors::{from_arrow, from_datafusion};
+use crate::plan::{SharedRows, Temporary};
 use crate::sql::answer::Rows;
 use crate::sql::clauses::refuse;
 use crate::sql::literals::constant;
-use crate::sql::names::{fold_case, last_part, qualified, quoted};
+use crate::sql::names::{fold_case, last_part, new_alias, qualified, quoted};
 use crate::sql::statement::table_names;
 use crate::values::rows_of;
 
@@ -86,10 +87,12 @@ pub(super) async fn run_subqueries(
         _ => Vec::new(),
     };
     loop {
-        let mut swap = Swap(parse_query(&format!(
-            "SELECT * FROM {}",
-            quoted(&planned.next_name())
-        ))?);
+        // The rows get their name now, and are filled in below.
+        let name = planned.define_rows(Rows {
+            schema: Arc::new(Schema::empty()),
+            batches: Vec::new(),
+        });
+        let mut swap = Swap(parse_query(&format!("SELECT * FROM {}", quoted(&name)))?);
         if VisitMut::visit(&mut planned.with, &mut swap).is_continue()
             && VisitMut::visit(statement, &mut swap).is_continue()
         {
@@ -118,7 +121,12 @@ pub(super) async fn run_subqueries(
             }
             outcome => outcome?,
         };
-        planned.define_rows(in_lower_case(rows)?);
+        let Rows { schema, batches } = in_lower_case(rows)?;
+        let rows = SharedRows::new(&name, schema, batches);
+        planned
+            .scope
+            .temporaries
+            .insert(name, Temporary::Rows(rows));
     }
     if let Statement::Query(query) = statement {
         query.locks = own_locks;
@@ -165,7 +173,7 @@ impl Locked {
 
 /// Adds the keys of the tables that `locks` name to the select list.
 fn add_keys(
-    planned: &Planned<'_, '_>,
+    planned: &mut Planned<'_, '_>,
     select: &mut Select,
     locks: &[LockClause],
     common: &HashSet<String>,
@@ -182,6 +190,11 @@ fn add_keys(
             "each FOR UPDATE of a query must wait in the same way",
         ),
     ])?;
+    for item in &mut select.projection {
+        if let SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } = item {
+            check_row_wise(expr, &planned.scope, "a query with FOR UPDATE")?;
+        }
+    }
     let takes_all = locks.iter().any(|it| it.of.is_none());
     let mut named: HashSet<_> = locks
         .iter()
@@ -189,11 +202,11 @@ fn add_keys(
         .collect();
     let mut locked = Vec::new();
     let mut keys = Vec::new();
-    let factors = select.from.iter().flat_map(|it| {
-        std::iter::once(&it.relation).chain(it.joins.iter().map(|join| &join.relation))
+    let factors = select.from.iter_mut().flat_map(|it| {
+        std::iter::once(&mut it.relation).chain(it.joins.iter_mut().map(|join| &mut join.relation))
     });
     for factor in factors {
-        let (name, alias) = match factor {
+        let (name, written_alias) = match factor {
             TableFactor::Table {
                 name,
                 alias,
@@ -211,15 +224,18 @@ fn add_keys(
         if name.0.len() == 1 && common.contains(&own_name) {
             continue;
         }
-        let alias = alias.as_ref().map_or(own_name, |it| fold_case(&it.name));
+        let alias = written_alias
+            .as_ref()
+            .map_or(own_name, |it| fold_case(&it.name));
         if !named.remove(&alias) && !takes_all {
             continue;
         }
         let table = planned.table(name)?;
-        refuse(&[(
-            table.is_round_robin(),
-            "FOR UPDATE needs a table with a primary key",
-        )])?;
+        if table.is_round_robin() {
+            // Its key is hidden.
+            *name = quoted(&planned.define(Temporary::Whole(table.clone()))).into();
+            written_alias.get_or_insert_with(|| new_alias(&alias));
+        }
         let start = keys.len();
         keys.extend(
             table
@@ -265,13 +281,14 @@ pub(super) async fn run(planned: &mut Planned<'_, '_>, mut query: Box<Query>) ->
         .flat_map(|it| &it.cte_tables)
         .map(|it| fold_case(&it.alias.name))
         .collect();
+    let names = table_names(&query);
     let (SetExpr::Select(select), []) = (&mut *query.body, &query.pipe_operators[..]) else {
         return Err(Error::invalid("FOR UPDATE goes right after one SELECT").into());
     };
     let locked = add_keys(planned, select, &locks, &common)?;
     let added = locked.last().map_or(0, |it| it.columns.end);
     let batch = match (locks[0].nonblock, &locked[..]) {
-        (Some(NonBlock::SkipLocked), [locked]) => take_free(planned, query, locked).await?,
+        (Some(NonBlock::SkipLocked), [locked]) => take_free(planned, query, locked, &names).await?,
         (Some(NonBlock::SkipLocked), [_, ..]) => {
             return Err(Error::invalid("SKIP LOCKED takes one table; name it with OF").into());
         }
@@ -290,8 +307,12 @@ pub(super) async fn run(planned: &mut Planned<'_, '_>, mut query: Box<Query>) ->
                     .collect();
                 keys.sort_unstable();
                 keys.dedup();
-                if keys.len() > limits::BATCH_ROWS {
-                    planned.work.need_locks(&locked.table)?;
+                if keys.len() > limits::TRANSACTION_ROWS {
+                    return Err(Error::limit(format!(
+                        "FOR UPDATE holds at most {} rows; go in parts",
+                        limits::TRANSACTION_ROWS
+                    ))
+                    .into());
                 }
                 planned
                     .work
@@ -333,20 +354,18 @@ fn take_limit(query: &mut Query) -> Result<Range<usize>> {
 }
 
 /// SKIP LOCKED. Only the rows that it takes count as read, so that workers of a queue do not conflict.
+/// `names` has each use of a table in the query.
 async fn take_free(
     planned: &mut Planned<'_, '_>,
     mut query: Box<Query>,
     locked: &Locked,
+    names: &[String],
 ) -> Step<RecordBatch> {
     let table = &*locked.table;
     let places = take_limit(&mut query)?;
     let wanted = places.end.min(limits::BATCH_ROWS + 1);
     let lower = table.name().to_lowercase();
-    let is_read_once = table_names(&query)
-        .iter()
-        .filter(|it| **it == lower)
-        .count()
-        == 1;
+    let is_read_once = names.iter().filter(|it| **it == lower).count() == 1;
     let mut window = wanted + SPARE_ROWS;
     loop {
         let limit = Some(Expr::value(ast::Value::Number(window.to_string(), false)));

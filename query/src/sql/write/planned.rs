@@ -7,7 +7,7 @@ use futures::future::BoxFuture;
 use withy_model::{Result, Table, TableId};
 
 use super::work::{Step, Work};
-use crate::plan::{Scope, SharedRows, Temporary};
+use crate::plan::{Scope, SharedRows, Temporary, TransactionView};
 use crate::sql::answer::{Answer, Rows};
 use crate::sql::define::table_name;
 use crate::sql::query::plan_query;
@@ -44,14 +44,10 @@ impl<'a, 'b> Planned<'a, 'b> {
         self.tables.iter().any(|it| catalog.was_dropped(it.id()))
     }
 
-    /// The name that [`Self::define`] gives next. No stored table has a space in its name.
-    pub fn next_name(&self) -> String {
-        format!("temporary {}", self.scope.temporaries.len())
-    }
-
     /// Returns the name under which its later queries can read something.
     pub fn define(&mut self, temporary: Temporary) -> String {
-        let name = self.next_name();
+        // No stored table has a space in its name.
+        let name = format!("temporary {}", self.scope.temporaries.len());
         self.scope.temporaries.insert(name.clone(), temporary);
         name
     }
@@ -64,8 +60,14 @@ impl<'a, 'b> Planned<'a, 'b> {
         )))
     }
 
+    async fn view(&mut self) -> Step<TransactionView> {
+        // What it has read could hide what it only assumes.
+        self.work.is_blind = false;
+        self.work.open.view(&self.tables).await
+    }
+
     pub async fn open_snapshot(&mut self) -> Step<()> {
-        self.work.open.view(&self.tables).await.map(drop)
+        self.view().await.map(drop)
     }
 
     /// Plans a query, which runs as its answer is read. Its scans of `unnoted` do not count as reads.
@@ -75,7 +77,7 @@ impl<'a, 'b> Planned<'a, 'b> {
         unnoted: Option<TableId>,
     ) -> BoxFuture<'_, Step<Answer>> {
         Box::pin(async move {
-            let mut view = self.work.open.view(&self.tables).await?;
+            let mut view = self.view().await?;
             view.unnoted = unnoted;
             let scope = Scope {
                 transaction: Some(view),

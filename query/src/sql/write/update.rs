@@ -243,7 +243,7 @@ async fn run(
     let set = assignments
         .map(|it| Set::new(&planned.scope, &table, it))
         .transpose()?;
-    planned.work.is_blind = false;
+
     narrow(planned, &mut target);
     let source = planned.define(Temporary::Whole(table.clone()));
     let is_written = |position: &usize| set.as_ref().is_some_and(|set| set.writes(position));

@@ -159,7 +159,7 @@ impl<'a> Work<'a> {
     }
 
     /// Has the statement start again with its tables locked, unless `table` is.
-    pub fn need_locks(&mut self, table: &Table) -> Step<()> {
+    fn need_locks(&mut self, table: &Table) -> Step<()> {
         if self.open.txn.is_locked(table.id()) {
             return Ok(());
         }
