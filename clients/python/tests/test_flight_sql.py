@@ -190,7 +190,7 @@ def test_executemany_is_part_of_the_transaction(manual, cursor, name):
 
 
 @pytest.mark.usefixtures("accounts")
-def test_after_an_error_a_transaction_commits_nothing(manual, cursor, name):
+def test_after_an_error_the_driver_commits_nothing(manual, cursor, name):
     with manual.cursor() as writer:
         writer.execute(f"delete from {name} where id = 2")
         with pytest.raises(flight.Error):
