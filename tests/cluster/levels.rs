@@ -7,7 +7,7 @@
 use std::fs;
 
 use withy_client::{
-    Client, Condition, History, Partitioning, Reason, Row, TableUpdate, Update, Value, Watch,
+    Client, Condition, History, Partitioning, Reason, Row, Sql, TableUpdate, Update, Value, Watch,
 };
 use withy_proto::encode_duration;
 use withy_proto::v1::{self, catalog_client::CatalogClient};
@@ -76,6 +76,7 @@ async fn new_features_wait_for_the_last_node_and_name_it() {
     );
     check_client_refuses_live_features(&client).await;
     check_node_refuses_live_features(&cluster.nodes[1]).await;
+    Box::pin(check_sql_only_inserts(&client)).await;
     let expiring = "table create sessions --columns 'id int' --key id --ttl 1h";
     cluster.run(expiring).await.fails().says("upgrade n0 first");
     assert_eq!(client.get("key").await, Ok(None));
@@ -100,6 +101,41 @@ async fn new_features_wait_for_the_last_node_and_name_it() {
     client.put_expiring("key", "on", HOUR).await.unwrap();
     client.watch(Watch::default()).await.unwrap();
     client.lock("job").await.unwrap().unlock().await.unwrap();
+}
+
+async fn check_sql_only_inserts(client: &Client) {
+    let run = async |text: &str| client.execute(Sql::new(text)).await;
+    run("create table t (id int primary key, n int default 7)")
+        .await
+        .unwrap();
+    assert_eq!(
+        run("insert into t values (1, 1), (2, default)").await,
+        Ok(2)
+    );
+    assert_eq!(run("insert into t (id) values (3)").await, Ok(1));
+    assert_eq!(
+        run("insert into t select id + 10 from t where n = 7").await,
+        Ok(2)
+    );
+    assert_refused(
+        run("insert into t values (4), (13)").await,
+        Reason::UniqueViolation,
+        "13",
+    );
+    for statement in [
+        "update t set n = 0 where id = 1",
+        "delete from t",
+        "insert into t values (1) on conflict do nothing",
+        "truncate t",
+    ] {
+        assert_refused(run(statement).await, Reason::Refused, "upgrade n0 first");
+    }
+    let mut result = client
+        .sql(Sql::new("select sum(id), sum(n) from t"))
+        .await
+        .unwrap();
+    let totals = result.next().await.unwrap().unwrap();
+    assert_eq!(totals.values(), [Value::Int(31), Value::Int(29)]);
 }
 
 async fn check_client_refuses_live_features(client: &Client) {
