@@ -38,7 +38,7 @@ pub(super) fn anchor(id: RequestId) -> Result<TableKey> {
     })
 }
 
-pub(super) fn condition_of(seen: Seen) -> v1::Condition {
+fn condition_of(seen: Seen) -> v1::Condition {
     match seen {
         Seen::Version(version) => v1::Condition {
             version: Some(version),
@@ -149,6 +149,24 @@ pub(super) async fn send(
         });
     }
     Ok(done.answers.pop().and_then(|it| it.receipt))
+}
+
+/// The result that `home` remembers under a receipt's id, if it does. It records nothing.
+pub(super) async fn look_up(
+    node: &HandleParts,
+    home: TableKey,
+    receipt: Receipt,
+    start_micros: u64,
+) -> Result<Option<Bytes>> {
+    let never = check(home, Some(condition_of(Seen::Version(u64::MAX))));
+    let commit = Commit {
+        atomic: true,
+        ..Commit::default()
+    };
+    match send(node, vec![never], commit, Some(receipt), start_micros).await {
+        Err(error) if error.reason == Reason::SerializationFailure => Ok(None),
+        outcome => outcome,
+    }
 }
 
 async fn attempt(

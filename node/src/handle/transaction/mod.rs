@@ -12,6 +12,7 @@ mod rows;
 mod staged;
 mod state;
 mod unique;
+mod validation;
 mod writes;
 
 use withy_model::{Error, Reason};

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use withy_model::{Filter, KeyRange, TableId, limits};
+use withy_model::{Filter, KeyRange, SnapshotId, TableId, limits};
 use withy_proto::encode_all;
-use withy_proto::store::{Guard, guard};
+use withy_proto::store::{Guard, Guards, guard};
 
 /// A table with more scans than this counts as read whole.
 const MOST_SCANS: usize = 256;
@@ -134,9 +134,17 @@ impl ReadSet {
         }
     }
 
-    /// In order of table.
-    pub fn guards(&self) -> Vec<Guard> {
-        self.scans.values().flatten().cloned().collect()
+    /// The guards of its scans at `snapshot`, and `others`. `None` if there are none.
+    pub fn guards(&self, snapshot: Option<SnapshotId>, others: Vec<Guard>) -> Option<Guards> {
+        let snapshot = snapshot?;
+        let mut guards: Vec<_> = self.scans.values().flatten().cloned().collect();
+        guards.extend(others);
+        guards.sort_by_key(|guard| guard.table);
+        (!guards.is_empty()).then_some(Guards {
+            snapshot: snapshot.number,
+            snapshot_tick: snapshot.tick?,
+            guards,
+        })
     }
 
     pub fn tables(&self) -> impl Iterator<Item = TableId> {

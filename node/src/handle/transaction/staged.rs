@@ -15,15 +15,16 @@ use withy_model::{
     Error, GroupId, PartitionId, Reason, Result, SnapshotId, Table, TableId, Value, block, limits,
 };
 use withy_proto::peer::txn_step::Kind;
-use withy_proto::peer::{call, reply};
+use withy_proto::peer::{Lock, call, reply};
 use withy_proto::store::request::Step;
-use withy_proto::store::{Attempt, Request, Stage, TableKey, TxnStatus};
+use withy_proto::store::{Attempt, Commit, Guard, Request, Stage, TableKey, TxnStatus};
 use withy_store::GroupError;
 
-use super::writes::TableWrites;
-use super::{conflict, rows};
+use super::reads::ReadSet;
+use super::writes::{TableWrites, WriteSet};
+use super::{conflict, rows, unique};
 use crate::cluster::Extent;
-use crate::handle::HandleParts;
+use crate::handle::{HandleParts, Lease};
 use crate::routing::{AttemptError, RetryState, mismatched, retry};
 use crate::txn::holders;
 use crate::txn::steps::OPEN_LEASE;
@@ -33,10 +34,12 @@ const BLOCK_BYTES: usize = 512 << 10;
 const BLOCK_ROWS: usize = 4_096;
 /// How long a transaction waits for the tables that another has locked.
 const LOCK_TIME: Duration = Duration::from_secs(60);
+/// How long a commit waits until its staged rows are applied.
+const UNSTAGE_TIME: Duration = Duration::from_secs(120);
 
 /// Dropping it aborts the attempt, unless its commit has begun.
 pub(super) struct TableLocks {
-    pub attempt: Attempt,
+    attempt: Attempt,
     /// The tables and global indexes that it has asked for.
     tables: Arc<parking_lot::Mutex<BTreeSet<TableId>>>,
     _open: DropGuard,
@@ -126,8 +129,55 @@ impl TableLocks {
         self.tables.lock().iter().map(|it| it.0).collect()
     }
 
-    /// Stages a table's writes and what they do to its global indexes. Returns the highest tick.
+    /// Stages all writes, of which none is a delta. Returns the commit that makes them count.
     pub async fn stage(
+        &self,
+        node: &HandleParts,
+        reads: &mut ReadSet,
+        writes: &WriteSet,
+        lease: &Lease,
+    ) -> Result<Commit> {
+        let snapshot = lease.snapshot.id;
+        let mut same_definitions = Vec::new();
+        for table in writes.tables.values().map(|it| &it.table) {
+            unique::check_ready(table, lease)?;
+            same_definitions.push(Guard {
+                table: table.id().0,
+                table_version: table.version(),
+                ..Guard::default()
+            });
+        }
+        reads.guard_keys();
+        let mut tick = snapshot.tick.unwrap_or(0);
+        for of_table in writes.tables.values() {
+            tick = tick.max(self.stage_table(node, of_table, snapshot).await?);
+        }
+        Ok(Commit {
+            atomic: true,
+            guards: reads.guards(Some(snapshot), same_definitions),
+            tick,
+            attempt: Some(self.attempt.clone()),
+            tables: self.tables(),
+            ..Commit::default()
+        })
+    }
+
+    /// Readers wait while staged rows are applied, so the client's next read might else time out.
+    pub async fn wait_until_applied(self, node: &HandleParts) {
+        let lock = Lock {
+            attempt: Some(self.attempt.clone()),
+            keys: Vec::new(),
+            tables: self.tables(),
+        };
+        drop(self);
+        let until = Instant::now() + UNSTAGE_TIME;
+        while node.resolver.resolve_lock(&lock, until).await.is_err() && Instant::now() < until {
+            sleep(Duration::from_millis(50)).await;
+        }
+    }
+
+    /// Stages a table's writes and what they do to its global indexes. Returns the highest tick.
+    async fn stage_table(
         &self,
         node: &HandleParts,
         writes: &TableWrites,

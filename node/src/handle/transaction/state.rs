@@ -2,34 +2,24 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
-use futures::future::BoxFuture;
-use tokio::time::{Instant, sleep};
-use withy_model::{
-    Error, Index, KeyRange, Reason, RequestId, Result, SnapshotId, Table, TableId, limits,
-};
-use withy_proto::peer::Lock;
-use withy_proto::peer::txn_step::{Kind, Validation};
-use withy_proto::store::{Commit, Guard, Guards, TableKey};
-use withy_store::{GroupError, faults};
+use futures::future::{BoxFuture, OptionFuture};
+use withy_model::{Error, Index, KeyRange, Reason, RequestId, Result, SnapshotId, Table, TableId};
+use withy_proto::store::{Commit, TableKey};
+use withy_store::faults;
 
 use super::commit::{self, Receipt};
 use super::queue::Places;
 use super::reads::{ReadSet, Seen, StatementReads};
 use super::staged::TableLocks;
 use super::writes::{Delta, NewRow, Pending, WriteSet};
-use super::{Setback, conflict, rows, unique};
+use super::{Setback, conflict, rows, unique, validation};
 use crate::context::{now_micros, random_uuid};
 use crate::handle::lease::{self, Lease};
 use crate::handle::{HandleParts, NodeHandle};
-use crate::txn::holders;
 
 type Step<'a, T> = BoxFuture<'a, Result<T, Setback>>;
-
-/// How long a commit waits until its staged rows are applied.
-const UNSTAGE_TIME: Duration = Duration::from_secs(120);
 
 /// What to do about a row that another transaction holds.
 #[derive(Clone, Copy, PartialEq)]
@@ -427,78 +417,14 @@ impl Transaction {
             .unwrap_or_default();
         let is_whole = self.single.is_none();
         let lease = Arc::new(lease::open_for_transaction(&self.node, ids, is_whole, locked).await?);
-        self.learn_versions().await?;
-        let changed = || conflict("another transaction has changed rows that this one read");
-        let keys: Vec<_> = self.reads.keys.iter().collect();
-        for of_table in keys.chunk_by(|a, b| a.0.0 == b.0.0) {
-            let wanted: Vec<_> = of_table.iter().map(|((_, key), _)| key.clone()).collect();
-            let table = of_table[0].0.0;
-            let stored = rows::fetch(&self.node, table, &wanted, Some(lease.snapshot.id)).await?;
-            if !stored
-                .rows
-                .iter()
-                .map(|row| rows::seen(row))
-                .eq(of_table.iter().map(|it| *it.1))
-            {
-                return Err(changed());
-            }
-        }
-        if let Some(guards) = self.guards(Vec::new()) {
-            let extents = holders::extents_of(&guards.guards);
-            let step = Kind::Validate(Validation {
-                guards: Some(guards),
-                ..Validation::default()
-            });
-            let deadline = Instant::now() + limits::CALL_TIME;
-            match holders::call(&self.node.router, &extents, step, deadline).await {
-                Ok(replies) if replies.iter().all(|it| it.holds) => {}
-                Err(GroupError::Failed(error)) => return Err(error),
-                _ => return Err(changed()),
-            }
-        }
+        let earlier = self.snapshot_id();
+        validation::check(&self.node, &mut self.reads, earlier, lease.snapshot.id).await?;
         for writes in self.writes.tables.values() {
             unique::check(&self.node, writes, &lease).await?;
         }
         self.is_in_doubt = false;
         self.lease = Some(lease.clone());
         Ok(lease)
-    }
-
-    /// Reads the versions that the snapshot has for the keys that queries named.
-    async fn learn_versions(&mut self) -> Result<()> {
-        let view = self.node.meta.view();
-        if self.reads.tables().any(|id| view.was_dropped(id)) {
-            return Err(conflict("a table that it read was dropped or truncated"));
-        }
-
-        let unknown = self
-            .reads
-            .keys
-            .iter()
-            .filter(|(_, seen)| **seen == Seen::AtSnapshot);
-        let unknown: Vec<_> = unknown.map(|(key, _)| key.clone()).collect();
-        for of_table in unknown.chunk_by(|a, b| a.0 == b.0) {
-            let table = of_table[0].0;
-            let keys: Vec<_> = of_table.iter().map(|(_, key)| key.clone()).collect();
-            let stored = rows::fetch(&self.node, table, &keys, self.snapshot_id()).await?;
-            for (key, row) in keys.into_iter().zip(stored.rows) {
-                self.reads.add_key(table, key, rows::seen(&row));
-            }
-        }
-        Ok(())
-    }
-
-    /// `None` if nothing was scanned, and there are no `others`.
-    fn guards(&self, others: Vec<Guard>) -> Option<Guards> {
-        let snapshot = self.snapshot_id()?;
-        let mut guards = self.reads.guards();
-        guards.extend(others);
-        guards.sort_by_key(|guard| guard.table);
-        (!guards.is_empty()).then_some(Guards {
-            snapshot: snapshot.number,
-            snapshot_tick: snapshot.tick?,
-            guards,
-        })
     }
 
     /// Drops what the statement at hand has read, and moves to the present.
@@ -731,23 +657,7 @@ impl Transaction {
     pub fn look_up(&self, receipt: Receipt) -> BoxFuture<'_, Result<Option<Bytes>>> {
         Box::pin(async move {
             let home = commit::anchor(self.single.unwrap_or(receipt.id))?;
-            let never = commit::check(home, Some(commit::condition_of(Seen::Version(u64::MAX))));
-            let commit = Commit {
-                atomic: true,
-                ..Commit::default()
-            };
-            match commit::send(
-                &self.node,
-                vec![never],
-                commit,
-                Some(receipt),
-                self.start_micros,
-            )
-            .await
-            {
-                Err(error) if error.reason == Reason::SerializationFailure => Ok(None),
-                outcome => outcome,
-            }
+            commit::look_up(&self.node, home, receipt, self.start_micros).await
         })
     }
 
@@ -778,13 +688,15 @@ impl Transaction {
                 self.advance(self.reads.tables().collect()).await?;
             }
             self.locks = None;
-        } else if self.locks.is_some() {
-            commit = self.stage().await?;
+        } else if let Some(staged) = self.stage().await? {
+            commit = staged;
             home = commit.attempt.as_ref().and_then(|it| it.home.clone());
         } else {
-            self.learn_versions().await?;
+            let snapshot = self.snapshot_id();
+            validation::learn_versions(&self.node, &mut self.reads, snapshot).await?;
             commit.guards = self
-                .guards(Vec::new())
+                .reads
+                .guards(snapshot, Vec::new())
                 .filter(|_| !faults::is_planted("unchecked-span"));
             commit.tick = commit.guards.as_ref().map_or(0, |it| it.snapshot_tick);
             operations = commit::operations(std::mem::take(&mut self.reads), &self.writes);
@@ -798,11 +710,18 @@ impl Transaction {
         }
         let receipt =
             commit::send(&self.node, operations, commit, receipt, self.start_micros).await?;
-        self.wait_until_applied().await;
+        if let Some(locks) = self.locks.take() {
+            self.restart();
+            locks.wait_until_applied(&self.node).await;
+        }
         Ok(receipt)
     }
 
-    async fn stage(&mut self) -> Result<Commit> {
+    /// The commit of its staged rows, if it has locked their tables.
+    async fn stage(&mut self) -> Result<Option<Commit>> {
+        if self.locks.is_none() {
+            return Ok(None);
+        }
         // A savepoint may have brought deltas back.
         let tables: Vec<_> = self
             .writes
@@ -815,50 +734,10 @@ impl Transaction {
             Err(Setback::Failed(error)) => return Err(error),
             Err(Setback::Again) => return Err(conflict("a table's definition has changed")),
         };
-        let snapshot = lease.snapshot.id;
-        for writes in self.writes.tables.values() {
-            unique::check_ready(&writes.table, &lease)?;
-        }
-        self.reads.guard_keys();
-        let same_definition = |table: &Arc<Table>| Guard {
-            table: table.id().0,
-            table_version: table.version(),
-            ..Guard::default()
-        };
-        let mut commit = Commit {
-            atomic: true,
-            guards: self.guards(tables.iter().map(same_definition).collect()),
-            tick: snapshot.tick.unwrap_or(0),
-            ..Commit::default()
-        };
-        if let Some(locks) = &self.locks {
-            for writes in self.writes.tables.values() {
-                commit.tick = commit
-                    .tick
-                    .max(locks.stage(&self.node, writes, snapshot).await?);
-            }
-            commit.attempt = Some(locks.attempt.clone());
-            commit.tables = locks.tables();
-        }
-        Ok(commit)
-    }
-
-    /// Readers wait while staged rows are applied, so the client's next read might else time out.
-    async fn wait_until_applied(&mut self) {
-        let Some(locks) = self.locks.take() else {
-            return;
-        };
-        let lock = Lock {
-            attempt: Some(locks.attempt.clone()),
-            keys: Vec::new(),
-            tables: locks.tables(),
-        };
-        drop(locks);
-        self.restart();
-        let until = Instant::now() + UNSTAGE_TIME;
-        while self.node.resolver.resolve_lock(&lock, until).await.is_err() && Instant::now() < until
-        {
-            sleep(Duration::from_millis(50)).await;
-        }
+        let staged = self
+            .locks
+            .as_ref()
+            .map(|locks| locks.stage(&self.node, &mut self.reads, &self.writes, &lease));
+        OptionFuture::from(staged).await.transpose()
     }
 }
