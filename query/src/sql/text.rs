@@ -10,6 +10,7 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 use withy_model::{Decimal, Error, ID_COLUMN, Result, Type, Value, limits};
 
+use super::clauses::check_phrases;
 use super::dialect::Grammar;
 use super::{depth, positions};
 use crate::types::{arrow_type, precision_of};
@@ -248,6 +249,7 @@ pub(super) fn parse(
     let tokens = tokenize(sql)?;
     let numbers = parameter_numbers(&tokens)?;
     check_parameters(&numbers, parameters)?;
+    check_phrases(&tokens)?;
     let defines = is_definition(&tokens)?;
     let mut plain = Vec::<TokenWithSpan>::new();
     let mut spellings = HashMap::new();

@@ -6,6 +6,7 @@
 //! out, is refused by DataFusion, or is only spelling. `define` does the same for CREATE
 //! TABLE and CREATE INDEX.
 
+mod phrases;
 mod writes;
 
 use std::ops::ControlFlow::{self, Break, Continue};
@@ -20,6 +21,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 use withy_model::{Error, Result};
 
+pub(super) use self::phrases::check_phrases;
 use super::functions::is_internal;
 
 const MOST_GROUPING_SETS: usize = 4_096;

@@ -23,7 +23,8 @@ mod wildcards;
 pub(super) use self::binder::bind;
 pub(super) use self::relations::new_alias;
 pub(super) use self::syntax::{
-    binary, fold_case, has_subquery, is_subquery, last_part, qualified, quoted, strip_parens,
+    binary, fold_case, has_subquery, is_subquery, item_index, last_part, qualified, quoted,
+    strip_parens,
 };
 
 /// The suffix that keeps an item's alias apart from an input column of the same name. It is no part

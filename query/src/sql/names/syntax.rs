@@ -70,7 +70,7 @@ pub(super) fn position(index: usize) -> Expr {
 }
 
 /// The inverse of [`position`]. `None` unless `term` is a positional reference.
-pub(super) fn item_index(term: &Expr) -> Option<usize> {
+pub(in crate::sql) fn item_index(term: &Expr) -> Option<usize> {
     let Expr::Value(literal) = strip_parens(term) else {
         return None;
     };

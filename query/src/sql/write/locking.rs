@@ -12,8 +12,8 @@ use datafusion::arrow::array::{RecordBatch, UInt32Array};
 use datafusion::arrow::compute::{concat_batches, take_record_batch};
 use datafusion::arrow::datatypes::Schema;
 use datafusion::sql::sqlparser::ast::{
-    self, Expr, GroupByExpr, LimitClause, LockClause, NonBlock, Query, Select, SelectItem, SetExpr,
-    Statement, TableFactor, Visit, VisitMut, Visitor, VisitorMut,
+    self, Expr, GroupByExpr, LimitClause, LockClause, NonBlock, OrderByKind, Query, Select,
+    SelectItem, SetExpr, Statement, TableFactor, Visit, VisitMut, Visitor, VisitorMut,
 };
 use withy_model::{Error, Reason, Result, Table, Value, limits};
 use withy_node::handle::transaction::{Setback, Wait};
@@ -26,7 +26,7 @@ use crate::plan::{SharedRows, Temporary};
 use crate::sql::answer::Rows;
 use crate::sql::clauses::refuse;
 use crate::sql::literals::constant;
-use crate::sql::names::{fold_case, last_part, new_alias, qualified, quoted};
+use crate::sql::names::{fold_case, item_index, last_part, new_alias, qualified, quoted};
 use crate::sql::statement::table_names;
 use crate::values::rows_of;
 
@@ -256,16 +256,28 @@ fn add_keys(
     Ok(locked)
 }
 
+/// Runs a query whose select list ends in `added` columns of keys.
 async fn fetch(
     planned: &mut Planned<'_, '_>,
     query: Box<Query>,
+    added: usize,
     unnoted: Option<&Table>,
 ) -> Step<RecordBatch> {
+    let last_sorted = match query.order_by.as_ref().map(|it| &it.kind) {
+        Some(OrderByKind::Expressions(terms)) => {
+            terms.iter().filter_map(|it| item_index(&it.expr)).max()
+        }
+        _ => None,
+    };
     let rows = planned
         .query(query, unnoted.map(Table::id))
         .await?
         .collect()
         .await?;
+    if let Some(index) = last_sorted.filter(|it| it + added >= rows.schema.fields().len()) {
+        let message = format!("ORDER BY position {} is not in the select list", index + 1);
+        return Err(Error::invalid(message).into());
+    }
     Ok(concat_batches(&rows.schema, &rows.batches).map_err(from_arrow)?)
 }
 
@@ -293,7 +305,7 @@ pub(super) async fn run(planned: &mut Planned<'_, '_>, mut query: Box<Query>) ->
             return Err(Error::invalid("SKIP LOCKED takes one table; name it with OF").into());
         }
         (nonblock, _) => {
-            let batch = fetch(planned, query, None).await?;
+            let batch = fetch(planned, query, added, None).await?;
             let wait = if nonblock.is_some() {
                 Wait::Fail
             } else {
@@ -374,8 +386,9 @@ async fn take_free(
             offset: None,
             limit_by: Vec::new(),
         });
-        let batch = fetch(planned, query.clone(), is_read_once.then_some(table)).await?;
-        let keys = locked.keys(&batch, batch.num_columns() - locked.columns.len())?;
+        let added = locked.columns.len();
+        let batch = fetch(planned, query.clone(), added, is_read_once.then_some(table)).await?;
+        let keys = locked.keys(&batch, batch.num_columns() - added)?;
         let keys: Option<Vec<_>> = keys.into_iter().collect();
         let keys = keys.ok_or_else(|| {
             Error::invalid("FOR UPDATE cannot lock the optional side of an outer join")
