@@ -4,5 +4,6 @@ mod stream;
 
 mod contention;
 mod effects;
+mod idle;
 mod large;
 mod scripts;
