@@ -10,8 +10,8 @@ use withy_model::limits::TRANSACTION_ROWS;
 
 use super::stream::SessionStream;
 use crate::harness::{
-    Cluster, Hold, PATIENCE, Setup, assert_refused, ensure, eventually, in_one_group_and_several,
-    key,
+    Cluster, Hold, PATIENCE, Setup, WORK_PATIENCE, assert_refused, ensure, eventually,
+    in_one_group_and_several, key,
 };
 use crate::query::answer::{ask, lines_of};
 
@@ -131,6 +131,27 @@ async fn lose_first_node(cluster: &mut Cluster, hold: Option<Hold>) -> i64 {
     late
 }
 
+/// Runs [`UPDATE`] in a transaction on the first node, and holds its commit at `step`. That node gets
+/// its leads back at some time after a restart, which ends a transaction's locks, so this may start again.
+async fn commit_until(cluster: &Cluster, step: &str) -> (SessionStream, Hold) {
+    for _ in 0..5 {
+        let mut session = SessionStream::open(&cluster.nodes[0]).await;
+        session.run("begin").await;
+        session.send(UPDATE);
+        let mut answer = timeout(WORK_PATIENCE, session.answer()).await.unwrap();
+        if answer.is_ok() {
+            let hold = Hold::at(step, &cluster.nodes);
+            session.send("commit");
+            answer = tokio::select! {
+                () = hold.reached() => return (session, hold),
+                early = session.answer() => early,
+            };
+        }
+        assert_refused(answer, Reason::SerializationFailure, "locks");
+    }
+    panic!("no commit got as far as {step}");
+}
+
 #[tokio::test]
 async fn a_large_update_is_whole_or_absent_when_its_node_is_killed() {
     let mut cluster = Setup::nodes(3).faults().start().await;
@@ -147,12 +168,7 @@ async fn a_large_update_is_whole_or_absent_when_its_node_is_killed() {
     // Another node may coordinate the commit, and finish what was only prepared.
     for (step, least) in [("prepared", 0), ("committed", 1)] {
         println!("-- at {step}");
-        let mut session = SessionStream::open(&cluster.nodes[0]).await;
-        session.run("begin").await;
-        session.run(UPDATE).await;
-        let hold = Hold::at(step, &cluster.nodes);
-        session.send("commit");
-        hold.reached().await;
+        let (mut session, hold) = Box::pin(commit_until(&cluster, step)).await;
         let seen = Box::pin(lose_first_node(&mut cluster, Some(hold))).await;
         let gained = seen - updates;
         assert!(
