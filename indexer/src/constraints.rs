@@ -1,9 +1,9 @@
 //! The rows that an index cannot take, because a term is too large or is not unique, and the errors
 //! for them.
 
-use withy_model::{Error, Index, Reason, Result, Table, Value, key, limits};
+use withy_model::{Error, Index, Reason, Result, Table, Value, limits};
 
-use crate::decode::split_key;
+use crate::decode::term_values;
 
 /// The most characters of one value that a message shows.
 const SHOWN_CHARS: usize = 60;
@@ -85,16 +85,9 @@ pub fn violation(
     holder: &[u8],
     claimant: &[u8],
 ) -> Error {
-    let term = split_key(entry_key).unwrap_or_default().0;
-    let mut rest = &term[..];
-    let values = index.term().iter().map_while(|&position| {
-        // Skips the byte that says whether the value is NULL.
-        rest.split_off_first()?;
-        key::decode(&mut rest, table.columns()[position].ty)
-    });
     let name = &index.spec().name;
     let columns = index.spec().columns.join(", ");
-    let value = list(values);
+    let value = list(term_values(table, index, entry_key).into_iter());
     let holder = name_row(table, holder);
     let claimant = name_row(table, claimant);
     Error::new(

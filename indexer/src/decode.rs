@@ -7,7 +7,7 @@ fn damaged() -> Error {
 }
 
 /// The `term` and the `row` in an entry's key.
-pub(crate) fn split_key(mut key: &[u8]) -> Result<(Vec<u8>, Vec<u8>)> {
+fn split_key(mut key: &[u8]) -> Result<(Vec<u8>, Vec<u8>)> {
     let term = take_bytes(&mut key)?;
     let row = take_bytes(&mut key)?;
     Ok((term, row))
@@ -26,6 +26,18 @@ pub fn term_keys(entry_key: &[u8]) -> Result<KeyRange> {
     let mut prefix = Vec::new();
     key::encode_bytes(&term, &mut prefix);
     Ok(KeyRange::prefix(&prefix))
+}
+
+/// The values of the term that an entry's key, or one of [`term_keys`], starts with. It has no NULL.
+pub fn term_values(table: &Table, index: &Index, mut entry_key: &[u8]) -> Vec<Value> {
+    let term = take_bytes(&mut entry_key).unwrap_or_default();
+    let mut rest = &term[..];
+    let values = index.term().iter().map_while(|&position| {
+        // Skips the byte that says whether the value is NULL.
+        rest.split_off_first()?;
+        key::decode(&mut rest, table.columns()[position].ty)
+    });
+    values.collect()
 }
 
 /// The key of an entry's row. The body matters only in a unique global index.

@@ -10,6 +10,6 @@ mod entry;
 mod lookup;
 
 pub use constraints::{Conflict, check_terms, find_conflict, name_row, violation};
-pub use decode::{owner_of, row_of, term_keys};
+pub use decode::{owner_of, row_of, term_keys, term_values};
 pub use entry::{Change, Entry, changes, entry_of};
 pub use lookup::{Bounds, key_range};

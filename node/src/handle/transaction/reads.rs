@@ -34,6 +34,9 @@ pub enum Scanned {
 pub(super) struct ReadSet {
     pub keys: BTreeMap<(TableId, Bytes), Seen>,
     scans: BTreeMap<TableId, Vec<Guard>>,
+    /// For each unique term that a statement has found free, filters for the rows with it. They are
+    /// not merged: once the statement has written the terms, the commit checks those.
+    pub free_terms: Vec<(TableId, Vec<Filter>)>,
 }
 
 /// The reads of the statement at hand. They count only once it has ended, since it may start again.
@@ -41,6 +44,14 @@ pub(super) struct ReadSet {
 pub struct StatementReads(pub(super) Arc<Mutex<ReadSet>>);
 
 impl StatementReads {
+    /// Counts the unique terms that were found free as read, since the statement may not write them.
+    pub fn add_free_terms(&self) {
+        let mut reads = self.0.lock();
+        for (table, filters) in std::mem::take(&mut reads.free_terms) {
+            reads.add_matches(table, filters);
+        }
+    }
+
     pub fn add(&self, table: TableId, scanned: Scanned) {
         let mut reads = self.0.lock();
         match scanned {

@@ -400,6 +400,7 @@ impl Transaction {
 
     async fn widen(&mut self, tables: &[Arc<Table>]) -> Result<Arc<Lease>> {
         // What this statement has read so far must hold at the new snapshot too.
+        self.statement_reads.add_free_terms();
         self.end_statement();
         let ids = lease::readable_ids(&self.node.meta.view(), tables.iter());
         self.advance(ids).await
@@ -456,11 +457,17 @@ impl Transaction {
                     *holder = own.holder(index, term).or(holder.take());
                 }
             }
+            if !self.is_locked(table.id()) {
+                let free = terms.iter().zip(&found).filter(|it| it.1.is_none());
+                let free =
+                    free.map(|(term, _)| (table.id(), unique::rows_with(table, index, term)));
+                self.statement_reads.0.lock().free_terms.extend(free);
+            }
             Ok(found)
         })
     }
 
-    /// As [`Self::holders`], of only the stored rows that this transaction does not write.
+    /// As [`Self::holders`], of only the stored rows that this transaction does not replace.
     fn stored_holders<'a>(
         &'a mut self,
         table: &'a Arc<Table>,
@@ -476,8 +483,9 @@ impl Transaction {
                 _ => self.widen(std::slice::from_ref(table)).await?.snapshot.id,
             };
             let mut found = rows::holders(&self.node, table.id(), index, terms, snapshot).await?;
+            let own = self.writes.of(table.id());
             for holder in &mut found {
-                holder.take_if(|key| self.writes.get(table.id(), key).is_some());
+                holder.take_if(|key| own.is_some_and(|it| it.replaces(key)));
                 if let Some(key) = holder.clone().filter(|_| !self.is_locked(table.id())) {
                     self.statement_reads
                         .0

@@ -1,13 +1,25 @@
 //! Keeping true what a transaction has found of unique indexes.
 //!
 //! To give a row a term is to have read that no other row has it. Replicas check that as they apply an
-//! ordinary commit, but not for staged rows, nor for a term that the row has given up again.
+//! ordinary commit, but not for staged rows, nor for a term that the row has given up again, or that a
+//! failed statement never wrote.
 
-use withy_model::{Comparison, Filter, Result, Table};
+use withy_indexer::term_values;
+use withy_model::{Comparison, Filter, Index, KeyRange, Result, Table};
 
 use super::writes::{Pending, TableWrites, term_of};
 use super::{conflict, rows};
 use crate::handle::{HandleParts, Lease};
+
+/// Filters for the rows that have a term.
+pub(super) fn rows_with(table: &Table, index: &Index, term: &KeyRange) -> Vec<Filter> {
+    let names = index.term().iter().map(|&it| &table.columns()[it].name);
+    let equal = |(name, value)| Filter::new(name, Comparison::Equal, value);
+    names
+        .zip(term_values(table, index, &term.start))
+        .map(equal)
+        .collect()
+}
 
 /// For each unique term that a written row has in `old` and not in `new`, filters for the rows with it.
 pub(super) fn given_up(
@@ -20,18 +32,11 @@ pub(super) fn given_up(
         return Vec::new();
     };
     let new = new.and_then(|it| it.unique_row(table, key));
-    let equal = |&position: &usize| {
-        Filter::new(
-            &table.columns()[position].name,
-            Comparison::Equal,
-            old[position].clone(),
-        )
-    };
     let mut all = Vec::new();
     for index in table.indexes().iter().filter(|it| it.spec().unique) {
-        let term = term_of(index, key, &old);
-        if term.is_some() && term != new.as_ref().and_then(|row| term_of(index, key, row)) {
-            all.push(index.term().iter().map(equal).collect());
+        let kept = new.as_ref().and_then(|row| term_of(index, key, row));
+        if let Some(term) = term_of(index, key, &old).filter(|it| Some(it) != kept.as_ref()) {
+            all.push(rows_with(table, index, &term));
         }
     }
     all
@@ -59,7 +64,7 @@ pub(super) async fn check(node: &HandleParts, writes: &TableWrites, lease: &Leas
         .filter(|it| it.spec().unique && lease.has(it.id()))
     {
         let mut terms = Vec::new();
-        for (key, pending) in writes.rows.iter().filter(|it| it.1.deltas.is_empty()) {
+        for (key, pending) in &writes.rows {
             terms.extend(
                 pending
                     .unique_row(table, key)
@@ -72,7 +77,7 @@ pub(super) async fn check(node: &HandleParts, writes: &TableWrites, lease: &Leas
         terms.sort_unstable_by(|one, other| one.start.cmp(&other.start));
         let has_twins = terms.windows(2).any(|pair| pair[0] == pair[1]);
         let holders = rows::holders(node, table.id(), index, &terms, snapshot).await?;
-        if has_twins || holders.iter().flatten().any(|key| !writes.has(key)) {
+        if has_twins || holders.iter().flatten().any(|key| !writes.replaces(key)) {
             let name = &index.spec().name;
             return Err(conflict(format_args!(
                 "another row has taken a value of the unique index {name}"

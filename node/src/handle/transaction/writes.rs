@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use super::reads::Seen;
 use bytes::Bytes;
 use withy_indexer::{entry_of, term_keys};
 use withy_model::{Filter, Index, KeyRange, Result, Table, TableId, Value, limits};
 use withy_proto::store::{Update, update};
+
+use super::reads::Seen;
 
 /// A transaction with more bytes than this, or over [`limits::BATCH_ROWS`] rows, is staged.
 const SMALL_BYTES: usize = 8 << 20;
@@ -106,6 +107,11 @@ impl TableWrites {
         self.rows.contains_key(key)
     }
 
+    /// Whether it deletes or overwrites the row under a key, which then gives up its stored terms.
+    pub(super) fn replaces(&self, key: &[u8]) -> bool {
+        self.rows.get(key).is_some_and(|it| it.deltas.is_empty())
+    }
+
     /// The body of the row that it puts under a key.
     pub fn body(&self, key: &[u8]) -> Option<&Bytes> {
         self.rows.get(key)?.row.body.as_ref()
@@ -138,12 +144,14 @@ impl TableWrites {
 }
 
 impl Pending {
-    /// The row that it puts, if the table has a unique index.
+    /// The row that it puts, if the table has a unique index. A delta puts none: its row's terms are
+    /// the stored ones, which others may have changed since it was made.
     pub fn unique_row(&self, table: &Table, key: &[u8]) -> Option<Vec<Value>> {
         let body = self
             .row
             .body
             .as_ref()
+            .filter(|_| self.deltas.is_empty())
             .filter(|_| table.indexes().iter().any(|it| it.spec().unique))?;
         table.decode_row(key, body).ok()
     }

@@ -219,6 +219,9 @@ impl Statements {
                 answer
             }
         };
+        if answer.is_err() {
+            open.txn.statement_reads().add_free_terms();
+        }
         open.txn.end_statement();
         *slot = Some(open);
         answer
