@@ -198,3 +198,54 @@ def test_after_an_error_the_driver_commits_nothing(manual, cursor, name):
     with pytest.raises(flight.Error):
         manual.commit()
     assert balances(cursor, name) == [100, 100]
+
+
+@pytest.mark.usefixtures("accounts")
+@pytest.mark.parametrize("statement", ["selec 1", "select nope from {}", "merge into {}"])
+def test_a_statement_that_cannot_be_prepared_fails_the_transaction(manual, cursor, name, statement):
+    with manual.cursor() as writer:
+        writer.execute(f"delete from {name} where id = 2")
+        with pytest.raises(flight.Error):
+            writer.execute(statement.format(name))
+    with pytest.raises(flight.Error, match="has had an error"):
+        manual.commit()
+    assert balances(cursor, name) == [100, 100]
+
+
+ONE_ACCOUNT = pyarrow.table({"id": [3], "owner": ["cy"], "balance": [3]})
+
+
+@pytest.mark.usefixtures("accounts")
+@pytest.mark.parametrize("mode", ["append", "replace"])
+def test_ingestion_does_not_escape_a_transaction(manual, cursor, name, mode):
+    with manual.cursor() as writer, pytest.raises(flight.Error, match="needs autocommit"):
+        writer.adbc_ingest(name, ONE_ACCOUNT, mode=mode)
+    manual.rollback()
+    assert balances(cursor, name) == [100, 100]
+    manual.adbc_connection.set_autocommit(True)
+    with manual.cursor() as writer:
+        assert writer.adbc_ingest(name, ONE_ACCOUNT, mode=mode) == 1
+    assert balances(cursor, name)[-1] == 3
+
+
+def test_ingestion_is_refused_after_a_failed_commit_too(manual, cursor, accounts, name):
+    with manual.cursor() as writer:
+        assert balances(writer, name) == [100, 100]
+        writer.execute(f"delete from {name} where id = 2")
+        cursor.execute(f"update {name} set balance = 1 where id = 1")
+        with pytest.raises(flight.Error, match="run the transaction again"):
+            manual.commit()
+        with pytest.raises(flight.Error, match="needs autocommit"):
+            writer.adbc_ingest(name, ONE_ACCOUNT, mode="replace")
+    assert [accounts.get(number)["balance"] for number in (1, 2)] == [1, 100]
+
+
+def test_a_statement_that_was_prepared_with_autocommit_does_not_escape_a_transaction(
+    connection, cursor, accounts, name
+):
+    add = f"update {name} set balance = balance + 1 where id = 1"
+    cursor.execute(add)
+    connection.adbc_connection.set_autocommit(False)
+    with pytest.raises(flight.Error, match="new cursor"):
+        cursor.execute(add)
+    assert accounts.get(1)["balance"] == 101

@@ -43,8 +43,7 @@ pub(super) fn unbound() -> Status {
 }
 
 /// Binds parameters. The handle gets one run of the statement for each row that the client sends.
-pub(super) async fn bind(handle: Bytes, upload: Upload) -> Result<FlightHandle, Status> {
-    let mut handle = decode(handle)?;
+pub(super) async fn bind(mut handle: FlightHandle, upload: Upload) -> Result<FlightHandle, Status> {
     let pattern = handle.runs.first().cloned().unwrap_or_default();
     let mut upload = Rows::new(upload);
     let mut runs = Vec::new();

@@ -7,6 +7,7 @@
 use arrow_flight::sql::{CommandStatementIngest, TableExistsOption, TableNotExistOption};
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 use tokio::sync::OwnedMutexGuard;
+use tokio::time::timeout;
 use withy_model::{
     Column, Error, Reason, Result, Role, Table, TableId, TableSpec, Type, Value, limits,
 };
@@ -196,6 +197,22 @@ impl Ingest {
         Ok(())
     }
 
+    /// A transaction does not wait for a silent client, since it may hold rows.
+    async fn read(&mut self, upload: &mut Rows) -> Result<Option<Vec<Vec<Value>>>> {
+        let Some(transaction) = &mut self.transaction else {
+            return upload.read().await;
+        };
+        let read = timeout(limits::IDLE_TRANSACTION, upload.read()).await;
+        read.unwrap_or_else(|_| {
+            transaction.expire();
+            let message = format!(
+                "the transaction was idle for {:?}",
+                limits::IDLE_TRANSACTION
+            );
+            Err(Error::new(Reason::TransactionFailed, message))
+        })
+    }
+
     /// Writes `first`, and then the rest of `upload`.
     async fn fill(&mut self, first: Option<Vec<Vec<Value>>>, mut upload: Rows) -> Result<()> {
         let table = self.scope().await?.table(&self.table)?;
@@ -216,7 +233,7 @@ impl Ingest {
                     bytes = 0;
                 }
             }
-            next = upload.read().await?;
+            next = self.read(&mut upload).await?;
         }
         self.insert(values).await
     }

@@ -71,10 +71,11 @@ impl FlightSqlService for Flight {
             query,
             transaction_id,
         } = command;
-        self.offer(
-            Caller::of(&request),
-            handle_of(query, transaction_id),
-            request,
+        let (caller, handle) = (Caller::of(&request), handle_of(query, transaction_id));
+        self.within(
+            caller,
+            handle.transaction.clone(),
+            self.offer(caller, handle, request),
         )
         .await
     }
@@ -84,10 +85,12 @@ impl FlightSqlService for Flight {
         command: CommandPreparedStatementQuery,
         request: Request<FlightDescriptor>,
     ) -> Info {
-        self.offer(
-            Caller::of_prepared(&request),
-            decode(command.prepared_statement_handle)?,
-            request,
+        let caller = Caller::of_prepared(&request);
+        let handle = decode(command.prepared_statement_handle)?;
+        self.within(
+            caller,
+            handle.transaction.clone(),
+            self.offer(caller, handle, request),
         )
         .await
     }
@@ -114,8 +117,13 @@ impl FlightSqlService for Flight {
             query,
             transaction_id,
         } = command;
-        self.update(Caller::of(&upload), handle_of(query, transaction_id))
-            .await
+        let (caller, handle) = (Caller::of(&upload), handle_of(query, transaction_id));
+        self.within(
+            caller,
+            handle.transaction.clone(),
+            self.update(caller, handle),
+        )
+        .await
     }
 
     async fn do_put_statement_ingest(
@@ -123,10 +131,12 @@ impl FlightSqlService for Flight {
         command: CommandStatementIngest,
         upload: Upload,
     ) -> Result<i64, Status> {
-        let role = role_of(&upload);
+        let (caller, role) = (Caller::of(&upload), role_of(&upload));
+        let id = command.transaction_id.clone().unwrap_or_default();
         let rows = Rows::new(upload);
         let flight = self.clone();
-        self.call(move |_| ingest::run(flight, role, command, rows))
+        let ingesting = self.call(move |_| ingest::run(flight, role, command, rows));
+        self.within(caller, id, ingesting)
             .await
             .map_err(unknown_if_interrupted)
     }
@@ -136,7 +146,11 @@ impl FlightSqlService for Flight {
         command: CommandPreparedStatementQuery,
         upload: Upload,
     ) -> Result<DoPutPreparedStatementResult, Status> {
-        let handle = bind(command.prepared_statement_handle, upload).await?;
+        let caller = Caller::of_prepared(&upload);
+        let handle = decode(command.prepared_statement_handle)?;
+        let handle = self
+            .within(caller, handle.transaction.clone(), bind(handle, upload))
+            .await?;
         // A handle with no runs has lost the statement's text, and the client would keep it in
         // place of its own.
         if handle.runs.is_empty() {
@@ -152,23 +166,29 @@ impl FlightSqlService for Flight {
         command: CommandPreparedStatementUpdate,
         upload: Upload,
     ) -> Result<i64, Status> {
-        self.update(
-            Caller::of_prepared(&upload),
-            bind(command.prepared_statement_handle, upload).await?,
-        )
-        .await
+        let caller = Caller::of_prepared(&upload);
+        let handle = decode(command.prepared_statement_handle)?;
+        let id = handle.transaction.clone();
+        let updating = async { self.update(caller, bind(handle, upload).await?).await };
+        self.within(caller, id, updating).await
     }
 
     async fn do_action_create_prepared_statement(
         &self,
         request: ActionCreatePreparedStatementRequest,
-        _: Request<Action>,
+        action: Request<Action>,
     ) -> Result<ActionCreatePreparedStatementResult, Status> {
         let ActionCreatePreparedStatementRequest {
             query,
             transaction_id,
         } = request;
-        self.prepare(handle_of(query, transaction_id)).await
+        let handle = handle_of(query, transaction_id);
+        self.within(
+            Caller::of(&action),
+            handle.transaction.clone(),
+            self.prepare(handle),
+        )
+        .await
     }
 
     async fn do_action_close_prepared_statement(

@@ -9,6 +9,7 @@ use arrow_flight::sql::{
     ActionCreatePreparedStatementResult, Command, ProstMessageExt, TicketStatementQuery,
 };
 use arrow_flight::{FlightData, FlightDescriptor};
+use bytes::Bytes;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use futures::future::BoxFuture;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
@@ -47,13 +48,18 @@ pub(super) struct Caller {
     role: Role,
     /// The connection of the call, if that runs a prepared statement.
     prepared_on: Option<ConnectionId>,
+    /// The connection of the call, if that comes from ADBC, which has one transaction at a time on it.
+    adbc_on: Option<ConnectionId>,
 }
 
 impl Caller {
     pub fn of<T>(request: &Request<T>) -> Self {
+        let agent = request.metadata().get("user-agent");
+        let is_adbc = agent.is_some_and(|it| it.as_bytes().starts_with(b"ADBC Flight SQL Driver"));
         Self {
             role: role_of(request),
             prepared_on: None,
+            adbc_on: request.extensions().get().copied().filter(|_| is_adbc),
         }
     }
 
@@ -108,6 +114,28 @@ impl Flight {
                 .await
                 .map_err(status_of)
         })
+    }
+
+    /// Makes a call that names a transaction, or none. Whatever its error, that fails the transaction.
+    pub(super) async fn within<T>(
+        &self,
+        caller: Caller,
+        id: Bytes,
+        call: impl Future<Output = Result<T, Status>>,
+    ) -> Result<T, Status> {
+        if let Some(connection) = caller.adbc_on.filter(|_| id.is_empty()) {
+            self.transactions
+                .check_autocommit(connection)
+                .await
+                .map_err(status_of)?;
+        }
+        let outcome = call.await;
+        if let Err(status) = &outcome
+            && let Ok(Some(mut transaction)) = self.transactions.take(&id, caller.prepared_on).await
+        {
+            transaction.fail(&Error::invalid(status.message()));
+        }
+        outcome
     }
 
     /// The columns of a statement's result, or `None` if it gives no rows.

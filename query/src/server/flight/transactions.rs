@@ -1,7 +1,8 @@
 //! The transactions of Flight SQL. Each is a session on the node that began it.
 //!
 //! ADBC keeps a prepared statement past the end of its transaction, and expects it to run in the next
-//! one. So an id also says which connection it was made for.
+//! one. It also sends some calls with no id while a transaction is open. So an id says which connection
+//! it was made for.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -17,6 +18,8 @@ use withy_node::handle::ConnectionId;
 
 use crate::sql::{Answer, Request, Session, Statements};
 
+/// An id starts with this many bytes of its connection's.
+const PREFIX_BYTES: usize = size_of::<ConnectionId>();
 const MOST_TRANSACTIONS: usize = 10_000;
 /// A driver begins a transaction as soon as the last has ended, and may then keep it for long. Until
 /// its first statement it holds nothing.
@@ -43,6 +46,10 @@ impl Transaction {
     pub fn fail(&mut self, error: &Error) {
         self.session.fail(error);
     }
+
+    pub fn expire(&mut self) {
+        self.session.expire();
+    }
 }
 
 #[derive(Default)]
@@ -65,6 +72,7 @@ impl Transactions {
         let id =
             Bytes::from([&connection.0.to_be_bytes()[..], &rand::random::<[u8; 16]>()].concat());
         let mut all = self.0.lock();
+        all.remove(&id[..PREFIX_BYTES]);
         if all.len() >= MOST_TRANSACTIONS {
             // Those of clients that have gone are the oldest.
             let idle = all
@@ -112,6 +120,27 @@ impl Transactions {
         Ok(Some(found.ok_or_else(ended)?.lock_owned().await))
     }
 
+    /// Refuses a call of ADBC that names no transaction while its connection has one, and fails that.
+    /// The call would otherwise be committed at once, though its user has turned autocommit off.
+    pub async fn check_autocommit(&self, connection: ConnectionId) -> Result<()> {
+        let prefix = connection.0.to_be_bytes();
+        let open = self
+            .0
+            .lock()
+            .iter()
+            .find(|it| it.0.starts_with(&prefix))
+            .map(|it| it.1.clone());
+        let Some(open) = open else {
+            return Ok(());
+        };
+        let refusal = Error::invalid(
+            "the driver has sent this outside the connection's transaction; adbc_ingest needs autocommit, \
+             and a statement that was prepared with autocommit needs a new cursor",
+        );
+        open.lock().await.fail(&refusal);
+        Err(refusal)
+    }
+
     pub async fn end(&self, id: &[u8], commits: bool) -> Result<()> {
         let transaction = self.0.lock().remove(id);
         let Some(transaction) = transaction else {
@@ -128,6 +157,11 @@ impl Transactions {
             .await
             .ok();
         session.fail(&ended());
+        if outcome.is_err() {
+            // ADBC begins no other after this, so one stays in its place for `check_autocommit`.
+            let prefix = Bytes::copy_from_slice(&id[..PREFIX_BYTES]);
+            self.0.lock().insert(prefix, transaction.clone());
+        }
         outcome.map(drop)
     }
 }
@@ -144,7 +178,7 @@ pub(super) async fn sweep(transactions: Weak<Transactions>) {
             };
             let idle = transaction.last_used.elapsed();
             if idle > limits::IDLE_TRANSACTION {
-                transaction.session.expire();
+                transaction.expire();
             }
             idle < FORGOTTEN_AFTER
         });
