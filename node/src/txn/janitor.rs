@@ -26,7 +26,7 @@ impl Job for Janitor {
         let deadline = Instant::now() + 2 * TICK;
         let mut resolving = Vec::new();
         for lock in &locks {
-            resolving.push(self.resolver.resolve_lock(lock, deadline));
+            resolving.push(self.resolver.resolve_held(replica, lock, deadline));
         }
         let held = |record: &TxnRecord| Lock {
             attempt: None,

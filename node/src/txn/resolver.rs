@@ -11,8 +11,7 @@ use withy_proto::store::request::Step;
 use withy_proto::store::{Attempt, Operation, Request, TableKey, TxnStatus};
 use withy_store::GroupError;
 
-use super::holders;
-use super::participants;
+use super::{holders, participants, steps};
 use crate::context::Context;
 use crate::replica::Replica;
 use crate::routing::Router;
@@ -41,10 +40,29 @@ impl IntentResolver {
 
     /// Asks the home how an attempt ended, and resolves these of its intents.
     pub async fn resolve_lock(&self, lock: &Lock, deadline: Instant) -> Result<(), GroupError> {
+        let status = self.status_of(lock, deadline).await?;
+        self.resolve(status, lock, deadline).await
+    }
+
+    /// As [`Self::resolve_lock`], for a lock that `holder` has. A split leaves a table's lock in both
+    /// halves, and one may have no part of that table, so that no route leads to it.
+    pub(super) async fn resolve_held(
+        &self,
+        holder: &Replica,
+        lock: &Lock,
+        deadline: Instant,
+    ) -> Result<(), GroupError> {
+        let status = self.status_of(lock, deadline).await?;
+        if !lock.tables.is_empty() {
+            steps::unlock(holder, status.clone()).await?;
+        }
+        self.resolve(status, lock, deadline).await
+    }
+
+    async fn status_of(&self, lock: &Lock, deadline: Instant) -> Result<TxnStatus, GroupError> {
         let attempt = lock.attempt.clone().unwrap_or_default();
         let committed = self.inquire(&attempt, deadline).await?;
-        let status = committed.unwrap_or_else(|| aborted(&attempt));
-        self.resolve(status, lock, deadline).await
+        Ok(committed.unwrap_or_else(|| aborted(&attempt)))
     }
 
     pub(super) async fn resolve(

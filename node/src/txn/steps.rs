@@ -126,7 +126,7 @@ async fn lock(
 }
 
 /// Returns whether blocks are left.
-async fn unlock(replica: &Replica, status: TxnStatus) -> Result<bool, GroupError> {
+pub(super) async fn unlock(replica: &Replica, status: TxnStatus) -> Result<bool, GroupError> {
     let until = Instant::now() + UNSTAGE_TIME;
     loop {
         let request = Request {

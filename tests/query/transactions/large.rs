@@ -11,7 +11,7 @@ use withy_model::limits::TRANSACTION_ROWS;
 use super::stream::SessionStream;
 use crate::harness::{
     Cluster, Hold, PATIENCE, Setup, WORK_PATIENCE, assert_refused, ensure, eventually,
-    in_one_group_and_several, key,
+    in_one_group_and_several, key, partition_of,
 };
 use crate::query::answer::{ask, lines_of};
 
@@ -182,6 +182,38 @@ async fn a_large_update_is_whole_or_absent_when_its_node_is_killed() {
         );
         updates = seen;
     }
+    cluster.verified().await;
+}
+
+#[tokio::test]
+async fn a_split_leaves_no_lock_in_a_group_that_has_no_part_of_the_table() {
+    let mut cluster = Setup::nodes(1)
+        .flag("--replicas", "1")
+        .one_group()
+        .start()
+        .await;
+    cluster.add_node(&[]).await;
+    let client = cluster.client().await;
+    for name in ["first", "second", "third"] {
+        let create = format!("create table {name} (id int primary key) with (partition = 'range')");
+        lines_of(&client, create).await;
+    }
+    // The half with no part of the locked table is first the one that stays, and then the one that goes.
+    for (locked, moved, end) in [
+        ("first", "first", "commit"),
+        ("second", "third", "rollback"),
+    ] {
+        let mut session = SessionStream::open(&cluster.nodes[0]).await;
+        session.run("begin").await;
+        let fill = format!("insert into {locked} select i from generate_series(1, {ROWS}) i");
+        session.run(&fill).await;
+        let moved = partition_of(&client.table(moved).await.unwrap(), 1).await;
+        cluster.move_partition(moved, "n0", "n1").await;
+        session.run(end).await;
+        cluster.intents_resolved().await;
+    }
+    let counts = "select (select count(*) from first), (select count(*) from second)";
+    assert_eq!(lines_of(&client, counts).await, [format!("{ROWS}|0")]);
     cluster.verified().await;
 }
 
