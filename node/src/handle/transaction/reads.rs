@@ -33,6 +33,8 @@ pub enum Scanned {
 #[derive(Default)]
 pub(super) struct ReadSet {
     pub keys: BTreeMap<(TableId, Bytes), Seen>,
+    /// Whether answers rest on two states of one row, so that they hold at no one instant.
+    pub is_torn: bool,
     scans: BTreeMap<TableId, Vec<Guard>>,
     /// For each unique term that a statement has found free, filters for the rows with it. They are
     /// not merged: once the statement has written the terms, the commit checks those.
@@ -95,6 +97,7 @@ impl ReadSet {
         if *known == Seen::AtSnapshot {
             *known = seen;
         }
+        self.is_torn |= seen != Seen::AtSnapshot && *known != seen;
     }
 
     /// Counts the rows that pass all of some filters as read.
@@ -117,6 +120,7 @@ impl ReadSet {
     }
 
     pub fn merge(&mut self, other: Self) {
+        self.is_torn |= other.is_torn;
         for ((table, key), seen) in other.keys {
             self.add_key(table, key, seen);
         }

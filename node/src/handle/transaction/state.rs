@@ -670,6 +670,11 @@ impl Transaction {
     }
 
     async fn try_commit(&mut self, receipt: Option<Receipt>) -> Result<Option<Bytes>> {
+        if self.reads.is_torn {
+            return Err(conflict(
+                "another transaction has changed a row that this one read",
+            ));
+        }
         // Only an ordinary commit has a condition for each key, and checks unique terms.
         let is_ordinary =
             self.writes.rows() > 0 && self.locks.is_none() && !self.reads.has_many_keys();
