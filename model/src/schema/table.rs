@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use super::constraint::{self, BoundCheck};
 use super::{
-    Added, BoundFilter, Column, EXPIRY_COLUMN, ExpiryColumn, Filled, Filter, History, ID_COLUMN,
-    Index, IndexSpec, LOCK_TABLE, LoadKind, Origin, Partitioning, TableSpec, check, fill, filter,
-    row_body, row_key, syntax,
+    Added, BoundFilter, Column, ColumnDefault, EXPIRY_COLUMN, ExpiryColumn, Filled, Filter,
+    History, ID_COLUMN, Index, IndexSpec, LOCK_TABLE, LoadKind, Origin, Partitioning, TableSpec,
+    check, fill, filter, row_body, row_key, syntax,
 };
 use crate::{Error, KeyRange, Reason, Result, TableId, Type, Value, excerpt, limits};
 
@@ -269,6 +269,12 @@ impl Table {
         self.key.iter().map(|&position| &self.columns[position])
     }
 
+    /// Whether a key column defaults to `now()`, so that two tries at one write may get different keys.
+    pub fn has_clock_in_key(&self) -> bool {
+        self.key_columns()
+            .any(|column| column.default == Some(ColumnDefault::Now))
+    }
+
     /// The positions of the columns outside the key.
     pub fn others(&self) -> &[usize] {
         &self.others
@@ -337,6 +343,10 @@ impl Table {
 
     pub fn indexes(&self) -> &[Index] {
         &self.indexes
+    }
+
+    pub fn unique_indexes(&self) -> impl Iterator<Item = &Index> {
+        self.indexes().iter().filter(|index| index.spec().unique)
     }
 
     pub fn index(&self, id: TableId) -> Option<&Index> {

@@ -34,7 +34,7 @@ const REPLY_TIME: Duration = Duration::from_millis(25);
 /// After this, what is left to resolve is the janitor's.
 const RESOLVE_TIME: Duration = Duration::from_secs(5);
 /// The same for staged blocks.
-const UNSTAGE_TIME: Duration = Duration::from_secs(120);
+pub(crate) const UNSTAGE_TIME: Duration = Duration::from_secs(120);
 
 pub(super) struct Attempt<'a> {
     context: &'a Context,

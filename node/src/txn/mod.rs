@@ -30,6 +30,7 @@ mod resolver;
 pub(crate) mod steps;
 mod writer;
 
+pub(crate) use self::attempt::UNSTAGE_TIME;
 pub(crate) use self::expiry::{Expirer, Sweeper};
 pub(crate) use self::janitor::Janitor;
 pub(crate) use self::resolver::IntentResolver;

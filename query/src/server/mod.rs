@@ -33,7 +33,6 @@ use crate::sql::Statements;
 pub(crate) fn routes(executor: Arc<Executor>) -> Routes {
     let statements = Statements::new(executor.clone());
     let queries = Queries {
-        executor: executor.clone(),
         statements: statements.clone(),
     };
     let flight = Flight::new(statements);

@@ -14,7 +14,6 @@ use super::request::{decode, prepare, role_of};
 use super::{join, messages, session};
 use crate::context::QueryContext;
 use crate::coordinator;
-use crate::exec::tasks::Executor;
 use crate::plan::Query;
 use crate::sql::{Answer, Statement, Statements};
 
@@ -22,7 +21,6 @@ type Messages = BoxStream<'static, Result<v1::QueryResponse, Status>>;
 
 #[derive(Clone)]
 pub(super) struct Queries {
-    pub executor: Arc<Executor>,
     pub statements: Statements,
 }
 
@@ -34,7 +32,7 @@ impl Queries {
         format: i32,
         answer: impl Future<Output = Result<Answer>> + Send + 'static,
     ) -> Response<Messages> {
-        let context = self.executor.context.clone();
+        let context = self.statements.executor.context.clone();
         let messages = async move {
             let format = messages::format_of(format)?;
             messages::stream(&context, answer.await?, format)
@@ -50,7 +48,7 @@ impl query_server::Query for Queries {
     type SessionStream = session::Responses;
 
     async fn join(&self, request: Request<v1::JoinRequest>) -> Result<Response<Messages>, Status> {
-        let executor = self.executor.clone();
+        let executor = self.statements.executor.clone();
         let request = request.into_inner();
         Ok(self.stream(request.format, async move {
             let context = executor.context.clone();
@@ -87,14 +85,20 @@ impl query_server::Query for Queries {
         &self,
         request: Request<v1::ExplainRequest>,
     ) -> Result<Response<v1::ExplainResponse>, Status> {
-        let context = self.executor.context.clone();
+        let context = self.statements.executor.context.clone();
         let explaining = async move {
             let query = query_to_explain(&context, request.into_inner()).await?;
             coordinator::explain(&query)
                 .await
                 .map(messages::encode_explanation)
         };
-        let response = self.executor.context.runtime.call(explaining).await;
+        let response = self
+            .statements
+            .executor
+            .context
+            .runtime
+            .call(explaining)
+            .await;
         response.map(Response::new).map_err(status_of)
     }
 
@@ -102,7 +106,7 @@ impl query_server::Query for Queries {
         &self,
         _: Request<v1::GetActivityRequest>,
     ) -> Result<Response<v1::Activity>, Status> {
-        Ok(Response::new(activity(&self.executor)))
+        Ok(Response::new(activity(&self.statements.executor)))
     }
 }
 

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::io;
 
 use bytes::Bytes;
-use withy_model::{ColumnDefault, Error, Reason, RequestId, Table, levels};
+use withy_model::{Error, Reason, RequestId, Table, levels};
 use withy_proto::peer::Done;
 use withy_proto::store::record::Answered;
 use withy_proto::store::request::Step;
@@ -58,10 +58,7 @@ pub(super) struct RequestApplier<'a> {
 fn fingerprint(table: &Table, operation: &Operation) -> u32 {
     // A retry fills a key column that defaults to `now()` with another time. Then only the columns
     // that chose the partition identify the row.
-    let has_clock = table
-        .key_columns()
-        .any(|column| column.default == Some(ColumnDefault::Now));
-    let identity = if has_clock {
+    let identity = if table.has_clock_in_key() {
         table.partition_key(&operation.key).unwrap_or_default()
     } else {
         &operation.key

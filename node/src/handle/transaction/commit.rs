@@ -11,9 +11,9 @@ use withy_proto::store::request::Step;
 use withy_proto::store::{Commit, Operation, Request, TableKey};
 use withy_proto::{encode_all, v1};
 
-use super::conflict;
 use super::reads::{ReadSet, Seen};
 use super::writes::{Pending, WriteSet};
+use super::{conflict, stale_read};
 use crate::cluster::RequestKey;
 use crate::handle::HandleParts;
 use crate::routing::{AttemptError, RetryState, mismatched, retry};
@@ -135,9 +135,7 @@ pub(super) async fn send(
     if let Some(refusal) = done.answers.iter_mut().find_map(|it| it.refusal.take()) {
         let error = Error::from(refusal);
         let error = match error.reason {
-            Reason::ConditionFailed | Reason::RowNotFound => {
-                conflict("another transaction has changed a row that this one read")
-            }
+            Reason::ConditionFailed | Reason::RowNotFound => stale_read(),
             Reason::SerializationFailure => conflict(error),
             _ => error,
         };

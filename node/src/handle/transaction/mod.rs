@@ -41,3 +41,7 @@ pub fn conflict(why: impl std::fmt::Display) -> Error {
     let message = format!("{why}; nothing is written, so run the transaction again");
     Error::new(Reason::SerializationFailure, message)
 }
+
+fn stale_read() -> Error {
+    conflict("another transaction has changed a row that this one read")
+}

@@ -26,16 +26,14 @@ use super::{conflict, rows, unique};
 use crate::cluster::Extent;
 use crate::handle::{HandleParts, Lease};
 use crate::routing::{AttemptError, RetryState, mismatched, retry};
-use crate::txn::holders;
 use crate::txn::steps::OPEN_LEASE;
+use crate::txn::{UNSTAGE_TIME, holders};
 
 /// Applying a block holds its group's other writes up, so it is no larger than this.
 const BLOCK_BYTES: usize = 512 << 10;
 const BLOCK_ROWS: usize = 4_096;
 /// How long a transaction waits for the tables that another has locked.
 const LOCK_TIME: Duration = Duration::from_secs(60);
-/// How long a commit waits until its staged rows are applied.
-const UNSTAGE_TIME: Duration = Duration::from_secs(120);
 
 /// Dropping it aborts the attempt, unless its commit has begun.
 pub(super) struct TableLocks {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::future::{BoxFuture, OptionFuture};
+use futures::future::BoxFuture;
 use withy_model::{Error, Index, KeyRange, Reason, RequestId, Result, SnapshotId, Table, TableId};
 use withy_proto::store::{Commit, TableKey};
 use withy_store::faults;
@@ -14,7 +14,7 @@ use super::queue::Places;
 use super::reads::{ReadSet, Seen, StatementReads};
 use super::staged::TableLocks;
 use super::writes::{Delta, NewRow, Pending, WriteSet};
-use super::{Setback, conflict, rows, unique, validation};
+use super::{Setback, conflict, rows, stale_read, unique, validation};
 use crate::context::{now_micros, random_uuid};
 use crate::handle::lease::{self, Lease};
 use crate::handle::{HandleParts, NodeHandle};
@@ -302,9 +302,7 @@ impl Transaction {
         let seen = rows::seen(row);
         let before = self.reads.keys.get(&(table, key.clone()));
         if before.is_some_and(|&it| it != seen && it != Seen::AtSnapshot) {
-            return Err(conflict(
-                "another transaction has changed a row that this one read",
-            ));
+            return Err(stale_read());
         }
         if !self.is_locked(table) {
             self.statement_reads
@@ -671,9 +669,7 @@ impl Transaction {
 
     async fn try_commit(&mut self, receipt: Option<Receipt>) -> Result<Option<Bytes>> {
         if self.reads.is_torn {
-            return Err(conflict(
-                "another transaction has changed a row that this one read",
-            ));
+            return Err(stale_read());
         }
         // Only an ordinary commit has a condition for each key, and checks unique terms.
         let is_ordinary =
@@ -747,10 +743,12 @@ impl Transaction {
             Err(Setback::Failed(error)) => return Err(error),
             Err(Setback::Again) => return Err(conflict("a table's definition has changed")),
         };
-        let staged = self
-            .locks
-            .as_ref()
-            .map(|locks| locks.stage(&self.node, &mut self.reads, &self.writes, &lease));
-        OptionFuture::from(staged).await.transpose()
+        let Some(locks) = &self.locks else {
+            return Ok(None);
+        };
+        locks
+            .stage(&self.node, &mut self.reads, &self.writes, &lease)
+            .await
+            .map(Some)
     }
 }

@@ -33,7 +33,7 @@ pub(super) fn given_up(
     };
     let new = new.and_then(|it| it.unique_row(table, key));
     let mut all = Vec::new();
-    for index in table.indexes().iter().filter(|it| it.spec().unique) {
+    for index in table.unique_indexes() {
         let kept = new.as_ref().and_then(|row| term_of(index, key, row));
         if let Some(term) = term_of(index, key, &old).filter(|it| Some(it) != kept.as_ref()) {
             all.push(rows_with(table, index, &term));
@@ -44,8 +44,7 @@ pub(super) fn given_up(
 
 /// Refuses to stage rows if a unique index was still being built at the snapshot.
 pub(super) fn check_ready(table: &Table, lease: &Lease) -> Result<()> {
-    let mut unique = table.indexes().iter().filter(|it| it.spec().unique);
-    match unique.find(|it| !lease.has(it.id())) {
+    match table.unique_indexes().find(|it| !lease.has(it.id())) {
         Some(index) => Err(conflict(format_args!(
             "the unique index {} is being built",
             index.spec().name
@@ -58,11 +57,7 @@ pub(super) fn check_ready(table: &Table, lease: &Lease) -> Result<()> {
 pub(super) async fn check(node: &HandleParts, writes: &TableWrites, lease: &Lease) -> Result<()> {
     let table = &*writes.table;
     let snapshot = lease.snapshot.id;
-    for index in table
-        .indexes()
-        .iter()
-        .filter(|it| it.spec().unique && lease.has(it.id()))
-    {
+    for index in table.unique_indexes().filter(|it| lease.has(it.id())) {
         let mut terms = Vec::new();
         for (key, pending) in &writes.rows {
             terms.extend(

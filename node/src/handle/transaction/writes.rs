@@ -152,7 +152,7 @@ impl Pending {
             .body
             .as_ref()
             .filter(|_| self.deltas.is_empty())
-            .filter(|_| table.indexes().iter().any(|it| it.spec().unique))?;
+            .filter(|_| table.unique_indexes().next().is_some())?;
         table.decode_row(key, body).ok()
     }
 }
@@ -161,8 +161,8 @@ fn unique_terms(table: &Table, key: &[u8], pending: Option<&Pending>) -> Vec<(Ta
     let Some(row) = pending.and_then(|it| it.unique_row(table, key)) else {
         return Vec::new();
     };
-    let unique = table.indexes().iter().filter(|it| it.spec().unique);
-    unique
+    table
+        .unique_indexes()
         .filter_map(|index| Some((index.id(), term_of(index, key, &row)?.start)))
         .collect()
 }

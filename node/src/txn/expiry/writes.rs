@@ -136,7 +136,7 @@ async fn clear_the_way(
     let meta = replica.group.meta();
     let may_be_held =
         due_by.is_some() || !meta.owns_whole(table.id()) || replica.group.unresolved() > 0;
-    if !may_be_held || !table.indexes().iter().any(|it| it.spec().unique) {
+    if !may_be_held || table.unique_indexes().next().is_none() {
         return Ok(());
     }
     let find = {

@@ -2,12 +2,9 @@
 //! write or lock, and all of a transaction. The node keeps each until it is fetched.
 
 use std::collections::VecDeque;
-use std::sync::Weak;
-use std::time::Duration;
 
-use futures::FutureExt;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 use withy_model::{Error, Result, limits};
 
 use crate::sql::Answer;
@@ -15,7 +12,6 @@ use crate::sql::Answer;
 /// Past either limit the oldest go, since a client need not fetch a result.
 const MOST_RESULTS: usize = 1_024;
 const MOST_BYTES: usize = 2 * limits::TRANSACTION_BYTES;
-const SWEEP_PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Results(Mutex<VecDeque<Kept>>);
@@ -58,13 +54,10 @@ impl Results {
             .ok_or_else(gone)?
             .answer)
     }
-}
 
-/// Drops the results that nobody fetches, and so their snapshots.
-pub(super) async fn sweep(results: Weak<Results>) {
-    while let Some(results) = sleep(SWEEP_PERIOD).then(async |()| results.upgrade()).await {
-        results
-            .0
+    /// Drops the results that nobody fetches, and so their snapshots.
+    pub fn sweep(&self) {
+        self.0
             .lock()
             .retain(|it| it.since.elapsed() < limits::IDLE_TRANSACTION);
     }

@@ -14,7 +14,6 @@ use super::handle::{bind, decode, handle_of, unbound};
 use super::ingest;
 use super::statements::{Caller, Flight, fetch};
 use super::upload::{Rows, Upload};
-use crate::server::request::role_of;
 use crate::server::status::unknown_if_interrupted;
 
 #[tonic::async_trait]
@@ -131,11 +130,11 @@ impl FlightSqlService for Flight {
         command: CommandStatementIngest,
         upload: Upload,
     ) -> Result<i64, Status> {
-        let (caller, role) = (Caller::of(&upload), role_of(&upload));
+        let caller = Caller::of(&upload);
         let id = command.transaction_id.clone().unwrap_or_default();
         let rows = Rows::new(upload);
         let flight = self.clone();
-        let ingesting = self.call(move |_| ingest::run(flight, role, command, rows));
+        let ingesting = self.call(move |_| ingest::run(flight, caller.role, command, rows));
         self.within(caller, id, ingesting)
             .await
             .map_err(unknown_if_interrupted)

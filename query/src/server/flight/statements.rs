@@ -3,7 +3,8 @@
 //! A query runs when its ticket is fetched. A statement that writes runs earlier, when its
 //! `FlightInfo` is asked for, since clients need not fetch a result. So does any of a transaction.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use arrow_flight::sql::{
     ActionCreatePreparedStatementResult, Command, ProstMessageExt, TicketStatementQuery,
@@ -14,6 +15,7 @@ use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use futures::future::BoxFuture;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use prost::Message;
+use tokio::time::sleep;
 use tonic::{Code, Request, Response, Status};
 use withy_model::{Error, Result, Role, Value, limits};
 use withy_node::handle::ConnectionId;
@@ -26,14 +28,16 @@ use super::handle::{HANDLE_FORMAT, unbound};
 use super::listings;
 use super::parameters::Parameters;
 use super::plans::Plans;
-use super::results::{self, Results};
-use super::transactions::{self, Transaction, Transactions};
+use super::results::Results;
+use super::transactions::{Transaction, Transactions};
 use crate::coordinator::Event;
 use crate::exec::tasks::Executor;
 use crate::server::pieces::pieces;
 use crate::server::request::{decode, role_of};
 use crate::server::status::unknown_if_interrupted;
 use crate::sql::{self, Answer, Rows, Statement, Statements, plan_schema};
+
+const SWEEP_PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(crate) struct Flight {
@@ -45,7 +49,7 @@ pub(crate) struct Flight {
 
 #[derive(Clone, Copy)]
 pub(super) struct Caller {
-    role: Role,
+    pub role: Role,
     /// The connection of the call, if that runs a prepared statement.
     prepared_on: Option<ConnectionId>,
     /// The connection of the call, if that comes from ADBC, which has one transaction at a time on it.
@@ -82,6 +86,18 @@ fn differing() -> Error {
     Error::invalid("the rows of parameters give results with different columns")
 }
 
+/// Ends what clients have left behind, for as long as the service lasts.
+async fn sweep(transactions: Weak<Transactions>, results: Weak<Results>) {
+    loop {
+        sleep(SWEEP_PERIOD).await;
+        let Some((transactions, results)) = transactions.upgrade().zip(results.upgrade()) else {
+            return;
+        };
+        transactions.sweep();
+        results.sweep();
+    }
+}
+
 impl Flight {
     pub fn new(statements: Statements) -> Self {
         let flight = Self {
@@ -91,8 +107,10 @@ impl Flight {
             results: Arc::default(),
         };
         let runtime = &flight.statements.executor.context.runtime;
-        runtime.detach(transactions::sweep(Arc::downgrade(&flight.transactions)));
-        runtime.detach(results::sweep(Arc::downgrade(&flight.results)));
+        runtime.detach(sweep(
+            Arc::downgrade(&flight.transactions),
+            Arc::downgrade(&flight.results),
+        ));
         flight
     }
 

@@ -5,14 +5,13 @@
 //! it was made for.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 use withy_model::{Error, Reason, Result, Role, limits};
 use withy_node::handle::ConnectionId;
 
@@ -24,7 +23,6 @@ const MOST_TRANSACTIONS: usize = 10_000;
 /// A driver begins a transaction as soon as the last has ended, and may then keep it for long. Until
 /// its first statement it holds nothing.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(3_600);
-const SWEEP_PERIOD: Duration = Duration::from_secs(1);
 
 pub(super) struct Transaction {
     session: Session,
@@ -164,15 +162,10 @@ impl Transactions {
         }
         outcome.map(drop)
     }
-}
 
-/// Rolls back the transactions whose clients are silent.
-pub(super) async fn sweep(transactions: Weak<Transactions>) {
-    while let Some(transactions) = sleep(SWEEP_PERIOD)
-        .then(async |()| transactions.upgrade())
-        .await
-    {
-        transactions.0.lock().retain(|_, transaction| {
+    /// Rolls back the transactions whose clients are silent.
+    pub fn sweep(&self) {
+        self.0.lock().retain(|_, transaction| {
             let Ok(mut transaction) = transaction.try_lock() else {
                 return true;
             };

@@ -186,7 +186,7 @@ fn constraints_of(table: &Table) -> Vec<Constraint<'_>> {
             key_columns: &table.spec().key,
         });
     }
-    for index in table.indexes().iter().filter(|index| index.spec().unique) {
+    for index in table.unique_indexes() {
         constraints.push(Constraint {
             name: index.spec().name.clone(),
             kind: "UNIQUE",

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use withy_model::{
-    Column, ColumnDefault, Comparison, Decimal, Filter, Origin, Table, TableId, Type, Value, levels,
+    Column, Comparison, Decimal, Filter, Origin, Table, TableId, Type, Value, levels,
 };
 use withy_node::handle::KnownCatalog;
 use withy_node::handle::transaction::{Delta, Wait};
@@ -16,7 +16,9 @@ use withy_node::handle::transaction::{Delta, Wait};
 use super::bind::Bound;
 use super::syntax::{Assignment, Operand, Select, Verb};
 use crate::sql::statement::{Kind, Request};
-use crate::sql::write::{Cells, Changes, Mutation, Outcome, Step, Work, check_assignable, fill};
+use crate::sql::write::{
+    Cells, Changes, Mutation, Outcome, Step, Work, check_assignable, fill, given,
+};
 use crate::values::assign;
 
 pub(in crate::sql) struct Change<'a> {
@@ -98,19 +100,16 @@ impl<'a> Change<'a> {
             return Some((table.id(), table.encode_key(key).ok()?.into()));
         }
         // A uuid follows from the request's id.
-        (!table
-            .key_columns()
-            .any(|it| it.default == Some(ColumnDefault::Now)))
-        .then_some(())?;
+        if table.has_clock_in_key() {
+            return None;
+        }
         let origin = Origin {
             request: self.request.id?,
             number: 0,
             now_micros: 0,
         };
-        let positions: Vec<_> = (0..cells.len()).filter(|&it| cells[it].is_some()).collect();
-        let filled = table
-            .fill(&positions, cells.into_iter().flatten().collect(), &origin)
-            .ok()?;
+        let (positions, values) = given(cells);
+        let filled = table.fill(&positions, values, &origin).ok()?;
         Some((table.id(), table.row_key(&filled.values).ok()?.into()))
     }
 
@@ -160,9 +159,8 @@ impl<'a> Change<'a> {
         for (position, Assignment { sign, value, .. }) in positions.into_iter().zip(assignments) {
             let column = &table.columns()[position];
             let is_unique = table
-                .indexes()
-                .iter()
-                .any(|it| it.spec().unique && it.term().contains(&position));
+                .unique_indexes()
+                .any(|it| it.term().contains(&position));
             if is_unique
                 || table.key().contains(&position)
                 || table.expiry_position() == Some(position)

@@ -37,13 +37,26 @@ pub(in crate::sql) struct Changes {
     added_bytes: usize,
 }
 
+pub(super) fn key_twice(table: &Table, key: &[u8]) -> Error {
+    let message = format!("two rows have the key {}", name_row(table, key));
+    Error::new(Reason::UniqueViolation, message)
+}
+
+pub(super) fn key_taken(table: &Table, key: &[u8]) -> Error {
+    let message = format!(
+        "{} already has a row with the key {}",
+        table.name(),
+        name_row(table, key)
+    );
+    Error::new(Reason::UniqueViolation, message)
+}
+
 impl Changes {
     /// `is_written` tells which columns may get other values.
     pub fn new(table: &Arc<Table>, is_written: impl Fn(&usize) -> bool) -> Self {
         let unique = table
-            .indexes()
-            .iter()
-            .filter(|it| it.spec().unique && it.term().iter().any(&is_written));
+            .unique_indexes()
+            .filter(|it| it.term().iter().any(&is_written));
         let terms = |index: &Index| Terms {
             index: index.clone(),
             terms: Vec::new(),
@@ -145,12 +158,11 @@ impl Changes {
 
     async fn check_keys(&self, work: &mut Work<'_>, old_keys: &HashSet<Bytes>) -> Step<()> {
         let table = &self.table;
-        let taken = |message| Err(Error::new(Reason::UniqueViolation, message).into());
         let mut seen = HashSet::with_capacity(self.all.len());
         let mut new_keys = Vec::new();
         for RowChange { key, .. } in &self.all {
             if !seen.insert(key) {
-                return taken(format!("two rows have the key {}", name_row(table, key)));
+                return Err(key_twice(table, key).into());
             }
             if !old_keys.contains(key) {
                 new_keys.push(key.clone());
@@ -164,11 +176,7 @@ impl Changes {
         }
         let found = work.open.txn.get(table, &new_keys).await?;
         match found.iter().position(Option::is_some) {
-            Some(place) => taken(format!(
-                "{} already has a row with the key {}",
-                table.name(),
-                name_row(table, &new_keys[place])
-            )),
+            Some(place) => Err(key_taken(table, &new_keys[place]).into()),
             None => Ok(()),
         }
     }

@@ -18,6 +18,14 @@ use crate::values::rows_of;
 /// A cell for each column of a table. `None` stands for DEFAULT.
 pub(in crate::sql) type Cells = Vec<Option<Value>>;
 
+/// The positions and the values of the cells that are not DEFAULT.
+pub(in crate::sql) fn given(cells: Cells) -> (Vec<usize>, Vec<Value>) {
+    let cells = cells.into_iter().enumerate();
+    cells
+        .filter_map(|(position, cell)| Some((position, cell?)))
+        .unzip()
+}
+
 /// A whole row that suits its table.
 pub(in crate::sql) struct Filled {
     pub row: Vec<Value>,
@@ -60,14 +68,8 @@ pub(in crate::sql) async fn fill(
                 work.origin.now_micros + ttl.as_micros() as i64,
             ));
         }
-        let positions: Vec<_> = (0..cells.len()).filter(|&it| cells[it].is_some()).collect();
-        let row = table
-            .fill(
-                &positions,
-                cells.into_iter().flatten().collect(),
-                &work.origin,
-            )?
-            .values;
+        let (positions, values) = given(cells);
+        let row = table.fill(&positions, values, &work.origin)?.values;
         work.origin.number += 1;
         filled.push(Filled {
             row,

@@ -27,7 +27,7 @@ use withy_model::{Error, Reason};
 use withy_node::handle::transaction::Setback;
 
 pub(super) use self::changes::Changes;
-pub(super) use self::defaults::{Cells, check_assignable, fill};
+pub(super) use self::defaults::{Cells, check_assignable, fill, given};
 pub(super) use self::level_one::insert_at_level_one;
 pub(super) use self::locking::has_locks;
 pub(super) use self::outline::result_as_query;

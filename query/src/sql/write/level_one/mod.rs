@@ -8,12 +8,12 @@ use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use datafusion::sql::sqlparser::ast::{Expr, Insert, Statement};
-use withy_indexer::name_row;
-use withy_model::{ColumnDefault, Error, Origin, Reason, RequestId, Result, Table, Value, limits};
+use withy_model::{Error, Origin, Reason, RequestId, Result, Table, Value, limits};
 use withy_node::handle::{Action, Condition, Expiry, Operation, RowInput};
 
 use self::once::{Attempt, Outcome};
-use super::defaults::Cells;
+use super::changes::{key_taken, key_twice};
+use super::defaults::{Cells, given};
 use super::source::{Source, bare_values};
 use super::syntax::Target;
 use crate::errors::from_datafusion;
@@ -38,9 +38,8 @@ impl Put {
     /// Makes every check that the node would make without reading a row. So a later refusal comes
     /// from a group, which records it under the request id.
     fn new(table: &Table, cells: Cells, number: usize) -> Result<Self> {
-        let given: Vec<_> = (0..cells.len()).filter(|&it| cells[it].is_some()).collect();
-        let values: Vec<_> = cells.into_iter().flatten().collect();
-        let names = given.iter().map(|&it| table.columns()[it].name.clone());
+        let (positions, values) = given(cells);
+        let names = positions.iter().map(|&it| table.columns()[it].name.clone());
         let mut named: Vec<_> = names.zip(values.clone()).collect();
         // In order of name, so that the request does not depend on how the columns were listed.
         named.sort_unstable_by(|one, other| one.0.cmp(&other.0));
@@ -50,7 +49,7 @@ impl Put {
             number: number as u32,
             now_micros: UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64,
         };
-        let whole = table.fill(&given, values, &origin)?.values;
+        let whole = table.fill(&positions, values, &origin)?.values;
         table.encode_body(&whole)?;
         Ok(Self {
             operation: Operation {
@@ -90,8 +89,7 @@ async fn puts(
         for cells in rows {
             let put = Put::new(table, cells, puts.len())?;
             if !seen.insert(put.key.clone()) {
-                let message = format!("two rows have the key {}", name_row(table, &put.key));
-                return Err(Error::new(Reason::UniqueViolation, message));
+                return Err(key_twice(table, &put.key));
             }
             bytes += put.size_bytes;
             puts.push(put);
@@ -117,9 +115,7 @@ fn has_fixed_keys(table: &Table, insert: &Insert) -> bool {
     let is_fixed = |expr: &Expr| is_default(expr) || constant(expr).is_some();
     let values = insert.source.as_deref().and_then(bare_values);
     values.is_some_and(|it| it.rows.iter().all(|row| row.iter().all(is_fixed)))
-        && table
-            .key_columns()
-            .all(|it| it.default != Some(ColumnDefault::Now))
+        && !table.has_clock_in_key()
 }
 
 /// Returns how many rows it wrote.
@@ -145,14 +141,12 @@ pub(in crate::sql) async fn insert_at_level_one(
     let Outcome::ConditionFailed { index } = attempt.commit(operations).await? else {
         return Ok(keys.len() as u64);
     };
-    let message = match keys.get(index) {
-        Some(key) => format!(
-            "{} already has a row with the key {}",
-            table.name(),
-            name_row(&table, key)
-        ),
+    Err(match keys.get(index) {
+        Some(key) => key_taken(&table, key),
         // The answer was remembered from an earlier attempt, which had more rows.
-        None => format!("{} had a row with one of those keys", table.name()),
-    };
-    Err(Error::new(Reason::UniqueViolation, message))
+        None => Error::new(
+            Reason::UniqueViolation,
+            format!("{} had a row with one of those keys", table.name()),
+        ),
+    })
 }
