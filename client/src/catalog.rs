@@ -1,4 +1,4 @@
-//! Creating, reading, changing and dropping tables.
+//! Creating, reading, changing and dropping tables, and listing views.
 //!
 //! The definition of a table that is opened, created or changed is cached in the connection, so
 //! that transactions can be routed by the table's name.
@@ -6,7 +6,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use withy_model::{Column, History, Result, Table, TableId, TableSpec, check_ttl, levels};
+use withy_model::{
+    Column, History, Reason, Result, Table, TableId, TableSpec, View, check_ttl, levels,
+};
 use withy_proto::v1::set_table_request::Expiry;
 use withy_proto::v1::{self, catalog_client::CatalogClient};
 use withy_proto::{decode_all, encode_duration};
@@ -199,4 +201,36 @@ pub(crate) async fn drop_table(
         .write(request, method!(CatalogClient::drop_table))
         .await?;
     Ok(())
+}
+
+/// A cluster of the first level has no views, and does not know the call.
+pub(crate) async fn views(connection: &Connection) -> Result<Vec<View>> {
+    match require_level(connection, levels::VIEWS).await {
+        Err(error) if error.reason == Reason::Refused => return Ok(Vec::new()),
+        checked => checked?,
+    }
+    let mut request = v1::ListViewsRequest::default();
+    let mut views = Vec::new();
+    loop {
+        let page = connection
+            .read(request.clone(), method!(CatalogClient::list_views))
+            .await?;
+        views.extend(decode_all::<_, View>(page.views)?);
+        if page.next_page_token.is_empty() {
+            return Ok(views);
+        }
+        request.page_token = page.next_page_token;
+    }
+}
+
+pub(crate) async fn restore_view(connection: &Connection, view: View) -> Result<()> {
+    require_level(connection, levels::VIEWS).await?;
+    let request = v1::RestoreViewRequest {
+        view: Some(view.into()),
+        request_id: new_request_id(),
+    };
+    connection
+        .write(request, method!(CatalogClient::restore_view))
+        .await
+        .map(drop)
 }

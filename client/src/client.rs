@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use withy_model::{
-    Column, Feature, IndexSpec, Result, Role, Row, Table, TableId, TableSpec, Value,
+    Column, Error, Feature, IndexSpec, Result, Role, Row, Table, TableId, TableSpec, Value, View,
+    levels,
 };
 
 use crate::admin::{
@@ -13,13 +14,14 @@ use crate::admin::{
     Verification, histories, hot_spots, partitions, placement, rebalance, recovery, status, tokens,
     verify,
 };
+use crate::alter::{self, Alter, AlterOutcome, JobControl, TableJob};
 use crate::batcher::Batcher;
 use crate::catalog::{self, TableUpdate};
 use crate::connection::{Connection, Options};
 use crate::index::{IndexClient, IndexStatus, lifecycle};
 use crate::kv::{self, Entry};
 use crate::lock::{self, LockGuard, LockOptions};
-use crate::query::{self, Explanation, Join, QueryResult, Session, Sql, Transaction};
+use crate::query::{self, Explanation, Join, QueryResult, Session, Sql, Transaction, ViewClient};
 use crate::retry::Effect;
 use crate::routing::KV;
 use crate::rows::Condition;
@@ -189,6 +191,58 @@ impl Client {
 
     fn table_client(&self, table: Arc<Table>) -> TableClient {
         TableClient::new(self.connection.clone(), self.batcher.clone(), table)
+    }
+}
+
+/// # Changing a table's shape
+impl Client {
+    /// Makes changes at once, or starts the job that they take. See [`Self::wait_for_table_job`].
+    pub async fn alter_table(&self, alter: Alter) -> Result<AlterOutcome> {
+        alter::alter(&self.connection, alter).await
+    }
+
+    /// The latest job on a table, which may have ended.
+    pub async fn table_job(&self, table: &str) -> Result<TableJob> {
+        alter::job(&self.connection, table, 0).await
+    }
+
+    /// Waits until a job is done, or fails as it did. It has no time limit, and outlasts failing nodes.
+    pub async fn wait_for_table_job(&self, id: u32) -> Result<TableJob> {
+        alter::watch(&self.connection, id, |_| {}).await
+    }
+
+    /// As [`wait_for_table_job`](Self::wait_for_table_job), and calls `progress` with each status on the way.
+    pub async fn watch_table_job(
+        &self,
+        id: u32,
+        progress: impl FnMut(&TableJob),
+    ) -> Result<TableJob> {
+        alter::watch(&self.connection, id, progress).await
+    }
+
+    /// Steers the job that changes a table, or else the builds of its indexes.
+    pub async fn control_table_job(&self, table: &str, control: JobControl) -> Result<()> {
+        alter::control(&self.connection, table, control).await
+    }
+}
+
+/// # Views
+///
+/// SQL creates and drops them. Statements and joins read them as they do tables.
+impl Client {
+    /// Opens a view, to scan or to count its rows.
+    pub async fn view(&self, name: &str) -> Result<ViewClient> {
+        ViewClient::open(&self.connection, name).await
+    }
+
+    /// Every view, in order of name.
+    pub async fn views(&self) -> Result<Vec<View>> {
+        catalog::views(&self.connection).await
+    }
+
+    /// Stores a view that [`Self::views`] gave. What it reads must exist.
+    pub async fn restore_view(&self, view: View) -> Result<()> {
+        catalog::restore_view(&self.connection, view).await
     }
 }
 
@@ -512,7 +566,22 @@ impl Client {
 impl Client {
     /// Creates a token, and returns its secret, which cannot be had again.
     pub async fn create_token(&self, name: &str, role: Role) -> Result<String> {
-        tokens::create(&self.connection, name, role).await
+        tokens::create(&self.connection, name, role, &[]).await
+    }
+
+    /// As [`create_token`](Self::create_token), for a token that can use only these tables, whatever they are
+    /// later called. Its role cannot be `admin`.
+    pub async fn create_token_for(
+        &self,
+        name: &str,
+        role: Role,
+        tables: &[&str],
+    ) -> Result<String> {
+        if tables.is_empty() {
+            return Err(Error::invalid("a token for some tables needs at least one"));
+        }
+        status::require_level(&self.connection, levels::TABLE_TOKENS).await?;
+        tokens::create(&self.connection, name, role, tables).await
     }
 
     /// Every token, in order of name.

@@ -3,13 +3,13 @@
 
 use std::time::Duration;
 
-use withy_model::{Result, TableId, Value, check_ttl, levels};
+use withy_model::{Result, Value, check_ttl, levels};
 use withy_proto::{decode_time, encode_duration, v1};
 
 use crate::admin::status::require_level;
 use crate::batcher::{Batcher, Mutation};
 use crate::connection::Connection;
-use crate::routing::{Destination, KV, RouteCache};
+use crate::routing::{Destination, KV, RouteCache, Shape};
 use crate::rows::Condition;
 
 /// A value of `kv`.
@@ -38,7 +38,7 @@ pub(crate) async fn get(
         key: key.into(),
         ..Default::default()
     };
-    let found = batcher.get(TableId::KV, destination, request).await?;
+    let found = batcher.get(Shape::of(&KV), destination, request).await?;
     let Some(found) = found else {
         return Ok(None);
     };
@@ -70,7 +70,7 @@ pub(crate) async fn put(
         condition: condition.into_message(),
         ..Default::default()
     });
-    let written = batcher.write(TableId::KV, destination, put).await?;
+    let written = batcher.write(Shape::of(&KV), destination, put).await?;
     Ok(written.version)
 }
 
@@ -81,6 +81,6 @@ pub(crate) async fn delete(routes: &RouteCache, batcher: &Batcher, key: &str) ->
         key: key.into(),
         ..Default::default()
     });
-    let written = batcher.write(TableId::KV, destination, delete).await?;
+    let written = batcher.write(Shape::of(&KV), destination, delete).await?;
     Ok(written.version != 0)
 }

@@ -47,6 +47,7 @@ mod transport;
 
 // What can be asked of a cluster, by topic.
 mod admin;
+mod alter;
 mod catalog;
 mod index;
 mod kv;
@@ -67,6 +68,7 @@ pub use admin::{
     Recovery, Share, Status, Step, StrandedGroup, TableHistory, TableSkew, Token, Verification,
     WatchStatus,
 };
+pub use alter::{Alter, AlterOutcome, JobControl, TableJob};
 pub use catalog::TableUpdate;
 pub use client::Client;
 pub use connection::Options;
@@ -75,6 +77,7 @@ pub use kv::Entry;
 pub use lock::{LockGuard, LockOptions};
 pub use query::{
     Explanation, Join, JoinType, QueryResult, QueryStats, Session, Sql, Strategy, Transaction,
+    ViewClient,
 };
 pub use rows::{Condition, Update, Write};
 pub use scan::{Scan, Stats};
@@ -89,7 +92,7 @@ pub use transport::{
 pub use txn::{Txn, TxnOutcome};
 pub use watch::{Change, Op, Progress, Watch, WatchEvent, Watcher};
 pub use withy_model::{
-    Check, Column, ColumnDefault, Comparison, Decimal, Error, Filter, History, Index, IndexKind,
-    IndexSpec, Partitioning, Reason, Result, Role, Row, Table, TableSpec, Type, Value,
-    parse_columns,
+    Alteration, Check, Column, ColumnDefault, Comparison, Decimal, Error, Filter, History, Index,
+    IndexKind, IndexSpec, Partitioning, Reason, Result, Role, Row, Table, TableSpec, Type, Value,
+    View, parse_columns,
 };

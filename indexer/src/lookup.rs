@@ -16,6 +16,16 @@ pub struct Bounds {
     pub to: Vec<Value>,
 }
 
+impl Bounds {
+    /// Whether they leave every key in.
+    pub fn is_empty(&self) -> bool {
+        self.prefix.is_none()
+            && [&self.equal, &self.from, &self.to]
+                .iter()
+                .all(|it| it.is_empty())
+    }
+}
+
 /// The prefix that an entry's key has if its term starts with `term`.
 fn escaped(term: &[u8]) -> Vec<u8> {
     let mut key = Vec::new();

@@ -106,6 +106,8 @@ reasons! {
     IndexNotFound = "INDEX_NOT_FOUND", NotFound;
     /// The index is still being built.
     IndexNotReady = "INDEX_NOT_READY", FailedPrecondition;
+    /// No job has that id, or none has changed the table lately.
+    JobNotFound = "JOB_NOT_FOUND", NotFound;
     /// No node has that name.
     NodeNotFound = "NODE_NOT_FOUND", NotFound;
     /// No token has that name.
@@ -118,7 +120,7 @@ reasons! {
     Refused = "REFUSED", FailedPrecondition;
     /// The table's history does not reach back to the cursor. Watch again from a snapshot.
     CursorExpired = "CURSOR_EXPIRED", FailedPrecondition;
-    /// The cursor is of another table, or of an earlier one with the same name.
+    /// The request, cursor or snapshot holds an earlier shape of its table. The message says what changed.
     TableChanged = "TABLE_CHANGED", FailedPrecondition;
     /// Someone else holds the lock, and the caller would not wait.
     LockHeld = "LOCK_HELD", FailedPrecondition;

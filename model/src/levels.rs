@@ -87,6 +87,19 @@ pub const SQL_WRITES: Feature = Feature {
     name: "UPDATE, DELETE, TRUNCATE, ON CONFLICT, RETURNING or an SQL transaction",
 };
 
+pub const ALTER_TABLE: Feature = Feature {
+    level: 2,
+    name: "changing a table's shape",
+};
+pub const VIEWS: Feature = Feature {
+    level: 2,
+    name: "a view",
+};
+pub const TABLE_TOKENS: Feature = Feature {
+    level: 2,
+    name: "a token for some tables",
+};
+
 impl Feature {
     /// The error for using the feature while the cluster is below its level. `behind` names the
     /// nodes that must still be upgraded.

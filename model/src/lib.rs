@@ -29,8 +29,10 @@ pub use range::KeyRange;
 pub use role::Role;
 pub use row::Row;
 pub use schema::{
-    Added, BoundFilter, Check, Column, ColumnDefault, Comparison, EXPIRY_COLUMN, ExpiryColumn,
-    Filled, Filter, History, ID_COLUMN, Index, IndexKind, IndexSpec, LOCK_TABLE, Load, LoadKind,
-    Origin, Partitioning, Table, TableSpec, check_ttl, parse_columns, parse_names, quote_name,
+    Added, Alteration, Altered, BoundFilter, Check, Column, ColumnDefault, Comparison, Conversion,
+    Converted, DroppedColumn, EXPIRY_COLUMN, ExpiryColumn, Filled, Filter, History, ID_COLUMN,
+    Index, IndexKind, IndexSpec, LOCK_TABLE, Lineage, Load, LoadKind, Occasion, Origin,
+    Partitioning, Stage, Table, TableSpec, View, ViewField, ViewSource, alter, check_ttl,
+    parse_columns, parse_names, quote_name, table_changed,
 };
-pub use values::{Decimal, Type, Value, json_fields};
+pub use values::{Decimal, Type, Value, cast, json_fields};

@@ -47,6 +47,10 @@ pub const SQL_BYTES: usize = 256 << 10;
 /// Expressions and queries inside one another in SQL, where each further `AND`, `+`, `JOIN` or
 /// `UNION` is a level.
 pub const SQL_DEPTH: usize = 256;
+/// The query of a view.
+pub const VIEW_BYTES: usize = 64 << 10;
+/// The queries of all views of a cluster, with the names that they use.
+pub const ALL_VIEWS_BYTES: usize = 2 << 20;
 /// The tokens of a cluster.
 pub const TOKENS: usize = 1_000;
 /// The hash partitions of a cluster.

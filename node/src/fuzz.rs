@@ -15,7 +15,7 @@ pub fn page_tokens(input: &[u8]) {
         };
         assert!(page_token::open(1, &token).is_err());
         assert_eq!(
-            page_token::open(0, &page_token::seal(0, position.clone())),
+            page_token::open(0, &page_token::seal(0, 0, position.clone())),
             Ok(Some(position))
         );
     }

@@ -24,6 +24,7 @@
 //! | `control` | Administration: the catalog, placement, index builds, verification, recovery |
 //! | `handle` | What a mounted service, such as SQL, may ask of the node |
 //! | `watch` | Watches: merging the groups' histories, and sharing that among watchers |
+//! | `reshape` | The jobs that change a table's shape, by copying it and replaying its changes |
 //! | `locks` | Named locks, as expiring rows that their waiters watch |
 //! | `server` | Listeners, access control, and the gRPC and HTTP handlers |
 //! | `bootstrap` | Founding, joining, starting and stopping |
@@ -40,6 +41,7 @@ mod gateway;
 pub mod handle;
 mod locks;
 mod replica;
+mod reshape;
 mod routing;
 mod server;
 mod transport;

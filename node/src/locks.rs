@@ -201,6 +201,9 @@ impl Locks {
 
     /// The table of locks, which the first lock creates.
     async fn table(&self, retry: &RetryState) -> Result<Arc<Table>> {
+        if retry.rights.is_limited() {
+            retry.rights.table(&self.meta.view(), LOCK_TABLE)?;
+        }
         let mut table = self.meta.view().table(LOCK_TABLE);
         if table.is_err() {
             let mut retry = RetryState::until(retry.deadline);

@@ -3,6 +3,7 @@
 //!
 //! [`v1`] is the public API. [`store`] and [`peer`] are for nodes alone.
 
+mod alteration;
 mod codec;
 mod placement;
 mod status;
@@ -47,3 +48,6 @@ pub const ALL_FILES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/all.bin")
 pub const CLUSTER_HEADER: &str = "withy-cluster";
 /// The header with which a client that routes requests itself asks not to be forwarded.
 pub const DIRECT_HEADER: &str = "withy-direct";
+/// The header in which a client names the keys that it gives values for: a list of `ORIGIN:KEY_VERSION`
+/// from the definitions that it holds, separated by commas.
+pub const KEYS_HEADER: &str = "withy-keys";

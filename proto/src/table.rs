@@ -6,9 +6,10 @@
 
 use withy_model::{
     Added, Check, Column, ColumnDefault, Error, ExpiryColumn, History, Index, IndexKind, IndexSpec,
-    Load, LoadKind, Partitioning, Result, Table, TableId, TableSpec,
+    Lineage, Load, LoadKind, Partitioning, Result, Table, TableId, TableSpec,
 };
 
+use crate::v1::alteration::Layout;
 use crate::v1::column::{Default as DefaultMessage, Function};
 use crate::v1::history::Mode;
 use crate::v1::index;
@@ -32,6 +33,10 @@ impl From<Column> for v1::Column {
                 }
             }),
             added_version: column.added.as_ref().map_or(0, |added| added.version),
+            added_at: column
+                .added
+                .as_ref()
+                .map_or(0, |added| added.catalog_number),
             added_fill: column.added.map(|added| added.fill.into()),
         }
     }
@@ -147,29 +152,63 @@ impl TryFrom<v1::History> for History {
     }
 }
 
-impl From<TableSpec> for v1::Table {
-    fn from(spec: TableSpec) -> Self {
-        let mut hash_columns = Vec::new();
-        let mut split_at = Vec::new();
-        let kind = match spec.partitioning {
+impl From<Partitioning> for Layout {
+    fn from(partitioning: Partitioning) -> Self {
+        let mut layout = Self::default();
+        let kind = match partitioning {
             Partitioning::Hash(columns) => {
-                hash_columns = columns;
+                layout.hash_columns = columns;
                 Kind::Hash
             }
             Partitioning::Range(points) => {
-                split_at = encode_all(points);
+                layout.split_at = encode_all(points);
                 Kind::Range
             }
             Partitioning::RoundRobin => Kind::RoundRobin,
             Partitioning::Replicated => Kind::Replicated,
         };
+        layout.set_partitioning(kind);
+        layout
+    }
+}
+
+impl TryFrom<Layout> for Partitioning {
+    type Error = Error;
+
+    fn try_from(layout: Layout) -> Result<Self> {
+        let kind = layout.partitioning();
+        let Layout {
+            partitioning,
+            hash_columns,
+            split_at,
+        } = layout;
+        let has_stray_field = (!hash_columns.is_empty() && kind != Kind::Hash)
+            || (!split_at.is_empty() && kind != Kind::Range);
+        match kind {
+            Kind::Unspecified => Err(Error::invalid(format!(
+                "{partitioning} is not a partitioning"
+            ))),
+            _ if has_stray_field => Err(Error::invalid(
+                "hash_columns is only for HASH, and split_at only for RANGE",
+            )),
+            Kind::Hash => Ok(Self::Hash(hash_columns)),
+            Kind::Range => Ok(Self::Range(decode_all(split_at)?)),
+            Kind::RoundRobin => Ok(Self::RoundRobin),
+            Kind::Replicated => Ok(Self::Replicated),
+        }
+    }
+}
+
+impl From<TableSpec> for v1::Table {
+    fn from(spec: TableSpec) -> Self {
+        let layout = Layout::from(spec.partitioning);
         Self {
             name: spec.name,
             columns: encode_all(spec.columns),
             key: spec.key,
-            partitioning: kind.into(),
-            hash_columns,
-            split_at,
+            partitioning: layout.partitioning,
+            hash_columns: layout.hash_columns,
+            split_at: layout.split_at,
             cached: spec.cached,
             load: spec.load.map(Into::into),
             ttl: spec.ttl.map(encode_duration),
@@ -179,6 +218,7 @@ impl From<TableSpec> for v1::Table {
             }),
             history: (spec.history != History::Auto).then(|| spec.history.into()),
             checks: encode_all(spec.checks),
+            lineage: (spec.lineage != Lineage::default()).then(|| spec.lineage.into()),
             ..Self::default()
         }
     }
@@ -204,27 +244,20 @@ impl TryFrom<v1::Table> for TableSpec {
             checks,
             ..
         } = message;
-        let Ok(kind) = Kind::try_from(partitioning) else {
-            return Err(Error::invalid(format!(
-                "{partitioning} is not a partitioning"
-            )));
+        let is_keyless = key.is_empty() && hash_columns.is_empty();
+        let mut layout = Layout {
+            partitioning,
+            hash_columns,
+            split_at,
         };
-        let may_hash = matches!(kind, Kind::Unspecified | Kind::Hash);
-        if (!hash_columns.is_empty() && !may_hash) || (!split_at.is_empty() && kind != Kind::Range)
-        {
-            return Err(Error::invalid(
-                "hash_columns is only for HASH, and split_at only for RANGE",
-            ));
+        if partitioning == i32::from(Kind::Unspecified) {
+            layout.set_partitioning(if is_keyless {
+                Kind::RoundRobin
+            } else {
+                Kind::Hash
+            });
         }
-        let partitioning = match kind {
-            Kind::Unspecified if key.is_empty() && hash_columns.is_empty() => {
-                Partitioning::RoundRobin
-            }
-            Kind::Unspecified | Kind::Hash => Partitioning::Hash(hash_columns),
-            Kind::Range => Partitioning::Range(decode_all(split_at)?),
-            Kind::RoundRobin => Partitioning::RoundRobin,
-            Kind::Replicated => Partitioning::Replicated,
-        };
+        let partitioning = layout.try_into()?;
         let mut spec = Self::new(name, decode_all(columns)?, &key).partitioned(partitioning);
         spec.cached = cached;
         spec.checks = checks.into_iter().map(Check::from).collect();
@@ -274,20 +307,29 @@ impl TryFrom<v1::Table> for Table {
         let added: Vec<_> = message
             .columns
             .iter()
-            .map(|column| (column.added_version, column.added_fill.clone()))
+            .map(|column| {
+                (
+                    column.added_version,
+                    column.added_at,
+                    column.added_fill.clone(),
+                )
+            })
             .collect();
         let expiry_column = message.expiry_column.map(|column| ExpiryColumn {
             position: column.position as usize,
             added_version: (column.added_version != 0).then_some(column.added_version),
         });
         let history = message.history.map(History::try_from).transpose()?;
+        let lineage = message.lineage.take().unwrap_or_default();
         let mut spec = TableSpec::try_from(message)?;
+        spec.lineage = lineage.try_into()?;
         spec.expiry_column = expiry_column;
         spec.history = history.unwrap_or_default();
-        for (column, (version, fill)) in spec.columns.iter_mut().zip(added) {
+        for (column, (version, catalog_number, fill)) in spec.columns.iter_mut().zip(added) {
             if let Some(fill) = fill {
                 column.added = Some(Added {
                     version,
+                    catalog_number,
                     fill: column.coerce(fill.try_into()?)?,
                 });
             }

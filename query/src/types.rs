@@ -12,6 +12,7 @@ use datafusion::arrow::datatypes::*;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
+use withy_model::cast::nearest_float;
 use withy_model::{Column, Decimal, Type, Value};
 
 /// The time zone of every stored timestamp, as Arrow spells it.
@@ -121,15 +122,6 @@ pub(crate) fn type_of(field: &Field) -> Type {
 pub(crate) fn uuid_of(bytes: &[u8]) -> Option<Value> {
     let number = u128::from_be_bytes(bytes.try_into().ok()?);
     Value::parse(&format!("{number:032x}"), Type::Uuid).ok()
-}
-
-/// The float that is nearest to a decimal. Arrow's cast rounds twice, and may give its neighbour.
-pub(crate) fn nearest_float(Decimal { units, scale }: Decimal) -> f64 {
-    // Both operands are then exact as floats, so only the division rounds.
-    if units.unsigned_abs() < 1 << f64::MANTISSA_DIGITS && scale <= 18 {
-        return units as i64 as f64 / 10_i64.pow(scale.into()) as f64;
-    }
-    format!("{units}e-{scale}").parse().unwrap_or(f64::NAN)
 }
 
 /// A cast that fails where Arrow's default cast would give NULL.

@@ -50,6 +50,9 @@ pub fn diff(old: &ClusterState, new: &ClusterState, request_id: Bytes) -> MetaCh
             plans: changed(&old.plans, &new.plans),
             builds: changed(&old.builds, &new.builds),
             tokens: changed(&old.tokens, &new.tokens),
+            reshapes: changed(&old.reshapes, &new.reshapes),
+            trims: changed(&old.trims, &new.trims),
+            views: changed(&old.views, &new.views),
             // `apply` sets these. Naming every field keeps a new one from being lost here.
             version: 0,
             recent_requests: Vec::new(),
@@ -61,6 +64,9 @@ pub fn diff(old: &ClusterState, new: &ClusterState, request_id: Bytes) -> MetaCh
         removed_plans: removed(&old.plans, &new.plans),
         removed_builds: removed(&old.builds, &new.builds),
         removed_tokens: removed(&old.tokens, &new.tokens),
+        removed_reshapes: removed(&old.reshapes, &new.reshapes),
+        removed_trims: removed(&old.trims, &new.trims),
+        removed_views: removed(&old.views, &new.views),
     }
 }
 
@@ -86,6 +92,9 @@ pub(crate) fn apply(state: &mut ClusterState, change: MetaChange) {
     patch(&mut state.plans, put.plans, change.removed_plans);
     patch(&mut state.builds, put.builds, change.removed_builds);
     patch(&mut state.tokens, put.tokens, change.removed_tokens);
+    patch(&mut state.reshapes, put.reshapes, change.removed_reshapes);
+    patch(&mut state.trims, put.trims, change.removed_trims);
+    patch(&mut state.views, put.views, change.removed_views);
     state.job = put.job.or(state.job.take());
     if !change.request_id.is_empty() {
         // The id is copied, so that the state does not keep the whole log entry alive.

@@ -14,8 +14,8 @@ use withy_model::{GroupId, KeyRange, RangePartition, ReplicaId, SnapshotId, Tabl
 use withy_proto::peer::{Found, Get, HistoryPage, HistoryRead, Lock, Page, Scan, Sums};
 use withy_proto::store::Guards;
 use withy_proto::store::{
-    AgeHistory, Change, HistoryState, Operation, Progress, Request, TableKey, TxnRecord, TxnStatus,
-    Usage,
+    AgeHistory, Answer, Change, HistoryState, Operation, Progress, Request, TableKey, TxnRecord,
+    TxnStatus, Usage,
 };
 
 use crate::engine::Engine;
@@ -80,6 +80,13 @@ impl Group {
     pub fn remembers_requests(&self) -> bool {
         let progress = self.state.progress.borrow();
         progress.first_record < progress.next_record
+    }
+
+    /// The answers that the group remembers of one request. It waits for the entry that is being applied.
+    pub fn answers(&self, id: &Bytes, digest: u64) -> io::Result<Vec<Answer>> {
+        let requests = self.state.applying.lock().answered(&self.state, id)?;
+        let same = requests.into_iter().filter(|it| it.digest == digest);
+        Ok(same.flat_map(|it| it.answers).collect())
     }
 
     /// Whether the lease of some read snapshot has run out.
@@ -258,6 +265,12 @@ impl Group {
     /// The intents on single keys of a table, also those that only read.
     pub fn key_locks(&self, table: TableId) -> Vec<Lock> {
         self.state.locks.lock().key_locks(table)
+    }
+
+    /// The lock of the large transaction that holds a table whole.
+    pub fn table_lock(&self, table: TableId) -> Option<Lock> {
+        let locks = self.state.locks.lock();
+        locks.tables.get(&table).map(|held| held.lock(table))
     }
 
     /// The intents of attempts other than `own` that would change what is within the guards.

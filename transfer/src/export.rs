@@ -1,4 +1,4 @@
-//! Writes a table's rows to a file, in key order and as of one snapshot.
+//! Writes the rows of a table, in key order, or of a view to a file, as of one snapshot.
 //!
 //! Rows stream from the scan to the file. A regular file is replaced atomically, so a failed export
 //! leaves the old one.
@@ -7,10 +7,11 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use futures::StreamExt;
+use futures::stream::BoxStream;
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
-use withy_client::{Scan, TableClient};
-use withy_model::{Error, Result, Row};
+use withy_client::{Scan, TableClient, ViewClient};
+use withy_model::{Error, Result, Row, Table};
 
 use crate::atomic_file::write_file;
 use crate::formats::{
@@ -39,20 +40,62 @@ pub async fn export(
     options: ExportOptions,
     progress: impl Fn(u64) + Send + 'static,
 ) -> Result<u64> {
-    let format = choose_format(file, &options)?;
-    let columns = &table.definition().spec().columns;
+    let (format, names) = layout(table.definition(), file, &options)?;
+    let snapshot = table.snapshot().await?;
+    // The columns are named, so that a column added meanwhile cannot make later rows wider than the
+    // header.
+    let mut scan = Scan::default().at(&snapshot);
+    scan.columns.clone_from(&names);
+    let outcome = write_stream(table.scan(scan), format, names, file, options, progress).await;
+    // A snapshot that cannot be closed ends with its lease, and the file is whole either way.
+    snapshot.close().await.ok();
+    outcome
+}
+
+/// As [`export`], for a view.
+pub async fn export_view(
+    view: &ViewClient,
+    file: Option<&Path>,
+    options: ExportOptions,
+    progress: impl Fn(u64) + Send + 'static,
+) -> Result<u64> {
+    let (format, names) = layout(view.shape(), file, &options)?;
+    write_stream(
+        view.scan(Scan::default()),
+        format,
+        names,
+        file,
+        options,
+        progress,
+    )
+    .await
+}
+
+/// The format, and the names of the columns.
+fn layout(
+    table: &Table,
+    file: Option<&Path>,
+    options: &ExportOptions,
+) -> Result<(Format, Vec<String>)> {
+    let format = choose_format(file, options)?;
+    let columns = &table.spec().columns;
     let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
     if format == Format::Jsonl && names.iter().any(|name| name == JSON_NULL_FIELD) {
         return Err(Error::invalid(format!(
             "JSON Lines reserves the column name {JSON_NULL_FIELD}; export CSV"
         )));
     }
-    let snapshot = table.snapshot().await?;
-    // The columns are named, so that a column added meanwhile cannot make later rows wider than the
-    // header.
-    let mut scan = Scan::default().at(&snapshot);
-    scan.columns.clone_from(&names);
-    let mut stream = table.scan(scan);
+    Ok((format, names))
+}
+
+async fn write_stream(
+    mut stream: BoxStream<'static, Result<Row>>,
+    format: Format,
+    names: Vec<String>,
+    file: Option<&Path>,
+    options: ExportOptions,
+    progress: impl Fn(u64) + Send + 'static,
+) -> Result<u64> {
     let runtime = Handle::current();
     let path = file.map(Path::to_owned);
     let writing = spawn_blocking(move || {
@@ -73,10 +116,7 @@ pub async fn export(
             _ => Ok(count),
         }
     });
-    let outcome = writing.await;
-    // A snapshot that cannot be closed ends with its lease, and the file is whole either way.
-    snapshot.close().await.ok();
-    outcome.map_err(task_failed)?
+    writing.await.map_err(task_failed)?
 }
 
 /// The format from `options`, or else from the file's name, or else CSV. Refuses a name or a flag

@@ -31,6 +31,6 @@ mod values;
 #[cfg(fuzzing)]
 pub use backup::fuzz;
 pub use backup::{Location, Progress, RestoreOptions, Summary, backup, restore};
-pub use export::{ExportOptions, export};
+pub use export::{ExportOptions, export, export_view};
 pub use formats::{CsvWriter, Format, FormulaGuard};
 pub use import::{Event, ImportOptions, OnDuplicate, Stage, import};

@@ -10,11 +10,12 @@ use withy_transfer::{ExportOptions, Format};
 
 use crate::exit::Failure;
 use crate::flags::Context;
+use crate::flags::readable::Readable;
 use crate::output::{Output, counted, progress};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The table to write out
+    /// The table or view to write out
     #[arg(long, short, value_parser = NonEmptyStringValueParser::new())]
     table: String,
 
@@ -38,7 +39,7 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
         options.format = Some(Format::Jsonl);
     }
     options.guard = context.guard(args.spreadsheet_safe)?;
-    let table = context.connect().await?.table(&args.table).await?;
+    let table = Readable::open(&context.connect().await?, &args.table, false).await?;
     // A bar would be drawn over rows that go to the same terminal.
     let is_on_screen = file.is_none() && io::stdout().is_terminal();
     let bar = if is_on_screen {
@@ -47,8 +48,11 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
         progress::rows("exporting", None)
     };
     let shown = bar.clone();
-    let outcome =
-        withy_transfer::export(&table, file, options, move |rows| shown.set_position(rows)).await;
+    let show = move |rows| shown.set_position(rows);
+    let outcome = match &table {
+        Readable::Table(table) => withy_transfer::export(table, file, options, show).await,
+        Readable::View(view) => withy_transfer::export_view(view, file, options, show).await,
+    };
     bar.finish_and_clear();
     let rows = outcome?;
     // No report is printed if the rows may have gone to stdout, where it would be mixed with them.

@@ -9,14 +9,15 @@ use withy_model::{Error, Filter, parse_names};
 use crate::exit::Failure;
 use crate::flags::Context;
 use crate::flags::querying::{LineBreaks, Querying, print_rows};
+use crate::flags::readable::Readable;
 use crate::output::Output;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The left table
+    /// The left table or view
     left: String,
 
-    /// The right table
+    /// The right table or view
     right: String,
 
     /// A left and a right column that must be equal, or one name that both have; repeats must all
@@ -91,13 +92,10 @@ impl Args {
         if self.filters.is_empty() {
             return Ok(filters);
         }
-        let left = client.table(&self.left).await?;
-        let right = client.table(&self.right).await?;
+        let left = Readable::open(client, &self.left, false).await?;
+        let right = Readable::open(client, &self.right, false).await?;
         for text in &self.filters {
-            filters.extend(Filter::parse_all(
-                text,
-                &[left.definition(), right.definition()],
-            )?);
+            filters.extend(Filter::parse_all(text, &[left.shape(), right.shape()])?);
         }
         Ok(filters)
     }

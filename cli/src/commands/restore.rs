@@ -12,9 +12,14 @@ pub struct Args {
     /// The folder or s3://BUCKET/PREFIX that `withy backup` wrote
     source: String,
 
-    /// Restore only this table, with its indexes; repeat it for more [default: all]
+    /// Restore only this table, with its indexes and views; repeat it for more [default: all]
     #[arg(long, short)]
     table: Vec<String>,
+
+    /// Give the one --table this name, so that it can stand beside the live table. Its indexes get
+    /// NEW_ in front of their names
+    #[arg(long = "as", value_name = "NEW", requires = "table")]
+    rename: Option<String>,
 
     /// Leave out this index; repeat it for more
     #[arg(long, value_name = "INDEX")]
@@ -25,6 +30,7 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
     let location = Location::parse(&args.source)?;
     let mut options = RestoreOptions::default();
     options.tables = args.table;
+    options.rename = args.rename;
     options.skip_indexes = args.skip_index;
     let client = context.connect().await?;
     let bar = progress::rows("checking", Some(0));

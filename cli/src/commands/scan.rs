@@ -2,7 +2,7 @@
 
 use crate::exit::Failure;
 use crate::flags::listing::{Listing, Source};
-use crate::flags::retention::open_table;
+use crate::flags::readable::Readable;
 use crate::flags::{Context, Target};
 
 #[derive(clap::Args)]
@@ -16,8 +16,11 @@ pub struct Args {
 
 pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
     let client = context.connect().await?;
-    let table = open_table(&client, &args.target.table, args.listing.names_expiry()).await?;
-    let source = Source::Table(&table);
+    let table = Readable::open(&client, &args.target.table, args.listing.names_expiry()).await?;
+    let source = match &table {
+        Readable::Table(table) => Source::Table(table),
+        Readable::View(view) => Source::View(view),
+    };
     args.listing.print(&client, source, context.output).await?;
     Ok(())
 }

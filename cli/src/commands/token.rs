@@ -7,7 +7,7 @@ use withy_client::{Options, Role, Tls, Token, Value};
 
 use crate::exit::Failure;
 use crate::flags::Context;
-use crate::output::progress;
+use crate::output::{Output, progress};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,6 +30,11 @@ enum Action {
         /// tokens
         #[arg(long, value_name = "read|write|admin")]
         role: Role,
+
+        /// Let it use only this table, whatever that is later called; repeat it for more. Not for an
+        /// admin [default: all]
+        #[arg(long = "table", short, value_name = "TABLE")]
+        tables: Vec<String>,
     },
     /// List the tokens, without their secrets
     List,
@@ -51,8 +56,12 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
         None => context.connect().await?,
     };
     match args.action {
-        Action::Create { name, role } => {
-            let secret = client.create_token(&name, role).await?;
+        Action::Create { name, role, tables } => {
+            let tables: Vec<_> = tables.iter().map(String::as_str).collect();
+            let secret = match tables[..] {
+                [] => client.create_token(&name, role).await?,
+                _ => client.create_token_for(&name, role, &tables).await?,
+            };
             context.output.report(
                 &json!({"name": name, "role": role.to_string(), "token": secret}),
                 &secret,
@@ -63,8 +72,10 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
         }
         Action::List => {
             let tokens = client.tokens().await?;
-            let rows = tokens.iter().map(token_fields);
-            context.output.list(&["name", "role", "created"], rows)?;
+            let rows = tokens.iter().map(|it| token_fields(it, context.output));
+            context
+                .output
+                .list(&["name", "role", "created", "tables"], rows)?;
         }
         Action::Revoke { name } => {
             client.revoke_token(&name).await?;
@@ -77,7 +88,11 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
     Ok(())
 }
 
-fn token_fields(token: &Token) -> serde_json::Value {
+fn token_fields(token: &Token, output: Output) -> serde_json::Value {
     let created = Value::Timestamp(token.create_micros).to_string();
-    json!({"name": token.name, "role": token.role, "created": created})
+    let tables = match &token.tables {
+        None if output != Output::Json => json!("(all)"),
+        tables => json!(tables),
+    };
+    json!({"name": token.name, "role": token.role, "created": created, "tables": tables})
 }

@@ -72,7 +72,7 @@ impl Failure {
                 | Refused => NO,
                 InvalidArgument | ColumnNotFound | LimitExceeded | Overflow | WrongCluster
                 | NodeRemoved => BAD_INPUT,
-                TokenNotFound | CursorExpired | TableChanged | LockHeld => NO,
+                JobNotFound | TokenNotFound | CursorExpired | TableChanged | LockHeld => NO,
                 CheckViolation | TransactionFailed => NO,
                 Unauthenticated | PermissionDenied => NOT_ALLOWED,
                 _ => UNAVAILABLE,

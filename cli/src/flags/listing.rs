@@ -3,7 +3,7 @@
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use serde_json::json;
-use withy_client::{Client, IndexClient, Scan, Stats, TableClient};
+use withy_client::{Client, IndexClient, Scan, Stats, TableClient, ViewClient};
 use withy_model::{Error, Row, Table, parse_names};
 
 use super::retention::names_expiry;
@@ -53,6 +53,7 @@ pub struct Listing {
 pub enum Source<'a> {
     Table(&'a TableClient),
     Index(&'a IndexClient),
+    View(&'a ViewClient),
 }
 
 impl Listing {
@@ -75,7 +76,8 @@ impl Listing {
         scan.unordered = self.unordered;
         scan.limit = self.limit;
         scan.page_size = self.page_size;
-        let snapshot = if self.snapshot {
+        // A view is always read as of one instant.
+        let snapshot = if self.snapshot && !matches!(source, Source::View(_)) {
             Some(client.snapshot(&[table.name()]).await?)
         } else {
             None
@@ -102,12 +104,14 @@ impl<'a> Source<'a> {
         match self {
             Self::Table(table) => table.definition(),
             Self::Index(index) => index.table(),
+            Self::View(view) => view.shape(),
         }
     }
 
     fn rows(self, scan: Scan) -> (RowStream, Option<Stats>) {
         match self {
             Self::Table(table) => (table.scan(scan), None),
+            Self::View(view) => (view.scan(scan), None),
             Self::Index(index) => {
                 let (found, stats) = index.find_with_stats(scan);
                 (found, Some(stats))
@@ -123,6 +127,7 @@ async fn print_count(
 ) -> Result<Option<Stats>, Failure> {
     let (count, stats) = match source {
         Source::Table(table) => (table.count(scan).await?, None),
+        Source::View(view) => (view.count(scan).await?, None),
         Source::Index(index) => {
             let (count, stats) = index.count_with_stats(scan).await?;
             (count, Some(stats))

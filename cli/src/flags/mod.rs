@@ -7,6 +7,7 @@ mod context;
 pub mod listing;
 pub mod negative_numbers;
 pub mod querying;
+pub mod readable;
 pub mod retention;
 pub mod selection;
 mod target;

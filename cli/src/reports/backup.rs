@@ -40,12 +40,17 @@ pub fn print_summary(
         taken_at,
         tables,
         indexes,
+        views,
         rows,
         bytes,
         ..
     } = summary;
+    let of_views = match views {
+        0 => String::new(),
+        _ => format!(", {}", counted(*views, "view")),
+    };
     let sentence = format!(
-        "{action}: {}, {} and {} ({}), as of {taken_at}",
+        "{action}: {}{of_views}, {} and {} ({}), as of {taken_at}",
         counted(*tables, "table"),
         counted(*indexes, "index"),
         counted(*rows, "row"),
@@ -59,6 +64,7 @@ pub fn print_summary(
         "indexes": indexes,
         "rows": rows,
         "bytes": bytes,
+        "views": views,
     });
     output.report(&object, sentence)
 }

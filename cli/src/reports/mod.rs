@@ -13,4 +13,6 @@ pub mod recovery;
 pub mod retention;
 pub mod rows;
 mod steps;
+pub mod table_jobs;
 pub mod tables;
+pub mod views;

@@ -4,9 +4,9 @@ use std::io;
 
 use serde_json::{Value as Json, json};
 use withy_client::TableHistory;
-use withy_model::{Check, Column, History, Partitioning, Table, Value};
+use withy_model::{Check, Column, History, Partitioning, Table, Value, View};
 
-use super::{indexes, retention};
+use super::{indexes, retention, views};
 use crate::output::{self, Output, duration};
 
 const COLUMN_FIELDS: [&str; 4] = ["name", "type", "not_null", "default"];
@@ -20,10 +20,13 @@ pub fn print_changed(table: &Table, output: Output, sentence: &str) -> io::Resul
     }
 }
 
-pub fn print_list(tables: &[Table], output: Output) -> io::Result<()> {
+pub fn print_list(tables: &[Table], views: &[View], output: Output) -> io::Result<()> {
     output.list(
         &["name", "key", "partition", "state"],
-        tables.iter().map(fields),
+        tables
+            .iter()
+            .map(fields)
+            .chain(views.iter().map(views::fields)),
     )
 }
 

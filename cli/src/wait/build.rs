@@ -1,9 +1,11 @@
-//! Waiting until an index is built, with its progress on stderr.
+//! Waiting until an index is built or a table is changed, with the progress on stderr.
 
 use std::time::Duration;
 
+use indicatif::ProgressBar;
 use tokio::time::timeout;
-use withy_client::{Client, IndexStatus};
+use withy_client::{Client, IndexStatus, TableJob};
+use withy_model::Error;
 
 use crate::exit::Failure;
 use crate::flags::Context;
@@ -17,22 +19,48 @@ pub async fn wait(
 ) -> Result<IndexStatus, Failure> {
     let name = &started.spec.name;
     let bar = progress::rows("indexing", Some(started.rows_total));
-    let watching = client.watch_index(name, |status| {
-        // Rows that are written meanwhile can take the count past the total that was known at the
-        // start.
-        bar.set_length(status.rows_total.max(status.rows_done));
-        bar.set_position(status.rows_done);
+    let watching = client.watch_index(name, |it| show(&bar, it.rows_done, it.rows_total));
+    let going_on = format!("the build of {name}; `withy index list`");
+    within_time(watching, &bar, &going_on, context).await
+}
+
+/// Waits for the job that was `started`, and fails as it does.
+pub async fn wait_for_table(
+    client: &Client,
+    started: &TableJob,
+    context: &Context,
+) -> Result<TableJob, Failure> {
+    let bar = progress::rows(&started.step, Some(started.rows_total));
+    let watching = client.watch_table_job(started.id, |job| {
+        let label = if job.state == "paused" {
+            &job.state
+        } else {
+            &job.step
+        };
+        bar.set_prefix(label.clone());
+        show(&bar, job.rows_done, job.rows_total);
     });
+    let going_on = format!("the job on table {}; `withy table job`", started.table);
+    within_time(watching, &bar, &going_on, context).await
+}
+
+/// Rows that are written meanwhile can take the count past the total that was known at the start.
+fn show(bar: &ProgressBar, done: u64, total: u64) {
+    bar.set_length(total.max(done));
+    bar.set_position(done);
+}
+
+async fn within_time<T>(
+    watching: impl Future<Output = Result<T, Error>>,
+    bar: &ProgressBar,
+    going_on: &str,
+    context: &Context,
+) -> Result<T, Failure> {
     let outcome = timeout(context.timeout.unwrap_or(Duration::MAX), watching).await;
     bar.finish_and_clear();
-    let Ok(built) = outcome else {
-        let message = format!(
-            "--timeout ended the wait, but not the build of {name}; `withy index list` shows it"
-        );
-        return Err(Failure::Unfinished {
-            reason: "WAIT_TIMED_OUT",
-            message,
-        });
+    let timed_out = |_| Failure::Unfinished {
+        reason: "WAIT_TIMED_OUT",
+        message: format!("--timeout ended the wait, but not {going_on} shows it"),
     };
-    Ok(built?)
+    Ok(outcome.map_err(timed_out)??)
 }

@@ -14,13 +14,21 @@ pub struct Token {
     pub role: String,
     /// When it was made, in microseconds since 1970.
     pub create_micros: i64,
+    /// For a token that is for some tables only: the present names of those that still exist.
+    pub tables: Option<Vec<String>>,
 }
 
 /// Returns the token's secret.
-pub(crate) async fn create(connection: &Connection, name: &str, role: Role) -> Result<String> {
+pub(crate) async fn create(
+    connection: &Connection,
+    name: &str,
+    role: Role,
+    tables: &[&str],
+) -> Result<String> {
     let request = v1::CreateTokenRequest {
         name: name.to_owned(),
         role: role.to_string(),
+        tables: tables.iter().map(|&it| it.to_owned()).collect(),
         request_id: new_request_id(),
     };
     let created = connection
@@ -38,6 +46,7 @@ pub(crate) async fn list(connection: &Connection) -> Result<Vec<Token>> {
         name: it.name,
         role: it.role,
         create_micros: it.create_micros,
+        tables: it.is_limited.then_some(it.tables),
     });
     Ok(tokens.collect())
 }

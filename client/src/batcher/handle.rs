@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use withy_model::{Result, TableId};
+use withy_model::Result;
 use withy_proto::v1;
 
 use super::Mutation;
 use super::queues::Queues;
 use crate::connection::Connection;
-use crate::routing::Destination;
+use crate::routing::{Destination, Shape};
 
 /// Clones share the queues, so their calls are batched together.
 #[derive(Clone)]
@@ -28,7 +28,7 @@ impl Batcher {
     /// Gives `None` if there is no such row.
     pub fn get(
         &self,
-        table: TableId,
+        table: Shape,
         destination: Destination,
         request: v1::GetRequest,
     ) -> impl Future<Output = Result<Option<v1::GetResponse>>> {
@@ -38,7 +38,7 @@ impl Batcher {
     /// The version in the result of a delete only says whether there was a row: it is 0 if not.
     pub fn write(
         &self,
-        table: TableId,
+        table: Shape,
         destination: Destination,
         mutation: Mutation,
     ) -> impl Future<Output = Result<v1::WriteResult>> {

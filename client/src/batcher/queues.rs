@@ -10,10 +10,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
-use withy_model::{Error, GroupId, Reason, Result, TableId};
+use withy_model::{Error, GroupId, Reason, Result};
 
 use crate::connection::Connection;
-use crate::routing::Destination;
+use crate::routing::{Destination, Shape};
 
 const MAX_BATCH_CALLS: usize = 256;
 /// A larger call gains nothing from batching, and would make the others wait.
@@ -48,7 +48,7 @@ pub(super) trait Call: Sized + Send + 'static {
 /// What calls must have in common to share a request.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct QueueId {
-    table: TableId,
+    table: Shape,
     group: GroupId,
     is_plain: bool,
 }
@@ -83,14 +83,14 @@ impl<C: Call> Queues<C> {
     /// Sends `call`, alone or in a batch. Only a small call whose group is known can be batched.
     pub async fn submit(
         self: &Arc<Self>,
-        table: TableId,
+        table: Shape,
         destination: Destination,
         call: C,
     ) -> Result<C::Reply> {
         // Sending is boxed, so that the future of a call that only waits stays small.
         let group = match destination {
             Destination::Leader(group) if call.size_bytes() <= MAX_CALL_BYTES => group,
-            _ => return Box::pin(call.send_alone(&self.connection, destination)).await,
+            _ => return Box::pin(self.send_alone(table, destination, call)).await,
         };
         let id = QueueId {
             table,
@@ -100,7 +100,7 @@ impl<C: Call> Queues<C> {
         let (reply, mut receiver) = oneshot::channel();
         if let Some(call) = self.enqueue(id, call, reply) {
             let _sender = SenderGuard { queues: self, id };
-            return Box::pin(call.send_alone(&self.connection, destination)).await;
+            return Box::pin(self.send_alone(table, destination, call)).await;
         }
         let max_wait = MAX_WAIT.min(self.connection.timeout() / 8);
         let received = match timeout(max_wait, &mut receiver).await {
@@ -114,6 +114,16 @@ impl<C: Call> Queues<C> {
             let message = "the client's runtime has stopped";
             Err(Error::new(Reason::OutcomeUnknown, message))
         })
+    }
+
+    async fn send_alone(
+        &self,
+        table: Shape,
+        destination: Destination,
+        call: C,
+    ) -> Result<C::Reply> {
+        call.send_alone(&self.connection.holding([table]), destination)
+            .await
     }
 
     /// Adds `call` to its queue. If there is none, it creates one and gives the call back: the
@@ -148,7 +158,7 @@ impl<C: Call> Queues<C> {
     fn flush(&self, id: QueueId) {
         while let Some(batch) = self.next_batch(id, IfEmpty::Keep) {
             let connection = self.connection.clone();
-            let task = async move { send(&connection, id.group, batch).await };
+            let task = async move { send(&connection, id, batch).await };
             self.connection.runtime().spawn(task);
         }
     }
@@ -171,7 +181,7 @@ impl<C: Call> Drop for SenderGuard<'_, C> {
         let queues = Arc::clone(self.queues);
         self.queues.connection.runtime().spawn(async move {
             while let Some(batch) = next {
-                send(&queues.connection, id.group, batch).await;
+                send(&queues.connection, id, batch).await;
                 // Callers that just got their answers often call again at once. This lets them into
                 // the next batch.
                 tokio::task::yield_now().await;
@@ -182,11 +192,12 @@ impl<C: Call> Drop for SenderGuard<'_, C> {
 }
 
 /// Sends one batch within what is left of its oldest call's timeout, and answers each caller.
-async fn send<C: Call>(connection: &Connection, group: GroupId, batch: Vec<Waiter<C>>) {
+async fn send<C: Call>(connection: &Connection, id: QueueId, batch: Vec<Waiter<C>>) {
+    let group = id.group;
     let waited = batch
         .first()
         .map_or(Duration::ZERO, |oldest| oldest.since.elapsed());
-    let connection = connection.after(waited);
+    let connection = connection.after(waited).holding([id.table]);
     let (calls, replies): (Vec<_>, Vec<_>) = batch
         .into_iter()
         .map(|waiter| (waiter.call, waiter.reply))

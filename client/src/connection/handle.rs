@@ -11,14 +11,14 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
-use withy_model::{Error, Reason, Result};
-use withy_proto::{CLUSTER_HEADER, DIRECT_HEADER, stale_route_hint};
+use withy_model::{Error, Reason, Result, TableId};
+use withy_proto::{CLUSTER_HEADER, DIRECT_HEADER, KEYS_HEADER, stale_route_hint};
 
 use super::discovery::{Discovered, discover};
 use super::level::KnownLevel;
 use super::{Options, layout};
 use crate::retry::{CallKind, Effect, RetryState, UNBOUNDED, attempt_error, is_transient};
-use crate::routing::{Definitions, Destination, Hop, RouteCache, Target, Topology};
+use crate::routing::{Definitions, Destination, Hop, RouteCache, Shape, Target, Topology};
 use crate::transport::Bearer;
 
 /// A handle on a cluster. Clones share the channels and the caches.
@@ -26,6 +26,8 @@ use crate::transport::Bearer;
 pub(crate) struct Connection {
     shared: Arc<Shared>,
     timeout: Duration,
+    /// The header that names the keys which its calls give values for.
+    keys: Option<AsciiMetadataValue>,
 }
 
 pub(super) struct Shared {
@@ -83,7 +85,11 @@ impl Connection {
             Arc::downgrade(&shared),
             refresh_requests,
         ));
-        Ok(Self { shared, timeout })
+        Ok(Self {
+            shared,
+            timeout,
+            keys: None,
+        })
     }
 
     /// The most time for one call, retries included.
@@ -99,8 +105,23 @@ impl Connection {
     /// A handle for calls with another timeout.
     pub fn within(&self, timeout: Duration) -> Self {
         Self {
-            shared: Arc::clone(&self.shared),
             timeout,
+            ..self.clone()
+        }
+    }
+
+    /// A handle for calls that give values for these tables' keys. A node refuses such a call once a key
+    /// has other columns, for which the values would name another row.
+    pub fn holding(&self, shapes: impl IntoIterator<Item = Shape>) -> Self {
+        let keys = shapes.into_iter().filter(|it| it.origin != TableId::KV);
+        let keys: Vec<_> = keys
+            .map(|it| format!("{}:{}", it.origin.0, it.key_version))
+            .collect();
+        Self {
+            keys: (!keys.is_empty())
+                .then(|| keys.join(",").parse().ok())
+                .flatten(),
+            ..self.clone()
         }
     }
 
@@ -192,6 +213,9 @@ impl Connection {
         request.set_timeout(limit);
         let headers = request.metadata_mut();
         headers.insert(CLUSTER_HEADER, self.shared.cluster_id.clone());
+        if let Some(keys) = &self.keys {
+            headers.insert(KEYS_HEADER, keys.clone());
+        }
         if is_direct {
             headers.insert(DIRECT_HEADER, AsciiMetadataValue::from_static("1"));
         }

@@ -14,6 +14,7 @@ mod start;
 mod strategy;
 mod stream;
 mod transaction;
+mod view;
 
 pub use join::{Explanation, Join, JoinType};
 pub(crate) use join::{explain_join, run_join};
@@ -24,3 +25,4 @@ pub(crate) use sql::{execute, run_sql};
 pub use strategy::Strategy;
 pub use transaction::Transaction;
 pub(crate) use transaction::transact;
+pub use view::ViewClient;

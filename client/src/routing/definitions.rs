@@ -1,11 +1,11 @@
-//! The definitions of the tables that a client has opened. They serve only to route requests and to
-//! order columns, so they may be stale.
+//! The definitions of the tables that a client has opened. They route requests, order columns and
+//! tell a node which key a request was meant for, so they may be stale.
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use parking_lot::RwLock;
-use withy_model::Table;
+use withy_model::{Table, TableId};
 
 /// The definition of the built-in table `kv`, which needs no request.
 pub(crate) static KV: LazyLock<Arc<Table>> = LazyLock::new(|| Arc::new(Table::kv()));
@@ -35,5 +35,24 @@ impl Definitions {
 
     pub fn forget(&self, name: &str) {
         self.0.write().remove(name);
+    }
+}
+
+/// What tells the definitions apart under which a call would mean something else.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Shape {
+    pub origin: TableId,
+    pub key_version: u32,
+    changed_at: u64,
+}
+
+impl Shape {
+    pub fn of(table: &Table) -> Self {
+        let lineage = &table.spec().lineage;
+        Self {
+            origin: table.origin(),
+            key_version: lineage.key_version,
+            changed_at: lineage.changed_at,
+        }
     }
 }

@@ -9,5 +9,5 @@ mod definitions;
 mod topology;
 
 pub(crate) use cache::{Destination, Hop, RouteCache};
-pub(crate) use definitions::{Definitions, KV};
+pub(crate) use definitions::{Definitions, KV, Shape};
 pub(crate) use topology::{Target, Topology};

@@ -35,6 +35,10 @@ pub struct Scan {
 }
 
 impl Scan {
+    pub(crate) fn has_snapshot(&self) -> bool {
+        self.snapshot.is_some()
+    }
+
     /// Fixes one more leading column of the key.
     pub fn equal(mut self, value: impl Into<Value>) -> Self {
         self.equal.push(value.into());

@@ -17,7 +17,7 @@ use crate::admin::{Partition, partitions};
 use crate::batcher::{Batcher, Mutation};
 use crate::connection::{Connection, check_size, method, new_request_id};
 use crate::retry::Effect;
-use crate::routing::Destination;
+use crate::routing::{Destination, Shape};
 use crate::rows::{
     Condition, Update, Write, delete_message, found_row, key_of, named_row, put_message, row_from,
 };
@@ -25,7 +25,9 @@ use crate::scan::{self, Scan, Source};
 use crate::snapshot::Snapshot;
 use crate::watch::{Watch, Watcher};
 
-/// One table of a cluster. The handle stays valid when columns are added.
+/// One table of a cluster. The handle stays valid when columns or the partitioning change. Once the key
+/// has other columns, a call that gives a key's values fails with
+/// [`Reason::TableChanged`](crate::Reason::TableChanged), and the table must be opened again.
 ///
 /// Values are converted to their columns' types when nothing is lost, so text may spell a value of
 /// any type.
@@ -39,7 +41,7 @@ pub struct TableClient {
 impl TableClient {
     pub(crate) fn new(connection: Connection, batcher: Batcher, table: Arc<Table>) -> Self {
         Self {
-            connection,
+            connection: connection.holding([Shape::of(&table)]),
             batcher,
             table,
         }
@@ -60,7 +62,7 @@ impl TableClient {
         };
         let found = self
             .batcher
-            .get(self.table.id(), destination, request)
+            .get(Shape::of(&self.table), destination, request)
             .await?;
         found.map(|found| self.decode_found(found)).transpose()
     }
@@ -114,7 +116,7 @@ impl TableClient {
         });
         let written = self
             .batcher
-            .write(self.table.id(), destination, put)
+            .write(Shape::of(&self.table), destination, put)
             .await?;
         self.decode(written.row)
     }
@@ -157,7 +159,7 @@ impl TableClient {
         });
         let written = self
             .batcher
-            .write(self.table.id(), destination, delete)
+            .write(Shape::of(&self.table), destination, delete)
             .await?;
         Ok(written.version != 0)
     }

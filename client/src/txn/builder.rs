@@ -132,6 +132,12 @@ impl Txn {
         Some((table, key))
     }
 
+    /// The name of each table that a condition or an operation uses.
+    pub(super) fn table_names(&self) -> impl Iterator<Item = &str> {
+        let checked = self.conditions.iter().map(|check| check.table.as_str());
+        checked.chain(self.operations.iter().map(|(name, _)| name.as_str()))
+    }
+
     /// The table of each operation, where `definitions` has it.
     pub(super) fn tables(&self, definitions: &Definitions) -> Vec<Option<Arc<Table>>> {
         self.operations

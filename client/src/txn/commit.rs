@@ -1,5 +1,6 @@
 //! Sending a transaction, and reading its outcome.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use withy_model::{Error, Result, Row, Table, levels};
@@ -8,7 +9,7 @@ use withy_proto::v1::{self, kv_client::KvClient};
 use super::Txn;
 use crate::admin::status::require_level;
 use crate::connection::{Connection, check_size, method};
-use crate::routing::Destination;
+use crate::routing::{Destination, Shape};
 use crate::rows::found_row;
 
 /// What became of a transaction.
@@ -37,6 +38,12 @@ pub(crate) async fn commit(connection: &Connection, txn: Txn) -> Result<TxnOutco
     let destination = coordinator(connection, &txn).unwrap_or(Destination::AnyNode);
     let effect = txn.effect();
     let tables = txn.tables(connection.definitions());
+    let held: HashSet<_> = txn
+        .table_names()
+        .filter_map(|it| connection.definitions().get(it))
+        .map(|it| Shape::of(&it))
+        .collect();
+    let connection = connection.holding(held);
     let request = txn.into_message()?;
     check_size(&request)?;
     let reply = connection

@@ -18,6 +18,7 @@ mod kind;
 mod like;
 mod node;
 mod parser;
+mod rename;
 mod syntax;
 mod tokens;
 
@@ -25,6 +26,7 @@ use self::binder::Binder;
 use self::kind::Kind;
 pub(crate) use self::node::Cells;
 use self::node::Node;
+pub(crate) use self::rename::rename_column;
 use crate::{Error, Result, Type, limits};
 
 /// Gives the position and the type of the column with a name.

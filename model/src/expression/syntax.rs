@@ -23,7 +23,7 @@ pub(super) enum Connective {
     Or,
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(super) enum Syntax {
     Null,
     Bool(bool),

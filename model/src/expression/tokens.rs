@@ -44,19 +44,20 @@ pub(super) fn tokenize(mut text: &str) -> Result<Vec<Token<'_>>> {
     if text.contains('\0') {
         return Err(unsupported("a zero byte"));
     }
-    let mut tokens = Vec::new();
-    loop {
-        text = text.trim_ascii_start();
-        let token = match text.as_bytes() {
-            [] => return Ok(tokens),
-            [b'\'', ..] => Token::Text(take_quoted(&mut text, '\'')?),
-            [b'"', ..] => Token::QuotedName(take_quoted(&mut text, '"')?),
-            [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..] => take_number(&mut text)?,
-            _ if text.starts_with(starts_word) => take_word(&mut text)?,
-            _ => take_symbol(&mut text)?,
-        };
-        tokens.push(token);
-    }
+    std::iter::from_fn(|| next_token(&mut text).transpose()).collect()
+}
+
+/// Takes a token off the front of `text`.
+pub(super) fn next_token<'a>(text: &mut &'a str) -> Result<Option<Token<'a>>> {
+    *text = text.trim_ascii_start();
+    Ok(Some(match text.as_bytes() {
+        [] => return Ok(None),
+        [b'\'', ..] => Token::Text(take_quoted(text, '\'')?),
+        [b'"', ..] => Token::QuotedName(take_quoted(text, '"')?),
+        [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..] => take_number(text)?,
+        _ if text.starts_with(starts_word) => take_word(text)?,
+        _ => take_symbol(text)?,
+    }))
 }
 
 fn starts_word(c: char) -> bool {

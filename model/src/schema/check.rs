@@ -38,9 +38,14 @@ pub(super) fn spec(spec: &mut TableSpec) -> Result<()> {
     if spec.columns.is_empty() {
         return Err(Error::invalid("a table needs at least one column"));
     }
-    if spec.columns.len().max(spec.key.len()) > limits::COLUMNS {
+    let dropped = spec.lineage.dropped.len();
+    if (spec.columns.len() + dropped).max(spec.key.len()) > limits::COLUMNS {
+        let why = match dropped {
+            0 => String::new(),
+            _ => format!(", with the {dropped} that were dropped since its rows were last copied"),
+        };
         return Err(Error::limit(format!(
-            "the table is over the limit of {} columns",
+            "the table is over the limit of {} columns{why}",
             limits::COLUMNS
         )));
     }
@@ -81,7 +86,7 @@ pub(super) fn expiry_column(spec: &TableSpec, expiry: ExpiryColumn) -> Result<()
 /// that differ only in case.
 pub(super) fn positions_by_name(columns: &[Column]) -> Result<HashMap<String, usize>> {
     let mut positions = HashMap::new();
-    for (position, column) in columns.iter().enumerate() {
+    for (position, column) in columns.iter().enumerate().filter(|it| !it.1.is_dropped) {
         let earlier = positions.insert(column.name.to_lowercase(), position);
         if earlier.is_some() {
             return Err(Error::invalid(format!(

@@ -24,6 +24,8 @@ pub struct Column {
     pub default: Option<ColumnDefault>,
     /// Set by the cluster on a column that was added after its table was created.
     pub added: Option<Added>,
+    /// Whether this is only the [place](super::Lineage) of a column that was dropped.
+    pub is_dropped: bool,
 }
 
 /// What a put that leaves a column out stores there.
@@ -45,6 +47,8 @@ pub enum ColumnDefault {
 pub struct Added {
     pub version: u32,
     pub fill: Value,
+    /// The number of the catalog change, so that a snapshot from before can leave the column out.
+    pub catalog_number: u64,
 }
 
 impl Column {
@@ -56,6 +60,7 @@ impl Column {
             not_null: false,
             default: None,
             added: None,
+            is_dropped: false,
         }
     }
 

@@ -1,7 +1,7 @@
 //! CHECK constraints. A row passes one unless its condition is false, so NULL passes.
 //!
-//! A table's checks are fixed when it is created, and are enforced wherever a body is encoded for a
-//! write. So they hold of every stored row.
+//! A table's checks are enforced wherever a body is encoded for a write, and one is added only after
+//! a job has tested it on all rows. So they hold of every stored row.
 
 use std::collections::HashSet;
 
@@ -26,6 +26,10 @@ pub(super) struct BoundCheck {
 }
 
 impl BoundCheck {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// The positions of the columns that it names.
     pub fn columns(&self) -> &[usize] {
         self.condition.columns()

@@ -28,6 +28,7 @@ impl ExpiryColumn {
         column.added = self.added_version.map(|version| Added {
             version,
             fill: Value::Null,
+            catalog_number: 0,
         });
         column
     }

@@ -85,6 +85,20 @@ pub(super) fn time_at(table: &Table, mut body: &[u8], position: usize) -> Result
     read().ok_or_else(|| damaged(table))
 }
 
+/// See [`Table::has_dropped_value`].
+pub(super) fn has_dropped_value(table: &Table, mut body: &[u8]) -> Result<bool> {
+    let mut read = || {
+        let version = u32::try_from(stored::take_varint(&mut body)?).ok()?;
+        let in_body = &table.others()[..count_in_body(table, version)];
+        let nulls = body.get(..in_body.len().div_ceil(8))?;
+        let is_left = |(bit, &at): (usize, &usize)| {
+            table.columns()[at].is_dropped && nulls[bit / 8] >> (bit % 8) & 1 == 0
+        };
+        Some(in_body.iter().enumerate().any(is_left))
+    };
+    read().ok_or_else(|| damaged(table))
+}
+
 fn damaged(table: &Table) -> Error {
     Error::internal(format!("a stored row of table {} is damaged", table.name()))
 }
@@ -121,7 +135,9 @@ fn decode_columns(
     let nulls = body.split_off(..in_body.len().div_ceil(8))?;
     for (bit, &position) in in_body.iter().enumerate() {
         if nulls[bit / 8] >> (bit % 8) & 1 == 0 {
-            row[position] = stored::decode(&mut body, columns[position].ty, wanted(position))?;
+            let column = &columns[position];
+            let is_wanted = wanted(position) && !column.is_dropped;
+            row[position] = stored::decode(&mut body, column.ty, is_wanted)?;
         }
     }
     for &position in newer.iter().filter(|&&position| wanted(position)) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Check, Column, ExpiryColumn, History, Load};
+use super::{Check, Column, ExpiryColumn, History, Lineage, Load};
 use crate::{Feature, Value, levels};
 
 /// How a table's rows are divided among partitions.
@@ -38,6 +38,8 @@ pub struct TableSpec {
     pub history: History,
     /// The CHECK constraints, which every row must pass.
     pub checks: Vec<Check>,
+    /// The columns that it lists as dropped are not among `columns`.
+    pub lineage: Lineage,
 }
 
 impl TableSpec {
@@ -59,6 +61,7 @@ impl TableSpec {
             expiry_column: None,
             history: History::Auto,
             checks: Vec::new(),
+            lineage: Lineage::default(),
         }
     }
 

@@ -2,7 +2,8 @@
 //!
 //! In a [`Table`], names are distinct in any letter case, the key's columns exist and are
 //! `not null`, defaults suit their columns, and which partition a row goes to depends on the
-//! request alone. Columns are only ever appended, so a position means the same in every version.
+//! request alone. Columns are only ever appended, and a dropped one keeps its place, so a position
+//! means the same in every version.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -10,8 +11,8 @@ use std::time::Duration;
 use super::constraint::{self, BoundCheck};
 use super::{
     Added, BoundFilter, Column, ColumnDefault, EXPIRY_COLUMN, ExpiryColumn, Filled, Filter,
-    History, ID_COLUMN, Index, IndexSpec, LOCK_TABLE, LoadKind, Origin, Partitioning, TableSpec,
-    check, fill, filter, row_body, row_key, syntax,
+    History, ID_COLUMN, Index, IndexSpec, LOCK_TABLE, LoadKind, Origin, Partitioning, Stage,
+    TableSpec, check, fill, filter, row_body, row_key, syntax,
 };
 use crate::{Error, KeyRange, Reason, Result, TableId, Type, Value, excerpt, limits};
 
@@ -24,11 +25,13 @@ pub struct Table {
     id: TableId,
     version: u32,
     spec: TableSpec,
-    /// The spec's columns, after `_id` if there is one, and with `_expires` among them.
+    /// The spec's columns, after `_id` if there is one, and with `_expires` and the dropped ones among
+    /// them.
     columns: Vec<Column>,
     /// Positions in `columns`: of the key's columns, and of all others.
     key: Vec<usize>,
     others: Vec<usize>,
+    expiry: Option<usize>,
     /// By name as written, and by name in lower case.
     positions: HashMap<String, usize>,
     checks: Vec<BoundCheck>,
@@ -54,7 +57,14 @@ impl Table {
             key_names.push(ID_COLUMN.to_owned());
             columns.insert(0, Column::new(ID_COLUMN, Type::Uuid));
         }
+        for dropped in &spec.lineage.dropped {
+            if dropped.position > columns.len() {
+                return Err(Error::invalid("a dropped column lies past the last one"));
+            }
+            columns.insert(dropped.position, dropped.column());
+        }
         let positions = check::positions_by_name(&columns)?;
+        let expiry = spec.expiry_column.map(|_| positions[EXPIRY_COLUMN]);
         let mut table = Self {
             id,
             version,
@@ -62,6 +72,7 @@ impl Table {
             columns,
             key: Vec::new(),
             others: Vec::new(),
+            expiry,
             positions,
             checks: Vec::new(),
             indexes: Vec::new(),
@@ -92,10 +103,7 @@ impl Table {
                 .key_columns()
                 .map(|column| column.name.clone())
                 .collect();
-            self.spec.columns.clone_from(&self.columns);
-            if let Some(position) = self.expiry_position() {
-                self.spec.columns.remove(position);
-            }
+            self.spec.columns = self.declared().map(|it| self.columns[it].clone()).collect();
         }
         Ok(())
     }
@@ -127,7 +135,17 @@ impl Table {
 
     /// The next version, with `column` at the end. Stored rows read its default, `now()` being
     /// `now_micros`.
-    pub fn with_column(&self, mut column: Column, now_micros: i64) -> Result<Self> {
+    pub fn with_column(&self, column: Column, now_micros: i64) -> Result<Self> {
+        self.with_numbered_column(column, now_micros, 0)
+    }
+
+    /// As [`Self::with_column`], for the catalog change with this number.
+    pub fn with_numbered_column(
+        &self,
+        mut column: Column,
+        now_micros: i64,
+        catalog_number: u64,
+    ) -> Result<Self> {
         column.check()?;
         if self.positions.contains_key(&column.name.to_lowercase()) {
             return Err(Error::new(
@@ -137,7 +155,11 @@ impl Table {
         }
         let fill = fill::for_stored_rows(&column, now_micros)?;
         let version = self.version + 1;
-        column.added = Some(Added { version, fill });
+        column.added = Some(Added {
+            version,
+            fill,
+            catalog_number,
+        });
         let mut spec = self.spec.clone();
         spec.columns.push(column);
         Ok(Self {
@@ -207,6 +229,13 @@ impl Table {
         next
     }
 
+    /// The next version, in another stage.
+    pub fn in_stage(&self, stage: Stage) -> Self {
+        let mut next = self.next_version();
+        next.spec.lineage.stage = stage;
+        next
+    }
+
     fn next_version(&self) -> Self {
         let mut next = self.clone();
         next.version += 1;
@@ -242,22 +271,44 @@ impl Table {
         self.spec.partitioning == Partitioning::RoundRobin
     }
 
-    /// Every column, the hidden ones too. `_id` is the first of a round-robin table.
+    /// The id that the table was created with. It outlasts renames, TRUNCATE and new shapes.
+    pub fn origin(&self) -> TableId {
+        self.spec.lineage.origin.unwrap_or(self.id)
+    }
+
+    pub fn stage(&self) -> Stage {
+        self.spec.lineage.stage
+    }
+
+    /// How long groups keep its changes, for watches or for a job. `None` if they keep none.
+    pub fn history_kept(&self) -> Option<Duration> {
+        match self.stage() {
+            Stage::Live => self.spec.history.keep(),
+            Stage::Followed | Stage::Frozen => Some(limits::LONGEST_TTL),
+            Stage::Retired | Stage::Shadow => None,
+        }
+    }
+
+    /// Every column, the hidden and the [dropped](Column::is_dropped) ones too. `_id` is the first of a
+    /// round-robin table.
     pub fn columns(&self) -> &[Column] {
         &self.columns
     }
 
     /// The position of `_expires`, if the table's rows may expire.
     pub fn expiry_position(&self) -> Option<usize> {
-        let column = self.spec.expiry_column?;
-        Some(column.position + usize::from(self.is_round_robin()))
+        self.expiry
     }
 
-    /// The positions of the columns that users declared: all but `_id` and `_expires`.
-    pub fn declared(&self) -> impl Iterator<Item = usize> + use<> {
-        let expiry = self.expiry_position();
-        let all = usize::from(self.is_round_robin())..self.columns.len();
-        all.filter(move |&position| Some(position) != expiry)
+    /// The positions of the columns that have names: all but the dropped ones.
+    pub fn named(&self) -> impl Iterator<Item = usize> {
+        (0..self.columns.len()).filter(|&position| !self.columns[position].is_dropped)
+    }
+
+    /// The positions of the columns that users declared: all named ones but `_id` and `_expires`.
+    pub fn declared(&self) -> impl Iterator<Item = usize> {
+        let named = self.named().skip(usize::from(self.is_round_robin()));
+        named.filter(|&position| Some(position) != self.expiry)
     }
 
     /// The positions of the key's columns, in the key's order.
@@ -321,6 +372,10 @@ impl Table {
             );
             return Error::new(Reason::ColumnNotFound, message);
         }
+        if let Some(fate) = self.spec.lineage.fate_of(name) {
+            let message = format!("column {name} of table {} was {fate}", self.name());
+            return Error::new(Reason::ColumnNotFound, message);
+        }
         let listed = self.spec.columns.iter().take(LISTED_COLUMNS);
         let known: Vec<_> = listed.map(|column| column.name.as_str()).collect();
         let message = format!(
@@ -339,6 +394,12 @@ impl Table {
             && key.eq([("name", Type::Text), ("fence", Type::Int)])
             && self.partition_columns() == 1
             && self.expiry_position().is_some()
+    }
+
+    /// The name of a check that needs the column at `position`, if one does.
+    pub(super) fn check_on(&self, position: usize) -> Option<&str> {
+        let mut checks = self.checks.iter();
+        checks.find_map(|it| it.columns().contains(&position).then(|| it.name()))
     }
 
     pub fn indexes(&self) -> &[Index] {
@@ -478,6 +539,11 @@ impl Table {
     #[inline]
     pub fn reencode_body(&self, row: &[Value]) -> Vec<u8> {
         row_body::encode_any_size(self, row, 0)
+    }
+
+    /// Whether a body still has a value of a dropped column.
+    pub fn has_dropped_value(&self, body: &[u8]) -> Result<bool> {
+        row_body::has_dropped_value(self, body)
     }
 
     /// Decodes into `row`, one value for each column. Columns that are not `wanted` are left NULL.

@@ -1,7 +1,9 @@
 //! Column types and their values: order, conversion, and the forms as text and as JSON.
 //!
-//! A conversion that would lose something is refused. Only reading a float from text rounds.
+//! A coercion that would lose something is refused. Only a cast, and reading a float from text, round.
 
+#[doc(hidden)]
+pub mod cast;
 mod decimal;
 mod json;
 mod text;

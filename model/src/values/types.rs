@@ -29,6 +29,11 @@ pub enum Type {
 }
 
 impl Type {
+    /// Whether [a cast](crate::Value::cast) leads from this type to `other`, for some values at least.
+    pub fn casts_to(self, other: Self) -> bool {
+        super::cast::exists(self, other)
+    }
+
     /// A decimal type. Refuses a precision outside 1 to 38, and a scale above the precision.
     pub fn decimal(precision: u8, scale: u8) -> Result<Self> {
         if !(1..=limits::DECIMAL_DIGITS).contains(&precision) || scale > precision {

@@ -175,6 +175,12 @@ impl Value {
         }
     }
 
+    /// Converts to `ty` as an assignment does in PostgreSQL, so a number is rounded. Text is read as
+    /// in [`Self::parse`].
+    pub fn cast(self, ty: Type) -> Result<Self> {
+        super::cast::cast(self, ty)
+    }
+
     /// Adds `delta`, which has type `ty` too. NULL counts as zero.
     pub fn add(&self, delta: &Self, ty: Type) -> Result<Self> {
         let sum = match (self, delta, ty) {

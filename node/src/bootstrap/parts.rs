@@ -22,6 +22,7 @@ use crate::replica::leader::Reconciler;
 use crate::replica::{
     DiskAdmission, Launcher, RaftPeers, Registry, Replica, SnapshotReceiver, SnapshotSender, jobs,
 };
+use crate::reshape::{self, Reshaper, Trimmer};
 use crate::routing::{Clocks, Greeter, LocalReplicas, MetaClient, Reports, Router};
 use crate::server::{
     Access, CatalogService, ClusterService, Guard, HealthService, KvService, Metrics, PeerService,
@@ -132,6 +133,14 @@ impl Parts {
         }
     }
 
+    fn histories(&self) -> Histories {
+        Histories {
+            router: self.router.clone(),
+            meta: self.meta.clone(),
+            reports: self.reports.clone(),
+        }
+    }
+
     /// Gives each replica that starts the jobs of its leader. A new job is added here.
     fn job_starter(&self) -> impl Fn(&Arc<Replica>) + Send + Sync + use<> {
         let context = self.context.clone();
@@ -141,6 +150,12 @@ impl Parts {
         let resolver = self.resolver.clone();
         let expirer = self.expirer.clone();
         let gateway = self.gateway.clone();
+        let reshaping = reshape::Parts {
+            context: context.clone(),
+            meta: meta.clone(),
+            gateway: gateway.clone(),
+            histories: self.histories(),
+        };
         move |replica| {
             let reconciler = Reconciler::new(context.clone(), meta.clone(), reports.clone());
             jobs::spawn(&context, &view, replica, reconciler);
@@ -167,6 +182,8 @@ impl Parts {
                 jobs::spawn(&context, &view, replica, builder);
                 let reaper = ImportReaper::new(meta.clone(), reports.clone());
                 jobs::spawn(&context, &view, replica, reaper);
+                jobs::spawn(&context, &view, replica, Reshaper::new(reshaping.clone()));
+                jobs::spawn(&context, &view, replica, Trimmer(reshaping.clone()));
             }
         }
     }
@@ -270,12 +287,11 @@ impl Parts {
             peer_calls: self.transport.calls.clone(),
             mounted: gauges,
         };
-        let histories = Histories {
-            router: router.clone(),
-            meta: meta.clone(),
-            reports: reports.clone(),
-        };
-        let watches = Arc::new(Watches::new(context.clone(), gateway.clone(), histories));
+        let watches = Arc::new(Watches::new(
+            context.clone(),
+            gateway.clone(),
+            self.histories(),
+        ));
         let locks = Arc::new(Locks {
             context: context.clone(),
             meta: meta.clone(),

@@ -6,20 +6,23 @@
 use std::sync::Arc;
 
 use withy_model::{
-    Column, Error, GroupId, LoadKind, Partitioning, Reason, Result, Table, TableId, TableSpec,
+    Error, GroupId, LoadKind, Partitioning, Reason, Result, Table, TableId, TableSpec,
 };
 use withy_proto::store::catalog_change::{Kind, NewRange};
 use withy_proto::store::{CatalogChange, ClusterState};
 use withy_proto::v1;
+use withy_proto::v1::lineage::Stage;
 
-use super::serials;
+use super::{reshapes, serials, views};
 
 /// There is a limit because every node and every group holds every definition.
 const MOST_TABLES: usize = 1_000;
 
-/// The tables that users made: all but the hidden ones that hold global indexes.
-fn user_tables(state: &ClusterState) -> impl Iterator<Item = &v1::Table> {
-    state.tables.values().filter(|table| table.index_of == 0)
+/// The tables that users made: all but those that hold global indexes, and shadow and retired ones.
+pub(super) fn user_tables(state: &ClusterState) -> impl Iterator<Item = &v1::Table> {
+    let has_name = |it: &v1::Lineage| !matches!(it.stage(), Stage::Shadow | Stage::Retired);
+    let tables = state.tables.values().filter(|table| table.index_of == 0);
+    tables.filter(move |table| table.lineage.as_ref().is_none_or(has_name))
 }
 
 /// The hidden tables that imports are filling, or were when they were cut off.
@@ -61,8 +64,12 @@ pub(crate) fn created(table: Arc<Table>, spec: &TableSpec) -> Result<Arc<Table>>
 }
 
 /// Letter case does not count, since SQL finds a table in any.
-fn check_name_is_free(state: &ClusterState, wanted: &str) -> Result<()> {
+pub(super) fn check_name_is_free(state: &ClusterState, wanted: &str) -> Result<()> {
     let lower = wanted.to_lowercase();
+    if let Some(view) = state.views.get(&lower) {
+        let message = format!("there is already a view {}", view.name);
+        return Err(Error::new(Reason::AlreadyExists, message));
+    }
     let Some(table) = user_tables(state).find(|table| table.name.to_lowercase() == lower) else {
         return Ok(());
     };
@@ -135,18 +142,6 @@ fn first_ranges(state: &mut ClusterState, table: &Table) -> Result<Vec<NewRange>
     Ok(ranges)
 }
 
-pub(crate) fn add_column(
-    state: &mut ClusterState,
-    name: &str,
-    column: Column,
-    now_micros: i64,
-) -> Result<()> {
-    let table = table_to_change(state, name)?;
-    table.check_published()?;
-    define(state, &table.with_column(column, now_micros)?, Vec::new());
-    Ok(())
-}
-
 pub(crate) fn cache_table(state: &mut ClusterState, name: &str, cached: bool) -> Result<()> {
     let table = table_to_change(state, name)?;
     table.check_published()?;
@@ -160,15 +155,10 @@ pub(crate) fn cache_table(state: &mut ClusterState, name: &str, cached: bool) ->
 /// load cannot publish someone else's table that has taken the name of its own.
 pub(crate) fn publish(state: &mut ClusterState, ids: &[u32]) -> Result<()> {
     for id in ids {
-        let Some(message) = state.tables.get(id) else {
-            return Err(Error::new(
-                Reason::TableNotFound,
-                format!("there is no table with the id {id}"),
-            ));
-        };
-        if message.load.is_some() {
-            let table = Table::try_from(message.clone())?;
+        let table = table_with_id(state, *id)?;
+        if table.is_hidden() {
             define(state, &table.published(), Vec::new());
+            state.settings.get_or_insert_default().load_beats.remove(id);
         }
     }
     Ok(())
@@ -185,16 +175,47 @@ pub(crate) fn drop_table(
     if let Some(id) = hidden {
         table.check_still_loading(id)?;
     }
-    let id = table.id().0;
+    views::check_unread(state, "table", name)?;
+    reshapes::cancel(state, table.id())?;
+    remove(state, table.id());
+    Ok(())
+}
+
+/// Takes a table out of the catalog, with its indexes, their builds and its counters.
+pub(super) fn remove(state: &mut ClusterState, table: TableId) {
+    let id = table.0;
     state.builds.retain(|_, build| build.table != id);
-    serials::take(state, table.id());
+    state.trims.remove(&id);
+    state
+        .settings
+        .get_or_insert_default()
+        .load_beats
+        .remove(&id);
+    serials::take(state, table);
     let tables = state.tables.values();
     let doomed = tables.filter(|table| table.id == id || table.index_of == id);
     let doomed: Vec<_> = doomed.map(|table| TableId(table.id)).collect();
     for table in doomed {
         undefine(state, table);
     }
-    Ok(())
+}
+
+/// Shows that the query which fills a hidden table still runs, though it may have no rows yet.
+pub(crate) fn beat(state: &mut ClusterState, table: TableId) {
+    if imports(state).any(|it| it.id == table.0) {
+        let beats = &mut state.settings.get_or_insert_default().load_beats;
+        *beats.entry(table.0).or_default() += 1;
+    }
+}
+
+pub(super) fn table_with_id(state: &ClusterState, id: u32) -> Result<Table> {
+    match state.tables.get(&id) {
+        Some(table) => Table::try_from(table.clone()),
+        None => Err(Error::new(
+            Reason::TableNotFound,
+            format!("there is no table with the id {id}"),
+        )),
+    }
 }
 
 /// Finds a user's table by name. It refuses the built-in ones.
@@ -225,6 +246,9 @@ pub(super) fn any_table(state: &ClusterState, name: &str) -> Result<Table> {
     let name = if name.is_empty() { "kv" } else { name };
     match user_tables(state).find(|table| table.name == name) {
         Some(table) => Table::try_from(table.clone()),
+        None if state.views.contains_key(&name.to_lowercase()) => Err(Error::invalid(format!(
+            "{name} is a view, and not a table; SQL has DROP VIEW and CREATE OR REPLACE VIEW"
+        ))),
         None => Err(Error::new(
             Reason::TableNotFound,
             format!("there is no table {name}"),
@@ -254,7 +278,7 @@ fn add_change(state: &mut ClusterState, kind: Kind, ranges: Vec<NewRange>) {
         number: settings.last_catalog_change,
         kind: Some(kind),
         ranges,
-        waits: false,
+        ..CatalogChange::default()
     };
     state.catalog_changes.insert(change.number, change);
 }
@@ -274,7 +298,7 @@ pub(crate) fn number_everywhere(state: &ClusterState) -> u64 {
 
 #[cfg(test)]
 mod tests {
-    use withy_model::{Load, Type};
+    use withy_model::{Column, Load, Type};
 
     use super::*;
 

@@ -8,7 +8,7 @@ use withy_model::{Error, Index, IndexSpec, Reason, Result, Table, TableId};
 use withy_proto::store::{Build, ClusterState};
 use withy_proto::v1;
 
-use super::catalog;
+use super::{catalog, reshapes};
 
 /// The rows a second that a build backfills, unless it is given a rate.
 pub(crate) const DEFAULT_RATE_ROWS: u32 = 50_000;
@@ -23,7 +23,7 @@ pub(crate) fn missing(name: &str) -> Error {
 
 /// The table of an index, and the index's id.
 fn find(state: &ClusterState, name: &str) -> Result<(Table, TableId)> {
-    for table in state.tables.values() {
+    for table in catalog::user_tables(state) {
         if let Some(index) = table.indexes.iter().find(|index| index.name == name) {
             return Ok((Table::try_from(table.clone())?, TableId(index.id)));
         }
@@ -43,6 +43,19 @@ pub(crate) fn create(state: &mut ClusterState, spec: IndexSpec, rate_rows: u32) 
     if table.is_being_imported() {
         table.check_published()?;
     }
+    reshapes::check_idle(state, &table)?;
+    // An earlier build under this name may have left its failure.
+    state.builds.retain(|_, build| build.name != spec.name);
+    define(state, &table, spec, rate_rows)
+}
+
+/// Adds an index to `table`, and its build.
+pub(super) fn define(
+    state: &mut ClusterState,
+    table: &Table,
+    spec: IndexSpec,
+    rate_rows: u32,
+) -> Result<()> {
     let name = spec.name.clone();
     let id = catalog::new_id(state);
     let table = table.with_index(id, spec)?;
@@ -50,8 +63,6 @@ pub(crate) fn create(state: &mut ClusterState, spec: IndexSpec, rate_rows: u32) 
         catalog::define_new(state, index.entries())?;
     }
     catalog::define(state, &table, Vec::new());
-    // An earlier build under this name may have left its failure.
-    state.builds.retain(|_, build| build.name != name);
     let build = Build {
         name,
         table: table.id().0,
@@ -61,6 +72,16 @@ pub(crate) fn create(state: &mut ClusterState, spec: IndexSpec, rate_rows: u32) 
     };
     state.builds.insert(id.0, build);
     Ok(())
+}
+
+/// Refuses a table that has an index which is being built or dropped.
+pub(super) fn check_ready(state: &ClusterState, table: &Table) -> Result<()> {
+    let Some(build) = state.builds.values().find(|it| it.table == table.id().0) else {
+        return Ok(());
+    };
+    let name = &build.name;
+    let message = format!("index {name} is being built or dropped; wait for that");
+    Err(Error::new(Reason::IndexNotReady, message))
 }
 
 /// Defines an index on a table that the same edit has made, so that there is nothing to build.
@@ -78,6 +99,7 @@ pub(crate) fn create_empty(state: &mut ClusterState, spec: IndexSpec) -> Result<
 /// them exact.
 pub(crate) fn begin_drop(state: &mut ClusterState, name: &str) -> Result<()> {
     let (table, id) = find(state, name)?;
+    reshapes::check_idle(state, &table)?;
     let is_building = state.builds.get(&id.0).is_some_and(|build| !build.dropping);
     // Nothing has read an index that is still being built. A local index's entries lie with their
     // rows, so each group drops them together with the definition.
@@ -133,6 +155,7 @@ pub(crate) fn describe(state: &ClusterState, index: &Index) -> v1::Index {
     let stage = match build {
         None => "ready",
         Some(build) if build.dropping => "dropping",
+        Some(build) if build.paused => "paused",
         Some(_) => "building",
     };
     v1::Index {

@@ -9,11 +9,10 @@ use std::time::Duration;
 
 use parking_lot::RwLock;
 use tokio::time::sleep;
-use withy_model::Role;
 use withy_proto::peer::Greeting;
 
 use super::ViewCache;
-use super::tokens::Hash;
+use super::tokens::{Grant, Hash};
 
 /// How often the token of a call that is under way is checked.
 const RECHECK: Duration = Duration::from_millis(250);
@@ -33,17 +32,17 @@ impl LiveTokens {
     }
 
     /// `None` for a token that is unknown here or was revoked.
-    pub fn role_of(&self, hash: &Hash) -> Option<Role> {
+    pub fn grant_of(&self, hash: &Hash) -> Option<Grant> {
         let view = self.view.get();
         let heard = self.newest_answer.read();
         let is_revoked = heard.version > view.state.version && !heard.token_hashes.contains(hash);
-        view.roles.get(hash).copied().filter(|_| !is_revoked)
+        view.grants.get(hash).cloned().filter(|_| !is_revoked)
     }
 
     /// Runs `work`, and drops it once the token is revoked.
     pub async fn while_live<T>(&self, hash: &Hash, work: impl Future<Output = T>) -> Option<T> {
         let revoked = async {
-            while self.role_of(hash).is_some() {
+            while self.grant_of(hash).is_some() {
                 sleep(RECHECK).await;
             }
         };
@@ -59,7 +58,7 @@ impl LiveTokens {
         let view = self.view.get();
         let version = view.state.version;
         let token_hashes = if version > theirs.version {
-            view.roles.keys().cloned().collect()
+            view.grants.keys().cloned().collect()
         } else {
             Vec::new()
         };

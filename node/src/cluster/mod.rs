@@ -8,6 +8,7 @@
 //! The state says what each group is *wanted* to be, and what its leader last *reported*. Leaders
 //! work to close the gap, as in a Kubernetes reconciliation loop.
 
+pub(crate) mod alter;
 pub(crate) mod catalog;
 mod extent;
 pub(crate) mod indexes;
@@ -18,7 +19,9 @@ pub(crate) mod moves;
 pub(crate) mod orders;
 mod report;
 mod request_key;
+pub(crate) mod reshapes;
 pub(crate) mod retention;
+mod rights;
 pub(crate) mod serials;
 #[cfg(test)]
 pub(crate) mod testing;
@@ -26,6 +29,7 @@ pub(crate) mod tokens;
 pub(crate) mod truncate;
 mod view;
 mod view_cache;
+pub(crate) mod views;
 
 mod first_state;
 
@@ -34,5 +38,6 @@ pub(crate) use self::first_state::first_state;
 pub(crate) use self::live_tokens::LiveTokens;
 pub(crate) use self::report::{ClusterReport, Detail};
 pub(crate) use self::request_key::RequestKey;
+pub use self::rights::TableRights;
 pub(crate) use self::view::{View, node_name};
 pub(crate) use self::view_cache::ViewCache;

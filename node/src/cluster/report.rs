@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use withy_model::{GroupId, NodeId, PartitionId, TableId};
+use withy_model::{GroupId, NodeId, PartitionId, Table, TableId};
 use withy_proto::peer::{Load, ReplicaReport, Report};
 use withy_proto::store::{self, ClusterState, Usage};
 use withy_router::plan::Partition;
@@ -115,13 +115,26 @@ impl ClusterReport {
     pub fn usage(&self) -> impl Iterator<Item = &Usage> {
         let mut totals = HashMap::new();
         for usage in self.most_advanced().flat_map(|replica| &replica.usage) {
-            let is_in_catalog = self.view.state.tables.contains_key(&usage.table)
+            let is_in_catalog = self.view.table_with_id(TableId(usage.table)).is_some()
                 || self.view.index_with_id(TableId(usage.table)).is_some();
             if is_in_catalog {
                 totals.insert((usage.table, usage.partition), usage);
             }
         }
         totals.into_values()
+    }
+
+    /// A table's rows, and its bytes with those of its indexes. The report must have the detail `Tables`.
+    pub fn size_of(&self, table: &Table) -> Usage {
+        let mut total = Usage::default();
+        for size in self.most_advanced().flat_map(|it| &it.table_sizes) {
+            let is_table = size.table == table.id().0;
+            if is_table || table.index(TableId(size.table)).is_some() {
+                total.rows += if is_table { size.rows } else { 0 };
+                total.bytes += size.bytes;
+            }
+        }
+        total
     }
 
     /// The recent requests that each replica served. A partition may come more than once.

@@ -25,6 +25,11 @@ impl RequestKey {
         Self { id, digest }
     }
 
+    /// Whether a client gave the id, and so may have sent the request before.
+    pub fn is_clients(self) -> bool {
+        self.digest.is_some()
+    }
+
     pub fn id_bytes(self) -> Bytes {
         Bytes::copy_from_slice(self.id.0.as_bytes())
     }

@@ -81,6 +81,14 @@ pub(crate) fn note_watched(state: &mut ClusterState, name: &str, now_micros: u64
     Ok(())
 }
 
+/// For a table that gets a new id.
+pub(super) fn hand_over_watches(state: &mut ClusterState, old: TableId, new: TableId) {
+    let watched = &mut state.settings.get_or_insert_default().watched_micros;
+    if let Some(micros) = watched.remove(&old.0) {
+        watched.insert(new.0, micros);
+    }
+}
+
 /// The tables that were last noted as watched longer ago than their history lasts.
 pub(crate) fn unwatched(state: &ClusterState, now_micros: i64) -> impl Iterator<Item = TableId> {
     let lapse_micros = (limits::WATCHED_HISTORY + WATCHED_NOTE_PAUSE).as_micros() as i64;

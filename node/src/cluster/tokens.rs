@@ -11,9 +11,17 @@ use ring::digest::{SHA256, digest};
 use withy_model::{Error, Reason, RequestId, Result, Role, limits};
 use withy_proto::store::{ClusterState, Token};
 
+use super::TableRights;
 use crate::context::config::check_label;
 
 pub(crate) type Hash = Bytes;
+
+/// What the holder of a token may do.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Grant {
+    pub role: Role,
+    pub tables: TableRights,
+}
 
 /// How every secret starts. It names the format, and lets people and scanners know a leaked one.
 pub(crate) const PREFIX: &str = "withy1_";
@@ -36,6 +44,7 @@ pub(crate) fn new_token(secret: &str, role: Role, request: RequestId, now_micros
         role: role.to_string(),
         create_micros: now_micros as i64,
         request_id,
+        tables: Vec::new(),
     }
 }
 
@@ -77,15 +86,22 @@ pub(crate) fn revoke(state: &mut ClusterState, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// The role of each secret, by its hash. A token whose role this release does not know is left out.
-pub(crate) fn roles(state: &ClusterState) -> HashMap<Hash, Role> {
-    let mut roles = HashMap::new();
+/// The grant of each secret, by its hash. A token whose role this release does not know is left out.
+pub(crate) fn grants(state: &ClusterState) -> HashMap<Hash, Grant> {
+    let mut grants = HashMap::new();
     for token in state.tokens.values() {
         if let Ok(role) = token.role.parse::<Role>() {
-            roles.extend(token.hashes.iter().map(|hash| (hash.clone(), role)));
+            let tables = TableRights::to(&token.tables);
+            let grant = Grant { role, tables };
+            grants.extend(
+                token
+                    .hashes
+                    .iter()
+                    .map(|hash| (hash.clone(), grant.clone())),
+            );
         }
     }
-    roles
+    grants
 }
 
 #[cfg(test)]
@@ -105,11 +121,12 @@ mod tests {
         }
         let refusal = add(&mut state, "app", token("third", 2)).unwrap_err();
         assert_eq!(refusal.reason, Reason::AlreadyExists);
+        let roles = grants(&state).into_iter().map(|(hash, it)| (hash, it.role));
         assert_eq!(
-            roles(&state),
-            [(hash("first"), Role::Write), (hash("second"), Role::Write)].into()
+            HashMap::from_iter(roles),
+            HashMap::from([(hash("first"), Role::Write), (hash("second"), Role::Write)])
         );
         revoke(&mut state, "app").unwrap();
-        assert!(roles(&state).is_empty());
+        assert!(grants(&state).is_empty());
     }
 }

@@ -4,32 +4,29 @@
 //! No group defines a new table before all have dropped the old ones. So once anybody has seen a
 //! table empty, no write to its old rows is acknowledged.
 
-use withy_model::{Error, Reason, Result, Table, TableId};
+use withy_model::{Result, Table, TableId};
 use withy_proto::store::ClusterState;
 use withy_proto::store::catalog_change::NewRange;
 use withy_proto::v1::RangePartition;
 
-use super::{catalog, indexes, serials};
+use super::{catalog, indexes, reshapes, retention, serials};
 
 pub(crate) fn truncate(state: &mut ClusterState, names: &[String], restarts: bool) -> Result<()> {
     let mut dropped = Vec::new();
     for name in names {
         let table = catalog::table_to_change(state, name)?;
         table.check_published()?;
-        if let Some(build) = state.builds.values().find(|it| it.table == table.id().0) {
-            let message = format!(
-                "index {} is being built or dropped; wait for that",
-                build.name
-            );
-            return Err(Error::new(Reason::IndexNotReady, message));
-        }
+        reshapes::check_idle(state, &table)?;
+        indexes::check_ready(state, &table)?;
         let counters = serials::take(state, table.id());
-        catalog::drop_table(state, name, None)?;
+        catalog::remove(state, table.id());
         dropped.push((table, counters));
     }
     let first_definition = catalog::last_number(state) + 1;
     for (old, counters) in dropped {
-        let table = Table::new(catalog::new_id(state), old.version(), old.spec().clone())?;
+        let mut spec = old.spec().clone();
+        spec.lineage.origin = Some(old.origin());
+        let table = Table::new(catalog::new_id(state), old.version(), spec)?;
         match same_ranges(state, &old, table.id()) {
             Some(ranges) => catalog::define(state, &table, ranges),
             None => catalog::define_new(state, &table)?,
@@ -40,10 +37,7 @@ pub(crate) fn truncate(state: &mut ClusterState, names: &[String], restarts: boo
         if !restarts {
             serials::restore(state, table.id(), counters);
         }
-        let watched = &mut state.settings.get_or_insert_default().watched_micros;
-        if let Some(micros) = watched.remove(&old.id().0) {
-            watched.insert(table.id().0, micros);
-        }
+        retention::hand_over_watches(state, old.id(), table.id());
     }
     if let Some(change) = state.catalog_changes.get_mut(&first_definition) {
         change.waits = true;

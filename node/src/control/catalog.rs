@@ -1,16 +1,22 @@
-//! Schema changes: creating, altering and dropping tables and indexes.
+//! Schema changes: creating, altering and dropping tables, indexes and views.
 //!
-//! Each commits an edit from `cluster::catalog` or `cluster::indexes`, and returns once every group
+//! Each commits an edit from `cluster`, and returns once every group
 //! has logged the new definition.
 
 use std::sync::Arc;
 
-use withy_model::{Column, Error, IndexSpec, Reason, Result, Table, TableId, TableSpec, levels};
+use bytes::Bytes;
+use withy_model::{
+    Alteration, Column, Error, IndexSpec, Reason, Result, Table, TableId, TableSpec, levels,
+};
 use withy_proto::store::ClusterState;
+use withy_proto::v1;
 
+use crate::cluster::alter::{AlterRequest, alter};
+use crate::cluster::reshapes::{self, Control};
 use crate::cluster::retention::{self, Retention};
 use crate::cluster::truncate;
-use crate::cluster::{RequestKey, View, catalog, indexes};
+use crate::cluster::{ClusterReport, Detail, RequestKey, View, catalog, indexes, views};
 use crate::context::now_micros;
 use crate::routing::{MetaClient, Reports, RetryState};
 
@@ -82,9 +88,112 @@ impl Catalog {
         self.reports
             .require(column.newest_feature(), retry.deadline)
             .await?;
-        let edit =
-            |state: &mut _| catalog::add_column(state, table, column.clone(), now_micros() as i64);
+        let request = AlterRequest {
+            table: table.to_owned(),
+            alterations: vec![Alteration::AddColumn(column)],
+            rate_rows: 0,
+        };
+        let edit = |state: &mut _| {
+            alter(state, &request, Bytes::new(), None, now_micros() as i64).map(drop)
+        };
         self.change(key, retry, edit).await?.table(table)
+    }
+
+    /// Returns the table's definition, and the job if the change needs one.
+    pub async fn alter_table(
+        &self,
+        key: RequestKey,
+        request: &AlterRequest,
+        retry: &mut RetryState,
+    ) -> Result<(Arc<Table>, Option<v1::TableJob>)> {
+        let report = self.report_for_altering(retry).await?;
+        let edit = |state: &mut _| {
+            alter(
+                state,
+                request,
+                key.id_bytes(),
+                Some(&report),
+                now_micros() as i64,
+            )
+            .map(drop)
+        };
+        let view = self.change(key, retry, edit).await?;
+        let job = reshapes::started_by(&view.state, key);
+        let new_name = request.alterations.iter().rev().find_map(|it| match it {
+            Alteration::Rename(name) => Some(name),
+            _ => None,
+        });
+        Ok((view.table(new_name.unwrap_or(&request.table))?, job))
+    }
+
+    /// As [`Self::alter_table`], on a copy of the state.
+    pub async fn try_altering(
+        &self,
+        request: &AlterRequest,
+        retry: &mut RetryState,
+    ) -> Result<(Arc<Table>, Option<v1::TableJob>)> {
+        let report = self.report_for_altering(retry).await?;
+        let mut state = ClusterState::clone(&report.view.state);
+        let id = alter(
+            &mut state,
+            request,
+            Bytes::new(),
+            Some(&report),
+            now_micros() as i64,
+        )?;
+        let job = id.map(|id| reshapes::describe(&state, 0, &state.reshapes[&id]));
+        Ok((report.view.table(&request.table)?, job))
+    }
+
+    async fn report_for_altering(&self, retry: &mut RetryState) -> Result<ClusterReport> {
+        self.reports
+            .require(Some(levels::ALTER_TABLE), retry.deadline)
+            .await?;
+        let view = self.meta.fresh_view(retry).await?;
+        Ok(self
+            .reports
+            .gather_from(view, retry.deadline, Detail::Tables)
+            .await)
+    }
+
+    pub async fn control_job(
+        &self,
+        key: RequestKey,
+        table: &str,
+        action: Option<Control>,
+        rate_rows: Option<u32>,
+        retry: &mut RetryState,
+    ) -> Result<()> {
+        self.reports
+            .require(Some(levels::ALTER_TABLE), retry.deadline)
+            .await?;
+        let edit = |state: &mut _| reshapes::control(state, table, action, rate_rows);
+        self.change(key, retry, edit).await.map(drop)
+    }
+
+    pub async fn create_view(
+        &self,
+        key: RequestKey,
+        view: withy_model::View,
+        replaces: bool,
+        retry: &mut RetryState,
+    ) -> Result<()> {
+        self.reports
+            .require(Some(levels::VIEWS), retry.deadline)
+            .await?;
+        let edit = |state: &mut _| views::create(state, view.clone(), replaces);
+        self.meta.change(Some(key), retry, edit).await.map(drop)
+    }
+
+    pub async fn drop_views(
+        &self,
+        key: RequestKey,
+        names: &[String],
+        if_exists: bool,
+        retry: &mut RetryState,
+    ) -> Result<()> {
+        let edit = |state: &mut _| views::drop_all(state, names, if_exists);
+        self.meta.change(Some(key), retry, edit).await.map(drop)
     }
 
     pub async fn cache_table(

@@ -42,7 +42,7 @@ impl Progress {
     }
 }
 
-/// The rows of each import. It has none while some group lacks a leader, since a live import may be
+/// The rows of each import, and the beats of a query that fills it. It has none while some group lacks a leader, since a live import may be
 /// waiting for that.
 fn imported_rows(report: &ClusterReport) -> BTreeMap<TableId, u64> {
     let state = &report.view.state;
@@ -50,7 +50,16 @@ fn imported_rows(report: &ClusterReport) -> BTreeMap<TableId, u64> {
     if groups.any(|&id| report.leader(GroupId(id)).is_none()) {
         return BTreeMap::new();
     }
-    let imports = catalog::imports(state).map(|table| (TableId(table.id), 0));
+    let beats = |id| {
+        report
+            .view
+            .settings
+            .load_beats
+            .get(&id)
+            .copied()
+            .unwrap_or(0)
+    };
+    let imports = catalog::imports(state).map(|table| (TableId(table.id), beats(table.id)));
     let mut rows: BTreeMap<_, _> = imports.collect();
     for size in report.most_advanced().flat_map(|it| &it.table_sizes) {
         if let Some(total) = rows.get_mut(&TableId(size.table)) {

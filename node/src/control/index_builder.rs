@@ -41,7 +41,7 @@ impl Job for IndexBuilder {
         let everywhere = catalog::number_everywhere(&state);
         let mut working = Vec::new();
         for (&id, build) in &state.builds {
-            if build.failure.is_none() && build.catalog_number <= everywhere {
+            if build.failure.is_none() && !build.paused && build.catalog_number <= everywhere {
                 working.push(self.advance(TableId(id), build));
             }
         }

@@ -1,10 +1,11 @@
 //! An operator's requests about nodes, placement and tokens. Each commits one edit of the cluster's
 //! state.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tokio::time::Instant;
-use withy_model::{Error, GroupId, NodeId, Reason, ReplicaId, RequestId, Result, Role};
+use withy_model::{Error, GroupId, NodeId, Reason, ReplicaId, RequestId, Result, Role, levels};
 use withy_proto::peer::JoinRequest;
 use withy_proto::store::ClusterState;
 use withy_proto::v1;
@@ -113,10 +114,24 @@ impl Operator {
         id: RequestId,
         name: &str,
         role: Role,
+        tables: &[String],
         retry: &mut RetryState,
     ) -> Result<String> {
         let secret = tokens::new_secret();
-        let token = tokens::new_token(&secret, role, id, now_micros());
+        let mut token = tokens::new_token(&secret, role, id, now_micros());
+        if !tables.is_empty() {
+            if role == Role::Admin {
+                return Err(Error::invalid(
+                    "an admin can make any token, so only one with the role read or write can be for some tables",
+                ));
+            }
+            self.reports
+                .require(Some(levels::TABLE_TOKENS), retry.deadline)
+                .await?;
+            let view = self.meta.fresh_view(retry).await?;
+            let origins = tables.iter().map(|name| Ok(view.table(name)?.origin().0));
+            token.tables = Vec::from_iter(origins.collect::<Result<BTreeSet<_>>>()?);
+        }
         let edit = |state: &mut ClusterState| {
             // If the oldest node is down for good, a token made with a node certificate is the
             // first.

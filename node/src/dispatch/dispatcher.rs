@@ -118,6 +118,9 @@ impl Dispatcher {
                 replica.check_leading()?;
                 reply::Kind::Queue(Box::pin(replica.row_queues.take(&step)).await)
             }
+            call::Kind::Recall(recall) => {
+                reply::Kind::Done(Box::pin(reads::recall(any()?, recall)).await?)
+            }
             call::Kind::Clock(_) => reply::Kind::ClockMicros(now_micros()),
             call::Kind::ChangeMeta(change) => {
                 let outcome = Box::pin(any()?.propose(command::Kind::Meta(change))).await?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 use withy_model::{KeyRange, SnapshotId, TableId};
-use withy_proto::peer::{Found, Get, Page, Scan};
+use withy_proto::peer::{Done, Found, Get, Page, Recall, Scan};
 use withy_store::{GroupError, faults};
 
 use super::snapshot_steps;
@@ -116,6 +116,17 @@ pub(super) async fn scan(
     }
     let page = blocking(move || Ok(replica.group.scan(&scan))).await;
     page.map_err(|_| GroupError::Unknown)?
+}
+
+pub(super) async fn recall(replica: Arc<Replica>, recall: Recall) -> Result<Done, GroupError> {
+    if !replica.group.meta().is_retired(TableId(recall.retired)) {
+        replica.read_barrier().await?;
+    }
+    let answers = blocking(move || replica.group.answers(&recall.id, recall.digest)).await;
+    Ok(Done {
+        answers: answers.map_err(|_| GroupError::Blocked)?,
+        ..Done::default()
+    })
 }
 
 /// Expires the due rows of tables that a snapshot is about to read. Returns whether some are left.

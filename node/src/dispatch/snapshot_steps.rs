@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
-use withy_model::{SnapshotId, TableId, levels, limits};
+use withy_model::{SnapshotId, Stage, TableId, levels, limits, table_changed};
 use withy_proto::peer::snapshot_step::Kind;
 use withy_proto::peer::{SnapshotReply, SnapshotStep, Stamp};
 use withy_store::{GroupError, expired, faults, not_covered};
@@ -196,6 +196,13 @@ impl Leader<'_> {
         let Self { replica, stamp, .. } = *self;
         let tables = &self.step.tables;
         let meta = replica.group.meta();
+        // Its successor may have taken writes, which the snapshot would have to show.
+        let mut known = tables
+            .iter()
+            .filter_map(|&id| meta.tables.get(&TableId(id)));
+        if let Some(retired) = known.find(|it| it.stage() == Stage::Retired) {
+            return Err(table_changed(retired.name(), "has just got a new shape").into());
+        }
         let grants = |tick| meta.pins.grants(tables, tick, stamp.clock);
         // A home keeps no versions for the snapshot, but must commit above it from now on.
         let is_read = !tables.is_empty();

@@ -6,7 +6,9 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use withy_model::{Error, Feature, Filter, Origin, Result, Table, Value, levels, packed, stored};
+use withy_model::{
+    Error, Feature, Filter, Origin, Reason, Result, Table, Value, levels, packed, stored,
+};
 use withy_proto::store::operation::Action as Logged;
 use withy_proto::store::{self, Answer, Pair, Update, update};
 use withy_proto::{encode_all, v1};
@@ -87,6 +89,11 @@ impl<'a> Builder<'a> {
             ttl_micros: ttl.map_or(0, |ttl| ttl.as_micros() as u64),
             ..store::Operation::default()
         })
+    }
+
+    /// The client has the value of a plain put, and no default can have added to it.
+    pub fn returns_row_of(&self, operation: &Operation) -> bool {
+        self.returns_rows && !matches!(operation.action, Action::Put(RowInput::Plain { .. }))
     }
 
     /// The positions of the columns that a put names, and their values.
@@ -206,7 +213,11 @@ pub(super) fn newest_feature<'a>(
 
 /// Reads a group's answer. With `put`, it gets the row that the put stored, which the group need
 /// not send back.
-pub(super) fn applied(answer: Answer, put: Option<&store::Operation>) -> Result<Applied> {
+pub(super) fn applied(
+    table: &Table,
+    answer: Answer,
+    put: Option<&store::Operation>,
+) -> Result<Applied> {
     if answer.again {
         return Err(Error::internal(
             "a write to a table with a global index had no coordinator",
@@ -214,6 +225,12 @@ pub(super) fn applied(answer: Answer, put: Option<&store::Operation>) -> Result<
     }
     if let Some(refusal) = answer.refusal {
         return Err(refusal.into());
+    }
+    let copied_as = table.spec().lineage.copied_as;
+    if answer.table != 0 && copied_as.is_some_and(|id| answer.table < id.0) {
+        let message =
+            "the request was applied before its table got a new shape, too long ago for its answer";
+        return Err(Error::new(Reason::OutcomeUnknown, message));
     }
     let own_row = || match put? {
         store::Operation {
@@ -229,12 +246,13 @@ pub(super) fn applied(answer: Answer, put: Option<&store::Operation>) -> Result<
     Ok(Applied {
         version: (answer.tick != 0).then_some(answer.tick),
         row: answer.row.or_else(own_row),
+        table: None,
     })
 }
 
 #[cfg(test)]
 mod tests {
-    use withy_model::{Reason, RequestId, TableId, TableSpec, parse_columns};
+    use withy_model::{RequestId, TableId, TableSpec, parse_columns};
 
     use super::*;
     use crate::gateway::Key;

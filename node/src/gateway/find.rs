@@ -6,8 +6,8 @@
 
 use withy_indexer::{entry_of, key_range, owner_of, row_of};
 use withy_model::{
-    BoundFilter, Comparison, Error, Filter, Index, KeyRange, PartitionId, Reason, Result, Table,
-    TableId, Value, limits, stored,
+    BoundFilter, Comparison, Error, Filter, Index, KeyRange, PartitionId, Reason, Result, Stage,
+    Table, TableId, Value, limits, stored, table_changed,
 };
 use withy_proto::encode_all;
 use withy_proto::store::Pair;
@@ -17,7 +17,7 @@ use super::get::{Source, fetch_some};
 use super::page::{Page, Paging};
 use super::scanner::{Order, ScanPlan};
 use super::{Gateway, PageEnd, RowSink, ScanRequest};
-use crate::cluster::View;
+use crate::cluster::{TableRights, View, indexes};
 use crate::routing::{AttemptError, RetryState, retry};
 
 pub(crate) async fn find(
@@ -38,13 +38,39 @@ async fn attempt(
     sink: &mut impl RowSink,
     retry: &mut RetryState,
 ) -> Result<PageEnd, AttemptError> {
-    let (table, id) = match ready_index(&gateway.meta.view(), name) {
+    let rights = retry.rights.clone();
+    let (table, id) = match ready_index(&gateway.meta.view(), &rights, name) {
         Ok(found) if !std::mem::take(&mut retry.catalog_is_stale) => found,
-        _ => ready_index(&*Box::pin(gateway.meta.fresh_view(retry)).await?, name)?,
+        _ => ready_index(
+            &*Box::pin(gateway.meta.fresh_view(retry)).await?,
+            &rights,
+            name,
+        )?,
     };
-    let check = |table: &Table| Lookup::new(table, id, request);
-    let (table, lookup) = gateway.with_table(&table, retry, check).await?;
-    let index = table.index(id).ok_or_else(AttemptError::unrouted)?;
+    // An earlier or a later shape of the table has an index of the same name, and another id.
+    let own_index = |table: &Table| {
+        let found = table.indexes().iter().find(|it| it.spec().name == name);
+        found.map_or(id, Index::id)
+    };
+    let check = |table: &Table| {
+        // The entries of a retired table are read only at a snapshot.
+        if table.stage() == Stage::Retired && request.snapshot.is_none() {
+            return Err(table_changed(
+                table.name(),
+                "has got a new shape since the lookup began",
+            ));
+        }
+        Lookup::new(table, own_index(table), request)
+    };
+    let (table, lookup) = gateway
+        .with_table(request.subject(&table, false), retry, check)
+        .await?;
+    let index = table
+        .index(own_index(&table))
+        .ok_or_else(AttemptError::unrouted)?;
+    if index.id() != id && gateway.meta.view().state.builds.contains_key(&index.id().0) {
+        return Err(AttemptError::unrouted());
+    }
 
     let view = gateway.router.view();
     let paging = &lookup.paging;
@@ -100,8 +126,12 @@ async fn attempt(
 }
 
 /// The name of an index's table, and the index's id, if the index may be read.
-fn ready_index(view: &View, name: &str) -> Result<(String, TableId)> {
-    let (table, index) = view.index(name)?;
+fn ready_index(view: &View, rights: &TableRights, name: &str) -> Result<(String, TableId)> {
+    let found = view
+        .index(name)
+        .ok()
+        .filter(|(table, _)| rights.allows(table));
+    let (table, index) = found.ok_or_else(|| rights.missing(name, indexes::missing(name)))?;
     table.check_published()?;
     match view.state.builds.get(&index.id().0) {
         None => Ok((table.name().to_owned(), index.id())),

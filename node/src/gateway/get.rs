@@ -10,7 +10,7 @@ use withy_model::{Error, GroupId, Index, NodeId, Reason, Result, SnapshotId, Tab
 use withy_proto::peer::{Get, call, reply};
 use withy_proto::store::Pair;
 
-use super::{Gateway, Key};
+use super::{Gateway, Key, Subject};
 use crate::routing::{AttemptError, RetryState, mismatched, retry};
 
 /// How many rows each node sent.
@@ -73,7 +73,9 @@ async fn attempt(
         };
         keys.iter().map(encode).collect::<Result<Vec<_>>>()
     };
-    let (table, mut rows) = gateway.with_table(table, retry, encode).await?;
+    let (table, mut rows) = gateway
+        .with_table(Subject::new(table, true), retry, encode)
+        .await?;
     if retry.wants_redirect
         && let Some(first) = rows.first()
         && let Some(route) = gateway.router.view().lookup.route(&table, &first.key)

@@ -12,6 +12,7 @@ pub(crate) mod get;
 pub(crate) mod load;
 mod page;
 pub(crate) mod page_token;
+pub(crate) mod recall;
 mod request;
 pub(crate) mod scan;
 pub(crate) mod scanner;
@@ -21,13 +22,12 @@ pub(crate) mod write;
 
 use std::sync::Arc;
 
-use tokio::time::Instant;
 use withy_model::{Error, Origin, Reason, RequestId, Result, Table, TableId, levels};
 
 pub(crate) use self::build::misshapen_row;
 pub(crate) use self::page::{PageEnd, RowSink, ScanRequest};
 pub use self::request::{Action, Applied, Condition, Expiry, Key, Operation, RowInput};
-use crate::cluster::retention;
+use crate::cluster::{View, retention};
 use crate::context::Context;
 use crate::routing::{MetaClient, Reports, RetryState, Router};
 
@@ -40,6 +40,37 @@ pub(crate) fn not_applied(error: Error) -> Error {
             "the time ran out before the table's definition was changed for the request",
         ),
         _ => error,
+    }
+}
+
+/// The table that a request is about.
+#[derive(Clone, Copy)]
+struct Subject<'a> {
+    name: &'a str,
+    /// Whether the request gives values for the key by their position.
+    gives_keys: bool,
+    /// For a read that has begun: the number of the catalog whose shapes it keeps to.
+    since: Option<u64>,
+}
+
+impl<'a> Subject<'a> {
+    fn new(name: &'a str, gives_keys: bool) -> Self {
+        Self {
+            name,
+            gives_keys,
+            since: None,
+        }
+    }
+
+    fn find(self, view: &View, retry: &RetryState) -> Result<Arc<Table>> {
+        let mut table = retry.rights.table(view, self.name)?;
+        if let Some(since) = self.since {
+            table = view.as_of(table, since)?;
+        }
+        if self.gives_keys {
+            retry.check_key(&table)?;
+        }
+        Ok(table)
     }
 }
 
@@ -71,8 +102,9 @@ impl Gateway {
         table: &str,
         column_names: &[String],
         operations: impl Iterator<Item = &Operation>,
-        deadline: Instant,
+        retry: &RetryState,
     ) -> Result<()> {
+        let deadline = retry.deadline;
         let has_column = |table: Arc<Table>| table.expiry_position().is_some();
         let expiring = operations.filter(|it| matches!(it.expiry, Expiry::After(_)));
         let expiring: Vec<_> = expiring.collect();
@@ -80,7 +112,7 @@ impl Gateway {
             return Ok(());
         }
         let view = Box::pin(self.meta.fresh_view(&mut RetryState::until(deadline))).await?;
-        let latest = view.table(table)?;
+        let latest = retry.rights.table(&view, table)?;
         if has_column(latest.clone()) {
             return Ok(());
         }
@@ -104,15 +136,32 @@ impl Gateway {
         changed.map(drop).map_err(not_applied)
     }
 
+    /// A table's definition: this node's, unless it has none or a group has shown that it is stale.
+    pub async fn table_with_id(&self, id: TableId, retry: &mut RetryState) -> Result<Arc<Table>> {
+        if !std::mem::take(&mut retry.catalog_is_stale)
+            && let Some(table) = self.meta.view().table_with_id(id)
+        {
+            return Ok(table.clone());
+        }
+        let table = self
+            .meta
+            .fresh_view(retry)
+            .await?
+            .table_with_id(id)
+            .cloned();
+        let message = "a table was dropped, or got a new shape, while it was being read";
+        table.ok_or_else(|| Error::new(Reason::TableNotFound, message))
+    }
+
     /// Finds a table that clients may use, and checks a request against it with `build`.
     async fn with_table<T>(
         &self,
-        name: &str,
+        subject: Subject<'_>,
         retry: &mut RetryState,
         build: impl Fn(&Table) -> Result<T>,
     ) -> Result<(Arc<Table>, T)> {
         let checked = move |table: &Table| table.check_published().and_then(|()| build(table));
-        self.with_any_table(name, retry, checked, |_| true).await
+        self.with_any_table(subject, retry, checked, |_| true).await
     }
 
     /// As [`with_table`](Self::with_table), for a table that may be hidden while it is loaded.
@@ -121,30 +170,36 @@ impl Gateway {
     /// it too. `is_whole` says that a result of `build` holds no refusal of a part.
     async fn with_any_table<T>(
         &self,
-        name: &str,
+        subject: Subject<'_>,
         retry: &mut RetryState,
         build: impl Fn(&Table) -> Result<T>,
         is_whole: impl Fn(&T) -> bool,
     ) -> Result<(Arc<Table>, T)> {
-        let mut refused = None;
+        let mut known = None;
         if !std::mem::take(&mut retry.catalog_is_stale)
-            && let Ok(table) = self.meta.view().table(name)
+            && let Ok(table) = subject.find(&self.meta.view(), retry)
         {
             let built = build(&table);
+            known = Some((table, built));
+        }
+        let is_final = |(table, built): &(Arc<Table>, Result<T>)| {
             // All that `kv` can gain is the column `_expires`.
             let lacks_column = built
                 .as_ref()
                 .is_err_and(|it| it.reason == Reason::ColumnNotFound);
-            if built.as_ref().is_ok_and(&is_whole) || table.id() == TableId::KV && !lacks_column {
-                return Ok((table, built?));
-            }
-            refused = Some((table, built));
-        }
-        let latest = Box::pin(self.meta.fresh_view(retry)).await?.table(name)?;
-        let built = match refused {
-            Some((table, built)) if Arc::ptr_eq(&table, &latest) => built,
-            _ => build(&latest),
+            built.as_ref().is_ok_and(&is_whole) || table.id() == TableId::KV && !lacks_column
         };
-        Ok((latest, built?))
+        let (table, built) = match known.take_if(|it| is_final(it)) {
+            Some(found) => found,
+            None => {
+                let latest = subject.find(&*Box::pin(self.meta.fresh_view(retry)).await?, retry)?;
+                let same = known.filter(|(table, _)| Arc::ptr_eq(table, &latest));
+                same.unwrap_or_else(|| (latest.clone(), build(&latest)))
+            }
+        };
+        if subject.gives_keys && table.id() != TableId::KV {
+            retry.hold_key(&table);
+        }
+        Ok((table, built?))
     }
 }

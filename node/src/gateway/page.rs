@@ -1,14 +1,16 @@
 //! What a scan and a find share: their request, and the page that they fill.
 
 use withy_indexer::Bounds;
-use withy_model::{Filter, Result, SnapshotId, Table, TableId, Value, limits, stored};
+use withy_model::{
+    Filter, Result, SnapshotId, Stage, Table, TableId, Value, limits, stored, table_changed,
+};
 use withy_proto::peer::Position;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::get::Served;
-use super::page_token;
 use super::scanner::Found;
 use super::snapshots::Snapshot;
+use super::{Subject, page_token};
 
 const DEFAULT_ROWS: usize = 1_000;
 
@@ -28,6 +30,17 @@ pub(crate) struct ScanRequest {
     pub page_token: String,
     /// Bytes that are equal for all pages of one request. A token opens only with the same ones.
     pub fingerprint: Vec<u8>,
+}
+
+impl ScanRequest {
+    /// The table `name`, in the shape that it had when the snapshot was opened or the first page read.
+    pub(super) fn subject<'a>(&self, name: &'a str, gives_keys: bool) -> Subject<'a> {
+        let opened = self.snapshot.as_ref().and_then(|it| it.catalog_number);
+        Subject {
+            since: opened.or_else(|| page_token::changed_at(&self.page_token)),
+            ..Subject::new(name, gives_keys)
+        }
+    }
 }
 
 /// Takes a page's rows. It knows how large they are in the client's protocol, so it says when to
@@ -62,8 +75,23 @@ pub(super) struct Paging {
 impl Paging {
     /// `source` is the table or the index that is read. A token does not outlive it.
     pub fn new(table: &Table, source: TableId, request: &ScanRequest) -> Result<Self> {
+        // No row of a retired table expires, so without a snapshot it would show some that are gone.
+        let expires = table.expiry_position().is_some() && request.snapshot.is_none();
+        if expires && table.stage() == Stage::Retired {
+            return Err(table_changed(
+                table.name(),
+                "has got a new shape since the scan began",
+            ));
+        }
+        let opened = request.snapshot.as_ref().and_then(|it| it.catalog_number);
+        let was_there = |&position: &usize| {
+            let added = table.columns()[position].added.as_ref();
+            added
+                .zip(opened)
+                .is_none_or(|(added, opened)| added.catalog_number <= opened)
+        };
         let columns = if request.columns.is_empty() {
-            table.declared().collect()
+            table.declared().filter(was_there).collect()
         } else {
             table.positions(request.columns.iter().map(String::as_str))?
         };
@@ -134,10 +162,11 @@ impl<'a, S: RowSink> Page<'a, S> {
     }
 
     pub fn finish(self, found: Found) -> PageEnd {
+        let changed_at = self.table.spec().lineage.changed_at;
         PageEnd {
             next_token: found
                 .rest
-                .map(|position| page_token::seal(self.paging.request_hash, position)),
+                .map(|position| page_token::seal(self.paging.request_hash, changed_at, position)),
             count: self.count + found.counted,
             partitions_read: found.partitions,
             served: found.served,

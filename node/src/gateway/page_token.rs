@@ -13,13 +13,26 @@ const FORMAT: u32 = 1;
 /// More than the longest key of an index entry, with its escapes.
 const LONGEST_CUT_BYTES: usize = 12 * limits::KEY_BYTES;
 
-pub(crate) fn seal(request_hash: u64, position: Position) -> String {
+/// `changed_at` is that of the table's lineage, so that the next page can keep to its shape.
+pub(crate) fn seal(request_hash: u64, changed_at: u64, position: Position) -> String {
     let token = PageToken {
         format: FORMAT,
         scan: request_hash,
         position: Some(position),
+        changed_at,
     };
     BASE64_URL_SAFE_NO_PAD.encode(token.encode_to_vec())
+}
+
+fn decode(token: &str) -> Option<PageToken> {
+    PageToken::decode(&*BASE64_URL_SAFE_NO_PAD.decode(token).ok()?).ok()
+}
+
+/// What the token was sealed with. `None` at the start, and for one that will not open.
+pub(super) fn changed_at(token: &str) -> Option<u64> {
+    decode(token)
+        .filter(|it| it.format == FORMAT)
+        .map(|it| it.changed_at)
 }
 
 /// An empty token is the start, which has no position.
@@ -27,12 +40,12 @@ pub(crate) fn open(request_hash: u64, token: &str) -> Result<Option<Position>> {
     if token.is_empty() {
         return Ok(None);
     }
-    let bytes = BASE64_URL_SAFE_NO_PAD.decode(token).ok();
-    match bytes.and_then(|bytes| PageToken::decode(&*bytes).ok()) {
+    match decode(token) {
         Some(PageToken {
             format: FORMAT,
             scan,
             position: Some(position),
+            ..
         }) if scan == request_hash
             && position
                 .cut

@@ -1,5 +1,6 @@
 //! Reads and writes of single rows, as a client asks for them and before they meet their table.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -94,6 +95,11 @@ pub struct Operation {
 }
 
 impl Operation {
+    /// Whether it gives a key's values by their position. A put names its columns.
+    pub(super) fn gives_key(&self) -> bool {
+        !matches!(self.action, Action::Put(_))
+    }
+
     /// Appends bytes that are equal for equal operations, and differ otherwise. A retry may come to
     /// a node of another release, so they must not change within a level.
     pub(crate) fn fingerprint(&self, out: &mut Vec<u8>) {
@@ -158,6 +164,8 @@ pub struct Applied {
     pub version: Option<u64>,
     /// The key and the row as they are stored, if they were read or asked for.
     pub row: Option<Pair>,
+    /// The definition to read the row with, if that is an earlier shape of the request's table.
+    pub table: Option<Arc<Table>>,
 }
 
 #[cfg(test)]

@@ -37,8 +37,8 @@ async fn attempt(
         let filters = filters_of(table, &request.filters)?;
         Ok(((keys, filters), Paging::new(table, table.id(), request)?))
     };
-    let (table, ((keys, filters), paging)) =
-        gateway.with_table(&request.table, retry, check).await?;
+    let subject = request.subject(&request.table, !request.bounds.is_empty());
+    let (table, ((keys, filters), paging)) = gateway.with_table(subject, retry, check).await?;
 
     let view = gateway.router.view();
     // With the partition columns among `equal`, every key of the scan lies in one hash partition.

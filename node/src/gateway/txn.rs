@@ -8,13 +8,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use prost::Message;
-use withy_model::{Error, Origin, RequestId, Result, Table};
+use withy_model::{Error, Origin, RequestId, Result, Table, TableId};
 use withy_proto::peer::{call, reply};
 use withy_proto::store::request::Step;
 use withy_proto::store::{self, Answer, Commit, Request};
 
 use super::build::{BUILT_BYTES, Builder, applied, newest_feature};
-use super::{Action, Applied, Expiry, Gateway, Operation, RowInput};
+use super::{Applied, Expiry, Gateway, Operation, Subject, recall};
 use crate::cluster::RequestKey;
 use crate::context::now_micros;
 use crate::routing::{AttemptError, RetryState, mismatched, retry};
@@ -44,9 +44,7 @@ pub(crate) async fn transact(
         .filter(|it| matches!(it.expiry, Expiry::After(_)));
     for table in expiring.map(|it| &it.table).collect::<BTreeSet<_>>() {
         let own = operations.iter().filter(|it| it.table == *table);
-        gateway
-            .allow_expiry(table, &[], own, retry.deadline)
-            .await?;
+        gateway.allow_expiry(table, &[], own, retry).await?;
     }
     // Every attempt keeps the first one's start, so that wait-die lets it through in the end.
     let start_micros = now_micros();
@@ -64,6 +62,9 @@ async fn attempt(
     retry: &mut RetryState,
 ) -> Result<TxnOutcome, AttemptError> {
     let built = build_all(gateway, key, operations, retry).await;
+    if let Some(outcome) = recalled(gateway, key, operations, retry).await? {
+        return Ok(outcome);
+    }
     let built = built.map_err(|error| retry.final_error(error))?;
     let logged = || built.iter().map(|(_, operation)| operation);
     let feature = newest_feature(logged());
@@ -100,6 +101,39 @@ async fn attempt(
             Err(AttemptError::Group(home, error))
         }
     }
+}
+
+/// The transaction's outcome, if it had one before a table of it got a new shape.
+async fn recalled(
+    gateway: &Gateway,
+    key: RequestKey,
+    operations: &[Operation],
+    retry: &RetryState,
+) -> Result<Option<TxnOutcome>, AttemptError> {
+    let view = gateway.router.view();
+    let homes = operations
+        .iter()
+        .filter_map(|it| recall::old_home(&view, key, &it.table, retry));
+    let Some(retired) = homes.max() else {
+        return Ok(None);
+    };
+    let answers = Box::pin(recall::answers(gateway, key, retired, retry.deadline)).await?;
+    if let Some(refused) = refusal(&answers) {
+        return Ok(Some(refused));
+    }
+    let mut results = Vec::new();
+    for (operation, answer) in operations.iter().zip(answers) {
+        let table = view.table_with_id(TableId(answer.table));
+        let Some(table) = table.filter(|it| retry.rights.allows(it)) else {
+            return Ok(None);
+        };
+        let builder = Builder::new(table, &[], true);
+        results.push((
+            table.clone(),
+            recall::result(table, &builder, key, operation, answer)?,
+        ));
+    }
+    Ok((results.len() == operations.len()).then_some(TxnOutcome::Committed(results)))
 }
 
 /// Builds the operations table by table, and returns them in the request's order.
@@ -143,7 +177,8 @@ async fn build_all(
             }
             Ok((logged, bytes))
         };
-        let (table, (logged, bytes)) = gateway.with_table(name, retry, build).await?;
+        let subject = Subject::new(name, operations.iter().any(|it| it.1.gives_key()));
+        let (table, (logged, bytes)) = gateway.with_table(subject, retry, build).await?;
         built.extend(
             logged
                 .into_iter()
@@ -155,32 +190,32 @@ async fn build_all(
     Ok(built)
 }
 
+fn refusal(answers: &[Answer]) -> Option<TxnOutcome> {
+    let [answer] = answers else {
+        return None;
+    };
+    Some(TxnOutcome::Refused {
+        index: answer.number as usize,
+        error: answer.refusal.clone()?.into(),
+    })
+}
+
 fn outcome(
     operations: &[Operation],
     built: Vec<Built>,
     answers: Vec<Answer>,
 ) -> Result<TxnOutcome> {
-    if let [
-        Answer {
-            number,
-            refusal: Some(refusal),
-            ..
-        },
-    ] = &answers[..]
-    {
-        return Ok(TxnOutcome::Refused {
-            index: *number as usize,
-            error: refusal.clone().into(),
-        });
+    if let Some(refused) = refusal(&answers) {
+        return Ok(refused);
     }
     if answers.len() != operations.len() {
         return Err(RequestId::reused());
     }
     let mut results = Vec::with_capacity(answers.len());
     for ((operation, (table, logged)), answer) in operations.iter().zip(built).zip(answers) {
-        // The client has the value of a plain put, and no default can have added to it.
-        let is_plain_put = matches!(operation.action, Action::Put(RowInput::Plain { .. }));
-        results.push((table, applied(answer, (!is_plain_put).then_some(&logged))?));
+        let returns_row = Builder::new(&table, &[], true).returns_row_of(operation);
+        let applied = applied(&table, answer, returns_row.then_some(&logged))?;
+        results.push((table, applied));
     }
     Ok(TxnOutcome::Committed(results))
 }

@@ -8,14 +8,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::future::join_all;
-use withy_model::{Error, GroupId, Origin, Reason, Result, Table, TableId};
+use withy_model::{Error, GroupId, Origin, Reason, Result, Stage, Table, TableId};
 use withy_proto::peer::{call, reply};
 use withy_proto::store::operation::Action;
 use withy_proto::store::{self, RepairEntry, Request};
 use withy_store::GroupError;
 
 use super::build::{BUILT_BYTES, Builder, applied, newest_feature};
-use super::{Applied, Gateway, Operation};
+use super::{Applied, Gateway, Operation, Subject, recall};
 use crate::cluster::{RequestKey, View};
 use crate::context::now_micros;
 use crate::routing::{AttemptError, RetryState, mismatched, retry};
@@ -49,47 +49,48 @@ pub(crate) async fn write(
 ) -> Result<Written> {
     let writes = request.writes.iter().flatten();
     gateway
-        .allow_expiry(request.table, request.column_names, writes, retry.deadline)
+        .allow_expiry(request.table, request.column_names, writes, retry)
         .await?;
     let build = |table: &Table| build_all(request, table);
-    let batch = Batch::new(
-        gateway,
-        request.table,
-        Some(request.key),
-        request.returns_rows,
-        &build,
-    );
+    let batch = Batch::new(gateway, Sender::Client(request), Some(request.key), &build);
     batch.send(retry).await
 }
 
-/// Puts or removes the index entries of rows, as the rows are when that is applied. That is
-/// idempotent, so it needs no request id.
+/// Writes of a job to the table with this id, whatever it is called. Without a `key` they must be
+/// idempotent.
+pub(crate) async fn write_built(
+    gateway: &Gateway,
+    table: TableId,
+    key: Option<RequestKey>,
+    build: &(dyn Fn(&Table) -> Result<Vec<store::Operation>> + Sync),
+) -> Result<Vec<Result<Applied>>> {
+    let numbered = |current: &Table| {
+        if current.stage() == Stage::Retired {
+            let message = format!("table {} has got a new shape", current.name());
+            return Err(Error::new(Reason::TableNotFound, message));
+        }
+        let operations = (0..).zip(build(current)?);
+        Ok(operations
+            .map(|(number, it)| Ok(store::Operation { number, ..it }))
+            .collect())
+    };
+    let batch = Batch::new(gateway, Sender::Job(table), key, &numbered);
+    Ok(batch.send(&mut RetryState::default()).await?.results)
+}
+
+/// Puts or removes the index entries of rows, as the rows are when that is applied.
 pub(crate) async fn repair_entries(
     gateway: &Gateway,
     table: &Table,
     repairs: &[(Bytes, RepairEntry)],
 ) -> Result<Vec<Result<Applied>>> {
-    let build = |current: &Table| {
-        if current.id() != table.id() {
-            return Err(Error::new(
-                Reason::TableNotFound,
-                format!("table {} was dropped", table.name()),
-            ));
-        }
-        let mut operations = Vec::new();
-        for (number, (key, repair)) in (0..).zip(repairs) {
-            let action = Some(Action::Repair(repair.clone()));
-            operations.push(Ok(store::Operation {
-                number,
-                key: key.clone(),
-                action,
-                ..store::Operation::default()
-            }));
-        }
-        Ok(operations)
+    let operation = |(key, repair): &(Bytes, RepairEntry)| store::Operation {
+        key: key.clone(),
+        action: Some(Action::Repair(repair.clone())),
+        ..store::Operation::default()
     };
-    let batch = Batch::new(gateway, table.name(), None, false, &build);
-    Ok(batch.send(&mut RetryState::default()).await?.results)
+    let build = |_: &Table| Ok(repairs.iter().map(operation).collect());
+    write_built(gateway, table.id(), None, &build).await
 }
 
 fn build_all(request: &WriteRequest<'_>, table: &Table) -> Result<Operations> {
@@ -134,37 +135,46 @@ fn check_access(table: &Table, hidden: Option<TableId>) -> Result<()> {
     }
 }
 
+#[derive(Clone, Copy)]
+enum Sender<'a> {
+    Client(&'a WriteRequest<'a>),
+    Job(TableId),
+}
+
 /// A request's writes, and the results that they have so far.
 struct Batch<'a> {
     gateway: &'a Gateway,
-    table: &'a str,
+    sender: Sender<'a>,
     key: Option<RequestKey>,
-    returns_rows: bool,
     build: &'a (dyn Fn(&Table) -> Result<Operations> + Sync),
     /// When the request began, for wait-die.
     start_micros: u64,
     /// What was last sent, if some of that has no result yet.
     unfinished: Option<(Arc<Table>, Operations)>,
     results: Vec<Option<Result<Applied>>>,
+    /// The definition that the results so far were read with.
+    answered_under: Option<Arc<Table>>,
+    /// The last retired table whose answers were recalled.
+    recalled: Option<TableId>,
 }
 
 impl<'a> Batch<'a> {
     fn new(
         gateway: &'a Gateway,
-        table: &'a str,
+        sender: Sender<'a>,
         key: Option<RequestKey>,
-        returns_rows: bool,
         build: &'a (dyn Fn(&Table) -> Result<Operations> + Sync),
     ) -> Self {
         Self {
             gateway,
-            table,
+            sender,
             key,
-            returns_rows,
             build,
             start_micros: now_micros(),
             unfinished: None,
             results: Vec::new(),
+            answered_under: None,
+            recalled: None,
         }
     }
 
@@ -172,7 +182,7 @@ impl<'a> Batch<'a> {
         let (table, results) = match retry!(retry, self.attempt(retry)) {
             Ok(table) => (table, self.results.into_iter().flatten().collect()),
             Err(error) => {
-                let (table, _) = self.unfinished.ok_or_else(|| error.clone())?;
+                let table = self.answered_under.ok_or_else(|| error.clone())?;
                 (table, results_after(error, self.results)?)
             }
         };
@@ -185,12 +195,16 @@ impl<'a> Batch<'a> {
         let reusable = self.unfinished.take_if(|_| !retry.catalog_is_stale);
         let (table, operations) = match reusable {
             Some(built) => built,
-            None => self
-                .build(retry)
-                .await
-                .map_err(|error| retry.final_error(error))?,
+            None => {
+                let built = self.build(retry).await;
+                if let Some(table) = self.recall(retry).await? {
+                    return Ok(table);
+                }
+                built.map_err(|error| retry.final_error(error))?
+            }
         };
         self.results.resize_with(operations.len(), || None);
+        self.go_on_under(&table);
 
         let view = router.view();
         let (by_group, mut failure) = self.route(&view, &table, &operations, retry);
@@ -225,11 +239,10 @@ impl<'a> Batch<'a> {
             match outcome {
                 Ok(reply::Kind::Done(done)) if done.answers.len() == numbers.len() => {
                     for (number, answer) in numbers.into_iter().zip(done.answers) {
-                        let put = operations[number]
-                            .as_ref()
-                            .ok()
-                            .filter(|_| self.returns_rows);
-                        self.results[number] = Some(applied(answer, put));
+                        let put = operations[number].as_ref().ok().filter(
+                            |_| matches!(self.sender, Sender::Client(it) if it.returns_rows),
+                        );
+                        self.results[number] = Some(applied(&table, answer, put));
                     }
                 }
                 Ok(_) => return Err(mismatched().into()),
@@ -258,13 +271,64 @@ impl<'a> Batch<'a> {
         Err(failure)
     }
 
+    /// The rows of the results so far keep their definition, if `table` is a copy of that one.
+    fn go_on_under(&mut self, table: &Arc<Table>) {
+        let earlier = self.answered_under.replace(table.clone());
+        if let Some(earlier) = earlier.filter(|it| it.id() != table.id()) {
+            for applied in self.results.iter_mut().flatten().flatten() {
+                applied.table.get_or_insert_with(|| earlier.clone());
+            }
+        }
+    }
+
+    /// Takes the answers that were given before the table got a new shape. Returns the old table if
+    /// those are all.
+    async fn recall(&mut self, retry: &RetryState) -> Result<Option<Arc<Table>>, AttemptError> {
+        let Sender::Client(request) = self.sender else {
+            return Ok(None);
+        };
+        let view = self.gateway.router.view();
+        let retired = recall::old_home(&view, request.key, request.table, retry);
+        let Some(retired) = retired.filter(|&it| Some(it) != self.recalled) else {
+            return Ok(None);
+        };
+        let asking = recall::answers(self.gateway, request.key, retired, retry.deadline);
+        let answers = Box::pin(asking).await?;
+        self.recalled = Some(retired);
+        self.results.resize_with(request.writes.len(), || None);
+        for table in &view.retired {
+            let builder = Builder::new(table, request.column_names, request.returns_rows);
+            for answer in answers.iter().filter(|it| it.table == table.id().0) {
+                let number = answer.number as usize;
+                if let Some(Ok(write)) = request.writes.get(number) {
+                    let result =
+                        recall::result(table, &builder, request.key, write, answer.clone());
+                    self.results[number] = Some(result);
+                    self.answered_under.get_or_insert_with(|| table.clone());
+                }
+            }
+        }
+        let is_done = self.results.iter().all(Option::is_some);
+        Ok(self.answered_under.clone().filter(|_| is_done))
+    }
+
     /// Builds the writes on the table's definition, and checks that the cluster can log them.
     async fn build(&self, retry: &mut RetryState) -> Result<(Arc<Table>, Operations)> {
-        let is_whole = |all: &Operations| all.iter().all(Result::is_ok);
-        let built = self
-            .gateway
-            .with_any_table(self.table, retry, self.build, is_whole);
-        let (table, operations) = built.await?;
+        let (table, operations) = match self.sender {
+            Sender::Client(request) => {
+                let gives_keys = request.writes.iter().flatten().any(Operation::gives_key);
+                let subject = Subject::new(request.table, gives_keys);
+                let is_whole = |all: &Operations| all.iter().all(Result::is_ok);
+                self.gateway
+                    .with_any_table(subject, retry, self.build, is_whole)
+                    .await?
+            }
+            Sender::Job(id) => {
+                let table = Box::pin(self.gateway.table_with_id(id, retry)).await?;
+                let operations = (self.build)(&table)?;
+                (table, operations)
+            }
+        };
         let feature = newest_feature(operations.iter().flatten());
         self.gateway
             .reports
@@ -307,13 +371,18 @@ impl<'a> Batch<'a> {
 /// The results of a request that ended with `error` after it was sent.
 ///
 /// An error for the whole request says that nothing was applied. So it is given only for a table
-/// that is gone, and only if no write has succeeded.
+/// that is gone or has changed, and only if no write has succeeded.
 fn results_after(
     error: Error,
     results: Vec<Option<Result<Applied>>>,
 ) -> Result<Vec<Result<Applied>>> {
     let is_untouched = results.iter().flatten().all(Result::is_err);
-    if is_untouched && matches!(error.reason, Reason::TableNotFound | Reason::Refused) {
+    if is_untouched
+        && matches!(
+            error.reason,
+            Reason::TableNotFound | Reason::TableChanged | Reason::Refused
+        )
+    {
         return Err(error);
     }
     let finish = |result: Option<_>| result.unwrap_or_else(|| Err(error.clone()));
@@ -330,6 +399,7 @@ mod tests {
             let applied = Applied {
                 version: Some(7),
                 row: None,
+                table: None,
             };
             let results =
                 results_after(Error::new(reason, ""), vec![Some(Ok(applied)), None]).unwrap();

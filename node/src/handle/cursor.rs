@@ -80,7 +80,7 @@ impl Cursor {
     ) -> Result<Rows> {
         let mut state = RetryState::new(limits::CALL_TIME);
         retry!(state, async {
-            let table = definition(meta, self.table, &mut state).await?;
+            let table = gateway.table_with_id(self.table, &mut state).await?;
             if self.wanted.is_empty() {
                 self.scan(&meta.view(), gateway, table, most_rows, state.deadline)
                     .await
@@ -187,26 +187,6 @@ impl Cursor {
             served,
         })
     }
-}
-
-/// A table's definition: this node's, unless it has none or a group has shown that it is stale.
-pub(super) async fn definition(
-    meta: &MetaClient,
-    id: TableId,
-    retry: &mut RetryState,
-) -> Result<Arc<Table>> {
-    if !std::mem::take(&mut retry.catalog_is_stale)
-        && let Some(table) = meta.view().table_with_id(id)
-    {
-        return Ok(table.clone());
-    }
-    let table = meta.fresh_view(retry).await?.table_with_id(id).cloned();
-    table.ok_or_else(|| {
-        Error::new(
-            Reason::TableNotFound,
-            "a table was dropped while the query read it",
-        )
-    })
 }
 
 pub(super) async fn count_entries(

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use tokio::time::sleep;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use withy_model::{Error, GroupId, Reason, Result, limits};
-use withy_model::{Index, Table, TableId};
+use withy_model::{Index, Table, TableId, table_changed};
 use withy_proto::peer::TaskSnapshot;
 
 use super::HandleParts;
@@ -105,41 +105,55 @@ pub(super) fn readable_ids<'a>(
         .collect()
 }
 
-/// Opens a snapshot of the tables and indexes `ids`, or with `is_whole` of all others too. The rows
-/// of `locked` tables cannot be expired first, since the caller has locked them.
+/// Opens a snapshot of the tables and indexes `needed`, and of those in `kept` that are not retired, or with
+/// `is_whole` of all others too. The rows of `locked` tables cannot be expired first, since the caller
+/// has locked them.
 pub(super) async fn open_for_transaction(
     node: &HandleParts,
-    mut ids: BTreeSet<TableId>,
+    needed: BTreeSet<TableId>,
+    kept: Vec<TableId>,
     is_whole: bool,
     locked: Vec<u32>,
 ) -> Result<Lease> {
-    let mut scope = Scope::Everything;
-    if is_whole {
-        let view = node.meta.fresh_view(&mut RetryState::default()).await?;
-        ids.extend(readable_ids(
-            &view,
-            view.tables.values().filter(|it| !it.is_hidden()),
-        ));
-    } else {
-        scope = Scope::Extents(ids.iter().copied().map(Extent::whole).collect());
-    }
-    // Other transactions' snapshots may have used up the limit for a moment.
     let until = Instant::now() + limits::CALL_TIME;
+    let mut is_stale = is_whole;
     loop {
+        let view = match is_stale {
+            true => node.meta.fresh_view(&mut RetryState::default()).await?,
+            false => node.meta.view(),
+        };
+        let retired = readable_ids(&view, view.retired.iter());
+        if let Some(table) = view.retired.iter().find(|it| needed.contains(&it.id())) {
+            return Err(table_changed(table.name(), "has changed its shape"));
+        }
+        let mut ids = needed.clone();
+        ids.extend(kept.iter().filter(|id| !retired.contains(id)));
+        let mut scope = Scope::Everything;
+        if is_whole {
+            ids.extend(readable_ids(
+                &view,
+                view.tables.values().filter(|it| !it.is_hidden()),
+            ));
+        } else {
+            scope = Scope::Extents(ids.iter().copied().map(Extent::whole).collect());
+        }
         match open_scope(
             &node.context,
             &node.gateway,
-            ids.clone(),
-            scope.clone(),
+            ids,
+            scope,
             locked.clone(),
             None,
         )
         .await
         {
-            Err(error) if error.reason == Reason::LimitExceeded && Instant::now() < until => {}
+            Err(error) if error.reason == Reason::TableChanged => is_stale = true,
+            // Other transactions' snapshots may have used up the limit for a moment.
+            Err(error) if error.reason == Reason::LimitExceeded && Instant::now() < until => {
+                sleep(Duration::from_millis(rand::random_range(10..100))).await;
+            }
             outcome => return outcome,
         }
-        sleep(Duration::from_millis(rand::random_range(10..100))).await;
     }
 }
 

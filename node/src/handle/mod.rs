@@ -5,6 +5,7 @@
 //! protocol. It goes through the same `gateway` and `control` as the node's own handlers.
 
 mod cursor;
+mod definitions;
 pub(crate) mod lease;
 mod node_handle;
 mod parts;
@@ -18,11 +19,13 @@ use tonic::service::Routes;
 pub use withy_store::{Changes, Feed, SpanSource, SpanVersion};
 
 pub use self::cursor::{Cursor, Rows};
+pub use self::definitions::Definitions;
 pub use self::lease::Lease;
 pub use self::node_handle::NodeHandle;
 pub(crate) use self::parts::HandleParts;
 pub use self::planning::{PlanningSnapshot, Size};
 pub use self::short_reads::{KnownCatalog, ShortPage, ShortRead};
+pub use crate::cluster::TableRights;
 pub use crate::gateway::snapshots::Extent;
 pub use crate::gateway::txn::TxnOutcome;
 pub use crate::gateway::{Action, Applied, Condition, Expiry, Key, Operation, RowInput};

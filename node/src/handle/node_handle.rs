@@ -9,24 +9,22 @@ use std::time::Duration;
 
 use futures::future::{BoxFuture, join_all};
 use http::HeaderMap;
-use prost::Message;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tonic::transport::Channel;
 use withy_model::{
-    Feature, GroupId, Index, IndexSpec, KeyRange, NodeId, RequestId, Result, SnapshotId, Table,
-    TableId, TableSpec, Value, limits,
+    Feature, GroupId, Index, KeyRange, NodeId, RequestId, Result, SnapshotId, Stage, Table,
+    TableId, Value, limits,
 };
 use withy_proto::peer::{Span, TaskSnapshot};
-use withy_proto::v1;
 use withy_store::SpanSource;
 
 use super::cursor::{self, Cursor, Rows};
 use super::{
-    Extent, HandleParts, KnownCatalog, Lease, Operation, PlanningSnapshot, ShortPage, ShortRead,
-    TxnOutcome, lease, short_reads, spans,
+    Definitions, Extent, HandleParts, KnownCatalog, Lease, Operation, PlanningSnapshot, ShortPage,
+    ShortRead, TableRights, TxnOutcome, lease, short_reads, spans,
 };
-use crate::cluster::{Detail, RequestKey, View, indexes};
+use crate::cluster::{Detail, RequestKey, View};
 use crate::gateway::txn;
 use crate::replica::Replica;
 use crate::routing::RetryState;
@@ -34,6 +32,7 @@ use crate::transport::handshake;
 
 /// How long a query waits for this node's replicas to hear of its snapshot.
 const CATCH_UP_TIME: Duration = Duration::from_secs(1);
+const THAW_TIME: Duration = Duration::from_secs(1);
 
 /// A node from the inside. It keeps the node's folder open, so it must be dropped once the node
 /// stops.
@@ -88,94 +87,9 @@ impl NodeHandle {
         )
     }
 
-    pub fn create_table(
-        &self,
-        spec: TableSpec,
-        indexes: Vec<IndexSpec>,
-        id: Option<RequestId>,
-    ) -> BoxFuture<'_, Result<()>> {
-        Box::pin(async move {
-            let key = RequestKey::new(id, "create table", || {
-                let mut table = v1::Table::from(spec.clone());
-                table.indexes = indexes.iter().cloned().map(Into::into).collect();
-                table.encode_to_vec()
-            });
-            let mut retry = RetryState::default();
-            self.0
-                .catalog
-                .create_indexed_table(key, spec, indexes, &mut retry)
-                .await
-        })
-    }
-
-    /// Returns once the index is ready, or its build has failed.
-    pub fn create_index(
-        &self,
-        spec: IndexSpec,
-        id: Option<RequestId>,
-    ) -> BoxFuture<'_, Result<()>> {
-        Box::pin(async move {
-            let key = RequestKey::new(id, "create index", || {
-                v1::Index::from(spec.clone()).encode_to_vec()
-            });
-            let name = spec.name.clone();
-            let mut view = self
-                .0
-                .catalog
-                .create_index(key, spec, None, &mut RetryState::default())
-                .await?;
-            let build_of = |view: &View| {
-                view.state
-                    .builds
-                    .values()
-                    .find(|it| it.name == name)
-                    .cloned()
-            };
-            let has_ended = |view: &View| build_of(view).is_none_or(|it| it.failure.is_some());
-            while !has_ended(&view) {
-                let waited = self
-                    .0
-                    .meta
-                    .wait_for(&RetryState::default(), has_ended)
-                    .await;
-                view = waited.unwrap_or(view);
-            }
-            match build_of(&view).and_then(|it| it.failure) {
-                Some(failure) => Err(failure.into()),
-                None if view.index(&name).is_ok() => Ok(()),
-                None => Err(indexes::missing(&name).context("it was dropped while it was built")),
-            }
-        })
-    }
-
-    pub fn drop_index<'a>(
-        &'a self,
-        name: &'a str,
-        id: Option<RequestId>,
-    ) -> BoxFuture<'a, Result<()>> {
-        Box::pin(async move {
-            let key = RequestKey::new(id, "drop index", || name.into());
-            self.0
-                .catalog
-                .drop_index(key, name, &mut RetryState::default())
-                .await
-        })
-    }
-
-    /// Empties tables by defining them anew. With `restarts`, their serial columns begin again.
-    pub fn truncate<'a>(
-        &'a self,
-        tables: &'a [String],
-        restarts: bool,
-        id: Option<RequestId>,
-    ) -> BoxFuture<'a, Result<()>> {
-        Box::pin(async move {
-            let key = RequestKey::new(id, "truncate", || tables.join("\0").into());
-            self.0
-                .catalog
-                .truncate(key, tables, restarts, &mut RetryState::default())
-                .await
-        })
+    /// For the statements that change the catalog.
+    pub fn definitions(&self) -> Definitions<'_> {
+        Definitions(&self.0)
     }
 
     /// Ids for a serial column. `None` if it has had none so far, and `highest` does not say above
@@ -192,20 +106,6 @@ impl NodeHandle {
                 .serials
                 .draw(&self.0.meta, (table, position as u32), count, highest),
         )
-    }
-
-    pub fn drop_table<'a>(
-        &'a self,
-        name: &'a str,
-        id: Option<RequestId>,
-    ) -> BoxFuture<'a, Result<()>> {
-        Box::pin(async move {
-            let key = RequestKey::new(id, "drop table", || name.into());
-            self.0
-                .catalog
-                .drop_table(key, name, None, &mut RetryState::default())
-                .await
-        })
     }
 
     /// Applies all of the operations or none. The caller keeps them to a sensible number.
@@ -227,15 +127,18 @@ impl NodeHandle {
         })
     }
 
-    /// The latest catalog, with what every node says of its replicas.
-    pub fn planning_snapshot(&self) -> BoxFuture<'_, Result<PlanningSnapshot>> {
+    /// As much of the latest catalog as `rights` cover, with what every node says of its replicas.
+    pub fn planning_snapshot<'a>(
+        &'a self,
+        rights: &'a TableRights,
+    ) -> BoxFuture<'a, Result<PlanningSnapshot>> {
         Box::pin(async move {
             let mut retry = RetryState::default();
             let view = self.0.meta.fresh_view(&mut retry).await?;
             let report = self
                 .0
                 .reports
-                .gather_from(view, retry.deadline, Detail::Tables)
+                .gather_from(view.limited_to(rights), retry.deadline, Detail::Tables)
                 .await;
             Ok(PlanningSnapshot::new(report))
         })
@@ -243,9 +146,12 @@ impl NodeHandle {
 
     /// The latest definition that this node has heard of.
     pub fn table(&self, id: TableId) -> BoxFuture<'_, Result<Arc<Table>>> {
-        Box::pin(
-            async move { cursor::definition(&self.0.meta, id, &mut RetryState::default()).await },
-        )
+        Box::pin(async move {
+            self.0
+                .gateway
+                .table_with_id(id, &mut RetryState::default())
+                .await
+        })
     }
 
     /// Whether the table's definition asks for it to stay in memory.
@@ -279,6 +185,19 @@ impl NodeHandle {
         timeout(CATCH_UP_TIME, join_all(waits)).await.ok();
     }
 
+    /// Waits a while for those of the tables that are frozen to take writes again. The names are in lower case.
+    pub async fn until_thawed(&self, names: &[String]) {
+        let is_frozen = |it: &Arc<Table>| {
+            it.stage() == Stage::Frozen && names.contains(&it.name().to_lowercase())
+        };
+        let are_thawed = |view: &View| !view.tables.values().any(is_frozen);
+        self.0
+            .meta
+            .wait_for(&RetryState::new(THAW_TIME), are_thawed)
+            .await
+            .ok();
+    }
+
     /// The catalog as this node last heard it, which may be stale.
     pub fn catalog(&self) -> KnownCatalog {
         KnownCatalog::new(self.0.meta.view())
@@ -298,7 +217,7 @@ impl NodeHandle {
         table: &'a Table,
         key: Vec<Value>,
     ) -> BoxFuture<'a, Result<Option<ShortPage>>> {
-        Box::pin(short_reads::get(&self.0.gateway, table, key))
+        Box::pin(short_reads::get(&self.0.gateway, &self.0.meta, table, key))
     }
 
     /// One page of a short read. `None` if its table has another definition by now.

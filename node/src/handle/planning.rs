@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use withy_model::levels::Feature;
-use withy_model::{GroupId, Index, NodeId, Result, Table, TableId};
+use withy_model::{GroupId, Index, NodeId, Result, Table, TableId, View};
 use withy_router::Lookup;
 
-use crate::cluster::ClusterReport;
+use crate::cluster::{ClusterReport, TableRights, views};
 
 /// The cluster as one query's planner sees it. Its catalog has every change that was committed
 /// before it was taken. It holds no rows, and has nothing to do with a snapshot that rows are read
@@ -48,6 +48,32 @@ impl PlanningSnapshot {
 
     pub fn table(&self, name: &str) -> Result<Arc<Table>> {
         self.report.view.table(name)
+    }
+
+    pub fn rights(&self) -> &TableRights {
+        &self.report.view.rights
+    }
+
+    /// The view with this name, in any letter case.
+    pub fn view(&self, name: &str) -> Option<View> {
+        self.report.view.stored_view(name)?.clone().try_into().ok()
+    }
+
+    /// In order of name.
+    pub fn views(&self) -> impl Iterator<Item = View> {
+        self.report
+            .view
+            .stored_views()
+            .cloned()
+            .flat_map(View::try_from)
+    }
+
+    /// The names of the tables that a view reads, by way of other views too. None if `name` is no view's.
+    pub fn tables_under(&self, name: &str) -> impl Iterator<Item = &str> {
+        let view = &self.report.view;
+        view.stored_view(name)
+            .into_iter()
+            .flat_map(|it| views::tables_under(&view.state, it))
     }
 
     pub fn table_with_id(&self, id: TableId) -> Option<&Arc<Table>> {

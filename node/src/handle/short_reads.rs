@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use withy_indexer::Bounds;
 use withy_model::Feature;
-use withy_model::{Index, NodeId, Result, Table, TableId, Value, stored};
+use withy_model::{Error, Index, NodeId, Reason, Result, Table, TableId, Value, stored};
 
 use super::Lease;
 use crate::cluster::View;
@@ -53,8 +53,9 @@ impl KnownCatalog {
         self.0.index_ids.keys()
     }
 
+    /// Whether a table is gone, or its copy has taken its place.
     pub fn was_dropped(&self, table: TableId) -> bool {
-        self.0.was_dropped(table)
+        self.0.was_dropped(table) || self.0.retired.iter().any(|it| it.id() == table)
     }
 }
 
@@ -107,14 +108,25 @@ fn is_same(table: &Table, other: &Table) -> bool {
     table.id() == other.id() && table.version() == other.version()
 }
 
+/// Whether an error may only say that the request was meant for another definition of the table.
+fn is_of_another_shape(error: &Error, meta: &MetaClient, table: &Table) -> bool {
+    let latest = meta.view().table(table.name());
+    error.reason == Reason::TableChanged || !latest.is_ok_and(|it| is_same(table, &it))
+}
+
 pub(super) async fn get(
     gateway: &Gateway,
+    meta: &MetaClient,
     table: &Table,
     key: Vec<Value>,
 ) -> Result<Option<ShortPage>> {
     let keys = [Key::Values(key)];
     let mut retry = RetryState::default();
-    let got = get::get(gateway, table.name(), &keys, &mut retry).await?;
+    retry.hold_key(table);
+    let got = match get::get(gateway, table.name(), &keys, &mut retry).await {
+        Err(error) if is_of_another_shape(&error, meta, table) => return Ok(None),
+        got => got?,
+    };
     if !is_same(table, &got.table) {
         return Ok(None);
     }
@@ -159,11 +171,17 @@ pub(super) async fn page(
     let mut retry = RetryState::default();
     let end = match read.index {
         Some(index) => {
-            find::find(gateway, &index.spec().name, &request, &mut sink, &mut retry).await?
+            find::find(gateway, &index.spec().name, &request, &mut sink, &mut retry).await
         }
-        None => scan::scan(gateway, &request, &mut sink, &mut retry).await?,
+        None => scan::scan(gateway, &request, &mut sink, &mut retry).await,
     };
-    let latest = meta.view().table(table.name())?;
+    let end = match end {
+        Err(error) if is_of_another_shape(&error, meta, table) => return Ok(None),
+        end => end?,
+    };
+    let Ok(latest) = meta.view().table(table.name()) else {
+        return Ok(None);
+    };
     // With no group asked, nothing has shown that the definition is the latest.
     let is_checked = !end.served.is_empty();
     Ok((is_checked && is_same(table, &latest)).then(|| ShortPage {

@@ -60,7 +60,7 @@ impl DiskAdmission {
         let actions = || request.operations.iter().flat_map(|it| &it.action);
         let is_block = match &request.step {
             Some(Step::Stage(stage)) => !stage.rows.is_empty(),
-            step => matches!(step, Some(Step::Block(_))),
+            step => matches!(step, Some(Step::Block(_) | Step::CopiedBlock(_))),
         };
         if !is_block && !actions().any(adds_data) {
             if disk.is_exhausted() && actions().next().is_some() {
@@ -113,7 +113,7 @@ impl DiskAdmission {
 
 fn adds_data(action: &Action) -> bool {
     match action {
-        Action::Put(_) | Action::Update(_) | Action::Repair(_) => true,
+        Action::Put(_) | Action::Update(_) | Action::Repair(_) | Action::Trim(_) => true,
         Action::Delete(_) | Action::Expire(_) | Action::Check(_) | Action::Read(_) => false,
     }
 }

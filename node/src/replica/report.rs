@@ -29,7 +29,7 @@ pub(crate) fn report(replica: &Replica, request: ReportRequest) -> ReplicaReport
         report.usage = group.usage();
         report.loads = replica.load.loads(&group.meta());
         for table in group.meta().tables.values() {
-            if table.spec().history.keep().is_some()
+            if table.history_kept().is_some()
                 && let Ok(state) = group.history_state(table.id())
             {
                 let bytes = state.written_bytes - state.dropped_bytes;

@@ -77,7 +77,7 @@ pub(crate) struct Clocks {
 
 /// Whether a table's rows or history last for a time.
 pub(crate) fn needs_time(table: &Table) -> bool {
-    table.expiry_position().is_some() || table.spec().history.keep().is_some()
+    table.expiry_position().is_some() || table.history_kept().is_some()
 }
 
 /// `None` unless `clocks` are a majority of so many `voters`.

@@ -9,8 +9,10 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tokio::time::Instant;
-use withy_model::{Error, GroupId, NodeId, Reason, Result};
+use withy_model::{Error, GroupId, NodeId, Reason, Result, Table, TableId, table_changed};
 use withy_store::GroupError;
+
+use crate::cluster::TableRights;
 
 const DEFAULT_TIME: Duration = Duration::from_secs(10);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
@@ -82,7 +84,7 @@ enum Delay {
     NoLeaderElsewhere,
 }
 
-/// The time that a request has, and what its attempts have shown so far.
+/// The time and the rights that a request has, and what its attempts have shown so far.
 pub(crate) struct RetryState {
     pub deadline: Instant,
     /// Whether the client would rather be redirected to the leader than have its request forwarded.
@@ -94,6 +96,11 @@ pub(crate) struct RetryState {
     /// Whether a group had another definition of a table than this node, so that the next attempt
     /// must read the latest catalog.
     pub catalog_is_stale: bool,
+    /// The tables that the caller may use.
+    pub rights: TableRights,
+    /// The keys that the request gives values for, as its client or its first attempt knew them: each
+    /// table's origin, and the version of its key.
+    pub held_keys: Vec<(TableId, u32)>,
     /// Made at the first failure, since most requests have none.
     pauses: Option<ExponentialBackoff>,
     delay: Option<Delay>,
@@ -117,8 +124,29 @@ impl RetryState {
             redirect: None,
             maybe_applied: false,
             catalog_is_stale: false,
+            rights: TableRights::default(),
+            held_keys: Vec::new(),
             pauses: None,
             delay: None,
+        }
+    }
+
+    /// Refuses a table whose key has other columns than the request's values were meant for.
+    pub fn check_key(&self, table: &Table) -> Result<()> {
+        let held = self.held_keys.iter().find(|it| it.0 == table.origin());
+        if held.is_none_or(|it| it.1 == table.spec().lineage.key_version) {
+            return Ok(());
+        }
+        let key: Vec<_> = table.key_columns().map(|it| it.name.as_str()).collect();
+        let what = format!("has a new key, ({}); open the table again", key.join(", "));
+        Err(table_changed(table.name(), &what))
+    }
+
+    /// Notes the key that an attempt was built on.
+    pub fn hold_key(&mut self, table: &Table) {
+        if self.held_keys.iter().all(|it| it.0 != table.origin()) {
+            self.held_keys
+                .push((table.origin(), table.spec().lineage.key_version));
         }
     }
 

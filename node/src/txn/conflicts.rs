@@ -113,6 +113,20 @@ pub(super) async fn wait_for_all(
     Ok(())
 }
 
+/// Returns once all of `locks` are released, also those that a reader could pass.
+pub(super) async fn wait_until_gone(
+    resolver: &IntentResolver,
+    replica: &Replica,
+    locks: &[Lock],
+    deadline: Instant,
+) -> Result<(), GroupError> {
+    let until = end_of_waiting(Instant::now(), deadline);
+    let waits = locks
+        .iter()
+        .map(|it| wait_for_release(resolver, replica, it, until));
+    try_join_all(Vec::from_iter(waits)).await.map(drop)
+}
+
 /// Whether the lock is that of a large transaction which comes after a reader at `tick`.
 async fn is_passable(
     resolver: &IntentResolver,

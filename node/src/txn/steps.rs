@@ -61,6 +61,20 @@ pub(crate) async fn take(
                 latches.end_attempt(id);
             }
         }
+        Kind::Drain(table) => {
+            let table = TableId(table);
+            replica.read_barrier().await?;
+            let mut locks = replica.group.key_locks(table);
+            locks.extend(replica.group.table_lock(table));
+            conflicts::wait_until_gone(&writer.resolver, replica, &locks, deadline).await?;
+            let sizes = replica.group.table_sizes().into_iter();
+            reply.rows = sizes
+                .filter(|it| it.table == table.0)
+                .map(|it| it.rows)
+                .sum();
+            let promised = replica.promises.in_term(Some(term)).made.floor;
+            reply.tick = replica.group.clock().max(promised);
+        }
         Kind::IsOpen(id) => reply.holds = latches.open_until(id).is_some(),
     }
     Ok(reply)

@@ -64,6 +64,7 @@ impl Writer {
                 | Step::Resolve(_)
                 | Step::Forget(_)
                 | Step::Block(_)
+                | Step::CopiedBlock(_)
                 | Step::Stage(_)
                 | Step::Unstage(_),
             ) => false,

@@ -137,7 +137,7 @@ impl Feeds {
                     }
                     // A history that was turned off must end its watches, and not come back.
                     let definition = histories.table(table)?;
-                    if definition.spec().history.keep().is_some() {
+                    if definition.history_kept().is_some() {
                         histories.keep_on(&definition, &RetryState::new(LINGER / 5)).await.ok();
                     }
                 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use withy_model::{Error, GroupId, Reason, Result, Table, TableId, levels};
+use withy_model::{Error, GroupId, Reason, Result, Stage, Table, TableId, levels, table_changed};
 use withy_proto::peer::{HistoryPage, HistoryRead, call, reply};
 use withy_store::cursor_expired;
 
@@ -29,8 +29,17 @@ pub(crate) struct Histories {
 impl Histories {
     /// A definition that can decode every change which this node has read.
     pub fn table(&self, id: TableId) -> Result<Arc<Table>> {
-        let table = self.meta.view().table_with_id(id).cloned();
-        table.ok_or_else(|| Error::new(Reason::TableNotFound, "the watched table was dropped"))
+        match self.meta.view().table_with_id(id) {
+            Some(table) if table.stage() == Stage::Retired => Err(table_changed(
+                table.name(),
+                "has got a new key, partitioning or type; watch it again with its initial rows",
+            )),
+            Some(table) => Ok(table.clone()),
+            None => Err(Error::new(
+                Reason::TableNotFound,
+                "the watched table was dropped",
+            )),
+        }
     }
 
     /// Turns the table's history on, or keeps it from lapsing.
@@ -67,7 +76,7 @@ impl Histories {
         let page = retry!(retry, async {
             if std::mem::take(&mut retry.catalog_is_stale) {
                 self.meta.fresh_view(&mut retry).await?;
-                if self.table(id)?.spec().history.keep().is_none() {
+                if self.table(id)?.history_kept().is_none() {
                     return Err(cursor_expired().into());
                 }
             }
@@ -86,7 +95,7 @@ impl Histories {
 
     /// A place after every write that was acknowledged before the call, and before every write that
     /// is sent after it.
-    pub(super) async fn present(&self, table: TableId) -> Result<Place> {
+    pub async fn present(&self, table: TableId) -> Result<Place> {
         let clocks = self.clocks(table, self.groups(), 0).await?;
         let tick = clocks.iter().map(|&(_, clock)| clock).max().unwrap_or(0);
         // A group that was split off since began at its parent's clock, so it is found there.

@@ -23,7 +23,7 @@ const LEAST_PAGE_BYTES: usize = 16 << 10;
 const POLL_MS: u32 = 500;
 
 /// All changes from the end of the batch before, in order.
-pub(super) struct Batch {
+pub(crate) struct Batch {
     pub changes: Vec<Change>,
     pub end: Place,
 }
@@ -44,7 +44,7 @@ struct Answer {
     page: Result<HistoryPage>,
 }
 
-pub(super) struct Merge {
+pub(crate) struct Merge {
     histories: Histories,
     table: TableId,
     keys: KeyRange,

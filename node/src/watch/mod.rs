@@ -18,4 +18,5 @@ mod watcher;
 
 pub(crate) use self::change::{Change, Op, Place};
 pub(crate) use self::histories::Histories;
+pub(crate) use self::merge::Merge;
 pub(crate) use self::watcher::{EventSink, Start, WatchRequest, Watcher, Watches};

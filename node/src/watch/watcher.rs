@@ -11,7 +11,7 @@ use bytes::Bytes;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 use withy_indexer::Bounds;
-use withy_model::{BoundFilter, Error, Filter, KeyRange, Reason, Result, Table};
+use withy_model::{BoundFilter, Error, Filter, KeyRange, Reason, Result, Table, table_changed};
 use withy_proto::{encode_all, v1};
 use withy_store::cursor_expired;
 
@@ -62,6 +62,8 @@ pub(crate) struct Watches {
 
 pub(crate) struct Watcher {
     table_name: String,
+    /// As the table's lineage had it when the watch began.
+    changed_at: u64,
     watches: Arc<Watches>,
     keys: KeyRange,
     filters: Vec<BoundFilter>,
@@ -104,12 +106,12 @@ impl Watches {
         let InitialSource {
             context, histories, ..
         } = &self.source;
-        let table = histories
-            .meta
-            .fresh_view(retry)
-            .await?
-            .table(&request.table)?;
+        let view = histories.meta.fresh_view(retry).await?;
+        let table = retry.rights.table(&view, &request.table)?;
         table.check_published()?;
+        if !request.bounds.is_empty() {
+            retry.check_key(&table)?;
+        }
         let Bounds {
             equal,
             prefix,
@@ -147,6 +149,7 @@ impl Watches {
         Ok(Watcher {
             watches: self.clone(),
             table_name: request.table,
+            changed_at: table.spec().lineage.changed_at,
             keys,
             filters: table.bind(filters.clone())?,
             sent_filters: encode_all(filters),
@@ -162,7 +165,7 @@ impl Watches {
 fn check_cursor(cursor: &Cursor, table: &Table) -> Result<()> {
     if cursor.table != table.id() {
         let message = format!(
-            "the cursor is not of table {}, or that was truncated, or dropped and made again",
+            "the cursor is not of table {}, or that was truncated, copied into a new shape, or dropped and made again",
             table.name()
         );
         return Err(Error::new(Reason::TableChanged, message));
@@ -236,8 +239,15 @@ impl Watcher {
         Ok(is_caught_up)
     }
 
+    /// Events name their columns, so only filters, which hold on to theirs, keep a watch from going on in
+    /// a new shape.
     fn table(&self) -> Result<Arc<Table>> {
-        self.watches.source.histories.table(self.cursor.table)
+        let table = self.watches.source.histories.table(self.cursor.table)?;
+        if table.spec().lineage.changed_at != self.changed_at && !self.filters.is_empty() {
+            let what = "has had a name changed or a column dropped; watch on from the last cursor";
+            return Err(table_changed(table.name(), what));
+        }
+        Ok(table)
     }
 
     async fn read_history(&mut self) -> Result<(Vec<Arc<Change>>, Place)> {
@@ -283,6 +293,7 @@ impl Watcher {
     }
 
     async fn read_initial(&mut self, sink: &mut impl EventSink) -> Result<()> {
+        self.table()?;
         let watches = self.watches.clone();
         let Cursor { table, place, .. } = self.cursor.clone();
         let keys = self.keys.resumed(&place.key, false);

@@ -87,11 +87,42 @@ impl Run {
     async fn finish(mut self) -> Result<()> {
         let executor = self.executor.clone();
         let _counted = executor.coordinated.count();
+        let mut attempts = 1;
+        while let Err(error) = self.complete_all().await {
+            attempts += 1;
+            let is_outdated = error.reason == Reason::TableChanged && attempts <= MOST_ATTEMPTS;
+            if !(is_outdated && self.plan_again().await?) {
+                return Err(error);
+            }
+        }
+        self.send(Event::Stats(self.stats.clone())).await
+    }
+
+    async fn complete_all(&mut self) -> Result<()> {
         for shared in self.query.shared.clone() {
             self.complete(&shared.plan, Some(&shared.rows)).await?;
         }
-        self.complete(&self.query.plan.clone(), None).await?;
-        self.send(Event::Stats(self.stats.clone())).await
+        self.complete(&self.query.plan.clone(), None).await
+    }
+
+    /// Follows a table into its new shape. Returns false if the client could tell.
+    async fn plan_again(&mut self) -> Result<bool> {
+        let mut scope = self.query.scope.clone();
+        let is_unseen = !self.has_sent && scope.transaction.is_none();
+        let Some(replan) = self.query.replan.take().filter(|_| is_unseen) else {
+            return Ok(false);
+        };
+        let rights = scope.snapshot.rights().clone();
+        scope.snapshot = Arc::new(scope.context.node.planning_snapshot(&rights).await?);
+        let query = replan(scope).await?;
+        let has_same_columns = query.schema == self.query.schema;
+        self.query = Query {
+            replan: Some(replan),
+            ..query
+        };
+        self.lease = None;
+        self.memory.free();
+        Ok(has_same_columns)
     }
 
     /// Runs one plan to its end, with retries. Its rows go to `shared`, or else to the client.
@@ -113,7 +144,8 @@ impl Run {
                 self.discard(shared);
             }
             tokio::time::sleep(BACKOFF * attempts).await;
-            cluster = Arc::new(self.executor.context.node.planning_snapshot().await?);
+            let node = &self.executor.context.node;
+            cluster = Arc::new(node.planning_snapshot(cluster.rights()).await?);
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::compute::concat;
 use datafusion::error::Result;
 use parking_lot::Mutex;
-use withy_model::{SnapshotId, TableId};
+use withy_model::{SnapshotId, Table, TableId, table_changed};
 use withy_node::handle::transaction::TableWrites;
 use withy_node::handle::{Cursor, Rows};
 use withy_proto::peer::Span;
@@ -169,6 +169,10 @@ impl<'a> Reader<'a> {
                     self.source = Source::Rows;
                     return Ok(Page::default());
                 };
+                // Another reader may have filled the chunk after a column was dropped.
+                if let Some(table) = chunks.reading.source.table() {
+                    check_columns(&table, &self.request.positions).map_err(to_datafusion)?;
+                }
                 if !chunks.step.is_cached {
                     // Decoding a chunk takes milliseconds, in which the query may be cancelled.
                     tokio::task::yield_now().await;
@@ -250,8 +254,21 @@ impl Request {
     }
 }
 
+/// A dropped column reads NULL, also at a snapshot from before.
+fn check_columns(table: &Table, positions: &[usize]) -> withy_model::Result<()> {
+    let mut columns = positions.iter().filter_map(|&it| table.columns().get(it));
+    if columns.any(|column| column.is_dropped) {
+        return Err(table_changed(
+            table.name(),
+            "has lost a column that the query reads",
+        ));
+    }
+    Ok(())
+}
+
 /// The columns at `positions` of stored rows.
 fn decode(rows: &Rows, positions: &[usize]) -> withy_model::Result<Page> {
+    check_columns(&rows.table, positions)?;
     let mut decoder = Decoder::new(&rows.table, positions, rows.pairs.len())?;
     for pair in &rows.pairs {
         decoder.push(&pair.key, &pair.value)?;

@@ -8,6 +8,7 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
+use futures::future::BoxFuture;
 use withy_model::{Error, Index, Result, Table};
 use withy_node::handle::{Extent, PlanningSnapshot};
 
@@ -37,7 +38,11 @@ pub(crate) struct Query {
     /// The common tables that run once, before `plan` and in this order.
     pub shared: Vec<Shared>,
     pub plan: LogicalPlan,
+    /// Plans the same statement against a later catalog.
+    pub replan: Option<Replan>,
 }
+
+type Replan = Box<dyn Fn(Scope) -> BoxFuture<'static, Result<Query>> + Send + Sync>;
 
 impl Query {
     /// Optimizes `plan`. `tables` are its [`scanned_tables`], and `names` are for the columns of
@@ -67,6 +72,7 @@ impl Query {
             tables: tables.to_vec(),
             shared,
             plan,
+            replan: None,
         })
     }
 

@@ -9,7 +9,7 @@ use chrono::{DateTime, Utc};
 use datafusion::common::internal_datafusion_err;
 use withy_model::{EXPIRY_COLUMN, ID_COLUMN, Index, Result, Table, TableId};
 use withy_node::handle::transaction::{StatementReads, WriteSet};
-use withy_node::handle::{Lease, PlanningSnapshot};
+use withy_node::handle::{Lease, PlanningSnapshot, TableRights};
 use withy_proto::peer::ScanStep;
 
 use super::logical::SharedRows;
@@ -61,6 +61,8 @@ pub(crate) struct Scope {
     pub spellings: Arc<HashMap<String, String>>,
     /// Whether the statement [may name `_expires`](mentions_expiry).
     pub names_expiry: bool,
+    /// How deeply the statement's syntax is nested. Its views add to that.
+    pub depth: usize,
     /// `None` for a query that is a transaction of its own.
     pub transaction: Option<TransactionView>,
     /// What a statement that writes or locks has named for its own queries.
@@ -103,14 +105,19 @@ impl fmt::Debug for Scope {
 }
 
 impl Scope {
-    pub async fn new(context: &Arc<QueryContext>, strategy: Strategy) -> Result<Self> {
-        let snapshot = Arc::new(context.node.planning_snapshot().await?);
+    pub async fn new(
+        context: &Arc<QueryContext>,
+        strategy: Strategy,
+        rights: &TableRights,
+    ) -> Result<Self> {
+        let snapshot = Arc::new(context.node.planning_snapshot(rights).await?);
         Ok(Self {
             context: context.clone(),
             snapshot,
             strategy,
             spellings: Arc::default(),
             names_expiry: false,
+            depth: 0,
             transaction: None,
             temporaries: HashMap::new(),
         })
@@ -137,9 +144,13 @@ impl Scope {
             .map_or_else(|| self.snapshot.table(name), Ok)
     }
 
-    /// The tables that have some of these names. Fails if one is hidden.
+    /// The tables that have some of these names, or are under views that have. Fails if one is hidden.
     pub fn find_all(&self, names: &[String]) -> Result<Vec<Arc<Table>>> {
-        let tables = names.iter().filter_map(|name| self.find(name));
+        let under = names
+            .iter()
+            .flat_map(|name| self.snapshot.tables_under(name));
+        let names = names.iter().map(String::as_str).chain(under);
+        let tables = names.filter_map(|name| self.find(name));
         tables
             .map(|table| table.check_published().map(|()| table))
             .collect()

@@ -1,4 +1,4 @@
-//! The `Join` call: builds the logical plan for a request to join two tables, without any SQL text.
+//! The `Join` call: builds the logical plan for a request to join two tables or views.
 
 use std::sync::Arc;
 
@@ -7,20 +7,21 @@ use datafusion::datasource::provider_as_source;
 use datafusion::functions_aggregate::expr_fn::count;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use withy_model::{Column, Comparison, Error, Filter, Reason, Result, Table, Type, limits};
+use withy_node::handle::TableRights;
 use withy_proto::decode_all;
 use withy_proto::v1::{JoinRequest, join_request};
 
 use super::request::decode_strategy;
 use crate::context::QueryContext;
 use crate::errors::from_datafusion;
-use crate::plan::{Provider, Query, Reused, Scope};
+use crate::plan::{Provider, Query, Scope};
 use crate::sql;
 use crate::types::scalar_of;
 
 /// The aliases of the two tables in the plan. A request may use them too.
 const SIDES: [&str; 2] = ["left", "right"];
 
-/// The left table and the right.
+/// The left table and the right. A view stands here as a table with its columns.
 struct Tables([Arc<Table>; 2]);
 
 /// A column of one of the two tables.
@@ -50,7 +51,7 @@ impl Tables {
     /// What the result calls a column: its name, with its table in front if both sides have that
     /// name.
     fn label(&self, named: SideColumn<'_>) -> String {
-        let table = if self.0[0].id() == self.0[1].id() {
+        let table = if self.0[0].name() == self.0[1].name() {
             SIDES[named.side]
         } else {
             self.0[named.side].name()
@@ -180,7 +181,20 @@ impl Tables {
     }
 }
 
-pub(super) async fn query(context: &Arc<QueryContext>, request: JoinRequest) -> Result<Query> {
+pub(super) async fn query(
+    context: &Arc<QueryContext>,
+    request: JoinRequest,
+    rights: &TableRights,
+) -> Result<Query> {
+    let scope = Scope::new(context, decode_strategy(request.strategy)?, rights).await?;
+    let mut query = plan(scope, request.clone()).await?;
+    query.replan = Some(Box::new(move |scope| {
+        Box::pin(plan(scope, request.clone()))
+    }));
+    Ok(query)
+}
+
+async fn plan(scope: Scope, request: JoinRequest) -> Result<Query> {
     let join_type = match join_request::Type::try_from(request.r#type) {
         Ok(join_request::Type::Inner) => JoinType::Inner,
         Ok(join_request::Type::Left) => JoinType::Left,
@@ -201,8 +215,13 @@ pub(super) async fn query(context: &Arc<QueryContext>, request: JoinRequest) -> 
             limits::SQL_DEPTH
         )));
     }
-    let scope = Scope::new(context, decode_strategy(request.strategy)?).await?;
-    let tables = Tables([scope.table(&request.left)?, scope.table(&request.right)?]);
+    let names = [request.left.as_str(), &request.right];
+    let views = names.map(|name| scope.snapshot.view(name));
+    let [left, right] = [0, 1].map(|side| match &views[side] {
+        Some(view) => view.as_table().map(Arc::new),
+        None => scope.table(names[side]),
+    });
+    let tables = Tables([left?, right?]);
     let returns_right = !matches!(join_type, JoinType::LeftSemi | JoinType::LeftAnti);
     let mut on = request
         .on
@@ -220,12 +239,20 @@ pub(super) async fn query(context: &Arc<QueryContext>, request: JoinRequest) -> 
         }
     }
     let outputs = tables.outputs(&request.columns, if returns_right { &[0, 1] } else { &[0] })?;
+    let state = sql::session_state(&scope).map_err(from_datafusion)?;
+    let (of_views, reused) = match views {
+        [None, None] => Default::default(),
+        _ => sql::plan_pair(&scope, &state, [0, 1].map(|side| tables.0[side].name())).await?,
+    };
     let build = || -> datafusion::error::Result<LogicalPlan> {
         let [left, right] = [0, 1].map(|side| {
+            if let Some(plan) = of_views.get(side).filter(|_| views[side].is_some()) {
+                return Ok(LogicalPlanBuilder::from(plan.clone()));
+            }
             let source = provider_as_source(Arc::new(Provider::new(
                 scope.clone(),
                 tables.0[side].clone(),
-                (0..tables.0[side].columns().len()).collect(),
+                tables.0[side].named().collect(),
             )));
             LogicalPlanBuilder::scan(TableReference::bare(SIDES[side]), source, None)
         });
@@ -243,6 +270,5 @@ pub(super) async fn query(context: &Arc<QueryContext>, request: JoinRequest) -> 
         plan.build()
     };
     let plan = build().map_err(from_datafusion)?;
-    let state = sql::session_state(&scope).map_err(from_datafusion)?;
-    sql::optimize(scope, state, plan, &Reused::default())
+    sql::optimize(scope, state, plan, &reused)
 }

@@ -6,11 +6,12 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use tonic::{Request, Response, Status, Streaming};
 use withy_model::{Error, Result};
+use withy_node::handle::TableRights;
 use withy_proto::status_of;
 use withy_proto::v1::{self, explain_request, query_server};
 
 use super::activity::activity;
-use super::request::{decode, prepare, role_of};
+use super::request::{decode, prepare, rights_of, role_of};
 use super::{join, messages, session};
 use crate::context::QueryContext;
 use crate::coordinator;
@@ -49,11 +50,12 @@ impl query_server::Query for Queries {
 
     async fn join(&self, request: Request<v1::JoinRequest>) -> Result<Response<Messages>, Status> {
         let executor = self.statements.executor.clone();
+        let rights = rights_of(&request);
         let request = request.into_inner();
         Ok(self.stream(request.format, async move {
             let context = executor.context.clone();
             let planning = async move {
-                let query = join::query(&executor.context, request).await?;
+                let query = join::query(&executor.context, request, &rights).await?;
                 Ok(Answer::of_query(executor, query))
             };
             context.runtime.call(planning).await
@@ -62,10 +64,11 @@ impl query_server::Query for Queries {
 
     async fn sql(&self, request: Request<v1::SqlRequest>) -> Result<Response<Messages>, Status> {
         let role = role_of(&request);
+        let rights = rights_of(&request);
         let request = request.into_inner();
         let statements = self.statements.clone();
         Ok(self.stream(request.format, async move {
-            statements.run(decode(request)?, role).await
+            statements.run(decode(request, &rights)?, role).await
         }))
     }
 
@@ -74,9 +77,11 @@ impl query_server::Query for Queries {
         request: Request<Streaming<v1::SqlRequest>>,
     ) -> Result<Response<session::Responses>, Status> {
         let role = role_of(&request);
+        let rights = rights_of(&request);
         Ok(Response::new(session::serve(
             self.statements.clone(),
             role,
+            rights,
             request.into_inner(),
         )))
     }
@@ -87,7 +92,8 @@ impl query_server::Query for Queries {
     ) -> Result<Response<v1::ExplainResponse>, Status> {
         let context = self.statements.executor.context.clone();
         let explaining = async move {
-            let query = query_to_explain(&context, request.into_inner()).await?;
+            let rights = rights_of(&request);
+            let query = query_to_explain(&context, request.into_inner(), &rights).await?;
             coordinator::explain(&query)
                 .await
                 .map(messages::encode_explanation)
@@ -113,10 +119,13 @@ impl query_server::Query for Queries {
 async fn query_to_explain(
     context: &Arc<QueryContext>,
     request: v1::ExplainRequest,
+    rights: &TableRights,
 ) -> Result<Query> {
     let statement = match request.query {
-        Some(explain_request::Query::Join(request)) => return join::query(context, request).await,
-        Some(explain_request::Query::Sql(request)) => prepare(context, request).await?,
+        Some(explain_request::Query::Join(request)) => {
+            return join::query(context, request, rights).await;
+        }
+        Some(explain_request::Query::Sql(request)) => prepare(context, request, rights).await?,
         None => return Err(Error::invalid("give a join or a statement to explain")),
     };
     match statement {

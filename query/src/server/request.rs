@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tonic::Request;
 use withy_model::{Error, RequestId, Result, Role};
+use withy_node::handle::TableRights;
 use withy_proto::{decode_all, v1};
 
 use crate::context::QueryContext;
@@ -16,11 +17,16 @@ pub(super) fn role_of<T>(request: &Request<T>) -> Role {
     request.extensions().get().copied().unwrap_or(Role::Read)
 }
 
-pub(super) fn decode(message: v1::SqlRequest) -> Result<sql::Request> {
+/// The tables that the caller may use. The guard attaches them only if those are not all.
+pub(super) fn rights_of<T>(request: &Request<T>) -> TableRights {
+    request.extensions().get().cloned().unwrap_or_default()
+}
+
+pub(super) fn decode(message: v1::SqlRequest, rights: &TableRights) -> Result<sql::Request> {
     Ok(sql::Request {
         id: parse_request_id(&message.request_id)?,
         strategy: decode_strategy(message.strategy)?,
-        ..sql::Request::new(message.sql, decode_all(message.parameters)?)
+        ..sql::Request::new(message.sql, decode_all(message.parameters)?, rights.clone())
     })
 }
 
@@ -28,8 +34,9 @@ pub(super) fn decode(message: v1::SqlRequest) -> Result<sql::Request> {
 pub(super) async fn prepare(
     context: &Arc<QueryContext>,
     message: v1::SqlRequest,
+    rights: &TableRights,
 ) -> Result<Statement> {
-    sql::prepare(context, decode(message)?).await
+    sql::prepare(context, decode(message, rights)?).await
 }
 
 pub(super) fn decode_strategy(number: i32) -> Result<Strategy> {

@@ -10,6 +10,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Status, Streaming};
 use withy_model::{Error, Reason, Result, Role, limits};
+use withy_node::handle::TableRights;
 use withy_proto::status_of;
 use withy_proto::v1::session_response::State;
 use withy_proto::v1::{QueryResponse, SessionResponse, SqlRequest};
@@ -24,6 +25,7 @@ struct Call {
     statements: Statements,
     session: Session,
     role: Role,
+    rights: TableRights,
     responses: Sender<SessionResponse>,
 }
 
@@ -31,6 +33,7 @@ struct Call {
 pub(super) fn serve(
     statements: Statements,
     role: Role,
+    rights: TableRights,
     requests: Streaming<SqlRequest>,
 ) -> Responses {
     let (responses, receiver) = mpsc::channel(2);
@@ -39,6 +42,7 @@ pub(super) fn serve(
         session: Session::new(statements.clone()),
         statements,
         role,
+        rights,
         responses,
     };
     let task = AbortOnDropHandle::new(tokio::spawn(
@@ -77,7 +81,10 @@ impl Call {
 
     async fn answer(&mut self, request: SqlRequest) -> Result<()> {
         let format = messages::format_of(request.format)?;
-        let answer = self.session.execute(decode(request)?, self.role).await?;
+        let answer = self
+            .session
+            .execute(decode(request, &self.rights)?, self.role)
+            .await?;
         let mut parts = messages::stream(&self.statements.executor.context, answer, format)?;
         while let Some(part) = parts.try_next().await? {
             if part.stats.is_some() {

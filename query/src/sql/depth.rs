@@ -76,7 +76,8 @@ pub(super) fn keyword(token: &Token) -> Keyword {
     }
 }
 
-pub(super) fn check<'a>(tokens: impl Iterator<Item = &'a Token>) -> Result<()> {
+/// Returns the depth.
+pub(super) fn check<'a>(tokens: impl Iterator<Item = &'a Token>) -> Result<usize> {
     let mut outer = Vec::<Nest>::new();
     let mut nest = Nest::default();
     let mut wants_operand = true;
@@ -136,6 +137,6 @@ pub(super) fn check<'a>(tokens: impl Iterator<Item = &'a Token>) -> Result<()> {
     if depth > limits::SQL_DEPTH {
         Err(too_deep())
     } else {
-        Ok(())
+        Ok(depth)
     }
 }

@@ -2,8 +2,8 @@
 //!
 //! A `session` takes statements, and keeps the transaction that they run in. `text` parses one,
 //! `clauses` refuses what would be ignored, and `statement` tells its kind. `query` then resolves
-//! names and has DataFusion plan it, `write` changes and locks rows, and `define` makes and drops
-//! tables and indexes. `point` is a shortcut past all planning for a statement about a few rows.
+//! names and has DataFusion plan it, `write` changes and locks rows, and `define` changes
+//! the catalog. `point` is a shortcut past all planning for a statement about a few rows.
 
 mod answer;
 mod catalog;
@@ -31,7 +31,7 @@ mod write;
 pub(crate) use self::answer::{Answer, Rows, plan_schema};
 pub(crate) use self::catalog::session_state;
 pub(crate) use self::information::{key_name, type_name};
-pub(crate) use self::query::{optimize, outline};
+pub(crate) use self::query::{optimize, outline, plan_pair};
 pub(crate) use self::session::{Session, SessionState, Statements};
 pub(crate) use self::statement::{Request, Statement, prepare};
 pub(crate) use self::text::count_parameters;

@@ -13,19 +13,19 @@ use datafusion::execution::context::SQLOptions;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::Statement as Parsed;
 use datafusion::sql::sqlparser::ast;
-use withy_model::{Error, Reason, Result, Table};
+use withy_model::{Error, Result, Table};
 
 use super::catalog::session_state;
 use super::information::rewrite_describe;
-use super::names::{self, PRIME};
-use super::text::NO_FILES;
+use super::names::{self, Bound, PRIME};
+use super::text::{self, NO_FILES};
 use super::{clauses, common_tables, long_constants, rows, series, unknown_tables};
 use crate::errors::from_datafusion;
 use crate::plan::{Query, Reused, Scope, rewrite, scanned_tables};
 use crate::values::{add_labels, remove_labels, rewrite_syntax};
 
 /// Plans a SELECT, SHOW or DESCRIBE, and refuses any other statement.
-pub(super) async fn plan_query(scope: Scope, mut statement: ast::Statement) -> Result<Query> {
+pub(super) async fn plan_query(mut scope: Scope, mut statement: ast::Statement) -> Result<Query> {
     if !matches!(
         statement,
         ast::Statement::Query(_)
@@ -37,8 +37,13 @@ pub(super) async fn plan_query(scope: Scope, mut statement: ast::Statement) -> R
         return Err(Error::invalid(advice_for(&statement)));
     }
     let mut state = session_state(&scope).map_err(from_datafusion)?;
+    rewrite_describe(&mut statement, &scope, &state).await?;
+    if let ast::Statement::Query(query) = &mut statement {
+        let mut spellings = names::bind(query, &scope)?.spellings;
+        spellings.extend(HashMap::clone(&scope.spellings));
+        scope.spellings = Arc::new(spellings);
+    }
     long_constants::reserve(&mut state, &statement)?;
-    rewrite_describe(&mut statement, &state).await?;
     let (plan, reused) = logical_plan(&scope, &state, statement).await?;
     let reads_only = SQLOptions::new()
         .with_allow_ddl(false)
@@ -46,7 +51,7 @@ pub(super) async fn plan_query(scope: Scope, mut statement: ast::Statement) -> R
         .with_allow_statements(false);
     reads_only
         .verify_plan(&plan)
-        .map_err(|_| Error::invalid("a query cannot write; use CREATE TABLE, and then INSERT"))?;
+        .map_err(|_| Error::invalid("a query cannot write; use CREATE TABLE .. AS"))?;
     optimize(scope, state, plan, &reused)
 }
 
@@ -62,15 +67,12 @@ pub(crate) fn optimize(
     Query::new(scope, state, plan, reused, &tables, names)
 }
 
-/// The plan as DataFusion makes it, and the common tables that may run more than once.
+/// The plan of a statement whose names are bound, as DataFusion makes it, and the common tables that may run more than once.
 async fn logical_plan(
     scope: &Scope,
     state: &SessionState,
     mut statement: ast::Statement,
 ) -> Result<(LogicalPlan, Reused)> {
-    if let ast::Statement::Query(query) = &mut statement {
-        names::bind(query, scope)?;
-    }
     rows::write_out(&mut statement)?;
     rewrite_syntax(&mut statement);
     let reused = common_tables::check(&statement)?;
@@ -83,9 +85,9 @@ async fn logical_plan(
         Err(first) => match translate_with_labels(state, statement).await {
             Ok(plan) => plan,
             Err(second) if is_name_clash(&first) => {
-                return Err(planning_error(second, unknown_table));
+                return Err(planning_error(scope, second, unknown_table));
             }
-            Err(_) => return Err(planning_error(first, unknown_table)),
+            Err(_) => return Err(planning_error(scope, first, unknown_table)),
         },
     };
     Ok((plan, reused))
@@ -118,11 +120,13 @@ async fn translate_with_labels(
 
 /// An unknown table is reported only if DataFusion's error is of the kind that one causes. So it is
 /// DataFusion that decides whether a statement is valid.
-fn planning_error(error: DataFusionError, unknown_table: Option<String>) -> Error {
+fn planning_error(scope: &Scope, error: DataFusionError, unknown_table: Option<String>) -> Error {
     match unknown_table {
-        Some(name) if matches!(error.find_root(), DataFusionError::Plan(_)) => {
-            Error::new(Reason::TableNotFound, format!("there is no table {name}"))
-        }
+        Some(name) if matches!(error.find_root(), DataFusionError::Plan(_)) => scope
+            .snapshot
+            .table(&name)
+            .err()
+            .unwrap_or_else(|| from_datafusion(error)),
         _ => from_datafusion(error),
     }
 }
@@ -130,10 +134,36 @@ fn planning_error(error: DataFusionError, unknown_table: Option<String>) -> Erro
 /// The plan of a query whose parameters are still placeholders. It tells their types, and is never
 /// run.
 pub(crate) async fn outline(scope: &Scope, query: Box<ast::Query>) -> Result<LogicalPlan> {
-    let statement = ast::Statement::Query(query);
+    Ok(bound_outline(scope, query).await?.0)
+}
+
+/// As [`outline`], with what binding its names has shown.
+pub(super) async fn bound_outline(
+    scope: &Scope,
+    mut query: Box<ast::Query>,
+) -> Result<(LogicalPlan, Bound)> {
     let state = session_state(scope).map_err(from_datafusion)?;
-    clauses::check(&statement, &state)?;
-    Ok(logical_plan(scope, &state, statement).await?.0)
+    clauses::check(&query, &state)?;
+    let bound = names::bind(&mut query, scope)?;
+    let (plan, _) = logical_plan(scope, &state, ast::Statement::Query(query)).await?;
+    Ok((plan, bound))
+}
+
+/// The plans of two tables or views. They come of one statement, which keeps the names inside them apart.
+pub(crate) async fn plan_pair(
+    scope: &Scope,
+    state: &SessionState,
+    names: [&str; 2],
+) -> Result<(Vec<LogicalPlan>, Reused)> {
+    let [left, right] = names.map(|name| name.replace('"', "\"\""));
+    let sql = format!(r#"select 1 from "{left}" as "left" cross join "{right}" as "right""#);
+    let mut statement = text::parse(&sql, &[])?.statement;
+    if let ast::Statement::Query(query) = &mut statement {
+        names::bind(query, scope)?;
+    }
+    let (plan, reused) = logical_plan(scope, state, statement).await?;
+    let sides = plan.inputs().into_iter().flat_map(LogicalPlan::inputs);
+    Ok((sides.cloned().collect(), reused))
 }
 
 /// The message for a statement that is not supported, which says what to use instead.
@@ -141,8 +171,6 @@ fn advice_for(statement: &ast::Statement) -> &'static str {
     use ast::Statement::*;
     match statement {
         Merge(_) => "MERGE is not supported; use INSERT with ON CONFLICT",
-        AlterTable(_) => "SQL does not alter tables; use `withy table add-column`",
-        CreateView(_) => "there are no views; use WITH in the query",
         CreateTrigger(_) => {
             "a trigger is not supported; follow a table's changes with `withy watch`"
         }
@@ -152,11 +180,13 @@ fn advice_for(statement: &ast::Statement) -> &'static str {
         | Update(_)
         | Delete(_)
         | Truncate(_)
+        | AlterTable(_)
+        | CreateView(_)
         | CreateTable(_)
         | CreateIndex(_) => "EXPLAIN and EXPLAIN ANALYZE take a SELECT",
         _ => {
             "that statement is not supported; use SELECT, INSERT, UPDATE, DELETE, TRUNCATE, EXPLAIN, \
-             SHOW TABLES, DESCRIBE, or CREATE or DROP of a table or an index"
+             SHOW TABLES, DESCRIBE, ALTER TABLE, or CREATE or DROP of a table, an index or a view"
         }
     }
 }

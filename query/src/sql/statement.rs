@@ -8,11 +8,13 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::sql::sqlparser::ast::{self, ObjectType, SetExpr, Visit, With, visit_relations};
 use tokio::time::Instant;
 use withy_model::{RequestId, Result, Value};
+use withy_node::handle::TableRights;
 
 use super::names::last_part;
 use super::query::plan_query;
 use super::session::Control;
-use super::{clauses, text, write};
+use super::text::{self, Text};
+use super::{clauses, write};
 use crate::context::QueryContext;
 use crate::plan::{Query, Scope, Strategy, mentions_expiry};
 
@@ -24,17 +26,19 @@ pub(crate) struct Request {
     pub strategy: Strategy,
     /// Makes a write that is sent again take effect once.
     pub id: Option<RequestId>,
+    pub rights: TableRights,
     /// When the node got it. An id is remembered for only so long.
     pub received: Instant,
 }
 
 impl Request {
-    pub fn new(text: impl Into<String>, parameters: Vec<Value>) -> Self {
+    pub fn new(text: impl Into<String>, parameters: Vec<Value>, rights: TableRights) -> Self {
         Self {
             text: text.into(),
             parameters,
             strategy: Strategy::Auto,
             id: None,
+            rights,
             received: Instant::now(),
         }
     }
@@ -49,7 +53,7 @@ pub(super) enum Kind {
     /// INSERT, UPDATE or DELETE.
     Change,
     Truncate,
-    /// CREATE or DROP, of a table or an index.
+    /// CREATE, ALTER or DROP.
     Define,
 }
 
@@ -60,6 +64,8 @@ pub(super) struct Parsed {
     spellings: Arc<HashMap<String, String>>,
     names_expiry: bool,
     strategy: Strategy,
+    depth: usize,
+    pub rights: TableRights,
 }
 
 /// Takes a statement that writes out of the query that the parser makes of `WITH .. statement`.
@@ -75,7 +81,11 @@ pub(super) fn split_with(statement: ast::Statement) -> (Option<With>, ast::State
 
 impl Parsed {
     pub fn new(context: &QueryContext, request: &Request) -> Result<Self> {
-        let (statement, spellings) = text::parse(&request.text, &request.parameters)?;
+        let Text {
+            statement,
+            spellings,
+            depth,
+        } = text::parse(&request.text, &request.parameters)?;
         let (with, syntax) = split_with(statement);
         clauses::check(&syntax, &context.state)?;
         if let Some(with) = &with {
@@ -87,6 +97,8 @@ impl Parsed {
             spellings: Arc::new(spellings),
             names_expiry: mentions_expiry(&request.text),
             strategy: request.strategy,
+            depth,
+            rights: request.rights.clone(),
         })
     }
 
@@ -97,8 +109,10 @@ impl Parsed {
             Truncate(_) => Kind::Truncate,
             CreateTable(_)
             | CreateIndex(_)
+            | CreateView(_)
+            | AlterTable(_)
             | Drop {
-                object_type: ObjectType::Table | ObjectType::Index,
+                object_type: ObjectType::Table | ObjectType::Index | ObjectType::View,
                 ..
             } => Kind::Define,
             Query(query) if write::has_locks(query) => Kind::Lock,
@@ -110,7 +124,8 @@ impl Parsed {
         Ok(Scope {
             spellings: self.spellings.clone(),
             names_expiry: self.names_expiry,
-            ..Scope::new(context, self.strategy).await?
+            depth: self.depth,
+            ..Scope::new(context, self.strategy, &self.rights).await?
         })
     }
 
@@ -157,7 +172,13 @@ pub(super) async fn plan_read(
             clauses::refuse(&[(write::has_locks(&statement), refusal)])?;
             Ok((plan_query(scope, *statement).await?, Some(analyze)))
         }
-        other => Ok((plan_query(scope, other).await?, None)),
+        other => {
+            let mut query = plan_query(scope, other.clone()).await?;
+            query.replan = Some(Box::new(move |scope| {
+                Box::pin(plan_query(scope, other.clone()))
+            }));
+            Ok((query, None))
+        }
     }
 }
 

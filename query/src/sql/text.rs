@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use datafusion::sql::sqlparser::ast::Statement;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 use withy_model::{Decimal, Error, ID_COLUMN, Result, Type, Value, limits};
 
 use super::clauses::check_phrases;
@@ -19,7 +19,8 @@ use crate::values::items_of;
 pub(super) const NO_FILES: &str =
     "SQL reads and writes no files; use `withy import` and `withy export`";
 
-fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
+/// Returns the depth of the statement too.
+fn tokenize(sql: &str) -> Result<(Vec<TokenWithSpan>, usize)> {
     if sql.len() > limits::SQL_BYTES {
         return Err(Error::limit(format!(
             "the statement is {} bytes, over the limit of 256 KiB",
@@ -30,8 +31,8 @@ fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
         .tokenize_with_location()
         .map_err(|it| unparsed(it.into()))?;
     tokens.retain(|it| !matches!(it.token, Token::Whitespace(_)));
-    depth::check(tokens.iter().map(|it| &it.token))?;
-    Ok(tokens)
+    let depth = depth::check(tokens.iter().map(|it| &it.token))?;
+    Ok((tokens, depth))
 }
 
 fn unparsed(error: ParserError) -> Error {
@@ -78,7 +79,7 @@ fn parameter_numbers(tokens: &[TokenWithSpan]) -> Result<Vec<Option<usize>>> {
 
 /// How many parameters a statement takes. It also checks the statement's size and depth.
 pub(crate) fn count_parameters(sql: &str) -> Result<usize> {
-    Ok(parameter_numbers(&tokenize(sql)?)?
+    Ok(parameter_numbers(&tokenize(sql)?.0)?
         .into_iter()
         .flatten()
         .max()
@@ -226,31 +227,63 @@ fn check_parameters(numbers: &[Option<usize>], parameters: &[Value]) -> Result<(
     Ok(())
 }
 
-/// Whether the statement is a CREATE, whose names keep their letter case. Refuses one that is
-/// empty, or works on files.
-fn is_definition(tokens: &[TokenWithSpan]) -> Result<bool> {
+/// How many of the first tokens define something, and so keep their letter case: those of a CREATE or an
+/// ALTER, up to any query. Refuses a statement that is empty, or works on files.
+fn defining_tokens(tokens: &[TokenWithSpan]) -> Result<usize> {
     let first_words: Vec<Keyword> = tokens
         .iter()
         .take(2)
         .map(|it| depth::keyword(&it.token))
         .collect();
+    let mut brackets = 0;
+    let starts_query = |it: &TokenWithSpan| {
+        brackets += i32::from(it.token == Token::LParen) - i32::from(it.token == Token::RParen);
+        brackets == 0 && depth::keyword(&it.token) == Keyword::AS
+    };
     match first_words[..] {
         [Keyword::COPY, ..] | [Keyword::CREATE, Keyword::EXTERNAL] => Err(Error::invalid(NO_FILES)),
-        [first, ..] => Ok(first == Keyword::CREATE),
+        [Keyword::CREATE, ..] => Ok(tokens
+            .iter()
+            .position(starts_query)
+            .map_or(tokens.len(), |it| it + 1)),
+        [Keyword::ALTER, ..] => Ok(tokens.len()),
+        [_, ..] => Ok(0),
         [] => Err(Error::invalid("the statement is empty")),
     }
 }
 
-/// Returns the statement, with its quoted names in lower case, and how it spells those names.
-pub(super) fn parse(
-    sql: &str,
-    parameters: &[Value],
-) -> Result<(Statement, HashMap<String, String>)> {
-    let tokens = tokenize(sql)?;
+/// The query of a CREATE VIEW as it was written.
+pub(super) fn defining_query(sql: &str) -> Result<&str> {
+    let (tokens, _) = tokenize(sql)?;
+    let mut query = tokens[defining_tokens(&tokens)?..]
+        .iter()
+        .filter(|it| it.token != Token::SemiColon);
+    let offset = |place: Location| {
+        let lines = sql.split_inclusive('\n').take(place.line as usize - 1);
+        let line: usize = lines.map(str::len).sum();
+        let before = sql[line..].chars().take(place.column as usize - 1);
+        line + before.map(char::len_utf8).sum::<usize>()
+    };
+    let first = query
+        .next()
+        .ok_or_else(|| Error::invalid("a view needs a query"))?;
+    Ok(&sql[offset(first.span.start)..offset(query.next_back().unwrap_or(first).span.end)])
+}
+
+pub(super) struct Text {
+    /// With its quoted names in lower case.
+    pub statement: Statement,
+    /// How it spells those names.
+    pub spellings: HashMap<String, String>,
+    pub depth: usize,
+}
+
+pub(super) fn parse(sql: &str, parameters: &[Value]) -> Result<Text> {
+    let (tokens, depth) = tokenize(sql)?;
     let numbers = parameter_numbers(&tokens)?;
     check_parameters(&numbers, parameters)?;
     check_phrases(&tokens)?;
-    let defines = is_definition(&tokens)?;
+    let defining = defining_tokens(&tokens)?;
     let mut plain = Vec::<TokenWithSpan>::new();
     let mut spellings = HashMap::new();
     let mut list_bytes = 0;
@@ -259,7 +292,10 @@ pub(super) fn parse(
         .filter(|it| matches!(it.token, Token::Placeholder(_)))
         .map(|it| it.span)
         .collect();
-    for (TokenWithSpan { mut token, span }, number) in tokens.into_iter().zip(numbers) {
+    for (place, (TokenWithSpan { mut token, span }, number)) in
+        tokens.into_iter().zip(numbers).enumerate()
+    {
+        let defines = place < defining;
         let mut value = number.map(|number| parameters[number - 1].clone());
         match &mut token {
             // As a keyword, the `partition` of `WITH (partition = ..)` would start another
@@ -301,5 +337,9 @@ pub(super) fn parse(
     let only = statements.pop().filter(|_| statements.is_empty());
     let mut statement = only.ok_or_else(|| Error::invalid("a request holds one statement"))?;
     positions::keep_constant(&mut statement, places);
-    Ok((statement, spellings))
+    Ok(Text {
+        statement,
+        spellings,
+        depth,
+    })
 }

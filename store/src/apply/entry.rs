@@ -41,7 +41,8 @@ impl DecodedEntry {
 
     /// Whether the entry holds a block of a bulk load.
     pub fn loads_block(&self) -> bool {
-        let is_block = |request: &Request| matches!(request.step, Some(Step::Block(_)));
+        let is_block =
+            |request: &Request| matches!(request.step, Some(Step::Block(_) | Step::CopiedBlock(_)));
         matches!(self, Self::Writes(writes) if writes.requests.iter().any(is_block))
     }
 

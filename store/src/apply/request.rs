@@ -12,17 +12,17 @@ use withy_model::{Error, Reason, RequestId, Table, levels};
 use withy_proto::peer::Done;
 use withy_proto::store::record::Answered;
 use withy_proto::store::request::Step;
-use withy_proto::store::{Answer, Commit, Operation, Record, Request};
+use withy_proto::store::{Answer, Commit, Operation, Request};
 use withy_proto::v1::Failure;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::error::{GroupError, damaged, decode};
+use crate::error::GroupError;
 use crate::txn::EntryPlan;
 use crate::write::answer::{refuse_on_error, set_tick};
 use crate::write::{
     ApplyEffects, EntryWriter, EvaluatedBatch, RequestResult, RowEffect, Target, block, digest,
 };
-use crate::{faults, keys, txn};
+use crate::{faults, txn};
 
 /// Small updates can rewrite large rows. Past this much output in one entry, writes are refused as
 /// overloaded, and their senders try again.
@@ -125,6 +125,7 @@ impl<'a> RequestApplier<'a> {
             Some(Step::Resolve(status)) => txn::resolve(writer, &request, &status),
             Some(Step::Inquire(attempt)) => Ok(txn::inquire(writer, &attempt)),
             Some(Step::Block(rows)) => block::store(writer, &request, &rows),
+            Some(Step::CopiedBlock(rows)) => block::store_copied(writer, &request, &rows),
             Some(Step::Stage(stage)) => Ok(txn::stage(writer, &request, &stage)),
             Some(Step::Unstage(status)) => txn::unstage(writer, &status),
             Some(Step::Forget(attempt)) => {
@@ -239,6 +240,8 @@ impl<'a> RequestApplier<'a> {
                 fingerprint,
                 ..Answer::default()
             };
+            self.writer
+                .note_tables(&[target], std::slice::from_mut(&mut answer));
             let mut is_applied = false;
             if let Some(given) = earlier.get(number, fingerprint) {
                 answer = given.clone();
@@ -442,15 +445,7 @@ impl<'a> RequestApplier<'a> {
         }
         let in_this_entry = self.answered.iter().filter(|it| it.id == id);
         let mut requests: Vec<_> = in_this_entry.cloned().collect();
-        let group = self.writer.group;
-        let applying = &*self.writer.applying;
-        let first_record = applying.progress.first_record;
-        for number in applying.requests.candidates(id, first_record) {
-            let stored = group.engine.get(&keys::write_record(group.id, number))?;
-            let stored = stored.ok_or_else(|| damaged("a record of request ids is missing"))?;
-            let record: Record = decode(&*stored)?;
-            requests.extend(record.requests.into_iter().filter(|it| it.id == id));
-        }
+        requests.extend(self.writer.applying.answered(self.writer.group, id)?);
         Ok(requests)
     }
 }

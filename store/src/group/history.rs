@@ -17,7 +17,7 @@ const MARKS: i64 = 16;
 
 /// `None` if the table has no history.
 pub(crate) fn keep_micros(meta: &GroupMeta, table: TableId) -> Option<i64> {
-    let keep = meta.tables.get(&table)?.spec().history.keep()?;
+    let keep = meta.tables.get(&table)?.history_kept()?;
     Some(keep.as_micros() as i64)
 }
 

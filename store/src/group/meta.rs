@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use withy_model::{Descriptor, GroupId, Index, Member, PartitionId, Table, TableId, levels};
+use withy_model::{Descriptor, GroupId, Index, Member, PartitionId, Stage, Table, TableId, levels};
 use withy_proto::store::group_state::{Ancestor, Child};
 use withy_proto::store::{ClusterState, GroupState};
 use withy_proto::v1;
@@ -163,6 +163,36 @@ impl GroupMeta {
             _ if self.is_blank() => Err(GroupError::NotOwner),
             _ => Err(GroupError::OtherDefinition),
         }
+    }
+
+    /// As [`Self::table`], for a write or a lock. One on a frozen table is sent again until that has
+    /// thawed or been replaced.
+    pub(crate) fn table_to_write(&self, id: u32, version: u32) -> Result<&Arc<Table>, GroupError> {
+        let table = self.table(id, version)?;
+        let takes_writes = table.stage().takes_writes();
+        takes_writes
+            .then_some(table)
+            .ok_or(GroupError::OtherDefinition)
+    }
+
+    /// As [`Self::table`], for a read. The entries of an index keep their version when its table is
+    /// retired, so that alone would not tell a caller that they are out of date.
+    pub(crate) fn table_to_read(
+        &self,
+        id: u32,
+        version: u32,
+        is_present: bool,
+    ) -> Result<&Arc<Table>, GroupError> {
+        let table = self.table(id, version)?;
+        if is_present && table.index_of().is_some_and(|it| self.is_retired(it)) {
+            return Err(GroupError::OtherDefinition);
+        }
+        Ok(table)
+    }
+
+    pub fn is_retired(&self, table: TableId) -> bool {
+        let table = self.tables.get(&table);
+        table.is_some_and(|it| it.stage() == Stage::Retired)
     }
 
     /// The partition of a row, if the group owns it.

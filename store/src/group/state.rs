@@ -12,10 +12,12 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use withy_model::{GroupId, KeyRange, ReplicaId, TableId};
 use withy_proto::store::Stage;
+use withy_proto::store::record::Answered;
 use withy_proto::store::{GroupState, HistoryState, Progress, Record, Usage};
 
 use super::GroupMeta;
@@ -28,7 +30,7 @@ use super::recent::RecentWrites;
 use super::request_index::RequestIndex;
 use super::usage::{Slot, Usages, slot_of};
 use crate::engine::{Batch, Engine, delete, put};
-use crate::error::decode;
+use crate::error::{damaged, decode};
 use crate::keys::{self, Part};
 
 /// This node's replica of one group.
@@ -71,6 +73,18 @@ pub(crate) struct ApplyState {
 }
 
 impl ApplyState {
+    /// What the applied entries have answered under a request id.
+    pub fn answered(&self, group: &ReplicaState, id: &Bytes) -> io::Result<Vec<Answered>> {
+        let mut requests = Vec::new();
+        for number in self.requests.candidates(id, self.progress.first_record) {
+            let stored = group.engine.get(&keys::write_record(group.id, number))?;
+            let stored = stored.ok_or_else(|| damaged("a record of request ids is missing"))?;
+            let record: Record = decode(&*stored)?;
+            requests.extend(record.requests.into_iter().filter(|it| it.id == id));
+        }
+        Ok(requests)
+    }
+
     /// Marks the slots whose totals differ between `old` and `new` for the next checkpoint.
     pub fn mark_dirty(&mut self, old: &Usages, new: &Usages) {
         if old == new {

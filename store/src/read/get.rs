@@ -15,7 +15,7 @@ pub(crate) fn get(group: &ReplicaState, call: &Get) -> Result<Found, GroupError>
 }
 
 fn try_get(group: &ReplicaState, meta: &GroupMeta, call: &Get) -> Result<Found, GroupError> {
-    let table = meta.table(call.table, call.table_version)?;
+    let table = meta.table_to_read(call.table, call.table_version, call.snapshot == 0)?;
     let index = local_index(table, call.index)?;
     let source = index.map_or(table.id(), Index::id);
     let view = ReadView::new(group, call.snapshot_id(), source)?;

@@ -40,7 +40,7 @@ fn try_history(
 ) -> Result<HistoryPage, GroupError> {
     let id = TableId(call.table);
     let table = meta.tables.get(&id);
-    let table = table.filter(|table| table.spec().history.keep().is_some());
+    let table = table.filter(|table| table.history_kept().is_some());
     let table = table.ok_or(GroupError::OtherDefinition)?;
     // An entry publishes its changes, then its intents, and then its clock. They are read in reverse.
     let clock = group.clock();

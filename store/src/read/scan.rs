@@ -30,7 +30,7 @@ fn try_scan(
     call: &Scan,
     due_by: Option<i64>,
 ) -> Result<(Page, Vec<Bytes>), GroupError> {
-    let table = meta.table(call.table, call.table_version)?;
+    let table = meta.table_to_read(call.table, call.table_version, call.snapshot == 0)?;
     let index = local_index(table, call.index)?;
     let source = index.map_or(table.id(), Index::id);
     let view = ReadView::new(group, call.snapshot_id(), source)?;

@@ -227,6 +227,7 @@ impl Rig {
         assert!(self.accepts(
             group,
             command::Kind::Catalog(CatalogChange {
+                floor: 0,
                 waits: false,
                 number,
                 kind: Some(kind),

@@ -175,6 +175,7 @@ fn a_drop_clears_only_its_table_and_a_repeated_change_does_nothing() {
             rig.change_catalog(GROUP, catalog_change::Kind::Drop(id), Vec::new());
         }
         let repeat = CatalogChange {
+            floor: 0,
             waits: false,
             number: 1,
             kind: Some(catalog_change::Kind::Drop(4)),

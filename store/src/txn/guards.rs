@@ -36,7 +36,11 @@ impl<'a> Guarded<'a> {
             let table = table.ok_or(GroupError::OtherDefinition)?;
             let mut guards = Vec::new();
             for guard in of_table {
-                if ![0, table.version()].contains(&guard.table_version) {
+                // A frozen table's next writes go to its copy, whose groups have promised nothing.
+                let is_same = [0, table.version()].contains(&guard.table_version)
+                    && guard.changed_at == table.spec().lineage.changed_at
+                    && table.stage().takes_writes();
+                if !is_same {
                     return Err(GroupError::OtherDefinition);
                 }
                 let conditions = guard.conditions.iter();

@@ -42,7 +42,8 @@ fn lock(writer: &mut EntryWriter<'_>, stage: &Stage) -> Result<Done, GroupError>
     let attempt = stage.attempt.clone().unwrap_or_default();
     let mut free = Vec::new();
     for table in stage.tables.iter().copied().map(TableId) {
-        if !writer.meta.tables.contains_key(&table) {
+        let known = writer.meta.tables.get(&table);
+        if !known.is_some_and(|it| it.stage().takes_writes()) {
             return Err(GroupError::OtherDefinition);
         }
         match holder(writer, table) {
@@ -64,7 +65,9 @@ fn add_block(
     request: &Request,
     stage: &Stage,
 ) -> Result<Done, GroupError> {
-    let table = writer.meta.table(request.table, request.table_version)?;
+    let table = writer
+        .meta
+        .table_to_write(request.table, request.table_version)?;
     for row in block::rows(&stage.rows) {
         writer.meta.partition_of(table, row?.0)?;
     }

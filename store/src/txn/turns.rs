@@ -76,7 +76,11 @@ pub(super) fn evaluate<'a>(
             Some(row) => Ok(row.clone()),
             None => writer.read(key),
         };
-        let EvaluatedBatch { effects, answers } = EvaluatedBatch::new(targets, turn, read)?;
+        let EvaluatedBatch {
+            effects,
+            mut answers,
+        } = EvaluatedBatch::new(targets.clone(), turn, read)?;
+        writer.note_tables(&targets, &mut answers);
         let must_wait = lacks_version || effects.iter().any(is_large);
         for mut effect in effects {
             if must_wait {

@@ -3,16 +3,19 @@
 //! A row whose key is taken is left out, so a repeat of a block does nothing and needs no request
 //! id. A load sorts its rows, so a run of them mostly falls where the table has none, which one seek
 //! shows. Only otherwise is each key looked up.
+//!
+//! A block that is copied from another table brings each row's version, and is told of a taken key.
 
 use std::io;
 use std::ops::Bound::Included;
 
-use withy_model::{KeyRange, block};
+use bytes::Bytes;
+use withy_model::{KeyRange, block, stored};
 use withy_proto::peer::Done;
 use withy_proto::store::Request;
 
 use super::{EntryWriter, RequestResult, Target};
-use crate::error::GroupError;
+use crate::error::{GroupError, damaged};
 use crate::group::GroupMeta;
 
 /// A seek costs about as much as this many look-ups.
@@ -46,6 +49,37 @@ pub(crate) fn store(
         }
     }
     Ok(Ok(Done::default()))
+}
+
+/// As [`store`], for rows that are stored as they come, with their versions.
+pub(crate) fn store_copied(
+    writer: &mut EntryWriter<'_>,
+    request: &Request,
+    block: &[u8],
+) -> RequestResult {
+    let rows = match place(writer.meta, request, block) {
+        Ok(rows) => rows,
+        Err(error) => return Ok(Err(error)),
+    };
+    let mut done = Done::default();
+    for Row {
+        target,
+        key,
+        body: row,
+    } in rows
+    {
+        let reported = match writer.read(&target.row_key(key))? {
+            Some(stored) if *stored == *row => &mut done.repeated,
+            Some(_) => &mut done.taken,
+            None => {
+                let (version, body) = stored::split(row).map_err(damaged)?;
+                writer.store_new(target, key, body, version)?;
+                continue;
+            }
+        };
+        reported.get_or_insert_with(|| Bytes::copy_from_slice(key));
+    }
+    Ok(Ok(done))
 }
 
 fn place<'a>(

@@ -26,6 +26,8 @@ pub(crate) struct RowEffect<'a> {
     pub new: Option<Option<Bytes>>,
     /// Whether it is deleted because its time ran out.
     pub is_expired: bool,
+    /// The version that the row keeps, since it is only copied from another table or trimmed.
+    pub kept_version: Option<u64>,
     /// The changes to the entries of all indexes, local and global.
     pub changes: Vec<Change<'a>>,
 }
@@ -49,6 +51,7 @@ impl<'a> RowEffect<'a> {
             old,
             new: None,
             is_expired: false,
+            kept_version: None,
             changes: Vec::new(),
         }
     }
@@ -80,7 +83,17 @@ impl<'a> RowEffect<'a> {
             ));
         };
         let new = match action {
-            Action::Put(body) => Some(body.clone()),
+            Action::Put(body) => {
+                self.kept_version = Some(operation.copied_version).filter(|&it| it != 0);
+                Some(body.clone())
+            }
+            Action::Trim(_) => match current {
+                Some((version, body)) if table.has_dropped_value(body)? => {
+                    self.kept_version = Some(version);
+                    Some(table.reencode_body(&self.decode_row(body)?).into())
+                }
+                _ => return Ok(()),
+            },
             Action::Delete(_) if current.is_none() => return Ok(()),
             Action::Delete(_) => None,
             Action::Expire(now) => {

@@ -6,9 +6,9 @@
 
 use std::io;
 
-use withy_model::{Result, stored};
+use withy_model::{Result, levels, stored};
 use withy_proto::peer::Done;
-use withy_proto::store::Operation;
+use withy_proto::store::{Answer, Operation};
 
 use super::answer::refuse_on_error;
 use super::{EvaluatedBatch, HistoryWriter, RowEffect, Target, unique};
@@ -79,6 +79,15 @@ impl<'a> EntryWriter<'a> {
         }
     }
 
+    /// Has each answer name its table, which a replica of level 1 would not record.
+    pub fn note_tables(&self, targets: &[Target<'_>], answers: &mut [Answer]) {
+        if self.meta.level >= levels::ALTER_TABLE.level {
+            for (answer, target) in answers.iter_mut().zip(targets) {
+                answer.table = target.table.id().0;
+            }
+        }
+    }
+
     /// Reads the row of an operation, and returns an effect that does nothing to it yet.
     pub fn begin_effect(
         &self,
@@ -96,8 +105,9 @@ impl<'a> EntryWriter<'a> {
         targets: Vec<Target<'a>>,
         operations: &[Operation],
     ) -> io::Result<EvaluatedBatch<'a>> {
-        let mut evaluated = EvaluatedBatch::new(targets, operations, |key| self.read(key))?;
+        let mut evaluated = EvaluatedBatch::new(targets.clone(), operations, |key| self.read(key))?;
         self.output_bytes += evaluated.returned_bytes();
+        self.note_tables(&targets, &mut evaluated.answers);
         let result = self.check_local_terms(&evaluated.effects)?;
         if let Some(last) = evaluated.answers.last_mut()
             && last.refusal.is_none()
@@ -118,13 +128,16 @@ impl<'a> EntryWriter<'a> {
         if let Some(body) = &effect.new {
             let slot = (effect.target.table.id(), partition);
             let key = effect.target.row_key(&effect.key);
-            self.history.record(self.group, self.batch, &effect, tick)?;
-            if !self.meta.pins.open.is_empty() {
-                self.effects.recent.push(RecentWrite {
-                    table: effect.target.table.id(),
-                    key: Slice::new(&effect.key),
-                    tick,
-                });
+            // To readers, a row that keeps its version has not changed.
+            if effect.kept_version.is_none() {
+                self.history.record(self.group, self.batch, &effect, tick)?;
+                if !self.meta.pins.open.is_empty() {
+                    self.effects.recent.push(RecentWrite {
+                        table: effect.target.table.id(),
+                        key: Slice::new(&effect.key),
+                        tick,
+                    });
+                }
             }
             let old = effect.old.as_deref();
             self.move_expiry(effect.target, &effect.key, old, body.as_deref())?;
@@ -134,7 +147,7 @@ impl<'a> EntryWriter<'a> {
                 effect.key.len(),
                 effect.old,
                 body.as_deref(),
-                tick,
+                effect.kept_version.unwrap_or(tick),
             )?;
         }
         for change in effect.changes.iter().filter(|it| it.index.is_local()) {
@@ -239,16 +252,18 @@ impl<'a> EntryWriter<'a> {
         total.bytes = (total.bytes + size(&new)).saturating_sub(size(&old));
         total.last_tick = total.last_tick.max(tick);
         self.output_bytes += size(&new) as usize;
-        if let Some(old) = old.filter(|_| !self.meta.pins.open.is_empty()) {
-            let (table, _) = slot;
-            let (written_at, _) = stored::split(&old).map_err(damaged)?;
-            if self.meta.pins.keeps_version(table, written_at..tick) {
-                let old_key = keys::old_version(self.meta.pins.generation, &key, tick);
-                self.batch.insert(old_key.into(), Some(old));
-            }
+        let clock = &mut self.applying.progress.clock;
+        *clock = tick.max(*clock);
+        let written_at = old.as_deref().map(stored::split).transpose();
+        let written_at = written_at.map_err(damaged)?.map(|(version, _)| version);
+        if let Some(written_at) = written_at.filter(|&it| it < tick)
+            && self.meta.pins.keeps_version(slot.0, written_at..tick)
+        {
+            let old_key = keys::old_version(self.meta.pins.generation, &key, tick);
+            self.batch.insert(old_key.into(), old);
         }
         let key = Slice::from(key);
-        if self.group.feeds.follows(slot) {
+        if written_at != Some(tick) && self.group.feeds.follows(slot) {
             let key = key.clone();
             self.effects
                 .followed

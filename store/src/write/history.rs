@@ -32,7 +32,7 @@ impl HistoryWriter {
     ) -> io::Result<()> {
         let table = effect.target.table;
         let body = effect.new.as_ref().and_then(Option::as_ref);
-        if table.spec().history.keep().is_none() || body.is_none() && effect.old.is_none() {
+        if table.history_kept().is_none() || body.is_none() && effect.old.is_none() {
             return Ok(());
         }
         let state = match self.0.entry(table.id()) {

@@ -32,8 +32,8 @@ pub(crate) fn targets<'a>(
     for operation in operations {
         // An operation names a table of its own only in a transaction.
         let table = match operation.table {
-            0 => meta.table(request.table, request.table_version)?,
-            own => meta.table(own, operation.table_version)?,
+            0 => meta.table_to_write(request.table, request.table_version)?,
+            own => meta.table_to_write(own, operation.table_version)?,
         };
         let partition = meta.partition_of(table, &operation.key)?;
         targets.push(Target { table, partition });

@@ -1,7 +1,7 @@
 //! Reads the cluster's catalog for a backup or a restore, while others may be changing it.
 
 use withy_client::{Client, IndexStatus, Snapshot};
-use withy_model::{Error, Reason, Result, Table, TableId};
+use withy_model::{Error, Reason, Result, Table, TableId, View};
 
 use super::format::definition::SavedIndex;
 
@@ -12,6 +12,7 @@ const OPEN_ATTEMPTS: usize = 20;
 pub(super) struct CatalogSnapshot {
     pub snapshot: Snapshot,
     pub tables: Vec<Table>,
+    pub views: Vec<View>,
     indexes: Vec<IndexStatus>,
 }
 
@@ -28,11 +29,13 @@ impl CatalogSnapshot {
         for _ in 0..OPEN_ATTEMPTS {
             let tables = client.tables().await?;
             let indexes = client.indexes().await?;
+            let views = client.views().await?;
             let snapshot = client.snapshot(&[]).await?;
             if versions(&client.tables().await?) == versions(&tables) {
                 return Ok(Self {
                     snapshot,
                     tables,
+                    views,
                     indexes,
                 });
             }
@@ -54,11 +57,11 @@ impl CatalogSnapshot {
     }
 }
 
-/// The id of the table called `name`, if there is one. Ids are never reused, so this shows whether
-/// a table was dropped, even if another has taken its name.
-pub(super) async fn current_id(client: &Client, name: &str) -> Result<Option<TableId>> {
+/// The id that the table called `name` was created with, if there is one. Ids are never reused, so this
+/// shows whether a table was dropped or renamed, even if another has taken its name.
+pub(super) async fn current_origin(client: &Client, name: &str) -> Result<Option<TableId>> {
     match client.table(name).await {
-        Ok(table) => Ok(Some(table.definition().id())),
+        Ok(table) => Ok(Some(table.definition().origin())),
         Err(error) if error.reason == Reason::TableNotFound => Ok(None),
         Err(error) => Err(error),
     }

@@ -25,6 +25,7 @@ pub struct Summary {
     /// The number of tables, `kv` included.
     pub tables: u64,
     pub indexes: u64,
+    pub views: u64,
     pub rows: u64,
     /// The size of the rows in the backup, compressed.
     pub bytes: u64,

@@ -8,10 +8,11 @@ use withy_client::{Client, Scan};
 use withy_model::{Error, Partitioning, Reason, Result, Row, Table};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::catalog::{CatalogSnapshot, current_id};
+use super::catalog::{CatalogSnapshot, current_origin};
 use super::format::definition::SavedTable;
 use super::format::manifest::Manifest;
 use super::format::piece::Records;
+use super::format::view::{SavedView, resting_on};
 use super::progress::{Progress, Report, Summary};
 use super::storage::Location;
 
@@ -29,7 +30,7 @@ struct Saver<'a> {
     rows: u64,
 }
 
-/// Writes one snapshot of every table, with its definition and those of its indexes, to a
+/// Writes one snapshot of every table, with its definition and those of its indexes, and the views, to a
 /// `location` that is empty.
 ///
 /// A table that is still being restored is left out, with a notice. Locks are left out too.
@@ -62,11 +63,19 @@ pub async fn backup(
     // A snapshot that cannot be closed ends with its lease, and what was written stays valid.
     catalog.snapshot.close().await.ok();
     let tables = outcome.map_err(|error| error.context("the backup is unfinished"))?;
+    let views = catalog.views.into_iter().map(SavedView::new).collect();
+    let (views, others) = resting_on(tables.iter().map(|it| it.name.as_str()), views);
+    for SavedView { name, .. } in others {
+        report(Progress::Notice(format!(
+            "view {name} is left out, as is something that it reads"
+        )));
+    }
     let manifest = Manifest {
         id,
         cluster_id,
         taken_at,
         tables,
+        views,
     };
     manifest.write(location).await?;
     Ok(manifest.summary())
@@ -92,9 +101,9 @@ impl Saver<'_> {
             let outcome = self.save(table).await;
             // A scan finds its table by name, and a snapshot does not keep the rows of a dropped
             // table. So the rows are right only if the table is still the same one.
-            if current_id(self.client, table.name()).await? != Some(table.id()) {
+            if current_origin(self.client, table.name()).await? != Some(table.origin()) {
                 let message = format!(
-                    "table {} was dropped meanwhile; take the backup again",
+                    "table {} was dropped or renamed meanwhile; take the backup again",
                     table.name()
                 );
                 return Err(Error::new(Reason::TableNotFound, message));
@@ -110,7 +119,11 @@ impl Saver<'_> {
         let starts = match table.partitioning() {
             Partitioning::Range(_) => {
                 let ranges = source.partitions().await?;
-                ranges.into_iter().map(|range| range.from).collect()
+                // A job may have given the table another key since the snapshot.
+                let now = self.client.fetch_table(table.name()).await?;
+                let is_same = now.definition().id() == table.id();
+                let starts = ranges.into_iter().map(|range| range.from);
+                starts.filter(|_| is_same).collect()
             }
             _ => Vec::new(),
         };

@@ -18,8 +18,9 @@ use withy_model::{Error, parse_names};
 use super::runner::Runner;
 use super::statements::Statements;
 use crate::exit::{Failure, Signals};
+use crate::flags::readable::Readable;
 use crate::output::progress;
-use crate::reports::tables;
+use crate::reports::{tables, views};
 
 const HISTORY_ENTRIES: usize = 1_000;
 const GREETING: &str = "End a statement with a semicolon. Type help for more, and exit to leave.";
@@ -94,11 +95,17 @@ async fn execute(runner: &mut Runner, entry: Entry) -> Result<(), Failure> {
 async fn run_command(runner: &Runner, command: &str) -> Result<(), Failure> {
     let split = command.split_once(char::is_whitespace);
     match split.unwrap_or((command, "")) {
-        ("d", "") => tables::print_list(&runner.client.tables().await?, runner.output)?,
+        ("d", "") => tables::print_list(
+            &runner.client.tables().await?,
+            &runner.client.views().await?,
+            runner.output,
+        )?,
         ("d", names) => {
             for name in parse_names(names)? {
-                let table = runner.client.fetch_table(&name).await?;
-                tables::describe(table.definition(), runner.output)?;
+                match Readable::open(&runner.client, &name, true).await? {
+                    Readable::Table(table) => tables::describe(table.definition(), runner.output)?,
+                    Readable::View(view) => views::describe(view.definition(), runner.output)?,
+                }
             }
         }
         _ => progress::notice(HELP),

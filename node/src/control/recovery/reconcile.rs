@@ -15,7 +15,7 @@ use withy_proto::peer::RecoveryInfo;
 use withy_proto::store::{ClusterState, Group, Reset, Settings, group::Order};
 use withy_proto::v1;
 
-use crate::cluster::members;
+use crate::cluster::{members, reshapes};
 use crate::control::placement::rebalance;
 
 /// How far each counter is moved past every known id. The dead may have handed out ids that no
@@ -129,6 +129,7 @@ fn adopt_newest_catalog(
         state.tables = tables.iter().map(|it| (it.id, it.clone())).collect();
         settings.last_catalog_change = newest.catalog_number;
     }
+    reshapes::abandon_all(state);
     state.catalog_changes.clear();
 }
 

@@ -21,9 +21,6 @@ const SKEW: f64 = 3.0;
 /// With fewer rows in the partition, skew may be an accident.
 const SKEW_ROWS: u64 = 100;
 
-const RISING: &str = "keys keep rising, so every write goes to the last range and no split helps: \
-                      partition the table by hash, or put a column with many values first in its \
-                      key";
 const HOT_KEY: &str = "one row cannot be split: spread its writes over several rows, and cache its \
                        reads or keep it in a replicated table";
 
@@ -63,7 +60,8 @@ pub(crate) fn spots(report: &ClusterReport) -> v1::HotSpots {
     let mut partitions = Vec::new();
     let mut keys = Vec::new();
     for (&(id, partition), load) in &loads {
-        let Some(table) = report.view.table_with_id(id) else {
+        let table = report.view.table_with_id(id);
+        let Some(table) = table.filter(|it| it.stage().has_name()) else {
             continue;
         };
         partitions.push(hot_partition(
@@ -114,7 +112,11 @@ fn hot_partition(
 ) -> v1::HotPartition {
     let share = load.requests() / table_requests;
     let remedy = if load.rising {
-        RISING.to_owned()
+        format!(
+            "keys keep rising, so every write goes to the last range and no split helps: {}, or put \
+             a column with many values first in its key",
+            hash_whole_key(table)
+        )
     } else if !is_hot(share, partition_count(report, table)) {
         String::new()
     } else if load.keys.values().any(|&it| it > load.requests() / 2.0) {
@@ -156,17 +158,32 @@ fn partition_count(report: &ClusterReport, table: &Table) -> usize {
     }
 }
 
+/// A name as one word of a POSIX shell.
+fn shell_word(name: &str) -> String {
+    if name.chars().all(|c| c.is_alphanumeric() || c == '_') {
+        return name.to_owned();
+    }
+    format!("'{}'", name.replace('\'', r"'\''"))
+}
+
+fn hash_whole_key(table: &Table) -> String {
+    let name = shell_word(table.name());
+    format!("hash its whole key with `withy table repartition {name} --partition hash`")
+}
+
 /// What to do about a partition that has too much of its table's rows or requests.
 fn remedy_for_partition(table: &Table) -> String {
     match table.partitioning() {
         Partitioning::Range(_) => format!(
-            "cut it with `withy partition split --table {} --at VALUE`, then rebalance",
-            table.name()
+            "cut it with `withy partition split --table {} --at VALUE`, then rebalance; or {}",
+            shell_word(table.name()),
+            hash_whole_key(table)
         ),
         Partitioning::Hash(_) if table.partition_columns() < table.key().len() => {
-            "few values of its partition columns have most of the rows or requests: hash on more \
-             columns of the key"
-                .to_owned()
+            format!(
+                "few values of its partition columns have most of the rows or requests: {}",
+                hash_whole_key(table)
+            )
         }
         Partitioning::Replicated => String::new(),
         _ => "put it on a node of its own with `withy partition move`".to_owned(),

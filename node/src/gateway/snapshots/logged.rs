@@ -28,6 +28,7 @@ pub(super) async fn open(
         },
         lease,
         scope: Scope::Everything,
+        catalog_number: None,
     };
     let opening = async {
         let tables = Kind::Open(Tables { ids: ids.to_vec() });

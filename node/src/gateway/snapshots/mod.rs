@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use withy_model::{Error, Result, SnapshotId, Table, TableId, levels, limits};
+use withy_model::{Error, Reason, Result, SnapshotId, Table, TableId, levels, limits};
 use withy_proto::peer::snapshot_step::Kind;
 use withy_proto::store::pin_change;
 
@@ -38,16 +38,26 @@ pub(crate) struct Snapshot {
     /// It is closed this long after it was last opened or renewed.
     pub lease: Duration,
     pub scope: Scope,
+    /// For a client's, from level 2 on: it shows each table in the shape that it had at this number of
+    /// the catalog.
+    pub catalog_number: Option<u64>,
 }
 
 /// By group: a replica that has applied the entry with this index has all that a snapshot reads.
 pub(crate) type Indexes = BTreeMap<u64, u64>;
 
 impl Snapshot {
-    /// Its id for clients: the number, and from level 2 on the tick and what it covers, in hex.
+    /// Its id for clients: the number, and from level 2 on the tick, one more than the number of the
+    /// catalog, and what it covers, in hex.
     pub fn to_text(&self) -> String {
         let tables = self.scope.tables().map(|table| u64::from(table.0));
-        let rest = self.id.tick.into_iter().chain(tables);
+        let catalog_number = self.catalog_number.unwrap_or(0) + 1;
+        let known = self
+            .id
+            .tick
+            .into_iter()
+            .flat_map(|tick| [tick, catalog_number]);
+        let rest = known.chain(tables);
         let rest: String = rest.map(|number| format!("-{number:x}")).collect();
         format!("{:016x}{rest}", self.id.number)
     }
@@ -55,7 +65,7 @@ impl Snapshot {
     pub fn from_text(text: &str, lease: Duration) -> Result<Self> {
         let malformed = || Error::invalid("that is not the id of a snapshot");
         let mut numbers = Vec::new();
-        for part in text.splitn(2 + MOST_LISTED, '-') {
+        for part in text.splitn(3 + MOST_LISTED, '-') {
             let number = u64::from_str_radix(part, 16).ok();
             numbers.push(number.filter(|&it| it != 0).ok_or_else(malformed)?);
         }
@@ -64,7 +74,7 @@ impl Snapshot {
             return Err(malformed());
         }
         let mut tables = Vec::new();
-        for &table in numbers.iter().skip(2) {
+        for &table in numbers.iter().skip(3) {
             tables.push(u32::try_from(table).map_err(|_| malformed())?);
         }
         Ok(Self {
@@ -74,6 +84,7 @@ impl Snapshot {
             },
             lease,
             scope: scope_of(&tables),
+            catalog_number: numbers.get(2).map(|it| it - 1),
         })
     }
 
@@ -102,10 +113,24 @@ pub(crate) async fn open_tables(
     lease: Duration,
     retry: &mut RetryState,
 ) -> Result<Snapshot> {
-    let view = gateway.meta.fresh_view(retry).await?;
-    let ids = covered_ids(&view, names)?;
-    let (snapshot, _) = open(gateway, &ids, &[], scope_of(&ids), lease, retry).await?;
-    Ok(snapshot)
+    loop {
+        let view = gateway
+            .meta
+            .fresh_view(retry)
+            .await?
+            .limited_to(&retry.rights);
+        let ids = covered_ids(&view, names)?;
+        match open(gateway, &ids, &[], scope_of(&ids), lease, retry).await {
+            // A table was retired meanwhile, and the next view has its successor.
+            Err(error) if error.reason == Reason::TableChanged => {}
+            opened => {
+                let (mut snapshot, _) = opened?;
+                snapshot.catalog_number =
+                    snapshot.id.tick.map(|_| view.settings.last_catalog_change);
+                return Ok(snapshot);
+            }
+        }
+    }
 }
 
 /// Opens a snapshot of the tables and indexes `ids`, in the groups that hold `scope`. Due rows
@@ -207,13 +232,13 @@ mod tests {
     fn an_id_reads_back_and_says_what_it_covers() {
         for text in [
             "00000000000000ab",
-            "00000000000000ab-f0",
-            "00000000000000ab-f0-2-1c",
+            "00000000000000ab-f0-1",
+            "00000000000000ab-f0-9-2-1c",
         ] {
             let snapshot = Snapshot::from_text(text, DEFAULT_LEASE).unwrap();
             assert_eq!(snapshot.to_text(), text);
             assert!(snapshot.id_for(TableId(28)).is_ok());
-            assert_eq!(snapshot.id_for(TableId(3)).is_ok(), text.len() < 20);
+            assert_eq!(snapshot.id_for(TableId(3)).is_ok(), text.len() < 22);
         }
         for text in [
             "",
@@ -221,7 +246,7 @@ mod tests {
             "ab-",
             "ab-0",
             "ab-ffffffffffffffff",
-            "ab-1-100000000",
+            "ab-1-1-100000000",
             "xy",
         ] {
             assert!(Snapshot::from_text(text, DEFAULT_LEASE).is_err(), "{text}");

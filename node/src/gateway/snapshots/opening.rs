@@ -45,6 +45,7 @@ pub(super) async fn open(
         id: SnapshotId::default(),
         lease,
         scope,
+        catalog_number: None,
     };
     let unlocked: Vec<_> = ids
         .iter()

@@ -3,8 +3,10 @@
 //! A row that was read by its key becomes a condition on its version. With only those, the commit is
 //! an ordinary transaction in one request. Scans become guards, for [`crate::txn`] to validate.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
-use withy_model::{Error, Reason, RequestId, Result, Table, TableId, Value, limits};
+use withy_model::{Error, Reason, RequestId, Result, Stage, Table, TableId, Value, limits};
 use withy_proto::peer::{Done, call, reply};
 use withy_proto::store::operation::Action;
 use withy_proto::store::request::Step;
@@ -15,6 +17,7 @@ use super::reads::{ReadSet, Seen};
 use super::writes::{Pending, WriteSet};
 use super::{conflict, stale_read};
 use crate::cluster::RequestKey;
+use crate::gateway::recall;
 use crate::handle::HandleParts;
 use crate::routing::{AttemptError, RetryState, mismatched, retry};
 
@@ -167,6 +170,26 @@ pub(super) async fn look_up(
     }
 }
 
+/// See [`super::Transaction::recall`]. `name` is in lower case.
+pub(super) async fn recall(
+    node: &HandleParts,
+    name: &str,
+    receipt: &Receipt,
+) -> Result<Option<Bytes>> {
+    let view = node.router.view();
+    let mut retired = view.retired.iter();
+    let Some(retired) = retired.rfind(|it| it.name().to_lowercase() == name) else {
+        return Ok(None);
+    };
+    let key = RequestKey::new(Some(receipt.id), "statement", || receipt.statement.clone());
+    let mut state = RetryState::new(limits::CALL_TIME);
+    let answers = retry!(
+        state,
+        recall::answers(&node.gateway, key, retired.id(), state.deadline)
+    )?;
+    Ok(answers.into_iter().find_map(|it| it.receipt))
+}
+
 async fn attempt(
     node: &HandleParts,
     mut request: Request,
@@ -179,7 +202,11 @@ async fn attempt(
         node.router.view()
     };
     let changed = || state.final_error(conflict("a table's definition has changed"));
-    let version_of = |id: u32| view.table_with_id(TableId(id)).map(|it| it.version());
+    let live = |id: u32| {
+        view.table_with_id(TableId(id))
+            .filter(|it| it.stage() != Stage::Retired)
+    };
+    let version_of = |id: u32| live(id).map(|it| it.version());
     for operation in &mut request.operations {
         let version = version_of(operation.table).ok_or_else(changed)?;
         if ![0, version].contains(&operation.table_version) {
@@ -193,7 +220,11 @@ async fn attempt(
     })) = &request.step
     {
         for guard in &guards.guards {
-            if version_of(guard.table).is_none_or(|it| ![0, it].contains(&guard.table_version)) {
+            let is_same = |it: &Arc<Table>| {
+                [0, it.version()].contains(&guard.table_version)
+                    && guard.changed_at == it.spec().lineage.changed_at
+            };
+            if !live(guard.table).is_some_and(is_same) {
                 return Err(changed().into());
             }
         }

@@ -45,3 +45,7 @@ pub fn conflict(why: impl std::fmt::Display) -> Error {
 fn stale_read() -> Error {
     conflict("another transaction has changed a row that this one read")
 }
+
+fn reshaped(table: &withy_model::Table) -> Error {
+    conflict(format_args!("table {} has changed its shape", table.name()))
+}

@@ -5,9 +5,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::reshaped;
 use bytes::Bytes;
 use parking_lot::Mutex;
-use withy_model::{Filter, KeyRange, SnapshotId, TableId, limits};
+use withy_model::{Filter, KeyRange, Result, SnapshotId, Table, TableId, limits};
 use withy_proto::encode_all;
 use withy_proto::store::{Guard, Guards, guard};
 
@@ -36,6 +37,8 @@ pub(super) struct ReadSet {
     /// Whether answers rest on two states of one row, so that they hold at no one instant.
     pub is_torn: bool,
     scans: BTreeMap<TableId, Vec<Guard>>,
+    /// The tables that statements have used, as they were first seen.
+    shapes: Vec<Arc<Table>>,
     /// For each unique term that a statement has found free, filters for the rows with it. They are
     /// not merged: once the statement has written the terms, the commit checks those.
     pub free_terms: Vec<(TableId, Vec<Filter>)>,
@@ -78,6 +81,7 @@ fn guard_of(table: TableId, spans: Vec<KeyRange>, conditions: Vec<Vec<Filter>>) 
     Guard {
         table: table.0,
         table_version: 0,
+        changed_at: 0,
         spans: spans.into_iter().map(span).collect(),
         conditions: conditions.into_iter().map(condition).collect(),
     }
@@ -90,6 +94,24 @@ fn whole(table: TableId) -> Guard {
 impl ReadSet {
     pub fn is_empty(&self) -> bool {
         self.keys.is_empty() && self.scans.is_empty()
+    }
+
+    /// Fails if an earlier statement has seen other columns under the table's name, or it under another.
+    pub fn add_shape(&mut self, table: &Arc<Table>) -> Result<()> {
+        let shape = |it: &Table| {
+            (
+                it.id(),
+                it.spec().lineage.changed_at,
+                it.spec().columns.len(),
+            )
+        };
+        let is_it = |it: &&Arc<Table>| it.origin() == table.origin() || it.name() == table.name();
+        match self.shapes.iter().find(is_it) {
+            Some(seen) if shape(seen) != shape(table) => return Err(reshaped(table)),
+            Some(_) => {}
+            None => self.shapes.push(table.clone()),
+        }
+        Ok(())
     }
 
     pub fn add_key(&mut self, table: TableId, key: Bytes, seen: Seen) {
@@ -155,6 +177,10 @@ impl ReadSet {
         let mut guards: Vec<_> = self.scans.values().flatten().cloned().collect();
         guards.extend(others);
         guards.sort_by_key(|guard| guard.table);
+        for guard in &mut guards {
+            let seen = self.shapes.iter().find(|it| it.id().0 == guard.table);
+            guard.changed_at = seen.map_or(0, |it| it.spec().lineage.changed_at);
+        }
         (!guards.is_empty()).then_some(Guards {
             snapshot: snapshot.number,
             snapshot_tick: snapshot.tick?,

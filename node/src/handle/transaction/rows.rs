@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
+use super::reshaped;
 use bytes::Bytes;
 use futures::stream::{self, StreamExt, TryStreamExt};
 use withy_indexer::owner_of;
-use withy_model::{Index, KeyRange, Result, SnapshotId, Table, TableId, limits, stored};
+use withy_model::{Index, KeyRange, Result, SnapshotId, Stage, Table, TableId, limits, stored};
 use withy_proto::peer::Span;
 use withy_proto::store::Pair;
 
 use super::reads::Seen;
 use crate::gateway::get::{Served, Source, fetch_some};
 use crate::handle::HandleParts;
-use crate::handle::cursor::{Cursor, definition};
+use crate::handle::cursor::Cursor;
 use crate::routing::{RetryState, retry};
 
 /// How many terms of a local index are looked up at once.
@@ -44,7 +45,10 @@ pub(super) async fn fetch(
     loop {
         let mut state = RetryState::new(limits::CALL_TIME);
         let (table, pairs) = retry!(state, async {
-            let table = definition(&node.meta, table, &mut state).await?;
+            let table = node.gateway.table_with_id(table, &mut state).await?;
+            if snapshot.is_none() && table.stage() == Stage::Retired {
+                return Err(reshaped(&table).into());
+            }
             let pair = |key: &Bytes| Pair {
                 key: key.clone(),
                 ..Pair::default()

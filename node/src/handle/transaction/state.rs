@@ -180,6 +180,11 @@ impl Transaction {
         }
     }
 
+    /// Notes a table that a statement is about to write without reading it.
+    pub fn use_table(&mut self, table: &Arc<Table>) -> Result<()> {
+        self.reads.add_shape(table)
+    }
+
     /// Leaves the unique terms of the statement at hand to the commit, as when their index is not ready.
     pub fn leave_terms_unchecked(&mut self) {
         self.is_in_doubt = true;
@@ -215,6 +220,7 @@ impl Transaction {
         delta: Delta,
     ) -> Step<'a, bool> {
         Box::pin(async move {
+            self.reads.add_shape(table)?;
             let own = self.writes.get(table.id(), &key).cloned();
             let is_known = self.reads.keys.contains_key(&(table.id(), key.clone()));
             let is_blind = own.as_ref().map_or(!is_known, |it| !it.deltas.is_empty());
@@ -268,6 +274,7 @@ impl Transaction {
         keys: &'a [Bytes],
     ) -> Step<'a, Vec<Option<Bytes>>> {
         Box::pin(async move {
+            self.reads.add_shape(table)?;
             let id = table.id();
             if self.reads.has_many_keys() {
                 self.snapshot(std::slice::from_ref(table)).await?;
@@ -389,6 +396,9 @@ impl Transaction {
     /// The snapshot, which is opened or moved forward unless it covers these tables.
     pub fn snapshot<'a>(&'a mut self, tables: &'a [Arc<Table>]) -> Step<'a, Arc<Lease>> {
         Box::pin(async move {
+            for table in tables {
+                self.reads.add_shape(table)?;
+            }
             match &self.lease {
                 Some(lease) if tables.iter().all(|it| lease.has(it.id())) => Ok(lease.clone()),
                 _ => Ok(self.widen(tables).await?),
@@ -406,7 +416,6 @@ impl Transaction {
 
     /// Moves to a new snapshot that covers `ids`, provided that all reads hold there.
     async fn advance(&mut self, mut ids: BTreeSet<TableId>) -> Result<Arc<Lease>> {
-        ids.extend(self.lease.iter().flat_map(|lease| lease.ids()));
         let written = self.writes.tables.values().map(|it| &it.table);
         ids.extend(lease::readable_ids(&self.node.meta.view(), written));
         let locked = self
@@ -415,7 +424,13 @@ impl Transaction {
             .map(TableLocks::tables)
             .unwrap_or_default();
         let is_whole = self.single.is_none();
-        let lease = Arc::new(lease::open_for_transaction(&self.node, ids, is_whole, locked).await?);
+        ids.extend(self.reads.tables());
+        let kept = self.lease.iter().flat_map(|lease| lease.ids()).collect();
+        let opening = lease::open_for_transaction(&self.node, ids, kept, is_whole, locked);
+        let lease = Arc::new(opening.await.map_err(|error| match error.reason {
+            Reason::TableChanged => conflict(error),
+            _ => error,
+        })?);
         let earlier = self.snapshot_id();
         validation::check(&self.node, &mut self.reads, earlier, lease.snapshot.id).await?;
         for writes in self.writes.tables.values() {
@@ -657,6 +672,16 @@ impl Transaction {
             self.restart();
             outcome
         })
+    }
+
+    /// The result that was remembered under a receipt's id before the table `name` got a new shape,
+    /// which may have given the receipt another home.
+    pub fn recall<'a>(
+        &'a self,
+        name: &'a str,
+        receipt: &'a Receipt,
+    ) -> BoxFuture<'a, Result<Option<Bytes>>> {
+        Box::pin(commit::recall(&self.node, name, receipt))
     }
 
     /// The result that is remembered under a receipt's id, if one is. It records nothing.

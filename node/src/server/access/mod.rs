@@ -16,8 +16,8 @@ use http::{HeaderMap, Request};
 use withy_model::{Error, Reason, Result, Role};
 
 pub(crate) use self::routes::{Need, Route};
-use crate::cluster::LiveTokens;
 use crate::cluster::tokens::{self, Hash};
+use crate::cluster::{LiveTokens, TableRights};
 use crate::context::Context;
 use crate::handle::ConnectionId;
 use crate::routing::{MetaClient, RetryState};
@@ -58,6 +58,7 @@ pub(crate) struct ConnectionInfo {
 /// A caller who was let in.
 pub(crate) struct Caller {
     pub role: Role,
+    pub tables: TableRights,
     /// The hash of their token's secret, if they needed one.
     pub token: Option<Hash>,
 }
@@ -67,6 +68,7 @@ impl Caller {
     fn trusted() -> Self {
         Self {
             role: Role::Admin,
+            tables: TableRights::default(),
             token: None,
         }
     }
@@ -106,6 +108,9 @@ fn check_route(caller: &Caller, route: &Route, port: Port, has_peer_port: bool) 
             "is served only at the address of --peer-listen"
         }
         (Need::Role(_), Port::Peer) if !route.is_introduction() => "is not served at --peer-listen",
+        _ if caller.tables.is_limited() && route.shows_all_tables() => {
+            "needs a token for all tables"
+        }
         (Need::Role(needed), _) => return caller.role.require(needed, route.name()),
         (Need::Node, _) => return Ok(()),
     };
@@ -156,13 +161,15 @@ impl Access {
             ));
         };
         let hash = tokens::hash(&secret);
-        if self.tokens.role_of(&hash).is_none() {
+        if self.tokens.grant_of(&hash).is_none() {
             self.catch_up().await.map_err(|error| {
                 error.context("this node does not know the token, and cannot ask the others")
             })?;
         }
+        let grant = self.tokens.grant_of(&hash).ok_or_else(unknown_token)?;
         Ok(Caller {
-            role: self.tokens.role_of(&hash).ok_or_else(unknown_token)?,
+            role: grant.role,
+            tables: grant.tables,
             token: Some(hash),
         })
     }
@@ -191,6 +198,7 @@ mod tests {
     fn a_token_opens_the_routes_of_its_role_and_none_between_nodes() {
         let holder = |role| Caller {
             role,
+            tables: TableRights::default(),
             token: Some(tokens::hash("secret")),
         };
         let reader = holder(Role::Read);

@@ -63,7 +63,14 @@ const ROUTES: &[Routes] = &[
     Routes {
         prefix: "/withy.v1.Catalog/",
         need: Need::Role(Read),
-        names: &["GetTable", "ListTables", "GetIndex", "ListIndexes"],
+        names: &[
+            "GetTable",
+            "ListTables",
+            "GetIndex",
+            "ListIndexes",
+            "GetTableJob",
+            "ListViews",
+        ],
     },
     Routes {
         prefix: "/withy.v1.Catalog/",
@@ -71,6 +78,9 @@ const ROUTES: &[Routes] = &[
         names: &[
             "CreateTable",
             "AddColumn",
+            "AlterTable",
+            "ControlTableJob",
+            "RestoreView",
             "CacheTable",
             "SetTable",
             "DropTable",
@@ -229,6 +239,14 @@ impl Route {
         matches!(
             self.name(),
             "Peer/Join" | "Peer/Greet" | "Cluster/GetLayout"
+        )
+    }
+
+    /// Whether its answer is about the whole cluster, and cannot leave out the tables that a token is not for.
+    pub fn shows_all_tables(&self) -> bool {
+        matches!(
+            self.name(),
+            "Cluster/GetRebalance" | "/page.json" | "/metrics"
         )
     }
 

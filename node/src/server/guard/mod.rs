@@ -149,6 +149,9 @@ impl State {
         let route = route.ok_or_else(|| Status::unimplemented("this release has no such route"))?;
         let mut request = head.map(|()| body);
         request.extensions_mut().insert(caller.role);
+        if caller.tables.is_limited() {
+            request.extensions_mut().insert(caller.tables);
+        }
         if let Some(&ConnectionInfo { id, .. }) = request.extensions().get() {
             request.extensions_mut().insert(id);
         }

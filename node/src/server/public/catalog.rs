@@ -1,28 +1,62 @@
-//! The service `Catalog`: tables and indexes.
+//! The service `Catalog`: tables, indexes and views.
 
 use std::sync::Arc;
 
-use tonic::Request;
-use withy_model::{Column, Error, History, IndexSpec, Result, Table, TableId, TableSpec};
-use withy_proto::status_of;
+use tonic::{Request, Status};
+use withy_model::{Column, Error, History, IndexSpec, Reason, Result, Table, TableId, TableSpec};
+use withy_proto::v1::control_table_job_request::Action;
 use withy_proto::v1::set_table_request::Expiry;
 use withy_proto::v1::{self, catalog_server};
+use withy_proto::{decode_all, status_of};
 
 use super::lists::page_of;
 use super::metadata::{open, request_key};
 use super::{Reply, decode, reply};
+use crate::cluster::alter::AlterRequest;
+use crate::cluster::reshapes::{self, Control};
 use crate::cluster::retention::Retention;
 use crate::cluster::{View, indexes};
 use crate::control::Catalog;
-use crate::routing::MetaClient;
+use crate::routing::{MetaClient, RetryState};
 
 /// The numbers that tie a page token to its list.
 const TABLE_LIST: u64 = 0;
 const INDEX_LIST: u64 = 1;
+const VIEW_LIST: u64 = 2;
 
 pub(crate) struct CatalogService {
     pub meta: Arc<MetaClient>,
     pub catalog: Catalog,
+}
+
+impl CatalogService {
+    /// The latest catalog, as far as the caller may see it.
+    async fn view(&self, retry: &mut RetryState) -> Result<Arc<View>, Status> {
+        let view = self.meta.fresh_view(retry).await.map_err(status_of)?;
+        Ok(view.limited_to(&retry.rights))
+    }
+}
+
+/// The job with this id, or with none the latest on a table.
+fn job_status(view: &View, request: &v1::GetTableJobRequest) -> Result<v1::TableJob> {
+    let named = (request.id == 0)
+        .then(|| view.table(&request.table))
+        .transpose()?;
+    let is_visible = |origin| {
+        !view.rights.is_limited() || view.tables.values().any(|it| it.origin().0 == origin)
+    };
+    let found = view
+        .state
+        .reshapes
+        .iter()
+        .rfind(|&(&id, job)| match &named {
+            Some(table) => job.origin == table.origin().0,
+            None => id == request.id && is_visible(job.origin),
+        });
+    let missing = || Error::new(Reason::JobNotFound, "no such job has run lately");
+    found
+        .map(|(&id, job)| reshapes::describe(&view.state, id, job))
+        .ok_or_else(missing)
 }
 
 fn definition(table: Result<Arc<Table>>) -> Reply<v1::Table> {
@@ -51,6 +85,7 @@ fn retention(request: &v1::SetTableRequest) -> Result<Retention> {
 fn index_status(view: &View, name: &str) -> Result<v1::Index> {
     match view.index(name) {
         Ok((_, index)) => Ok(indexes::describe(&view.state, index)),
+        Err(missing) if view.rights.is_limited() => Err(missing),
         Err(missing) => {
             let mut builds = view
                 .state
@@ -80,7 +115,7 @@ impl catalog_server::Catalog for CatalogService {
 
     async fn get_table(&self, request: Request<v1::GetTableRequest>) -> Reply<v1::Table> {
         let (request, mut retry) = open(request);
-        let view = self.meta.fresh_view(&mut retry).await.map_err(status_of)?;
+        let view = self.view(&mut retry).await?;
         definition(view.table(&request.name))
     }
 
@@ -89,7 +124,7 @@ impl catalog_server::Catalog for CatalogService {
         request: Request<v1::ListTablesRequest>,
     ) -> Reply<v1::ListTablesResponse> {
         let (request, mut retry) = open(request);
-        let view = self.meta.fresh_view(&mut retry).await.map_err(status_of)?;
+        let view = self.view(&mut retry).await?;
         let all = view
             .tables
             .iter()
@@ -111,6 +146,80 @@ impl catalog_server::Catalog for CatalogService {
             self.catalog
                 .add_column(key, &request.table, column, &mut retry)
                 .await,
+        )
+    }
+
+    async fn alter_table(
+        &self,
+        request: Request<v1::AlterTableRequest>,
+    ) -> Reply<v1::AlterTableResponse> {
+        let (message, mut retry) = open(request);
+        let key = request_key(&message.request_id, &message)?;
+        let request = AlterRequest {
+            table: message.table,
+            alterations: decode_all(message.alterations).map_err(status_of)?,
+            rate_rows: message.rate_rows.unwrap_or(indexes::DEFAULT_RATE_ROWS),
+        };
+        let altered = match message.dry_run {
+            true => self.catalog.try_altering(&request, &mut retry).await,
+            false => self.catalog.alter_table(key, &request, &mut retry).await,
+        };
+        reply(altered.map(|(table, job)| v1::AlterTableResponse {
+            table: Some((&*table).into()),
+            job,
+        }))
+    }
+
+    async fn get_table_job(&self, request: Request<v1::GetTableJobRequest>) -> Reply<v1::TableJob> {
+        let (request, mut retry) = open(request);
+        reply(job_status(&*self.view(&mut retry).await?, &request))
+    }
+
+    async fn control_table_job(
+        &self,
+        request: Request<v1::ControlTableJobRequest>,
+    ) -> Reply<v1::ControlTableJobResponse> {
+        let (request, mut retry) = open(request);
+        let key = request_key(&request.request_id, &request)?;
+        let action = match Action::try_from(request.action) {
+            Ok(Action::Pause) => Some(Control::Pause),
+            Ok(Action::Resume) => Some(Control::Resume),
+            Ok(Action::Cancel) => Some(Control::Cancel),
+            Ok(Action::Unspecified) if request.rate_rows.is_some() => None,
+            _ => return reply(Err(Error::invalid("give an action or a rate"))),
+        };
+        let done =
+            self.catalog
+                .control_job(key, &request.table, action, request.rate_rows, &mut retry);
+        reply(done.await.map(|()| v1::ControlTableJobResponse {}))
+    }
+
+    async fn list_views(
+        &self,
+        request: Request<v1::ListViewsRequest>,
+    ) -> Reply<v1::ListViewsResponse> {
+        let (request, mut retry) = open(request);
+        let view = self.view(&mut retry).await?;
+        let all = view
+            .stored_views()
+            .map(|it| (it.name.to_lowercase().into_bytes(), it.clone()));
+        let page = page_of(all, VIEW_LIST, request.page_size, &request.page_token);
+        reply(page.map(|(views, next_page_token)| v1::ListViewsResponse {
+            views,
+            next_page_token,
+        }))
+    }
+
+    async fn restore_view(&self, request: Request<v1::RestoreViewRequest>) -> Reply<v1::View> {
+        let (request, mut retry) = open(request);
+        let key = request_key(&request.request_id, &request)?;
+        let message = request.view.unwrap_or_default();
+        let view = message.clone().try_into().map_err(status_of)?;
+        reply(
+            self.catalog
+                .create_view(key, view, false, &mut retry)
+                .await
+                .map(|()| message),
         )
     }
 
@@ -174,7 +283,7 @@ impl catalog_server::Catalog for CatalogService {
 
     async fn get_index(&self, request: Request<v1::GetIndexRequest>) -> Reply<v1::Index> {
         let (request, mut retry) = open(request);
-        let view = self.meta.fresh_view(&mut retry).await.map_err(status_of)?;
+        let view = self.view(&mut retry).await?;
         reply(index_status(&view, &request.name))
     }
 
@@ -183,7 +292,7 @@ impl catalog_server::Catalog for CatalogService {
         request: Request<v1::ListIndexesRequest>,
     ) -> Reply<v1::ListIndexesResponse> {
         let (request, mut retry) = open(request);
-        let view = self.meta.fresh_view(&mut retry).await.map_err(status_of)?;
+        let view = self.view(&mut retry).await?;
         let all = view.index_ids.iter().filter_map(|(name, &id)| {
             let (_, index) = view.index_with_id(id)?;
             Some((

@@ -31,13 +31,12 @@ pub(crate) struct ClusterService {
 }
 
 impl ClusterService {
-    /// A request's message, and a report with every partition's size and load.
+    /// A request's message, and a report with every partition's size and load in the caller's tables.
     async fn with_usage<M>(&self, request: Request<M>) -> (M, ClusterReport) {
         let (message, retry) = open(request);
-        (
-            message,
-            self.reports.gather(retry.deadline, Detail::Usage).await,
-        )
+        let mut report = self.reports.gather(retry.deadline, Detail::Usage).await;
+        report.view = report.view.limited_to(&retry.rights);
+        (message, report)
     }
 
     /// Commits `edit` once for the request, whose id `id_of` gives.
@@ -60,7 +59,8 @@ impl ClusterService {
 #[tonic::async_trait]
 impl Cluster for ClusterService {
     async fn get_status(&self, request: Request<v1::GetStatusRequest>) -> Reply<v1::Status> {
-        let (_, report) = self.with_usage(request).await;
+        let (_, retry) = open(request);
+        let report = self.reports.gather(retry.deadline, Detail::Usage).await;
         Ok(Response::new(health::status(&report, self.context.cluster)))
     }
 
@@ -73,8 +73,17 @@ impl Cluster for ClusterService {
         Ok(Response::new(v1::ListHistoriesResponse { histories }))
     }
 
-    async fn get_layout(&self, _: Request<v1::GetLayoutRequest>) -> Reply<v1::Layout> {
-        let view = self.meta.view();
+    async fn get_layout(&self, request: Request<v1::GetLayoutRequest>) -> Reply<v1::Layout> {
+        let (_, retry) = open(request);
+        let view = self.meta.view().limited_to(&retry.rights);
+        // The bounds of a range are keys of its table.
+        let shown = |mut group: v1::Descriptor| {
+            let is_own = |it: &v1::RangePartition| view.table_with_id(it.table.into()).is_some();
+            group
+                .ranges
+                .retain(|it| !retry.rights.is_limited() || is_own(it));
+            group
+        };
         let state = &view.state;
         let leader = |&group: &u64| Some((group, self.router.leader_of(GroupId(group))?.0));
         Ok(Response::new(v1::Layout {
@@ -90,6 +99,7 @@ impl Cluster for ClusterService {
                 .groups
                 .values()
                 .filter_map(|group| group.descriptor.clone())
+                .map(shown)
                 .collect(),
             leaders: state.groups.keys().filter_map(leader).collect(),
         }))
@@ -265,7 +275,7 @@ impl Cluster for ClusterService {
         let id = request_key(&request.request_id, &request)?.id;
         let secret = self
             .operator
-            .create_token(id, &request.name, role, &mut retry)
+            .create_token(id, &request.name, role, &request.tables, &mut retry)
             .await;
         reply(secret.map(|secret| v1::CreateTokenResponse { secret }))
     }
@@ -280,6 +290,13 @@ impl Cluster for ClusterService {
             name: name.clone(),
             role: token.role.clone(),
             create_micros: token.create_micros,
+            is_limited: !token.tables.is_empty(),
+            tables: Vec::from_iter(
+                view.tables
+                    .values()
+                    .filter(|it| token.tables.contains(&it.origin().0))
+                    .map(|it| it.name().to_owned()),
+            ),
         };
         let tokens = view.state.tokens.iter().map(describe).collect();
         Ok(Response::new(v1::ListTokensResponse { tokens }))

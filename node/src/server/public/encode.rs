@@ -22,6 +22,9 @@ pub(super) fn row_of(table: &Table, key: &[u8], version: u64, body: &[u8]) -> Re
         ..v1::Row::default()
     };
     for (position, value) in table.decode_row(key, body)?.into_iter().enumerate() {
+        if table.columns()[position].is_dropped {
+            continue;
+        }
         if table.expiry_position() != Some(position) {
             let name = table.columns()[position].name.clone();
             row.columns.insert(name, value.into());
@@ -56,6 +59,7 @@ pub(super) fn found(table: &Table, is_plain: bool, row: &Pair) -> Result<v1::Get
 }
 
 pub(super) fn write_result(table: &Table, applied: Applied) -> Result<v1::WriteResult> {
+    let table = applied.table.as_deref().unwrap_or(table);
     Ok(v1::WriteResult {
         version: applied.version.unwrap_or(0),
         row: applied.row.map(|row| named_row(table, &row)).transpose()?,

@@ -231,20 +231,22 @@ impl Kv for KvService {
         &self,
         request: Request<v1::ScanRequest>,
     ) -> Reply<Self::StreamScanStream> {
-        let compact = request.get_ref().compact;
-        let first = (self.clone(), decode::scan(request.into_inner()));
+        let (request, caller) = open(request);
+        let compact = request.compact;
+        let first = (self.clone(), decode::scan(request), caller);
         let pages = stream::try_unfold(Some(first), move |state| async move {
-            let Some((service, request)) = state else {
+            let Some((service, request, caller)) = state else {
                 return Ok(None);
             };
             let mut request = request.map_err(status_of)?;
             let _memory = service.guard.admit_page().await?;
-            let page = service
-                .scan_page(&request, compact, &mut RetryState::default())
-                .await;
+            let mut retry = RetryState::default();
+            retry.rights = caller.rights;
+            retry.held_keys = caller.held_keys;
+            let page = service.scan_page(&request, compact, &mut retry).await;
             let page = page.map_err(status_of)?;
             request.page_token.clone_from(&page.next_page_token);
-            let next = (!request.page_token.is_empty()).then_some((service, Ok(request)));
+            let next = (!request.page_token.is_empty()).then_some((service, Ok(request), retry));
             Ok(Some((page, next)))
         });
         Ok(Response::new(pages.boxed()))

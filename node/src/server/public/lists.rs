@@ -34,7 +34,7 @@ pub(super) fn page_of<M: Message>(
                 bucket: 0,
                 cut: Some(key.into()),
             };
-            return Ok((page, page_token::seal(list, next)));
+            return Ok((page, page_token::seal(list, 0, next)));
         }
         page.push(item);
     }

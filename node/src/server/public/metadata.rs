@@ -1,11 +1,11 @@
-//! What every request has beside its content: its time, and its id.
+//! What every request has beside its content: its time, its rights and its id.
 
 use std::time::Duration;
 
 use prost::{Message, Name};
 use tonic::{Request, Status};
-use withy_model::{Error, RequestId, limits};
-use withy_proto::{DIRECT_HEADER, status_of};
+use withy_model::{Error, RequestId, TableId, limits};
+use withy_proto::{DIRECT_HEADER, KEYS_HEADER, status_of};
 
 use crate::cluster::RequestKey;
 use crate::routing::RetryState;
@@ -28,13 +28,22 @@ fn parse_timeout(text: &str) -> Option<Duration> {
     ))
 }
 
+/// Reads the header `withy-keys`. An item that cannot be read names no table.
+fn parse_keys(text: &str) -> Vec<(TableId, u32)> {
+    let parse = |item: &str| {
+        let (origin, version) = item.trim().split_once(':')?;
+        Some((TableId(origin.parse().ok()?), version.parse().ok()?))
+    };
+    text.split(',').filter_map(parse).collect()
+}
+
 /// The node gives up a little before its caller does, so that the caller hears why.
 fn time_to_use(timeout: Duration) -> Duration {
     let margin = (timeout / 8).min(Duration::from_millis(250));
     (timeout - margin).min(limits::CALL_TIME)
 }
 
-/// Takes a request apart into its message and its time.
+/// Takes a request apart into its message, and its time and its rights.
 pub(super) fn open<T>(request: Request<T>) -> (T, RetryState) {
     let header = request.metadata().get("grpc-timeout");
     let timeout = header.and_then(|value| parse_timeout(value.to_str().ok()?));
@@ -43,6 +52,10 @@ pub(super) fn open<T>(request: Request<T>) -> (T, RetryState) {
         .map_or_else(RetryState::default, RetryState::new);
     if let Some(Admitted(at)) = request.extensions().get() {
         retry.deadline -= at.elapsed();
+    }
+    retry.rights = request.extensions().get().cloned().unwrap_or_default();
+    if let Some(keys) = request.metadata().get(KEYS_HEADER) {
+        retry.held_keys = keys.to_str().map(parse_keys).unwrap_or_default();
     }
     (request.into_inner(), retry)
 }

@@ -31,7 +31,9 @@ impl Expirer {
     ) -> Result<Option<(Arc<Table>, i64)>, GroupError> {
         let meta = replica.group.meta();
         let table = meta.tables.get(&table);
-        let Some(table) = table.filter(|it| it.expiry_position().is_some()) else {
+        // A shadow loses a row when its source does, and a retired table is only read at snapshots.
+        let expires = |it: &&Arc<Table>| it.expiry_position().is_some() && it.stage().has_name();
+        let Some(table) = table.filter(expires) else {
             return Ok(None);
         };
         let now = self.clocks.now(&meta.descriptor).await?.earliest;

@@ -63,7 +63,7 @@ impl Job for Sweeper {
             let swept = self.expirer.sweep(replica, table.id(), began + SWEEP_TIME);
             has_more |= swept.await.unwrap_or(false);
         }
-        tables.retain(|it| it.spec().history.keep().is_some());
+        tables.retain(|it| it.history_kept().is_some());
         for table in tables {
             let Ok(now) = self.expirer.clocks.now(&meta.descriptor).await else {
                 break;

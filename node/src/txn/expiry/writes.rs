@@ -66,6 +66,7 @@ fn expiring_tables<'a>(meta: &'a GroupMeta, request: &Request) -> Vec<&'a Arc<Ta
         let (id, _) = table_of((request.table, request.table_version), operation);
         if let Some(table) = meta.tables.get(&id)
             && table.expiry_position().is_some()
+            && table.stage().has_name()
             && !tables.iter().any(|known| known.id() == id)
         {
             tables.push(table);

@@ -12,7 +12,7 @@ use withy_model::{
     Column, Error, Reason, Result, Role, Table, TableId, TableSpec, Type, Value, limits,
 };
 
-use super::statements::Flight;
+use super::statements::{Caller, Flight};
 use super::transactions::Transaction;
 use super::upload::Rows;
 
@@ -90,7 +90,7 @@ fn parameter(value: Value, ty: Type) -> Value {
 struct Ingest {
     flight: Flight,
     transaction: Option<OwnedMutexGuard<Transaction>>,
-    role: Role,
+    caller: Caller,
     table: String,
     /// The columns of the upload.
     columns: Vec<Column>,
@@ -99,16 +99,21 @@ struct Ingest {
 
 impl Ingest {
     async fn execute(&mut self, text: String, values: Vec<Value>) -> Result<i64> {
-        let request = Request::new(text, values);
+        let request = Request::new(text, values, self.caller.rights.clone());
         let answer = self
             .flight
-            .execute(self.transaction.as_deref_mut(), request, self.role)
+            .execute(self.transaction.as_deref_mut(), request, self.caller.role)
             .await?;
         Ok(answer.written.unwrap_or(0) as i64)
     }
 
     async fn scope(&self) -> Result<Scope> {
-        Scope::new(&self.flight.statements.executor.context, Strategy::Auto).await
+        Scope::new(
+            &self.flight.statements.executor.context,
+            Strategy::Auto,
+            &self.caller.rights,
+        )
+        .await
     }
 
     /// Creates or replaces the table, if `command` says so.
@@ -242,11 +247,11 @@ impl Ingest {
 /// Returns how many rows it wrote.
 pub(super) async fn run(
     flight: Flight,
-    role: Role,
+    caller: Caller,
     command: CommandStatementIngest,
     mut upload: Rows,
 ) -> Result<i64> {
-    role.require(Role::Write, "ingestion")?;
+    caller.role.require(Role::Write, "ingestion")?;
     check(&command)?;
     let first = upload.read().await?;
     let schema = upload.schema().filter(|schema| !schema.fields().is_empty());
@@ -260,7 +265,7 @@ pub(super) async fn run(
     let mut ingest = Ingest {
         transaction: flight.transactions.take(id, None).await?,
         flight,
-        role,
+        caller,
         table: command.table.clone(),
         columns,
         written: 0,

@@ -13,17 +13,22 @@ use datafusion::arrow::array::{ArrayRef, Int32Array, RecordBatch, StringArray};
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use withy_model::levels;
 use withy_model::{Column, Error, Result, Type, limits};
-use withy_node::handle::{NodeHandle, PlanningSnapshot};
+use withy_node::handle::{NodeHandle, PlanningSnapshot, TableRights};
 
 use crate::plan::{CATALOG, SCHEMA};
 use crate::sql::{key_name, type_name};
 use crate::types::field_of;
 
 const TABLE: &str = "TABLE";
+const VIEW: &str = "VIEW";
 /// Where a driver looks for the name of a column's type.
 const TYPE_NAME_KEY: &str = "ARROW:FLIGHT:SQL:TYPE_NAME";
 
-pub(super) async fn list(node: &NodeHandle, command: Command) -> Result<RecordBatch> {
+pub(super) async fn list(
+    node: &NodeHandle,
+    command: Command,
+    rights: &TableRights,
+) -> Result<RecordBatch> {
     let listed = match command {
         Command::CommandGetCatalogs(request) => {
             let mut catalogs = request.into_builder();
@@ -38,26 +43,24 @@ pub(super) async fn list(node: &NodeHandle, command: Command) -> Result<RecordBa
         Command::CommandGetTableTypes(request) => {
             let mut types = request.into_builder();
             types.append(TABLE);
+            types.append(VIEW);
             types.build()
         }
         Command::CommandGetTables(request) => {
-            let snapshot = node.planning_snapshot().await?;
+            let snapshot = node.planning_snapshot(rights).await?;
             let mut tables = request.into_builder();
-            let listed = snapshot.tables().try_for_each(|table| {
-                let schema = Schema::new(
-                    table
-                        .spec()
-                        .columns
-                        .iter()
-                        .map(named_field)
-                        .collect::<Vec<_>>(),
-                );
-                tables.append(CATALOG, SCHEMA, table.name(), TABLE, &schema)
+            let stored = snapshot
+                .tables()
+                .map(|it| (it.name().to_owned(), TABLE, it.spec().columns.clone()));
+            let views = snapshot.views().map(|it| (it.name, VIEW, it.columns));
+            let listed = stored.chain(views).try_for_each(|(name, kind, columns)| {
+                let schema = Schema::new(Vec::from_iter(columns.iter().map(named_field)));
+                tables.append(CATALOG, SCHEMA, name, kind, &schema)
             });
             listed.and_then(|()| tables.build())
         }
         Command::CommandGetPrimaryKeys(request) => {
-            primary_key(&node.planning_snapshot().await?, &request)
+            primary_key(&node.planning_snapshot(rights).await?, &request)
         }
         Command::CommandGetImportedKeys(_)
         | Command::CommandGetExportedKeys(_)

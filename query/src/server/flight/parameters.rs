@@ -22,6 +22,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use withy_model::{Decimal, ID_COLUMN, Result, Type, Value, limits};
+use withy_node::handle::TableRights;
 
 use crate::context::QueryContext;
 use crate::plan::{Scope, Strategy, mentions_expiry};
@@ -78,7 +79,12 @@ fn type_in(expr: &Expr, schema: &DFSchema) -> Option<Type> {
 impl Parameters {
     /// `text` must have passed [`sql::count_parameters`], which bounds its size and depth, and gave
     /// `count`.
-    pub async fn infer(context: Arc<QueryContext>, text: String, count: usize) -> Result<Self> {
+    pub async fn infer(
+        context: Arc<QueryContext>,
+        text: String,
+        count: usize,
+        rights: TableRights,
+    ) -> Result<Self> {
         let mut parameters = Self(vec![Parameter::default(); count]);
         if count == 0 {
             return Ok(parameters);
@@ -91,7 +97,7 @@ impl Parameters {
         let scope = Scope {
             spellings: Arc::new(spellings),
             names_expiry: mentions_expiry(&text),
-            ..Scope::new(&context, Strategy::Auto).await?
+            ..Scope::new(&context, Strategy::Auto, &rights).await?
         };
         parameters.read_casts(&statement, &context.state);
         if let ast::Statement::Explain {

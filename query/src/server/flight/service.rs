@@ -14,6 +14,7 @@ use super::handle::{bind, decode, handle_of, unbound};
 use super::ingest;
 use super::statements::{Caller, Flight, fetch};
 use super::upload::{Rows, Upload};
+use crate::server::request::rights_of;
 use crate::server::status::unknown_if_interrupted;
 
 #[tonic::async_trait]
@@ -72,7 +73,7 @@ impl FlightSqlService for Flight {
         } = command;
         let (caller, handle) = (Caller::of(&request), handle_of(query, transaction_id));
         self.within(
-            caller,
+            caller.clone(),
             handle.transaction.clone(),
             self.offer(caller, handle, request),
         )
@@ -87,15 +88,24 @@ impl FlightSqlService for Flight {
         let caller = Caller::of_prepared(&request);
         let handle = decode(command.prepared_statement_handle)?;
         self.within(
-            caller,
+            caller.clone(),
             handle.transaction.clone(),
             self.offer(caller, handle, request),
         )
         .await
     }
 
-    async fn do_get_statement(&self, ticket: TicketStatementQuery, _: Request<Ticket>) -> Data {
-        let fetching = fetch(self.clone(), decode(ticket.statement_handle)?).try_flatten_stream();
+    async fn do_get_statement(
+        &self,
+        ticket: TicketStatementQuery,
+        request: Request<Ticket>,
+    ) -> Data {
+        let fetching = fetch(
+            self.clone(),
+            decode(ticket.statement_handle)?,
+            rights_of(&request),
+        )
+        .try_flatten_stream();
         Ok(Response::new(
             self.statements
                 .executor
@@ -118,7 +128,7 @@ impl FlightSqlService for Flight {
         } = command;
         let (caller, handle) = (Caller::of(&upload), handle_of(query, transaction_id));
         self.within(
-            caller,
+            caller.clone(),
             handle.transaction.clone(),
             self.update(caller, handle),
         )
@@ -134,8 +144,9 @@ impl FlightSqlService for Flight {
         let id = command.transaction_id.clone().unwrap_or_default();
         let rows = Rows::new(upload);
         let flight = self.clone();
-        let ingesting = self.call(move |_| ingest::run(flight, caller.role, command, rows));
-        self.within(caller, id, ingesting)
+        let own = caller.clone();
+        let ingesting = self.call(move |_| ingest::run(flight, own, command, rows));
+        self.within(caller.clone(), id, ingesting)
             .await
             .map_err(unknown_if_interrupted)
     }
@@ -148,7 +159,11 @@ impl FlightSqlService for Flight {
         let caller = Caller::of_prepared(&upload);
         let handle = decode(command.prepared_statement_handle)?;
         let handle = self
-            .within(caller, handle.transaction.clone(), bind(handle, upload))
+            .within(
+                caller.clone(),
+                handle.transaction.clone(),
+                bind(handle, upload),
+            )
             .await?;
         // A handle with no runs has lost the statement's text, and the client would keep it in
         // place of its own.
@@ -168,8 +183,11 @@ impl FlightSqlService for Flight {
         let caller = Caller::of_prepared(&upload);
         let handle = decode(command.prepared_statement_handle)?;
         let id = handle.transaction.clone();
-        let updating = async { self.update(caller, bind(handle, upload).await?).await };
-        self.within(caller, id, updating).await
+        let updating = async {
+            self.update(caller.clone(), bind(handle, upload).await?)
+                .await
+        };
+        self.within(caller.clone(), id, updating).await
     }
 
     async fn do_action_create_prepared_statement(
@@ -185,7 +203,7 @@ impl FlightSqlService for Flight {
         self.within(
             Caller::of(&action),
             handle.transaction.clone(),
-            self.prepare(handle),
+            self.prepare(handle, rights_of(&action)),
         )
         .await
     }
@@ -288,65 +306,78 @@ impl FlightSqlService for Flight {
             .await
     }
 
-    async fn do_get_catalogs(&self, command: CommandGetCatalogs, _: Request<Ticket>) -> Data {
-        self.listing(Command::CommandGetCatalogs(command)).await
+    async fn do_get_catalogs(&self, command: CommandGetCatalogs, ticket: Request<Ticket>) -> Data {
+        self.listing(Command::CommandGetCatalogs(command), ticket)
+            .await
     }
 
-    async fn do_get_schemas(&self, command: CommandGetDbSchemas, _: Request<Ticket>) -> Data {
-        self.listing(Command::CommandGetDbSchemas(command)).await
+    async fn do_get_schemas(&self, command: CommandGetDbSchemas, ticket: Request<Ticket>) -> Data {
+        self.listing(Command::CommandGetDbSchemas(command), ticket)
+            .await
     }
 
-    async fn do_get_tables(&self, command: CommandGetTables, _: Request<Ticket>) -> Data {
-        self.listing(Command::CommandGetTables(command)).await
+    async fn do_get_tables(&self, command: CommandGetTables, ticket: Request<Ticket>) -> Data {
+        self.listing(Command::CommandGetTables(command), ticket)
+            .await
     }
 
-    async fn do_get_table_types(&self, command: CommandGetTableTypes, _: Request<Ticket>) -> Data {
-        self.listing(Command::CommandGetTableTypes(command)).await
+    async fn do_get_table_types(
+        &self,
+        command: CommandGetTableTypes,
+        ticket: Request<Ticket>,
+    ) -> Data {
+        self.listing(Command::CommandGetTableTypes(command), ticket)
+            .await
     }
 
-    async fn do_get_sql_info(&self, command: CommandGetSqlInfo, _: Request<Ticket>) -> Data {
-        self.listing(Command::CommandGetSqlInfo(command)).await
+    async fn do_get_sql_info(&self, command: CommandGetSqlInfo, ticket: Request<Ticket>) -> Data {
+        self.listing(Command::CommandGetSqlInfo(command), ticket)
+            .await
     }
 
     async fn do_get_primary_keys(
         &self,
         command: CommandGetPrimaryKeys,
-        _: Request<Ticket>,
+        ticket: Request<Ticket>,
     ) -> Data {
-        self.listing(Command::CommandGetPrimaryKeys(command)).await
+        self.listing(Command::CommandGetPrimaryKeys(command), ticket)
+            .await
     }
 
     async fn do_get_imported_keys(
         &self,
         command: CommandGetImportedKeys,
-        _: Request<Ticket>,
+        ticket: Request<Ticket>,
     ) -> Data {
-        self.listing(Command::CommandGetImportedKeys(command)).await
+        self.listing(Command::CommandGetImportedKeys(command), ticket)
+            .await
     }
 
     async fn do_get_exported_keys(
         &self,
         command: CommandGetExportedKeys,
-        _: Request<Ticket>,
+        ticket: Request<Ticket>,
     ) -> Data {
-        self.listing(Command::CommandGetExportedKeys(command)).await
+        self.listing(Command::CommandGetExportedKeys(command), ticket)
+            .await
     }
 
     async fn do_get_cross_reference(
         &self,
         command: CommandGetCrossReference,
-        _: Request<Ticket>,
+        ticket: Request<Ticket>,
     ) -> Data {
-        self.listing(Command::CommandGetCrossReference(command))
+        self.listing(Command::CommandGetCrossReference(command), ticket)
             .await
     }
 
     async fn do_get_xdbc_type_info(
         &self,
         command: CommandGetXdbcTypeInfo,
-        _: Request<Ticket>,
+        ticket: Request<Ticket>,
     ) -> Data {
-        self.listing(Command::CommandGetXdbcTypeInfo(command)).await
+        self.listing(Command::CommandGetXdbcTypeInfo(command), ticket)
+            .await
     }
 
     async fn register_sql_info(&self, _: i32, _: &SqlInfo) {}

@@ -18,7 +18,7 @@ use prost::Message;
 use tokio::time::sleep;
 use tonic::{Code, Request, Response, Status};
 use withy_model::{Error, Result, Role, Value, limits};
-use withy_node::handle::ConnectionId;
+use withy_node::handle::{ConnectionId, TableRights};
 use withy_proto::peer::FlightHandle;
 use withy_proto::v1::SqlRequest;
 use withy_proto::{encode_all, status_of};
@@ -33,7 +33,7 @@ use super::transactions::{Transaction, Transactions};
 use crate::coordinator::Event;
 use crate::exec::tasks::Executor;
 use crate::server::pieces::pieces;
-use crate::server::request::{decode, role_of};
+use crate::server::request::{decode, rights_of, role_of};
 use crate::server::status::unknown_if_interrupted;
 use crate::sql::{self, Answer, Rows, Statement, Statements, plan_schema};
 
@@ -47,9 +47,10 @@ pub(crate) struct Flight {
     results: Arc<Results>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct Caller {
     pub role: Role,
+    pub rights: TableRights,
     /// The connection of the call, if that runs a prepared statement.
     prepared_on: Option<ConnectionId>,
     /// The connection of the call, if that comes from ADBC, which has one transaction at a time on it.
@@ -62,6 +63,7 @@ impl Caller {
         let is_adbc = agent.is_some_and(|it| it.as_bytes().starts_with(b"ADBC Flight SQL Driver"));
         Self {
             role: role_of(request),
+            rights: rights_of(request),
             prepared_on: None,
             adbc_on: request.extensions().get().copied().filter(|_| is_adbc),
         }
@@ -157,16 +159,20 @@ impl Flight {
     }
 
     /// The columns of a statement's result, or `None` if it gives no rows.
-    async fn schema(&self, run: SqlRequest) -> Result<Option<SchemaRef>, Status> {
-        Ok(match self.outline(run).await? {
+    async fn schema(
+        &self,
+        run: SqlRequest,
+        rights: &TableRights,
+    ) -> Result<Option<SchemaRef>, Status> {
+        Ok(match self.outline(run, rights).await? {
             Outline::Query(schema, _) => Some(schema),
             Outline::Other(schema) => schema,
         })
     }
 
-    async fn outline(&self, run: SqlRequest) -> Result<Outline, Status> {
+    async fn outline(&self, run: SqlRequest, rights: &TableRights) -> Result<Outline, Status> {
         let Statements { executor, points } = &self.statements;
-        let request = decode(run.clone()).map_err(status_of)?;
+        let request = decode(run.clone(), rights).map_err(status_of)?;
         if let Some(schema) = points
             .schema(&executor.context.node, &request)
             .await
@@ -191,6 +197,7 @@ impl Flight {
     pub(super) async fn prepare(
         &self,
         handle: FlightHandle,
+        rights: TableRights,
     ) -> Result<ActionCreatePreparedStatementResult, Status> {
         let pattern = handle.runs.first().cloned().unwrap_or_default();
         let count = sql::count_parameters(&pattern.sql).map_err(status_of)?;
@@ -198,16 +205,17 @@ impl Flight {
             parameters: encode_all(values),
             ..pattern.clone()
         };
-        let with_nulls = self.schema(trial(vec![Value::Null; count])).await;
+        let with_nulls = self.schema(trial(vec![Value::Null; count]), &rights).await;
         let text = pattern.sql.clone();
+        let own = rights.clone();
         let parameters = self
-            .call(move |executor| Parameters::infer(executor.context.clone(), text, count))
+            .call(move |executor| Parameters::infer(executor.context.clone(), text, count, own))
             .await?;
         let columns = match with_nulls {
             // The statement may only have refused the NULLs, so it is tried with real values. If it
             // fails with those too, it fails again when it runs.
             Err(status) if count > 0 && status.code() == Code::InvalidArgument => self
-                .schema(trial(parameters.examples()))
+                .schema(trial(parameters.examples()), &rights)
                 .await
                 .unwrap_or_default(),
             other => other?,
@@ -246,7 +254,11 @@ impl Flight {
             let mut written = 0;
             for run in handle.runs {
                 let mut answer = flight
-                    .execute(transaction.as_deref_mut(), decode(run)?, caller.role)
+                    .execute(
+                        transaction.as_deref_mut(),
+                        decode(run, &caller.rights)?,
+                        caller.role,
+                    )
                     .await?;
                 written += answer.written.unwrap_or(0) as i64;
                 while answer.events.try_next().await?.is_some() {}
@@ -269,7 +281,11 @@ impl Flight {
         let mut bytes = 0;
         for run in handle.runs {
             let answer = self
-                .execute(transaction.as_deref_mut(), decode(run)?, caller.role)
+                .execute(
+                    transaction.as_deref_mut(),
+                    decode(run, &caller.rights)?,
+                    caller.role,
+                )
                 .await?;
             if is_single {
                 return Ok(answer);
@@ -310,7 +326,7 @@ impl Flight {
         let first = handle.runs.first().cloned().ok_or_else(unbound)?;
         let schema;
         if handle.transaction.is_empty()
-            && let Outline::Query(columns, plan) = self.outline(first).await?
+            && let Outline::Query(columns, plan) = self.outline(first, &caller.rights).await?
         {
             handle.plan = plan;
             schema = columns;
@@ -341,14 +357,24 @@ impl Flight {
         command: Command,
         descriptor: Request<FlightDescriptor>,
     ) -> Info {
-        let listing = listings::list(&self.statements.executor.context.node, command.clone())
-            .await
-            .map_err(status_of)?;
+        let rights = rights_of(&descriptor);
+        let listing = listings::list(
+            &self.statements.executor.context.node,
+            command.clone(),
+            &rights,
+        )
+        .await
+        .map_err(status_of)?;
         info(listing.schema(), command.into_any(), descriptor)
     }
 
-    pub(super) async fn listing(&self, command: Command) -> Data {
-        let listing = listings::list(&self.statements.executor.context.node, command)
+    pub(super) async fn listing(
+        &self,
+        command: Command,
+        ticket: Request<arrow_flight::Ticket>,
+    ) -> Data {
+        let rights = rights_of(&ticket);
+        let listing = listings::list(&self.statements.executor.context.node, command, &rights)
             .await
             .map_err(status_of)?;
         Ok(Response::new(
@@ -363,16 +389,24 @@ impl Flight {
 pub(super) async fn fetch(
     flight: Flight,
     handle: FlightHandle,
+    rights: TableRights,
 ) -> Result<impl Stream<Item = Result<FlightData>>> {
     let plan = handle.plan;
     let kept = (handle.result != 0).then(|| flight.results.take(handle.result));
     let answer = move |run| {
         let flight = flight.clone();
+        let rights = rights.clone();
         async move {
-            match flight.plans.take(plan, &run) {
+            let kept = flight.plans.take(plan, &run);
+            match kept.filter(|query| *query.scope.snapshot.rights() == rights) {
                 Some(query) => Ok(Answer::of_query(flight.statements.executor, query)),
                 // So a ticket cannot write.
-                None => flight.statements.run(decode(run)?, Role::Read).await,
+                None => {
+                    flight
+                        .statements
+                        .run(decode(run, &rights)?, Role::Read)
+                        .await
+                }
             }
         }
     };

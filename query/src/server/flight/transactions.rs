@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 use withy_model::{Error, Reason, Result, Role, limits};
-use withy_node::handle::ConnectionId;
+use withy_node::handle::{ConnectionId, TableRights};
 
 use crate::sql::{Answer, Request, Session, Statements};
 
@@ -65,7 +65,10 @@ impl Transactions {
     pub async fn begin(&self, statements: &Statements, connection: ConnectionId) -> Result<Bytes> {
         let mut session = Session::new(statements.clone());
         session
-            .execute(Request::new("begin", Vec::new()), Role::Read)
+            .execute(
+                Request::new("begin", Vec::new(), TableRights::default()),
+                Role::Read,
+            )
             .await?;
         let id =
             Bytes::from([&connection.0.to_be_bytes()[..], &rand::random::<[u8; 16]>()].concat());
@@ -147,11 +150,17 @@ impl Transactions {
         let session = &mut transaction.lock().await.session;
         let text = if commits { "commit" } else { "rollback" };
         let outcome = session
-            .execute(Request::new(text, Vec::new()), Role::Read)
+            .execute(
+                Request::new(text, Vec::new(), TableRights::default()),
+                Role::Read,
+            )
             .await;
         // A call that is still waiting for it must not run as a transaction of its own.
         session
-            .execute(Request::new("begin", Vec::new()), Role::Read)
+            .execute(
+                Request::new("begin", Vec::new(), TableRights::default()),
+                Role::Read,
+            )
             .await
             .ok();
         session.fail(&ended());

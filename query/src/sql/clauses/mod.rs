@@ -97,9 +97,9 @@ fn check_statement(statement: &Statement) -> Result<()> {
         Statement::Update(update) => writes::check_update(update),
         Statement::Delete(delete) => writes::check_delete(delete),
         Statement::Truncate(truncate) => writes::check_truncate(truncate),
-        // Nothing can depend on a table but its own indexes, so CASCADE and RESTRICT both hold.
+        // A drop that would take a view with it is refused, so CASCADE and RESTRICT both hold.
         Statement::Drop {
-            object_type: ObjectType::Table | ObjectType::Index,
+            object_type: ObjectType::Table | ObjectType::Index | ObjectType::View,
             if_exists: _,
             names: _,
             cascade: _,

@@ -1,4 +1,4 @@
-//! PRIMARY KEY, UNIQUE and CHECK in a CREATE TABLE.
+//! PRIMARY KEY, UNIQUE and CHECK in a CREATE TABLE or an ALTER TABLE.
 
 use std::ops::ControlFlow::{self, Continue};
 

@@ -122,6 +122,21 @@ pub(super) async fn create(
         let position = table.position(&column.value)?;
         spec.include.push(table.columns()[position].name.clone());
     }
+    let name = name.as_ref().map(table_name).transpose()?;
+    match build(scope, spec, name, "idx", id).await {
+        Err(error) if *if_not_exists && error.reason == Reason::AlreadyExists => Ok(()),
+        result => result,
+    }
+}
+
+/// Returns once the index is ready. With no `name` it gets the default one with `suffix`.
+pub(super) async fn build(
+    scope: &Scope,
+    mut spec: IndexSpec,
+    name: Option<String>,
+    suffix: &str,
+    id: Option<RequestId>,
+) -> Result<()> {
     // An index just like it keeps its name, so a statement that is sent again makes no second one.
     let is_taken = |name: &str| {
         find(scope, name).is_some_and(|other| {
@@ -130,14 +145,13 @@ pub(super) async fn create(
             *other != namesake
         })
     };
-    spec.name = match name {
-        Some(name) => table_name(name)?,
-        None => default_name(&spec, "idx", is_taken),
-    };
-    match scope.context.node.create_index(spec, id).await {
-        Err(error) if *if_not_exists && error.reason == Reason::AlreadyExists => Ok(()),
-        result => result,
-    }
+    spec.name = name.unwrap_or_else(|| default_name(&spec, suffix, is_taken));
+    scope
+        .context
+        .node
+        .definitions()
+        .create_index(spec, id)
+        .await
 }
 
 pub(super) async fn drop(
@@ -151,7 +165,7 @@ pub(super) async fn drop(
     };
     let name = table_name(name)?;
     let name = find(scope, &name).map_or(&name, |index| &index.name);
-    match scope.context.node.drop_index(name, id).await {
+    match scope.context.node.definitions().drop_index(name, id).await {
         Err(error) if if_exists && error.reason == Reason::IndexNotFound => Ok(()),
         result => result,
     }

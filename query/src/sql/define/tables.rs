@@ -89,7 +89,7 @@ fn type_of(declared: &ast::DataType) -> Result<Type> {
     }
 }
 
-fn default_of(expr: &Expr, column: &Column) -> Result<ColumnDefault> {
+pub(super) fn default_of(expr: &Expr, column: &Column) -> Result<ColumnDefault> {
     if let Some(value) = constant(expr) {
         return Ok(ColumnDefault::Constant(assign(value?, column)?));
     }
@@ -115,13 +115,9 @@ fn unsupported(part: &dyn std::fmt::Display) -> Error {
     ))
 }
 
-/// Refuses all but the name, IF NOT EXISTS, columns, constraints and options.
-fn check_form(create: &ast::CreateTable) -> Result<()> {
+/// Refuses all but the name, IF NOT EXISTS, columns, constraints, options and a query.
+pub(super) fn check_form(create: &ast::CreateTable) -> Result<()> {
     refuse(&[
-        (
-            create.query.is_some(),
-            "CREATE TABLE takes columns and no query; fill the table with INSERT",
-        ),
         (
             create.or_replace,
             "OR REPLACE is not supported; use DROP TABLE first",
@@ -141,6 +137,7 @@ fn check_form(create: &ast::CreateTable) -> Result<()> {
         .if_not_exists(create.if_not_exists)
         .columns(create.columns.clone())
         .constraints(create.constraints.clone())
+        .query(create.query.clone())
         .table_options(create.table_options.clone());
     if known.build() == *create {
         Ok(())
@@ -150,7 +147,10 @@ fn check_form(create: &ast::CreateTable) -> Result<()> {
 }
 
 /// The column that `definition` describes. Its constraints are added to the others.
-fn column_of(definition: &ast::ColumnDef, constraints: &mut Constraints) -> Result<Column> {
+pub(super) fn column_of(
+    definition: &ast::ColumnDef,
+    constraints: &mut Constraints,
+) -> Result<Column> {
     let ast::ColumnDef {
         name,
         data_type,
@@ -218,6 +218,16 @@ fn column_of(definition: &ast::ColumnDef, constraints: &mut Constraints) -> Resu
     Ok(column)
 }
 
+/// `None` unless the options are just `partition = '..'`.
+pub(super) fn partitioning_of(options: &[SqlOption]) -> Option<Result<Partitioning>> {
+    match options {
+        [SqlOption::KeyValue { key, value }] if key.value.eq_ignore_ascii_case("partition") => {
+            Some(value.to_string().trim_matches('\'').parse())
+        }
+        _ => None,
+    }
+}
+
 fn spec_of(create: &ast::CreateTable) -> Result<(TableSpec, Vec<Unique>)> {
     check_form(create)?;
     let mut constraints = Constraints::default();
@@ -243,12 +253,9 @@ fn spec_of(create: &ast::CreateTable) -> Result<(TableSpec, Vec<Unique>)> {
     spec.checks = checks;
     match &create.table_options {
         CreateTableOptions::None => Ok((spec, unique)),
-        CreateTableOptions::With(options) => match &options[..] {
-            [SqlOption::KeyValue { key, value }] if key.value.eq_ignore_ascii_case("partition") => {
-                let partitioning: Partitioning = value.to_string().trim_matches('\'').parse()?;
-                Ok((spec.partitioned(partitioning), unique))
-            }
-            _ => Err(unsupported(&create.table_options)),
+        CreateTableOptions::With(options) => match partitioning_of(options) {
+            Some(partitioning) => Ok((spec.partitioned(partitioning?), unique)),
+            None => Err(unsupported(&create.table_options)),
         },
         other => Err(unsupported(other)),
     }
@@ -285,7 +292,7 @@ pub(super) async fn create(
     let indexes = indexes_of(scope, &spec, unique)?;
     let name = spec.name.to_lowercase();
     let node = &scope.context.node;
-    match node.create_table(spec, indexes, id).await {
+    match node.definitions().create_table(spec, indexes, id).await {
         // It may instead be the name of one of its indexes that is taken.
         Err(error) if create.if_not_exists && error.reason == Reason::AlreadyExists => node
             .fresh_catalog()
@@ -310,7 +317,7 @@ pub(super) async fn drop(
     let name = scope
         .find(&name)
         .map_or(name, |table| table.name().to_owned());
-    match scope.context.node.drop_table(&name, id).await {
+    match scope.context.node.definitions().drop_table(&name, id).await {
         Err(error) if if_exists && error.reason == Reason::TableNotFound => Ok(()),
         result => result,
     }

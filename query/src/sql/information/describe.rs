@@ -13,7 +13,8 @@ use withy_model::{Column, Error, Result};
 
 use super::INFORMATION_SCHEMA;
 use super::spelling::{full_type_name, is_nullable, quoted};
-use crate::plan::{CATALOG, Provider, SCHEMA};
+use crate::plan::{CATALOG, Provider, SCHEMA, Scope};
+use crate::sql::define::table_name;
 use crate::types::type_of;
 
 /// A table or a view.
@@ -24,7 +25,17 @@ struct Relation {
 }
 
 impl Relation {
-    async fn find(name: &ObjectName, state: &SessionState) -> Option<Self> {
+    async fn find(name: &ObjectName, scope: &Scope, state: &SessionState) -> Option<Self> {
+        if let Some(view) = table_name(name)
+            .ok()
+            .and_then(|it| scope.snapshot.view(&it))
+        {
+            return Some(Self {
+                schema: SCHEMA,
+                name: view.name,
+                columns: view.columns,
+            });
+        }
         let reference = object_name_to_table_reference(name.clone(), true).ok()?;
         let schema = state.schema_for_ref(reference.clone()).ok()?;
         let provider = schema.table(reference.table()).await.ok()??;
@@ -78,10 +89,12 @@ impl Relation {
     }
 }
 
-async fn as_query(statement: &Statement, state: &SessionState) -> Option<String> {
+async fn as_query(statement: &Statement, scope: &Scope, state: &SessionState) -> Option<String> {
     match statement {
-        Statement::ExplainTable { table_name, .. } => Some(
-            Relation::find(table_name, state)
+        Statement::ExplainTable {
+            table_name: name, ..
+        } => Some(
+            Relation::find(name, scope, state)
                 .await?
                 .listed("column_name, data_type, is_nullable"),
         ),
@@ -102,7 +115,7 @@ async fn as_query(statement: &Statement, state: &SessionState) -> Option<String>
                     filter_position: None,
                 },
         } => {
-            let relation = Relation::find(name, state).await?;
+            let relation = Relation::find(name, scope, state).await?;
             Some(if *extended || *full {
                 relation.in_full()
             } else {
@@ -117,9 +130,10 @@ async fn as_query(statement: &Statement, state: &SessionState) -> Option<String>
 /// clauses, is left for DataFusion to refuse.
 pub(crate) async fn rewrite_describe(
     statement: &mut Statement,
+    scope: &Scope,
     state: &SessionState,
 ) -> Result<()> {
-    let Some(query) = as_query(statement, state).await else {
+    let Some(query) = as_query(statement, scope, state).await else {
         return Ok(());
     };
     let parsed = Parser::new(&GenericDialect)

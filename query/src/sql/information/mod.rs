@@ -31,7 +31,7 @@ use crate::plan::Scope;
 use crate::types::{Builder, arrow_type};
 
 /// The views that DataFusion fills.
-const DATAFUSION_VIEWS: [&str; 4] = ["df_settings", "parameters", "routines", "views"];
+const DATAFUSION_VIEWS: [&str; 3] = ["df_settings", "parameters", "routines"];
 /// Those of them that list functions. SHOW FUNCTIONS reads them too.
 const FUNCTION_VIEWS: [&str; 2] = ["parameters", "routines"];
 

@@ -19,7 +19,7 @@ pub(super) struct View {
     pub rows: fn(&PlanningSnapshot) -> Vec<Row>,
 }
 
-pub(super) static VIEWS: [View; 5] = [
+pub(super) static VIEWS: [View; 6] = [
     View {
         name: "schemata",
         columns: &[
@@ -98,6 +98,16 @@ pub(super) static VIEWS: [View; 5] = [
         ],
         rows: key_column_usage,
     },
+    View {
+        name: "views",
+        columns: &[
+            ("table_catalog", Text),
+            ("table_schema", Text),
+            ("table_name", Text),
+            ("view_definition", Text),
+        ],
+        rows: views,
+    },
 ];
 
 fn texts(cells: &[&str]) -> Row {
@@ -114,8 +124,18 @@ fn tables(snapshot: &PlanningSnapshot) -> Vec<Row> {
         .tables()
         .map(|table| texts(&[CATALOG, SCHEMA, table.name(), "BASE TABLE"]));
     stored
+        .chain(
+            snapshot
+                .views()
+                .map(|view| texts(&[CATALOG, SCHEMA, &view.name, "VIEW"])),
+        )
         .chain(view_names().map(|name| texts(&[CATALOG, INFORMATION_SCHEMA, name, "VIEW"])))
         .collect()
+}
+
+fn views(snapshot: &PlanningSnapshot) -> Vec<Row> {
+    let row = |view: withy_model::View| texts(&[CATALOG, SCHEMA, &view.name, &view.query]);
+    snapshot.views().map(row).collect()
 }
 
 /// The precision of a number, the radix in which that is counted, and its scale.
@@ -157,6 +177,11 @@ fn columns(snapshot: &PlanningSnapshot) -> Vec<Row> {
     for table in snapshot.tables() {
         for (position, column) in (1..).zip(&table.spec().columns) {
             rows.push(column_row(table.name(), position, column));
+        }
+    }
+    for view in snapshot.views() {
+        for (position, column) in (1..).zip(&view.columns) {
+            rows.push(column_row(&view.name, position, column));
         }
     }
     rows

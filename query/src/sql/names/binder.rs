@@ -1,6 +1,7 @@
 //! The binder: a traversal of the query that tracks which tables and columns are visible, and
 //! applies the other modules' rewrites to each SELECT.
 
+use std::collections::HashMap;
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use datafusion::sql::sqlparser::ast::{
@@ -8,7 +9,7 @@ use datafusion::sql::sqlparser::ast::{
     TableWithJoins, Values, VisitMut, VisitorMut,
 };
 use datafusion::sql::sqlparser::parser::Parser;
-use withy_model::{Error, Result};
+use withy_model::{Error, Result, View};
 
 use super::super::dialect::Grammar;
 use super::namespace::{ColumnNames, Namespace, Relation};
@@ -16,20 +17,45 @@ use super::relations::{self, name_columns};
 use super::select_list::{self, OutputColumn};
 use super::syntax::{fold_case, last_part, quoted};
 use super::using::{self, JoinKind};
+use super::views::{self, Expansion};
 use super::{PRIME, grouping, keys, output_names, references, wildcards};
-use crate::plan::Scope;
+use crate::plan::{SCHEMA, Scope};
+use crate::sql::define::table_name;
 use crate::values::{VALUES_EXPR, call};
 
+/// What binding a query has shown.
+#[derive(Default)]
+pub(crate) struct Bound {
+    /// The names of its columns, if they are known.
+    pub names: Option<Vec<String>>,
+    /// Each use of a stored table or a view in its own text.
+    pub uses: Vec<Use>,
+    /// How its views spell their columns, by the name in lower case.
+    pub spellings: HashMap<String, String>,
+}
+
+pub(crate) struct Use {
+    /// In lower case.
+    pub name: String,
+    /// What its columns are qualified with. `None` if an alias renames them.
+    pub qualifier: Option<String>,
+}
+
 /// Resolves the names of `query` against the catalog, and rewrites it in place.
-pub(crate) fn bind(query: &mut Query, scope: &Scope) -> Result<()> {
+pub(crate) fn bind(query: &mut Query, scope: &Scope) -> Result<Bound> {
     let mut binder = Binder {
         scope,
         common_tables: Vec::new(),
         namespaces: Vec::new(),
         subquery_count: 0,
+        expansion: Expansion::new(scope),
+        bound: Bound::default(),
     };
-    binder.query(query)?;
-    Ok(())
+    let outputs = binder.query(query)?;
+    Ok(Bound {
+        names: outputs.map(|all| all.into_iter().map(|it| it.sql_name).collect()),
+        ..binder.bound
+    })
 }
 
 /// The output columns of a query, or `None` if they are not known.
@@ -50,6 +76,8 @@ struct Binder<'a> {
     namespaces: Vec<Namespace>,
     /// The subqueries in FROM so far. It numbers the aliases of those that have none.
     subquery_count: usize,
+    expansion: Expansion,
+    bound: Bound,
 }
 
 impl Binder<'_> {
@@ -249,11 +277,16 @@ impl Binder<'_> {
                 args: None,
                 ..
             } => {
-                let table = self.table(name, alias);
-                match alias {
-                    Some(alias) => relations::apply_alias(table, alias),
-                    None => table,
+                let (relation, view) = self.table(name, alias)?;
+                if let Some(subquery) = view {
+                    *factor = TableFactor::Derived {
+                        lateral: false,
+                        subquery,
+                        alias: alias.take(),
+                        sample: None,
+                    };
                 }
+                relation
             }
             TableFactor::Derived {
                 subquery, alias, ..
@@ -305,20 +338,75 @@ impl Binder<'_> {
         Ok(Namespace::of(relation))
     }
 
-    /// Resolves a table name. A table of WITH hides a stored one, unless the name has a schema.
-    fn table(&self, name: &mut ObjectName, alias: &mut Option<TableAlias>) -> Relation {
+    /// Resolves a table name, and gives the query that takes its place if it is a view's. A table of WITH
+    /// hides a stored one, unless the name has a schema.
+    fn table(
+        &mut self,
+        name: &mut ObjectName,
+        alias: &mut Option<TableAlias>,
+    ) -> Result<(Relation, Option<Box<Query>>)> {
         let table = last_part(name).unwrap_or_default();
         let schema_part = name.0.iter().rev().nth(1);
         let schema = schema_part.and_then(|part| part.as_ident()).map(fold_case);
-        let innermost = self.common_tables.iter().rfind(|other| other.name == table);
-        let Some(common) = innermost.filter(|_| schema.is_none()) else {
-            return relations::stored_table(self.scope, table, schema);
-        };
-        if let Some(new_name) = &common.new_name {
-            *name = new_name.clone().into();
-            alias.get_or_insert_with(|| relations::new_alias(&table));
+        let visible = &self.common_tables[self.expansion.outer_tables()..];
+        let innermost = visible.iter().rfind(|other| other.name == table);
+        if let Some(common) = innermost.filter(|_| schema.is_none()) {
+            if let Some(new_name) = &common.new_name {
+                *name = new_name.clone().into();
+                alias.get_or_insert_with(|| relations::new_alias(&table));
+            }
+            let relation = Relation::new(table, common.columns.clone());
+            return Ok((relations::with_alias(relation, alias), None));
         }
-        Relation::new(table, common.columns.clone())
+        let is_ours = table_name(name).is_ok() && !self.scope.temporaries.contains_key(&table);
+        let source = if is_ours {
+            self.expansion.source(&table)?
+        } else {
+            None
+        };
+        let stored = source
+            .as_ref()
+            .map_or_else(|| table.clone(), |it| it.name.to_lowercase());
+        if is_ours && source.is_none() {
+            let own = alias.as_ref();
+            let qualifier = own.map_or_else(|| table.clone(), |it| fold_case(&it.name));
+            self.bound.uses.push(Use {
+                name: table.clone(),
+                qualifier: own
+                    .is_none_or(|it| it.columns.is_empty())
+                    .then_some(qualifier),
+            });
+        }
+        let view = self.scope.snapshot.view(&stored).filter(|_| is_ours);
+        let query = view.as_ref().map(|it| self.view(it)).transpose()?;
+        let relation = match &view {
+            Some(view) => views::relation_of(view),
+            None => relations::stored_table(self.scope, stored.clone(), schema),
+        };
+        if source.is_none() && view.is_none() {
+            return Ok((relations::with_alias(relation, alias), None));
+        }
+        // With its schema, so that no table of WITH around the view is taken for it.
+        *name = ObjectName::from(vec![quoted(SCHEMA), quoted(&stored)]);
+        let alias = alias.get_or_insert_with(|| relations::new_alias(&table));
+        Ok((views::rename(relation, source.as_ref(), alias)?, query))
+    }
+
+    /// The bound query of a view, which sees nothing of the statement around it.
+    fn view(&mut self, view: &View) -> Result<Box<Query>> {
+        let mut query = self
+            .expansion
+            .enter(view, self.common_tables.len(), self.scope)?;
+        let outer = std::mem::take(&mut self.namespaces);
+        self.query(&mut query)?;
+        self.namespaces = outer;
+        self.expansion.leave();
+        let names = view
+            .columns
+            .iter()
+            .map(|it| (it.name.to_lowercase(), it.name.clone()));
+        self.bound.spellings.extend(names);
+        Ok(query)
     }
 
     /// Binds the subqueries in some expressions, and resolves the references in them.

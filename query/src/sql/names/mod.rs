@@ -5,6 +5,8 @@
 //! Here every `*` and USING is expanded, every item gets PostgreSQL's name for it, and the keys of
 //! ORDER BY are resolved to the items that they refer to.
 //!
+//! A view becomes a subquery.
+//!
 //! Whatever depends on columns that are not known here, such as those of `unnest`, is left as it
 //! is.
 
@@ -18,9 +20,10 @@ mod relations;
 mod select_list;
 mod syntax;
 mod using;
+mod views;
 mod wildcards;
 
-pub(super) use self::binder::bind;
+pub(super) use self::binder::{Bound, bind};
 pub(super) use self::relations::new_alias;
 pub(super) use self::syntax::{
     binary, fold_case, has_subquery, is_subquery, item_index, last_part, qualified, quoted,

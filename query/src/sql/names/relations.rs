@@ -58,7 +58,10 @@ pub(super) fn stored_table(scope: &Scope, qualifier: String, schema: Option<Stri
 }
 
 /// Applies a table's alias, which may rename its columns too.
-pub(super) fn apply_alias(mut relation: Relation, alias: &mut TableAlias) -> Relation {
+pub(super) fn with_alias(mut relation: Relation, alias: &mut Option<TableAlias>) -> Relation {
+    let Some(alias) = alias else {
+        return relation;
+    };
     relation.qualifier = fold_case(&alias.name);
     if !alias.columns.is_empty() {
         let names = relation.columns.take();

@@ -10,6 +10,7 @@ use withy_node::handle::KnownCatalog;
 
 use super::syntax::{Item, Operand, Select};
 use crate::errors::from_arrow;
+use crate::sql::statement::Request;
 use crate::types::{array_of, field_of};
 
 pub(super) struct Bound<'a> {
@@ -25,14 +26,17 @@ pub(super) struct Bound<'a> {
 }
 
 impl<'a> Bound<'a> {
-    pub fn new(select: &Select, catalog: &'a KnownCatalog, parameters: &[Value]) -> Option<Self> {
-        let table = catalog.table(&select.table)?;
+    pub fn new(select: &Select, catalog: &'a KnownCatalog, request: &Request) -> Option<Self> {
+        let parameters = &request.parameters[..];
+        let table = catalog
+            .table(&select.table)
+            .filter(|it| request.rights.allows(it))?;
         if table.is_hidden() || parameters.len() != select.parameters {
             return None;
         }
         let columns = table.columns();
         let names: Vec<_> = columns.iter().map(|it| it.name.to_lowercase()).collect();
-        let position_of = |name: &str| names.iter().position(|it| it == name);
+        let position_of = |name: &str| table.named().find(|&it| names[it] == name);
 
         let mut items = Vec::new();
         for item in &select.items {

@@ -10,8 +10,8 @@ use futures::future::BoxFuture;
 use withy_model::{
     Column, Comparison, Decimal, Filter, Origin, Table, TableId, Type, Value, levels,
 };
-use withy_node::handle::KnownCatalog;
 use withy_node::handle::transaction::{Delta, Wait};
+use withy_node::handle::{KnownCatalog, TableRights};
 
 use super::bind::Bound;
 use super::syntax::{Assignment, Operand, Select, Verb};
@@ -89,7 +89,7 @@ impl<'a> Change<'a> {
 
     /// The row that it writes, if each try at the request comes to the same one.
     pub fn home(&self, catalog: &KnownCatalog) -> Option<(TableId, Bytes)> {
-        let bound = Bound::new(&self.select, catalog, &self.request.parameters)?;
+        let bound = Bound::new(&self.select, catalog, self.request)?;
         let table = bound.table;
         let Verb::Insert { columns, values } = &self.select.verb else {
             return Some((table.id(), key_of(&bound)?.0));
@@ -291,7 +291,7 @@ impl Mutation for Change<'_> {
     fn run<'a>(&'a self, work: &'a mut Work<'_>) -> BoxFuture<'a, Step<Option<Outcome>>> {
         Box::pin(async move {
             let catalog = work.node().catalog();
-            match Bound::new(&self.select, &catalog, &self.request.parameters) {
+            match Bound::new(&self.select, &catalog, self.request) {
                 Some(bound) if catalog.has(levels::SQL_WRITES) => {
                     self.run_bound(work, &bound).await
                 }
@@ -302,5 +302,9 @@ impl Mutation for Change<'_> {
 
     fn table_names(&self) -> Vec<String> {
         vec![self.select.table.clone()]
+    }
+
+    fn rights(&self) -> &TableRights {
+        &self.request.rights
     }
 }

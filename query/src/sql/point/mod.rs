@@ -75,7 +75,7 @@ impl Points {
             return Ok(None);
         };
         let catalog = node.catalog();
-        let Some(bound) = Bound::new(&select, &catalog, &request.parameters) else {
+        let Some(bound) = Bound::new(&select, &catalog, request) else {
             return Ok(None);
         };
         let Some(access) = Access::choose(&bound, &catalog) else {
@@ -93,7 +93,7 @@ impl Points {
             return Ok(None);
         };
         let catalog = node.fresh_catalog().await?;
-        let bound = Bound::new(&select, &catalog, &request.parameters);
+        let bound = Bound::new(&select, &catalog, request);
         Ok(bound.map(|it| it.schema))
     }
 }

@@ -25,7 +25,7 @@ use crate::errors::from_arrow;
 use crate::sql::answer::Rows;
 use crate::sql::point::Change;
 use crate::sql::statement::Request;
-use crate::sql::write::Outcome;
+use crate::sql::write::{Mutation, Outcome};
 
 /// The most of RETURNING that a receipt holds.
 const KEPT_BYTES: usize = 64 << 10;
@@ -169,10 +169,21 @@ impl<'a> Receipts<'a> {
             ));
         }
         let decode = |kept: Option<Bytes>| kept.and_then(|it| StatementReceipt::decode(it).ok());
-        let kept = decode(
-            txn.commit(Some(self.receipt(self.is_claimed, outcome)))
-                .await?,
-        );
+        let receipt = self.receipt(self.is_claimed, outcome);
+        let mut kept = None;
+        // After the receipt has its home, so that the catalog here is no older than the one that chose it.
+        for table in self
+            .point
+            .filter(|_| !self.is_claimed)
+            .iter()
+            .flat_map(|it| it.table_names())
+        {
+            kept = txn.recall(&table, &receipt).await?;
+        }
+        let kept = decode(match kept {
+            Some(kept) => Some(kept),
+            None => txn.commit(Some(receipt)).await?,
+        });
         let mut kept = kept.ok_or_else(|| unknown("its answer is not known"))?;
         if kept.nonce == self.nonce {
             return Ok(None);

@@ -45,9 +45,7 @@ impl Rights {
             Kind::Change | Kind::Truncate => {
                 self.role.require(Role::Write, "a statement that writes")?
             }
-            Kind::Define => self
-                .role
-                .require(Role::Admin, "creating or dropping a table or an index")?,
+            Kind::Define => self.role.require(Role::Admin, "CREATE, ALTER or DROP")?,
         }
         if self.is_read_only {
             return Err(Error::invalid(
@@ -154,8 +152,8 @@ impl Statements {
                     .unwrap_or(Err(refusal));
             }
             if let Kind::Define | Kind::Truncate = kind {
-                define::run(&parsed.scope(context).await?, &parsed.syntax, request.id).await?;
-                return Ok(Answer::empty());
+                let scope = parsed.scope(context).await?;
+                return define::run(&self.executor, scope, parsed.syntax, &request).await;
             }
             let point = self.points.change(&request);
             let mut receipts = Receipts::new(node, &request, point.as_ref(), claim)
@@ -257,7 +255,7 @@ impl Statements {
                 Kind::Read => {}
                 Kind::Define => {
                     return Err(Error::invalid(
-                        "CREATE and DROP cannot be rolled back, so they cannot run in a transaction",
+                        "CREATE, ALTER and DROP cannot be rolled back, so they cannot run in a transaction",
                     ));
                 }
                 _ => {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::sql::sqlparser::ast::Statement;
 use futures::future::BoxFuture;
 use withy_model::{Column, ColumnDefault, Error, Result, Table, Value};
+use withy_node::handle::TableRights;
 
 use super::syntax::parse_query;
 use super::work::Work;
@@ -111,7 +112,7 @@ fn highest_value<'a>(
     );
     let executor = work.executor.clone();
     Box::pin(work.executor.context.runtime.call(async move {
-        let scope = Scope::new(&executor.context, Strategy::Auto).await?;
+        let scope = Scope::new(&executor.context, Strategy::Auto, &TableRights::default()).await?;
         let query = plan_query(scope, Statement::Query(parse_query(&text)?)).await?;
         for batch in Answer::of_query(executor, query).collect().await?.batches {
             if let [Value::Int(highest)] = rows_of(&batch).map_err(from_datafusion)?.concat()[..] {

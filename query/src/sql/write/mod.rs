@@ -24,6 +24,7 @@ use std::borrow::Cow;
 use datafusion::sql::sqlparser::ast::Statement;
 use futures::future::BoxFuture;
 use withy_model::{Error, Reason};
+use withy_node::handle::TableRights;
 use withy_node::handle::transaction::Setback;
 
 pub(super) use self::changes::Changes;
@@ -54,6 +55,10 @@ impl Mutation for Parsed {
 
     fn table_names(&self) -> Vec<String> {
         self.table_names()
+    }
+
+    fn rights(&self) -> &TableRights {
+        &self.rights
     }
 }
 

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use datafusion::arrow::array::{RecordBatch, UInt32Array};
 use datafusion::arrow::compute::take_arrays;
 use datafusion::sql::sqlparser::ast::{
-    Assignment, Delete, Expr, Truncate, TruncateIdentityOption, Update,
+    self, Assignment, Delete, Expr, Truncate, TruncateIdentityOption, Update,
 };
 use futures::TryStreamExt;
 use withy_model::{Error, Result, Table, Value};
@@ -100,11 +100,9 @@ impl Made {
         } else {
             table.key().to_vec()
         };
-        let old = |&position: &usize| {
-            qualified(
-                &target.alias,
-                &table.columns()[position].name.to_lowercase(),
-            )
+        let old = |&position: &usize| match &table.columns()[position] {
+            column if column.is_dropped => Expr::value(ast::Value::Null),
+            column => qualified(&target.alias, &column.name.to_lowercase()),
         };
         let mut exprs: Vec<_> = positions.iter().map(old).collect();
         exprs.extend(set.iter().flat_map(|set| set.exprs.clone()));

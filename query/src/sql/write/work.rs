@@ -6,8 +6,8 @@ use chrono::{DateTime, Utc};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use futures::future::BoxFuture;
 use withy_model::{Error, Origin, Reason, RequestId, Result, Table, limits};
-use withy_node::handle::NodeHandle;
 use withy_node::handle::transaction::{Setback, Transaction, conflict, is_large};
+use withy_node::handle::{NodeHandle, TableRights};
 
 use crate::context::QueryContext;
 use crate::exec::tasks::Executor;
@@ -35,6 +35,8 @@ pub(in crate::sql) trait Mutation: Sync {
 
     /// The tables that it may read or write, in lower case.
     fn table_names(&self) -> Vec<String>;
+
+    fn rights(&self) -> &TableRights;
 }
 
 /// An open transaction. Dropping it rolls it back.
@@ -145,10 +147,14 @@ impl<'a> Work<'a> {
     }
 
     pub async fn try_once(&mut self, statement: &dyn Mutation) -> Step<Option<Outcome>> {
+        if self.setbacks > 0 {
+            self.node().until_thawed(&statement.table_names()).await;
+        }
         if self.wants_locks {
             let catalog = self.node().fresh_catalog().await?;
             let names = statement.table_names();
             let tables = names.iter().filter_map(|name| catalog.table(name).cloned());
+            let tables = tables.filter(|table| statement.rights().allows(table));
             self.open.txn.lock(tables.collect()).await?;
         }
         self.origin.number = 0;
@@ -168,7 +174,8 @@ impl<'a> Work<'a> {
     }
 
     /// Makes sure that the statement can add so many rows and bytes to the transaction's writes.
-    pub fn check_room(&mut self, table: &Table, rows: usize, bytes: usize) -> Step<()> {
+    pub fn check_room(&mut self, table: &Arc<Table>, rows: usize, bytes: usize) -> Step<()> {
+        self.open.txn.use_table(table)?;
         let writes = self.open.txn.writes();
         if writes
             .of(table.id())

@@ -5,11 +5,8 @@
 use withy_model::{Column, Error, Result, Type, Value};
 
 use super::scalar::{cast_scalar, read_bytes};
-use crate::errors::from_datafusion;
-use crate::types::{arrow_type, nearest_float, scalar_of};
-use crate::values::time::{format_temporal, read_temporal};
-
-const DAY_MICROS: i64 = 86_400_000_000;
+use crate::types::arrow_type;
+use crate::values::time::read_temporal;
 
 /// Converts a value, and enforces the column's `not null` and length.
 pub(crate) fn assign(value: Value, column: &Column) -> Result<Value> {
@@ -24,21 +21,11 @@ pub(crate) fn assign(value: Value, column: &Column) -> Result<Value> {
 }
 
 fn convert(value: Value, to: Type) -> Result<Value> {
-    use Value::*;
-    let cast = |value| cast_scalar(value, &arrow_type(to));
     match (value, to) {
         (value, _) if value.is_null() || value.suits(to) => Ok(value),
-        (Text(text), Type::Bytes) => read_bytes(&text),
-        (Text(text), _) => read(text, to),
-        (Int(int), Type::Float) => Ok(Float(int as f64)),
-        (Decimal(decimal), Type::Float) => Ok(Float(nearest_float(decimal))),
-        (value @ (Int(_) | Decimal(_)), Type::Decimal { .. }) => cast(Text(value.to_string())),
-        (value @ (Float(_) | Decimal(_)), Type::Int | Type::Decimal { .. }) => cast(value),
-        (value @ (Float(_) | Bytes(_)), Type::Text) => cast(value),
-        (value @ Timestamp(_), Type::Text) => format_timestamp(&value),
-        (value, Type::Text) => Ok(Text(value.to_string())),
-        (Timestamp(micros), Type::Date) => Ok(Date(micros.div_euclid(DAY_MICROS) as i32)),
-        (value, _) => Ok(value),
+        (Value::Text(text), Type::Bytes) => read_bytes(&text),
+        (Value::Text(text), _) => read(text, to),
+        (value, _) => value.cast(to),
     }
 }
 
@@ -52,10 +39,4 @@ fn read(text: String, to: Type) -> Result<Value> {
         Type::Uuid | Type::Json => Err(refusal),
         _ => cast_scalar(Value::Text(text), &arrow_type(to)),
     }
-}
-
-fn format_timestamp(value: &Value) -> Result<Value> {
-    let format = || format_temporal(&scalar_of(value, Type::Timestamp)?.to_array()?);
-    let texts = format().map_err(from_datafusion)?;
-    Ok(texts.map_or(Value::Null, |texts| texts.value(0).into()))
 }

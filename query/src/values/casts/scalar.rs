@@ -3,10 +3,11 @@
 use datafusion::arrow::datatypes::DataType::{
     self, Binary, Boolean, Decimal128, Float32, Float64, Utf8,
 };
+use withy_model::cast::{nearest_float, rounded, rounded_units, text_of};
 use withy_model::{Decimal, Error, Reason, Result, Value};
 
 use super::super::text::parse_bytea;
-use crate::types::{nearest_float, type_name};
+use crate::types::type_name;
 
 /// The most characters of a value that an error message quotes.
 const EXCERPT_CHARS: usize = 40;
@@ -80,8 +81,7 @@ pub(super) fn cast_scalar(value: Value, to: &DataType) -> Result<Value> {
             }
         }
         (Value::Text(text), _) => integer(text.trim_ascii().parse().map_err(|_| unreadable())?),
-        (Value::Bytes(bytes), _) => Ok(Value::Text(format_bytea(bytes))),
-        (&Value::Float(number), Utf8) => Ok(Value::Text(format_float(number))),
+        (Value::Bytes(_), _) | (Value::Float(_), Utf8) => Ok(Value::Text(text_of(&value))),
         (&Value::Float(number), Float32) => float(number),
         (&Value::Float(number), _) if !number.is_finite() => Err(too_large()),
         // Only 15 significant digits of a float are reliable.
@@ -90,12 +90,7 @@ pub(super) fn cast_scalar(value: Value, to: &DataType) -> Result<Value> {
         }
         (&Value::Float(number), _) => integer(number.round_ties_even() as i128),
         (&Value::Decimal(number), Float32) => float(nearest_float(number)),
-        (&Value::Decimal(Decimal { units, scale }), _) => {
-            let one = 10_i128.pow(scale.into());
-            let rounds_away = (units % one).abs() >= (one + 1) / 2;
-            let carry = if rounds_away { units.signum() } else { 0 };
-            integer(units / one + carry)
-        }
+        (&Value::Decimal(number), _) => integer(rounded(number)),
         (&Value::Int(int), _) => integer(int.into()),
         _ => Err(unreadable()),
     }
@@ -114,59 +109,10 @@ pub(super) fn read_bytes(text: &str) -> Result<Value> {
         .ok_or_else(|| Error::invalid(hint))
 }
 
-/// PostgreSQL's hex output format for `bytea`.
-fn format_bytea(bytes: &[u8]) -> String {
-    let mut text = r"\x".to_owned();
-    for byte in bytes {
-        text.push_str(&format!("{byte:02x}"));
-    }
-    text
-}
-
 /// Parses a bool. As in PostgreSQL, any unambiguous prefix of a word will do.
 fn read_bool(text: &str) -> Option<bool> {
     let text = text.to_ascii_lowercase();
     let starts = |words: [&str; 4]| words.iter().any(|word| word.starts_with(&text));
     let is_true = starts(["true", "yes", "on", "1"]);
     (is_true != starts(["false", "no", "off", "0"])).then_some(is_true)
-}
-
-/// Parses a number as a count of units of 10^-`scale`, and rounds a half away from zero. Returns
-/// `None` if the text is no number, and `Some(None)` if the count overflows.
-fn rounded_units(text: &str, scale: i8) -> Option<Option<i128>> {
-    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
-    let unsigned = mantissa.strip_prefix(['-', '+']).unwrap_or(mantissa);
-    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-    let digits: Vec<u32> = whole
-        .chars()
-        .chain(fraction.chars())
-        .map(|it| it.to_digit(10))
-        .collect::<Option<_>>()?;
-    let kept_digits =
-        whole.len() as i64 + i64::from(exponent.parse::<i16>().ok()?) + i64::from(scale);
-    let digit = |index: i64| {
-        usize::try_from(index)
-            .ok()
-            .and_then(|it| digits.get(it))
-            .map_or(0, |&it| i128::from(it))
-    };
-    let units = (0..kept_digits).try_fold(0_i128, |units, index| {
-        units.checked_mul(10)?.checked_add(digit(index))
-    });
-    let rounded = units.and_then(|units| units.checked_add(i128::from(digit(kept_digits) >= 5)));
-    let sign = if mantissa.starts_with('-') { -1 } else { 1 };
-    (!digits.is_empty()).then_some(rounded.map(|units| sign * units))
-}
-
-/// Formats a float as PostgreSQL does, with the shortest digits that round-trip.
-fn format_float(float: f64) -> String {
-    let scientific = format!("{float:e}");
-    match scientific
-        .split_once('e')
-        .and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?)))
-    {
-        Some((_, -4..15)) => float.to_string(),
-        Some((digits, exponent)) => format!("{digits}e{exponent:+03}"),
-        None => Value::Float(float).to_string(),
-    }
 }

@@ -6,3 +6,4 @@
 pub(super) mod definition;
 pub(super) mod manifest;
 pub(super) mod piece;
+pub(super) mod view;

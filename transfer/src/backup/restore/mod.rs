@@ -11,5 +11,7 @@ mod load;
 mod plan;
 mod retention;
 mod run;
+mod select;
 
-pub use run::{RestoreOptions, restore};
+pub use run::restore;
+pub use select::RestoreOptions;

@@ -2,7 +2,7 @@
 //! here writes.
 
 use withy_client::{Client, IndexStatus, Scan};
-use withy_model::{Error, Load, LoadKind, Reason, Result, Table, TableId};
+use withy_model::{Error, Load, LoadKind, Reason, Result, Table, TableId, View};
 
 use super::journal::{self, Checkpoint, Journal};
 use super::retention::Settings;
@@ -15,6 +15,8 @@ pub(super) struct Plan<'a> {
     /// The mark on the tables that this restore creates, which hides them until they are published.
     pub load: Load,
     pub tasks: Vec<Task<'a>>,
+    /// Those that the cluster lacks.
+    pub views: Vec<View>,
 }
 
 /// One table to restore.
@@ -29,7 +31,7 @@ pub(super) struct Task<'a> {
 }
 
 impl<'a> Plan<'a> {
-    /// Refuses if a table or an index of the backup has the name of one in the cluster that is not
+    /// Refuses if a table, an index or a view of the backup has the name of one in the cluster that is not
     /// this restore's own.
     pub async fn new(client: &Client, manifest: &'a Manifest) -> Result<Self> {
         let journal = Journal::read(client, &manifest.id).await?;
@@ -62,6 +64,7 @@ impl<'a> Plan<'a> {
             journal,
             load,
             tasks,
+            views: missing_views(client, manifest, &tables).await?,
         })
     }
 
@@ -82,6 +85,39 @@ impl<'a> Task<'a> {
             .get(self.checkpoint.pieces..)
             .unwrap_or_default()
     }
+}
+
+/// Refuses a name that one of `tables` or a view has, unless that is the same view.
+async fn missing_views(
+    client: &Client,
+    manifest: &Manifest,
+    tables: &[Table],
+) -> Result<Vec<View>> {
+    let existing = client.views().await?;
+    let taken = |kind: &str, name: &str| {
+        let message = format!(
+            "{kind} {name} already exists, and a restore overwrites nothing; drop it, or choose \
+             tables with --table"
+        );
+        Err(Error::new(Reason::AlreadyExists, message))
+    };
+    let is_same = |one: &str, other: &str| one.to_lowercase() == other.to_lowercase();
+    let has_view = |name: &str| existing.iter().any(|it| is_same(&it.name, name));
+    if let Some(table) = manifest.tables.iter().find(|it| has_view(&it.name)) {
+        return taken("view", &table.name);
+    }
+    let mut missing = Vec::new();
+    for saved in &manifest.views {
+        let view = saved.definition()?;
+        if tables.iter().any(|it| is_same(it.name(), &view.name)) {
+            return taken("table", &view.name);
+        } else if !has_view(&view.name) {
+            missing.push(view);
+        } else if !existing.contains(&view) {
+            return taken("view", &view.name);
+        }
+    }
+    Ok(missing)
 }
 
 /// Whether `found` is `kv`, the backup has neither rows nor settings to give it, and no earlier
@@ -152,8 +188,8 @@ async fn adopt(
         ("already exists", "drop")
     };
     let message = format!(
-        "table {name} {obstacle}, and a restore overwrites nothing; {cure} it, or choose others \
-         with --table"
+        "table {name} {obstacle}, and a restore overwrites nothing; {cure} it, choose others \
+         with --table, or give it another name with --as"
     );
     Err(Error::new(Reason::AlreadyExists, message))
 }

@@ -8,20 +8,11 @@ use super::journal::Journal;
 use super::load::load_piece;
 use super::plan::{Plan, Task};
 use super::retention;
-use crate::backup::catalog::current_id;
+use super::select::{RestoreOptions, select};
+use crate::backup::catalog::current_origin;
 use crate::backup::format::manifest::Manifest;
 use crate::backup::progress::{Progress, Report, Summary};
 use crate::backup::storage::Location;
-
-/// Which parts of a backup to restore.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct RestoreOptions {
-    /// The tables to restore, with their indexes. Empty means all.
-    pub tables: Vec<String>,
-    /// The indexes to leave out.
-    pub skip_indexes: Vec<String>,
-}
 
 /// What every step of one restore needs.
 struct Restorer<'a> {
@@ -30,7 +21,7 @@ struct Restorer<'a> {
     report: Report<'a>,
 }
 
-/// Creates the tables of the backup at `location`, loads their rows and builds their indexes.
+/// Creates the tables of the backup at `location`, loads their rows, builds their indexes and stores the views.
 /// Nobody else can use them until then.
 ///
 /// It writes nothing if the backup is damaged or unfinished, or if one of the tables exists. Called
@@ -63,30 +54,6 @@ pub async fn restore(
         indexes,
         ..manifest.summary()
     })
-}
-
-/// Narrows `manifest` to what `options` ask for. Refuses a name that the backup does not have.
-fn select(manifest: &mut Manifest, options: &RestoreOptions, location: &Location) -> Result<()> {
-    let tables = &mut manifest.tables;
-    for name in &options.tables {
-        if !tables.iter().any(|table| table.name == *name) {
-            let message = format!("the backup at {location} has no table {name}");
-            return Err(Error::new(Reason::TableNotFound, message));
-        }
-    }
-    let skipped = &options.skip_indexes;
-    for name in skipped {
-        let mut indexes = tables.iter().flat_map(|table| &table.indexes);
-        if !indexes.any(|index| index.name == *name) {
-            let message = format!("the backup has no index {name}");
-            return Err(Error::new(Reason::IndexNotFound, message));
-        }
-    }
-    tables.retain(|table| options.tables.is_empty() || options.tables.contains(&table.name));
-    for table in tables {
-        table.indexes.retain(|index| !skipped.contains(&index.name));
-    }
-    Ok(())
 }
 
 impl Restorer<'_> {
@@ -127,6 +94,9 @@ impl Restorer<'_> {
         if plan.tasks.iter().any(|task| task.is_hidden) {
             self.client.require_level(levels::HIDDEN_TABLES).await?;
         }
+        if !plan.views.is_empty() {
+            self.client.require_level(levels::VIEWS).await?;
+        }
         let mut done = 0;
         let total = plan.rows_left();
         for task in &plan.tasks {
@@ -153,6 +123,7 @@ impl Restorer<'_> {
             mut journal,
             load,
             mut tasks,
+            views,
         } = plan;
         // All tables are created before any is loaded, so that a name that is taken stops the
         // restore early.
@@ -194,6 +165,9 @@ impl Restorer<'_> {
         if !hidden.is_empty() {
             self.client.publish_tables(&hidden).await?;
         }
+        for view in views {
+            self.client.restore_view(view).await?;
+        }
         let names: Vec<&str> = tasks.iter().map(|task| task.saved.name.as_str()).collect();
         journal.release(&names).await?;
         Ok(built)
@@ -223,7 +197,7 @@ impl Restorer<'_> {
     /// restore must stop if its table was dropped, since the name may have passed to another.
     async fn check_not_dropped(&self, task: &Task<'_>) -> Result<()> {
         let name = &task.saved.name;
-        let current = current_id(self.client, name).await?;
+        let current = current_origin(self.client, name).await?;
         if current.is_some_and(|id| Some(id.0) == task.checkpoint.id) {
             return Ok(());
         }

@@ -1,17 +1,20 @@
 //! `withy table`: creates, lists, describes, changes and drops tables.
 
-use std::time::Duration;
+mod create;
+mod reshape;
 
 use serde_json::json;
-use withy_client::{Client, TableUpdate};
-use withy_model::{Check, Column, Error, History, Partitioning, TableSpec, Value, parse_columns};
+use withy_client::{Alter, Alteration, Client, JobControl, TableUpdate};
+use withy_model::{Column, History, parse_columns};
 
+use self::create::Definition;
+use self::reshape::Repartition;
 use crate::exit::Failure;
 use crate::flags::Context;
-use crate::flags::retention::{TableTtl, parse_history, parse_table_ttl, parse_ttl};
-use crate::flags::values::optional_names;
+use crate::flags::readable::Readable;
+use crate::flags::retention::{TableTtl, parse_history, parse_table_ttl};
 use crate::output::Output;
-use crate::reports::{retention, tables};
+use crate::reports::{retention, tables, views};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,11 +26,11 @@ pub struct Args {
 enum Action {
     /// Create a table
     Create(Definition),
-    /// List the tables
+    /// List the tables and views
     List,
     /// Show a table's definition, indexes, history and watches, and the commands that make the same
     Describe {
-        /// The table's name
+        /// The name of a table or a view
         table: String,
     },
     /// Append a column. Stored rows read its default
@@ -36,6 +39,61 @@ enum Action {
         table: String,
         /// The column, such as 'size int default 0'
         column: String,
+    },
+    /// Give a table another name. Its indexes, views and tokens follow
+    Rename {
+        /// The table's name
+        table: String,
+        /// The new name
+        name: String,
+    },
+    /// Give a column another name
+    RenameColumn {
+        /// The table's name
+        table: String,
+        /// The column's name
+        column: String,
+        /// The new name
+        name: String,
+    },
+    /// Remove a column at once. Its space comes back in the background
+    DropColumn {
+        /// The table's name
+        table: String,
+        /// The column's name
+        column: String,
+    },
+    /// Give a table another key or partitioning, while it is read and written
+    ///
+    /// A job copies the rows, and goes on without this command. If a row does not fit, the table
+    /// stays as it was. What is not given stays, as far as it can. The wait has no limit unless
+    /// --timeout is given.
+    Repartition(Repartition),
+    /// Show the latest job on a table: a repartition, or an ALTER TABLE that reads the rows
+    Job {
+        /// The table's name
+        table: String,
+        /// Wait for its end, and fail if it does
+        #[arg(long)]
+        wait: bool,
+    },
+    /// Pause the job on a table, or the builds of its indexes
+    Pause {
+        /// The table's name
+        table: String,
+    },
+    /// Go on with what was paused, or change its rate
+    Resume {
+        /// The table's name
+        table: String,
+        /// The most rows a second; 0 means no limit
+        #[arg(long, value_name = "ROWS")]
+        rate: Option<u32>,
+    },
+    /// End the job on a table, or the builds of its indexes. The table stays as it was
+    Cancel {
+        /// The table's name
+        table: String,
     },
     /// Set a table's time to live, or how long its changes are kept for watches
     Set(Retention),
@@ -60,43 +118,6 @@ enum Setting {
     On,
     /// They also give way to other tables' columns
     Off,
-}
-
-#[derive(clap::Args)]
-struct Definition {
-    /// The table's name
-    table: String,
-
-    /// The columns, such as 'id uuid default uuid(), town text not null'
-    ///
-    /// Types: bool, int, float, decimal(p,s), text, varchar(n), bytes, date, timestamp, uuid, json.
-    /// A default is a constant, now() or uuid(), or serial() or identity() for ids that SQL's INSERT
-    /// draws. A name with a space goes in double quotes, and a text constant in single quotes.
-    #[arg(long)]
-    columns: String,
-
-    /// The columns of the key, in order. A table with no key is round-robin
-    #[arg(long, value_name = "A,B")]
-    key: Option<String>,
-
-    /// hash (of the whole key; the default), hash:A,B (of its leading columns), range, round-robin
-    /// or replicated
-    #[arg(long, value_name = "HOW")]
-    partition: Option<Partitioning>,
-
-    /// A boundary between ranges, on the key's first column; repeat it for more. Implies
-    /// --partition range
-    #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
-    split_at: Vec<String>,
-
-    /// A condition in SQL that no row may violate, such as 'price > 0', or with a name,
-    /// 'positive: price > 0'; repeat it for more
-    #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
-    check: Vec<String>,
-
-    /// Each row that is put with no --ttl of its own expires after this long, such as 30d
-    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = parse_ttl)]
-    ttl: Option<Duration>,
 }
 
 #[derive(clap::Args)]
@@ -129,7 +150,7 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
         }
         Action::List => {
             let client = context.connect().await?;
-            tables::print_list(&client.tables().await?, output)?;
+            tables::print_list(&client.tables().await?, &client.views().await?, output)?;
         }
         Action::Describe { table } => {
             describe(&context.connect().await?, &table, output).await?;
@@ -149,6 +170,35 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
             let changed = context.connect().await?.add_column(&table, column).await?;
             tables::print_changed(changed.definition(), output, &sentence)?;
         }
+        Action::Rename { table, name } => {
+            let sentence = format!("renamed table {table} to {name}");
+            alter(&table, Alteration::Rename(name), &sentence, context).await?;
+        }
+        Action::RenameColumn {
+            table,
+            column,
+            name,
+        } => {
+            let sentence = format!("renamed column {column} of table {table} to {name}");
+            alter(
+                &table,
+                Alteration::RenameColumn { column, name },
+                &sentence,
+                context,
+            )
+            .await?;
+        }
+        Action::DropColumn { table, column } => {
+            let sentence = format!("dropped column {column} of table {table}");
+            alter(&table, Alteration::DropColumn(column), &sentence, context).await?;
+        }
+        Action::Repartition(args) => reshape::repartition(args, context).await?,
+        Action::Job { table, wait } => reshape::show_job(&table, wait, context).await?,
+        Action::Pause { table } => reshape::control(&table, JobControl::Pause, context).await?,
+        Action::Resume { table, rate } => {
+            reshape::control(&table, JobControl::Resume(rate), context).await?
+        }
+        Action::Cancel { table } => reshape::control(&table, JobControl::Cancel, context).await?,
         Action::Cache { table, setting } => {
             let cached = setting == Setting::On;
             let changed = context.connect().await?.cache_table(&table, cached).await?;
@@ -167,9 +217,28 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
     Ok(())
 }
 
+/// Makes a change that takes no job.
+async fn alter(
+    table: &str,
+    alteration: Alteration,
+    sentence: &str,
+    context: &Context,
+) -> Result<(), Failure> {
+    let client = context.connect().await?;
+    let outcome = client.alter_table(Alter::new(table, [alteration])).await?;
+    Ok(tables::print_changed(
+        &outcome.table,
+        context.output,
+        sentence,
+    )?)
+}
+
 async fn describe(client: &Client, name: &str, output: Output) -> Result<(), Failure> {
-    let found = client.fetch_table(name).await?;
-    let table = found.definition();
+    let found = Readable::open(client, name, true).await?;
+    if let Readable::View(view) = &found {
+        return Ok(views::describe(view.definition(), output)?);
+    }
+    let table = found.shape();
     let mut history = None;
     if table.spec().history.keep().is_some() {
         let histories = client.histories().await?;
@@ -194,66 +263,5 @@ impl Retention {
             Some(history) => update.history(history),
             None => update,
         })
-    }
-}
-
-impl Definition {
-    fn into_spec(self) -> Result<TableSpec, Error> {
-        let key = optional_names(self.key.as_deref())?;
-        let mut spec = TableSpec::new(self.table, parse_columns(&self.columns)?, &key);
-        spec.ttl = self.ttl;
-        spec.checks = self
-            .check
-            .iter()
-            .map(|it| Check::from(it.as_str()))
-            .collect();
-        let points: Vec<Value> = self.split_at.into_iter().map(Value::Text).collect();
-        match (self.partition, points.is_empty()) {
-            (None, true) => Ok(spec),
-            (Some(partitioning), true) => Ok(spec.partitioned(partitioning)),
-            (None | Some(Partitioning::Range(_)), false) => {
-                Ok(spec.partitioned(Partitioning::Range(points)))
-            }
-            (Some(other), false) => Err(Error::invalid(format!(
-                "--split-at needs --partition range, not {other}"
-            ))),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::{Args as _, FromArgMatches};
-    use withy_model::{Table, TableId};
-
-    use super::*;
-
-    fn create(command: &str) -> Table {
-        let words = shlex::split(command).unwrap();
-        let matches = Definition::augment_args(clap::Command::new("create"))
-            .try_get_matches_from(&words[2..])
-            .unwrap();
-        let definition = Definition::from_arg_matches(&matches).unwrap();
-        Table::new(TableId::KV, 1, definition.into_spec().unwrap()).unwrap()
-    }
-
-    #[test]
-    fn the_described_command_makes_the_same_table() {
-        for command in [
-            concat!(
-                "withy table create 'a b'",
-                r#" --columns "\"x,y\" int, note text default 'it''s \$5'""#,
-                r#" --key '"x,y"' --split-at -5"#,
-            ),
-            "withy table create t --columns 'a text, b uuid default uuid()' --key a,b --partition \
-             hash:a",
-            "withy table create t --columns 'a text' --key a --ttl '1d 500ms'",
-            "withy table create t --columns 'a int default serial(), b text' --key a \
-             --check '-a < 0' --check \"short: b <> 'x: y'\"",
-            "withy table create --columns 'at timestamp default now()' -- -t",
-        ] {
-            let table = create(command);
-            assert_eq!(create(&tables::create_command(&table).unwrap()), table);
-        }
     }
 }

@@ -1,0 +1,76 @@
+//! Views as a manifest stores them.
+
+use std::collections::HashSet;
+
+use serde::{Deserialize, Serialize};
+use withy_model::{Result, View, ViewField, ViewSource, parse_columns};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SavedView {
+    pub name: String,
+    query: String,
+    columns: Vec<String>,
+    sources: Vec<SavedSource>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedSource {
+    alias: String,
+    name: String,
+    /// Each column's name in the query, and its own.
+    fields: Vec<(String, String)>,
+}
+
+impl SavedView {
+    pub fn new(view: View) -> Self {
+        let source = |it: ViewSource| SavedSource {
+            alias: it.alias,
+            name: it.name,
+            fields: Vec::from_iter(it.fields.into_iter().map(|it| (it.alias, it.column))),
+        };
+        Self {
+            name: view.name,
+            query: view.query,
+            columns: view.columns.iter().map(ToString::to_string).collect(),
+            sources: view.sources.into_iter().map(source).collect(),
+        }
+    }
+
+    pub fn definition(&self) -> Result<View> {
+        let field = |(alias, column)| ViewField { alias, column };
+        let source = |it: &SavedSource| ViewSource {
+            alias: it.alias.clone(),
+            name: it.name.clone(),
+            fields: it.fields.iter().cloned().map(field).collect(),
+        };
+        Ok(View {
+            name: self.name.clone(),
+            query: self.query.clone(),
+            columns: parse_columns(&self.columns.join(", "))?,
+            sources: self.sources.iter().map(source).collect(),
+        })
+    }
+
+    pub fn reads_nothing(&self) -> bool {
+        self.sources.is_empty()
+    }
+}
+
+/// Splits `views` into those that need only `tables`, each after the views that it reads, and the others.
+pub(crate) fn resting_on<'a>(
+    tables: impl Iterator<Item = &'a str>,
+    mut views: Vec<SavedView>,
+) -> (Vec<SavedView>, Vec<SavedView>) {
+    let mut known: HashSet<String> = tables.map(str::to_owned).collect();
+    let mut ordered = Vec::new();
+    loop {
+        let before = ordered.len();
+        ordered.extend(views.extract_if(.., |view| {
+            let is_whole = view.sources.iter().all(|it| known.contains(&it.name));
+            is_whole && known.insert(view.name.clone())
+        }));
+        if ordered.len() == before {
+            return (ordered, views);
+        }
+    }
+}
