@@ -56,6 +56,24 @@ def test_a_token_opens_what_its_role_allows_until_it_is_revoked(secure, monkeypa
             reader.get("greeting")
 
 
+def test_a_token_for_some_tables_follows_them_and_sees_no_other(secure):
+    with secure.client((secure.folder / "node-0/admin.token").read_text()) as admin:
+        mine = admin.create_table("mine", {"id": "int"}, key="id")
+        theirs = admin.create_table("theirs", {"id": "int"}, key="id")
+        with secure.client(secure.token("create", "limited", "--role", "write", "--table", "mine")) as limited:
+            limited.table("mine").put({"id": 1})
+            mine.rename("still_mine")
+            mine.repartition(partition="range")
+            assert [table.name for table in limited.tables()] == ["still_mine"]
+            assert limited.table("still_mine").get(1) == {"id": 1}
+            assert limited.table("still_mine").job().state == "done"
+            with pytest.raises(withy.PermissionDenied):
+                limited.txn(withy.Txn().put("theirs", {"id": 1}))
+            with pytest.raises(withy.PermissionDenied):
+                limited.table("still_mine").rename("ours")
+        assert theirs.count() == 0
+
+
 def test_wrong_credentials_are_refused_with_their_cause(secure, cluster):
     for address, ca_cert, cause in [
         (secure.address, secure.ca_cert, "no token"),

@@ -73,6 +73,10 @@ NEWER = {
     "set history": lambda client: client.table("t").set_history(60),
     "watch": lambda client: client.watch(),
     "lock": lambda client: client.lock("name"),
+    "checks": lambda client: client.create_table("t", {"id": "int"}, checks=["id > 0"]),
+    "alter": lambda client: client.table("t").rename("u"),
+    "job": lambda client: client.table("t").job(),
+    "control job": lambda client: client.table("t").control_job("pause"),
 }
 
 

@@ -18,6 +18,7 @@ from withy._errors import (
     IndexNotReady,
     Internal,
     InvalidArgument,
+    JobNotFound,
     LimitExceeded,
     LockHeld,
     LockLost,
@@ -44,6 +45,8 @@ from withy._errors import (
     WrongCluster,
 )
 from withy._index import Index
+from withy._job import JobAction, TableJob
+from withy._layout import Partitioning
 from withy._lock import Lock
 from withy._query import JoinType, Query, QueryStats, Strategy
 from withy._scan import ScanOptions
@@ -52,6 +55,7 @@ from withy._table import Table
 from withy._transaction import Transaction
 from withy._txn import Txn, TxnOutcome
 from withy._values import Filter, Json, Key, Row, Scalar, Value
+from withy._views import View
 from withy._watch import Event, Watch, WatchOptions
 from withy._writes import Condition, Delete, Put, Update, Write
 
@@ -81,6 +85,8 @@ __all__ = [
     "IndexNotReady",
     "Internal",
     "InvalidArgument",
+    "JobAction",
+    "JobNotFound",
     "JoinType",
     "Json",
     "Key",
@@ -93,6 +99,7 @@ __all__ = [
     "OutcomeUnknown",
     "Overflow",
     "Overloaded",
+    "Partitioning",
     "PermissionDenied",
     "Put",
     "Query",
@@ -110,6 +117,7 @@ __all__ = [
     "Strategy",
     "Table",
     "TableChanged",
+    "TableJob",
     "TableNotFound",
     "Transaction",
     "TransactionFailed",
@@ -122,6 +130,7 @@ __all__ = [
     "Unreachable",
     "Update",
     "Value",
+    "View",
     "Watch",
     "WatchOptions",
     "Write",

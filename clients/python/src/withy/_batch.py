@@ -121,7 +121,7 @@ def _send(caller: Caller, request: kv_pb2.BatchWriteRequest) -> list[int | Error
 
     def attempt(node: Node, allowed_s: float) -> None:
         try:
-            reply = node.unary(_BATCH_WRITE)(body, allowed_s, caller.topology.headers)
+            reply = node.unary(_BATCH_WRITE)(body, allowed_s, caller.headers)
         except grpc.RpcError as failure:
             if isinstance(node.error_of(failure, writes=True), OutcomeUnknown):
                 in_doubt.update(range(len(request.writes)))

@@ -6,23 +6,26 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from withy import _levels, _query, _transaction, _txn
 from withy._channel import Method, bearer, trusting
-from withy._columns import Column, column_messages
+from withy._columns import Column, check_messages, column_messages
 from withy._durations import Duration, History, history_message, ttl_message
 from withy._errors import InvalidArgument, RowNotFound
 from withy._index import GET_INDEX, Index
+from withy._keys import KeyVersion
+from withy._layout import PARTITIONINGS, Partitioning
 from withy._lock import Lock
 from withy._query import JoinType, Query, Strategy
 from withy._retry import Caller, new_request_id
 from withy._snapshot import Snapshot
-from withy._table import DELETE, GET, PUT, Table
+from withy._table import DELETE, GET, GET_TABLE, PUT, Table
 from withy._topology import Topology
 from withy._transaction import Outcome, Transaction
 from withy._txn import Txn, TxnOutcome
 from withy._values import Filter, Key, Row, Scalar, Value, chosen, encode_filters, encode_values, expiry_of, listed
+from withy._views import View, list_views
 from withy._watch import Watch, WatchOptions
 from withy._writes import Condition, condition_message
 from withy.v1 import catalog_pb2, kv_pb2, query_pb2
@@ -30,18 +33,11 @@ from withy.v1 import catalog_pb2, kv_pb2, query_pb2
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-_GET_TABLE = Method("Catalog/GetTable", catalog_pb2.Table)
 _LIST_TABLES = Method("Catalog/ListTables", catalog_pb2.ListTablesResponse)
 _CREATE_TABLE = Method("Catalog/CreateTable", catalog_pb2.Table)
 _DROP_TABLE = Method("Catalog/DropTable", catalog_pb2.DropTableResponse)
 _DROP_INDEX = Method("Catalog/DropIndex", catalog_pb2.DropIndexResponse)
 
-_PARTITIONINGS = {
-    "hash": catalog_pb2.Table.HASH,
-    "range": catalog_pb2.Table.RANGE,
-    "round-robin": catalog_pb2.Table.ROUND_ROBIN,
-    "replicated": catalog_pb2.Table.REPLICATED,
-}
 # Far enough to mean never, near enough to add to the clock.
 _LONGEST_TIMEOUT_S = 2.0**30
 
@@ -137,8 +133,8 @@ class Client:
         return Lock(self._caller, name, ttl, wait)
 
     def table(self, name: str) -> Table:
-        """Opens a table; `kv` is one too."""
-        return Table(self._caller, self._caller.call(_GET_TABLE, catalog_pb2.GetTableRequest(name=name)))
+        """Opens a table; `kv` is one too. From now on, a `Txn` that names it assumes the key that it has now."""
+        return self._open(self._caller.call(GET_TABLE, catalog_pb2.GetTableRequest(name=name)))
 
     def tables(self) -> list[Table]:
         """Every table, in order of name."""
@@ -146,10 +142,17 @@ class Client:
         tables: list[Table] = []
         while True:
             page = self._caller.call(_LIST_TABLES, request)
-            tables.extend(Table(self._caller, definition) for definition in page.tables)
+            for definition in page.tables:
+                # A listing must not move transactions on to a key that their author has not seen.
+                self._caller.opened.setdefault(definition.name, KeyVersion.of(definition))
+                tables.append(Table(self._caller, definition))
             if not page.next_page_token:
                 return tables
             request.page_token = page.next_page_token
+
+    def views(self) -> list[View]:
+        """Every view, in order of name."""
+        return list_views(self._caller)
 
     def create_table(
         self,
@@ -157,37 +160,43 @@ class Client:
         columns: Mapping[str, str] | Sequence[Column],
         *,
         key: Sequence[str] = (),
-        partition: Literal["hash", "range", "round-robin", "replicated"] | None = None,
+        partition: Partitioning | None = None,
         hash_columns: Sequence[str] = (),
         split_at: Sequence[Scalar] = (),
+        checks: Mapping[str, str] | Sequence[str] = (),
         ttl: Duration | None = None,
         history: History = "auto",
     ) -> Table:
         """Creates a table. By default it is spread by the hash of its key, or round-robin if it has none.
 
+        `checks` are conditions in SQL that no row may fail, such as `price > 0`: a list, or a dict of them by name.
         `ttl` and `history` are as in `Table.set_ttl` and `Table.set_history`.
         """
         definition = catalog_pb2.Table(
             name=name,
             columns=column_messages(columns),
             key=listed(key),
-            partitioning=None if partition is None else chosen("partition", partition, _PARTITIONINGS),
+            partitioning=None if partition is None else chosen("partition", partition, PARTITIONINGS),
             hash_columns=listed(hash_columns),
             split_at=encode_values(split_at),
+            checks=check_messages(checks),
             ttl=ttl_message(ttl),
             history=None if history == "auto" else history_message(history),
         )
+        if definition.checks:
+            _levels.require(self._caller, _levels.CHECKS)
         if definition.HasField("ttl"):
             _levels.require(self._caller, _levels.EXPIRY)
         if definition.HasField("history"):
             _levels.require(self._caller, _levels.HISTORY)
         request = catalog_pb2.CreateTableRequest(table=definition, request_id=new_request_id())
-        return Table(self._caller, self._caller.call(_CREATE_TABLE, request, writes=True))
+        return self._open(self._caller.call(_CREATE_TABLE, request, writes=True))
 
     def drop_table(self, name: str) -> None:
         self._caller.call(
             _DROP_TABLE, catalog_pb2.DropTableRequest(name=name, request_id=new_request_id()), writes=True
         )
+        self._caller.opened.pop(name, None)
 
     def index(self, name: str) -> Index:
         """Opens an index."""
@@ -272,6 +281,10 @@ class Client:
         called many times. After the client's timeout it raises the last error.
         """
         return _transaction.transact(self._caller, work)
+
+    def _open(self, definition: catalog_pb2.Table) -> Table:
+        self._caller.opened[definition.name] = KeyVersion.of(definition)
+        return Table(self._caller, definition)
 
 
 def _utf8(value: str | bytes) -> bytes:

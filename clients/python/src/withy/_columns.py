@@ -1,4 +1,4 @@
-"""The definitions of columns."""
+"""The definitions of columns and checks."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from enum import Enum
 
 from withy._errors import InvalidArgument
-from withy._values import Value, decode, encode
+from withy._values import Value, decode, encode, listed
 from withy.v1 import catalog_pb2
 
 
@@ -47,6 +47,12 @@ def column_messages(columns: Mapping[str, str] | Sequence[Column]) -> list[catal
     if isinstance(columns, Mapping):
         columns = [Column(name, type) for name, type in columns.items()]
     return [column_message(column) for column in columns]
+
+
+def check_messages(checks: Mapping[str, str] | Sequence[str]) -> list[catalog_pb2.CheckConstraint]:
+    if isinstance(checks, Mapping):
+        return [catalog_pb2.CheckConstraint(name=name, expression=expression) for name, expression in checks.items()]
+    return [catalog_pb2.CheckConstraint(expression=expression) for expression in listed(checks)]
 
 
 def column_from(message: catalog_pb2.Column) -> Column:

@@ -32,6 +32,12 @@ class IndexNotFound(Rejected):
     reason = "INDEX_NOT_FOUND"
 
 
+class JobNotFound(Rejected):
+    """No such job has changed a table lately."""
+
+    reason = "JOB_NOT_FOUND"
+
+
 class AlreadyExists(Rejected):
     """A table, column or index of that name exists."""
 
@@ -81,7 +87,7 @@ class CursorExpired(Rejected):
 
 
 class TableChanged(Rejected):
-    """The cursor is of another table, or of an earlier one with the same name."""
+    """The key, page or cursor was meant for an earlier shape of the table, or for another table. Open it again."""
 
     reason = "TABLE_CHANGED"
 
@@ -201,7 +207,7 @@ class Unauthenticated(NotAllowed):
 
 
 class PermissionDenied(NotAllowed):
-    """The token's role does not allow the call."""
+    """The token's role, or its list of tables, does not allow the call."""
 
     reason = "PERMISSION_DENIED"
 

@@ -24,7 +24,7 @@ class Index:
     """One index, from `Client.index` or `Table.create_index`."""
 
     def __init__(self, caller: Caller, definition: catalog_pb2.Index) -> None:
-        self._source = Source(caller, definition.table, definition.name)
+        self._source = Source(caller, "", definition.name)
         self.name: str = definition.name
         self.table: str = definition.table
         self.columns: tuple[str, ...] = tuple(definition.columns)

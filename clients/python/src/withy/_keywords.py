@@ -23,7 +23,7 @@ def kind_of(sql: str) -> Literal["read", "write", "end", "control"]:
     """`end` commits or rolls back a transaction. `control` is any other statement about one."""
     words = _words(sql)
     first = next(words, "")
-    if first in _ROW_WRITES or first in ("CREATE", "DROP", "TRUNCATE"):
+    if first in _ROW_WRITES or first in ("CREATE", "ALTER", "DROP", "TRUNCATE"):
         return "write"
     if first == "WITH" and not _ROW_WRITES.isdisjoint(words):
         return "write"

@@ -26,6 +26,9 @@ EXPIRY = Feature(2, "a time to live")
 HISTORY = Feature(2, "a watch or a history")
 LOCKS = Feature(2, "a lock")
 SQL_TRANSACTIONS = Feature(2, "an SQL transaction")
+CHECKS = Feature(2, "a CHECK constraint")
+ALTER_TABLE = Feature(2, "changing a table's shape")
+VIEWS = Feature(2, "a view")
 
 
 def require(caller: Caller, feature: Feature) -> None:

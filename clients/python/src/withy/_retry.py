@@ -9,14 +9,14 @@ from __future__ import annotations
 import random
 import time
 import uuid
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import grpc
 from google.protobuf.message import Message
 
-from withy._channel import Method, Node, Reply
+from withy._channel import Headers, Method, Node, Reply
 from withy._errors import (
     Contended,
     Error,
@@ -25,6 +25,7 @@ from withy._errors import (
     Overloaded,
     Unreachable,
 )
+from withy._keys import KeyVersion, keys_header
 from withy._topology import Topology
 
 Answer = TypeVar("Answer")
@@ -70,9 +71,20 @@ def serialise(request: Message) -> bytes:
 class Caller:
     topology: Topology
     timeout_s: float
+    opened: dict[str, KeyVersion] = field(default_factory=dict)
+    """By name, the key that each table had when the client last opened it. A client's callers share it."""
+    held: Headers = ()
+
+    @property
+    def headers(self) -> Headers:
+        return self.topology.headers + self.held
+
+    def holding(self, keys: Iterable[KeyVersion]) -> Caller:
+        """A caller whose calls give values for these keys, and are refused once one has other columns."""
+        return replace(self, held=keys_header(keys))
 
     def call(self, method: Method[Reply], request: Message, *, writes: bool = False) -> Reply:
-        body, headers = serialise(request), self.topology.headers
+        body, headers = serialise(request), self.headers
         return self.repeat(lambda node, allowed_s: node.unary(method)(body, allowed_s, headers), writes=writes)
 
     def repeat(

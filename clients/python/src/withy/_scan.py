@@ -49,6 +49,7 @@ class Source:
 
     caller: Caller
     table: str
+    """Empty for an index, which stays good when its table is renamed."""
     index: str | None = None
 
     def rows(self, options: ScanOptions) -> Iterator[Row]:

@@ -1,21 +1,25 @@
-"""Reads and writes of one table."""
+"""Reads and writes of one table, and changes to its definition."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Literal
 
-from withy import _levels
+from withy import _job, _levels
 from withy._batch import write_all
 from withy._channel import Method
-from withy._columns import Column, column_from, column_message
+from withy._columns import Column, Default, column_from, column_message
 from withy._durations import Duration, History, history_from, history_message, ttl_message
 from withy._errors import Error, NotAllowed, OutcomeUnknown, RowNotFound
 from withy._index import Index
+from withy._job import JobAction, TableJob
+from withy._keys import KeyVersion
+from withy._layout import Partitioning, layout_alterations, partitioning_of
 from withy._retry import PASSING, Caller, new_request_id
 from withy._scan import ScanOptions, Source
-from withy._values import Key, Row, Value, chosen, encode_key, expiry_of, listed, named_row
+from withy._values import Key, Row, Scalar, Value, chosen, encode_key, expiry_of, listed, named_row
 from withy._watch import Watch, WatchOptions
 from withy._writes import (
     Condition,
@@ -29,6 +33,7 @@ from withy._writes import (
     update_message,
 )
 from withy.v1 import catalog_pb2, kv_pb2, value_pb2
+from withy.v1.catalog_pb2 import Alteration
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -36,9 +41,11 @@ if TYPE_CHECKING:
 GET = Method("Kv/Get", kv_pb2.GetResponse)
 PUT = Method("Kv/Put", kv_pb2.PutResponse)
 DELETE = Method("Kv/Delete", kv_pb2.DeleteResponse)
+GET_TABLE = Method("Catalog/GetTable", catalog_pb2.Table)
 _UPDATE = Method("Kv/Update", kv_pb2.UpdateResponse)
 _BATCH_GET = Method("Kv/BatchGet", kv_pb2.BatchGetResponse)
 _ADD_COLUMN = Method("Catalog/AddColumn", catalog_pb2.Table)
+_ALTER_TABLE = Method("Catalog/AlterTable", catalog_pb2.AlterTableResponse)
 _CACHE_TABLE = Method("Catalog/CacheTable", catalog_pb2.Table)
 _SET_TABLE = Method("Catalog/SetTable", catalog_pb2.Table)
 _CREATE_INDEX = Method("Catalog/CreateIndex", catalog_pb2.Index)
@@ -51,18 +58,31 @@ _INDEX_KINDS = {
 
 
 class Table:
-    """One table, from `Client.table` or `Client.create_table`. It stays good when columns are added.
+    """One table, from `Client.table` or `Client.create_table`.
+
+    It stays good when columns or the partitioning change. Once the key has other columns, a call that gives a key's
+    values raises `TableChanged`, and the table must be opened again. Its attributes are as they were when it was
+    opened, or last changed through it.
 
     A value is converted to its column's type when nothing is lost, so a `str` may spell a value of any type.
     """
 
     def __init__(self, caller: Caller, definition: catalog_pb2.Table) -> None:
-        self._caller = caller
+        self._key_version = KeyVersion.of(definition)
+        self._caller = caller.holding([self._key_version])
+        self._read(definition)
+
+    def _read(self, definition: catalog_pb2.Table) -> None:
         self.name: str = definition.name
-        self.key: tuple[str, ...] = tuple(definition.key)
+        # `key` says what this handle's calls give values for, so it follows only a rename.
+        if KeyVersion.of(definition) == self._key_version:
+            self.key: tuple[str, ...] = tuple(definition.key)
+        self.partition: str = partitioning_of(definition)
+        """`hash`, `range`, `round-robin` or `replicated`."""
         self.cached: bool = definition.cached
         self.columns: tuple[Column, ...] = tuple(map(column_from, definition.columns))
-        """As they were when it was opened."""
+        self.checks: dict[str, str] = {check.name: check.expression for check in definition.checks}
+        """The SQL of each check, by name."""
         self.ttl: timedelta | None = _ttl_of(definition)
         """The time to live of each row that is put without one."""
         self.history: timedelta | Literal["auto", "watched", "off"] = history_from(definition.history)
@@ -151,12 +171,88 @@ class Table:
         request = catalog_pb2.AddColumnRequest(
             table=self.name, column=column_message(column), request_id=new_request_id()
         )
-        self.columns = tuple(map(column_from, self._caller.call(_ADD_COLUMN, request, writes=True).columns))
+        self._read(self._caller.call(_ADD_COLUMN, request, writes=True))
+
+    def rename(self, name: str) -> None:
+        """Renames the table. This handle, indexes, views and tokens follow; other handles keep the old name."""
+        old = self.name
+        self._alter([Alteration(rename=name)])
+        self._caller.opened[self.name] = self._caller.opened.pop(old, self._key_version)
+
+    def rename_column(self, column: str, name: str) -> None:
+        """Renames a column. Indexes, checks and views follow."""
+        self._alter([Alteration(rename_column=Alteration.RenameColumn(column=column, name=name))])
+
+    def drop_column(self, column: str) -> None:
+        """Removes a column. It is `Refused` if the key, an index, a check or a view needs it."""
+        self._alter([Alteration(drop_column=column)])
+
+    def set_default(self, column: str, default: Value | Default) -> None:
+        """Sets what a later put stores if it leaves the column out."""
+        self._alter([Alteration(set_default=column_message(Column(column, "", default=default)))])
+
+    def drop_default(self, column: str) -> None:
+        self.set_default(column, None)
+
+    def drop_not_null(self, column: str) -> None:
+        self._alter([Alteration(drop_not_null=column)])
+
+    def drop_check(self, name: str) -> None:
+        self._alter([Alteration(drop_check=name)])
+
+    def set_not_null(
+        self, column: str, *, rate: int | None = None, dry_run: bool = False, wait: bool = True
+    ) -> TableJob | None:
+        """Refuses NULL in a column, once a job has found none. The keywords are as in `repartition`."""
+        return self._alter([Alteration(set_not_null=column)], rate=rate, dry_run=dry_run, wait=wait)
+
+    def add_check(
+        self, expression: str, *, name: str = "", rate: int | None = None, dry_run: bool = False, wait: bool = True
+    ) -> TableJob | None:
+        """Adds a condition in SQL, once a job has found no row that fails it. See `repartition` for the keywords."""
+        check = catalog_pb2.CheckConstraint(name=name, expression=expression)
+        return self._alter([Alteration(add_check=check)], rate=rate, dry_run=dry_run, wait=wait)
+
+    def set_type(
+        self, column: str, type: str, *, rate: int | None = None, dry_run: bool = False, wait: bool = True
+    ) -> TableJob | None:
+        """Gives a column another type, by a job that casts each value. The keywords are as in `repartition`."""
+        alteration = Alteration(set_type=column_message(Column(column, type)))
+        return self._alter([alteration], rate=rate, dry_run=dry_run, wait=wait)
+
+    def repartition(
+        self,
+        *,
+        key: Sequence[str] | None = None,
+        partition: Partitioning | None = None,
+        hash_columns: Sequence[str] = (),
+        split_at: Sequence[Scalar] = (),
+        rate: int | None = None,
+        dry_run: bool = False,
+        wait: bool = True,
+    ) -> TableJob | None:
+        """Gives the table another key or partitioning, by a job that copies its rows. After a new key, open it again.
+
+        What is not given stays, as far as it can. Returns the job, or `None` if the change needs none.
+
+        `rate` is the most rows a second: 50,000 by default, and 0 for no limit. `dry_run` checks the request and the
+        room on the disks, and changes nothing. With `wait`, it returns once the job is done, or fails as the job did.
+        """
+        alterations = layout_alterations(key, partition, hash_columns, split_at)
+        return self._alter(alterations, rate=rate, dry_run=dry_run, wait=wait)
+
+    def job(self) -> TableJob:
+        """The latest job that changed its shape, which may have ended. With none, it raises `JobNotFound`."""
+        return _job.latest(self._caller, self.name)
+
+    def control_job(self, action: JobAction, *, rate: int | None = None) -> None:
+        """Steers the job that changes its shape, or else the builds of its indexes. With neither, it is `Refused`."""
+        _job.control(self._caller, self.name, action, rate)
 
     def cache(self, cached: bool = True) -> None:
         """Has nodes keep its columns in memory for queries, ahead of those of other tables, or stop doing so."""
         request = catalog_pb2.CacheTableRequest(table=self.name, cached=cached, request_id=new_request_id())
-        self.cached = self._caller.call(_CACHE_TABLE, request, writes=True).cached
+        self._read(self._caller.call(_CACHE_TABLE, request, writes=True))
 
     def create_index(
         self,
@@ -193,9 +289,39 @@ class Table:
         _levels.require(self._caller, feature)
         request.table = self.name
         request.request_id = new_request_id()
-        definition = self._caller.call(_SET_TABLE, request, writes=True)
-        self.ttl = _ttl_of(definition)
-        self.history = history_from(definition.history)
+        self._read(self._caller.call(_SET_TABLE, request, writes=True))
+
+    def _alter(
+        self, alterations: list[Alteration], *, rate: int | None = None, dry_run: bool = False, wait: bool = True
+    ) -> TableJob | None:
+        request = catalog_pb2.AlterTableRequest(
+            table=self.name,
+            alterations=alterations,
+            rate_rows=_job.checked_rate(rate),
+            dry_run=dry_run,
+            request_id=new_request_id(),
+        )
+        _levels.require(self._caller, _levels.ALTER_TABLE)
+        reply = self._caller.call(_ALTER_TABLE, request, writes=not dry_run)
+        self._read(reply.table)
+        if not reply.HasField("job"):
+            return None
+        job = TableJob(self._caller, reply.job)
+        if wait and not dry_run:
+            self._finish(job)
+        return job
+
+    def _finish(self, job: TableJob) -> None:
+        try:
+            job.wait()
+        except Error as error:
+            if job.ended:
+                raise
+            # Losing sight of the job does not stop it.
+            raise OutcomeUnknown(f"a job began on table {self.name}, and may go on; last: {error}") from error
+        # The change is made, so a failure to read it must not pass for a refusal.
+        with suppress(Error):
+            self._read(self._caller.call(GET_TABLE, catalog_pb2.GetTableRequest(name=self.name)))
 
     def _found(self, reply: kv_pb2.GetResponse) -> Row:
         row = self._row(reply.row)

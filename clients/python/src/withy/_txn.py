@@ -91,10 +91,17 @@ def run(caller: Caller, *parts: Txn) -> TxnOutcome:
     writes = not all(operation.HasField("get") for operation in request.operations)
     if writes:
         request.request_id = new_request_id()
-    reply = caller.call(_TXN, request, writes=writes)
+    held = filter(None, map(caller.opened.get, _table_names(request)))
+    reply = caller.holding(held).call(_TXN, request, writes=writes)
     results = [_row(result) if result.version else None for result in reply.results]
     failed = reply.failed_condition if reply.HasField("failed_condition") else None
     return TxnOutcome(reply.committed, failed, reply.message, results)
+
+
+def _table_names(request: kv_pb2.TxnRequest) -> set[str]:
+    names = {condition.table for condition in request.conditions}
+    # Of these four, the three that are unset have no table.
+    return names | {it.get.table or it.put.table or it.update.table or it.delete.table for it in request.operations}
 
 
 def _row(result: kv_pb2.GetResponse) -> Row:

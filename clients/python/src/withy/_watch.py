@@ -186,6 +186,7 @@ class _Feed:
 
     def __init__(self, caller: Caller, request: WatchRequest) -> None:
         self._topology = caller.topology
+        self._headers = caller.headers
         self._request = request
         self._closed = threading.Event()
         self._stream: _Stream | None = None
@@ -221,7 +222,7 @@ class _Feed:
         pause = min(self._open_at, deadline) - time.monotonic()
         if self._closed.wait(max(pause, 0)) or deadline < self._open_at:
             return None
-        stream = _Stream(self._topology.pick(), serialise(self._request), self._topology.headers)
+        stream = _Stream(self._topology.pick(), serialise(self._request), self._headers)
         self._stream = stream
         # `close` may have run in between, and found no stream.
         if self._closed.is_set():
