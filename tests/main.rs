@@ -21,6 +21,7 @@ mod manual;
 #[cfg(feature = "sql")]
 mod query;
 mod rebalance;
+mod shapes;
 mod storage;
 mod tables;
 mod txn;

@@ -110,6 +110,7 @@ impl From<Lineage> for v1::Lineage {
             key_version: lineage.key_version,
             copied_as: lineage.copied_as.unwrap_or_default().0,
             changed_at: lineage.changed_at,
+            copied_at: lineage.copied_at,
             dropped: dropped.collect(),
             stage: stage.into(),
             former_columns: former.collect(),
@@ -136,6 +137,7 @@ impl TryFrom<v1::Lineage> for Lineage {
             key_version: message.key_version,
             copied_as: id(message.copied_as),
             changed_at: message.changed_at,
+            copied_at: message.copied_at,
             dropped,
             stage: match message.stage() {
                 lineage::Stage::Live => Stage::Live,

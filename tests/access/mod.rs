@@ -5,6 +5,8 @@ mod certificates;
 mod routes;
 #[cfg(feature = "sql")]
 mod sql;
+#[cfg(feature = "sql")]
+mod tables;
 mod tokens;
 mod watches;
 

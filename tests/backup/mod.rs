@@ -1,6 +1,7 @@
 //! Backup and restore. A backup is a consistent snapshot of every table. It restores completely
 //! into any cluster, or is refused.
 
+mod beside;
 mod expiry;
 mod hiding;
 mod load;

@@ -63,7 +63,7 @@ pub struct Log<T> {
     pub events: RefCell<Vec<Event<T>>>,
 }
 
-/// Whether faults can explain the error.
+/// Whether faults, or a change of a table's shape, can explain the error.
 pub fn is_explained_by_faults(error: &Error) -> bool {
     use Reason::*;
     matches!(
@@ -77,6 +77,7 @@ pub fn is_explained_by_faults(error: &Error) -> bool {
             | StaleRoute
             | Overloaded
             | DiskFull
+            | TableChanged
     )
 }
 

@@ -1,5 +1,5 @@
-//! A simulated operator, which requests random splits, moves, rebalances, index builds, backups
-//! and imports while the faults go on.
+//! A simulated operator, which requests random splits, moves, rebalances, index builds, backups,
+//! imports and repartitionings while the faults go on.
 
 use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
@@ -8,13 +8,13 @@ use std::time::Duration;
 use rand::Rng;
 use rand::seq::IndexedRandom;
 use tokio::time::sleep;
-use withy_client::{Client, IndexSpec, Reason, Result, Value};
+use withy_client::{Alter, Alteration, Client, IndexSpec, Partitioning, Reason, Result, Value};
 use withy_model::levels;
 use withy_transfer::{Location, backup};
 
 use super::history::History;
 use super::imports::import_and_check;
-use super::workloads::{Worker, bank, lookups, pages, watches};
+use super::workloads::{REPARTITIONED, Worker, bank, lookups, pages, watches};
 use crate::harness::INDEX_KINDS;
 
 pub struct Operator<'a> {
@@ -68,6 +68,8 @@ impl<'a> Operator<'a> {
             "index",
             "backup",
             "import",
+            "repartition",
+            "repartition",
         ]
         .choose(&mut worker.rng)
         .unwrap();
@@ -170,6 +172,19 @@ impl<'a> Operator<'a> {
                         .map(|_| format!("build {kind:?}"))?
                 }
             },
+            "repartition" => {
+                let table = *REPARTITIONED.choose(rng).unwrap();
+                // The accounts stay in ranges, to be split.
+                let partitioning = match table != bank::TABLE && rng.random() {
+                    true => Partitioning::Hash(Vec::new()),
+                    false => Partitioning::Range(vec![rng.random_range(1..12).into(), 12.into()]),
+                };
+                let change = Alteration::SetPartitioning(partitioning);
+                client
+                    .alter_table(Alter::new(table, [change.clone()]))
+                    .await?;
+                format!("{table}: {change}")
+            }
             "import" => {
                 // While an upgrade is under way, a new table is not hidden.
                 client.require_level(levels::HIDDEN_TABLES).await?;

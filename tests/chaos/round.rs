@@ -10,7 +10,7 @@ use futures::future::join;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use tokio::time::{sleep, timeout};
-use withy_client::Client;
+use withy_client::{Client, Reason};
 use withy_transfer::{Location, RestoreOptions, restore};
 
 use super::history::{History, Violation};
@@ -18,7 +18,7 @@ use super::load::Load;
 use super::nemesis::{Kind, Nemesis};
 use super::proxied_cluster::ProxiedCluster;
 use super::workloads::bank;
-use crate::harness::{Cluster, Node, Setup, ensure, eventually};
+use crate::harness::{Cluster, Node, Setup, ensure, eventually, finish_job};
 
 /// How many times each kind of operation, fault and violation occurred.
 pub type Tally = BTreeMap<String, u64>;
@@ -108,6 +108,7 @@ pub async fn run(plan: Plan, tally: &mut Tally) -> Vec<Violation> {
     load.during(workers, injecting).await;
 
     if is_whole {
+        table_jobs_are_done(&client, &history).await;
         load.final_reads(&proxied.cluster, rng).await;
     }
     load.check();
@@ -185,6 +186,21 @@ async fn check_quiescence(cluster: &Cluster, history: &History) {
         })
         .await;
     check_copies(&client, history).await;
+}
+
+/// Waits for the latest job on each table. All rows fit, so only a full disk may fail one.
+pub async fn table_jobs_are_done(client: &Client, history: &History) {
+    for table in client.tables().await.unwrap() {
+        let Ok(job) = client.table_job(table.name()).await else {
+            continue;
+        };
+        match finish_job(client, job.id).await {
+            Err(error) if error.reason != Reason::DiskFull => {
+                history.violated("jobs", format!("{error:?}"))
+            }
+            _ => {}
+        }
+    }
 }
 
 pub async fn indexes_are_ready(client: &Client) {

@@ -4,7 +4,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use super::{Node, ensure, eventually};
+use super::{Node, eventually};
 
 /// A breakpoint on some nodes, which continue when it is dropped. It is a file in each node's
 /// folder, so it outlasts restarts.
@@ -52,16 +52,16 @@ impl Hold {
 
     /// Waits until one of the nodes is held.
     pub async fn reached(&self) {
-        let what = format!("a node obeys {}", self.order);
-        eventually(&what, async || {
-            ensure(
-                self.folders
-                    .iter()
-                    .any(|folder| folder.join(&self.mark).exists()),
-                "none",
-            )
+        self.holder().await;
+    }
+
+    /// As [`reached`](Self::reached), and returns that node's place among those given.
+    pub async fn holder(&self) -> usize {
+        let is_held = |folder: &PathBuf| folder.join(&self.mark).exists();
+        eventually(&format!("a node obeys {}", self.order), async || {
+            Ok(self.folders.iter().position(is_held).ok_or("none does")?)
         })
-        .await;
+        .await
     }
 }
 

@@ -18,6 +18,7 @@ mod rows;
 mod sample;
 mod scanners;
 mod seed;
+mod shapes;
 mod view;
 mod volume;
 mod wait;
@@ -44,6 +45,7 @@ pub use rows::{
 pub use sample::{contents, create_sample};
 pub use scanners::Scanners;
 pub use seed::seeded_rng;
+pub use shapes::{alter, finish_job, new_key, retype, start_job};
 pub use view::ClusterView;
 pub use volume::{Volume, used_bytes};
 pub use wait::{PATIENCE, WORK_PATIENCE, ensure, eventually};

@@ -1,7 +1,7 @@
 //! Joins and SQL. `WITHY_UPDATE_SCRIPTS=1` rewrites the expected output of the scripts in
 //! `scripts/`.
 
-mod answer;
+pub mod answer;
 mod calls;
 mod case;
 mod layouts;

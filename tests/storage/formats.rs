@@ -4,11 +4,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use withy_client::{Role, Txn, Update};
+use withy_client::{Alteration, Partitioning, Role, Txn, Update};
 
 use crate::harness::{
-    Cluster, LEVEL, Output, Setup, contents, create_sample, ensure, eventually, isolated, key,
+    Cluster, LEVEL, Output, Setup, alter, contents, create_sample, ensure, eventually, isolated,
+    key, new_key, retype,
 };
+use crate::shapes::lines;
 
 /// It has a folder for each version, and there each fixture beside the `contents` of the cluster
 /// that it came from.
@@ -184,7 +186,58 @@ async fn the_intents_in_an_old_folder_end_as_their_transactions_did(engine: &str
     cluster.verified().await;
 }
 
+async fn the_tables_of_the_first_release_change_shape(engine: &str) {
+    let cluster = open_whole(&Path::new(FIXTURES).join("0.1.0").join(engine)).await;
+    let client = cluster.client().await;
+    let name = |name: &str| name.to_owned();
+    let layout = Alteration::SetPartitioning;
+    for (table, change) in [
+        (
+            "every type",
+            Alteration::RenameColumn {
+                column: name("odd, name"),
+                name: name("plain"),
+            },
+        ),
+        (
+            "every type",
+            Alteration::SetDefault {
+                column: name("late"),
+                default: None,
+            },
+        ),
+        ("every type", Alteration::DropNotNull(name("late"))),
+        ("every type", Alteration::SetNotNull(name("since"))),
+        ("every type", retype("late text")),
+        ("every type", layout(Partitioning::Range(Vec::new()))),
+        ("towns", new_key(&["code"])),
+        ("towns", Alteration::Rename(name("places"))),
+        ("log", retype("size decimal(4,0)")),
+        ("visits", layout(Partitioning::RoundRobin)),
+        ("visits", new_key(&["day"])),
+        ("everywhere", layout(Partitioning::Hash(Vec::new()))),
+    ] {
+        let before = lines(&client.fetch_table(table).await.unwrap()).await;
+        assert!(!before.is_empty());
+        let changed = alter(&client, table, [change.clone()]).await.unwrap();
+        assert_eq!(lines(&changed).await, before, "{table}: {change}");
+    }
+    let places = alter(&client, "places", [Alteration::DropColumn(name("region"))])
+        .await
+        .unwrap();
+    assert_eq!(
+        lines(&places).await,
+        ["Bath|4", "Ely|1", "Hull|2", "York|3"]
+    );
+    cluster
+        .run("index create one_day -t visits --on day,guest --global --unique")
+        .await
+        .exits(0);
+    assert_eq!(cluster.verified().await["indexes"], 4);
+}
+
 crate::harness::on_both_engines!(
+    the_tables_of_the_first_release_change_shape,
     the_folder_of_every_version_opens_whole,
     the_intents_in_an_old_folder_end_as_their_transactions_did,
 );

@@ -43,7 +43,8 @@ impl Source {
         Self {
             connection: connection.clone(),
             destination: destination.unwrap_or(Destination::AnyNode),
-            table: table.name().to_owned(),
+            // The table may be renamed.
+            table: String::new(),
             index: Some(index.spec().name.clone()),
             stats,
         }

@@ -17,6 +17,8 @@ pub struct Lineage {
     pub key_version: u32,
     /// The id under which the rows were last copied. No row of a table with a lower id decodes here.
     pub copied_as: Option<TableId>,
+    /// The number of the catalog change that put this copy in the table's place.
+    pub copied_at: u64,
     /// The number of the last catalog change that renamed or dropped something, or put a copy in the
     /// table's place. A reader that began before it must not go on with this definition.
     pub changed_at: u64,

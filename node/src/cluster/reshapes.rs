@@ -255,6 +255,7 @@ fn replace(state: &mut ClusterState, source: &Table, shadow: u32, floor: u64) ->
     spec.ttl = source.spec().ttl;
     spec.history = source.spec().history;
     spec.cached = source.spec().cached;
+    spec.lineage.copied_at = number;
     spec.lineage.changed_at = number;
     catalog::define(state, &live(&shadow, spec)?, Vec::new());
     if let Some(change) = state.catalog_changes.get_mut(&number) {

@@ -174,7 +174,9 @@ impl View {
             .iter()
             .filter(|it| it.origin() == table.origin());
         let mut shapes = earlier.chain([&table]);
-        let found = shapes.rfind(|it| it.spec().lineage.changed_at <= since);
+        let found = shapes
+            .rfind(|it| it.spec().lineage.copied_at <= since)
+            .filter(|it| it.spec().lineage.changed_at <= since);
         let what =
             "has had a name changed, a column dropped or its rows copied since the read began";
         found

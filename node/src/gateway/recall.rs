@@ -13,7 +13,6 @@ use tokio::time::Instant;
 use withy_model::{GroupId, Origin, Result, Table, TableId};
 use withy_proto::peer::{Recall, call, reply};
 use withy_proto::store::Answer;
-use withy_store::faults;
 
 use super::build::{Builder, applied};
 use super::{Applied, Gateway, Operation};
@@ -49,8 +48,7 @@ pub(crate) async fn answers(
         retired: retired.0,
     };
     let groups = view.lookup.groups().map(|it| it.group);
-    let is_asked = |it: &GroupId| *it != GroupId::META && !faults::is_planted("no-recall");
-    let groups: Vec<_> = groups.filter(is_asked).collect();
+    let groups: Vec<_> = groups.filter(|it| *it != GroupId::META).collect();
     let ask = |&group| {
         gateway
             .router

@@ -101,6 +101,10 @@ impl Dialect for Grammar {
         PostgreSqlDialect {}.is_identifier_part(character)
     }
 
+    fn supports_alter_column_type_using(&self) -> bool {
+        true
+    }
+
     fn prec_value(&self, class: Precedence) -> u8 {
         PostgreSqlDialect {}.prec_value(class)
     }

@@ -10,7 +10,7 @@ use std::io;
 use std::ops::Bound::Included;
 
 use bytes::Bytes;
-use withy_model::{KeyRange, block, stored};
+use withy_model::{KeyRange, Table, block, stored};
 use withy_proto::peer::Done;
 use withy_proto::store::Request;
 
@@ -69,7 +69,9 @@ pub(crate) fn store_copied(
     } in rows
     {
         let reported = match writer.read(&target.row_key(key))? {
-            Some(stored) if *stored == *row => &mut done.repeated,
+            Some(stored) if is_same_row(target.table, key, &stored, row).map_err(damaged)? => {
+                &mut done.repeated
+            }
             Some(_) => &mut done.taken,
             None => {
                 let (version, body) = stored::split(row).map_err(damaged)?;
@@ -80,6 +82,16 @@ pub(crate) fn store_copied(
         reported.get_or_insert_with(|| Bytes::copy_from_slice(key));
     }
     Ok(Ok(done))
+}
+
+/// Two copies of one row may be encoded with different versions of the table's definition.
+fn is_same_row(table: &Table, key: &[u8], one: &[u8], other: &[u8]) -> withy_model::Result<bool> {
+    let read = |row| {
+        let (version, body) = stored::split(row)?;
+        let values = table.decode_row(key, body)?;
+        Ok::<_, withy_model::Error>((version, table.reencode_body(&values)))
+    };
+    Ok(read(one)? == read(other)?)
 }
 
 fn place<'a>(

@@ -77,6 +77,7 @@ async fn upgrade_under_load(cluster: &mut Cluster) {
     load.during(workers, replace_nodes(cluster, &load, &history))
         .await;
 
+    round::table_jobs_are_done(&cluster.client().await, &history).await;
     load.final_reads(cluster, rng).await;
     load.check();
     round::check_outcome(cluster, &load, &history).await;

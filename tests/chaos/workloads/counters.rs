@@ -15,13 +15,13 @@ use crate::chaos::history::{Event, History, Log, Outcome, event};
 use crate::harness::{create_items, int_in, item, key, put_all};
 
 const TABLE: &str = "counters";
-const COUNTERS: i64 = 12;
+pub(super) const COUNTERS: i64 = 12;
 
 #[derive(Debug, Serialize)]
-struct Add {
-    counter: i64,
+pub(super) struct Add {
+    pub counter: i64,
     /// The counter's value just after this increment.
-    sum: Option<i64>,
+    pub sum: Option<i64>,
 }
 
 pub struct Counters(Log<Add>);
@@ -74,7 +74,7 @@ impl Workload for Counters {
 
 /// Each sum must be unique, above every sum that was acknowledged before, and at most the number of
 /// increments that may have been applied.
-fn check(events: &[Event<Add>]) -> Vec<String> {
+pub(super) fn check(events: &[Event<Add>]) -> Vec<String> {
     let mut problems = Vec::new();
     let mut sums = HashSet::new();
     for counter in 0..COUNTERS {

@@ -22,6 +22,7 @@ mod predicates;
 mod registers;
 mod reuses;
 mod rising;
+mod shapes;
 pub mod watches;
 mod wide;
 
@@ -36,6 +37,20 @@ use withy_client::{Client, IndexClient, Reason, Result, TableClient};
 
 use super::history::History;
 use crate::harness::{Cluster, eventually};
+
+/// Tables of workloads that are keyed by one int, and that the operator repartitions meanwhile.
+pub const REPARTITIONED: &[&str] = &[
+    bank::TABLE,
+    lookups::TABLE,
+    "claims",
+    "counters",
+    "expiries",
+    "lists",
+    "marks",
+    "registers_hash",
+    #[cfg(feature = "sql")]
+    "parcels",
+];
 
 /// One process of the history. It has its own client, and so its own cached routes, which may be
 /// stale.
@@ -122,6 +137,7 @@ pub async fn all(
         Box::new(reuses::Reuses::new(client, history).await),
         Box::new(watches::Watches::of_hash_table(client, history).await),
         Box::new(watches::Watches::of_range_table(client, history).await),
+        Box::new(shapes::Shapes::new(client, history).await),
         Box::new(locks::Locks::new(client, history).await),
         #[cfg(feature = "sql")]
         Box::new(predicates::Predicates::new(client, history).await),

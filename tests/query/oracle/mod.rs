@@ -5,7 +5,8 @@
 //! kind of refusal too. `WITHY_PROBES=1` asks only for single operators and functions, which finds
 //! their faults sooner.
 //!
-//! `writes` does the same for statements that write, and for transactions.
+//! `writes` does the same for statements that write, and for transactions, and `shapes` for ALTER TABLE
+//! and views.
 
 mod compare;
 mod coverage;
@@ -15,6 +16,7 @@ mod forms;
 mod kinds;
 mod postgres;
 mod queries;
+mod shapes;
 mod sources;
 mod spelling;
 mod tables;

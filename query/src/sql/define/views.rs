@@ -12,7 +12,7 @@ use super::tables::table_name;
 use crate::errors::from_datafusion;
 use crate::plan::Scope;
 use crate::sql::clauses::refuse;
-use crate::sql::names::Bound;
+use crate::sql::names::{Bound, UNUSED};
 use crate::sql::query::{bound_outline, plan_query};
 use crate::sql::statement::Request;
 use crate::sql::{text, write};
@@ -141,6 +141,9 @@ pub(super) fn result_columns(
 fn named_columns(plan: &LogicalPlan) -> Result<HashSet<(String, String)>> {
     let mut named = HashSet::new();
     let mut note = |expr: &Expr| {
+        if matches!(expr, Expr::Alias(alias) if alias.name.starts_with(UNUSED)) {
+            return Ok(TreeNodeRecursion::Jump);
+        }
         if let Expr::Column(column) | Expr::OuterReferenceColumn(_, column) = expr {
             let qualifier = column.relation.as_ref().map_or("", |it| it.table());
             named.insert((qualifier.to_owned(), column.name.clone()));

@@ -29,6 +29,7 @@ pub(super) use self::syntax::{
     binary, fold_case, has_subquery, is_subquery, item_index, last_part, qualified, quoted,
     strip_parens,
 };
+pub(super) use self::views::UNUSED;
 
 /// The suffix that keeps an item's alias apart from an input column of the same name. It is no part
 /// of the name in a result.

@@ -14,6 +14,9 @@ use crate::sql::{clauses, depth, text, write};
 /// The queries of all views of a statement, each counted once for every use.
 const MOST_BYTES: usize = 4 * limits::SQL_BYTES;
 
+/// The start of the name for a column that is out of a view's reach. No user's name has a control character.
+pub(crate) const UNUSED: &str = "\u{1}unused";
+
 struct OpenView {
     name: String,
     sources: Vec<ViewSource>,
@@ -120,7 +123,7 @@ pub(super) fn rename(
             None => Some(column.clone()),
         };
         let Some(name) = name.map(|own| given.next().unwrap_or(own)) else {
-            listed.push(format!("unused column {place}"));
+            listed.push(format!("{UNUSED}{place}"));
             continue;
         };
         seen.columns
