@@ -41,7 +41,7 @@ struct Args {
     #[arg(long, env = "WITHY_DATA", value_name = "DIR")]
     data: PathBuf,
     /// The rows of the smaller of two generated tables. The larger has ten times as many
-    #[arg(long, default_value_t = 500_000)]
+    #[arg(long, default_value_t = FLIGHTS)]
     rows: u64,
 }
 
@@ -55,11 +55,12 @@ async fn measure(args: &Args) -> Result<()> {
     measure_flights(args, &mut table).await?;
     let mut costs = Vec::new();
     for rows in [args.rows, 10 * args.rows] {
-        let (micros, megabytes) = cost_of(&args.withy, rows).await?;
+        let (micros, _) = cost_of(&args.withy, rows, &[]).await?;
         table.add(
             &format!("{rows} generated rows, no limit: µs a row"),
             micros,
         );
+        let (_, megabytes) = cost_of(&args.withy, rows, &["--memory", SMALL_MEMORY]).await?;
         table.add(
             &format!("{rows} generated rows: peak memory of the largest node, MB"),
             megabytes,
@@ -208,8 +209,8 @@ impl Writers {
 
 /// Gives generated rows a key that scatters them. Returns the microseconds a row, and the highest peak of
 /// any node's memory in megabytes.
-async fn cost_of(binary: &Path, rows: u64) -> Result<(f64, f64)> {
-    let mut withy = Withy::start_with(binary, 3, &["--memory", SMALL_MEMORY]).await?;
+async fn cost_of(binary: &Path, rows: u64, flags: &[&str]) -> Result<(f64, f64)> {
+    let mut withy = Withy::start_with(binary, 3, flags).await?;
     let path = withy.folder().join("rows.csv");
     let mut file = BufWriter::new(File::create(&path)?);
     writeln!(file, "id,code,note")?;

@@ -68,7 +68,7 @@ pub struct TableJob {
     pub table: String,
     /// What it changes, for people.
     pub description: String,
-    /// `running`, `paused`, `done`, `failed` or `cancelled`. After the last two the table is as it was.
+    /// `planned` after a dry run. Otherwise `running`, `paused`, `done`, `failed` or `cancelled`. After the last two the table is as it was.
     pub state: String,
     /// Until it has ended: `copying` or `checking`, `indexing`, or `catching up`.
     pub step: String,

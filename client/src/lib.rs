@@ -56,6 +56,8 @@ mod query;
 mod rows;
 mod scan;
 mod snapshot;
+#[doc(hidden)]
+pub mod sort;
 mod table;
 mod txn;
 mod watch;

@@ -136,7 +136,9 @@ async fn a_job_says_what_it_copies_and_is_paused_resumed_and_cancelled() {
         dry.starts_with("the job would copy 1000 rows of table t (99"),
         "{dry}"
     );
-    cluster.refuses("table job t", "JOB_NOT_FOUND", "t").await;
+    cluster
+        .refuses("table job t", "JOB_NOT_FOUND", "table t")
+        .await;
 
     let started = cluster
         .report("table repartition t --partition range --rate 25 --no-wait")
@@ -152,6 +154,11 @@ async fn a_job_says_what_it_copies_and_is_paused_resumed_and_cancelled() {
     .await;
     cluster.run("table pause t").await.exits(0);
     assert_eq!(cluster.report("table job t").await["state"], "paused");
+    cluster
+        .run("table describe t")
+        .await
+        .exits(0)
+        .says("paused, copying");
     let other = alter(&client, "t", [rename_column("noise", "n")]).await;
     assert_refused(other, Reason::Refused, "withy table cancel");
     cluster.run("table cancel t").await.exits(0);

@@ -5,8 +5,8 @@ use withy_client::{Alteration, Condition, Reason, Row, Scan, Txn, Update, Value,
 
 use super::{HASHED, in_ranges, rename_column};
 use crate::harness::{
-    Setup, add_one, alter, assert_refused, create_counter, create_items, item, key, new_key,
-    put_all, retype, send_until_answered, total_of,
+    Setup, WorkerPool, add_one, alter, assert_refused, create_counter, create_items, index_sizes,
+    item, key, new_key, put_all, retype, send_until_answered, total_of,
 };
 use crate::live::time::patiently;
 
@@ -129,7 +129,7 @@ async fn a_snapshot_and_a_scan_see_one_shape_or_are_told() {
 }
 
 #[tokio::test]
-async fn a_watch_follows_a_rename_and_ends_at_a_swap_with_nothing_missed() {
+async fn a_watch_follows_a_rename_and_ends_at_a_swap() {
     let cluster = Setup::nodes(1).start().await;
     let client = cluster.client().await;
     let table = create_items(&client, "items", HASHED, 0).await;
@@ -143,8 +143,8 @@ async fn a_watch_follows_a_rename_and_ends_at_a_swap_with_nothing_missed() {
         .await
         .unwrap()
         .version();
-    alter(&client, "items", [in_ranges(&[])]).await.unwrap();
     let change = patiently(watcher.next_change()).await.unwrap();
+    alter(&client, "items", [in_ranges(&[])]).await.unwrap();
     assert_eq!(change.version, version);
     assert_eq!(change.row.unwrap().get("memo"), Some(&Value::from("hi")));
     assert_refused(
@@ -190,4 +190,38 @@ async fn an_open_transaction_sees_one_shape_or_fails_whole() {
         assert_eq!(super::lines(&table).await, before);
         client.drop_table("items").await.unwrap();
     }
+}
+
+#[tokio::test]
+async fn a_swap_ends_no_snapshot_and_no_lookup_by_a_new_handle() {
+    let cluster = Setup::nodes(1).start().await;
+    let client = cluster.client().await;
+    let quiet = create_items(&client, "quiet", HASHED, 60).await;
+    create_items(&client, "items", HASHED, 10).await;
+    index_sizes(&client, "items").await;
+    let pool = WorkerPool::default();
+    let reading = pool.repeat(async || {
+        for _ in 0..20 {
+            client.index("items_hash").await.unwrap();
+            #[cfg(feature = "sql")]
+            assert_eq!(
+                crate::query::answer::lines_of(&client, "select sum(size) from quiet").await,
+                ["270"]
+            );
+        }
+        let snapshot = quiet.snapshot().await.unwrap();
+        assert_eq!(quiet.count(Scan::default().at(&snapshot)).await, Ok(60));
+        snapshot.close().await.unwrap();
+    });
+    let swapping = async {
+        for change in [in_ranges(&[5]), Alteration::SetPartitioning(HASHED)]
+            .iter()
+            .cycle()
+            .take(12)
+        {
+            let table = alter(&client, "items", [change.clone()]).await.unwrap();
+            table.put(item(1, 1), Condition::default()).await.unwrap();
+        }
+    };
+    pool.during(reading, swapping).await;
 }

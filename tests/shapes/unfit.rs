@@ -1,13 +1,14 @@
 //! A job that meets a row which does not fit fails, names the row, and leaves the table as it was.
 
 use withy_client::{
-    Alter, Alteration, Check, Client, Condition, IndexKind, IndexSpec, Reason, Row, Value,
+    Alter, Alteration, Check, Client, Condition, IndexKind, IndexSpec, JobControl, Partitioning,
+    Reason, Row, Value,
 };
 
 use super::{HASHED, lines};
 use crate::harness::{
-    Cluster, Hold, Setup, alter, assert_refused, build_index, create_items, create_table,
-    finish_job, item, new_key, put_all, retype, start_job,
+    Cluster, Hold, Setup, alter, assert_refused, build_index, create_items, create_table, ensure,
+    eventually, finish_job, item, new_key, put_all, retype, start_job,
 };
 
 async fn assert_fails(
@@ -106,6 +107,30 @@ async fn a_narrower_decimal_that_makes_two_keys_or_unique_values_equal_fails() {
     .await;
     assert_eq!(client.indexes().await.unwrap().len(), 1);
     cluster.verified().await;
+}
+
+#[tokio::test]
+async fn two_rows_with_one_key_are_found_in_different_stretches() {
+    let cluster = Setup::nodes(1).start().await;
+    let client = cluster.client().await;
+    let table = create_items(&client, "t", Partitioning::Range(Vec::new()), 0).await;
+    put_all(&table, (0..300).map(|id| item(id, id % 299))).await;
+    // At this rate a stretch ends after some 200 rows.
+    let job = start_job(&client, Alter::new("t", [new_key(&["size"])]).rate(10)).await;
+    eventually("the first stretch is being loaded", async || {
+        let job = client.table_job("t").await?;
+        ensure(job.rows_done > 125, job)
+    })
+    .await;
+    client
+        .control_table_job("t", JobControl::Resume(Some(0)))
+        .await
+        .unwrap();
+    assert_refused(
+        finish_job(&client, job).await,
+        Reason::UniqueViolation,
+        "(id) = (299)",
+    );
 }
 
 #[tokio::test]

@@ -75,6 +75,16 @@ async fn a_view_follows_its_table_and_keeps_what_it_needs() {
     let (cluster, client) = start().await;
     for (statement, reason, mention) in [
         ("drop table orders", Reason::Refused, "view Sums"),
+        (
+            "create view v as select * from orders order by total",
+            Reason::InvalidArgument,
+            "keeps no order",
+        ),
+        (
+            "create view v as select id, town from orders group by id",
+            Reason::InvalidArgument,
+            "table's key",
+        ),
         ("drop view sums", Reason::Refused, "view large"),
         (
             "alter table orders drop column total",
@@ -188,4 +198,29 @@ async fn a_table_from_a_query_is_whole_or_absent() {
             .iter()
             .all(|it| it.name() != "broken")
     );
+}
+
+#[tokio::test]
+async fn a_transaction_sees_one_definition_of_a_view() {
+    let (_cluster, client) = start().await;
+    let unused = "create view one as with idle as (select note from orders) select 1 as n";
+    client.execute(Sql::new(unused)).await.unwrap();
+    client
+        .execute(Sql::new("create view outer_ as select n from one"))
+        .await
+        .unwrap();
+    let mut session = client.session();
+    for step in ["begin", "select * from outer_"] {
+        session.sql(Sql::new(step)).await.unwrap();
+    }
+    client
+        .execute(Sql::new("create or replace view one as select 2 as n"))
+        .await
+        .unwrap();
+    assert_refused(
+        session.sql(Sql::new("select * from outer_")).await,
+        Reason::SerializationFailure,
+        "view one",
+    );
+    assert_eq!(lines_of(&client, "select * from outer_").await, ["2"]);
 }

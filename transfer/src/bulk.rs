@@ -10,10 +10,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 use withy_client::TableClient;
+use withy_client::sort::Sorter;
 use withy_model::{ColumnDefault, Result, Table, Value, block};
 use withy_router::bucket_of;
 
-use crate::sort::{Sorter, sort_failed};
 use crate::task::task_failed;
 
 /// Rows pass to the sorting thread in batches of this size.
@@ -87,6 +87,14 @@ impl BulkLoad {
     }
 }
 
+/// What the user is told when a sort fails.
+pub(crate) fn sort_failed(cause: std::io::Error) -> withy_model::Error {
+    withy_model::Error::invalid(format!(
+        "cannot sort the rows in {}: {cause}; set TMPDIR to a folder with room for them",
+        std::env::temp_dir().display()
+    ))
+}
+
 fn sort_rows(
     table: &Table,
     hash_partitions: u32,
@@ -123,7 +131,7 @@ impl SortedRows {
 /// It ends early, with no error, if the receiver is dropped.
 fn cut_blocks(sorter: Sorter, sender: &mpsc::Sender<Block>) -> Result<()> {
     let mut block = Block::default();
-    let merged = sorter.merge(|key, body| {
+    let merged = sorter.finish().map_err(sort_failed)?.merge(|key, body| {
         block::push(&mut block.bytes, &key[BUCKET_BYTES..], body);
         block.rows += 1;
         let has_room = block.bytes.len() < BLOCK_BYTES && block.rows < BLOCK_ROWS;

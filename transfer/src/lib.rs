@@ -22,7 +22,6 @@ mod export;
 mod formats;
 mod import;
 mod inference;
-mod sort;
 mod task;
 #[cfg(test)]
 mod tests;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::stream::BoxStream;
-use withy_model::{Error, Index, Reason, Result, Row, Table, TableId};
+use withy_model::{Error, Index, Reason, Result, Row, Table};
 
 use super::lifecycle;
 use crate::catalog;
@@ -24,12 +24,16 @@ pub struct IndexClient {
 }
 
 impl IndexClient {
-    /// Fetches the index, and then its table. The index may be dropped between the two.
+    /// Fetches the index, and then its table. Between the two the index may be dropped, or get another id
+    /// with a copy of its table.
     pub(crate) async fn open(connection: &Connection, name: &str) -> Result<Self> {
         let found = lifecycle::fetch(connection, name).await?;
         let table = catalog::open(connection, &found.table).await?;
-        let id = TableId(found.id);
-        let Some(position) = table.indexes().iter().position(|index| index.id() == id) else {
+        let Some(position) = table
+            .indexes()
+            .iter()
+            .position(|index| index.spec().name == found.name)
+        else {
             let message = format!("index {} was dropped", found.name);
             return Err(Error::new(Reason::IndexNotFound, message));
         };

@@ -303,6 +303,7 @@ pub(crate) fn restart(state: &mut ClusterState, job: &mut Reshape) -> Result<()>
         shadow: define_shadow(state, job)?,
         step: Step::Copying.into(),
         rows_done: 0,
+        rows_copied: 0,
         driver: 0,
         tick: None,
         next_tick: 0,
@@ -429,10 +430,12 @@ pub(crate) fn started_by(state: &ClusterState, request: RequestKey) -> Option<v1
     Some(describe(state, id, job))
 }
 
-/// A job as clients are shown it. It has ended only once every group knows.
+/// A job as clients are shown it. It has ended only once every group knows. With the id 0 it is a dry
+/// run's.
 pub(crate) fn describe(state: &ClusterState, id: u32, job: &Reshape) -> v1::TableJob {
     let is_known = job.catalog_number <= catalog::number_everywhere(state);
     let (stage, step) = match job.step() {
+        _ if id == 0 => ("planned", ""),
         Step::Done if is_known => ("done", ""),
         Step::Failed if is_known => ("failed", ""),
         Step::Cancelled if is_known => ("cancelled", ""),

@@ -121,7 +121,7 @@ impl View {
         let hint = if let Some(known) = names.find(|known| known.eq_ignore_ascii_case(name)) {
             format!("; there is one named {known}")
         } else if self.stored_view(name).is_some() {
-            "; that is a view, which has no key and cannot be written".to_owned()
+            "; that is a view, and only queries, joins, scans and exports take one".to_owned()
         } else if let Some(table) = self.renamed_from(name) {
             format!("; it was renamed to {}", table.name())
         } else {

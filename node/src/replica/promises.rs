@@ -96,6 +96,12 @@ impl Promises {
         state
     }
 
+    /// Has the next entry of writes bring the group's clock up to `tick`.
+    pub fn raise_floor(&self, term: u64, tick: u64) {
+        let made = &mut self.in_term(Some(term)).made;
+        made.floor = made.floor.max(tick);
+    }
+
     pub fn release(&self, snapshot: u64) {
         if self.state.lock().holds.remove(&snapshot).is_some() {
             self.released.notify_one();

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use withy_model::{Result, TableId, limits};
 use withy_proto::store::reshape::Step;
 
-use super::copy;
+use super::copy::Stretch;
 use super::swap::{self, Patience};
 use super::work::{Halt, Parts, Work};
 use crate::cluster::{View, catalog, reshapes};
@@ -36,6 +36,7 @@ struct Tenure {
     driver: Option<u64>,
     /// Whether rows may have been copied before it did.
     is_successor: bool,
+    stretch: Stretch,
     patience: Patience,
 }
 
@@ -149,6 +150,7 @@ impl Tenure {
     }
 
     async fn take_over(&mut self, parts: &Parts, id: u32) -> Result<()> {
+        self.stretch = Stretch::default();
         let driver = rand::random_range(1..=u64::MAX);
         let edit = |state: &mut _| reshapes::take_over(state, id, driver);
         let view = parts
@@ -166,7 +168,7 @@ impl Tenure {
 
     async fn advance(&mut self, work: &mut Work<'_>, view: &View) -> Result<Next, Halt> {
         match work.job.step() {
-            Step::Copying => copy::advance(work, self.is_successor).await?,
+            Step::Copying => self.stretch.advance(work, self.is_successor).await?,
             Step::Indexing => {
                 let Some(outcome) = reshapes::indexes_outcome(&view.state, &work.job) else {
                     return Ok(swap::catch_up(work).await?.map_or(Next::Now, |_| PAUSE));

@@ -68,7 +68,11 @@ impl From<Error> for Halt {
 pub(super) fn unfit(source: &Table, key: &[u8], cause: Error) -> Halt {
     let names: Vec<_> = source.key_columns().map(|it| it.name.as_str()).collect();
     let row = format!("the row ({}) = {}", names.join(", "), name_row(source, key));
-    Halt::Unfit(cause.context(row))
+    let mut failure = cause.context(row);
+    if source.is_round_robin() {
+        failure.message += "; a filter on _id finds the row";
+    }
+    Halt::Unfit(failure)
 }
 
 pub(super) fn key_taken(target: &Table, key: &[u8]) -> Error {

@@ -13,7 +13,7 @@ use datafusion::execution::context::SQLOptions;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::Statement as Parsed;
 use datafusion::sql::sqlparser::ast;
-use withy_model::{Error, Result, Table};
+use withy_model::{Error, Result, Table, View};
 
 use super::catalog::session_state;
 use super::information::rewrite_describe;
@@ -147,6 +147,13 @@ pub(super) async fn bound_outline(
     let bound = names::bind(&mut query, scope)?;
     let (plan, _) = logical_plan(scope, &state, ast::Statement::Query(query)).await?;
     Ok((plan, bound))
+}
+
+/// Fails unless a query could read the view as it is to be stored.
+pub(super) async fn check_readable(scope: &Scope, view: &View) -> Result<()> {
+    let state = session_state(scope).map_err(from_datafusion)?;
+    let query = ast::Statement::Query(names::expand(view, scope)?);
+    logical_plan(scope, &state, query).await.map(drop)
 }
 
 /// The plans of two tables or views. They come of one statement, which keeps the names inside them apart.

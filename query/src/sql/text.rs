@@ -246,6 +246,9 @@ fn defining_tokens(tokens: &[TokenWithSpan]) -> Result<usize> {
             .iter()
             .position(starts_query)
             .map_or(tokens.len(), |it| it + 1)),
+        [Keyword::ALTER, Keyword::VIEW] => Err(Error::invalid(
+            "ALTER VIEW is not supported; use CREATE OR REPLACE VIEW, or drop the view",
+        )),
         [Keyword::ALTER, ..] => Ok(tokens.len()),
         [_, ..] => Ok(0),
         [] => Err(Error::invalid("the statement is empty")),

@@ -115,7 +115,7 @@ impl Applier {
             DecodedEntry::Command(kind) => match *kind {
                 Kind::Meta(change) => update.change_cluster_state(change),
                 Kind::Level(level) => update.raise_level(level)?,
-                Kind::Catalog(change) => catalog::apply(&mut update, group, progress, change)?,
+                Kind::Catalog(change) => catalog::apply(&mut update, group, change)?,
                 Kind::Pin(change) => pins::apply(&mut update, group, progress, change)?,
                 Kind::AgeHistory(command) => history::age(&mut update, group, command)?,
                 Kind::Reset(command) => reset::apply(&mut update, group, command)?,

@@ -6,8 +6,8 @@ use std::io;
 use std::sync::Arc;
 
 use withy_model::{Descriptor, GroupId, PartitionId, RangePartition, Table, TableId};
+use withy_proto::store::CatalogChange;
 use withy_proto::store::catalog_change::{Kind, NewRange};
-use withy_proto::store::{CatalogChange, Progress};
 
 use super::history;
 use super::meta_update::MetaUpdate;
@@ -18,7 +18,6 @@ use crate::group::{GroupMeta, ReplicaState, spans};
 pub(super) fn apply(
     update: &mut MetaUpdate,
     group: &ReplicaState,
-    progress: &mut Progress,
     change: CatalogChange,
 ) -> io::Result<bool> {
     let meta = &mut update.meta;
@@ -26,7 +25,6 @@ pub(super) fn apply(
         return Ok(false);
     }
     meta.descriptor.catalog_number = change.number;
-    progress.clock = progress.clock.max(change.floor);
     match change.kind {
         Some(Kind::Define(message)) => {
             let table = Table::try_from(message).map_err(damaged)?;

@@ -21,6 +21,10 @@ use crate::group::GroupMeta;
 /// A seek costs about as much as this many look-ups.
 const SEEK_ROWS: usize = 16;
 
+fn follows(a: &Row<'_>, b: &Row<'_>) -> bool {
+    a.target.partition == b.target.partition && a.key < b.key
+}
+
 struct Row<'a> {
     target: Target<'a>,
     key: &'a [u8],
@@ -38,8 +42,6 @@ pub(crate) fn store(
         Err(error) => return Ok(Err(error)),
     };
     let tick = writer.next_tick(0);
-    let follows =
-        |a: &Row<'_>, b: &Row<'_>| a.target.partition == b.target.partition && a.key < b.key;
     for run in rows.chunk_by(follows) {
         let are_free = run.len() >= SEEK_ROWS && is_vacant(writer, run)?;
         for Row { target, key, body } in run {
@@ -62,24 +64,34 @@ pub(crate) fn store_copied(
         Err(error) => return Ok(Err(error)),
     };
     let mut done = Done::default();
-    for Row {
-        target,
-        key,
-        body: row,
-    } in rows
-    {
-        let reported = match writer.read(&target.row_key(key))? {
-            Some(stored) if is_same_row(target.table, key, &stored, row).map_err(damaged)? => {
-                &mut done.repeated
-            }
-            Some(_) => &mut done.taken,
-            None => {
-                let (version, body) = stored::split(row).map_err(damaged)?;
-                writer.store_new(target, key, body, version)?;
-                continue;
-            }
-        };
-        reported.get_or_insert_with(|| Bytes::copy_from_slice(key));
+    for run in rows.chunk_by(follows) {
+        let are_free = run.len() >= SEEK_ROWS && is_vacant(writer, run)?;
+        for &Row {
+            target,
+            key,
+            body: row,
+        } in run
+        {
+            let stored = if are_free {
+                None
+            } else {
+                writer.read(&target.row_key(key))?
+            };
+            let reported = match stored {
+                Some(stored)
+                    if is_same_row(target.table, key, &stored, row).map_err(damaged)? =>
+                {
+                    &mut done.repeated
+                }
+                Some(_) => &mut done.taken,
+                None => {
+                    let (version, body) = stored::split(row).map_err(damaged)?;
+                    writer.store_new(target, key, body, version)?;
+                    continue;
+                }
+            };
+            reported.get_or_insert_with(|| Bytes::copy_from_slice(key));
+        }
     }
     Ok(Ok(done))
 }

@@ -11,8 +11,8 @@ use super::event::PROGRESS_ROWS;
 use super::rows::RowReader;
 use super::source::Source;
 use super::{Event, ImportOptions, OnDuplicate, Stage, definition, terms};
+use crate::bulk::sort_failed;
 use crate::bulk::{BulkLoad, SortedRows, needs_no_node};
-use crate::sort::sort_failed;
 use crate::values::dates;
 use crate::values::key::describe_key;
 

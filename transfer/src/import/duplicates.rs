@@ -6,7 +6,7 @@ use std::io;
 
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::sort::Sorter;
+use withy_client::sort::Sorter;
 
 const HASH_BYTES: usize = 16;
 
@@ -41,7 +41,7 @@ impl DuplicateFinder {
         let mut previous = None;
         let mut earliest: Option<(u64, u64)> = None;
         let mut count = 0;
-        self.0.merge(|entry, _| {
+        self.0.finish()?.merge(|entry, _| {
             let (hash, line) = entry.split_at(HASH_BYTES);
             let (hash, line) = (big_endian(hash), big_endian(line) as u64);
             if let Some((earlier_hash, earlier_line)) = previous.replace((hash, line))
@@ -66,7 +66,7 @@ mod tests {
     use super::*;
 
     fn first_among(keys: impl Iterator<Item = u32>) -> Option<Duplicate> {
-        let mut finder = DuplicateFinder(Sorter::with_run_bytes(4_096));
+        let mut finder = DuplicateFinder(Sorter::new(std::env::temp_dir(), 4_096));
         for (key, line) in keys.zip(1..) {
             finder.add(&key.to_be_bytes(), line).unwrap();
         }

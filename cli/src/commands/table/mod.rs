@@ -5,7 +5,7 @@ mod reshape;
 
 use serde_json::json;
 use withy_client::{Alter, Alteration, Client, JobControl, TableUpdate};
-use withy_model::{Column, History, parse_columns};
+use withy_model::{Column, History, Stage, parse_columns};
 
 use self::create::Definition;
 use self::reshape::Repartition;
@@ -13,8 +13,8 @@ use crate::exit::Failure;
 use crate::flags::Context;
 use crate::flags::readable::Readable;
 use crate::flags::retention::{TableTtl, parse_history, parse_table_ttl};
-use crate::output::Output;
-use crate::reports::{retention, tables, views};
+use crate::output::{Output, progress};
+use crate::reports::{retention, table_jobs, tables, views};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -239,6 +239,11 @@ async fn describe(client: &Client, name: &str, output: Output) -> Result<(), Fai
         return Ok(views::describe(view.definition(), output)?);
     }
     let table = found.shape();
+    if table.stage() != Stage::Live
+        && let Ok(job) = client.table_job(name).await
+    {
+        progress::notice(table_jobs::sentence(&job));
+    }
     let mut history = None;
     if table.spec().history.keep().is_some() {
         let histories = client.histories().await?;

@@ -39,7 +39,7 @@ class TableJob:
         self._read(status)
 
     def _read(self, status: catalog_pb2.TableJob) -> None:
-        self.state: str = status.state if self.id else "planned"
+        self.state: str = status.state
         """`running`, `paused`, `done`, `failed` or `cancelled`; `planned` after a dry run."""
         self.step: str = status.step
         """Until it has ended: `copying` or `checking`, `indexing`, or `catching up`."""

@@ -84,6 +84,12 @@ impl Reconciler {
             !change.waits || catalog::number_everywhere(&view.state) + 1 >= change.number
         };
         if let Some(change) = change.filter(|_| !is_meta_group).filter(is_due) {
+            // Only an entry of writes may move the clock, since it first pins the snapshots that are unlogged.
+            if replica.group.clock() < change.floor {
+                replica.promises.raise_floor(term, change.floor);
+                replica.advance_age().await;
+                return next_after(replica.group.clock() >= change.floor);
+            }
             return next_after(
                 replica
                     .propose(command::Kind::Catalog(change.clone()))

@@ -53,7 +53,11 @@ fn job_status(view: &View, request: &v1::GetTableJobRequest) -> Result<v1::Table
             Some(table) => job.origin == table.origin().0,
             None => id == request.id && is_visible(job.origin),
         });
-    let missing = || Error::new(Reason::JobNotFound, "no such job has run lately");
+    let missing = || match &named {
+        Some(table) => format!("no job has run on table {} lately", table.name()),
+        None => "no such job has run lately".to_owned(),
+    };
+    let missing = || Error::new(Reason::JobNotFound, missing());
     found
         .map(|(&id, job)| reshapes::describe(&view.state, id, job))
         .ok_or_else(missing)

@@ -296,7 +296,7 @@ fn check_select(select: &Select) -> Result<()> {
         (exclude.is_some(), "EXCLUDE goes right after a *"),
         (
             into.is_some(),
-            "SELECT INTO is not supported; use CREATE TABLE, and then INSERT",
+            "SELECT INTO is not supported; use CREATE TABLE .. AS",
         ),
         (prewhere.is_some(), "PREWHERE is not supported; use WHERE"),
         (

@@ -13,10 +13,22 @@ use crate::errors::from_datafusion;
 use crate::plan::Scope;
 use crate::sql::clauses::refuse;
 use crate::sql::names::{Bound, UNUSED};
-use crate::sql::query::{bound_outline, plan_query};
+use crate::sql::query::{bound_outline, check_readable, plan_query};
 use crate::sql::statement::Request;
 use crate::sql::{text, write};
 use crate::types::type_of;
+
+/// Whether its ORDER BY chooses no rows, and so would be ignored.
+fn has_idle_order(query: &ast::Query) -> bool {
+    match &*query.body {
+        _ if query.limit_clause.is_some() => false,
+        ast::SetExpr::Select(select) if matches!(select.distinct, Some(ast::Distinct::On(_))) => {
+            false
+        }
+        ast::SetExpr::Query(inner) if query.order_by.is_none() => has_idle_order(inner),
+        _ => query.order_by.is_some(),
+    }
+}
 
 fn check_form(create: &CreateView, request: &Request) -> Result<()> {
     let CreateView {
@@ -69,6 +81,10 @@ fn check_form(create: &CreateView, request: &Request) -> Result<()> {
         ),
         (!request.parameters.is_empty(), "a view takes no parameters"),
         (write::has_locks(query), "a view cannot have FOR UPDATE"),
+        (
+            has_idle_order(query),
+            "a view keeps no order, so ORDER BY is not supported there without LIMIT; put it in the queries that read the view",
+        ),
     ])
 }
 
@@ -87,12 +103,20 @@ pub(super) async fn create(mut scope: Scope, create: &CreateView, request: &Requ
         .map(|it| it.name.value.clone())
         .collect();
     let query = plan_query(scope.clone(), ast::Statement::Query(create.query.clone())).await?;
-    let view = View {
+    let mut view = View {
         name: table_name(&create.name)?,
         query: text::defining_query(&request.text)?.to_owned(),
         columns: result_columns(&query.schema, &bound, given)?,
-        sources: sources(&scope, &bound, &plan)?,
+        sources: sources(&scope, &bound, Some(&plan))?,
     };
+    // The plan lacks what an unused table of WITH names.
+    if check_readable(&scope, &view).await.is_err() {
+        view.sources = sources(&scope, &bound, None)?;
+        let checked = check_readable(&scope, &view).await;
+        checked.map_err(|error| {
+            error.context("a view cannot rely on a table's key, which may change")
+        })?;
+    }
     scope
         .context
         .node
@@ -156,8 +180,9 @@ fn named_columns(plan: &LogicalPlan) -> Result<HashSet<(String, String)>> {
     Ok(named)
 }
 
-fn sources(scope: &Scope, bound: &Bound, plan: &LogicalPlan) -> Result<Vec<ViewSource>> {
-    let named = named_columns(plan)?;
+/// With the columns that `plan` names, or with no plan all of them.
+fn sources(scope: &Scope, bound: &Bound, plan: Option<&LogicalPlan>) -> Result<Vec<ViewSource>> {
+    let named = plan.map(named_columns).transpose()?;
     let mut qualifiers = BTreeMap::<&str, Vec<_>>::new();
     for used in &bound.uses {
         qualifiers
@@ -179,6 +204,7 @@ fn sources(scope: &Scope, bound: &Bound, plan: &LogicalPlan) -> Result<Vec<ViewS
             column: column.name,
         });
         let is_used = |field: &ViewField| {
+            let Some(named) = &named else { return true };
             let names_it =
                 |qualifier: &String| named.contains(&(qualifier.clone(), field.alias.clone()));
             qualifiers.iter().any(|it| it.as_ref().is_none_or(names_it))

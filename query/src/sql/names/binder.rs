@@ -43,19 +43,17 @@ pub(crate) struct Use {
 
 /// Resolves the names of `query` against the catalog, and rewrites it in place.
 pub(crate) fn bind(query: &mut Query, scope: &Scope) -> Result<Bound> {
-    let mut binder = Binder {
-        scope,
-        common_tables: Vec::new(),
-        namespaces: Vec::new(),
-        subquery_count: 0,
-        expansion: Expansion::new(scope),
-        bound: Bound::default(),
-    };
+    let mut binder = Binder::new(scope);
     let outputs = binder.query(query)?;
     Ok(Bound {
         names: outputs.map(|all| all.into_iter().map(|it| it.sql_name).collect()),
         ..binder.bound
     })
+}
+
+/// The bound query that takes the place of a view's name.
+pub(crate) fn expand(view: &View, scope: &Scope) -> Result<Box<Query>> {
+    Binder::new(scope).view(view)
 }
 
 /// The output columns of a query, or `None` if they are not known.
@@ -80,7 +78,18 @@ struct Binder<'a> {
     bound: Bound,
 }
 
-impl Binder<'_> {
+impl<'a> Binder<'a> {
+    fn new(scope: &'a Scope) -> Self {
+        Self {
+            scope,
+            common_tables: Vec::new(),
+            namespaces: Vec::new(),
+            subquery_count: 0,
+            expansion: Expansion::new(scope),
+            bound: Bound::default(),
+        }
+    }
+
     fn query(&mut self, query: &mut Query) -> Result<Outputs> {
         let outer_tables = self.common_tables.len();
         if let Some(with) = &mut query.with {

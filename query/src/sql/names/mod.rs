@@ -23,7 +23,7 @@ mod using;
 mod views;
 mod wildcards;
 
-pub(super) use self::binder::{Bound, bind};
+pub(super) use self::binder::{Bound, bind, expand};
 pub(super) use self::relations::new_alias;
 pub(super) use self::syntax::{
     binary, fold_case, has_subquery, is_subquery, item_index, last_part, qualified, quoted,

@@ -140,7 +140,8 @@ pub(super) fn rename(
             alias.name.value
         )));
     }
-    if seen.key.len() < stored.key.len() {
+    // A view must outlast a change of key.
+    if source.is_some() {
         seen.key.clear();
     }
     let column = |name: &String| TableAliasColumnDef {

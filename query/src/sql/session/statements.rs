@@ -267,15 +267,14 @@ impl Statements {
                 }
             }
             let mut scope = parsed.scope(context).await?;
-            scope.transaction = Some(
-                match open.view(&scope.find_all(&parsed.table_names())?).await {
-                    Ok(view) => view,
-                    Err(Setback::Failed(error)) => return Err(error),
-                    Err(Setback::Again) => {
-                        return Err(conflict("a table's definition has changed"));
-                    }
-                },
-            );
+            let tables = open.find_tables(&scope, &parsed.table_names())?;
+            scope.transaction = Some(match open.view(&tables).await {
+                Ok(view) => view,
+                Err(Setback::Failed(error)) => return Err(error),
+                Err(Setback::Again) => {
+                    return Err(conflict("a table's definition has changed"));
+                }
+            });
             let mut answer = self.read(scope, parsed.syntax).await?;
             // The query outlasts this call. By its first rows it has noted all of its scans, so later
             // statements need not wait for it.

@@ -26,7 +26,7 @@ pub(super) struct Planned<'a, 'b> {
 impl<'a, 'b> Planned<'a, 'b> {
     pub async fn new(work: &'a mut Work<'b>, parsed: &Parsed) -> Result<Self> {
         let scope = parsed.scope(&work.executor.context).await?;
-        let tables = scope.find_all(&parsed.table_names())?;
+        let tables = work.open.find_tables(&scope, &parsed.table_names())?;
         Ok(Self {
             work,
             scope,

@@ -1,5 +1,6 @@
 //! A transaction as SQL drives it, and the tries at one statement in it.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
@@ -11,7 +12,7 @@ use withy_node::handle::{NodeHandle, TableRights};
 
 use crate::context::QueryContext;
 use crate::exec::tasks::Executor;
-use crate::plan::TransactionView;
+use crate::plan::{Scope, TransactionView};
 use crate::sql::answer::Rows;
 
 /// What it takes to keep a written row, beside its key and its body.
@@ -44,6 +45,8 @@ pub(in crate::sql) struct Open {
     pub txn: Transaction,
     pub began: DateTime<Utc>,
     memory: MemoryReservation,
+    /// The query of each view that it has read.
+    views: HashMap<String, String>,
 }
 
 impl Open {
@@ -52,7 +55,37 @@ impl Open {
             txn,
             began: Utc::now(),
             memory: MemoryConsumer::new("a transaction").register(&context.pending),
+            views: HashMap::new(),
         }
+    }
+
+    /// The tables that have some of these names, or are under views that have. Fails if one of those views
+    /// was replaced since the transaction read it.
+    pub fn find_tables(&mut self, scope: &Scope, names: &[String]) -> Result<Vec<Arc<Table>>> {
+        let mut pending = names.to_vec();
+        let mut seen = HashSet::new();
+        while let Some(name) = pending.pop() {
+            let Some(view) = scope
+                .snapshot
+                .view(&name)
+                .filter(|it| seen.insert(it.name.clone()))
+            else {
+                continue;
+            };
+            if *self
+                .views
+                .entry(view.name.clone())
+                .or_insert_with(|| view.query.clone())
+                != view.query
+            {
+                return Err(conflict(format_args!(
+                    "the definition of view {} has changed",
+                    view.name
+                )));
+            }
+            pending.extend(view.sources.into_iter().map(|it| it.name));
+        }
+        scope.find_all(names)
     }
 
     /// What a query of these tables needs to run in the transaction.

@@ -33,7 +33,13 @@ pub(super) fn select(
     let Manifest { tables, views, .. } = manifest;
     for name in &options.tables {
         if !tables.iter().any(|table| table.name == *name) {
-            let message = format!("the backup at {location} has no table {name}");
+            let is_view = views.iter().any(|view| view.name == *name);
+            let hint = if is_view {
+                "; that is a view, which comes with the tables that it reads"
+            } else {
+                ""
+            };
+            let message = format!("the backup at {location} has no table {name}{hint}");
             return Err(Error::new(Reason::TableNotFound, message));
         }
     }

@@ -1,4 +1,5 @@
-//! An external merge sort of keys with their values, all bytes.
+//! An external merge sort of keys with their values, all bytes. Whoever loads blocks of rows sorts them
+//! with it: an import, a restore, and a node that copies a table.
 //!
 //! Sorted runs spill to one temporary file, and a k-way merge reads them back. A record is the
 //! lengths of its key and its value (4 bytes each), and then both.
@@ -10,24 +11,17 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Cursor, Read, Seek, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 use std::sync::Arc;
-
-use withy_model::Error;
 
 const RUN_BYTES: usize = 32 << 20;
 const HEADER_BYTES: usize = 8;
 const WRITE_BUFFER_BYTES: usize = 256 << 10;
 const READ_BUFFER_BYTES: usize = 16 << 10;
 
-/// What the user is told when a sort fails.
-pub(crate) fn sort_failed(cause: io::Error) -> Error {
-    Error::invalid(format!(
-        "cannot sort the rows in {}: {cause}; set TMPDIR to a folder with room for them",
-        std::env::temp_dir().display()
-    ))
-}
-
-pub(crate) struct Sorter {
+pub struct Sorter {
+    /// Where its file goes.
+    folder: PathBuf,
     /// The memory at which a run is full.
     run_bytes: usize,
     /// The records of the run that is being filled, in the order of their arrival.
@@ -53,13 +47,14 @@ fn lengths(header: &[u8]) -> [usize; 2] {
 
 impl Default for Sorter {
     fn default() -> Self {
-        Self::with_run_bytes(RUN_BYTES)
+        Self::new(std::env::temp_dir(), RUN_BYTES)
     }
 }
 
 impl Sorter {
-    pub fn with_run_bytes(run_bytes: usize) -> Self {
+    pub fn new(folder: PathBuf, run_bytes: usize) -> Self {
         Self {
+            folder,
             run_bytes,
             records: Vec::new(),
             slots: Vec::new(),
@@ -90,7 +85,10 @@ impl Sorter {
     }
 
     fn spill_run(&mut self) -> io::Result<()> {
-        let mut file = self.spill.take().map_or_else(tempfile::tempfile, Ok)?;
+        let mut file = self
+            .spill
+            .take()
+            .map_or_else(|| tempfile::tempfile_in(&self.folder), Ok)?;
         let start = file.stream_position()?;
         self.write_run(BufWriter::with_capacity(WRITE_BUFFER_BYTES, &file))?;
         self.runs.push(start..file.stream_position()?);
@@ -112,12 +110,11 @@ impl Sorter {
         out.flush()
     }
 
-    /// Gives each key and its value to `take`, in the order of the keys, until that returns false.
-    pub fn merge(mut self, mut take: impl FnMut(&[u8], &[u8]) -> bool) -> io::Result<()> {
+    pub fn finish(mut self) -> io::Result<Sorted> {
         let mut last = Vec::with_capacity(self.records.len());
         self.write_run(&mut last)?;
         drop((self.records, self.slots));
-        let mut runs: Vec<Box<dyn BufRead>> = vec![Box::new(Cursor::new(last))];
+        let mut runs: Vec<Box<dyn BufRead + Send + Sync>> = vec![Box::new(Cursor::new(last))];
         if let Some(file) = self.spill.map(Arc::new) {
             for left in self.runs {
                 let file = file.clone();
@@ -136,14 +133,27 @@ impl Sorter {
                 heads.push(Reverse(head));
             }
         }
+        Ok(Sorted { runs, heads })
+    }
+}
+
+/// The records that are left, in the order of their keys.
+pub struct Sorted {
+    runs: Vec<Box<dyn BufRead + Send + Sync>>,
+    heads: BinaryHeap<Reverse<Head>>,
+}
+
+impl Sorted {
+    /// Gives each key and its value to `take`, up to and with the first for which that returns false.
+    pub fn merge(&mut self, mut take: impl FnMut(&[u8], &[u8]) -> bool) -> io::Result<()> {
+        let Self { runs, heads } = self;
         let mut value = Vec::new();
-        while let Some(mut least) = heads.peek_mut() {
+        let mut wants_more = true;
+        while wants_more && let Some(mut least) = heads.peek_mut() {
             let Reverse(head) = &mut *least;
             value.resize(head.value_bytes, 0);
             runs[head.run].read_exact(&mut value)?;
-            if !take(&head.key, &value) {
-                break;
-            }
+            wants_more = take(&head.key, &value);
             if !head.advance(&mut runs[head.run])? {
                 PeekMut::pop(least);
             }
@@ -211,7 +221,7 @@ mod tests {
         };
         let mut records: Vec<_> = (0..2_000).map(|_| (bytes(30), bytes(60))).collect();
         let sorted = [1, 1_000, RUN_BYTES].map(|run_bytes| {
-            let mut sorter = Sorter::with_run_bytes(run_bytes);
+            let mut sorter = Sorter::new(std::env::temp_dir(), run_bytes);
             for (key, value) in &records {
                 let (head, tail) = key.split_at(key.len() / 3);
                 sorter.push([head, tail], value).unwrap();
@@ -221,7 +231,7 @@ mod tests {
                 sorted.push((key.to_vec(), value.to_vec()));
                 true
             };
-            sorter.merge(take).unwrap();
+            sorter.finish().unwrap().merge(take).unwrap();
             sorted
         });
         records.sort();
