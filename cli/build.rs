@@ -6,6 +6,7 @@ fn main() {
         ("WITHY_DATA", "has_data"),
         ("WITHY_TOOLS", "has_tools"),
         ("WITHY_POSTGRES", "has_postgres"),
+        ("WITHY_PG_CLIENTS", "has_pg_clients"),
         ("WITHY_NETNS", "has_netns"),
         ("WITHY_MOUNTS", "has_mounts"),
         ("WITHY_LONG", "has_time"),

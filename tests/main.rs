@@ -19,6 +19,8 @@ mod limits;
 mod live;
 mod manual;
 #[cfg(feature = "sql")]
+mod postgres;
+#[cfg(feature = "sql")]
 mod query;
 mod rebalance;
 mod shapes;

@@ -41,3 +41,5 @@ mod work_limits;
 /// The release of DataFusion that a program's own functions are written against.
 pub use datafusion;
 pub use engine::Engine;
+#[doc(hidden)]
+pub use server::sessions;

@@ -142,6 +142,11 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
     if let Some(http) = http {
         progress::notice(format_args!("the status page and /metrics are on {http}"));
     }
+    if cfg!(feature = "sql") {
+        progress::notice(format_args!(
+            "PostgreSQL's clients connect to postgres://{address}/withy"
+        ));
+    }
     // A node serves whether or not anything reads its stdout.
     output::line(announcement).ok();
     tokio::select! {
@@ -184,7 +189,7 @@ impl Args {
 
 #[cfg(feature = "sql")]
 async fn start_node(args: Args) -> withy_model::Result<Node> {
-    let mut engine = withy_query::Engine::new();
+    let mut engine = withy_postgres::with_protocol(withy_query::Engine::new());
     if let Some(tasks) = args.max_tasks {
         engine = engine.max_tasks(tasks as usize);
     }

@@ -251,6 +251,7 @@ impl Parts {
             gateway,
             ..
         } = self;
+        let door = mounted.as_ref().and_then(|it| it.door.clone());
         let (routes, gauges) = mounted.map(|it| (it.routes, it.gauges)).unzip();
         let requests = Arc::<RequestMetrics>::default();
         let check = Arc::new(PeerCheck::new(
@@ -344,6 +345,7 @@ impl Parts {
             },
             web: Web::new(context.clone(), reports.clone(), readiness, metrics),
             guard,
+            door,
             mounted: routes.unwrap_or_else(Routes::default),
         }
     }

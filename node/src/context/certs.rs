@@ -18,6 +18,9 @@ use withy_client::{CA_FILE, NODE_FILE, NODE_KEY_FILE, NODE_NAME, Tls};
 use withy_model::{Error, Result};
 use x509_parser::parse_x509_certificate;
 
+/// The name of PostgreSQL's protocol in a TLS handshake.
+pub(crate) const POSTGRES_ALPN: &[u8] = b"postgresql";
+
 /// A start warns of a certificate that expires sooner.
 const WARNING_DAYS: i64 = 30;
 
@@ -84,7 +87,7 @@ impl Certs {
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(client_verifier)
             .with_single_cert(chain, key)?;
-        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), POSTGRES_ALPN.to_vec()];
         Ok(Self {
             acceptor: Arc::new(config).into(),
             tls,

@@ -31,7 +31,7 @@ use withy_client::Tls;
 use withy_model::{ClusterId, Error, GroupId, NodeId};
 use withy_store::faults;
 
-pub(crate) use self::certs::Certs;
+pub(crate) use self::certs::{Certs, POSTGRES_ALPN};
 pub(crate) use self::clock::{now_micros, read_clock_fault};
 pub use self::config::Config;
 use self::folder::local_fault;

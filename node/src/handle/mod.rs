@@ -6,6 +6,7 @@
 
 mod cursor;
 mod definitions;
+mod door;
 pub(crate) mod lease;
 mod node_handle;
 mod parts;
@@ -20,6 +21,7 @@ pub use withy_store::{Changes, Feed, SpanSource, SpanVersion};
 
 pub use self::cursor::{Cursor, Rows};
 pub use self::definitions::Definitions;
+pub use self::door::{Door, Pass, Visitor};
 pub use self::lease::Lease;
 pub use self::node_handle::NodeHandle;
 pub(crate) use self::parts::HandleParts;
@@ -35,6 +37,8 @@ pub struct Mounted {
     /// Served on the node's port, behind its guard. `server::access::routes` must list each of
     /// them.
     pub routes: Routes,
+    /// Takes the connections that speak PostgreSQL's protocol.
+    pub door: Option<Door>,
     /// Read at each scrape of the node's metrics.
     pub gauges: Box<dyn Fn() -> Vec<Gauge> + Send + Sync>,
 }

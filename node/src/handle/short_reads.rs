@@ -27,6 +27,11 @@ impl KnownCatalog {
         Self(view)
     }
 
+    /// It rises with every change of the catalog, and with others.
+    pub fn version(&self) -> u64 {
+        self.0.state.version
+    }
+
     /// The table whose name is this in lower case.
     pub fn table(&self, lower_name: &str) -> Option<&Arc<Table>> {
         let mut tables = self.0.tables.values();

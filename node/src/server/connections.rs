@@ -1,6 +1,7 @@
 //! Accepting connections, with TLS if the node has certificates.
 //!
-//! Each connection carries a `ConnectionInfo` for access control. One that was open during a long
+//! On the main port, the first byte tells PostgreSQL's protocol from gRPC, and such a connection goes to the
+//! mounted service's door. Each other one carries a `ConnectionInfo` for access control. One that was open during a long
 //! stall of this node is closed, with the requests that waited in it.
 
 use std::io;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use std::task::{self, Poll, ready};
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use futures::{Stream, StreamExt, future};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
@@ -19,8 +21,9 @@ use tonic::transport::server::{Connected, TcpIncoming};
 use withy_client::Socket;
 
 use super::access::{ConnectionInfo, Port, Security};
-use crate::context::{Certs, Context};
-use crate::handle::ConnectionId;
+use super::guard::Guard;
+use crate::context::{Certs, Context, POSTGRES_ALPN};
+use crate::handle::{ConnectionId, Door, Pass, Visitor};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
 const HANDSHAKES_AT_ONCE: usize = 16_384;
@@ -29,11 +32,14 @@ const HANDSHAKES_AT_ONCE: usize = 16_384;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// The first byte that a TLS client sends.
 const TLS_HANDSHAKE: u8 = 0x16;
+/// That of a client of PostgreSQL, whose first message is short and starts with its length.
+const POSTGRES_OPENING: u8 = 0;
 
 pub(super) struct Connection {
     stream: Either<Socket, Box<TlsStream<Socket>>>,
     info: ConnectionInfo,
     node: Arc<Context>,
+    guard: Guard,
 }
 
 /// The connections to one listener. One that fails before it is open is dropped in silence.
@@ -41,6 +47,8 @@ pub(super) fn accept(
     node: &Arc<Context>,
     listener: TcpListener,
     port: Port,
+    guard: Guard,
+    door: Option<Door>,
 ) -> impl Stream<Item = io::Result<Connection>> + use<> {
     let node = node.clone();
     let pause_after_error = async |accepted: io::Result<TcpStream>| {
@@ -51,40 +59,83 @@ pub(super) fn accept(
     };
     let open_in_time = move |accepted: io::Result<TcpStream>| {
         let node = node.clone();
-        async move { timeout(HANDSHAKE_TIME, open(accepted?, port, node)).await? }
+        let (guard, door) = (guard.clone(), door.clone());
+        async move {
+            let opening = open(accepted?, port, node, guard, door.is_some());
+            let (connection, is_postgres) = timeout(HANDSHAKE_TIME, opening).await??;
+            let Some(door) = door.filter(|_| is_postgres) else {
+                return Ok(Some(connection));
+            };
+            connection
+                .node
+                .clone()
+                .tasks
+                .spawn(door(Box::new(connection)));
+            Ok(None)
+        }
     };
     TcpIncoming::from(listener)
         .then(pause_after_error)
         .map(open_in_time)
         .buffer_unordered(HANDSHAKES_AT_ONCE)
-        .filter(|opened| future::ready(opened.is_ok()))
+        .filter_map(|opened: io::Result<_>| future::ready(opened.ok().flatten().map(Ok)))
 }
 
 /// A caller in plain text gets a connection even where TLS is required, so that the guard can tell
-/// it why it is refused.
-async fn open(tcp: TcpStream, port: Port, node: Arc<Context>) -> io::Result<Connection> {
-    let mut info = ConnectionInfo {
+/// it why it is refused. Also returns whether it speaks PostgreSQL's protocol.
+async fn open(
+    tcp: TcpStream,
+    port: Port,
+    node: Arc<Context>,
+    guard: Guard,
+    has_door: bool,
+) -> io::Result<(Connection, bool)> {
+    let info = ConnectionInfo {
         id: ConnectionId(rand::random()),
         port,
         security: Security::PlainText,
         opened: Instant::now(),
     };
-    let stream = if let Some(certs) = &node.settings.certs
-        && begins_with_tls(&tcp).await?
-    {
-        let tls = certs.acceptor.accept(Socket::new(tcp)?).await?;
-        info.security = security_of(&tls);
-        Either::Right(Box::new(tls))
-    } else {
-        Either::Left(Socket::new(tcp)?)
+    let has_certs = node.settings.certs.is_some();
+    let mut first = [u8::MAX];
+    if has_certs || has_door {
+        tcp.peek(&mut first).await?;
+    }
+    let stream = Either::Left(Socket::new(tcp)?);
+    let connection = Connection {
+        stream,
+        info,
+        node,
+        guard,
     };
-    Ok(Connection { stream, info, node })
+    if !has_certs || first != [TLS_HANDSHAKE] {
+        return Ok((connection, first == [POSTGRES_OPENING]));
+    }
+    let connection = with_tls(connection).await?;
+    let is_postgres = matches!(&connection.stream, Either::Right(tls) if tls.get_ref().1.alpn_protocol() == Some(POSTGRES_ALPN));
+    Ok((connection, is_postgres))
 }
 
-async fn begins_with_tls(tcp: &TcpStream) -> io::Result<bool> {
-    let mut first = [0];
-    let count = tcp.peek(&mut first).await?;
-    Ok(count == 1 && first == [TLS_HANDSHAKE])
+async fn with_tls(
+    Connection {
+        stream,
+        mut info,
+        node,
+        guard,
+    }: Connection,
+) -> io::Result<Connection> {
+    let (Either::Left(socket), Some(certs)) = (stream, &node.settings.certs) else {
+        return Err(io::ErrorKind::Unsupported.into());
+    };
+    let tls = certs.acceptor.accept(socket).await?;
+    info.security = security_of(&tls);
+    let stream = Either::Right(Box::new(tls));
+    Ok(Connection {
+        stream,
+        info,
+        node,
+        guard,
+    })
 }
 
 /// The handshake has already checked who signed the caller's certificate, if there is one.
@@ -95,6 +146,24 @@ fn security_of(tls: &TlsStream<Socket>) -> Security {
         Security::NodeCertificate
     } else {
         Security::Tls
+    }
+}
+
+impl Visitor for Connection {
+    fn offers_tls(&self) -> bool {
+        self.node.settings.certs.is_some() && self.info.security == Security::PlainText
+    }
+
+    fn start_tls(self: Box<Self>) -> BoxFuture<'static, io::Result<Box<dyn Visitor>>> {
+        Box::pin(async { Ok(Box::new(with_tls(*self).await?) as _) })
+    }
+
+    fn needs_token(&self) -> withy_model::Result<bool> {
+        self.guard.needs_token(self.info)
+    }
+
+    fn admit(&self, secret: String) -> BoxFuture<'static, withy_model::Result<Arc<dyn Pass>>> {
+        Box::pin(self.guard.clone().admit_visitor(self.info, secret))
     }
 }
 

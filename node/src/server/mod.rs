@@ -33,6 +33,7 @@ pub(crate) use self::public::{CatalogService, ClusterService, HealthService, KvS
 pub(crate) use self::readiness::Readiness;
 pub(crate) use self::web::{Metrics, RequestMetrics, Web};
 use crate::context::Context;
+use crate::handle::Door;
 
 /// All that a node serves.
 pub(crate) struct Server {
@@ -46,6 +47,7 @@ pub(crate) struct Server {
     pub web: Web,
     /// Those of the mounted service.
     pub mounted: Routes,
+    pub door: Option<Door>,
 }
 
 impl Server {
@@ -76,7 +78,9 @@ impl Server {
         let mut servers = Vec::new();
         for (port, listener) in listeners {
             let routes = if port == Port::Http { &http } else { &grpc };
-            let connections = connections::accept(&self.context, listener, port);
+            let door = self.door.clone().filter(|_| port == Port::Main);
+            let connections =
+                connections::accept(&self.context, listener, port, self.guard.clone(), door);
             let server = tonic::transport::Server::builder()
                 // Never for gRPC, or any web page could have its visitor's browser call loopback.
                 .accept_http1(port == Port::Http)

@@ -90,7 +90,8 @@ impl Run {
         let mut attempts = 1;
         while let Err(error) = self.complete_all().await {
             attempts += 1;
-            let is_outdated = error.reason == Reason::TableChanged && attempts <= MOST_ATTEMPTS;
+            let is_outdated = matches!(error.reason, Reason::TableChanged | Reason::TableNotFound)
+                && attempts <= MOST_ATTEMPTS;
             if !(is_outdated && self.plan_again().await?) {
                 return Err(error);
             }
@@ -105,7 +106,7 @@ impl Run {
         self.complete(&self.query.plan.clone(), None).await
     }
 
-    /// Follows a table into its new shape. Returns false if the client could tell.
+    /// Follows a table into its new shape, or past a TRUNCATE. Returns false if the client could tell.
     async fn plan_again(&mut self) -> Result<bool> {
         let mut scope = self.query.scope.clone();
         let is_unseen = !self.has_sent && scope.transaction.is_none();

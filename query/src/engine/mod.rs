@@ -6,12 +6,14 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 use withy_model::{Error, Result};
-use withy_node::handle::{Mounted, NodeHandle};
+use withy_node::handle::{Door, Mounted, NodeHandle};
 use withy_node::{Config, Node};
 
 use crate::context::{QueryContext, cores};
 use crate::exec::tasks::Executor;
 use crate::server;
+use crate::server::sessions::Sessions;
+use crate::sql::Statements;
 
 /// How a node runs queries. Give every node of a cluster the same functions, since any of them may
 /// have to run one.
@@ -20,6 +22,7 @@ pub struct Engine {
     max_tasks: usize,
     scalar_functions: Vec<ScalarUDF>,
     aggregate_functions: Vec<AggregateUDF>,
+    door: Option<fn(Sessions) -> Door>,
 }
 
 impl Default for Engine {
@@ -34,6 +37,7 @@ impl Engine {
             max_tasks: 2 * cores(),
             scalar_functions: Vec::new(),
             aggregate_functions: Vec::new(),
+            door: None,
         }
     }
 
@@ -56,6 +60,15 @@ impl Engine {
         self
     }
 
+    /// For `withy_postgres::with_protocol`.
+    #[doc(hidden)]
+    pub fn postgres_door(self, door: fn(Sessions) -> Door) -> Self {
+        Self {
+            door: Some(door),
+            ..self
+        }
+    }
+
     /// As [`Node::start`], with the services `Query` and Arrow Flight SQL.
     pub async fn start(self, config: Config) -> Result<Node> {
         if !(1..=u16::MAX.into()).contains(&self.max_tasks) {
@@ -74,6 +87,7 @@ impl Engine {
             max_tasks,
             scalar_functions,
             aggregate_functions,
+            door,
         } = self;
         let context = QueryContext::new(node, memory_bytes, |resources, pool| {
             settings::base_state(resources, pool, scalar_functions, aggregate_functions)
@@ -81,8 +95,10 @@ impl Engine {
         let executor = Arc::new(Executor::new(context, max_tasks));
         // Weak, because the node keeps the gauges, and the executor keeps the node's handle.
         let watched = Arc::downgrade(&executor);
+        let statements = Statements::new(executor);
         Ok(Mounted {
-            routes: server::routes(executor),
+            door: door.map(|door| door(Sessions::new(statements.clone()))),
+            routes: server::routes(statements),
             gauges: Box::new(move || server::gauges(&watched)),
         })
     }

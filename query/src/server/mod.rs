@@ -8,14 +8,14 @@ mod activity;
 mod flight;
 mod join;
 mod messages;
+mod parameters;
 mod pieces;
 mod queries;
 mod request;
 mod session;
+pub mod sessions;
 mod status;
 mod tasks;
-
-use std::sync::Arc;
 
 use arrow_flight::flight_service_server::FlightServiceServer;
 use tonic::service::Routes;
@@ -27,11 +27,10 @@ pub(crate) use self::activity::gauges;
 use self::flight::Flight;
 use self::queries::Queries;
 use self::tasks::{TaskService, WorkerService};
-use crate::exec::tasks::Executor;
 use crate::sql::Statements;
 
-pub(crate) fn routes(executor: Arc<Executor>) -> Routes {
-    let statements = Statements::new(executor.clone());
+pub(crate) fn routes(statements: Statements) -> Routes {
+    let executor = statements.executor.clone();
     let queries = Queries {
         statements: statements.clone(),
     };

@@ -8,7 +8,7 @@ const INTERNAL: &str = "
     checked_modulo checked_multiply checked_subtract day_at day_from day_until decimal_add
     decimal_divide decimal_multiply decimal_subtract
     file_row_index fit_number float_key float_of_rank float_rank get_field ilike_match
-    input_file_name labelled like_match longest_interval longest_span merged_column opaque_key
+    input_file_name json_part json_part_text labelled like_match longest_interval longest_span merged_column opaque_key
     plain_nan read_time round_time shortest_interval shortest_span similar_regex sliding_avg
     sliding_bit_and sliding_bit_or sliding_bool_and sliding_bool_or sliding_sum span_nanos
     span_sum spell_time time_add time_divide time_multiply time_subtract try_cast_to_type

@@ -30,9 +30,11 @@ mod write;
 
 pub(crate) use self::answer::{Answer, Rows, plan_schema};
 pub(crate) use self::catalog::session_state;
-pub(crate) use self::information::{key_name, type_name};
+pub(crate) use self::information::type_name;
+pub use self::information::{default_of, key_name};
 pub(crate) use self::query::{optimize, outline, plan_pair};
-pub(crate) use self::session::{Session, SessionState, Statements};
-pub(crate) use self::statement::{Request, Statement, prepare};
-pub(crate) use self::text::count_parameters;
+pub use self::session::SessionState;
+pub(crate) use self::session::{Session, Statements};
+pub(crate) use self::statement::{GivenRows, Request, Statement, prepare};
+pub use self::text::count_parameters;
 pub(crate) use self::write::with_assignments_as_query;

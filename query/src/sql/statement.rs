@@ -29,6 +29,14 @@ pub(crate) struct Request {
     pub rights: TableRights,
     /// When the node got it. An id is remembered for only so long.
     pub received: Instant,
+    /// For an INSERT, these take the place of its query's rows.
+    pub rows: Option<Arc<GivenRows>>,
+}
+
+pub(crate) struct GivenRows {
+    pub rows: Vec<Vec<Value>>,
+    /// How many came before them, for an error to count from.
+    pub before: usize,
 }
 
 impl Request {
@@ -40,6 +48,7 @@ impl Request {
             id: None,
             rights,
             received: Instant::now(),
+            rows: None,
         }
     }
 }
@@ -66,6 +75,7 @@ pub(super) struct Parsed {
     strategy: Strategy,
     depth: usize,
     pub rights: TableRights,
+    pub rows: Option<Arc<GivenRows>>,
 }
 
 /// Takes a statement that writes out of the query that the parser makes of `WITH .. statement`.
@@ -99,6 +109,7 @@ impl Parsed {
             strategy: request.strategy,
             depth,
             rights: request.rights.clone(),
+            rows: request.rows.clone(),
         })
     }
 

@@ -78,7 +78,7 @@ fn parameter_numbers(tokens: &[TokenWithSpan]) -> Result<Vec<Option<usize>>> {
 }
 
 /// How many parameters a statement takes. It also checks the statement's size and depth.
-pub(crate) fn count_parameters(sql: &str) -> Result<usize> {
+pub fn count_parameters(sql: &str) -> Result<usize> {
     Ok(parameter_numbers(&tokenize(sql)?.0)?
         .into_iter()
         .flatten()
@@ -255,6 +255,31 @@ fn defining_tokens(tokens: &[TokenWithSpan]) -> Result<usize> {
     }
 }
 
+/// Lets a column be called `index` or `key`, which would start an index in another dialect. Such an index
+/// has its columns in brackets, where a type has only numbers.
+fn free_column_names(tokens: &mut [TokenWithSpan]) {
+    use Keyword::{ADD, FULLTEXT, INDEX, KEY, SPATIAL};
+    for place in 1..tokens.len() {
+        let before = &tokens[place - 1].token;
+        let starts_item =
+            matches!(before, Token::LParen | Token::Comma) || depth::keyword(before) == ADD;
+        let mut after = tokens[place + 1..].iter().map(|it| &it.token);
+        let has_type = match [after.next(), after.next(), after.next()] {
+            [Some(Token::Word(_)), Some(Token::LParen), size] => {
+                matches!(size, Some(Token::Number(..)))
+            }
+            [next, ..] => matches!(next, Some(Token::Word(_))),
+        };
+        if let Token::Word(word) = &mut tokens[place].token
+            && starts_item
+            && has_type
+            && matches!(word.keyword, INDEX | KEY | FULLTEXT | SPATIAL)
+        {
+            word.keyword = Keyword::NoKeyword;
+        }
+    }
+}
+
 /// The query of a CREATE VIEW as it was written.
 pub(super) fn defining_query(sql: &str) -> Result<&str> {
     let (tokens, _) = tokenize(sql)?;
@@ -282,11 +307,12 @@ pub(super) struct Text {
 }
 
 pub(super) fn parse(sql: &str, parameters: &[Value]) -> Result<Text> {
-    let (tokens, depth) = tokenize(sql)?;
+    let (mut tokens, depth) = tokenize(sql)?;
     let numbers = parameter_numbers(&tokens)?;
     check_parameters(&numbers, parameters)?;
     check_phrases(&tokens)?;
     let defining = defining_tokens(&tokens)?;
+    free_column_names(&mut tokens[..defining]);
     let mut plain = Vec::<TokenWithSpan>::new();
     let mut spellings = HashMap::new();
     let mut list_bytes = 0;

@@ -27,7 +27,7 @@ pub(crate) fn sql_values_of(array: &dyn Array) -> Result<Vec<Value>> {
 }
 
 /// The cells of a column, each with the type that [`type_of`] gives it.
-pub(super) fn cells_of(field: &Field, array: &dyn Array) -> Result<Vec<Value>> {
+pub(crate) fn cells_of(field: &Field, array: &dyn Array) -> Result<Vec<Value>> {
     let mut cells = Vec::with_capacity(array.len());
     if let Some(item) = item_field(field) {
         let lists = cast_strictly(array, &DataType::List(item.clone()))?;

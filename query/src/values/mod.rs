@@ -16,6 +16,7 @@ mod cells;
 mod comparisons;
 mod conditional;
 mod floats;
+mod json;
 mod labels;
 mod lists;
 mod literals;
@@ -38,7 +39,7 @@ use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF};
 
 pub(crate) use self::aggregates::buffers_rows;
 pub(crate) use self::casts::{assign, lower_cast};
-pub(crate) use self::cells::{rows_of, sql_values_of};
+pub(crate) use self::cells::{cells_of, rows_of, sql_values_of};
 pub(crate) use self::comparisons::{coerce_join_key, sort_key};
 pub(crate) use self::conditional::MERGED;
 pub(crate) use self::floats::{
@@ -53,7 +54,7 @@ pub(crate) use self::numbers::{
 pub(crate) use self::operands::{Purpose, common_type, copy, unify};
 pub(crate) use self::syntax::{call, rewrite_syntax};
 pub(crate) use self::text::similar_to;
-pub(crate) use self::time::interval_sort_key;
+pub(crate) use self::time::{durations, interval_sort_key};
 pub(crate) use self::type_names::TypeNames;
 pub(crate) use self::windows::{WindowClause, arrange_windows, windows};
 
@@ -62,6 +63,7 @@ pub(crate) fn functions() -> Vec<ScalarUDF> {
     let mut functions = casts::functions();
     functions.extend(conditional::functions());
     functions.extend(floats::functions());
+    functions.extend(json::functions());
     functions.push(labels::function());
     functions.extend(logical_types::functions());
     functions.extend(numbers::functions());

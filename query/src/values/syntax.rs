@@ -11,12 +11,13 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::casts::TO_NUMERIC;
 use super::logical_types::{TO_JSON, TO_UUID};
-use super::{text, time};
+use super::{json, text, time};
 
-/// Applies the rewrites of this module, of `text` and of `time` to every expression, bottom-up.
+/// Applies the rewrites of this module, of `json`, of `text` and of `time` to every expression, bottom-up.
 pub(crate) fn rewrite_syntax(syntax: &mut impl VisitMut) {
     let _ = visit_expressions_mut(syntax, |expr: &mut Expr| {
         if let Some(rewrite) = rewrite(expr)
+            .or_else(|| json::rewrite(expr))
             .or_else(|| text::rewrite(expr))
             .or_else(|| time::rewrite(expr))
         {
@@ -30,7 +31,7 @@ pub(crate) fn rewrite_syntax(syntax: &mut impl VisitMut) {
 fn cast_function(ty: &DataType) -> Option<&'static str> {
     match ty {
         DataType::Uuid => Some(TO_UUID),
-        DataType::JSON => Some(TO_JSON),
+        DataType::JSON | DataType::JSONB => Some(TO_JSON),
         DataType::Numeric(ExactNumberInfo::None) | DataType::Decimal(ExactNumberInfo::None) => {
             Some(TO_NUMERIC)
         }

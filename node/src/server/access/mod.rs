@@ -137,16 +137,9 @@ impl Access {
         if connection.port == Port::Http {
             origin::check(request, settings.http_is_local && settings.certs.is_none())?;
         }
-        let caller = match connection.security {
-            _ if settings.certs.is_none() => Caller::trusted(),
-            Security::NodeCertificate => Caller::trusted(),
-            Security::Tls => self.authenticate_token(request.headers()).await?,
-            Security::PlainText => {
-                return Err(unauthenticated(
-                    "the node takes only TLS; a client needs --ca-cert, and a node --certs-dir",
-                ));
-            }
-        };
+        let caller = self
+            .authenticate(connection, secret_in(request.headers()))
+            .await?;
         if let Some(route) = route {
             let has_peer_port = settings.peer_address.is_some();
             check_route(&caller, route, connection.port, has_peer_port)?;
@@ -154,8 +147,27 @@ impl Access {
         Ok(caller)
     }
 
-    async fn authenticate_token(&self, headers: &HeaderMap) -> Result<Caller> {
-        let Some(secret) = secret_in(headers).filter(|secret| !secret.trim().is_empty()) else {
+    /// Fails for a connection in plain text to a node that takes only TLS.
+    pub fn needs_token(&self, connection: ConnectionInfo) -> Result<bool> {
+        match connection.security {
+            _ if self.context.settings.certs.is_none() => Ok(false),
+            Security::NodeCertificate => Ok(false),
+            Security::Tls => Ok(true),
+            Security::PlainText => Err(unauthenticated(
+                "the node takes only TLS; a client needs --ca-cert or an sslmode, and a node --certs-dir",
+            )),
+        }
+    }
+
+    pub async fn authenticate(
+        &self,
+        connection: ConnectionInfo,
+        secret: Option<String>,
+    ) -> Result<Caller> {
+        if !self.needs_token(connection)? {
+            return Ok(Caller::trusted());
+        }
+        let Some(secret) = secret.filter(|secret| !secret.trim().is_empty()) else {
             return Err(unauthenticated(
                 "the call has no token; give one, as with --token",
             ));

@@ -84,6 +84,11 @@ impl Budget {
         self.take(CALL_KIB).await
     }
 
+    /// For a request of another protocol than gRPC.
+    pub async fn admit_bytes(&self, length: usize) -> Result<OwnedSemaphorePermit, Status> {
+        self.take(((length * GROWTH) >> 10) + CALL_KIB).await
+    }
+
     pub async fn admit_page(&self) -> Result<OwnedSemaphorePermit, Status> {
         self.take(PAGE_KIB).await
     }

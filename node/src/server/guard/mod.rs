@@ -8,6 +8,7 @@
 mod budget;
 mod counted;
 mod outbox;
+mod pass;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -35,6 +36,7 @@ use super::web::{self, RequestMetrics};
 use crate::cluster::tokens::Hash;
 use crate::cluster::{LiveTokens, ViewCache};
 use crate::context::Context;
+use crate::handle::Pass;
 use crate::transport::handshake::PeerCheck;
 
 const LEAST_OUTBOX_BYTES: usize = 32 << 20;
@@ -94,6 +96,26 @@ impl Guard {
             access,
             peers,
             metrics,
+        }))
+    }
+
+    pub(super) fn needs_token(&self, connection: ConnectionInfo) -> withy_model::Result<bool> {
+        self.0.access.needs_token(connection)
+    }
+
+    /// Lets in a connection that speaks PostgreSQL's protocol. Each of its statements checks its own role.
+    pub(super) async fn admit_visitor(
+        self,
+        connection: ConnectionInfo,
+        secret: String,
+    ) -> withy_model::Result<Arc<dyn Pass>> {
+        let caller = self.0.access.authenticate(connection, Some(secret)).await?;
+        if self.0.view.get().state.version == 0 {
+            return Err(Error::new(Reason::Unreachable, "the node is starting"));
+        }
+        Ok(Arc::new(pass::Admission {
+            guard: self,
+            caller,
         }))
     }
 

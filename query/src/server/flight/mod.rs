@@ -7,7 +7,6 @@ mod encoding;
 mod handle;
 mod ingest;
 mod listings;
-mod parameters;
 mod plans;
 mod results;
 mod service;

@@ -23,7 +23,8 @@ use datafusion::logical_expr::{Expr, LogicalPlanBuilder, TableType, col, lit};
 use withy_model::Type;
 
 pub(crate) use self::describe::rewrite_describe;
-pub(crate) use self::spelling::{key_name, type_name};
+pub(crate) use self::spelling::type_name;
+pub use self::spelling::{default_of, key_name};
 use self::views::{VIEWS, View};
 use super::functions::internal_names;
 use crate::exec::Plan;

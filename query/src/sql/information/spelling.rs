@@ -42,7 +42,7 @@ pub(super) fn full_type_name(column: &Column) -> String {
 }
 
 /// The name of a table's primary key. withy keeps none for it, so it is PostgreSQL's default.
-pub(crate) fn key_name(table: &str) -> String {
+pub fn key_name(table: &str) -> String {
     format!("{table}_pkey")
 }
 
@@ -67,7 +67,7 @@ fn literal(value: &Value) -> String {
 }
 
 /// An identity column has none, and a serial one names the sequence that PostgreSQL would make.
-pub(super) fn default_of(table: &str, column: &Column) -> Option<String> {
+pub fn default_of(table: &str, column: &Column) -> Option<String> {
     Some(match column.default.as_ref()? {
         ColumnDefault::Constant(value) => literal(value),
         ColumnDefault::Now if column.ty == Type::Date => "CURRENT_DATE".to_owned(),

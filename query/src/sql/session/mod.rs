@@ -26,7 +26,7 @@ use super::write::Open;
 const MOST_SAVEPOINTS: usize = 10_000;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum SessionState {
+pub enum SessionState {
     Idle,
     InTransaction,
     Failed,
@@ -89,6 +89,42 @@ impl Block {
         Ok(self
             .open
             .get_or_insert_with(|| Box::new(Open::new(context, Transaction::begin(&context.node)))))
+    }
+
+    /// Refuses a definition that the transaction would seem to cover, or whose tables it has written. One
+    /// that has only read starts afresh, since its reads may be of what the definition changes.
+    fn make_way(&mut self, statements: &Statements, names: Option<&[String]>) -> Result<()> {
+        self.check()?;
+        if self.is_read_only {
+            return Err(Error::invalid(
+                "a read-only transaction neither writes nor locks",
+            ));
+        }
+        let Some(open) = &self.open else {
+            return Ok(());
+        };
+        let catalog = statements.executor.context.node.catalog();
+        let writes = open.txn.writes();
+        let is_written = |name: &String| {
+            catalog
+                .table(name)
+                .is_some_and(|it| writes.of(it.id()).is_some())
+        };
+        let obstacle = if !self.savepoints.is_empty() {
+            "a savepoint"
+        } else if open.txn.has_locks()
+            || (writes.rows() > 0 && names.is_none_or(|it| it.iter().any(is_written)))
+        {
+            "a write to their tables, or a large one"
+        } else {
+            if writes.rows() == 0 {
+                (self.open, self.has_begun) = (None, false);
+            }
+            return Ok(());
+        };
+        Err(Error::invalid(format!(
+            "CREATE, ALTER and DROP cannot be rolled back, so they cannot follow {obstacle} in a transaction; commit first"
+        )))
     }
 
     fn place_of(&self, name: &str) -> Result<usize> {
@@ -162,6 +198,29 @@ impl Session {
             Some(block) if block.is_failed() => SessionState::Failed,
             Some(_) => SessionState::InTransaction,
         }
+    }
+
+    /// Fails if its transaction has.
+    pub fn check(&self) -> Result<()> {
+        self.block.as_ref().map_or(Ok(()), Block::check)
+    }
+
+    pub fn has_expired(&self) -> bool {
+        self.block.as_ref().is_some_and(|it| it.has_expired)
+    }
+
+    /// Runs a definition at once, beside any transaction. It uses only tables that have some of `names`, or
+    /// with `None` any.
+    pub async fn define(
+        &mut self,
+        request: Request,
+        role: Role,
+        names: Option<&[String]>,
+    ) -> Result<Answer> {
+        if let Some(block) = &mut self.block {
+            block.make_way(&self.statements, names)?;
+        }
+        self.statements.run(request, role).await
     }
 
     /// Whether a statement is a COMMIT or a ROLLBACK.

@@ -13,13 +13,19 @@ use super::upsert::Upsert;
 use super::work::{Outcome, Step};
 use crate::errors::from_datafusion;
 use crate::sql::catalog::session_state;
+use crate::sql::statement::GivenRows;
 
 async fn source<'a>(
     planned: &mut Planned<'_, '_>,
     table: &'a Table,
     insert: &Insert,
+    given: Option<&GivenRows>,
 ) -> Step<Source<'a>> {
     let mut source = Source::new(table, insert)?;
+    if let Some(given) = given {
+        source.set_rows(given);
+        return Ok(source);
+    }
     let Some(rows) = &insert.source else {
         return Ok(source);
     };
@@ -39,7 +45,11 @@ async fn source<'a>(
     Ok(source)
 }
 
-pub(super) async fn run(planned: &mut Planned<'_, '_>, insert: &Insert) -> Step<Outcome> {
+pub(super) async fn run(
+    planned: &mut Planned<'_, '_>,
+    insert: &Insert,
+    given: Option<&GivenRows>,
+) -> Step<Outcome> {
     let target = Target::of_insert(insert)?;
     let table = planned.table(target.name)?;
     let mut made = Made::new(&planned.scope, table.clone(), &target, |_| true)?;
@@ -49,7 +59,7 @@ pub(super) async fn run(planned: &mut Planned<'_, '_>, insert: &Insert) -> Step<
 
         planned.open_snapshot().await?;
     }
-    let mut source = source(planned, &table, insert).await?;
+    let mut source = source(planned, &table, insert, given).await?;
     while let Some(cells) = source.next().await? {
         let filled = fill(planned.work, &table, cells).await?;
         for it in &filled {

@@ -68,7 +68,9 @@ async fn run(planned: &mut Planned<'_, '_>, parsed: &Parsed) -> Step<Outcome> {
         locking::run_subqueries(planned, statement.to_mut()).await?;
     }
     match &*statement {
-        Statement::Insert(statement) => insert::run(planned, statement).await,
+        Statement::Insert(statement) => {
+            insert::run(planned, statement, parsed.rows.as_deref()).await
+        }
         Statement::Update(statement) => update::update(planned, statement).await,
         Statement::Delete(statement) => update::delete(planned, statement).await,
         Statement::Truncate(statement) => update::truncate(planned, statement).await,

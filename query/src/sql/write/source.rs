@@ -15,6 +15,7 @@ use crate::sql::answer::Answer;
 use crate::sql::literals::{constant, is_default};
 use crate::sql::names::has_subquery;
 use crate::sql::rows::write_out;
+use crate::sql::statement::GivenRows;
 use crate::values::{assign, rewrite_syntax, rows_of, sql_values_of};
 
 /// A value or DEFAULT for each column that an INSERT names.
@@ -94,6 +95,15 @@ impl<'a> Source<'a> {
         let rows = values.rows.iter().map(|row| row.iter().map(cell).collect());
         self.listed = Some(rows.collect::<Result<_>>()?);
         Ok(())
+    }
+
+    pub fn set_rows(&mut self, given: &GivenRows) {
+        let rows = given
+            .rows
+            .iter()
+            .map(|row| row.iter().cloned().map(Some).collect());
+        self.listed = Some(rows.collect());
+        self.count = given.before;
     }
 
     pub fn set_query(&mut self, answer: Answer) -> Result<()> {

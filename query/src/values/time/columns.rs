@@ -49,7 +49,7 @@ pub(super) fn evaluate(
 }
 
 /// One value for each row, or a single value for all rows. `None` is NULL.
-pub(super) struct Column<T>(Vec<Option<T>>);
+pub(super) struct Column<T>(pub Vec<Option<T>>);
 
 impl<T> Column<T> {
     pub fn constant(value: T) -> Self {

@@ -24,6 +24,13 @@ pub(crate) fn format_temporal(array: &dyn Array) -> Result<Option<StringArray>> 
     Ok(Some(texts.into_texts()))
 }
 
+/// The months, days and microseconds of each interval or time.
+pub(crate) fn durations(array: &dyn Array) -> Result<Vec<Option<(i32, i32, i64)>>> {
+    Ok(intervals(array)?
+        .map(|it| Ok((it.months, it.days, it.micros)))?
+        .0)
+}
+
 fn format_date_or_timestamp(micros: i64, sql_type: SqlType) -> Result<String> {
     let date = date_of(micros)?;
     let mut text = format!(

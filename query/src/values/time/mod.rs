@@ -34,7 +34,7 @@ use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF};
 
 pub(crate) use self::arithmetic::ArithmeticPlanner;
 pub(crate) use self::casts::{coerce_epoch_cast, read_temporal};
-pub(crate) use self::format::format_temporal;
+pub(crate) use self::format::{durations, format_temporal};
 pub(crate) use self::interval::{
     DAY_NANOS, INTERVAL, interval_nanos, interval_sort_key, length_nanos,
 };

@@ -126,6 +126,13 @@ impl Parameters {
         Ok(parameters)
     }
 
+    /// For each parameter, its type or that of its items, and whether it is a list.
+    pub fn types(&self) -> impl Iterator<Item = (Type, bool)> {
+        self.0
+            .iter()
+            .map(|it| (it.ty.unwrap_or(Type::Text), it.is_list))
+    }
+
     pub fn schema(&self) -> Schema {
         let field = |(index, parameter): (usize, &Parameter)| {
             let item = match parameter.ty.unwrap_or(Type::Text) {

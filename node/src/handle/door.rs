@@ -1,0 +1,42 @@
+//! The connections to a node's port that speak PostgreSQL's protocol. The node accepts them and decides who
+//! is let in, and a mounted service does the rest.
+
+use std::io;
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::OwnedSemaphorePermit;
+use withy_model::{Error, Result, Role};
+
+use crate::cluster::TableRights;
+
+/// Serves one connection to its end.
+pub type Door = Arc<dyn Fn(Box<dyn Visitor>) -> BoxFuture<'static, ()> + Send + Sync>;
+
+/// A connection from its first byte on.
+pub trait Visitor: AsyncRead + AsyncWrite + Send + Unpin {
+    /// Whether it is in plain text, and the node has certificates.
+    fn offers_tls(&self) -> bool;
+
+    fn start_tls(self: Box<Self>) -> BoxFuture<'static, io::Result<Box<dyn Visitor>>>;
+
+    /// Fails if the caller must not be asked for a token, since it would travel in clear.
+    fn needs_token(&self) -> Result<bool>;
+
+    /// `secret` counts only if it [needs a token](Self::needs_token).
+    fn admit(&self, secret: String) -> BoxFuture<'static, Result<Arc<dyn Pass>>>;
+}
+
+/// What a caller has who was let in.
+pub trait Pass: Send + Sync {
+    fn role(&self) -> Role;
+
+    fn rights(&self) -> &TableRights;
+
+    /// Takes the node's memory for a request of this size.
+    fn reserve(&self, bytes: usize) -> BoxFuture<'_, Result<OwnedSemaphorePermit>>;
+
+    /// Ends once the caller's token is revoked.
+    fn revoked(&self) -> BoxFuture<'_, Error>;
+}
