@@ -179,7 +179,7 @@ impl Settings {
             Failure::new(
                 sqlstate,
                 format!(
-                    "{name} cannot be \"{}\"; in withy it is \"{default}\"",
+                    "{name} cannot be {}; in withy it is \"{default}\"",
                     excerpt(value)
                 ),
             )

@@ -63,9 +63,10 @@ async fn the_statements_of_one_message_are_a_transaction_unless_they_say_otherwi
             &["C INSERT 0 1", "E 23505", "Z I"],
         ),
         (
-            "insert into t values (2); commit; insert into t values (3); nonsense",
-            &["C INSERT 0 1", "C COMMIT", "C INSERT 0 1", "E 42601", "Z I"],
+            "insert into t values (2); commit; insert into t values (3); select nope",
+            &["C INSERT 0 1", "C COMMIT", "C INSERT 0 1", "E 42703", "Z I"],
         ),
+        ("drop table t; commit; nonsense", &["E 42601", "Z I"]),
         (
             "insert into t values (4); begin",
             &["C INSERT 0 1", "C BEGIN", "Z T"],

@@ -14,7 +14,7 @@ use std::cell::RefCell;
 use std::ops::ControlFlow;
 use std::rc::Rc;
 
-use sqlparser::ast::{Query, Statement, TableFactor, Visit, Visitor};
+use sqlparser::ast::{Expr, ObjectName, Query, Statement, TableFactor, Visit, Visitor};
 use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::parser::Parser;
 use withy_model::limits;
@@ -88,26 +88,48 @@ fn parse(text: &str) -> Outcome<Box<Query>> {
     }
 }
 
-/// Whether a query reads tables of the catalog, and whether others.
+/// Whether a query reads tables of the catalog, whether others, and whether it calls the catalog's functions.
 #[derive(Default)]
 struct Reads {
     own: bool,
     others: bool,
+    calls: bool,
+}
+
+fn is_own_function(name: &ObjectName) -> bool {
+    eval::catalog_name(name).is_some_and(|it| may_name(&it))
 }
 
 impl Visitor for Reads {
     type Break = ();
 
     fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<()> {
-        if let TableFactor::Table {
-            name, args: None, ..
-        } = factor
-        {
-            let is_own =
-                eval::catalog_name(name).is_some_and(|name| schemas::find(&name).is_some());
-            self.own |= is_own;
-            self.others |= !is_own;
+        match factor {
+            TableFactor::Table {
+                name, args: None, ..
+            } => {
+                let is_own =
+                    eval::catalog_name(name).is_some_and(|name| schemas::find(&name).is_some());
+                self.own |= is_own;
+                self.others |= !is_own;
+            }
+            TableFactor::Table { name, .. } => self.calls |= is_own_function(name),
+            _ => {}
         }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
+        self.calls |= match expr {
+            Expr::Function(function) => is_own_function(&function.name),
+            Expr::Identifier(name) => ["current_schema", "current_role"]
+                .iter()
+                .any(|it| name.value.eq_ignore_ascii_case(it)),
+            Expr::Cast { data_type, .. } => {
+                Ty::named(&data_type.to_string()).is_some_and(|it| may_name(it.base.facts().name))
+            }
+            _ => false,
+        };
         ControlFlow::Continue(())
     }
 }
@@ -116,7 +138,7 @@ impl Visitor for Reads {
 pub(crate) fn takes(text: &str) -> bool {
     let mut reads = Reads::default();
     parse(text).is_ok_and(|query| query.visit(&mut reads).is_continue())
-        && (reads.own || !reads.others)
+        && (reads.own || (reads.calls && !reads.others))
 }
 
 /// With no `values` for its parameters, the query does not run, and the answer has only its fields.

@@ -196,7 +196,9 @@ impl Val {
                 Base::Bool | Base::Int2 | Base::Int4 | Base::Int8 | Base::Oid | Base::Json,
             ) => text::parse(&text, to)?.into(),
             (Self::Bool(flag), Base::Int4) => i64::from(flag).into(),
-            (Self::Int(int), base) if base.facts().category == "N" => int.into(),
+            (Self::Int(int), base) if base.facts().category == "N" => {
+                text::fitting(int, base)?.into()
+            }
             _ => return Err(impossible()),
         })
     }

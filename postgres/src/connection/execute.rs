@@ -246,6 +246,12 @@ fn run_own(connection: &mut Connection, command: &Command) -> Outcome<()> {
         } => settings.set(name, value.as_deref(), *is_local)?,
         Command::Set { name: None, .. } => settings.reset_all(),
         Command::Deallocate(name) => connection.prepared.deallocate(name.as_deref())?,
+        Command::DiscardAll if connection.sql.state() != SessionState::Idle => {
+            return Err(Failure::new(
+                transaction::ACTIVE_TRANSACTION,
+                "DISCARD ALL cannot run in a transaction",
+            ));
+        }
         Command::DiscardAll => {
             settings.reset_all();
             connection.prepared = Default::default();

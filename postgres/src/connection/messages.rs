@@ -86,6 +86,13 @@ async fn complete(connection: &mut Connection, tag: String, has_more: bool) -> O
 
 async fn query(connection: &mut Connection, text: &str) -> Outcome<()> {
     let statements = statement::parse(text, &[])?;
+    // A message with a syntax error does nothing, though a definition or a COMMIT may come before it.
+    for statement in statements.iter().skip(1) {
+        for text in statement.sql_texts() {
+            let checked = connection.service.sessions.check_syntax(text).await;
+            checked.map_err(|error| statement.locate(error.into()))?;
+        }
+    }
     for (place, statement) in statements.iter().enumerate() {
         let has_more = place + 1 < statements.len();
         let tag = match execute::run(connection, statement, Vec::new(), has_more).await? {
@@ -286,7 +293,7 @@ async fn start(
     has_more: bool,
 ) -> Outcome<Reply> {
     let catalog_version = connection.service.sessions.catalog_version();
-    let writes = matches!(prepared.statement.command, Command::Sql(verb) if verb.writes());
+    let writes = prepared.statement.writes();
     let has_null = parameters.contains(&Datum::Value(Value::Null));
     let known = prepared
         .expected
@@ -308,6 +315,15 @@ async fn start(
     Ok(reply)
 }
 
+fn check_formats(fields: Option<&[Field]>, formats: &[Format]) -> Outcome<()> {
+    if fields.is_some_and(|it| ![0, 1, it.len()].contains(&formats.len())) {
+        return Err(Failure::violation(
+            "the result has not as many columns as there are formats",
+        ));
+    }
+    Ok(())
+}
+
 async fn execute_portal(
     connection: &mut Connection,
     name: String,
@@ -322,6 +338,10 @@ async fn execute_portal(
     }
     let reply = match std::mem::replace(&mut portal.progress, Progress::Done) {
         Progress::Bound(parameters) => {
+            if portal.formats.len() > 1 && portal.prepared.statement.writes() {
+                let fields = current_fields(connection, &portal.prepared).await?;
+                check_formats(fields.as_deref(), &portal.formats)?;
+            }
             start(connection, &portal.prepared, parameters, has_more).await?
         }
         Progress::Sending(rows) => {
@@ -338,11 +358,7 @@ async fn execute_portal(
     } else {
         None
     };
-    if fields.is_some_and(|it| ![0, 1, it.len()].contains(&portal.formats.len())) {
-        return Err(Failure::violation(
-            "the result has not as many columns as there are formats",
-        ));
-    }
+    check_formats(fields, &portal.formats)?;
     if describes && !is_copy {
         send_description(connection, fields, &portal.formats)?;
     }

@@ -57,7 +57,7 @@ pub(super) struct Prepared {
 fn no_statement(name: &str) -> Failure {
     Failure::new(
         "26000",
-        format!("there is no prepared statement \"{}\"", excerpt(name)),
+        format!("there is no prepared statement {}", excerpt(name)),
     )
 }
 
@@ -73,10 +73,7 @@ impl Prepared {
         if self.statements.contains_key(&name) {
             return Err(Failure::new(
                 "42P05",
-                format!(
-                    "there is already a prepared statement \"{}\"",
-                    excerpt(&name)
-                ),
+                format!("there is already a prepared statement {}", excerpt(&name)),
             ));
         }
         let bytes = self.statement_bytes + name.len() + prepared.bytes();
@@ -117,7 +114,7 @@ impl Prepared {
         if self.portals.contains_key(&name) {
             return Err(Failure::new(
                 "42P03",
-                format!("there is already a portal \"{}\"", excerpt(&name)),
+                format!("there is already a portal {}", excerpt(&name)),
             ));
         }
         if self.portals.len() >= PORTALS
@@ -131,7 +128,7 @@ impl Prepared {
 
     /// Whoever takes one adds it again, unless it has failed.
     pub fn take_portal(&mut self, name: &str) -> Outcome<Portal> {
-        let missing = || Failure::new("34000", format!("there is no portal \"{}\"", excerpt(name)));
+        let missing = || Failure::new("34000", format!("there is no portal {}", excerpt(name)));
         self.portals.remove(name).ok_or_else(missing)
     }
 

@@ -9,7 +9,7 @@ use crate::failure::{Failure, Outcome};
 use crate::settings::Settings;
 use crate::statement::{Control, Definition, Statement};
 
-const ACTIVE_TRANSACTION: &str = "25001";
+pub(super) const ACTIVE_TRANSACTION: &str = "25001";
 const NO_TRANSACTION: &str = "25P01";
 
 #[derive(Default)]
@@ -154,6 +154,18 @@ pub(super) async fn define(
             ACTIVE_TRANSACTION,
             "CREATE, ALTER and DROP cannot be rolled back, so they cannot follow FOR UPDATE in a transaction",
         ));
+    }
+    let sessions = &connection.service.sessions;
+    if definition.texts.len() > 1 {
+        for text in &definition.texts {
+            sessions.check_syntax(text).await?;
+        }
+    }
+    for table in &definition.required {
+        let query = format!("select 1 from {table}");
+        sessions
+            .columns(&query, Vec::new(), connection.pass.rights())
+            .await?;
     }
     let mut written = None;
     for text in &definition.texts {

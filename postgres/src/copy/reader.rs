@@ -96,7 +96,15 @@ impl Reader {
 
     fn end_line(&mut self) -> Outcome<Option<Row>> {
         self.lines += 1;
-        let line = self.pending.strip_suffix(b"\r").unwrap_or(&self.pending);
+        let is_unescaped = |it: &&[u8]| {
+            self.layout.kind == Kind::Csv
+                || it.iter().rev().take_while(|&&it| it == b'\\').count() % 2 == 0
+        };
+        let line = self
+            .pending
+            .strip_suffix(b"\r")
+            .filter(is_unescaped)
+            .unwrap_or(&self.pending);
         self.has_ended = line == br"\.";
         let is_header = self.lines == 1 && self.layout.has_header;
         let cells = (!self.has_ended && !is_header).then(|| match self.layout.kind {

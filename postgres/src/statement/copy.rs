@@ -15,6 +15,25 @@ pub(crate) struct Copy {
     pub layout: Layout,
 }
 
+/// Whether `words` are names with `separator` between them.
+fn is_list(words: &[Word], separator: &str) -> bool {
+    let mut parts = words.split(|it| it.plain == separator);
+    parts.all(|it| matches!(it, [word] if word.is_name))
+}
+
+fn check_query(words: &[Word]) -> Outcome<()> {
+    let is_query = words
+        .first()
+        .is_some_and(|it| matches!(it.plain.as_str(), "select" | "with" | "values" | "("));
+    let writes = |it: &Word| matches!(it.plain.as_str(), "insert" | "update" | "delete");
+    if !is_query || words.iter().any(writes) {
+        return Err(Failure::unsupported(
+            "COPY of a statement other than a plain query",
+        ));
+    }
+    Ok(())
+}
+
 pub(super) fn parse(text: &str, words: &[Word]) -> Outcome<Copy> {
     let plain = plain_words(words);
     let is_direction = |it: &Word| it.depth == 0 && matches!(it.plain.as_str(), "from" | "to");
@@ -37,9 +56,24 @@ pub(super) fn parse(text: &str, words: &[Word]) -> Outcome<Copy> {
     };
     let bracket = plain[..direction].iter().position(|it| *it == "(");
     let table = &text[span_of(&words[1..bracket.unwrap_or(direction)])];
+    if !table.is_empty() && !is_list(&words[1..bracket.unwrap_or(direction)], ".") {
+        return Err(Failure::new(
+            SYNTAX_ERROR,
+            "COPY takes one table, or a query in brackets",
+        ));
+    }
     let inner = match bracket {
         Some(start) if closing(words, start)? + 1 == direction => {
-            &text[span_of(&words[start + 1..direction - 1])]
+            let inner = &words[start + 1..direction - 1];
+            if table.is_empty() {
+                check_query(inner)?;
+            } else if !is_list(inner, ",") {
+                return Err(Failure::new(
+                    SYNTAX_ERROR,
+                    "COPY takes names of columns after its table",
+                ));
+            }
+            &text[span_of(inner)]
         }
         Some(_) => {
             return Err(Failure::new(

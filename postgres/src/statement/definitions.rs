@@ -15,6 +15,8 @@ const STORAGE_HINTS: [&str; 5] = [
 pub(crate) struct Definition {
     /// One statement, or one for each table of a DROP.
     pub texts: Vec<String>,
+    /// The tables that must exist before any of several is dropped.
+    pub required: Vec<String>,
     pub tag: String,
     pub notices: Vec<String>,
     /// All that may be the name of a table, in lower case.
@@ -40,8 +42,8 @@ fn nearest_type(words: &[&str]) -> Option<(usize, &'static str, &'static str)> {
 /// Whether the word at `place` is where a column's type stands.
 fn is_type_place(plain: &[&str], words: &[Word], place: usize) -> bool {
     match plain[..place] {
-        [.., "type"] | [.., "add" | "column" | "exists", _] => words[place].depth == 0,
         [.., "(" | ",", _] => words[place].depth == 1,
+        [.., "type"] | [.., "add" | "column" | "exists", _] => words[place].depth == 0,
         _ => false,
     }
 }
@@ -95,6 +97,18 @@ fn one_by_one(text: &str, words: &[Word], plain: &[&str]) -> Option<Vec<String>>
     })
 }
 
+fn required_tables(text: &str, words: &[Word], plain: &[&str]) -> Vec<String> {
+    let names = match plain {
+        _ if !plain.contains(&",") => return Vec::new(),
+        ["drop", "table", "if", "exists", ..] => return Vec::new(),
+        ["drop", "table", .., "cascade" | "restrict"] => &words[2..words.len() - 1],
+        ["drop", "table", ..] => &words[2..],
+        _ => return Vec::new(),
+    };
+    let names = names.split(|it| it.plain == ",");
+    names.map(|it| text[span_of(it)].to_owned()).collect()
+}
+
 pub(super) fn parse(text: &str, words: &[Word], mut edits: Edits) -> Outcome<Definition> {
     let plain = plain_words(words);
     let object = plain
@@ -126,6 +140,7 @@ pub(super) fn parse(text: &str, words: &[Word], mut edits: Edits) -> Outcome<Def
     notices.dedup();
     Ok(Definition {
         texts: one_by_one(text, words, &plain).unwrap_or_else(|| vec![edits.apply(text, words)]),
+        required: required_tables(text, words, &plain),
         tag: format!("{} {}", plain[0], object.unwrap_or(&"")).to_uppercase(),
         notices,
         names: words.iter().map(|it| it.value.to_lowercase()).collect(),

@@ -257,7 +257,7 @@ impl Statement {
         }
         let mut edits = Edits::default();
         let parameters =
-            parameters::types_of(words, declared, command.is_none().then_some(&mut edits));
+            parameters::types_of(words, declared, command.is_none().then_some(&mut edits))?;
         if command.is_none() {
             for place in
                 (0..words.len()).filter(|&it| plain[it..].starts_with(&["pg_catalog", "."]))
@@ -297,6 +297,21 @@ impl Statement {
         })
     }
 
+    /// Whether it is an INSERT, UPDATE, DELETE or TRUNCATE.
+    pub fn writes(&self) -> bool {
+        matches!(self.command, Command::Sql(verb) if verb.writes())
+    }
+
+    /// What it gives to withy's SQL.
+    pub fn sql_texts(&self) -> &[String] {
+        match &self.command {
+            Command::Sql(_) => std::slice::from_ref(&self.text),
+            Command::Copy(copy) => std::slice::from_ref(&copy.query),
+            Command::Define(definition) => &definition.texts,
+            _ => &[],
+        }
+    }
+
     pub fn locate(&self, failure: Failure) -> Failure {
         locate(failure, &self.text, self.offset)
     }
@@ -328,15 +343,15 @@ mod tests {
 
     #[test]
     fn a_type_is_respelled_only_where_a_type_stands() {
-        let text = "create table t (int4 int4, c char(2) check (c <> 'int4'), primary key (c, int4)) with (fillfactor = 9, partition = 'range')";
+        let text = "create table t (int4 int4, type int2, c char(2) check (c <> 'int4'), primary key (c, int4)) with (fillfactor = 9, partition = 'range')";
         let Command::Define(definition) = parse(text, &[]).unwrap().remove(0).command else {
             panic!()
         };
         let words = Vec::from_iter(definition.texts[0].split_whitespace()).join(" ");
         assert_eq!(
             words,
-            "create table t (int4 bigint, c varchar(2) check (c <> 'int4'), primary key (c, int4)) with (partition = 'range')"
+            "create table t (int4 bigint, type bigint, c varchar(2) check (c <> 'int4'), primary key (c, int4)) with (partition = 'range')"
         );
-        assert_eq!(definition.notices.len(), 3);
+        assert_eq!(definition.notices.len(), 4);
     }
 }

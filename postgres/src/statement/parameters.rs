@@ -1,6 +1,7 @@
 //! What a statement's own casts say of its parameters' types.
 
 use super::words::{Edits, Word, plain_words};
+use crate::failure::{Failure, Outcome};
 use crate::types::{Base, Ty};
 
 /// The most words in a type's name.
@@ -26,6 +27,17 @@ fn type_at(plain: &[&str]) -> Option<(Ty, usize)> {
     })
 }
 
+/// Whether a cast can be left out.
+fn keeps_values(from: Ty, to: Ty) -> bool {
+    use Base::*;
+    from.is_array == to.is_array
+        && match (from.base, to.base) {
+            (Int2 | Int4 | Int8, Int2 | Int4 | Int8 | Numeric)
+            | (Text | Varchar, Text | Varchar) => true,
+            (from, to) => from == to,
+        }
+}
+
 /// The type of each parameter, where the client has `declared` it or a cast does.
 ///
 /// withy's SQL takes an array only as a bare parameter, and a time or an interval only as text under a
@@ -34,7 +46,7 @@ pub(super) fn types_of(
     words: &[Word],
     declared: &[Option<Ty>],
     mut edits: Option<&mut Edits>,
-) -> Vec<Option<Ty>> {
+) -> Outcome<Vec<Option<Ty>>> {
     let plain = plain_words(words);
     let mut types = declared.to_vec();
     for (place, word) in words.iter().enumerate() {
@@ -49,8 +61,25 @@ pub(super) fn types_of(
         let ty = &mut types[number - 1];
         *ty = ty.or(cast.map(|it| it.0));
         match (edits.as_deref_mut(), cast, *ty) {
-            (Some(edits), Some((cast, count)), _) if cast.is_array && after[0] == "::" => {
-                edits.replace(&words[place + 1..place + 2 + count], "");
+            (Some(edits), _, Some(ty)) if ty.is_array || cast.is_some_and(|it| it.0.is_array) => {
+                let count = cast.map_or(0, |(_, count)| count + 1);
+                let is_operand = matches!(plain[..place], [.., "any" | "all" | "some", "("])
+                    && after.get(count) == Some(&")");
+                if !is_operand {
+                    return Err(Failure::unsupported(
+                        "an array as a parameter outside any(..) and all(..)",
+                    ));
+                }
+                if let Some((cast, _)) = cast {
+                    if !keeps_values(ty, cast) {
+                        return Err(Failure::unsupported(format_args!(
+                            "a cast of a parameter from {} to {}",
+                            ty.sql_name(-1),
+                            cast.sql_name(-1)
+                        )));
+                    }
+                    edits.replace(&words[place + 1..=place + count], "");
+                }
             }
             (
                 Some(edits),
@@ -68,5 +97,5 @@ pub(super) fn types_of(
             _ => {}
         }
     }
-    types
+    Ok(types)
 }

@@ -12,6 +12,8 @@ pub(super) struct Word {
     pub plain: String,
     /// What it stands for: a string or a quoted name without its quotes, or else `plain`.
     pub value: String,
+    /// Whether it is a name, quoted or not, or a keyword.
+    pub is_name: bool,
     /// Its bytes in the text.
     pub span: Range<usize>,
     /// The brackets around it. A bracket does not count for itself.
@@ -40,6 +42,7 @@ pub(super) fn words_of(text: &str) -> Outcome<Vec<Word>> {
             };
             offset += character.len_utf8();
         }
+        let is_name = matches!(spanned.token, Token::Word(_));
         let (plain, value) = match spanned.token {
             Token::Whitespace(_) => continue,
             Token::Word(word) if word.quote_style.is_some() => (String::new(), word.value),
@@ -60,6 +63,7 @@ pub(super) fn words_of(text: &str) -> Outcome<Vec<Word>> {
         words.push(Word {
             plain,
             value,
+            is_name,
             span: start..offset,
             depth,
             parameter: parameter.map(usize::from).filter(|&it| it > 0),

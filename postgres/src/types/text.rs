@@ -49,7 +49,7 @@ pub(crate) fn parse_bool(text: &str) -> Option<bool> {
     }
 }
 
-pub(super) fn fitting(int: i64, base: Base) -> Outcome<i64> {
+pub(crate) fn fitting(int: i64, base: Base) -> Outcome<i64> {
     let fits = match base {
         Base::Int2 => i16::try_from(int).is_ok(),
         Base::Int4 => i32::try_from(int).is_ok(),
@@ -79,7 +79,7 @@ pub(super) fn parse_decimal(text: &str) -> Outcome<Value> {
 
 pub(super) fn invalid(text: &str, ty: Ty) -> Failure {
     let message = format!(
-        "invalid input syntax for type {}: \"{}\"",
+        "invalid input syntax for type {}: {}",
         ty.sql_name(-1),
         excerpt(text)
     );
@@ -112,6 +112,39 @@ fn parse_bytea(text: &str) -> Option<Vec<u8>> {
     }
 }
 
+fn as_real(float: f64) -> Outcome<f64> {
+    let real = float as f32;
+    if real.is_finite() != float.is_finite() || (real == 0.0) != (float == 0.0) {
+        return Err(Failure::new(
+            OUT_OF_RANGE,
+            format!("{float:e} is out of range for real"),
+        ));
+    }
+    Ok(real.into())
+}
+
+fn is_clock(text: &str) -> bool {
+    text.chars()
+        .all(|it| it.is_ascii_digit() || ":.+- Z".contains(it))
+}
+
+/// Drivers send a time or a zone after a date, which PostgreSQL ignores.
+fn without_time(text: &str) -> &str {
+    let parts = text.split_once([' ', 'T']);
+    parts
+        .filter(|(_, rest)| is_clock(rest))
+        .map_or(text, |(date, _)| date)
+}
+
+/// Likewise it ignores an offset in a `timestamp`.
+fn without_zone(text: &str) -> &str {
+    let date = without_time(text).len();
+    match text[date..].find(['+', '-', 'Z']) {
+        Some(place) => text[..date + place].trim_end(),
+        None => text,
+    }
+}
+
 pub(crate) fn parse(text: &str, ty: Ty) -> Outcome<Datum> {
     if ty.is_array {
         let items = array::split(text)
@@ -136,17 +169,14 @@ pub(crate) fn parse(text: &str, ty: Ty) -> Outcome<Datum> {
             Err(_) => return Err(invalid(text, ty)),
         },
         Base::Float4 | Base::Float8 => match Value::parse(plain, Type::Float)? {
-            Value::Float(float) if ty.base == Base::Float4 => Value::Float(f64::from(float as f32)),
+            Value::Float(float) if ty.base == Base::Float4 => Value::Float(as_real(float)?),
             float => float,
         },
         Base::Numeric => parse_decimal(plain)?,
         Base::Bytea => Value::Bytes(parse_bytea(text).ok_or_else(|| invalid(text, ty))?),
-        // Drivers send a time or a zone after a date, which PostgreSQL ignores. An era must not be.
-        Base::Date if !plain.ends_with("BC") => {
-            Value::parse(plain.split([' ', 'T']).next().unwrap_or(plain), Type::Date)?
-        }
-        Base::Date => Value::parse(plain, Type::Date)?,
-        Base::Timestamp | Base::Timestamptz => Value::parse(plain, Type::Timestamp)?,
+        Base::Date => Value::parse(without_time(plain), Type::Date)?,
+        Base::Timestamp => Value::parse(without_zone(plain), Type::Timestamp)?,
+        Base::Timestamptz => Value::parse(plain, Type::Timestamp)?,
         Base::Uuid => Value::parse(plain, Type::Uuid)?,
         Base::Json | Base::Jsonb => {
             Value::parse(text, Type::Json).map_err(|_| invalid(text, ty))?

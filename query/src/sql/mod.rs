@@ -36,5 +36,6 @@ pub(crate) use self::query::{optimize, outline, plan_pair};
 pub use self::session::SessionState;
 pub(crate) use self::session::{Session, Statements};
 pub(crate) use self::statement::{GivenRows, Request, Statement, prepare};
+pub(crate) use self::text::check_syntax;
 pub use self::text::count_parameters;
 pub(crate) use self::write::with_assignments_as_query;

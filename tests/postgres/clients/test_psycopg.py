@@ -1,5 +1,5 @@
 import threading
-from datetime import datetime, time, timedelta, timezone
+from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 
 import psycopg
@@ -84,6 +84,11 @@ def test_arrays_json_and_the_dialect(db):
         ("create table t (a int)", errors.DuplicateTable, "severity", "ERROR"),
         ("alter table t add n int", errors.DuplicateColumn, "severity", "ERROR"),
         ("begin read only; delete from t", errors.ReadOnlySqlTransaction, "severity", "ERROR"),
+        ("copy (delete from t returning id) to stdout", errors.FeatureNotSupported, "severity", "ERROR"),
+        ("copy t (id + 1) to stdout", errors.SyntaxError, "severity", "ERROR"),
+        ("select 70000::int2 from pg_class", errors.NumericValueOutOfRange, "severity", "ERROR"),
+        ("select relname::varchar(1) from pg_class", errors.FeatureNotSupported, "severity", "ERROR"),
+        ("begin; discard all", errors.ActiveSqlTransaction, "severity", "ERROR"),
         ("set timezone = 'Asia/Tokyo'", errors.FeatureNotSupported, "severity", "ERROR"),
         ("set search_path = other", errors.InvalidParameterValue, "severity", "ERROR"),
     ],
@@ -134,6 +139,50 @@ def test_a_definition_in_a_transaction_says_that_it_stays(db):
     assert rows(db, "select * from t union all select * from u") == []
     assert notices[0] == "CREATE TABLE has taken effect, and a rollback will not undo it"
     assert "its 2 statements of CREATE, ALTER or DROP stay" in notices[-1]
+
+
+def test_what_was_read_before_a_definition_is_checked_at_the_commit(db, url):
+    db.execute("create table t (id int primary key, n int); insert into t values (1, 0)")
+    with psycopg.connect(url) as slow:
+        [(n,)] = rows(slow, "select n from t where id = 1")
+        db.execute("update t set n = n + 10")
+        slow.execute("create table u (id int primary key)")
+        with pytest.raises(errors.SerializationFailure):
+            slow.execute("update t set n = %s where id = 1", [n + 1])
+            slow.commit()
+        slow.rollback()
+        slow.execute("select * from t")
+        with pytest.raises(errors.ActiveSqlTransaction, match="commit first"):
+            slow.execute("drop table t")
+        slow.rollback()
+        slow.execute("select * from t")
+        slow.execute("drop table u; create table u (id int primary key); insert into u values (1)")
+    assert rows(db, "select n, u.id from t, u") == [(10, 1)]
+
+
+@pytest.mark.parametrize("statement", ["drop table t, nope", "drop table t, u u", "drop table t; selec 1"])
+def test_a_mistake_drops_nothing(db, statement):
+    db.execute("create table t (id int primary key); create table u (id int primary key)")
+    with pytest.raises(errors.ProgrammingError):
+        db.execute(statement)
+    assert rows(db, "select * from t") == []
+
+
+def test_parameters_are_read_as_postgresql_reads_them_or_refused(db):
+    assert rows(db, "select %s::timestamp", "2024-01-01 10:00:00+05") == [(datetime(2024, 1, 1, 10),)]
+    assert rows(db, "select %s::date", "2024-01-01 -05") == [(date(2024, 1, 1),)]
+    for query, value, error in [
+        ("select %s::date", "2024-01-01 or so", errors.InvalidDatetimeFormat),
+        ("select %s::real", "1e300", errors.NumericValueOutOfRange),
+        ("select %s", [1, 2], errors.FeatureNotSupported),
+        ("select 2 = any(%s::int[])", [1.6], errors.FeatureNotSupported),
+    ]:
+        with pytest.raises(error):
+            db.execute(query, [value])
+
+
+def test_a_text_or_an_alias_does_not_make_a_query_of_the_catalog(db):
+    assert rows(db, "select 'pg_class', 1.5 as version") == [("pg_class", Decimal("1.5"))]
 
 
 @pytest.mark.parametrize("form", ["text", "csv", "binary"])

@@ -56,6 +56,12 @@ async fn start_and_tour(cluster: &mut Cluster, args: &Args) -> Result<(), Failur
     tour::run(cluster).await?;
     if args.keep {
         output::line("\n# The cluster serves until Ctrl-C. To use it from another terminal:")?;
+        if cfg!(feature = "sql") {
+            output::line(format_args!(
+                "psql postgres://{}/withy",
+                cluster.endpoints()
+            ))?;
+        }
         output::line(format_args!(
             "export WITHY_ENDPOINTS={}",
             cluster.endpoints()

@@ -108,6 +108,11 @@ impl Transaction {
         }
     }
 
+    /// Whether a statement that has ended read rows of the table.
+    pub fn has_read(&self, table: TableId) -> bool {
+        self.reads.tables().any(|it| it == table)
+    }
+
     /// The mark for [`Self::roll_back_to`].
     pub fn savepoint(&mut self) -> usize {
         self.undo.get_or_insert_default().len()

@@ -338,7 +338,7 @@ pub(super) fn expression(compiler: &mut Compiler, expr: &Expr) -> Outcome<Typed>
             data_type,
             array: false,
             ..
-        } => {
+        } if !data_type.to_string().contains('(') => {
             let missing =
                 || Failure::new(UNDEFINED_OBJECT, format!("there is no type {data_type}"));
             Ok(expression(compiler, expr)?

@@ -74,6 +74,13 @@ impl Sessions {
             .await
     }
 
+    /// Fails only for a syntax error.
+    pub async fn check_syntax(&self, text: &str) -> Result<()> {
+        let text = text.to_owned();
+        let checking = async move { sql::check_syntax(&text) };
+        self.0.executor.context.runtime.call(checking).await
+    }
+
     /// The type that each parameter has by its context, or else text.
     pub async fn parameter_types(&self, text: &str, rights: &TableRights) -> Result<Vec<SqlType>> {
         let context = &self.0.executor.context;

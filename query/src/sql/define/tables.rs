@@ -46,6 +46,8 @@ fn type_of(declared: &ast::DataType) -> Result<Type> {
         Sql::Boolean => Ok(Type::Bool),
         Sql::Integer(None) | Sql::BigInt(None) | Sql::Int8(None) => Ok(Type::Int),
         Sql::Double(ExactNumberInfo::None) | Sql::DoublePrecision | Sql::Float8 => Ok(Type::Float),
+        // The precision is in bits, and up to 24 it means `real`.
+        Sql::Float(ExactNumberInfo::Precision(25..=53)) => Ok(Type::Float),
         Sql::Numeric(ExactNumberInfo::None) | Sql::Decimal(ExactNumberInfo::None) => Err(instead(
             "numeric(p,s), with p digits of which s follow the point, such as numeric(18,2)",
         )),

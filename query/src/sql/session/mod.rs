@@ -91,9 +91,9 @@ impl Block {
             .get_or_insert_with(|| Box::new(Open::new(context, Transaction::begin(&context.node)))))
     }
 
-    /// Refuses a definition that the transaction would seem to cover, or whose tables it has written. One
-    /// that has only read starts afresh, since its reads may be of what the definition changes.
-    fn make_way(&mut self, statements: &Statements, names: Option<&[String]>) -> Result<()> {
+    /// Refuses a definition that the transaction would seem to cover, or whose tables it has used, since it could
+    /// not commit after that.
+    fn check_definition(&self, statements: &Statements, names: Option<&[String]>) -> Result<()> {
         self.check()?;
         if self.is_read_only {
             return Err(Error::invalid(
@@ -105,21 +105,18 @@ impl Block {
         };
         let catalog = statements.executor.context.node.catalog();
         let writes = open.txn.writes();
-        let is_written = |name: &String| {
+        let is_used = |name: &String| {
             catalog
                 .table(name)
-                .is_some_and(|it| writes.of(it.id()).is_some())
+                .is_some_and(|it| writes.of(it.id()).is_some() || open.txn.has_read(it.id()))
         };
         let obstacle = if !self.savepoints.is_empty() {
             "a savepoint"
-        } else if open.txn.has_locks()
-            || (writes.rows() > 0 && names.is_none_or(|it| it.iter().any(is_written)))
-        {
-            "a write to their tables, or a large one"
+        } else if open.txn.has_locks() {
+            "a large write"
+        } else if names.map_or(writes.rows() > 0, |it| it.iter().any(is_used)) {
+            "a use of their tables"
         } else {
-            if writes.rows() == 0 {
-                (self.open, self.has_begun) = (None, false);
-            }
             return Ok(());
         };
         Err(Error::invalid(format!(
@@ -217,8 +214,8 @@ impl Session {
         role: Role,
         names: Option<&[String]>,
     ) -> Result<Answer> {
-        if let Some(block) = &mut self.block {
-            block.make_way(&self.statements, names)?;
+        if let Some(block) = &self.block {
+            block.check_definition(&self.statements, names)?;
         }
         self.statements.run(request, role).await
     }
