@@ -5,7 +5,6 @@ import os
 import secrets
 import shutil
 import signal
-import socket
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,13 +12,13 @@ from tempfile import TemporaryDirectory
 import psycopg
 
 from versus_sql.answers import Rows
-from versus_sql.process import Failure, TimedOut, run, serve
+from versus_sql.process import TimedOut, free_port, postgres_programs, run, serve
 from versus_sql.tables import Table
 
 
 class Postgres:
     def __init__(self, cleanup: ExitStack, timeout_s: float) -> None:
-        programs = _programs()
+        programs = postgres_programs()
         folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="withy-bench-postgres-")))
         password = secrets.token_hex()
         (folder / "password").write_text(password)
@@ -32,7 +31,7 @@ class Postgres:
         flags = ["--username=bench", "--pwfile=password", "--auth=scram-sha-256", "--locale=C", "--encoding=UTF8"]
         run([programs / "initdb", "--no-sync", *flags, "data"], user=user, cwd=folder)
 
-        port = _free_port()
+        port = free_port()
         settings = {**_tuning(), "port": port, "listen_addresses": "127.0.0.1", "unix_socket_directories": ""}
         flags = [f"--{name}={value}" for name, value in settings.items()]
         command: list[str | Path] = [programs / "postgres", "-D", "data", *flags]
@@ -92,18 +91,3 @@ def _tuning() -> dict[str, object]:
         # Compiling costs more than it saves on queries this short.
         "jit": "off",
     }
-
-
-def _programs() -> Path:
-    """Debian keeps the server's programs off PATH."""
-    if on_path := shutil.which("initdb"):
-        return Path(on_path).resolve().parent
-    if installed := list(Path("/usr/lib/postgresql").glob("*/bin/initdb")):
-        return max(installed, key=lambda path: float(path.parts[-3])).parent
-    raise Failure("PostgreSQL is not installed; on Debian, run apt-get install postgresql")
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])

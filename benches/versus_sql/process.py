@@ -1,7 +1,9 @@
 """Child processes that never outlive the benchmark, and waiting with a bound."""
 
 import os
+import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -48,6 +50,10 @@ class Server:
         fields = Path(f"/proc/{self._child.pid}/stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
+    def resident_mb(self) -> float:
+        pages = int(Path(f"/proc/{self._child.pid}/statm").read_text().split()[1])
+        return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
+
     def terminate(self) -> None:
         self._child.terminate()
 
@@ -82,3 +88,18 @@ def serve(command: Sequence[str | Path], log: Path, stop: signal.Signals, user: 
     finally:
         child.send_signal(stop)
         child.wait()
+
+
+def postgres_programs() -> Path:
+    """Debian keeps the server's programs off PATH."""
+    if on_path := shutil.which("initdb"):
+        return Path(on_path).resolve().parent
+    if installed := list(Path("/usr/lib/postgresql").glob("*/bin/initdb")):
+        return max(installed, key=lambda path: float(path.parts[-3])).parent
+    raise Failure("PostgreSQL is not installed; on Debian, run apt-get install postgresql")
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
