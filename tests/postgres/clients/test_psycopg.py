@@ -125,6 +125,16 @@ def test_transactions_savepoints_and_conflicts(db, url):
     assert rows(db, "select n from t order by id") == [(1,), (0,)]
 
 
+def test_a_transaction_has_one_time_for_all_its_writes(db):
+    db.execute("create table t (id int primary key, at timestamptz, day date)")
+    with db.transaction():
+        db.execute("insert into t values (1, current_timestamp, null)")
+        db.execute("insert into t values (2, null, now())")
+        db.execute("update t set at = now() where id = 2")
+        [(now,)] = rows(db, "select now()")
+    assert rows(db, "select at, day from t order by id") == [(now, None), (now, now.date())]
+
+
 def test_a_definition_in_a_transaction_says_that_it_stays(db):
     notices = []
     db.add_notice_handler(lambda notice: notices.append(notice.message_primary))

@@ -14,7 +14,7 @@ use withy_node::handle::transaction::{Delta, Wait};
 use withy_node::handle::{KnownCatalog, TableRights};
 
 use super::bind::Bound;
-use super::syntax::{Assignment, Operand, Select, Verb};
+use super::syntax::{Assignment, Select, Source, Verb};
 use crate::sql::statement::{Kind, Request};
 use crate::sql::write::{
     Cells, Changes, Mutation, Outcome, Step, Work, check_assignable, fill, given,
@@ -94,7 +94,7 @@ impl<'a> Change<'a> {
         let Verb::Insert { columns, values } = &self.select.verb else {
             return Some((table.id(), key_of(&bound)?.0));
         };
-        let cells = self.cells(table, columns, values)?;
+        let cells = self.cells(table, columns, values, None)?;
         let key: Option<Vec<_>> = table.key().iter().map(|&it| cells[it].clone()).collect();
         if let Some(key) = key {
             return Some((table.id(), table.encode_key(key).ok()?.into()));
@@ -113,9 +113,15 @@ impl<'a> Change<'a> {
         Some((table.id(), table.row_key(&filled.values).ok()?.into()))
     }
 
-    /// An operand as a column would get it from the planner, which sees these parameters as text.
-    fn assigned(&self, operand: &Operand, column: &Column) -> Option<Value> {
+    /// A value as a column would get it from the planner, which sees these parameters as text. `now` is in
+    /// microseconds, and known once the statement runs.
+    fn assigned(&self, source: &Source, column: &Column, now: Option<i64>) -> Option<Value> {
         check_assignable(column).ok()?;
+        let Source::Operand(operand) = source else {
+            return now
+                .filter(|_| column.ty == Type::Timestamp)
+                .map(Value::Timestamp);
+        };
         let value = match operand.value(&self.request.parameters) {
             value @ (Value::Json(_) | Value::Uuid(_)) => Value::Text(value.to_string()),
             value => value,
@@ -127,7 +133,8 @@ impl<'a> Change<'a> {
         &self,
         table: &Table,
         columns: &[String],
-        values: &[Option<Operand>],
+        values: &[Option<Source>],
+        now: Option<i64>,
     ) -> Option<Cells> {
         let positions = match columns {
             [] => table.declared().take(values.len()).collect(),
@@ -136,8 +143,8 @@ impl<'a> Change<'a> {
         (positions.len() == values.len()).then_some(())?;
         let mut cells = vec![None; table.columns().len()];
         for (position, value) in positions.into_iter().zip(values) {
-            if let Some(operand) = value {
-                cells[position] = Some(self.assigned(operand, &table.columns()[position])?);
+            if let Some(source) = value {
+                cells[position] = Some(self.assigned(source, &table.columns()[position], now)?);
             }
         }
         Some(cells)
@@ -148,6 +155,7 @@ impl<'a> Change<'a> {
         table: &Table,
         assignments: &[Assignment],
         filters: Vec<Filter>,
+        now: Option<i64>,
     ) -> Option<Delta> {
         let positions = table
             .positions(assignments.iter().map(|it| it.column.as_str()))
@@ -168,9 +176,14 @@ impl<'a> Change<'a> {
                 return None;
             }
             if *sign == 0 {
-                delta.set.push((position, self.assigned(value, column)?));
+                delta
+                    .set
+                    .push((position, self.assigned(value, column, now)?));
             } else {
                 check_assignable(column).ok()?;
+                let Source::Operand(value) = value else {
+                    return None;
+                };
                 delta.add.push((
                     position,
                     addend(column, value.value(&self.request.parameters), *sign)?,
@@ -238,8 +251,9 @@ impl<'a> Change<'a> {
     async fn run_bound(&self, work: &mut Work<'_>, bound: &Bound<'_>) -> Step<Option<Outcome>> {
         let table = bound.table;
         let verb = &self.select.verb;
+        let now = Some(work.origin.now_micros);
         if let Verb::Insert { columns, values } = verb {
-            let Some(cells) = self.cells(table, columns, values) else {
+            let Some(cells) = self.cells(table, columns, values, now) else {
                 return Ok(None);
             };
             return self.insert(work, bound, cells).await;
@@ -251,7 +265,7 @@ impl<'a> Change<'a> {
         };
         let mut delta = None;
         if let Verb::Update(assignments) = verb {
-            let Some(made) = self.delta(table, assignments, filters) else {
+            let Some(made) = self.delta(table, assignments, filters, now) else {
                 return Ok(None);
             };
             if bound.positions.is_empty() {

@@ -60,7 +60,7 @@ pub(super) enum Verb {
     /// A value of `None` is DEFAULT.
     Insert {
         columns: Vec<String>,
-        values: Vec<Option<Operand>>,
+        values: Vec<Option<Source>>,
     },
     Update(Vec<Assignment>),
     Delete,
@@ -71,7 +71,15 @@ pub(super) struct Assignment {
     pub column: String,
     /// 1 or -1 if the value is added to the column or taken from it, and 0 if it replaces it.
     pub sign: i8,
-    pub value: Operand,
+    pub value: Source,
+}
+
+/// What a column is given.
+#[derive(Debug, PartialEq)]
+pub(super) enum Source {
+    Operand(Operand),
+    /// `now()` or `current_timestamp`.
+    Now,
 }
 
 /// The rows that a statement is about, and what it gives of them.
@@ -252,7 +260,7 @@ impl Cursor {
             if it.take_keyword(Keyword::DEFAULT) {
                 Some(None)
             } else {
-                it.operand().map(Some)
+                it.source().map(Some)
             }
         })?;
         select.verb = Verb::Insert { columns, values };
@@ -279,8 +287,22 @@ impl Cursor {
         Some(Assignment {
             column,
             sign,
-            value: self.operand()?,
+            value: self.source()?,
         })
+    }
+
+    fn source(&mut self) -> Option<Source> {
+        if let [.., Token::RParen, Token::LParen, Token::Word(name)] = &self.tokens[..]
+            && name.quote_style.is_none()
+            && name.value.eq_ignore_ascii_case("now")
+        {
+            self.tokens.truncate(self.tokens.len() - 3);
+            Some(Source::Now)
+        } else if self.take_keyword(Keyword::CURRENT_TIMESTAMP) {
+            Some(Source::Now)
+        } else {
+            self.operand().map(Source::Operand)
+        }
     }
 
     fn table(&mut self) -> Option<String> {
@@ -473,6 +495,15 @@ mod tests {
     }
 
     #[test]
+    fn a_write_may_take_the_time() {
+        let select = Select::parse("insert into t values (NOW(), CURRENT_TIMESTAMP)").unwrap();
+        let Verb::Insert { values, .. } = select.verb else {
+            panic!()
+        };
+        assert_eq!(values, [Some(Source::Now), Some(Source::Now)]);
+    }
+
+    #[test]
     fn anything_more_is_declined() {
         for text in [
             "select distinct k from t where k = 1",
@@ -496,6 +527,8 @@ mod tests {
             "update t set v = w + 1 where k = 1",
             "update t set v = v + 1 * 2 where k = 1",
             "update t set v = 1 from u where k = 1",
+            "update t set v = now() + 1 where k = 1",
+            "insert into t values (current_timestamp(0))",
             "delete t where k = 1",
             "insert into t values (1), (2)",
             "insert into t values (1) on conflict do nothing",
