@@ -151,7 +151,7 @@ planted! {
     a_watch_that_misses_a_new_group: "watch-no-children" on 4 under [Join, Delay], by ["watches-hash", "watches-range"];
     an_expiry_by_one_clock: "own-clock" on 3 under [HourOff], by ["expiries"];
     a_waiter_that_jumps_the_queue: "lock-jumps-queue" on 4 under [Delay], by ["locks"];
-    a_copy_that_misses_an_update: "stale-copy" on 4 under [Delay], by ["shapes", "counters", "bank", "lists"];
+    a_copy_that_misses_an_update: "stale-copy" on 4 under [Delay], by ["jobs", "shapes", "counters", "bank", "lists"];
     #[cfg(feature = "sql")]
     a_commit_that_skips_its_spans: "unchecked-span" on 4 under [Delay], by ["predicates"];
 }
