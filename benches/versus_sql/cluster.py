@@ -20,7 +20,7 @@ from adbc_driver_flightsql import ConnectionOptions
 from adbc_driver_manager import AdbcStatusCode
 
 from versus_sql.answers import Rows
-from versus_sql.process import Failure, Server, TimedOut, notice, run, serve
+from versus_sql.process import Failure, Server, TimedOut, address_of, notice, run, serve
 from versus_sql.tables import Table
 
 _REPLICATED_GROUP = 2
@@ -60,7 +60,7 @@ class Cluster:
         else:
             for place in range(nodes):
                 flags = ["--join", self._addresses[0]] if place else []
-                self._addresses.append(_address_of(self._launch(place, "127.0.0.1:0", flags)))
+                self._addresses.append(address_of(self._launch(place, "127.0.0.1:0", flags)))
             self._connect()
 
     @property
@@ -93,7 +93,7 @@ class Cluster:
         for place, address in enumerate(self._addresses):
             self._launch(place, address, [])
         for node in self._nodes:
-            _address_of(node)
+            address_of(node)
         self._connect()
 
     def _connect(self) -> None:
@@ -174,12 +174,6 @@ class Cluster:
 
 
 _TIMEOUTS = (ConnectionOptions.TIMEOUT_QUERY, ConnectionOptions.TIMEOUT_FETCH)
-
-
-def _address_of(node: Server) -> str:
-    """Waits until it serves."""
-    report = node.wait_for("a node to serve", lambda: line if "\n" in (line := node.printed()) else None)
-    return str(json.loads(report)["address"])
 
 
 def _copy(source: Path, target: Path) -> None:

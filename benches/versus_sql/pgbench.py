@@ -1,12 +1,9 @@
 """pgbench on three withy nodes, and on PostgreSQL with two standbys of which any one must sync."""
 
 import argparse
-import json
 import os
 import re
 import resource
-import secrets
-import shutil
 import signal
 import socket
 import struct
@@ -15,7 +12,17 @@ from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from versus_sql.process import Failure, Server, free_port, notice, postgres_programs, run, serve
+from versus_sql.process import (
+    Failure,
+    PostgresFolder,
+    Server,
+    address_of,
+    free_port,
+    notice,
+    postgres_programs,
+    run,
+    serve,
+)
 
 _TARGETS = {"tpcb-like": 1.0, "simple-update": 1.0, "select-only": 0.5}
 """withy's rate over that of PostgreSQL when serializable."""
@@ -33,8 +40,7 @@ def _start_withy(cleanup: ExitStack, binary: Path) -> tuple[Server, str]:
         command: list[str | Path] = [binary, "start", "--listen", "127.0.0.1:0", "--data-dir", name, "--output", "json"]
         command += ["--join", nodes[0][1]] if nodes else []
         node = cleanup.enter_context(serve(command, folder / f"{name}.log", signal.SIGKILL))
-        report = node.wait_for("a node to serve", lambda: line if "\n" in (line := node.printed()) else None)
-        return node, json.loads(report)["address"]
+        return node, address_of(node)
 
     for name in ("a", "b", "c"):
         nodes.append(start(name))
@@ -44,38 +50,24 @@ def _start_withy(cleanup: ExitStack, binary: Path) -> tuple[Server, str]:
 
 def _start_postgres(cleanup: ExitStack) -> str:
     """Gives the primary's URL. Its settings are the defaults, but for the standbys."""
-    programs = postgres_programs()
-    folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="withy-bench-postgres-")))
-    os.environ["PGPASSWORD"] = secrets.token_hex()
-    (folder / "password").write_text(os.environ["PGPASSWORD"])
-    # It refuses to run as root.
-    user = "postgres" if os.geteuid() == 0 else None
-    if user:
-        shutil.chown(folder, user)
-        shutil.chown(folder / "password", user)
-
-    def start(name: str, port: int) -> Server:
-        command: list[str | Path] = [programs / "postgres", "-D", name, f"--port={port}", "--unix_socket_directories="]
-        command += ["--listen_addresses=127.0.0.1", "--synchronous_standby_names=ANY 1 (*)"]
-        return cleanup.enter_context(serve(command, folder / f"{name}.log", signal.SIGQUIT, user))
+    folder = PostgresFolder(cleanup)
+    os.environ["PGPASSWORD"] = folder.password
+    settings: dict[str, object] = {"synchronous_standby_names": "ANY 1 (*)"}
 
     def has_standbys(count: int) -> bool | None:
         query = "select count(*) from pg_stat_replication where sync_state = 'quorum'"
         try:
-            return int(run([programs / "psql", "-XAtc", query, url])) == count or None
+            return int(run([postgres_programs() / "psql", "-XAtc", query, url])) == count or None
         except Failure:
             return None
 
-    flags = ["--username=bench", "--pwfile=password", "--auth=scram-sha-256", "--locale=C", "--encoding=UTF8"]
-    run([programs / "initdb", "--no-sync", *flags, "primary"], user=user, cwd=folder)
     port = free_port()
     url = f"postgres://bench@127.0.0.1:{port}/postgres"
-    primary = start("primary", port)
+    primary = folder.serve("data", port, settings)
     primary.wait_for("PostgreSQL to start", lambda: has_standbys(0))
     for name in ("standby-1", "standby-2"):
-        flags = ["--dbname", url, "--pgdata", name, "--write-recovery-conf", "--checkpoint=fast"]
-        run([programs / "pg_basebackup", *flags], user=user, cwd=folder)
-        start(name, free_port())
+        folder.run("pg_basebackup", "--dbname", url, "--pgdata", name, "--write-recovery-conf", "--checkpoint=fast")
+        folder.serve(name, free_port(), settings)
     primary.wait_for("the standbys to follow", lambda: has_standbys(2))
     return url
 

@@ -2,40 +2,21 @@
 
 import gzip
 import os
-import secrets
-import shutil
-import signal
 from contextlib import ExitStack
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import psycopg
 
 from versus_sql.answers import Rows
-from versus_sql.process import TimedOut, free_port, postgres_programs, run, serve
+from versus_sql.process import PostgresFolder, TimedOut, free_port
 from versus_sql.tables import Table
 
 
 class Postgres:
     def __init__(self, cleanup: ExitStack, timeout_s: float) -> None:
-        programs = postgres_programs()
-        folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="withy-bench-postgres-")))
-        password = secrets.token_hex()
-        (folder / "password").write_text(password)
-        # It refuses to run as root.
-        user = "postgres" if os.geteuid() == 0 else None
-        if user:
-            shutil.chown(folder, user)
-            shutil.chown(folder / "password", user)
-        # The C locale orders text by its bytes, as the other two do.
-        flags = ["--username=bench", "--pwfile=password", "--auth=scram-sha-256", "--locale=C", "--encoding=UTF8"]
-        run([programs / "initdb", "--no-sync", *flags, "data"], user=user, cwd=folder)
-
+        folder = PostgresFolder(cleanup)
+        password = folder.password
         port = free_port()
-        settings = {**_tuning(), "port": port, "listen_addresses": "127.0.0.1", "unix_socket_directories": ""}
-        flags = [f"--{name}={value}" for name, value in settings.items()]
-        command: list[str | Path] = [programs / "postgres", "-D", "data", *flags]
-        server = cleanup.enter_context(serve(command, folder / "postgres.log", signal.SIGQUIT, user))
+        server = folder.serve("data", port, _tuning())
 
         def connect() -> psycopg.Connection | None:
             try:

@@ -1,6 +1,8 @@
 """Child processes that never outlive the benchmark, and waiting with a bound."""
 
+import json
 import os
+import secrets
 import shutil
 import signal
 import socket
@@ -8,8 +10,9 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 Found = TypeVar("Found")
@@ -97,6 +100,40 @@ def postgres_programs() -> Path:
     if installed := list(Path("/usr/lib/postgresql").glob("*/bin/initdb")):
         return max(installed, key=lambda path: float(path.parts[-3])).parent
     raise Failure("PostgreSQL is not installed; on Debian, run apt-get install postgresql")
+
+
+class PostgresFolder:
+    """A temporary folder with a new database in `data`. Its user is `bench`."""
+
+    def __init__(self, cleanup: ExitStack) -> None:
+        self._cleanup = cleanup
+        self._path = Path(cleanup.enter_context(TemporaryDirectory(prefix="withy-bench-postgres-")))
+        self.password = secrets.token_hex()
+        (self._path / "password").write_text(self.password)
+        # It refuses to run as root.
+        self._user = "postgres" if os.geteuid() == 0 else None
+        if self._user:
+            shutil.chown(self._path, self._user)
+            shutil.chown(self._path / "password", self._user)
+        # The C locale orders text by its bytes, as withy and DuckDB do.
+        flags = ["--username=bench", "--pwfile=password", "--auth=scram-sha-256", "--locale=C", "--encoding=UTF8"]
+        self.run("initdb", "--no-sync", *flags, "data")
+
+    def run(self, program: str, *arguments: str) -> None:
+        run([postgres_programs() / program, *arguments], user=self._user, cwd=self._path)
+
+    def serve(self, name: str, port: int, settings: dict[str, object]) -> Server:
+        """Starts a server on the database in the subfolder `name`."""
+        settings = {**settings, "port": port, "listen_addresses": "127.0.0.1", "unix_socket_directories": ""}
+        command: list[str | Path] = [postgres_programs() / "postgres", "-D", name]
+        command += [f"--{setting}={value}" for setting, value in settings.items()]
+        return self._cleanup.enter_context(serve(command, self._path / f"{name}.log", signal.SIGQUIT, self._user))
+
+
+def address_of(node: Server) -> str:
+    """Waits until a withy node serves."""
+    report = node.wait_for("a node to serve", lambda: line if "\n" in (line := node.printed()) else None)
+    return str(json.loads(report)["address"])
 
 
 def free_port() -> int:

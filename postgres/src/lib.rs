@@ -24,6 +24,8 @@ mod catalog;
 mod connection;
 mod copy;
 mod failure;
+#[cfg(test)]
+mod seeded;
 mod settings;
 mod statement;
 mod types;

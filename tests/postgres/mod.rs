@@ -7,7 +7,7 @@ mod drivers;
 mod pgbench;
 mod protocol;
 mod psql;
-mod socket;
+pub mod socket;
 
 use std::path::{Path, PathBuf};
 

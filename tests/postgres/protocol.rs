@@ -94,6 +94,18 @@ async fn the_statements_of_one_message_are_a_transaction_unless_they_say_otherwi
 }
 
 #[tokio::test]
+async fn a_write_with_more_result_formats_than_columns_does_not_run() {
+    let (_cluster, mut socket) = start().await;
+    let parse = message(b'P', &[b"\0insert into t values (1) returning id", &[0; 3]]);
+    let bind = message(b'B', &[&[0; 6], &[0, 2, 0, 0, 0, 0]]);
+    let execute = message(b'E', &[&[0; 5]]);
+    let replies = socket.exchange(&[parse, bind, execute, sync()]).await;
+    assert_eq!(replies, ["1", "2", "E 08P01", "Z I"]);
+    let replies = socket.exchange(&[query("select count(*) from t")]).await;
+    assert_eq!(replies, ["T", "D 0", "C SELECT 1", "Z I"]);
+}
+
+#[tokio::test]
 async fn a_bad_message_is_an_error_and_one_past_the_limit_ends_the_connection() {
     let (cluster, mut socket) = start().await;
     let bind = message(b'B', &[b"\0none\0", &[0; 6]]);

@@ -1,11 +1,13 @@
 //! psql: its commands that describe, `\copy`, and Ctrl-C.
 
 use rustix::process::{Pid, Signal, kill_process};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::time::timeout;
 use withy_proto::v1::GetActivityRequest;
 use withy_proto::v1::query_client::QueryClient;
 
 use super::{finish, tool, url};
-use crate::harness::{Cluster, Output, Setup, ensure, eventually};
+use crate::harness::{Cluster, Output, PATIENCE, Setup, ensure, eventually, withy};
 
 async fn psql(cluster: &Cluster, script: &str) -> String {
     let line = format!("-X -v ON_ERROR_STOP=1 {}", url(&cluster.nodes[1]));
@@ -130,4 +132,25 @@ async fn psql_copies_both_ways_in_transactions_and_cancels() {
         .exits(1)
         .says("canceling statement due to user request");
     runs(0).await;
+}
+
+#[tokio::test]
+#[cfg_attr(not(has_postgres), ignore = "needs WITHY_POSTGRES, for psql")]
+async fn the_line_that_the_demo_prints_reaches_its_cluster() {
+    let place = Setup::nodes(0).prepare();
+    let mut command = withy("demo --keep");
+    let mut demo = command.env("TMPDIR", place.path("")).spawn().unwrap();
+    let mut lines = BufReader::new(demo.stdout.take().unwrap()).lines();
+    let url = loop {
+        let line = timeout(PATIENCE, lines.next_line()).await.unwrap();
+        if let Some(url) = line.unwrap().unwrap().strip_prefix("psql ") {
+            break url.to_owned();
+        }
+    };
+    let psql = tool(&place, "psql", &format!("-XAt {url}"));
+    let output = finish(psql, "select 6 * 7").await;
+    let pid = Pid::from_raw(demo.id().unwrap() as i32).unwrap();
+    kill_process(pid, Signal::INT).unwrap();
+    assert!(demo.wait().await.unwrap().success());
+    assert_eq!(output.exits(0).text(), "42\n");
 }

@@ -27,20 +27,25 @@ pub fn sync() -> Vec<u8> {
     message(b'S', &[])
 }
 
+/// The first message, of version 3.`minor` and with these parameters.
+pub fn startup(minor: u8, parameters: &str) -> Vec<u8> {
+    let parts = [
+        &[0, 3, 0, minor],
+        &b"user\0app\0"[..],
+        parameters.as_bytes(),
+        b"\0",
+    ];
+    message(0, &parts).split_off(1)
+}
+
 impl Socket {
-    /// Sends a startup message of version 3.`minor`, with these parameters.
     pub async fn open(node: &Node, minor: u8, parameters: &str) -> Self {
         let mut socket = Self(TcpStream::connect(&node.address).await.unwrap());
-        let startup = message(
-            0,
-            &[
-                &[0, 3, 0, minor],
-                b"user\0app\0",
-                parameters.as_bytes(),
-                b"\0",
-            ],
-        );
-        socket.0.write_all(&startup[1..]).await.unwrap();
+        socket
+            .0
+            .write_all(&startup(minor, parameters))
+            .await
+            .unwrap();
         socket
     }
 

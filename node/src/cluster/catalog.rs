@@ -181,6 +181,21 @@ pub(crate) fn drop_table(
     Ok(())
 }
 
+/// Drops all of some tables, or none.
+pub(crate) fn drop_tables(
+    state: &mut ClusterState,
+    names: &[String],
+    if_exists: bool,
+) -> Result<()> {
+    for name in names {
+        match drop_table(state, name, None) {
+            Err(error) if if_exists && error.reason == Reason::TableNotFound => {}
+            outcome => outcome?,
+        }
+    }
+    Ok(())
+}
+
 /// Takes a table out of the catalog, with its indexes, their builds and its counters.
 pub(super) fn remove(state: &mut ClusterState, table: TableId) {
     let id = table.0;

@@ -245,6 +245,17 @@ impl Catalog {
         Ok(())
     }
 
+    pub async fn drop_tables(
+        &self,
+        key: RequestKey,
+        names: &[String],
+        if_exists: bool,
+        retry: &mut RetryState,
+    ) -> Result<()> {
+        let edit = |state: &mut _| catalog::drop_tables(state, names, if_exists);
+        self.change(key, retry, edit).await.map(drop)
+    }
+
     /// Returns a state that has the index. The `IndexBuilder` fills it afterwards.
     pub async fn create_index(
         &self,

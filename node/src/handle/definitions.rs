@@ -108,12 +108,17 @@ impl<'a> Definitions<'a> {
         })
     }
 
-    pub fn drop_table(self, name: &'a str, id: Option<RequestId>) -> BoxFuture<'a, Result<()>> {
+    pub fn drop_tables(
+        self,
+        names: &'a [String],
+        if_exists: bool,
+        id: Option<RequestId>,
+    ) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
-            let key = RequestKey::new(id, "drop table", || name.into());
+            let key = RequestKey::new(id, "drop table", || names.join("\0").into());
             self.0
                 .catalog
-                .drop_table(key, name, None, &mut RetryState::default())
+                .drop_tables(key, names, if_exists, &mut RetryState::default())
                 .await
         })
     }

@@ -112,7 +112,7 @@ impl Stretch {
     pub async fn advance(&mut self, work: &mut Work<'_>, may_repeat: bool) -> Result<(), Halt> {
         let Some(tick) = work.job.tick else {
             work.pause_for_test("reshape-start").await;
-            let tick = work.parts.histories.present(work.source_id()).await?.tick - 1;
+            let tick = work.present_tick().await?;
             let begun = work.edit(|_, job| {
                 job.tick = Some(tick);
                 Ok(())

@@ -39,7 +39,7 @@ impl Patience {
 /// Replays for a while. Returns how long it took to reach what was the present when it began, if it did.
 pub(super) async fn catch_up(work: &mut Work<'_>) -> Result<Option<Duration>, Halt> {
     let began = Instant::now();
-    let goal = work.parts.histories.present(work.source_id()).await?.tick - 1;
+    let goal = work.present_tick().await?;
     while work.job.tick < Some(goal) {
         if began.elapsed() > ROUND_TIME {
             return Ok(None);

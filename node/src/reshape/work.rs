@@ -114,6 +114,11 @@ impl<'a> Work<'a> {
         TableId(self.job.table)
     }
 
+    /// The highest tick up to which the table's changes are known to be complete.
+    pub async fn present_tick(&self) -> Result<u64> {
+        Ok(self.parts.histories.present(self.source_id()).await?.tick - 1)
+    }
+
     /// The latest definition, which can decode every row and change that this node has read.
     pub fn source(&self) -> Result<Arc<Table>> {
         catalog_table(&self.parts.meta.view(), self.job.table)

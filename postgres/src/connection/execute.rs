@@ -211,11 +211,9 @@ async fn run_sql(
         sql,
         interrupts,
         wire,
-        transaction,
         ..
     } = connection;
     let is_alone = sql.state() == SessionState::Idle;
-    transaction.has_locked |= verb == Verb::Lock && !is_alone;
     let effect = if is_alone && verb.writes() {
         Effect::Unknown
     } else {

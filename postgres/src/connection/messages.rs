@@ -88,7 +88,7 @@ async fn query(connection: &mut Connection, text: &str) -> Outcome<()> {
     let statements = statement::parse(text, &[])?;
     // A message with a syntax error does nothing, though a definition or a COMMIT may come before it.
     for statement in statements.iter().skip(1) {
-        for text in statement.sql_texts() {
+        if let Some(text) = statement.sql_text() {
             let checked = connection.service.sessions.check_syntax(text).await;
             checked.map_err(|error| statement.locate(error.into()))?;
         }

@@ -15,8 +15,6 @@ const NO_TRANSACTION: &str = "25P01";
 #[derive(Default)]
 pub(super) struct Transaction {
     is_implicit: bool,
-    /// Whether it has run a SELECT with FOR UPDATE.
-    pub has_locked: bool,
     /// How many definitions it has run, which no rollback undoes.
     definitions: usize,
     /// The settings at its start.
@@ -149,36 +147,16 @@ pub(super) async fn define(
     definition: &Definition,
 ) -> Outcome<String> {
     let is_within = connection.sql.state() != SessionState::Idle;
-    if connection.transaction.has_locked && is_within {
-        return Err(Failure::new(
-            ACTIVE_TRANSACTION,
-            "CREATE, ALTER and DROP cannot be rolled back, so they cannot follow FOR UPDATE in a transaction",
-        ));
-    }
-    let sessions = &connection.service.sessions;
-    if definition.texts.len() > 1 {
-        for text in &definition.texts {
-            sessions.check_syntax(text).await?;
-        }
-    }
-    for table in &definition.required {
-        let query = format!("select 1 from {table}");
-        sessions
-            .columns(&query, Vec::new(), connection.pass.rights())
-            .await?;
-    }
-    let mut written = None;
-    for text in &definition.texts {
-        let Connection {
-            sql,
-            interrupts,
-            wire,
-            ..
-        } = connection;
-        let defining = sql.define(text, (!definition.has_query).then_some(&definition.names));
-        written = interrupts.guard(wire, Effect::Unknown, defining).await?;
-        connection.transaction.definitions += usize::from(is_within);
-    }
+    let Connection {
+        sql,
+        interrupts,
+        wire,
+        ..
+    } = connection;
+    let names = (!definition.has_query).then_some(&definition.names);
+    let defining = sql.define(&definition.text, names);
+    let written = interrupts.guard(wire, Effect::Unknown, defining).await?;
+    connection.transaction.definitions += usize::from(is_within);
     definition
         .notices
         .iter()

@@ -56,11 +56,7 @@ impl Layout {
 
 #[cfg(test)]
 proptest::proptest! {
-    #![proptest_config(proptest::test_runner::Config {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Default::default()
-    })]
+    #![proptest_config(crate::seeded::config())]
 
     #[test]
     fn rows_are_read_back_however_their_bytes_are_cut(

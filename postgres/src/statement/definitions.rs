@@ -13,10 +13,7 @@ const STORAGE_HINTS: [&str; 5] = [
 ];
 
 pub(crate) struct Definition {
-    /// One statement, or one for each table of a DROP.
-    pub texts: Vec<String>,
-    /// The tables that must exist before any of several is dropped.
-    pub required: Vec<String>,
+    pub text: String,
     pub tag: String,
     pub notices: Vec<String>,
     /// All that may be the name of a table, in lower case.
@@ -75,40 +72,6 @@ fn drop_hints(text: &str, words: &[Word], edits: &mut Edits, notices: &mut Vec<S
     }
 }
 
-/// DROP TABLE takes one table at a time.
-fn one_by_one(text: &str, words: &[Word], plain: &[&str]) -> Option<Vec<String>> {
-    let head = match plain {
-        ["drop", "table", "if", "exists", ..] => 4,
-        ["drop", "table", ..] => 2,
-        _ => return None,
-    };
-    let drop = |name| {
-        format!(
-            "{} {}",
-            &text[span_of(&words[..head])],
-            &text[span_of(name)]
-        )
-    };
-    plain.contains(&",").then(|| {
-        words[head..]
-            .split(|it| it.plain == ",")
-            .map(drop)
-            .collect()
-    })
-}
-
-fn required_tables(text: &str, words: &[Word], plain: &[&str]) -> Vec<String> {
-    let names = match plain {
-        _ if !plain.contains(&",") => return Vec::new(),
-        ["drop", "table", "if", "exists", ..] => return Vec::new(),
-        ["drop", "table", .., "cascade" | "restrict"] => &words[2..words.len() - 1],
-        ["drop", "table", ..] => &words[2..],
-        _ => return Vec::new(),
-    };
-    let names = names.split(|it| it.plain == ",");
-    names.map(|it| text[span_of(it)].to_owned()).collect()
-}
-
 pub(super) fn parse(text: &str, words: &[Word], mut edits: Edits) -> Outcome<Definition> {
     let plain = plain_words(words);
     let object = plain
@@ -139,8 +102,7 @@ pub(super) fn parse(text: &str, words: &[Word], mut edits: Edits) -> Outcome<Def
     }
     notices.dedup();
     Ok(Definition {
-        texts: one_by_one(text, words, &plain).unwrap_or_else(|| vec![edits.apply(text, words)]),
-        required: required_tables(text, words, &plain),
+        text: edits.apply(text, words),
         tag: format!("{} {}", plain[0], object.unwrap_or(&"")).to_uppercase(),
         notices,
         names: words.iter().map(|it| it.value.to_lowercase()).collect(),

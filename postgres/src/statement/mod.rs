@@ -21,8 +21,6 @@ const SCRIPT_BYTES: usize = 1 << 20;
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Verb {
     Select,
-    /// A SELECT with FOR UPDATE.
-    Lock,
     Insert,
     Update,
     Delete,
@@ -81,12 +79,12 @@ pub(crate) struct Statement {
 
 impl Verb {
     pub fn writes(self) -> bool {
-        !matches!(self, Self::Select | Self::Lock | Self::Explain)
+        !matches!(self, Self::Select | Self::Explain)
     }
 
     pub fn tag(self, rows: u64) -> String {
         match self {
-            Self::Select | Self::Lock => format!("SELECT {rows}"),
+            Self::Select => format!("SELECT {rows}"),
             Self::Insert => format!("INSERT 0 {rows}"),
             Self::Update => format!("UPDATE {rows}"),
             Self::Delete => format!("DELETE {rows}"),
@@ -147,7 +145,7 @@ fn locate(failure: Failure, text: &str, offset: usize) -> Failure {
     }
 }
 
-fn verb_of(words: &[Word], plain: &[&str]) -> Verb {
+fn verb_of(words: &[Word]) -> Verb {
     let outermost = words.iter().filter(|it| it.depth == 0);
     let verb = outermost
         .map(|it| it.plain.as_str())
@@ -160,16 +158,7 @@ fn verb_of(words: &[Word], plain: &[&str]) -> Verb {
             "explain" => Some(Verb::Explain),
             _ => None,
         });
-    match verb.unwrap_or(Verb::Select) {
-        Verb::Select
-            if plain
-                .windows(2)
-                .any(|it| matches!(it, ["for", "update" | "no"])) =>
-        {
-            Verb::Lock
-        }
-        verb => verb,
-    }
+    verb.unwrap_or(Verb::Select)
 }
 
 /// `words` follow SET.
@@ -271,10 +260,7 @@ impl Statement {
                 Command::Define(definitions::parse(text, words, edits)?),
                 own.to_owned(),
             ),
-            None => (
-                Command::Sql(verb_of(words, &plain)),
-                edits.apply(text, words),
-            ),
+            None => (Command::Sql(verb_of(words)), edits.apply(text, words)),
         };
         let tag = match plain[..] {
             ["start", ..] => "start transaction".to_owned(),
@@ -303,12 +289,12 @@ impl Statement {
     }
 
     /// What it gives to withy's SQL.
-    pub fn sql_texts(&self) -> &[String] {
+    pub fn sql_text(&self) -> Option<&str> {
         match &self.command {
-            Command::Sql(_) => std::slice::from_ref(&self.text),
-            Command::Copy(copy) => std::slice::from_ref(&copy.query),
-            Command::Define(definition) => &definition.texts,
-            _ => &[],
+            Command::Sql(_) => Some(&self.text),
+            Command::Copy(copy) => Some(&copy.query),
+            Command::Define(definition) => Some(&definition.text),
+            _ => None,
         }
     }
 
@@ -347,7 +333,7 @@ mod tests {
         let Command::Define(definition) = parse(text, &[]).unwrap().remove(0).command else {
             panic!()
         };
-        let words = Vec::from_iter(definition.texts[0].split_whitespace()).join(" ");
+        let words = Vec::from_iter(definition.text.split_whitespace()).join(" ");
         assert_eq!(
             words,
             "create table t (int4 bigint, type bigint, c varchar(2) check (c <> 'int4'), primary key (c, int4)) with (partition = 'range')"

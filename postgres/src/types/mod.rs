@@ -291,11 +291,7 @@ pub(crate) fn as_value(datum: Datum) -> Value {
 
 #[cfg(test)]
 proptest::proptest! {
-    #![proptest_config(proptest::test_runner::Config {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Default::default()
-    })]
+    #![proptest_config(crate::seeded::config())]
 
     #[test]
     fn what_is_read_from_any_bytes_is_written_so_that_it_reads_the_same(

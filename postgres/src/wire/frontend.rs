@@ -192,11 +192,7 @@ fn read(tag: u8, bytes: &Bytes) -> Outcome<Message> {
 
 #[cfg(test)]
 proptest::proptest! {
-    #![proptest_config(proptest::test_runner::Config {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Default::default()
-    })]
+    #![proptest_config(crate::seeded::config())]
 
     #[test]
     fn a_body_with_a_known_tag_never_ends_the_connection(

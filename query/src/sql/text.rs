@@ -86,12 +86,9 @@ pub fn count_parameters(sql: &str) -> Result<usize> {
         .unwrap_or(0))
 }
 
-/// Fails only for a syntax error. It needs the stack of a thread for queries.
+/// Fails for what the text alone tells. It needs the stack of a thread for queries.
 pub(crate) fn check_syntax(sql: &str) -> Result<()> {
-    match parse(sql, &[]) {
-        Err(error) if error.message.starts_with("syntax error") => Err(error),
-        _ => Ok(()),
-    }
+    parse(sql, &[]).map(drop)
 }
 
 /// The tokens of a literal with this value.

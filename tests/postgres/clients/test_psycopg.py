@@ -178,6 +178,22 @@ def test_a_mistake_drops_nothing(db, statement):
     assert rows(db, "select * from t") == []
 
 
+def test_no_table_is_dropped_while_a_view_needs_another(db):
+    db.execute("create table t (id int primary key); create table u (id int primary key)")
+    db.execute("create view of_u as select id from u")
+    with pytest.raises(errors.DependentObjectsStillExist):
+        db.execute("drop table t, u")
+    db.execute("drop view of_u")
+    assert rows(db, "select * from t") == []
+
+
+def test_no_definition_follows_for_update(db):
+    db.execute("create table t (id int primary key); insert into t values (1)")
+    db.execute("begin; select * from t where id = 1 for update")
+    with pytest.raises(errors.ActiveSqlTransaction, match="FOR UPDATE"):
+        db.execute("create table u (id int primary key)")
+
+
 def test_parameters_are_read_as_postgresql_reads_them_or_refused(db):
     assert rows(db, "select %s::timestamp", "2024-01-01 10:00:00+05") == [(datetime(2024, 1, 1, 10),)]
     assert rows(db, "select %s::date", "2024-01-01 -05") == [(date(2024, 1, 1),)]

@@ -5,6 +5,7 @@
 //! that what it read still holds. Nothing else is needed for safety. The [queues for rows](queue)
 //! save retries, and [locks on tables](staged) let a large transaction finish.
 
+mod claims;
 mod commit;
 mod queue;
 mod reads;

@@ -96,6 +96,10 @@ impl ReadSet {
         self.keys.is_empty() && self.scans.is_empty()
     }
 
+    pub fn has_none_but(&self, table: TableId, key: &[u8]) -> bool {
+        self.scans.is_empty() && self.keys.keys().all(|it| it.0 == table && it.1 == key)
+    }
+
     /// Fails if an earlier statement has seen other columns under the table's name, or it under another.
     pub fn add_shape(&mut self, table: &Arc<Table>) -> Result<()> {
         let shape = |it: &Table| {

@@ -9,6 +9,7 @@ use withy_model::{Error, Index, KeyRange, Reason, RequestId, Result, SnapshotId,
 use withy_proto::store::{Commit, TableKey};
 use withy_store::faults;
 
+use super::claims::Claims;
 use super::commit::{self, Receipt};
 use super::queue::Places;
 use super::reads::{ReadSet, Seen, StatementReads};
@@ -113,6 +114,12 @@ impl Transaction {
         self.reads.tables().any(|it| it == table)
     }
 
+    /// Whether a read of this key needs no snapshot. The transaction writes the row, so it fails anyway if
+    /// the row changes after the read, and it has read no other that the row must agree with.
+    pub fn reads_only_own_row(&self, table: TableId, key: &[u8]) -> bool {
+        self.writes.get(table, key).is_some() && self.reads.has_none_but(table, key)
+    }
+
     /// The mark for [`Self::roll_back_to`].
     pub fn savepoint(&mut self) -> usize {
         self.undo.get_or_insert_default().len()
@@ -196,7 +203,7 @@ impl Transaction {
     }
 
     /// Has the commit check that a key has no row, in place of reading it now. Nothing may have been read
-    /// before.
+    /// before, unless the key was drawn at random.
     pub fn assume_absent(&mut self, table: TableId, key: Bytes) {
         self.statement_reads
             .0
@@ -532,20 +539,15 @@ impl Transaction {
             }
             // Whoever has locked tables must not wait for one that may be waiting for those.
             let may_wait = wait == Wait::Queue && self.locks.is_none();
-            let places = self.places.get_or_insert_with(|| Places::new(&self.node));
+            let claims = self.claims();
             if may_wait {
-                places.take_all(&self.node, table.id(), keys).await?;
-            } else {
-                let taken = places
-                    .take_free(&self.node, table.id(), keys, keys.len())
-                    .await;
-                if taken.len() < keys.len() && wait == Wait::Fail {
-                    let message = format!("another transaction holds a row of {}", table.name());
-                    return Err(Error::new(Reason::LockHeld, message).into());
-                }
+                claims.wait_for(table.id(), keys).await?;
+            } else if !claims.take_at_once(table.id(), keys).await && wait == Wait::Fail {
+                let message = format!("another transaction holds a row of {}", table.name());
+                return Err(Error::new(Reason::LockHeld, message).into());
             }
             if !is_locked
-                && self
+                && claims
                     .are_current(table.id(), keys, found)
                     .await?
                     .contains(&false)
@@ -564,70 +566,17 @@ impl Transaction {
         keys: &'a [Bytes],
         most: usize,
     ) -> BoxFuture<'a, Result<(Vec<usize>, bool)>> {
-        Box::pin(async move {
-            let mut taken = Vec::new();
-            let mut has_changed = false;
-            let mut next = 0;
-            while taken.len() < most && next < keys.len() {
-                let wanted = most - taken.len();
-                let places = self.places.get_or_insert_with(|| Places::new(&self.node));
-                let free = places
-                    .take_free(&self.node, table, &keys[next..], wanted)
-                    .await;
-                let free: Vec<_> = free.into_iter().map(|place| next + place).collect();
-                next = free
-                    .last()
-                    .filter(|_| free.len() == wanted)
-                    .map_or(keys.len(), |last| last + 1);
-                let own: Vec<_> = free.iter().map(|&place| keys[place].clone()).collect();
-                let current = self
-                    .are_current(table, &own, &vec![true; own.len()])
-                    .await?;
-                let changed = own.into_iter().zip(&current).filter(|it| !it.1);
-                let changed: Vec<_> = changed.map(|it| it.0).collect();
-                if let Some(places) = self.places.as_ref().filter(|_| !changed.is_empty()) {
-                    places.release(&self.node, table, &changed).await;
-                    has_changed = true;
-                }
-                taken.extend(
-                    free.into_iter()
-                        .zip(current)
-                        .filter(|it| it.1)
-                        .map(|it| it.0),
-                );
-            }
-            Ok((taken, has_changed))
-        })
+        Box::pin(self.claims().take_free(table, keys, most))
     }
 
-    /// Whether each row is unchanged since it was read. Those that are go into the read set.
-    async fn are_current(
-        &self,
-        table: TableId,
-        keys: &[Bytes],
-        found: &[bool],
-    ) -> Result<Vec<bool>> {
-        if keys.is_empty() {
-            return Ok(Vec::new());
+    fn claims(&mut self) -> Claims<'_> {
+        Claims {
+            tick: self.snapshot_id().and_then(|it| it.tick),
+            places: self.places.get_or_insert_with(|| Places::new(&self.node)),
+            node: &self.node,
+            reads: &self.statement_reads,
+            writes: &self.writes,
         }
-        let tick = self.snapshot_id().and_then(|it| it.tick);
-        let latest = rows::fetch(&self.node, table, keys, None).await?.rows;
-        let mut reads = self.statement_reads.0.lock();
-        let mut current = Vec::with_capacity(keys.len());
-        for ((key, row), &was_found) in keys.iter().zip(latest).zip(found) {
-            let seen = rows::seen(&row);
-            let is_own = self.writes.get(table, key).is_some();
-            let is_same = match (seen, tick) {
-                (Seen::Version(version), Some(tick)) => was_found && version <= tick,
-                (_, Some(_)) => !was_found,
-                (_, None) => reads.keys.get(&(table, key.clone())) == Some(&seen),
-            };
-            if is_same && !is_own {
-                reads.add_key(table, key.clone(), seen);
-            }
-            current.push(is_same || is_own);
-        }
-        Ok(current)
     }
 
     pub fn has_locks(&self) -> bool {

@@ -74,7 +74,7 @@ impl Sessions {
             .await
     }
 
-    /// Fails only for a syntax error.
+    /// Fails for what the text alone tells, such as a syntax error.
     pub async fn check_syntax(&self, text: &str) -> Result<()> {
         let text = text.to_owned();
         let checking = async move { sql::check_syntax(&text) };

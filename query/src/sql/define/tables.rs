@@ -312,15 +312,13 @@ pub(super) async fn drop(
     if_exists: bool,
     id: Option<RequestId>,
 ) -> Result<()> {
-    let [name] = names else {
-        return Err(Error::invalid("DROP TABLE takes one table"));
-    };
-    let name = table_name(name)?;
-    let name = scope
-        .find(&name)
-        .map_or(name, |table| table.name().to_owned());
-    match scope.context.node.definitions().drop_table(&name, id).await {
-        Err(error) if if_exists && error.reason == Reason::TableNotFound => Ok(()),
-        result => result,
+    let mut stored = Vec::new();
+    for name in names {
+        let name = table_name(name)?;
+        stored.push(scope.find(&name).map_or(name, |it| it.name().to_owned()));
     }
+    stored.sort_unstable();
+    stored.dedup();
+    let definitions = scope.context.node.definitions();
+    definitions.drop_tables(&stored, if_exists, id).await
 }

@@ -94,7 +94,12 @@ impl<'a> Change<'a> {
         let Verb::Insert { columns, values } = &self.select.verb else {
             return Some((table.id(), key_of(&bound)?.0));
         };
-        let cells = self.cells(table, columns, values, None)?;
+        // A key that holds the time differs from one try to the next.
+        let cells = self.cells(table, columns, values, 0)?;
+        let later = self.cells(table, columns, values, 1)?;
+        if table.key().iter().any(|&it| cells[it] != later[it]) {
+            return None;
+        }
         let key: Option<Vec<_>> = table.key().iter().map(|&it| cells[it].clone()).collect();
         if let Some(key) = key {
             return Some((table.id(), table.encode_key(key).ok()?.into()));
@@ -114,13 +119,11 @@ impl<'a> Change<'a> {
     }
 
     /// A value as a column would get it from the planner, which sees these parameters as text. `now` is in
-    /// microseconds, and known once the statement runs.
-    fn assigned(&self, source: &Source, column: &Column, now: Option<i64>) -> Option<Value> {
+    /// microseconds.
+    fn assigned(&self, source: &Source, column: &Column, now: i64) -> Option<Value> {
         check_assignable(column).ok()?;
         let Source::Operand(operand) = source else {
-            return now
-                .filter(|_| column.ty == Type::Timestamp)
-                .map(Value::Timestamp);
+            return (column.ty == Type::Timestamp).then_some(Value::Timestamp(now));
         };
         let value = match operand.value(&self.request.parameters) {
             value @ (Value::Json(_) | Value::Uuid(_)) => Value::Text(value.to_string()),
@@ -134,7 +137,7 @@ impl<'a> Change<'a> {
         table: &Table,
         columns: &[String],
         values: &[Option<Source>],
-        now: Option<i64>,
+        now: i64,
     ) -> Option<Cells> {
         let positions = match columns {
             [] => table.declared().take(values.len()).collect(),
@@ -155,7 +158,7 @@ impl<'a> Change<'a> {
         table: &Table,
         assignments: &[Assignment],
         filters: Vec<Filter>,
-        now: Option<i64>,
+        now: i64,
     ) -> Option<Delta> {
         let positions = table
             .positions(assignments.iter().map(|it| it.column.as_str()))
@@ -211,6 +214,7 @@ impl<'a> Change<'a> {
         cells: Cells,
     ) -> Step<Option<Outcome>> {
         let mut changes = Changes::new(bound.table, |_| true);
+        changes.has_random_keys = bound.table.is_round_robin() && cells[0].is_none();
         // The definition that refuses the row may be stale.
         let Some(filled) = fill(work, bound.table, vec![cells])
             .await
@@ -251,7 +255,7 @@ impl<'a> Change<'a> {
     async fn run_bound(&self, work: &mut Work<'_>, bound: &Bound<'_>) -> Step<Option<Outcome>> {
         let table = bound.table;
         let verb = &self.select.verb;
-        let now = Some(work.origin.now_micros);
+        let now = work.origin.now_micros;
         if let Verb::Insert { columns, values } = verb {
             let Some(cells) = self.cells(table, columns, values, now) else {
                 return Ok(None);
@@ -275,7 +279,7 @@ impl<'a> Change<'a> {
         }
         work.is_blind = false;
         let txn = &mut work.open.txn;
-        if *verb == Verb::Read {
+        if *verb == Verb::Read && !txn.reads_only_own_row(table.id(), &key) {
             txn.snapshot(std::slice::from_ref(table)).await?;
         }
         let keys = [key.clone()];

@@ -114,6 +114,8 @@ impl Block {
             "a savepoint"
         } else if open.txn.has_locks() {
             "a large write"
+        } else if open.has_locked_rows {
+            "FOR UPDATE"
         } else if names.map_or(writes.rows() > 0, |it| it.iter().any(is_used)) {
             "a use of their tables"
         } else {

@@ -235,6 +235,7 @@ impl Statements {
             return Ok(None);
         };
         rights.check(change.kind())?;
+        open.has_locked_rows |= change.kind() == Kind::Lock;
         let outcome = Work::new(&self.executor, open, None)
             .finish(&change)
             .await?;
@@ -251,6 +252,7 @@ impl Statements {
             let context = &self.executor.context;
             let parsed = Parsed::new(context, &request)?;
             rights.check(parsed.kind())?;
+            open.has_locked_rows |= parsed.kind() == Kind::Lock;
             match parsed.kind() {
                 Kind::Read => {}
                 Kind::Define => {

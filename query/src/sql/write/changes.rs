@@ -31,6 +31,8 @@ pub(in crate::sql) struct Changes {
     table: Arc<Table>,
     pub(super) all: Vec<RowChange>,
     pub(super) unique: Vec<Terms>,
+    /// Whether the new keys were drawn at random, so that only the commit need see that they are free.
+    pub has_random_keys: bool,
     /// How many changes there is known to be room for, and what they add to the transaction.
     measured: usize,
     added_rows: usize,
@@ -66,6 +68,7 @@ impl Changes {
             table: table.clone(),
             all: Vec::new(),
             unique: unique.map(terms).collect(),
+            has_random_keys: false,
             measured: 0,
             added_rows: 0,
             added_bytes: 0,
@@ -168,7 +171,7 @@ impl Changes {
                 new_keys.push(key.clone());
             }
         }
-        if work.is_blind {
+        if work.is_blind || (self.has_random_keys && !work.open.txn.has_locks()) {
             new_keys
                 .into_iter()
                 .for_each(|key| work.open.txn.assume_absent(table.id(), key));

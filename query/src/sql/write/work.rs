@@ -44,6 +44,8 @@ pub(in crate::sql) trait Mutation: Sync {
 pub(in crate::sql) struct Open {
     pub txn: Transaction,
     pub began: DateTime<Utc>,
+    /// Whether it has run a SELECT with FOR UPDATE.
+    pub has_locked_rows: bool,
     memory: MemoryReservation,
     /// The query of each view that it has read.
     views: HashMap<String, String>,
@@ -54,6 +56,7 @@ impl Open {
         Self {
             txn,
             began: Utc::now(),
+            has_locked_rows: false,
             memory: MemoryConsumer::new("a transaction").register(&context.pending),
             views: HashMap::new(),
         }

@@ -25,6 +25,10 @@ const SEARCH_TIME: Duration = Duration::from_secs(120);
 pub enum Kind {
     /// SQL from BEGIN to COMMIT.
     Interactive,
+    /// The same over PostgreSQL's protocol.
+    OverPostgres,
+    /// The statements before one Sync of that protocol.
+    Pipeline,
     /// One SQL statement.
     Statement,
     Put,

@@ -1,6 +1,6 @@
 //! Interactive SQL transactions that read by predicates, and insert, update and delete. Single
 //! statements, plain puts and one-request transactions write the same rows. All must be strictly
-//! serializable together, phantoms included.
+//! serializable together, phantoms included. Some come over PostgreSQL's protocol.
 //!
 //! Nothing is retried here: each attempt is an event. The workers share one slice of the table, and
 //! move on to a new one before its history is too hard to check.
@@ -8,6 +8,7 @@
 mod anomalies;
 mod checker;
 mod generator;
+mod postgres;
 mod statement;
 
 use std::cell::{Cell, RefCell};
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use rand::Rng;
+use rand::seq::IndexedRandom;
 use tokio::time::{sleep, timeout};
 use withy_client::{
     Client, Condition, Error, IndexKind, IndexSpec, Partitioning, QueryResult, Reason, Result, Txn,
@@ -37,6 +39,7 @@ const LONGEST_PAUSE_MS: u64 = 30;
 
 pub struct Predicates {
     log: Log<Transaction>,
+    history: Rc<History>,
     slice: Cell<i64>,
 }
 
@@ -128,6 +131,38 @@ impl<'a> Attempt<'a> {
         Ok(())
     }
 
+    async fn over_postgres(
+        &self,
+        address: &str,
+        statements: Vec<Statement>,
+        pause: Duration,
+        commits: bool,
+    ) -> Result<()> {
+        let mut connection = postgres::Connection::open(address).await?;
+        connection.control("begin").await?;
+        for statement in statements {
+            self.note_statement(statement);
+            self.note_answer(connection.pipeline(&[statement], false).await?.remove(0));
+            sleep(pause).await;
+        }
+        if !commits {
+            return connection.control("rollback").await;
+        }
+        self.may_commit_as(Kind::OverPostgres);
+        connection.control("commit").await
+    }
+
+    async fn pipeline(&self, address: &str, statements: Vec<Statement>) -> Result<()> {
+        let mut connection = postgres::Connection::open(address).await?;
+        statements.iter().for_each(|&it| self.note_statement(it));
+        self.may_commit_as(Kind::Pipeline);
+        let answers = connection.pipeline(&statements, true).await?;
+        for (step, answer) in self.transaction.borrow_mut().steps.iter_mut().zip(answers) {
+            step.answer = Some(answer);
+        }
+        Ok(())
+    }
+
     async fn statement(&self, statement: Statement) -> Result<()> {
         self.note_statement(statement);
         self.may_commit_as(Kind::Statement);
@@ -174,6 +209,7 @@ impl Predicates {
         }
         Self {
             log: Log::new("predicates", history),
+            history: history.clone(),
             slice: Cell::new(0),
         }
     }
@@ -227,7 +263,14 @@ impl Workload for Predicates {
         let attempt = Attempt::new(&worker.client, slice);
         let pause = Duration::from_millis(worker.rng.random_range(0..=LONGEST_PAUSE_MS));
         let commits = worker.rng.random_ratio(9, 10);
-        let choice = worker.rng.random_range(0..10);
+        // A connection of PostgreSQL's protocol cannot go on at another node, as withy's clients do.
+        let choices = if self.history.forbids_errors.get() {
+            10
+        } else {
+            15
+        };
+        let choice = worker.rng.random_range(0..choices);
+        let address = worker.endpoints.choose(&mut worker.rng).unwrap().clone();
         let mut generator = Generator {
             slice,
             rng: &mut worker.rng,
@@ -245,6 +288,15 @@ impl Workload for Predicates {
             2 => {
                 let (parcel, others) = generator.one_request();
                 let request = attempt.one_request(parcel, others);
+                self.record(process, &attempt, request).await;
+            }
+            10..13 => {
+                let statements = generator.transaction();
+                let request = attempt.over_postgres(&address, statements, pause, commits);
+                self.record(process, &attempt, request).await;
+            }
+            13.. => {
+                let request = attempt.pipeline(&address, generator.transaction());
                 self.record(process, &attempt, request).await;
             }
             _ => {

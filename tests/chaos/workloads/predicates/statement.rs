@@ -75,6 +75,11 @@ pub enum Answer {
     Written(u64),
 }
 
+pub struct Text {
+    pub text: String,
+    pub parameters: Vec<i64>,
+}
+
 impl Parcel {
     pub fn from_row(row: &Row) -> Self {
         Self {
@@ -131,7 +136,7 @@ impl Predicate {
     }
 
     /// Makes `HEAD where .. TAIL`, whose first parameters are the `values` of `head`.
-    fn to_sql(self, head: &str, values: &[i64], tail: &str) -> Sql {
+    fn to_sql(self, head: &str, values: &[i64], tail: &str) -> Text {
         let column = self.column.name();
         let first = values.len() + 1;
         let (condition, bounds) = if self.low == self.high {
@@ -141,7 +146,10 @@ impl Predicate {
             (between, vec![self.low, self.high])
         };
         let text = format!("{head} where {condition} {tail}");
-        with_parameters(text, &[values, &bounds].concat())
+        Text {
+            text,
+            parameters: [values, &bounds].concat(),
+        }
     }
 }
 
@@ -196,6 +204,11 @@ impl Statement {
     }
 
     pub fn to_sql(self) -> Sql {
+        let Text { text, parameters } = self.to_text();
+        parameters.into_iter().fold(Sql::new(text), Sql::bind)
+    }
+
+    pub fn to_text(self) -> Text {
         let select = format!("select id, color, shape, weight, stamp from {TABLE}");
         match self {
             Self::Select(rows) => rows.to_sql(&select, &[], ""),
@@ -216,7 +229,7 @@ impl Statement {
     }
 }
 
-fn insert_sql(parcel: Parcel, on_conflict: OnConflict) -> Sql {
+fn insert_sql(parcel: Parcel, on_conflict: OnConflict) -> Text {
     let tail = match on_conflict {
         OnConflict::Fail => "",
         OnConflict::Skip => "on conflict do nothing",
@@ -226,17 +239,12 @@ fn insert_sql(parcel: Parcel, on_conflict: OnConflict) -> Sql {
         }
     };
     let text = format!("insert into {TABLE} values ($1, $2, $3, $4, $5) {tail}");
-    let values = [
+    let parameters = vec![
         parcel.id,
         parcel.color,
         parcel.shape,
         parcel.weight,
         parcel.stamp,
     ];
-    with_parameters(text, &values)
-}
-
-fn with_parameters(text: String, values: &[i64]) -> Sql {
-    let sql = Sql::new(text);
-    values.iter().fold(sql, |sql, &value| sql.bind(value))
+    Text { text, parameters }
 }
