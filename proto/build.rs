@@ -40,6 +40,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .btree_map(".")
         .bytes(".withy.store")
         .bytes(".withy.peer")
+        .bytes(".withy.v1.Function.module")
         .extern_path(".withy.v1.WatchResponse", "crate::WatchResponse")
         .boxed(".withy.peer.v1.GroupError.lock")
         .compile_fds_with_config(all, messages)?;

@@ -70,6 +70,7 @@ pub(crate) async fn open(connection: &Connection, name: &str) -> Result<Arc<Tabl
 pub(crate) async fn fetch(connection: &Connection, name: &str) -> Result<Arc<Table>> {
     let request = v1::GetTableRequest {
         name: name.to_owned(),
+        max_staleness: connection.max_staleness(),
     };
     let table = connection
         .read(request, method!(CatalogClient::get_table))

@@ -4,9 +4,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt};
 use withy_model::{
-    Column, Error, Feature, IndexSpec, Result, Role, Row, Table, TableId, TableSpec, Value, View,
-    levels,
+    Column, Error, Feature, Function, IndexSpec, Result, Role, Row, Table, TableId, TableSpec,
+    Value, View, levels,
 };
 
 use crate::admin::{
@@ -18,6 +20,7 @@ use crate::alter::{self, Alter, AlterOutcome, JobControl, TableJob};
 use crate::batcher::Batcher;
 use crate::catalog::{self, TableUpdate};
 use crate::connection::{Connection, Options};
+use crate::function::{self, Called};
 use crate::index::{IndexClient, IndexStatus, lifecycle};
 use crate::kv::{self, Entry};
 use crate::lock::{self, LockGuard, LockOptions};
@@ -56,6 +59,19 @@ impl Client {
         Ok(Self {
             connection,
             batcher,
+        })
+    }
+
+    /// A client on the same connections whose gets, scans and finds a replica may answer alone, also while the
+    /// cluster has no majority. They have every write that was acknowledged `staleness` before them, and perhaps
+    /// later ones. That holds for the tables and indexes that it opens too. Writes, transactions, snapshots and SQL
+    /// are as ever.
+    pub async fn with_max_staleness(&self, staleness: Duration) -> Result<Self> {
+        self.require_level(levels::FOLLOWER_READS).await?;
+        let connection = self.connection.with_staleness(staleness);
+        Ok(Self {
+            batcher: Batcher::new(&connection),
+            connection,
         })
     }
 }
@@ -228,7 +244,8 @@ impl Client {
 
 /// # Views
 ///
-/// SQL creates and drops them. Statements and joins read them as they do tables.
+/// SQL creates and drops them. Statements and joins read them as they do tables. An external table counts as a
+/// view that has [`files`](View::files).
 impl Client {
     /// Opens a view, to scan or to count its rows.
     pub async fn view(&self, name: &str) -> Result<ViewClient> {
@@ -243,6 +260,41 @@ impl Client {
     /// Stores a view that [`Self::views`] gave. What it reads must exist.
     pub async fn restore_view(&self, view: View) -> Result<()> {
         catalog::restore_view(&self.connection, view).await
+    }
+}
+
+/// # Users' functions
+impl Client {
+    /// Checks a WebAssembly module, and makes its function callable from SQL and by [`Self::call`].
+    pub async fn create_function(&self, function: Function) -> Result<()> {
+        function::create(&self.connection, function).await
+    }
+
+    /// The function with this name.
+    pub async fn function(&self, name: &str) -> Result<Function> {
+        function::find(&self.connection, name).await
+    }
+
+    /// Every function, in order of name.
+    pub async fn functions(&self) -> Result<Vec<Function>> {
+        function::list(&self.connection).await
+    }
+
+    /// Removes a function. It is refused while a view calls that.
+    pub async fn drop_function(&self, name: &str) -> Result<()> {
+        function::remove(&self.connection, name).await
+    }
+
+    /// Calls a stored function with each list of `arguments`, on the `nodes` with these names, or with none on all.
+    /// The next call goes to whichever has room, and those of a node that fails are made again elsewhere. The results
+    /// come in order. An error of the stream ends it.
+    pub async fn call(
+        &self,
+        function: &Function,
+        arguments: impl Stream<Item = Vec<Value>> + Send + 'static,
+        nodes: &[&str],
+    ) -> Result<BoxStream<'static, Result<Called>>> {
+        function::spread(&self.connection, function, arguments.boxed(), nodes).await
     }
 }
 

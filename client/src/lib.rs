@@ -49,6 +49,7 @@ mod transport;
 mod admin;
 mod alter;
 mod catalog;
+mod function;
 mod index;
 mod kv;
 mod lock;
@@ -74,6 +75,7 @@ pub use alter::{Alter, AlterOutcome, JobControl, TableJob};
 pub use catalog::TableUpdate;
 pub use client::Client;
 pub use connection::Options;
+pub use function::Called;
 pub use index::{IndexClient, IndexStatus};
 pub use kv::Entry;
 pub use lock::{LockGuard, LockOptions};
@@ -94,7 +96,7 @@ pub use transport::{
 pub use txn::{Txn, TxnOutcome};
 pub use watch::{Change, Op, Progress, Watch, WatchEvent, Watcher};
 pub use withy_model::{
-    Alteration, Check, Column, ColumnDefault, Comparison, Decimal, Error, Filter, History, Index,
-    IndexKind, IndexSpec, Partitioning, Reason, Result, Role, Row, Table, TableSpec, Type, Value,
-    View, parse_columns,
+    Alteration, Check, Column, ColumnDefault, Comparison, Decimal, Error, Filter, Function,
+    History, Index, IndexKind, IndexSpec, Partitioning, Reason, Result, Role, Row, Table,
+    TableSpec, Type, Value, View, parse_columns,
 };

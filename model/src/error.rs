@@ -92,7 +92,7 @@ reasons! {
     RowNotFound = "ROW_NOT_FOUND", NotFound;
     /// No table has that name.
     TableNotFound = "TABLE_NOT_FOUND", NotFound;
-    /// A table, column, index or token of that name exists.
+    /// A table, column, index, function or token of that name exists.
     AlreadyExists = "ALREADY_EXISTS", AlreadyExists;
     /// The write's condition did not hold, so nothing was written.
     ConditionFailed = "CONDITION_FAILED", FailedPrecondition;
@@ -106,6 +106,8 @@ reasons! {
     IndexNotFound = "INDEX_NOT_FOUND", NotFound;
     /// The index is still being built.
     IndexNotReady = "INDEX_NOT_READY", FailedPrecondition;
+    /// No user's function has that name, or the one that had it was replaced.
+    FunctionNotFound = "FUNCTION_NOT_FOUND", NotFound;
     /// No job has that id, or none has changed the table lately.
     JobNotFound = "JOB_NOT_FOUND", NotFound;
     /// No node has that name.

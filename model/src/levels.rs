@@ -100,6 +100,16 @@ pub const TABLE_TOKENS: Feature = Feature {
     name: "a token for some tables",
 };
 
+/// Below this level a replica of a group with partitions serves reads of the present only as its leader.
+pub const FOLLOWER_READS: Feature = Feature {
+    level: 2,
+    name: "a read with a bound on its staleness",
+};
+pub const FUNCTIONS: Feature = Feature {
+    level: 2,
+    name: "a user's function",
+};
+
 impl Feature {
     /// The error for using the feature while the cluster is below its level. `behind` names the
     /// nodes that must still be upgraded.

@@ -30,9 +30,10 @@ pub use role::Role;
 pub use row::Row;
 pub use schema::{
     Added, Alteration, Altered, BoundFilter, Check, Column, ColumnDefault, Comparison, Conversion,
-    Converted, DroppedColumn, EXPIRY_COLUMN, ExpiryColumn, Filled, Filter, History, ID_COLUMN,
-    Index, IndexKind, IndexSpec, LOCK_TABLE, Lineage, Load, LoadKind, Occasion, Origin,
-    Partitioning, Stage, Table, TableSpec, View, ViewField, ViewSource, alter, check_ttl,
-    parse_columns, parse_names, quote_name, table_changed,
+    Converted, DroppedColumn, EXPIRY_COLUMN, ExpiryColumn, FileFormat, FilePart, FileSet,
+    FileVersion, Filled, Filter, Function, History, ID_COLUMN, Index, IndexKind, IndexSpec,
+    LOCK_TABLE, Lineage, Load, LoadKind, Occasion, Origin, Partitioning, Stage, Table, TableSpec,
+    View, ViewField, ViewSource, alter, check_ttl, parse_columns, parse_names, quote_name,
+    table_changed,
 };
 pub use values::{Decimal, Type, Value, cast, json_fields};

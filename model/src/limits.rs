@@ -25,6 +25,17 @@ pub const SPLIT_POINTS: usize = 1_024;
 pub const DECIMAL_DIGITS: u8 = 38;
 /// The `n` of `varchar(n)`, as in PostgreSQL.
 pub const VARCHAR_CHARS: u32 = 10_485_760;
+/// The files of an external table.
+pub const FILES: usize = 10_000;
+/// The module of a user's function.
+pub const MODULE_BYTES: usize = 1 << 20;
+/// The modules of all functions, together.
+pub const ALL_MODULES_BYTES: usize = 4 << 20;
+pub const FUNCTION_ARGUMENTS: usize = 16;
+/// The memory of one call of a user's function.
+pub const FUNCTION_MEMORY_BYTES: usize = 64 << 20;
+/// The fuel of one call of a user's function. An instruction takes about one unit.
+pub const FUNCTION_FUEL: u64 = 2_000_000_000;
 /// The indexes of a table.
 pub const INDEXES: usize = 16;
 /// The CHECK constraints of a table.

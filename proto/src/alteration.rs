@@ -173,6 +173,8 @@ impl From<View> for v1::View {
             query: view.query,
             columns: encode_all(view.columns),
             sources: view.sources.into_iter().map(source).collect(),
+            functions: view.functions,
+            files: view.files.map(Into::into),
         }
     }
 }
@@ -195,6 +197,8 @@ impl TryFrom<v1::View> for View {
             query: message.query,
             columns: decode_all(message.columns)?,
             sources: message.sources.into_iter().map(source).collect(),
+            functions: message.functions,
+            files: message.files.map(TryInto::try_into).transpose()?,
         })
     }
 }

@@ -5,6 +5,8 @@
 
 mod alteration;
 mod codec;
+mod files;
+mod function;
 mod placement;
 mod status;
 mod table;
@@ -46,6 +48,8 @@ pub const ALL_FILES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/all.bin")
 
 /// The header that holds the id of the cluster that the caller expects.
 pub const CLUSTER_HEADER: &str = "withy-cluster";
+/// The header in which a node that has many reads under way tells how many.
+pub const BUSY_HEADER: &str = "withy-busy";
 /// The header with which a client that routes requests itself asks not to be forwarded.
 pub const DIRECT_HEADER: &str = "withy-direct";
 /// The header in which a client names the keys that it gives values for: a list of `ORIGIN:KEY_VERSION`

@@ -15,6 +15,8 @@
 //! |---|---|
 //! | `errors`, `types` | Conversions between withy's errors and types, and DataFusion's |
 //! | `work_limits` | How code that computes for long learns that its query was cancelled |
+//! | `pace` | How much slower than it could a node computes |
+//! | `functions` | Users' functions in WebAssembly |
 //! | `values` | Casts, operators and functions that give PostgreSQL's answers |
 //! | `context` | What a node's queries share: threads, memory, the column cache |
 //! | `exec` | The operators that DataFusion lacks, and the tasks that run them |
@@ -31,6 +33,8 @@ mod coordinator;
 mod engine;
 mod errors;
 mod exec;
+mod functions;
+mod pace;
 mod plan;
 mod server;
 mod sql;
@@ -38,6 +42,8 @@ mod types;
 mod values;
 mod work_limits;
 
+#[doc(hidden)]
+pub use context::FileReader;
 /// The release of DataFusion that a program's own functions are written against.
 pub use datafusion;
 pub use engine::Engine;

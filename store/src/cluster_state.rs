@@ -53,6 +53,7 @@ pub fn diff(old: &ClusterState, new: &ClusterState, request_id: Bytes) -> MetaCh
             reshapes: changed(&old.reshapes, &new.reshapes),
             trims: changed(&old.trims, &new.trims),
             views: changed(&old.views, &new.views),
+            functions: changed(&old.functions, &new.functions),
             // `apply` sets these. Naming every field keeps a new one from being lost here.
             version: 0,
             recent_requests: Vec::new(),
@@ -67,6 +68,7 @@ pub fn diff(old: &ClusterState, new: &ClusterState, request_id: Bytes) -> MetaCh
         removed_reshapes: removed(&old.reshapes, &new.reshapes),
         removed_trims: removed(&old.trims, &new.trims),
         removed_views: removed(&old.views, &new.views),
+        removed_functions: removed(&old.functions, &new.functions),
     }
 }
 
@@ -95,6 +97,11 @@ pub(crate) fn apply(state: &mut ClusterState, change: MetaChange) {
     patch(&mut state.reshapes, put.reshapes, change.removed_reshapes);
     patch(&mut state.trims, put.trims, change.removed_trims);
     patch(&mut state.views, put.views, change.removed_views);
+    patch(
+        &mut state.functions,
+        put.functions,
+        change.removed_functions,
+    );
     state.job = put.job.or(state.job.take());
     if !change.request_id.is_empty() {
         // The id is copied, so that the state does not keep the whole log entry alive.

@@ -53,6 +53,13 @@ pub fn is_planted(bug: &str) -> bool {
     is_enabled() && PLANTED_BUG.as_deref() == Some(bug)
 }
 
+/// What a test has this node report in place of the measured slowdown of its queries. It needs no other hook, since
+/// every test wants plans that do not depend on how busy its machine is.
+pub fn slowdown() -> Option<f32> {
+    let planted = AVAILABLE.then(|| env::var("WITHY_FAULT_SLOWDOWN").ok());
+    planted.flatten()?.parse().ok()
+}
+
 /// Whether the node in `folder` is to suffer `fault` now.
 #[inline]
 pub fn is_on(folder: &Path, fault: &str) -> bool {

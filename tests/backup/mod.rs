@@ -8,7 +8,7 @@ mod load;
 mod refusals;
 mod resuming;
 mod s3;
-mod seaweed;
+pub mod seaweed;
 
 use tokio::sync::Notify;
 use withy_client::Result;

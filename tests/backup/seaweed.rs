@@ -44,6 +44,18 @@ impl Seaweed {
         format!("http://{HOST}:{}", self.ports[0][0])
     }
 
+    /// Stores a file in the bucket, by way of the filer.
+    #[cfg(feature = "sql")]
+    pub async fn put(&self, name: &str, bytes: Vec<u8>) {
+        let url = format!("http://{HOST}:{}/buckets/backups/{name}", self.ports[1][0]);
+        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        eventually("weed takes a file", async || {
+            let status = client.put(&url).body(bytes.clone()).send().await?.status();
+            ensure(status.is_success(), status)
+        })
+        .await;
+    }
+
     fn launch() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let keys = json!([{"accessKey": KEY_ID, "secretKey": SECRET}]);

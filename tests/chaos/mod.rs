@@ -138,6 +138,8 @@ macro_rules! planted {
 planted! {
     a_reply_before_the_sync: "reply-before-sync" on 4 under [PowerCut], by ["registers", "lists", "counters", "claims"];
     a_read_with_no_barrier: "no-read-barrier" on 4 under [Isolate, PowerCut], by ["registers", "lists"];
+    a_follower_that_does_not_catch_up: "hasty-follower" on 3 under [Delay, SlowApply], by ["replicas"];
+    a_replica_that_does_not_know_its_age: "ageless-replica" on 3 under [Isolate], by ["replicas"];
     no_check_of_request_ids: "no-request-ids" on 4 under [Drop, Kill], by ["registers", "counters"];
     a_skipped_index_write: "skipped-index-write" on 4 under [Delay], by ["lookups"];
     no_ownership_check_after_a_split: "no-ownership-check" on 4 under [StaleView, Join], by ["registers", "lists", "counters", "claims", "bank", "pages", "lookups"];

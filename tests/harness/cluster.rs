@@ -69,6 +69,12 @@ impl Setup {
         self
     }
 
+    /// Gives every node a variable of the environment.
+    pub fn variable(mut self, name: &'static str, value: &str) -> Self {
+        self.environment.push((name, value.to_owned()));
+        self
+    }
+
     /// Founds the cluster as a user would, with one group for all partitions.
     pub fn one_group(self) -> Self {
         Self {

@@ -93,6 +93,7 @@ impl Node {
             .args(["start", "--output", "json", "--data-dir"])
             .arg(&self.dir)
             .args(flags);
+        command.env("WITHY_FAULT_SLOWDOWN", "1");
         command.envs(self.environment.clone()).stdin(Stdio::null());
         command
             .stdout(File::create(&self.stdout).unwrap())

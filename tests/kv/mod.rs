@@ -3,6 +3,7 @@
 mod filters;
 mod grpc;
 mod pages;
+mod replicas;
 mod retries;
 mod scans;
 mod writes;

@@ -466,6 +466,7 @@ async fn a_varchar_is_described_backed_up_and_sent_as_text() {
     let mut catalog = CatalogClient::new(cluster.nodes[0].channel().await);
     let sent = catalog
         .get_table(v1::GetTableRequest {
+            max_staleness: None,
             name: "codes".to_owned(),
         })
         .await

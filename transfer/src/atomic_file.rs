@@ -16,7 +16,7 @@ use crate::formats::has_gzip_extension;
 /// file that existed keeps its permissions. The folder is not synced.
 pub(crate) fn write_file(
     path: &Path,
-    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    write: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>,
 ) -> io::Result<()> {
     let fill = |file: &mut File| -> io::Result<()> {
         if !has_gzip_extension(path) {

@@ -3,7 +3,7 @@
 //! Rows stream from the scan to the file. A regular file is replaced atomically, so a failed export
 //! leaves the old one.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::Path;
 
 use futures::StreamExt;
@@ -11,11 +11,14 @@ use futures::stream::BoxStream;
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 use withy_client::{Scan, TableClient, ViewClient};
-use withy_model::{Error, Result, Row, Table};
+use withy_model::{Column, Error, Result, Row, Table};
 
 use crate::atomic_file::write_file;
+#[cfg(feature = "arrow")]
+use crate::formats::parquet::write_parquet;
 use crate::formats::{
-    CsvWriter, Format, FormulaGuard, JSON_NULL_FIELD, check_extension, write_json_line,
+    CsvWriter, Format, FormulaGuard, JSON_NULL_FIELD, check_extension, has_gzip_extension,
+    write_json_line,
 };
 use crate::task::task_failed;
 
@@ -40,13 +43,13 @@ pub async fn export(
     options: ExportOptions,
     progress: impl Fn(u64) + Send + 'static,
 ) -> Result<u64> {
-    let (format, names) = layout(table.definition(), file, &options)?;
+    let (format, columns) = layout(table.definition(), file, &options)?;
     let snapshot = table.snapshot().await?;
     // The columns are named, so that a column added meanwhile cannot make later rows wider than the
     // header.
     let mut scan = Scan::default().at(&snapshot);
-    scan.columns.clone_from(&names);
-    let outcome = write_stream(table.scan(scan), format, names, file, options, progress).await;
+    scan.columns = columns.iter().map(|it| it.name.clone()).collect();
+    let outcome = write_stream(table.scan(scan), format, columns, file, options, progress).await;
     // A snapshot that cannot be closed ends with its lease, and the file is whole either way.
     snapshot.close().await.ok();
     outcome
@@ -59,11 +62,11 @@ pub async fn export_view(
     options: ExportOptions,
     progress: impl Fn(u64) + Send + 'static,
 ) -> Result<u64> {
-    let (format, names) = layout(view.shape(), file, &options)?;
+    let (format, columns) = layout(view.shape(), file, &options)?;
     write_stream(
         view.scan(Scan::default()),
         format,
-        names,
+        columns,
         file,
         options,
         progress,
@@ -71,27 +74,26 @@ pub async fn export_view(
     .await
 }
 
-/// The format, and the names of the columns.
+/// The format, and the columns.
 fn layout(
     table: &Table,
     file: Option<&Path>,
     options: &ExportOptions,
-) -> Result<(Format, Vec<String>)> {
+) -> Result<(Format, Vec<Column>)> {
     let format = choose_format(file, options)?;
     let columns = &table.spec().columns;
-    let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
-    if format == Format::Jsonl && names.iter().any(|name| name == JSON_NULL_FIELD) {
+    if format == Format::Jsonl && columns.iter().any(|it| it.name == JSON_NULL_FIELD) {
         return Err(Error::invalid(format!(
             "JSON Lines reserves the column name {JSON_NULL_FIELD}; export CSV"
         )));
     }
-    Ok((format, names))
+    Ok((format, columns.clone()))
 }
 
 async fn write_stream(
     mut stream: BoxStream<'static, Result<Row>>,
     format: Format,
-    names: Vec<String>,
+    columns: Vec<Column>,
     file: Option<&Path>,
     options: ExportOptions,
     progress: impl Fn(u64) + Send + 'static,
@@ -104,7 +106,16 @@ async fn write_stream(
             count += 1;
             progress(count);
         });
-        let write = |out: &mut dyn Write| write_rows(out, format, options.guard, &names, rows);
+        let names: Vec<_> = columns.iter().map(|it| it.name.clone()).collect();
+        let write = |out: &mut (dyn Write + Send)| match format {
+            #[cfg(feature = "arrow")]
+            Format::Parquet => {
+                write_parquet(out, &columns, rows.map(|it| it.map_err(io::Error::other)))
+            }
+            #[cfg(not(feature = "arrow"))]
+            Format::Parquet => Err(io::Error::other(Format::no_parquet())),
+            _ => write_rows(out, format, options.guard, &names, rows),
+        };
         let outcome = match &path {
             Some(path) => write_file(path, write),
             None => write(&mut io::stdout()),
@@ -130,12 +141,22 @@ fn choose_format(file: Option<&Path>, options: &ExportOptions) -> Result<Format>
         }
         (None, None) => Format::Csv,
     };
-    if format == Format::Jsonl
+    if matches!(format, Format::Jsonl | Format::Parquet)
         && let Some(flag) = options.guard.flag()
     {
         return Err(Error::invalid(format!(
-            "{flag} is for CSV and TSV, not JSON Lines"
+            "{flag} is for CSV and TSV, not JSON Lines or Parquet"
         )));
+    }
+    if format == Format::Parquet && file.is_some_and(has_gzip_extension) {
+        return Err(Error::invalid(
+            "Parquet is compressed already; leave .gz out of the name",
+        ));
+    }
+    if format == Format::Parquet && file.is_none() && io::stdout().is_terminal() {
+        return Err(Error::invalid(
+            "Parquet is not text; name a file, or redirect the output",
+        ));
     }
     Ok(format)
 }
@@ -148,7 +169,7 @@ fn write_error(cause: io::Error, path: Option<&Path>) -> Error {
     })
 }
 
-/// Writes `rows` in `format`. An error among the rows stops it, and is returned wrapped in the
+/// Writes `rows` in a `format` of text. An error among the rows stops it, and is returned wrapped in the
 /// `io::Error`.
 pub(crate) fn write_rows(
     out: &mut dyn Write,

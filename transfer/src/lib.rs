@@ -1,5 +1,5 @@
-//! Import and export of tables as CSV, TSV and JSON Lines, and backup and restore, all in bounded
-//! memory.
+//! Import and export of tables as CSV, TSV, JSON Lines and Parquet, the files of external tables, and backup
+//! and restore, all in bounded memory.
 //!
 //! An import checks its whole file before it writes anything, so a bad file loads nothing. A file
 //! that can be read in two ways is refused, and the error names the flag that chooses between them.
@@ -17,8 +17,11 @@
 
 mod atomic_file;
 mod backup;
+mod bucket;
 mod bulk;
 mod export;
+#[cfg(feature = "arrow")]
+mod external;
 mod formats;
 mod import;
 mod inference;
@@ -31,5 +34,7 @@ mod values;
 pub use backup::fuzz;
 pub use backup::{Location, Progress, RestoreOptions, Summary, backup, restore};
 pub use export::{ExportOptions, export, export_view};
+#[cfg(feature = "arrow")]
+pub use external::Files;
 pub use formats::{CsvWriter, Format, FormulaGuard};
 pub use import::{Event, ImportOptions, OnDuplicate, Stage, import};

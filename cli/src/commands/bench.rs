@@ -58,6 +58,10 @@ pub struct Args {
     /// Decides the keys and the order of operations
     #[arg(long, default_value_t = 1, value_name = "N")]
     seed: u64,
+
+    /// Read from a replica in this zone, if there is one
+    #[arg(long)]
+    zone: Option<String>,
 }
 
 /// The value parser for a workload's name. It also gives `--help` each workload's summary.
@@ -85,9 +89,10 @@ impl Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
+    let options = context.options_in(args.zone.as_deref())?;
     let plan = args.into_plan();
     plan.check()?;
-    let client = context.connect().await?;
+    let client = context.connect_with(options).await?;
 
     // From here on, a signal ends the command only after the table is dropped.
     let mut signals = Signals::listen(&[

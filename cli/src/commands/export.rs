@@ -22,7 +22,7 @@ pub struct Args {
     /// The file to write, gzipped if its name ends in .gz [default: stdout]
     file: Option<PathBuf>,
 
-    /// csv, tsv or jsonl [default: as the file's name shows, or else csv]
+    /// csv, tsv, jsonl or parquet [default: as the file's name shows, or else csv]
     #[arg(long)]
     format: Option<Format>,
 

@@ -28,7 +28,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
-    let client = context.connect().await?;
+    let client = args.listing.replicas.connect(context).await?;
     let index = client.index(&args.index).await?;
     let table = index.table().name();
     if let Some(asked) = args.table.as_deref().filter(|&asked| asked != table) {

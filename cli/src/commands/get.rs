@@ -6,6 +6,7 @@ use withy_model::{Error, Reason, Value};
 
 use crate::exit::Failure;
 use crate::flags::negative_numbers::unescape;
+use crate::flags::replicas::Replicas;
 use crate::flags::values::parse_key;
 use crate::flags::{Context, Target};
 use crate::output::{self, Output};
@@ -19,10 +20,18 @@ pub struct Args {
 
     #[command(flatten)]
     target: Target,
+
+    #[command(flatten)]
+    replicas: Replicas,
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
-    let table = args.target.open(context).await?;
+    let table = args
+        .replicas
+        .connect(context)
+        .await?
+        .table(&args.target.table)
+        .await?;
     let key = parse_key(table.definition(), args.key.clone())?;
     let Some(row) = table.get(key).await? else {
         let key: Vec<_> = args.key.iter().map(|word| format!("{word:?}")).collect();

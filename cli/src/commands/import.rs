@@ -1,4 +1,4 @@
-//! `withy import`: loads a CSV, TSV or JSON Lines file into a table, which it creates if there is
+//! `withy import`: loads a CSV, TSV, JSON Lines or Parquet file into a table, which it creates if there is
 //! none.
 
 use std::io::{self, IsTerminal};
@@ -19,7 +19,7 @@ use crate::output::{counted, progress};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A CSV, TSV or JSON Lines file, which may be gzipped; - is stdin
+    /// A CSV, TSV or JSON Lines file, which may be gzipped, or a Parquet file; - is stdin
     file: PathBuf,
 
     /// The table to load. A new one gets its types from the whole file
@@ -43,7 +43,7 @@ pub struct Args {
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     null: Vec<String>,
 
-    /// csv, tsv or jsonl [default: as the file's name or first line shows]
+    /// csv, tsv, jsonl or parquet [default: as the file's name or first line shows]
     #[arg(long)]
     format: Option<Format>,
 

@@ -3,13 +3,17 @@
 
 mod backup;
 mod bench;
+mod call;
 mod certs;
 mod cluster;
 mod completions;
 mod delete;
 mod demo;
 mod export;
+#[cfg(feature = "sql")]
+mod files;
 mod find;
+mod function;
 mod get;
 mod import;
 mod index;
@@ -104,9 +108,17 @@ pub enum Command {
     Table(Box<table::Args>),
     /// Create, list and drop indexes
     Index(Box<index::Args>),
-    /// Load a CSV, TSV or JSON Lines file into a table
+    /// Create, list and drop functions in WebAssembly, which SQL and `withy call` can run
+    Function(Box<function::Args>),
+    /// Run a function once for each line of input, spread over the nodes
+    ///
+    /// Each call goes to a node that has room, and a dead node's go to another. The results come
+    /// in the order of the input. A call that fails has a null result and its error on stderr, and
+    /// the command then exits 2 at its end.
+    Call(Box<call::Args>),
+    /// Load a CSV, TSV, JSON Lines or Parquet file into a table
     Import(Box<import::Args>),
-    /// Write a snapshot of a table out as CSV, TSV or JSON Lines
+    /// Write a snapshot of a table out as CSV, TSV, JSON Lines or Parquet
     Export(Box<export::Args>),
     /// Write one snapshot of every table to a folder or an S3-compatible store
     ///
@@ -174,6 +186,8 @@ impl Command {
             Self::Lock(args) => lock::run(*args, context).await,
             Self::Table(args) => table::run(*args, context).await,
             Self::Index(args) => index::run(*args, context).await,
+            Self::Function(args) => function::run(*args, context).await,
+            Self::Call(args) => call::run(*args, context).await,
             Self::Import(args) => import::run(*args, context).await,
             Self::Export(args) => export::run(*args, context).await,
             Self::Backup(args) => backup::run(*args, context).await,

@@ -15,7 +15,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
-    let client = context.connect().await?;
+    let client = args.listing.replicas.connect(context).await?;
     let table = Readable::open(&client, &args.target.table, args.listing.names_expiry()).await?;
     let source = match &table {
         Readable::Table(table) => Source::Table(table),

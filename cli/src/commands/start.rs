@@ -110,6 +110,11 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_tasks: Option<u32>,
 
+    /// A folder or s3://BUCKET/PREFIX whose files external tables may read; repeat it for more
+    /// [default: none]
+    #[arg(long, value_name = "PLACE", value_delimiter = ',')]
+    files: Vec<String>,
+
     /// Stop when stdin closes, so that the node never outlives the program that started it
     #[arg(long, hide = true)]
     tethered: bool,
@@ -189,7 +194,8 @@ impl Args {
 
 #[cfg(feature = "sql")]
 async fn start_node(args: Args) -> withy_model::Result<Node> {
-    let mut engine = withy_postgres::with_protocol(withy_query::Engine::new());
+    let files = super::files::Reader(withy_transfer::Files::new(&args.files)?);
+    let mut engine = withy_postgres::with_protocol(withy_query::Engine::new()).files(files);
     if let Some(tasks) = args.max_tasks {
         engine = engine.max_tasks(tasks as usize);
     }
@@ -198,9 +204,9 @@ async fn start_node(args: Args) -> withy_model::Result<Node> {
 
 #[cfg(not(feature = "sql"))]
 async fn start_node(args: Args) -> withy_model::Result<Node> {
-    if args.max_tasks.is_some() {
+    if args.max_tasks.is_some() || !args.files.is_empty() {
         return Err(withy_model::Error::invalid(
-            "this build runs no joins or SQL; leave --max-tasks out",
+            "this build runs no joins or SQL; leave --max-tasks and --files out",
         ));
     }
     Node::start(args.into_config()).await

@@ -73,7 +73,7 @@ impl Failure {
                 InvalidArgument | ColumnNotFound | LimitExceeded | Overflow | WrongCluster
                 | NodeRemoved => BAD_INPUT,
                 JobNotFound | TokenNotFound | CursorExpired | TableChanged | LockHeld => NO,
-                CheckViolation | TransactionFailed => NO,
+                CheckViolation | TransactionFailed | FunctionNotFound => NO,
                 Unauthenticated | PermissionDenied => NOT_ALLOWED,
                 _ => UNAVAILABLE,
             },

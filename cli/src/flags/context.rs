@@ -66,15 +66,25 @@ impl Context {
         }
     }
 
-    /// Connects as the flags say. The token is sent only over TLS.
+    /// Connects as the flags say.
     pub async fn connect(&self) -> Result<Client, Failure> {
+        Ok(self.connect_with(self.options()?).await?)
+    }
+
+    /// The token is sent only over TLS.
+    pub fn options(&self) -> Result<Options, Failure> {
         let mut options = Options::default().timeout(self.request_time());
         if let Some(file) = self.ca_cert.as_ref().filter(|file| !file.is_empty()) {
             options = options
                 .tls(Tls::trusting(file)?)
                 .token(self.token.as_deref().unwrap_or_default());
         }
-        Ok(self.connect_with(options).await?)
+        Ok(options)
+    }
+
+    /// Those of a client that reads in `zone` first.
+    pub fn options_in(&self, zone: Option<&str>) -> Result<Options, Failure> {
+        Ok(self.options()?.zone(zone.unwrap_or_default()))
     }
 
     /// Connects to `--endpoints`, with `options` in place of the other flags.

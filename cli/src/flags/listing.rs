@@ -6,6 +6,7 @@ use serde_json::json;
 use withy_client::{Client, IndexClient, Scan, Stats, TableClient, ViewClient};
 use withy_model::{Error, Row, Table, parse_names};
 
+use super::replicas::Replicas;
 use super::retention::names_expiry;
 use super::selection::Selection;
 use crate::exit::Failure;
@@ -44,8 +45,11 @@ pub struct Listing {
     count: bool,
 
     /// Read the rows as they all were at one instant, whatever is written meanwhile
-    #[arg(long)]
+    #[arg(long, conflicts_with = "max_staleness")]
     snapshot: bool,
+
+    #[command(flatten)]
+    pub replicas: Replicas,
 }
 
 /// Where the rows come from.
@@ -70,6 +74,12 @@ impl Listing {
         output: Output,
     ) -> Result<Option<Stats>, Failure> {
         let table = source.table();
+        if self.replicas.max_staleness.is_some() && matches!(source, Source::View(_)) {
+            return Err(Failure::usage(format!(
+                "{} is read by a query, which takes no --max-staleness",
+                table.name()
+            )));
+        }
         let mut scan = self.selection.into_scan(table)?;
         scan.columns = column_names(table, self.columns.as_deref())?;
         scan.reverse = self.reverse;

@@ -8,6 +8,7 @@ pub mod listing;
 pub mod negative_numbers;
 pub mod querying;
 pub mod readable;
+pub mod replicas;
 pub mod retention;
 pub mod selection;
 mod target;

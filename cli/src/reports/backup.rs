@@ -41,16 +41,19 @@ pub fn print_summary(
         tables,
         indexes,
         views,
+        functions,
         rows,
         bytes,
         ..
     } = summary;
-    let of_views = match views {
-        0 => String::new(),
-        _ => format!(", {}", counted(*views, "view")),
-    };
+    let some = [(*views, "view"), (*functions, "function")]
+        .into_iter()
+        .filter(|it| it.0 > 0);
+    let others: String = some
+        .map(|(count, what)| format!(", {}", counted(count, what)))
+        .collect();
     let sentence = format!(
-        "{action}: {}{of_views}, {} and {} ({}), as of {taken_at}",
+        "{action}: {}{others}, {} and {} ({}), as of {taken_at}",
         counted(*tables, "table"),
         counted(*indexes, "index"),
         counted(*rows, "row"),
@@ -65,6 +68,7 @@ pub fn print_summary(
         "rows": rows,
         "bytes": bytes,
         "views": views,
+        "functions": functions,
     });
     output.report(&object, sentence)
 }

@@ -1,4 +1,4 @@
-//! The definitions of views.
+//! The definitions of views and external tables.
 
 use std::io;
 
@@ -18,10 +18,11 @@ pub fn fields(view: &View) -> Json {
         "name": view.name,
         "columns": columns,
         "key": [],
-        "partition": "view",
+        "partition": view.files.as_ref().map_or("view", |_| "external"),
         "state": "ready",
         "reads": reads,
         "query": view.query,
+        "location": view.files.as_ref().map(|it| &it.location),
     })
 }
 
@@ -32,7 +33,7 @@ pub fn describe(view: &View, output: Output) -> io::Result<()> {
         Output::Json => output::line(object),
         Output::Csv => output.list(&["name", "type"], columns),
         Output::Table => {
-            output::paragraph(format_args!("view {}\n\n", view.name))?;
+            output::paragraph(format_args!("{} {}\n\n", view.kind(), view.name))?;
             output.list(&["name", "type"], columns)?;
             output::paragraph(format_args!("\n{}", view.query))?;
             renames(view).try_for_each(output::paragraph)

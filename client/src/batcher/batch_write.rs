@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
-use withy_model::{Error, GroupId, Reason, Result};
+use withy_model::{Error, Reason, Result};
 use withy_proto::v1::{self, kv_client::KvClient};
 use withy_proto::{error_of, status_of};
 
@@ -27,11 +27,11 @@ struct Progress {
     is_in_doubt: AtomicBool,
 }
 
-/// Gives `request` an id, and sends it by way of the group's leader. Returns one result for each
+/// Gives `request` an id, and sends it. Returns one result for each
 /// write, in order.
 pub(crate) async fn send_batch(
     connection: &Connection,
-    group: Option<GroupId>,
+    destination: Destination,
     mut request: v1::BatchWriteRequest,
 ) -> Vec<Result<v1::WriteResult>> {
     request.request_id = new_request_id();
@@ -42,7 +42,6 @@ pub(crate) async fn send_batch(
         answers: Mutex::new(vec![None; request.writes.len()]),
         is_in_doubt: AtomicBool::new(false),
     };
-    let destination = group.map_or(Destination::AnyNode, Destination::ViaLeader);
     let outcome = connection
         .call(destination, Effect::Writes, request, |channel, request| {
             attempt(channel, request, &progress)

@@ -2,7 +2,7 @@
 
 use futures::future::join_all;
 use prost::Message;
-use withy_model::{GroupId, Reason, Result};
+use withy_model::{Reason, Result};
 use withy_proto::v1::{self, kv_client::KvClient};
 
 use super::queues::Call;
@@ -39,13 +39,12 @@ impl Call for v1::GetRequest {
     async fn send_together(
         calls: Vec<Self>,
         connection: &Connection,
-        group: GroupId,
+        destination: Destination,
     ) -> Vec<Result<Self::Reply>> {
         let request = batch_request(&calls);
-        let destination = Destination::ViaLeader(group);
         let reply = connection
             .call(
-                destination,
+                destination.for_batch(),
                 Effect::Reads,
                 request,
                 method!(KvClient::batch_get),
@@ -63,7 +62,7 @@ impl Call for v1::GetRequest {
             Err(_) => {
                 let mut gets = Vec::with_capacity(calls.len());
                 for call in calls {
-                    gets.push(call.send_alone(connection, Destination::Leader(group)));
+                    gets.push(call.send_alone(connection, destination));
                 }
                 join_all(gets).await
             }
@@ -74,6 +73,7 @@ impl Call for v1::GetRequest {
 fn batch_request(calls: &[v1::GetRequest]) -> v1::BatchGetRequest {
     let mut request = v1::BatchGetRequest {
         table: calls[0].table.clone(),
+        max_staleness: calls[0].max_staleness,
         ..Default::default()
     };
     for call in calls {

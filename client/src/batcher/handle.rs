@@ -13,6 +13,7 @@ use crate::routing::{Destination, Shape};
 /// Clones share the queues, so their calls are batched together.
 #[derive(Clone)]
 pub(crate) struct Batcher {
+    connection: Connection,
     gets: Arc<Queues<v1::GetRequest>>,
     writes: Arc<Queues<Mutation>>,
 }
@@ -20,19 +21,22 @@ pub(crate) struct Batcher {
 impl Batcher {
     pub fn new(connection: &Connection) -> Self {
         Self {
+            connection: connection.clone(),
             gets: Arc::new(Queues::new(connection.clone())),
             writes: Arc::new(Queues::new(connection.clone())),
         }
     }
 
     /// Gives `None` if there is no such row.
-    pub fn get(
+    pub async fn get(
         &self,
         table: Shape,
         destination: Destination,
-        request: v1::GetRequest,
-    ) -> impl Future<Output = Result<Option<v1::GetResponse>>> {
-        self.gets.submit(table, destination, request)
+        mut request: v1::GetRequest,
+    ) -> Result<Option<v1::GetResponse>> {
+        request.max_staleness = self.connection.max_staleness();
+        let (destination, _reading) = self.connection.for_read(destination);
+        self.gets.submit(table, destination, request).await
     }
 
     /// The version in the result of a delete only says whether there was a row: it is 0 if not.

@@ -10,7 +10,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
-use withy_model::{Error, GroupId, Reason, Result};
+use withy_model::{Error, Reason, Result};
 
 use crate::connection::Connection;
 use crate::routing::{Destination, Shape};
@@ -41,7 +41,7 @@ pub(super) trait Call: Sized + Send + 'static {
     fn send_together(
         calls: Vec<Self>,
         connection: &Connection,
-        group: GroupId,
+        destination: Destination,
     ) -> impl Future<Output = Vec<Result<Self::Reply>>> + Send;
 }
 
@@ -49,7 +49,7 @@ pub(super) trait Call: Sized + Send + 'static {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct QueueId {
     table: Shape,
-    group: GroupId,
+    destination: Destination,
     is_plain: bool,
 }
 
@@ -80,7 +80,7 @@ impl<C: Call> Queues<C> {
         }
     }
 
-    /// Sends `call`, alone or in a batch. Only a small call whose group is known can be batched.
+    /// Sends `call`, alone or in a batch. Only a small call whose node is known can be batched.
     pub async fn submit(
         self: &Arc<Self>,
         table: Shape,
@@ -88,13 +88,16 @@ impl<C: Call> Queues<C> {
         call: C,
     ) -> Result<C::Reply> {
         // Sending is boxed, so that the future of a call that only waits stays small.
-        let group = match destination {
-            Destination::Leader(group) if call.size_bytes() <= MAX_CALL_BYTES => group,
-            _ => return Box::pin(self.send_alone(table, destination, call)).await,
-        };
+        let is_routed = matches!(
+            destination,
+            Destination::Leader(_) | Destination::Replica(_)
+        );
+        if !is_routed || call.size_bytes() > MAX_CALL_BYTES {
+            return Box::pin(self.send_alone(table, destination, call)).await;
+        }
         let id = QueueId {
             table,
-            group,
+            destination,
             is_plain: call.is_plain(),
         };
         let (reply, mut receiver) = oneshot::channel();
@@ -193,7 +196,6 @@ impl<C: Call> Drop for SenderGuard<'_, C> {
 
 /// Sends one batch within what is left of its oldest call's timeout, and answers each caller.
 async fn send<C: Call>(connection: &Connection, id: QueueId, batch: Vec<Waiter<C>>) {
-    let group = id.group;
     let waited = batch
         .first()
         .map_or(Duration::ZERO, |oldest| oldest.since.elapsed());
@@ -203,11 +205,8 @@ async fn send<C: Call>(connection: &Connection, id: QueueId, batch: Vec<Waiter<C
         .map(|waiter| (waiter.call, waiter.reply))
         .unzip();
     let results = match <[C; 1]>::try_from(calls) {
-        Ok([call]) => vec![
-            call.send_alone(&connection, Destination::Leader(group))
-                .await,
-        ],
-        Err(calls) => C::send_together(calls, &connection, group).await,
+        Ok([call]) => vec![call.send_alone(&connection, id.destination).await],
+        Err(calls) => C::send_together(calls, &connection, id.destination).await,
     };
     for (reply, result) in replies.into_iter().zip(results) {
         // The caller may have given up.

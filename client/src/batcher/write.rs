@@ -3,7 +3,7 @@
 use std::mem;
 
 use prost::Message;
-use withy_model::{GroupId, Result};
+use withy_model::Result;
 use withy_proto::v1::{self, kv_client::KvClient, write::Kind};
 
 use super::queues::Call;
@@ -81,7 +81,7 @@ impl Call for Mutation {
     async fn send_together(
         calls: Vec<Self>,
         connection: &Connection,
-        group: GroupId,
+        destination: Destination,
     ) -> Vec<Result<Self::Reply>> {
         let mut request = v1::BatchWriteRequest {
             return_rows: !calls[0].is_plain(),
@@ -101,6 +101,6 @@ impl Call for Mutation {
             };
             request.writes.push(v1::Write { kind: Some(kind) });
         }
-        send_batch(connection, Some(group), request).await
+        send_batch(connection, destination.for_batch(), request).await
     }
 }

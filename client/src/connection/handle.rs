@@ -12,13 +12,16 @@ use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
 use withy_model::{Error, Reason, Result, TableId};
-use withy_proto::{CLUSTER_HEADER, DIRECT_HEADER, KEYS_HEADER, stale_route_hint};
+use withy_proto::v1::{self, cluster_client::ClusterClient};
+use withy_proto::{
+    BUSY_HEADER, CLUSTER_HEADER, DIRECT_HEADER, KEYS_HEADER, encode_duration, stale_route_hint,
+};
 
 use super::discovery::{Discovered, discover};
 use super::level::KnownLevel;
-use super::{Options, layout};
+use super::{Options, layout, method};
 use crate::retry::{CallKind, Effect, RetryState, UNBOUNDED, attempt_error, is_transient};
-use crate::routing::{Definitions, Destination, Hop, RouteCache, Shape, Target, Topology};
+use crate::routing::{Definitions, Destination, Hop, Reading, RouteCache, Shape, Target, Topology};
 use crate::transport::Bearer;
 
 /// A handle on a cluster. Clones share the channels and the caches.
@@ -28,6 +31,8 @@ pub(crate) struct Connection {
     timeout: Duration,
     /// The header that names the keys which its calls give values for.
     keys: Option<AsciiMetadataValue>,
+    /// How old the state may be that its gets, scans and finds answer from.
+    staleness: Duration,
 }
 
 pub(super) struct Shared {
@@ -65,7 +70,7 @@ impl Connection {
             .parse()
             .map_err(|_| Error::internal("a node sent a malformed cluster id"))?;
 
-        let mut topology = Topology::new(targets.clone(), options.tls);
+        let mut topology = Topology::new(targets.clone(), options.tls, options.zone);
         for target in &targets {
             if !answered.contains(&target.address) {
                 topology.mark_failed(target);
@@ -89,6 +94,7 @@ impl Connection {
             shared,
             timeout,
             keys: None,
+            staleness: Duration::ZERO,
         })
     }
 
@@ -123,6 +129,57 @@ impl Connection {
                 .flatten(),
             ..self.clone()
         }
+    }
+
+    pub fn with_staleness(&self, staleness: Duration) -> Self {
+        Self {
+            staleness,
+            ..self.clone()
+        }
+    }
+
+    /// The field `max_staleness` of its reads.
+    pub fn max_staleness(&self) -> Option<prost_types::Duration> {
+        (!self.staleness.is_zero()).then(|| encode_duration(self.staleness))
+    }
+
+    /// See [`RouteCache::for_read`].
+    pub fn for_read(&self, usual: Destination) -> (Destination, Option<Reading>) {
+        self.routes().for_read(usual, !self.staleness.is_zero())
+    }
+
+    /// [`Self::call`] for a request that any replica can answer.
+    pub async fn read_rows<M: Clone, R, F: Future<Output = Result<Response<R>, Status>>>(
+        &self,
+        usual: Destination,
+        message: M,
+        send: impl Fn(Channel, Request<M>) -> F,
+    ) -> Result<R> {
+        let (destination, _reading) = self.for_read(usual);
+        self.call(destination, Effect::Reads, message, send).await
+    }
+
+    /// One attempt at a request that changes nothing, on one node, for as long as that stays up.
+    pub async fn ask<M, R, F: Future<Output = Result<Response<R>, Status>>>(
+        &self,
+        node: &Target,
+        message: M,
+        send: impl FnOnce(Channel, Request<M>) -> F,
+    ) -> Result<R> {
+        let reply = send(
+            node.channel.clone(),
+            self.request(message, UNBOUNDED, false),
+        )
+        .await;
+        let failed = |status| attempt_error(&status, Effect::Reads, &node.address);
+        reply.map(Response::into_inner).map_err(failed)
+    }
+
+    /// Fetches the layout now.
+    pub async fn refresh_layout(&self) -> Result<()> {
+        let layout = self.read(v1::GetLayoutRequest {}, method!(ClusterClient::get_layout));
+        self.routes().update(layout.await?);
+        Ok(())
     }
 
     pub fn level(&self) -> &KnownLevel {
@@ -194,7 +251,13 @@ impl Connection {
             let node = target.clone();
             let end = attempt.began + attempt.limit;
             let status = match timeout_at(end, send(node, request, attempt.ordinary_end)).await {
-                Ok(Ok(response)) => return Ok(response.into_inner()),
+                Ok(Ok(response)) => {
+                    let busy = response.metadata().get(BUSY_HEADER);
+                    if let Some(reads) = busy.and_then(|it| it.to_str().ok()?.parse().ok()) {
+                        target.load.report(reads);
+                    }
+                    return Ok(response.into_inner());
+                }
                 Ok(Err(status)) => status,
                 Err(_) => Status::deadline_exceeded("no answer in time"),
             };

@@ -13,6 +13,7 @@ pub struct Options {
     /// The most time for one request or page, retries included. 10 seconds by default.
     pub timeout: Duration,
     pub(super) tls: Option<Tls>,
+    pub(super) zone: Option<String>,
     /// The error of a malformed token is kept here, and reported on connecting.
     pub(super) bearer: Result<Bearer>,
 }
@@ -22,6 +23,7 @@ impl Default for Options {
         Self {
             timeout: Duration::from_secs(10),
             tls: None,
+            zone: None,
             bearer: Ok(Bearer::default()),
         }
     }
@@ -31,6 +33,14 @@ impl Options {
     /// Sets the most time for one request or page, retries included.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
+    }
+
+    /// Names the zone that the client is in, as nodes do with `--zone`. Its reads go to replicas there first.
+    pub fn zone(self, zone: &str) -> Self {
+        Self {
+            zone: Some(zone.to_owned()).filter(|it| !it.is_empty()),
+            ..self
+        }
     }
 
     /// Connects over TLS, for a cluster whose nodes have certificates.

@@ -63,6 +63,7 @@ pub(crate) async fn status(connection: &Connection, name: &str) -> Result<IndexS
 pub(super) async fn fetch(connection: &Connection, name: &str) -> Result<v1::Index> {
     let request = v1::GetIndexRequest {
         name: name.to_owned(),
+        max_staleness: connection.max_staleness(),
     };
     connection
         .read(request, method!(CatalogClient::get_index))

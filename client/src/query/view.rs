@@ -71,7 +71,8 @@ impl ViewClient {
             .any(|it| !it.is_empty());
         if has_bounds || scan.prefix.is_some() || scan.reverse || scan.has_snapshot() {
             return Err(Error::invalid(format!(
-                "view {} has no key and no snapshots; choose its rows with filters, or use SQL",
+                "{} {} has no key and no snapshots; choose its rows with filters, or use SQL",
+                self.view.kind(),
                 shape.name()
             )));
         }

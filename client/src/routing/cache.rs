@@ -6,16 +6,28 @@ use tokio::sync::mpsc;
 use withy_model::{GroupId, KeyRange, NodeId, Table, TableId};
 use withy_proto::v1;
 
-use super::{Target, Topology};
+use super::{Reading, Target, Topology};
 
 /// Where a request goes first.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Destination {
     AnyNode,
     /// The group's leader, which forwards whatever belongs to another node.
     ViaLeader(GroupId),
     /// The group's leader, which answers `STALE_ROUTE` if it has lost the lead.
     Leader(GroupId),
+    /// For a read: this node, which answers from its own replica or else forwards.
+    Replica(NodeId),
+}
+
+impl Destination {
+    /// The same for a batch, which a node never refuses for lack of the lead.
+    pub fn for_batch(self) -> Self {
+        match self {
+            Self::Leader(group) => Self::ViaLeader(group),
+            other => other,
+        }
+    }
 }
 
 /// The node that one attempt goes to.
@@ -93,6 +105,34 @@ impl RouteCache {
         }
     }
 
+    /// Where a read goes in place of `usual`: to the least busy replica, in the client's zone first. It counts as
+    /// under way there while the [`Reading`] lasts.
+    pub fn for_read(&self, usual: Destination, is_stale: bool) -> (Destination, Option<Reading>) {
+        let topology = self.topology.read();
+        let group = match usual {
+            Destination::ViaLeader(group) | Destination::Leader(group) => Some(group),
+            // A client that reads little keeps to the endpoints that it was given.
+            _ if !topology.has_zone() && topology.any().load.reads() == 0 => {
+                return (usual, Some(topology.any().load.begin()));
+            }
+            _ => None,
+        };
+        let Some((node, target)) = topology.reader(group, is_stale) else {
+            return (usual, None);
+        };
+        let is_usual = !is_stale && group.is_some_and(|it| topology.is_leader(it, node));
+        let destination = if is_usual {
+            usual
+        } else {
+            Destination::Replica(node)
+        };
+        (destination, Some(target.load.begin()))
+    }
+
+    pub fn node_at(&self, address: &str) -> Option<Target> {
+        self.topology.read().at(address)
+    }
+
     /// Chooses the node for an attempt. Any node stands in for a leader that is unknown or has just
     /// failed.
     pub fn pick(&self, destination: Destination) -> Hop {
@@ -100,6 +140,7 @@ impl RouteCache {
         let leader = match destination {
             Destination::AnyNode => None,
             Destination::ViaLeader(group) | Destination::Leader(group) => topology.leader(group),
+            Destination::Replica(node) => topology.node(node).cloned(),
         };
         let needs_leader = matches!(destination, Destination::Leader(_));
         let is_direct = needs_leader && leader.is_some();

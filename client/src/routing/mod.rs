@@ -6,8 +6,10 @@
 
 mod cache;
 mod definitions;
+mod load;
 mod topology;
 
 pub(crate) use cache::{Destination, Hop, RouteCache};
 pub(crate) use definitions::{Definitions, KV, Shape};
+pub(crate) use load::Reading;
 pub(crate) use topology::{Target, Topology};

@@ -89,6 +89,10 @@ fn pages(
         count_only,
         compact: true,
         snapshot: snapshot_id.to_owned(),
+        max_staleness: source
+            .connection
+            .max_staleness()
+            .filter(|_| snapshot_id.is_empty()),
         ..Default::default()
     };
     let pager = Arc::new(Pager {
@@ -120,6 +124,12 @@ impl Pager {
             ..self.request.clone()
         };
         check_size(&scan)?;
+        // Only a leader is sure to have a snapshot.
+        let chosen = scan
+            .snapshot
+            .is_empty()
+            .then(|| connection.for_read(destination));
+        let (destination, _reading) = chosen.unwrap_or((destination, None));
         match self.source.index.clone() {
             None => {
                 connection

@@ -18,6 +18,7 @@ use withy_proto::v1::{self, write::Kind};
 use crate::admin::status::require_level;
 use crate::batcher::send_batch;
 use crate::connection::Connection;
+use crate::routing::Destination;
 use crate::routing::RouteCache;
 use crate::rows::{Condition, Write, delete_message, key_of, named_row, put_message};
 use crate::scan::{self, Scan, Source};
@@ -93,7 +94,8 @@ async fn send_in_order(
             writes,
             ..template.clone()
         };
-        let results = send_batch(connection, group, request).await;
+        let destination = group.map_or(Destination::AnyNode, Destination::ViaLeader);
+        let results = send_batch(connection, destination, request).await;
         done.extend(positions.into_iter().zip(results));
     }
     done
@@ -185,7 +187,7 @@ pub(super) async fn delete_matching(
         .map(|column| column.name.clone())
         .collect();
     let condition = Condition::matches(scan.filters.clone());
-    let source = Source::of_table(connection, table, &scan);
+    let source = Source::of_table(&connection.with_staleness(Duration::ZERO), table, &scan);
     let mut found = scan::rows(source, scan).try_chunks(DELETE_ROWS);
     let mut deleted = 0;
     loop {

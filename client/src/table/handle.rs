@@ -58,7 +58,7 @@ impl TableClient {
         let request = v1::GetRequest {
             table: self.name(),
             key_values: encode_all(key),
-            key: Vec::new(),
+            ..Default::default()
         };
         let found = self
             .batcher
@@ -80,11 +80,12 @@ impl TableClient {
             table: self.name(),
             row_keys,
             keys: Vec::new(),
+            max_staleness: self.connection.max_staleness(),
         };
         check_size(&request)?;
         let reply = self
             .connection
-            .read(request, method!(KvClient::batch_get))
+            .read_rows(Destination::AnyNode, request, method!(KvClient::batch_get))
             .await?;
         let mut rows = Vec::with_capacity(reply.results.len());
         for found in reply.results {

@@ -186,6 +186,7 @@ impl Operation {
         let always = Condition::default();
         Ok(match self {
             Self::Get(key) => Kind::Get(v1::GetRequest {
+                max_staleness: None,
                 table,
                 key_values: encode_all(non_empty(key)?),
                 key: Vec::new(),

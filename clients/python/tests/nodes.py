@@ -13,6 +13,9 @@ PATIENCE_S = 120
 class Cluster:
     def __init__(self, folder: Path, size: int = 3):
         self._folder = folder
+        self.files = folder / "files"
+        """What external tables may read."""
+        self.files.mkdir(exist_ok=True)
         self._size = size
         self._processes: dict[int, subprocess.Popen] = {}
         self.addresses: list[str] = []
@@ -36,6 +39,7 @@ class Cluster:
         """Returns its address once it serves. A folder remembers its flags, so a restart needs none."""
         folder, log = self._folder / f"node-{place}", self._folder / f"node-{place}.log"
         command = [os.environ["WITHY_BINARY"], "start", "--output", "json", "--data-dir", folder, *flags]
+        command += ["--files", self.files]
         with log.open("a") as errors:
             process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors)
         self._processes[place] = process
@@ -51,6 +55,10 @@ class Cluster:
         process = self._processes[place]
         process.send_signal(signal.SIGSTOP)
         os.waitpid(process.pid, os.WUNTRACED)
+
+    def run(self, *arguments) -> subprocess.CompletedProcess:
+        command = [os.environ["WITHY_BINARY"], "--endpoints", ",".join(self.addresses), "--timeout", f"{PATIENCE_S}s"]
+        return subprocess.run([*command, *arguments], capture_output=True, text=True)
 
     def wait_until_healthy(self):
         command = [os.environ["WITHY_BINARY"], "status", "--wait", "--timeout", f"{PATIENCE_S}s"]

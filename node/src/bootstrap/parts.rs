@@ -308,6 +308,7 @@ impl Parts {
                 locks,
                 gateway: gateway.clone(),
                 guard: guard.clone(),
+                reads: Arc::default(),
             },
             catalog: CatalogService {
                 meta: meta.clone(),

@@ -67,7 +67,11 @@ pub(crate) fn created(table: Arc<Table>, spec: &TableSpec) -> Result<Arc<Table>>
 pub(super) fn check_name_is_free(state: &ClusterState, wanted: &str) -> Result<()> {
     let lower = wanted.to_lowercase();
     if let Some(view) = state.views.get(&lower) {
-        let message = format!("there is already a view {}", view.name);
+        let kind = view
+            .files
+            .as_ref()
+            .map_or("a view", |_| "an external table");
+        let message = format!("there is already {kind} {}", view.name);
         return Err(Error::new(Reason::AlreadyExists, message));
     }
     let Some(table) = user_tables(state).find(|table| table.name.to_lowercase() == lower) else {
@@ -171,6 +175,9 @@ pub(crate) fn drop_table(
     name: &str,
     hidden: Option<TableId>,
 ) -> Result<()> {
+    if hidden.is_none() && views::is_external(state, name) {
+        return views::drop_all(state, &[name.to_owned()], false);
+    }
     let table = table_to_change(state, name)?;
     if let Some(id) = hidden {
         table.check_still_loading(id)?;
@@ -261,6 +268,9 @@ pub(super) fn any_table(state: &ClusterState, name: &str) -> Result<Table> {
     let name = if name.is_empty() { "kv" } else { name };
     match user_tables(state).find(|table| table.name == name) {
         Some(table) => Table::try_from(table.clone()),
+        None if views::is_external(state, name) => Err(Error::invalid(format!(
+            "{name} is an external table, which can only be read, replaced or dropped"
+        ))),
         None if state.views.contains_key(&name.to_lowercase()) => Err(Error::invalid(format!(
             "{name} is a view, and not a table; SQL has DROP VIEW and CREATE OR REPLACE VIEW"
         ))),

@@ -11,6 +11,7 @@
 pub(crate) mod alter;
 pub(crate) mod catalog;
 mod extent;
+pub(crate) mod functions;
 pub(crate) mod indexes;
 pub(crate) mod level;
 mod live_tokens;

@@ -120,8 +120,12 @@ impl View {
         let mut names = self.tables.keys();
         let hint = if let Some(known) = names.find(|known| known.eq_ignore_ascii_case(name)) {
             format!("; there is one named {known}")
-        } else if self.stored_view(name).is_some() {
-            "; that is a view, and only queries, joins, scans and exports take one".to_owned()
+        } else if let Some(view) = self.stored_view(name) {
+            let kind = view
+                .files
+                .as_ref()
+                .map_or("a view", |_| "an external table");
+            format!("; that is {kind}, and only queries, joins, scans and exports take one")
         } else if let Some(table) = self.renamed_from(name) {
             format!("; it was renamed to {}", table.name())
         } else {
@@ -154,10 +158,13 @@ impl View {
             .filter(|it| self.has_sources_of(it))
     }
 
-    /// A view opens nothing that its reader's own rights do not.
+    /// A view opens nothing that its reader's own rights do not, and no token for some tables has a right to files.
     fn has_sources_of(&self, view: &v1::View) -> bool {
+        if !self.rights.is_limited() {
+            return true;
+        }
         let mut tables = views::tables_under(&self.state, view).into_iter();
-        !self.rights.is_limited() || tables.all(|name| self.tables.contains_key(name))
+        tables.all(|name| self.tables.contains_key(name)) && !views::reads_files(&self.state, view)
     }
 
     /// The table that a copy has replaced, if `table` is such a copy and that was lately.

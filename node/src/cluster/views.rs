@@ -1,4 +1,4 @@
-//! SQL views, as pure edits of the cluster's state. No group needs them, so they make no catalog change.
+//! SQL views and external tables, as pure edits of the cluster's state. No group needs them, so they make no catalog change.
 //!
 //! Every source of a stored view exists and has the columns that the view uses, and no view reads itself.
 
@@ -9,7 +9,7 @@ use withy_model::{Column, Error, Reason, Result, View, limits};
 use withy_proto::store::ClusterState;
 use withy_proto::v1;
 
-use super::catalog;
+use super::{catalog, functions};
 
 fn refused(message: String) -> Error {
     Error::new(Reason::Refused, message)
@@ -36,6 +36,41 @@ pub(crate) fn tables_under<'a>(state: &'a ClusterState, view: &'a v1::View) -> B
     names
 }
 
+/// Whether a view is an external table, or reads one.
+pub(crate) fn reads_files(state: &ClusterState, view: &v1::View) -> bool {
+    let under = names_under(state, view).into_iter();
+    let under = under.filter_map(|name| state.views.get(&name.to_lowercase()));
+    under.chain([view]).any(|it| it.files.is_some())
+}
+
+pub(super) fn is_external(state: &ClusterState, name: &str) -> bool {
+    let view = state.views.get(&name.to_lowercase());
+    view.is_some_and(|it| it.files.is_some())
+}
+
+/// Refuses `new` in place of `old` if what reads that would notice.
+fn check_replaces(state: &ClusterState, old: &View, new: &View) -> Result<()> {
+    if old.kind() != new.kind() {
+        let message = format!(
+            "the name is that of the {} {}; drop it first",
+            old.kind(),
+            old.name
+        );
+        return Err(Error::new(Reason::AlreadyExists, message));
+    }
+    if new.files.is_some() {
+        let mut gone = old.columns.iter().filter(|it| !new.columns.contains(it));
+        return gone.try_for_each(|column| check_unused(state, &old.name, &column.name));
+    }
+    if !new.columns.starts_with(&old.columns) {
+        return Err(Error::invalid(format!(
+            "view {} can only get more columns at its end; to change those that it has, drop it first",
+            old.name
+        )));
+    }
+    Ok(())
+}
+
 fn columns_of(state: &ClusterState, name: &str) -> Result<Vec<Column>> {
     if let Some(view) = state
         .views
@@ -49,7 +84,7 @@ fn columns_of(state: &ClusterState, name: &str) -> Result<Vec<Column>> {
     Ok(table.spec().columns.clone())
 }
 
-/// Stores a view. With `replaces`, one of its name may exist, whose columns must be its first.
+/// Stores a view. With `replaces`, one of its name may exist.
 pub(crate) fn create(state: &mut ClusterState, mut view: View, replaces: bool) -> Result<()> {
     view.check()?;
     for source in &view.sources {
@@ -60,16 +95,18 @@ pub(crate) fn create(state: &mut ClusterState, mut view: View, replaces: bool) -
             return Err(Error::new(Reason::ColumnNotFound, message));
         }
     }
+    if let Some(name) = view
+        .functions
+        .iter()
+        .find(|it| !state.functions.contains_key(*it))
+    {
+        return Err(functions::missing(name));
+    }
     let key = view.name.to_lowercase();
     match state.views.get(&key).filter(|_| replaces) {
         Some(old) => {
             let old = View::try_from(old.clone())?;
-            if !view.columns.starts_with(&old.columns) {
-                return Err(Error::invalid(format!(
-                    "view {} can only get more columns at its end; to change those that it has, drop it first",
-                    old.name
-                )));
-            }
+            check_replaces(state, &old, &view)?;
             view.name = old.name;
         }
         None => catalog::check_name_is_free(state, &view.name)?,
@@ -90,7 +127,7 @@ pub(crate) fn create(state: &mut ClusterState, mut view: View, replaces: bool) -
         > limits::ALL_VIEWS_BYTES
     {
         return Err(Error::limit(
-            "the cluster's views are over the limit of 2 MiB together",
+            "the cluster's views and external tables are over the limit of 2 MiB together",
         ));
     }
     Ok(())
@@ -101,7 +138,7 @@ pub(crate) fn drop_all(state: &mut ClusterState, names: &[String], if_exists: bo
     let mut dropped = Vec::new();
     for name in names {
         match state.views.remove(&name.to_lowercase()) {
-            Some(view) => dropped.push(view.name),
+            Some(view) => dropped.push(view),
             None if catalog::user_tables(state).any(|it| it.name.eq_ignore_ascii_case(name)) => {
                 return Err(Error::invalid(format!("{name} is a table; use DROP TABLE")));
             }
@@ -114,9 +151,10 @@ pub(crate) fn drop_all(state: &mut ClusterState, names: &[String], if_exists: bo
             }
         }
     }
-    dropped
-        .iter()
-        .try_for_each(|name| check_unread(state, "view", name))
+    dropped.iter().try_for_each(|view| {
+        let kind = view.files.as_ref().map_or("view", |_| "table");
+        check_unread(state, kind, &view.name)
+    })
 }
 
 fn sources_named<'a>(

@@ -21,6 +21,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
@@ -73,6 +74,8 @@ pub(crate) struct Context {
     pub tasks: TaskTracker,
     /// The runtime that started the node. Its tasks run there, whichever runtime spawns them.
     pub runtime: Handle,
+    /// How many times longer than their processor time its queries' work has lately taken, or 0.
+    pub slowdown: Mutex<f32>,
     is_leaving: AtomicBool,
     first_failure: watch::Sender<Option<Error>>,
 }
@@ -89,6 +92,7 @@ impl Context {
             stop: CancellationToken::new(),
             tasks: TaskTracker::new(),
             runtime: Handle::current(),
+            slowdown: Mutex::default(),
             is_leaving: AtomicBool::new(false),
             first_failure: watch::Sender::default(),
         }

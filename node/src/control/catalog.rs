@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use withy_model::{
-    Alteration, Column, Error, IndexSpec, Reason, Result, Table, TableId, TableSpec, levels,
+    Alteration, Column, Error, Function, IndexSpec, Reason, Result, Table, TableId, TableSpec,
+    levels,
 };
 use withy_proto::store::ClusterState;
 use withy_proto::v1;
@@ -16,7 +17,7 @@ use crate::cluster::alter::{AlterRequest, alter};
 use crate::cluster::reshapes::{self, Control};
 use crate::cluster::retention::{self, Retention};
 use crate::cluster::truncate;
-use crate::cluster::{ClusterReport, Detail, RequestKey, View, catalog, indexes, views};
+use crate::cluster::{ClusterReport, Detail, RequestKey, View, catalog, functions, indexes, views};
 use crate::context::now_micros;
 use crate::routing::{MetaClient, Reports, RetryState};
 
@@ -193,6 +194,29 @@ impl Catalog {
         retry: &mut RetryState,
     ) -> Result<()> {
         let edit = |state: &mut _| views::drop_all(state, names, if_exists);
+        self.meta.change(Some(key), retry, edit).await.map(drop)
+    }
+
+    pub async fn create_function(
+        &self,
+        key: RequestKey,
+        function: Function,
+        retry: &mut RetryState,
+    ) -> Result<()> {
+        self.reports
+            .require(Some(levels::FUNCTIONS), retry.deadline)
+            .await?;
+        let edit = |state: &mut _| functions::create(state, function.clone());
+        self.meta.change(Some(key), retry, edit).await.map(drop)
+    }
+
+    pub async fn drop_function(
+        &self,
+        key: RequestKey,
+        name: &str,
+        retry: &mut RetryState,
+    ) -> Result<()> {
+        let edit = |state: &mut _| functions::remove(state, name);
         self.meta.change(Some(key), retry, edit).await.map(drop)
     }
 

@@ -48,11 +48,12 @@ impl LocalReplicas for Dispatcher {
             .is_some_and(|replica| replica.group.complete_tick(snapshot).is_some())
     }
 
-    fn read_barrier(self: Arc<Self>, group: GroupId) -> BoxFuture<'static, Result<(), GroupError>> {
-        Box::pin(async move {
-            self.replica(group)?.read_barrier().await?;
-            Ok(())
-        })
+    fn catch_up(
+        self: Arc<Self>,
+        group: GroupId,
+        staleness: Duration,
+    ) -> BoxFuture<'static, Result<(), GroupError>> {
+        Box::pin(async move { self.replica(group)?.catch_up(staleness).await })
     }
 
     fn answer(
@@ -146,7 +147,9 @@ impl Dispatcher {
             call::Kind::ReadIndex(_) => {
                 let replica = any()?;
                 replica.check_leading()?;
-                reply::Kind::ReadIndex(replica.read_barrier().await?)
+                let index = replica.read_barrier().await?;
+                replica.hasten_commit(index);
+                reply::Kind::ReadIndex(index)
             }
             call::Kind::LastVote(_) => {
                 let vote = named().await?.log.vote();
@@ -235,6 +238,7 @@ impl Dispatcher {
             spare_bytes,
             room_bytes: disk.room_bytes(),
             received_bytes: self.snapshots.received_bytes(),
+            slowdown: *self.context.slowdown.lock(),
             cpu: request.cpu.then(|| cpu::read(&self.context)),
             watches: if request.usage {
                 self.context.watches.report()

@@ -27,15 +27,25 @@ pub(super) async fn get(
     get: Get,
     deadline: Instant,
 ) -> Result<Found, GroupError> {
+    let staleness = get.staleness_micros.map(Duration::from_micros);
     let source = if get.index == 0 { get.table } else { get.index };
-    let tick = begin_read(&replica, get.snapshot_id(), source, get.any_replica).await?;
+    let tick = begin_read(
+        &replica,
+        get.snapshot_id(),
+        source,
+        get.any_replica,
+        staleness,
+    )
+    .await?;
     let table = TableId(get.table);
     if get.index == 0 {
         replica.load.note(get.table, get.keys.iter(), false);
         let spans = get.keys.iter().map(|key| KeyRange::prefix(key));
         wait_for_writes(resolver, &replica, table, spans, tick, deadline).await?;
         if tick.is_none()
-            && let Some(due_by) = expirer.due_by(&replica, table).await?
+            && let Some(due_by) = expirer
+                .due_by(&replica, table, staleness.unwrap_or_default())
+                .await?
         {
             let keys = get.keys.clone();
             Box::pin(expirer.expire_among(&replica, &due_by, keys, deadline)).await?;
@@ -66,12 +76,20 @@ pub(super) async fn scan(
     scan: Scan,
     deadline: Instant,
 ) -> Result<Page, GroupError> {
+    let staleness = scan.staleness_micros.map(Duration::from_micros);
     let source = if scan.index == 0 {
         scan.table
     } else {
         scan.index
     };
-    let tick = begin_read(&replica, scan.snapshot_id(), source, scan.any_replica).await?;
+    let tick = begin_read(
+        &replica,
+        scan.snapshot_id(),
+        source,
+        scan.any_replica,
+        staleness,
+    )
+    .await?;
     let table = TableId(scan.table);
     let span = if scan.index == 0 {
         scan.key_range()
@@ -80,7 +98,9 @@ pub(super) async fn scan(
     };
     wait_for_writes(resolver, &replica, table, [span], tick, deadline).await?;
     if tick.is_none()
-        && let Some((table, now)) = expirer.due_by(&replica, table).await?
+        && let Some((table, now)) = expirer
+            .due_by(&replica, table, staleness.unwrap_or_default())
+            .await?
     {
         let read = || {
             let group = replica.group.clone();
@@ -156,19 +176,23 @@ pub(super) async fn expire_all(
 /// Passes the read barrier, unless any replica may answer and this one has all that the snapshot
 /// reads. Returns the snapshot's tick, or `None` for a read of the present.
 ///
-/// `source` is the table, or the local index, that is read.
+/// `source` is the table, or the local index, that is read. With a `staleness` a follower may pass too.
 async fn begin_read(
     replica: &Replica,
     snapshot: Option<SnapshotId>,
     source: u32,
     any_replica: bool,
+    staleness: Option<Duration>,
 ) -> Result<Option<u64>, GroupError> {
     let complete_tick = snapshot.and_then(|it| replica.group.complete_tick(it));
     if any_replica && complete_tick.is_some() {
         return Ok(complete_tick);
     }
     if !faults::is_planted("no-read-barrier") {
-        replica.read_barrier().await?;
+        match staleness.filter(|_| snapshot.is_none()) {
+            Some(staleness) => replica.catch_up(staleness).await?,
+            None => drop(replica.read_barrier().await?),
+        }
     }
     let Some(snapshot) = snapshot else {
         return Ok(None);

@@ -78,6 +78,9 @@ async fn attempt(
     if let Some(bucket) = lookup.only_bucket(&view, &table, index) {
         plan.order = Order::Bucket(bucket);
     }
+    plan.call.staleness_micros = gateway
+        .staleness_micros(retry)
+        .filter(|_| paging.snapshot.is_none());
     plan.call.reverse = request.reverse;
     if lookup.rows == RowSource::BesideEntries {
         plan.call.entries_only = false;
@@ -104,7 +107,10 @@ async fn attempt(
         }
     }
     if lookup.rows == RowSource::Fetched {
-        let source = Source::rows(&table, paging.snapshot);
+        let source = Source {
+            staleness_micros: plan.call.staleness_micros,
+            ..Source::rows(&table, paging.snapshot)
+        };
         fetch_some(
             gateway,
             source,

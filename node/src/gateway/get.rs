@@ -26,6 +26,8 @@ pub(crate) struct Source<'a> {
     pub snapshot: Option<SnapshotId>,
     /// Whether a follower that has the snapshot may answer.
     pub any_replica: bool,
+    /// With no snapshot: lets a follower answer, from a state that is at most this old.
+    pub staleness_micros: Option<u64>,
 }
 
 impl<'a> Source<'a> {
@@ -36,6 +38,7 @@ impl<'a> Source<'a> {
             index: None,
             snapshot,
             any_replica: false,
+            staleness_micros: None,
         }
     }
 }
@@ -83,13 +86,11 @@ async fn attempt(
     {
         gateway.router.redirect(route.group, retry)?;
     }
-    let served = fetch(
-        gateway,
-        Source::rows(&table, None),
-        &mut rows,
-        retry.deadline,
-    )
-    .await?;
+    let source = Source {
+        staleness_micros: gateway.staleness_micros(retry),
+        ..Source::rows(&table, None)
+    };
+    let served = fetch(gateway, source, &mut rows, retry.deadline).await?;
     Ok(Got {
         table,
         rows,
@@ -134,6 +135,7 @@ async fn fetch(
         index,
         snapshot,
         any_replica,
+        staleness_micros,
     } = source;
     let view = gateway.router.view();
     let mut by_group = BTreeMap::<GroupId, Vec<usize>>::new();
@@ -162,6 +164,7 @@ async fn fetch(
             snapshot_tick: snapshot.and_then(|id| id.tick).unwrap_or(0),
             index: index.map_or(0, |index| index.id().0),
             any_replica,
+            staleness_micros,
         };
         gateway
             .router

@@ -136,6 +136,12 @@ impl Gateway {
         changed.map(drop).map_err(not_applied)
     }
 
+    /// What lets any replica answer a client's read of the present. Below level 2 only leaders do.
+    fn staleness_micros(&self, retry: &RetryState) -> Option<u64> {
+        let is_allowed = self.router.view().level >= levels::FOLLOWER_READS.level;
+        is_allowed.then(|| u64::try_from(retry.staleness.as_micros()).unwrap_or(u64::MAX))
+    }
+
     /// A table's definition: this node's, unless it has none or a group has shown that it is stale.
     pub async fn table_with_id(&self, id: TableId, retry: &mut RetryState) -> Result<Arc<Table>> {
         if !std::mem::take(&mut retry.catalog_is_stale)

@@ -52,6 +52,9 @@ async fn attempt(
     let mut plan = ScanPlan::new(&table, keys, order, paging.snapshot);
     plan.call.columns = paging.call_columns();
     plan.call.filters = filters;
+    plan.call.staleness_micros = gateway
+        .staleness_micros(retry)
+        .filter(|_| paging.snapshot.is_none());
     plan.call.reverse = request.reverse;
     plan.call.count_only = request.count_only;
     let mut found = plan

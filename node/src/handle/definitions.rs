@@ -5,7 +5,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use prost::Message;
-use withy_model::{Alteration, Error, IndexSpec, Reason, RequestId, Result, Table, TableSpec};
+use withy_model::{
+    Alteration, Error, Function, IndexSpec, Reason, RequestId, Result, Table, TableSpec,
+};
 use withy_proto::v1;
 
 use super::HandleParts;
@@ -214,6 +216,23 @@ impl<'a> Definitions<'a> {
             self.0
                 .catalog
                 .create_view(key, view, replaces, &mut RetryState::default())
+                .await
+        })
+    }
+
+    pub fn create_function(
+        self,
+        function: Function,
+        id: Option<RequestId>,
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let key = RequestKey::new(id, "create function", || {
+                function.digest().to_be_bytes().into()
+            });
+            let mut retry = RetryState::default();
+            self.0
+                .catalog
+                .create_function(key, function, &mut retry)
                 .await
         })
     }

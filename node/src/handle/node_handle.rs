@@ -17,7 +17,7 @@ use withy_model::{
     TableId, Value, limits,
 };
 use withy_proto::peer::{Span, TaskSnapshot};
-use withy_store::SpanSource;
+use withy_store::{SpanSource, faults};
 
 use super::cursor::{self, Cursor, Rows};
 use super::{
@@ -63,6 +63,11 @@ impl NodeHandle {
     /// What the disk can still take.
     pub fn spare_bytes(&self) -> u64 {
         self.0.disk.spare_bytes()
+    }
+
+    /// Tells the planners of queries how many times longer than its processor time work takes here.
+    pub fn set_slowdown(&self, measured: f32) {
+        *self.0.context.slowdown.lock() = faults::slowdown().unwrap_or(measured);
     }
 
     /// A new token that is cancelled when the node stops.

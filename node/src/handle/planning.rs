@@ -7,7 +7,11 @@ use withy_model::levels::Feature;
 use withy_model::{GroupId, Index, NodeId, Result, Table, TableId, View};
 use withy_router::Lookup;
 
+use super::KnownCatalog;
 use crate::cluster::{ClusterReport, TableRights, views};
+
+/// A node gets no part of a query if its work takes this many times as long as that of another which could do it.
+const SLOWER: f32 = 3.0;
 
 /// The cluster as one query's planner sees it. Its catalog has every change that was committed
 /// before it was taken. It holds no rows, and has nothing to do with a snapshot that rows are read
@@ -41,6 +45,10 @@ impl PlanningSnapshot {
         self.report.view.level >= feature.level
     }
 
+    pub fn catalog(&self) -> KnownCatalog {
+        KnownCatalog::new(self.report.view.clone())
+    }
+
     /// The tables that users made, in order of name.
     pub fn tables(&self) -> impl Iterator<Item = &Arc<Table>> {
         self.report.view.tables.values()
@@ -54,7 +62,7 @@ impl PlanningSnapshot {
         &self.report.view.rights
     }
 
-    /// The view with this name, in any letter case.
+    /// The view or the external table with this name, in any letter case.
     pub fn view(&self, name: &str) -> Option<View> {
         self.report.view.stored_view(name)?.clone().try_into().ok()
     }
@@ -96,13 +104,78 @@ impl PlanningSnapshot {
         &self.report.view.lookup
     }
 
-    /// The nodes that vote in the group, and have just said that they run a replica of it.
-    pub fn readers(&self, group: GroupId) -> Vec<NodeId> {
+    /// The nodes that should read a group for `own`, of those that vote in it and have just said that they
+    /// run a replica of it.
+    pub fn readers(&self, group: GroupId, own: NodeId) -> Vec<NodeId> {
         let Some(descriptor) = self.lookup().group(group) else {
             return Vec::new();
         };
         let running: Vec<_> = self.report.replicas(group).map(|(node, _)| node).collect();
         let voters = descriptor.voters().map(|member| member.node);
-        voters.filter(|node| running.contains(node)).collect()
+        self.preferred(voters.filter(|node| running.contains(node)), own)
+    }
+
+    /// The nodes that should read files for `own`.
+    pub fn file_readers(&self, own: NodeId) -> Vec<NodeId> {
+        self.preferred(self.report.nodes.keys().copied(), own)
+    }
+
+    fn preferred(&self, nodes: impl Iterator<Item = NodeId>, own: NodeId) -> Vec<NodeId> {
+        let zone = |node: NodeId| self.report.view.state.nodes.get(&node.0).map(|it| &it.zone);
+        let candidate = |node| Candidate {
+            node,
+            slowdown: self.report.nodes.get(&node).map_or(0.0, |it| it.slowdown),
+            is_near: zone(node) == zone(own),
+        };
+        preferred(nodes.map(candidate).collect())
+    }
+}
+
+struct Candidate {
+    node: NodeId,
+    /// 0 if it is not known.
+    slowdown: f32,
+    is_near: bool,
+}
+
+/// Leaves out those that are slow, and then those in other zones, unless that leaves none.
+fn preferred(mut candidates: Vec<Candidate>) -> Vec<NodeId> {
+    let known = candidates
+        .iter()
+        .map(|it| it.slowdown)
+        .filter(|&it| it > 0.0);
+    let least = known.fold(f32::INFINITY, f32::min);
+    candidates.retain(|it| it.slowdown < SLOWER * least);
+    if candidates.iter().any(|it| it.is_near) {
+        candidates.retain(|it| it.is_near);
+    }
+    candidates.into_iter().map(|it| it.node).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn chosen(nodes: [(f32, bool); 3]) -> Vec<u64> {
+        let candidate = |(id, (slowdown, is_near))| Candidate {
+            node: NodeId(id),
+            slowdown,
+            is_near,
+        };
+        let nodes = preferred((1..).zip(nodes).map(candidate).collect());
+        nodes.into_iter().map(|it| it.0).collect()
+    }
+
+    #[test]
+    fn a_node_is_slow_only_beside_one_that_is_known_to_be_quick() {
+        assert_eq!(chosen([(1.5, true), (10.0, true), (0.0, true)]), [1, 3]);
+        assert_eq!(chosen([(0.0, true), (10.0, true), (0.0, true)]), [1, 2, 3]);
+        assert_eq!(chosen([(9.0, true), (10.0, true), (20.0, true)]), [1, 2, 3]);
+    }
+
+    #[test]
+    fn the_own_zone_comes_first_unless_it_is_slow() {
+        assert_eq!(chosen([(1.0, false), (2.0, true), (1.0, false)]), [2]);
+        assert_eq!(chosen([(1.0, false), (9.0, true), (1.0, false)]), [1, 3]);
     }
 }

@@ -11,6 +11,8 @@ use withy_indexer::Bounds;
 use withy_model::Feature;
 use withy_model::{Error, Index, NodeId, Reason, Result, Table, TableId, Value, stored};
 
+use withy_proto::v1;
+
 use super::Lease;
 use crate::cluster::View;
 use crate::gateway::{Gateway, Key, RowSink, ScanRequest, find, get, scan};
@@ -51,6 +53,11 @@ impl KnownCatalog {
 
     pub fn table_with_id(&self, id: TableId) -> Option<&Arc<Table>> {
         self.0.table_with_id(id)
+    }
+
+    /// Users' functions, in order of name.
+    pub fn functions(&self) -> impl Iterator<Item = &v1::Function> + Clone {
+        self.0.state.functions.values()
     }
 
     /// The names of all indexes.

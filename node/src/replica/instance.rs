@@ -20,7 +20,7 @@ use withy_model::{NodeId, ReplicaId};
 use withy_proto::peer::Done;
 use withy_proto::store::{Request, command};
 use withy_store::raft::{Outcome, Raft, Types, Vote};
-use withy_store::{Group, GroupError, Log, StateMachine, Store};
+use withy_store::{Group, GroupError, Log, StateMachine, Store, faults};
 
 use super::latches::Latches;
 use super::load::LoadSampler;
@@ -62,6 +62,9 @@ pub(crate) struct Replica {
     pub(super) arrived_bytes: AtomicU64,
     proposals: mpsc::UnboundedSender<Proposal>,
     readers: mpsc::UnboundedSender<barrier::Waiter>,
+    follower_readers: mpsc::UnboundedSender<barrier::Waiter>,
+    /// It has applied every write that was acknowledged before this moment.
+    pub(super) current_at: Mutex<Option<tokio::time::Instant>>,
     /// A moment up to which the group's age has been counted.
     aged_at: Mutex<Option<Instant>>,
     started_blank: bool,
@@ -120,6 +123,7 @@ impl Replica {
         let raft = raft.await.map_err(io::Error::other)?;
         let (proposals, proposal_queue) = mpsc::unbounded_channel();
         let (readers, reader_queue) = mpsc::unbounded_channel();
+        let (follower_readers, follower_queue) = mpsc::unbounded_channel();
         let replica = Arc::new(Self {
             role: raft.server_metrics(),
             group,
@@ -137,6 +141,8 @@ impl Replica {
             arrived_bytes: AtomicU64::new(0),
             proposals,
             readers,
+            follower_readers,
+            current_at: Mutex::default(),
             aged_at: Mutex::default(),
             started_blank,
             stop: context.stop.child_token(),
@@ -149,6 +155,11 @@ impl Replica {
             context,
             barrier::run(router.clone(), replica.clone(), reader_queue),
         );
+        replica.spawn(
+            context,
+            barrier::run_for_follower(router.clone(), replica.clone(), follower_queue),
+        );
+        replica.spawn(context, barrier::refresh(router.clone(), replica.clone()));
         let sweeper = version_sweeper::run(store.clone(), replica.group.clone());
         replica.spawn(context, sweeper);
         Ok(replica)
@@ -254,8 +265,34 @@ impl Replica {
     /// Waits until this replica has applied every write that was acknowledged before the call, and
     /// returns an index that covers them. A follower passes only in a group that is on every node.
     pub async fn read_barrier(&self) -> Result<u64, GroupError> {
+        self.pass(&self.readers).await
+    }
+
+    /// Waits until this replica, leader or not, has applied every write that was acknowledged `staleness` before
+    /// the call. If it is known to have, no other is asked.
+    pub async fn catch_up(&self, staleness: Duration) -> Result<(), GroupError> {
+        let current_at = *self.current_at.lock();
+        let is_recent = |at: tokio::time::Instant| {
+            at.elapsed() <= staleness || faults::is_planted("ageless-replica")
+        };
+        if !staleness.is_zero() && current_at.is_some_and(is_recent) {
+            return Ok(());
+        }
+        let is_follower = self.leading_term().is_none() && !self.group.id.is_everywhere();
+        let queue = if is_follower {
+            &self.follower_readers
+        } else {
+            &self.readers
+        };
+        self.pass(queue).await.map(drop)
+    }
+
+    async fn pass(
+        &self,
+        queue: &mpsc::UnboundedSender<barrier::Waiter>,
+    ) -> Result<u64, GroupError> {
         let (waiter, passed) = oneshot::channel();
-        self.readers.send(waiter).ok();
+        queue.send(waiter).ok();
         passed.await.unwrap_or_else(|_| Err(self.not_leader()))
     }
 

@@ -66,7 +66,7 @@ impl QuorumCheck {
 /// The last applied entry and the other voters, if that entry is of this leader's present term and
 /// only unannounced writes follow it.
 fn precondition(replica: &Replica) -> Option<(LogId, Vec<Member>)> {
-    // The followers of these groups serve reads and wait for the index, so they need Raft's own.
+    // These groups have learners on every node, which Raft's own round tells of the commit index.
     if replica.group.id.is_everywhere() {
         return None;
     }

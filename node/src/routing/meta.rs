@@ -36,16 +36,18 @@ impl MetaClient {
         self.view.get()
     }
 
-    /// A linearizable read: the state with every change that was acknowledged before the call.
+    /// A linearizable read: the state with every change that was acknowledged before the call, or as long
+    /// before it as the request allows.
     pub async fn fresh_view(&self, retry: &mut RetryState) -> Result<Arc<View>> {
         let deadline = retry.deadline;
+        let staleness = retry.staleness;
         let failed = |error| AttemptError::Group(GroupId::META, error);
         retry!(retry, async {
             let barrier = self
                 .router
                 .local()
                 .map_err(failed)?
-                .read_barrier(GroupId::META);
+                .catch_up(GroupId::META, staleness);
             let passed = timeout_at(deadline, barrier).await;
             passed.unwrap_or(Err(GroupError::Unknown)).map_err(failed)
         })?;

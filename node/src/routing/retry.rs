@@ -101,6 +101,8 @@ pub(crate) struct RetryState {
     /// The keys that the request gives values for, as its client or its first attempt knew them: each
     /// table's origin, and the version of its key.
     pub held_keys: Vec<(TableId, u32)>,
+    /// How old the state may be that a read answers from.
+    pub staleness: Duration,
     /// Made at the first failure, since most requests have none.
     pauses: Option<ExponentialBackoff>,
     delay: Option<Delay>,
@@ -126,6 +128,7 @@ impl RetryState {
             catalog_is_stale: false,
             rights: TableRights::default(),
             held_keys: Vec::new(),
+            staleness: Duration::ZERO,
             pauses: None,
             delay: None,
         }
@@ -209,8 +212,13 @@ impl RetryState {
     /// The error for a request whose time is up while it waits for `group`.
     pub fn timed_out(&self, group: GroupId) -> Error {
         let no_majority = |whose: &str| {
+            let staleness = self.staleness;
+            let too_old = match staleness {
+                Duration::ZERO => String::new(),
+                _ => format!("no replica is known to be within {staleness:?} of the present, and "),
+            };
             let message = format!(
-                "no majority of {whose} answered in time; `withy status` shows which nodes are down"
+                "{too_old}no majority of {whose} answered in time; `withy status` shows which nodes are down"
             );
             Error::new(Reason::NoMajority, message)
         };

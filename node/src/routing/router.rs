@@ -33,8 +33,12 @@ pub(crate) trait LocalReplicas: Send + Sync {
     fn leader(&self, group: GroupId) -> Option<NodeId>;
     /// Whether the group's replica here has every write that a snapshot sees.
     fn has_snapshot(&self, group: GroupId, snapshot: SnapshotId) -> bool;
-    /// Returns once the group's replica here has applied every write acknowledged before the call.
-    fn read_barrier(self: Arc<Self>, group: GroupId) -> BoxFuture<'static, Result<(), GroupError>>;
+    /// Returns once the group's replica here has applied every write acknowledged `staleness` before the call.
+    fn catch_up(
+        self: Arc<Self>,
+        group: GroupId,
+        staleness: Duration,
+    ) -> BoxFuture<'static, Result<(), GroupError>>;
     /// Answers a call just as if it came from another node.
     fn answer(
         self: Arc<Self>,
@@ -155,8 +159,8 @@ impl Router {
     }
 
     /// Makes a get or a scan, and returns the node that answered too. A replica here is asked if
-    /// the call allows any replica and this one has its snapshot, or if every node has one of the
-    /// group. Otherwise the leader is.
+    /// the call allows that, or if every node has one of the group. Otherwise the leader is, and
+    /// also if a follower here cannot answer.
     pub async fn call_reader(
         &self,
         group: GroupId,
@@ -164,11 +168,21 @@ impl Router {
         deadline: Instant,
     ) -> Result<(reply::Kind, NodeId), GroupError> {
         let own_id = self.context.id;
-        let (snapshot, any_replica) = match &kind {
-            call::Kind::Get(get) => (get.snapshot_id(), get.any_replica),
-            call::Kind::Scan(scan) => (scan.snapshot_id(), scan.any_replica),
-            _ => (None, false),
+        let (snapshot, any_replica, staleness) = match &kind {
+            call::Kind::Get(get) => (get.snapshot_id(), get.any_replica, get.staleness_micros),
+            call::Kind::Scan(scan) => (scan.snapshot_id(), scan.any_replica, scan.staleness_micros),
+            _ => (None, false, None),
         };
+        if staleness.is_some() && self.local_leader(group) != Some(own_id) {
+            match self
+                .local()?
+                .answer(call_to(group, kind.clone()), deadline)
+                .await
+            {
+                Err(GroupError::NotLeader(_)) => {}
+                outcome => return Ok((outcome?, own_id)),
+            }
+        }
         if let Some(snapshot) = snapshot.filter(|_| any_replica)
             && self.local()?.has_snapshot(group, snapshot)
         {
@@ -184,7 +198,11 @@ impl Router {
         }
         // Only the leader knows of a snapshot that is not logged.
         let is_unlogged = snapshot.is_some_and(|it| it.tick.is_some());
-        if group.is_everywhere() && !is_unlogged && self.local_leader(group).is_some() {
+        if group.is_everywhere()
+            && !is_unlogged
+            && staleness.is_none()
+            && self.local_leader(group).is_some()
+        {
             let reply = self.local()?.answer(call_to(group, kind), deadline).await?;
             return Ok((reply, own_id));
         }

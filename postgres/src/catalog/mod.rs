@@ -19,7 +19,7 @@ use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::parser::Parser;
 use withy_model::limits;
 use withy_node::handle::PlanningSnapshot;
-use withy_query::sessions::{Datum, count_parameters};
+use withy_query::sessions::{Datum, count_parameters, is_catalog_name};
 
 pub(crate) use self::objects::DATABASE;
 use self::objects::Objects;
@@ -49,28 +49,6 @@ pub(crate) struct Answer {
     pub settings: Settings,
 }
 
-/// Whether a word of a statement may be the name of something in the catalog.
-pub(crate) fn may_name(word: &str) -> bool {
-    let others = [
-        "version",
-        "current_database",
-        "current_catalog",
-        "current_schema",
-        "current_schemas",
-        "current_setting",
-        "set_config",
-        "current_user",
-        "session_user",
-        "current_role",
-        "format_type",
-        "regclass",
-        "regtype",
-        "to_regclass",
-        "to_regtype",
-    ];
-    (word.starts_with("pg_") && word != "pg_catalog") || others.contains(&word)
-}
-
 fn parse(text: &str) -> Outcome<Box<Query>> {
     // This bounds the statement's size and its depth.
     count_parameters(text)?;
@@ -97,7 +75,7 @@ struct Reads {
 }
 
 fn is_own_function(name: &ObjectName) -> bool {
-    eval::catalog_name(name).is_some_and(|it| may_name(&it))
+    eval::catalog_name(name).is_some_and(|it| is_catalog_name(&it))
 }
 
 impl Visitor for Reads {
@@ -125,16 +103,15 @@ impl Visitor for Reads {
             Expr::Identifier(name) => ["current_schema", "current_role"]
                 .iter()
                 .any(|it| name.value.eq_ignore_ascii_case(it)),
-            Expr::Cast { data_type, .. } => {
-                Ty::named(&data_type.to_string()).is_some_and(|it| may_name(it.base.facts().name))
-            }
+            Expr::Cast { data_type, .. } => Ty::named(&data_type.to_string())
+                .is_some_and(|it| is_catalog_name(it.base.facts().name)),
             _ => false,
         };
         ControlFlow::Continue(())
     }
 }
 
-/// Whether a statement that [may name](may_name) something here is a query of the catalog.
+/// Whether a statement that [may name](is_catalog_name) something here is a query of the catalog.
 pub(crate) fn takes(text: &str) -> bool {
     let mut reads = Reads::default();
     parse(text).is_ok_and(|query| query.visit(&mut reads).is_continue())

@@ -7,6 +7,7 @@ mod parameters;
 mod words;
 
 use withy_model::excerpt;
+use withy_query::sessions::is_catalog_name;
 
 pub(crate) use self::copy::Copy;
 pub(crate) use self::definitions::Definition;
@@ -239,7 +240,7 @@ impl Statement {
         let own = &text[span_of(words)];
         let mut command = command_of(text, words, &plain)?;
         if command.is_none()
-            && words.iter().any(|it| catalog::may_name(&it.value))
+            && words.iter().any(|it| is_catalog_name(&it.value))
             && catalog::takes(own)
         {
             command = Some(Command::Catalog);

@@ -2,6 +2,7 @@
 
 pub(crate) mod cache;
 mod decoder;
+mod files;
 mod memory;
 mod runtime;
 
@@ -13,15 +14,19 @@ use datafusion::execution::SessionState;
 use datafusion::execution::disk_manager::{DiskManager, DiskManagerMode};
 use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
-use withy_model::{Error, Result};
-use withy_node::handle::NodeHandle;
+use tokio::sync::Semaphore;
+use withy_model::{Error, Reason, Result};
+use withy_node::handle::{KnownCatalog, NodeHandle};
 
 use self::cache::Cache;
 pub(crate) use self::decoder::Decoder;
+pub use self::files::FileReader;
 pub(crate) use self::memory::Pool;
 use self::runtime::Runtime;
 pub(crate) use self::runtime::{cores, produce};
 use crate::errors::from_datafusion;
+use crate::functions::{FunctionSet, FunctionSets};
+use crate::pace::Meter;
 
 /// How many spilled runs a sort merges at once. Each takes a few batches of memory.
 const MERGE_FAN_IN: usize = 8;
@@ -44,6 +49,10 @@ pub(crate) struct QueryContext {
     /// It is a trait object to keep the build short. For each `async_trait` method that holds a
     /// context, rustc would else prove anew that the whole of SQL's syntax tree is `Sync`.
     pub state: Box<dyn Deref<Target = SessionState> + Send + Sync>,
+    /// One for each call of a user's function that may run outside a query.
+    pub calls: Semaphore,
+    functions: FunctionSets,
+    files: Option<Arc<dyn FileReader>>,
 }
 
 impl QueryContext {
@@ -52,6 +61,7 @@ impl QueryContext {
     pub fn new(
         node: NodeHandle,
         memory_bytes: usize,
+        files: Option<Arc<dyn FileReader>>,
         make_state: impl FnOnce(Arc<RuntimeEnv>, &Pool) -> datafusion::error::Result<SessionState>,
     ) -> Result<Arc<Self>> {
         let spill = node.folder().join("spill");
@@ -67,7 +77,8 @@ impl QueryContext {
             .build_arc()
             .map_err(from_datafusion)?;
         let state = make_state(resources, &pool).map_err(from_datafusion)?;
-        let runtime = Runtime::new(node.until_stop()).map_err(|cause| {
+        let meter = Meter::default();
+        let runtime = Runtime::new(node.until_stop(), meter.clone()).map_err(|cause| {
             Error::internal(format!("cannot start the threads for queries: {cause}"))
         })?;
         let context = Arc::new(Self {
@@ -77,11 +88,52 @@ impl QueryContext {
             pool,
             pending: Arc::new(GreedyMemoryPool::new(PENDING_BYTES)),
             state: Box::new(Box::new(state)),
+            calls: Semaphore::new(cores()),
+            functions: FunctionSets::default(),
+            files,
         });
+        let watched = Arc::downgrade(&context);
+        context.runtime.detach(meter.watch(move |slowdown| {
+            if let Some(context) = watched.upgrade() {
+                context.node.set_slowdown(slowdown);
+            }
+        }));
         context
             .runtime
             .detach(sweep_cache(Arc::downgrade(&context)));
         Ok(context)
+    }
+
+    /// The users' functions of a catalog.
+    pub fn functions(&self, catalog: &KnownCatalog) -> Arc<FunctionSet> {
+        self.functions.of(catalog, &self.state)
+    }
+
+    /// Those that this node knows if they pass `test`, and else those of the latest catalog.
+    pub async fn functions_for(
+        &self,
+        test: impl Fn(&FunctionSet) -> bool,
+    ) -> Result<Arc<FunctionSet>> {
+        let known = self.functions(&self.node.catalog());
+        if test(&known) {
+            return Ok(known);
+        }
+        Ok(self.functions(&self.node.fresh_catalog().await?))
+    }
+
+    /// Runs `work` with the reader of files, on a thread that may block.
+    pub async fn with_files<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&dyn FileReader) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let none = || {
+            Error::new(
+                Reason::PermissionDenied,
+                "a node that was started without --files reads none",
+            )
+        };
+        let files = self.files.clone().ok_or_else(none)?;
+        self.runtime.block(move || work(&*files)).await
     }
 
     /// What queries hold in spill files now.

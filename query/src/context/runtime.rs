@@ -13,6 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use withy_model::{Error, Result};
 
 use crate::errors::interrupted;
+use crate::pace::Meter;
 use crate::work_limits::{self, WorkLimits};
 
 /// Large, because planning recurses once for each level of a statement. Pages of the stack that are
@@ -37,12 +38,14 @@ fn lower_priority() {
 }
 
 impl Runtime {
-    pub fn new(stop: CancellationToken) -> io::Result<Self> {
+    pub fn new(stop: CancellationToken, meter: Meter) -> io::Result<Self> {
         let threads = Builder::new_multi_thread()
             .thread_name("withy-query")
             .thread_stack_size(STACK_BYTES)
             .max_blocking_threads(64.max(4 * cores()))
             .on_thread_start(lower_priority)
+            .on_thread_unpark(Meter::begin)
+            .on_thread_park(move || meter.end())
             .enable_all()
             .build()?;
         Ok(Self {
@@ -92,6 +95,21 @@ impl Runtime {
         // thread that `work` keeps busy. So the caller's own cancellation is passed on.
         let stop = work_limits::child_token().unwrap_or_else(|| self.stop.child_token());
         self.spawn_cancellable(stop, work).await?
+    }
+
+    /// Runs `work`, which may block, on a thread apart. Dropping the future has [`work_limits::check_cancelled`]
+    /// fail there.
+    pub async fn block<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let stop = self.stop.child_token();
+        let _cancels = stop.clone().drop_guard();
+        let limits = WorkLimits::new(stop, usize::MAX);
+        let working = self
+            .handle
+            .spawn_blocking(move || Some(limits.over_call(work)));
+        outcome(AbortOnDropHandle::new(working)).await?
     }
 
     /// Polls `items` on this runtime, a little ahead of their reader. If a panic or the node's stop

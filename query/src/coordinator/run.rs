@@ -189,6 +189,7 @@ impl Run {
             snapshot: 0,
             slot: 0,
             row_bytes: placement.row_bytes,
+            functions: placement.functions,
         };
         let mut tasks = TaskSet::start(&executor, &placement.slots, start).await?;
         // The snapshot opens only after admission, so that a query that waits in the queue keeps no

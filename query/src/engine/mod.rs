@@ -9,7 +9,7 @@ use withy_model::{Error, Result};
 use withy_node::handle::{Door, Mounted, NodeHandle};
 use withy_node::{Config, Node};
 
-use crate::context::{QueryContext, cores};
+use crate::context::{FileReader, QueryContext, cores};
 use crate::exec::tasks::Executor;
 use crate::server;
 use crate::server::sessions::Sessions;
@@ -23,6 +23,7 @@ pub struct Engine {
     scalar_functions: Vec<ScalarUDF>,
     aggregate_functions: Vec<AggregateUDF>,
     door: Option<fn(Sessions) -> Door>,
+    files: Option<Arc<dyn FileReader>>,
 }
 
 impl Default for Engine {
@@ -38,6 +39,7 @@ impl Engine {
             scalar_functions: Vec::new(),
             aggregate_functions: Vec::new(),
             door: None,
+            files: None,
         }
     }
 
@@ -69,6 +71,15 @@ impl Engine {
         }
     }
 
+    /// For `withy start --files`.
+    #[doc(hidden)]
+    pub fn files(self, reader: impl FileReader + 'static) -> Self {
+        Self {
+            files: Some(Arc::new(reader)),
+            ..self
+        }
+    }
+
     /// As [`Node::start`], with the services `Query` and Arrow Flight SQL.
     pub async fn start(self, config: Config) -> Result<Node> {
         if !(1..=u16::MAX.into()).contains(&self.max_tasks) {
@@ -88,8 +99,9 @@ impl Engine {
             scalar_functions,
             aggregate_functions,
             door,
+            files,
         } = self;
-        let context = QueryContext::new(node, memory_bytes, |resources, pool| {
+        let context = QueryContext::new(node, memory_bytes, files, |resources, pool| {
             settings::base_state(resources, pool, scalar_functions, aggregate_functions)
         })?;
         let executor = Arc::new(Executor::new(context, max_tasks));

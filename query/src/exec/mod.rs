@@ -5,6 +5,7 @@
 //! plan is cut into *stages* wherever rows move between nodes. A *span* is a set of rows of one
 //! table: a range of keys, a list of keys, or a range of an index.
 
+mod files;
 mod join;
 mod own_rows;
 mod reader;

@@ -28,7 +28,7 @@ use crate::errors::{interrupted, to_datafusion};
 use crate::types::{bytes_of, schema_of};
 
 /// More readers than this would outrun the one operator that takes their rows.
-const MOST_READERS: usize = 4;
+pub(super) const MOST_READERS: usize = 4;
 /// A lookup join has more readers: its spans are short, so it mostly waits for other nodes.
 const LOOKUP_READERS: usize = 16;
 /// Pages with less than one part in so many of a batch's rows are joined, unless those are wide.
@@ -52,21 +52,24 @@ pub(super) fn schema(scan: &ScanStep) -> Result<SchemaRef> {
     ))
 }
 
+/// The only share, or else that of the task's slot.
+pub(super) fn share_of<'a, T>(shares: &'a [T], task: &Task) -> Result<&'a T> {
+    let place = if shares.len() == 1 {
+        0
+    } else {
+        task.start.slot as usize
+    };
+    let missing = || to_datafusion(interrupted("a scan has no share for a node"));
+    shares.get(place).ok_or_else(missing)
+}
+
 pub(super) fn run(
     step: &ScanStep,
     schema: SchemaRef,
     task: Arc<Task>,
     batch_rows: usize,
 ) -> Result<Batches> {
-    let share = if step.shares.len() == 1 {
-        0
-    } else {
-        task.start.slot as usize
-    };
-    let spans = step
-        .shares
-        .get(share)
-        .ok_or_else(|| to_datafusion(interrupted("a scan has no share for a node")))?;
+    let spans = share_of(&step.shares, &task)?;
     let readers = match (step.is_lookup, step.limit) {
         (true, _) => LOOKUP_READERS,
         (_, Some(limit)) if limit <= batch_rows as u64 => 1,

@@ -17,11 +17,11 @@ use datafusion::physical_plan::{
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 use prost::Message;
 use withy_proto::peer::step::Kind;
-use withy_proto::peer::{ScanStep, Step};
+use withy_proto::peer::{FileStep, ScanStep, Step};
 
 use super::stream::{Plan, cooperative, one_partition};
 use super::tasks::{Task, with_checkpoints};
-use super::{join, route, scan, window};
+use super::{files, join, route, scan, window};
 
 /// A scan, a route, a join or a window. It has one partition, and promises no order.
 ///
@@ -39,6 +39,7 @@ impl StepExec {
     pub fn plan(kind: Option<Kind>, words: String, inputs: Vec<Plan>) -> Result<Plan> {
         let schema: SchemaRef = match (&kind, &inputs[..]) {
             (Some(Kind::Scan(scan)), []) => scan::schema(scan)?,
+            (Some(Kind::Files(step)), []) => files::schema(step)?,
             (Some(Kind::Route(route)), [input]) => route::schema(route, input.schema()),
             (Some(Kind::Join(_) | Kind::Window(_)) | None, [input]) => input.schema(),
             _ => return internal_err!("a step has the wrong number of inputs"),
@@ -67,6 +68,15 @@ impl StepExec {
             _ => None,
         }
     }
+
+    /// The same for a scan of files.
+    pub fn as_files(plan: &Plan) -> Option<(&FileStep, &str)> {
+        let step = &plan.downcast_ref::<Self>()?.step;
+        match &step.kind {
+            Some(Kind::Files(files)) => Some((files, &step.words)),
+            _ => None,
+        }
+    }
 }
 
 impl DisplayAs for StepExec {
@@ -78,7 +88,7 @@ impl DisplayAs for StepExec {
 impl ExecutionPlan for StepExec {
     fn name(&self) -> &str {
         match self.step.kind {
-            Some(Kind::Scan(_)) => "Scan",
+            Some(Kind::Scan(_) | Kind::Files(_)) => "Scan",
             Some(Kind::Route(_)) => "Route",
             Some(Kind::Join(_)) => "Join",
             Some(Kind::Window(_)) => "Window",
@@ -111,6 +121,12 @@ impl ExecutionPlan for StepExec {
         let batches = match &self.step.kind {
             Some(Kind::Scan(scan)) => scan::run(
                 scan,
+                schema.clone(),
+                task,
+                context.session_config().batch_size(),
+            )?,
+            Some(Kind::Files(step)) => files::run(
+                step,
                 schema.clone(),
                 task,
                 context.session_config().batch_size(),

@@ -4,6 +4,7 @@
 //! `provider` chooses how each table is read, and `placement` decides where each operator runs.
 
 mod conditions;
+mod file_provider;
 mod logical;
 mod placement;
 mod provider;
@@ -15,6 +16,7 @@ mod subqueries;
 use datafusion::logical_expr::ScalarUDF;
 
 pub(crate) use self::conditions::successor;
+pub(crate) use self::file_provider::FileProvider;
 pub(crate) use self::logical::{Coercion, Reused, SharedRows, optimizer_rules, rewrite};
 pub(crate) use self::placement::{JoinExplanation, PlacedPlanner, Placement};
 pub(crate) use self::provider::Provider;

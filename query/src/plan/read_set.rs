@@ -19,9 +19,14 @@ pub(super) fn scanned(table: &Table, spans: &[Span], filters: &[Expr]) -> Scanne
         [span, ..] if span.index != 0 => vec![KeyRange::default()],
         _ => spans.iter().map(Span::key_range).collect(),
     };
+    Scanned::Spans(ranges, conditions(table, filters))
+}
+
+/// Lists of filters. A row for which all of `filters` hold passes at least one of each list.
+pub(super) fn conditions(table: &Table, filters: &[Expr]) -> Vec<Vec<Filter>> {
     let conditions = filters.iter().flat_map(split_conjunction);
     let conditions = conditions.filter_map(|condition| alternatives(table, condition));
-    Scanned::Spans(ranges, conditions.take(MOST_FILTERS).collect())
+    conditions.take(MOST_FILTERS).collect()
 }
 
 /// Filters of which a row passes at least one if the condition holds for it.

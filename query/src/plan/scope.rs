@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use datafusion::common::internal_datafusion_err;
-use withy_model::{EXPIRY_COLUMN, ID_COLUMN, Index, Result, Table, TableId};
+use withy_model::{EXPIRY_COLUMN, ID_COLUMN, Index, Result, Table, TableId, View};
 use withy_node::handle::transaction::{StatementReads, WriteSet};
 use withy_node::handle::{Lease, PlanningSnapshot, TableRights};
 use withy_proto::peer::ScanStep;
 
 use super::logical::SharedRows;
 use crate::context::QueryContext;
+use crate::functions::FunctionSet;
 
 /// The only catalog.
 pub(crate) const CATALOG: &str = "withy";
@@ -121,6 +122,15 @@ impl Scope {
             transaction: None,
             temporaries: HashMap::new(),
         })
+    }
+
+    pub fn functions(&self) -> Arc<FunctionSet> {
+        self.context.functions(&self.snapshot.catalog())
+    }
+
+    /// The external table of this name, in any letter case.
+    pub fn external(&self, name: &str) -> Option<View> {
+        self.snapshot.view(name).filter(|it| it.files.is_some())
     }
 
     /// The positions of the columns that the statement sees in `table`.

@@ -6,6 +6,7 @@
 
 mod activity;
 mod flight;
+mod functions;
 mod join;
 mod messages;
 mod parameters;

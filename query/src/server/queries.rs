@@ -1,4 +1,4 @@
-//! The public `Query` service: joins, SQL, their plans, and the node's activity.
+//! The public `Query` service: joins, SQL, their plans, users' functions, and the node's activity.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use withy_proto::v1::{self, explain_request, query_server};
 
 use super::activity::activity;
 use super::request::{decode, prepare, rights_of, role_of};
-use super::{join, messages, session};
+use super::{functions, join, messages, session};
 use crate::context::QueryContext;
 use crate::coordinator;
 use crate::plan::Query;
@@ -70,6 +70,23 @@ impl query_server::Query for Queries {
         Ok(self.stream(request.format, async move {
             statements.run(decode(request, &rights)?, role).await
         }))
+    }
+
+    async fn create_function(
+        &self,
+        request: Request<v1::CreateFunctionRequest>,
+    ) -> Result<Response<v1::CreateFunctionResponse>, Status> {
+        let creating = functions::create(&self.statements.executor.context, request.into_inner());
+        creating.await.map_err(status_of)?;
+        Ok(Response::new(v1::CreateFunctionResponse {}))
+    }
+
+    async fn call(
+        &self,
+        request: Request<v1::CallRequest>,
+    ) -> Result<Response<v1::CallResponse>, Status> {
+        let calling = functions::call(&self.statements.executor.context, request.into_inner());
+        calling.await.map(Response::new).map_err(status_of)
     }
 
     async fn session(

@@ -50,7 +50,7 @@ pub(super) fn decode_strategy(number: i32) -> Result<Strategy> {
     }
 }
 
-fn parse_request_id(text: &str) -> Result<Option<RequestId>> {
+pub(super) fn parse_request_id(text: &str) -> Result<Option<RequestId>> {
     if text.is_empty() {
         return Ok(None);
     }

@@ -12,7 +12,7 @@ use datafusion::error::Result;
 use datafusion::execution::SessionState;
 
 use super::information::{INFORMATION_SCHEMA, Information};
-use crate::plan::{CATALOG, Provider, SCHEMA, Scope, Temporary};
+use crate::plan::{CATALOG, FileProvider, Provider, SCHEMA, Scope, Temporary};
 
 /// The node's settings and functions, with the scope's tables. Outside a transaction, this call
 /// fixes the time that `now()` gives.
@@ -22,7 +22,7 @@ pub(crate) fn session_state(scope: &Scope) -> Result<SessionState> {
     catalog.register_schema(SCHEMA, Arc::new(StoredTables(scope.clone())))?;
     catalog.register_schema(INFORMATION_SCHEMA, Arc::new(Information(scope.clone())))?;
     catalogs.register_catalog(CATALOG.to_owned(), Arc::new(catalog));
-    let mut state = scope.context.state.clone();
+    let mut state = SessionState::clone(&scope.functions().state);
     state.register_catalog_list(Arc::new(catalogs));
     state.mark_start_execution();
     if let Some(view) = &scope.transaction {
@@ -53,13 +53,18 @@ impl SchemaProvider for StoredTables {
             Some(Temporary::Whole(table)) => {
                 Some(provider(table.clone(), Temporary::positions(table)))
             }
-            None => scope
-                .find(name)
-                .map(|table| provider(table.clone(), scope.visible(&table))),
+            None => match scope.find(name) {
+                Some(table) => Some(provider(table.clone(), scope.visible(&table))),
+                None => scope
+                    .external(name)
+                    .map(|it| Arc::new(FileProvider::new(scope.clone(), it)) as _),
+            },
         })
     }
 
     fn table_exist(&self, name: &str) -> bool {
-        self.0.temporaries.contains_key(name) || self.0.find(name).is_some()
+        self.0.temporaries.contains_key(name)
+            || self.0.find(name).is_some()
+            || self.0.external(name).is_some()
     }
 }

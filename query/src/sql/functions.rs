@@ -1,4 +1,12 @@
-//! The functions that are registered, but that a statement may not call.
+//! The functions that are registered, but that a statement may not call, and the names that are taken.
+
+use std::ops::ControlFlow;
+
+use datafusion::execution::SessionState;
+use datafusion::sql::sqlparser::ast::{Expr, Statement, visit_expressions};
+
+use super::text;
+use crate::values::rewrite_syntax;
 
 /// The planner puts most of these into plans, with arguments of just the right types. The rest are
 /// DataFusion's, for files and types that withy does not have.
@@ -20,4 +28,47 @@ pub(super) fn internal_names() -> impl Iterator<Item = &'static str> {
 
 pub(super) fn is_internal(name: &str) -> bool {
     internal_names().any(|internal| internal == name)
+}
+
+/// Whether a word of a statement may name something in PostgreSQL's catalog, which that protocol answers itself.
+pub fn is_catalog_name(word: &str) -> bool {
+    let others = [
+        "version",
+        "current_database",
+        "current_catalog",
+        "current_schema",
+        "current_schemas",
+        "current_setting",
+        "set_config",
+        "current_user",
+        "session_user",
+        "current_role",
+        "format_type",
+        "regclass",
+        "regtype",
+        "to_regclass",
+        "to_regtype",
+    ];
+    (word.starts_with("pg_") && word != "pg_catalog") || others.contains(&word)
+}
+
+/// Whether a call of this name already means something in SQL. `state` has no user's functions.
+pub(crate) fn is_built_in(name: &str, state: &SessionState) -> bool {
+    let call = format!("select {name}(1)");
+    let is_call = |statement: &Statement| {
+        let is_it = |expr: &Expr| match expr {
+            Expr::Function(function) if function.name.to_string() == name => ControlFlow::Break(()),
+            _ => ControlFlow::Continue(()),
+        };
+        let mut rewritten = statement.clone();
+        rewrite_syntax(&mut rewritten);
+        visit_expressions(&rewritten, is_it).is_break()
+    };
+    is_catalog_name(name)
+        || ["array", "cast", "select", "unnest"].contains(&name)
+        || state.scalar_functions().contains_key(name)
+        || state.aggregate_functions().contains_key(name)
+        || state.window_functions().contains_key(name)
+        || state.table_functions().contains_key(name)
+        || !text::parse(&call, &[]).is_ok_and(|it| is_call(&it.statement))
 }

@@ -12,6 +12,7 @@ mod common_tables;
 mod define;
 mod depth;
 mod dialect;
+mod external;
 mod functions;
 mod information;
 mod literals;
@@ -30,6 +31,8 @@ mod write;
 
 pub(crate) use self::answer::{Answer, Rows, plan_schema};
 pub(crate) use self::catalog::session_state;
+pub(crate) use self::functions::is_built_in;
+pub use self::functions::is_catalog_name;
 pub(crate) use self::information::type_name;
 pub use self::information::{default_of, key_name};
 pub(crate) use self::query::{optimize, outline, plan_pair};

@@ -97,9 +97,10 @@ impl Parsed {
             depth,
         } = text::parse(&request.text, &request.parameters)?;
         let (with, syntax) = split_with(statement);
-        clauses::check(&syntax, &context.state)?;
+        let functions = context.functions(&context.node.catalog());
+        clauses::check(&syntax, &functions.state)?;
         if let Some(with) = &with {
-            clauses::check_common_tables(with, &context.state)?;
+            clauses::check_common_tables(with, &functions.state)?;
         }
         Ok(Self {
             with,

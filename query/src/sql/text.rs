@@ -12,12 +12,12 @@ use withy_model::{Decimal, Error, ID_COLUMN, Result, Type, Value, limits};
 
 use super::clauses::check_phrases;
 use super::dialect::Grammar;
-use super::{depth, positions};
+use super::{depth, external, positions};
 use crate::types::{arrow_type, precision_of};
 use crate::values::items_of;
 
 pub(super) const NO_FILES: &str =
-    "SQL reads and writes no files; use `withy import` and `withy export`";
+    "COPY reads and writes no files; use `withy import` and `withy export`, or an external table";
 
 /// Returns the depth of the statement too.
 fn tokenize(sql: &str) -> Result<(Vec<TokenWithSpan>, usize)> {
@@ -233,7 +233,7 @@ fn check_parameters(numbers: &[Option<usize>], parameters: &[Value]) -> Result<(
 }
 
 /// How many of the first tokens define something, and so keep their letter case: those of a CREATE or an
-/// ALTER, up to any query. Refuses a statement that is empty, or works on files.
+/// ALTER, up to any query. Refuses a statement that is empty, or a COPY.
 fn defining_tokens(tokens: &[TokenWithSpan]) -> Result<usize> {
     let first_words: Vec<Keyword> = tokens
         .iter()
@@ -246,7 +246,7 @@ fn defining_tokens(tokens: &[TokenWithSpan]) -> Result<usize> {
         brackets == 0 && depth::keyword(&it.token) == Keyword::AS
     };
     match first_words[..] {
-        [Keyword::COPY, ..] | [Keyword::CREATE, Keyword::EXTERNAL] => Err(Error::invalid(NO_FILES)),
+        [Keyword::COPY, ..] => Err(Error::invalid(NO_FILES)),
         [Keyword::CREATE, ..] => Ok(tokens
             .iter()
             .position(starts_query)
@@ -367,7 +367,10 @@ pub(super) fn parse(sql: &str, parameters: &[Value]) -> Result<Text> {
     let mut parser = Parser::new(&Grammar)
         .with_recursion_limit(4 * limits::SQL_DEPTH)
         .with_tokens_with_locations(plain);
-    let mut statements = parser.parse_statements().map_err(unparsed)?;
+    let mut statements = match external::parse(&mut parser).map_err(unparsed)? {
+        Some(statement) => vec![statement],
+        None => parser.parse_statements().map_err(unparsed)?,
+    };
     let only = statements.pop().filter(|_| statements.is_empty());
     let mut statement = only.ok_or_else(|| Error::invalid("a request holds one statement"))?;
     positions::keep_constant(&mut statement, places);

@@ -20,6 +20,7 @@ mod plain;
 #[cfg(feature = "sql")]
 mod predicates;
 mod registers;
+mod replicas;
 mod reuses;
 mod rising;
 mod shapes;
@@ -134,6 +135,7 @@ pub async fn all(
         Box::new(orders::Orders::new(client, history).await),
         Box::new(wide::Wide::in_one_group(client, history).await),
         Box::new(wide::Wide::across_groups(client, history).await),
+        Box::new(replicas::Replicas::new(client, history).await),
         Box::new(reuses::Reuses::new(client, history).await),
         Box::new(watches::Watches::of_hash_table(client, history).await),
         Box::new(watches::Watches::of_range_table(client, history).await),

@@ -1,7 +1,7 @@
 //! Reads the cluster's catalog for a backup or a restore, while others may be changing it.
 
 use withy_client::{Client, IndexStatus, Snapshot};
-use withy_model::{Error, Reason, Result, Table, TableId, View};
+use withy_model::{Error, Function, Reason, Result, Table, TableId, View};
 
 use super::format::definition::SavedIndex;
 
@@ -13,6 +13,7 @@ pub(super) struct CatalogSnapshot {
     pub snapshot: Snapshot,
     pub tables: Vec<Table>,
     pub views: Vec<View>,
+    pub functions: Vec<Function>,
     indexes: Vec<IndexStatus>,
 }
 
@@ -31,11 +32,15 @@ impl CatalogSnapshot {
             let indexes = client.indexes().await?;
             let views = client.views().await?;
             let snapshot = client.snapshot(&[]).await?;
-            if versions(&client.tables().await?) == versions(&tables) {
+            let functions = client.functions().await?;
+            if versions(&client.tables().await?) == versions(&tables)
+                && client.views().await? == views
+            {
                 return Ok(Self {
                     snapshot,
                     tables,
                     views,
+                    functions,
                     indexes,
                 });
             }

@@ -26,6 +26,7 @@ pub struct Summary {
     pub tables: u64,
     pub indexes: u64,
     pub views: u64,
+    pub functions: u64,
     pub rows: u64,
     /// The size of the rows in the backup, compressed.
     pub bytes: u64,

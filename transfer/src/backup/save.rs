@@ -10,6 +10,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::catalog::{CatalogSnapshot, current_origin};
 use super::format::definition::SavedTable;
+use super::format::function::SavedFunction;
 use super::format::manifest::Manifest;
 use super::format::piece::Records;
 use super::format::view::{SavedView, resting_on};
@@ -30,7 +31,7 @@ struct Saver<'a> {
     rows: u64,
 }
 
-/// Writes one snapshot of every table, with its definition and those of its indexes, and the views, to a
+/// Writes one snapshot of every table, with its definition and those of its indexes, the views and the functions, to a
 /// `location` that is empty.
 ///
 /// A table that is still being restored is left out, with a notice. Locks are left out too.
@@ -76,6 +77,11 @@ pub async fn backup(
         taken_at,
         tables,
         views,
+        functions: catalog
+            .functions
+            .into_iter()
+            .map(SavedFunction::new)
+            .collect(),
     };
     manifest.write(location).await?;
     Ok(manifest.summary())

@@ -13,7 +13,12 @@ pub enum Format {
     Tsv,
     /// One JSON object a line.
     Jsonl,
+    /// It needs the feature `arrow`.
+    Parquet,
 }
+
+/// How a Parquet file starts and ends.
+pub(crate) const PARQUET_MAGIC: &[u8; 4] = b"PAR1";
 
 const SAVE_AS_CSV: &str = "save the sheet as CSV";
 const DECOMPRESS: &str = "decompress it, since only gzip is read";
@@ -41,7 +46,7 @@ const SIGNATURES: [Signature; 8] = [
     Signature {
         magic: b"PAR1\x15",
         kind: "Parquet",
-        advice: "convert it to CSV or JSON Lines",
+        advice: "read it as Parquet, and not gzipped",
     },
     Signature {
         magic: b"SQLite format 3\0",
@@ -72,7 +77,7 @@ const SIGNATURES: [Signature; 8] = [
 
 /// Extensions of formats that an export cannot write. Other programs would fail to open a CSV file
 /// with such a name.
-const FOREIGN_EXTENSIONS: [&str; 8] = ["xlsx", "xls", "ods", "parquet", "zip", "zst", "xz", "bz2"];
+const FOREIGN_EXTENSIONS: [&str; 7] = ["xlsx", "xls", "ods", "zip", "zst", "xz", "bz2"];
 
 /// Refuses a file whose first bytes show a binary format. Otherwise it would fail later, with a
 /// misleading error about its encoding.
@@ -98,8 +103,8 @@ pub(crate) fn check_extension(path: &Path) -> Result<()> {
     for foreign in FOREIGN_EXTENSIONS {
         if extension.eq_ignore_ascii_case(foreign) {
             return Err(Error::invalid(format!(
-                "an export writes no .{foreign} file; name it .csv, .tsv or .jsonl, with .gz to \
-                 compress it"
+                "an export writes no .{foreign} file; name it .parquet, or .csv, .tsv or .jsonl, with .gz to \
+                 compress those"
             )));
         }
     }
@@ -112,6 +117,11 @@ pub(crate) fn has_gzip_extension(path: &Path) -> bool {
 }
 
 impl Format {
+    #[cfg(not(feature = "arrow"))]
+    pub(crate) fn no_parquet() -> Error {
+        Error::invalid("this build has no Parquet, which comes with the feature `sql`")
+    }
+
     /// The format that the file's extension names, ignoring a final `.gz`.
     pub(crate) fn of_path(path: &Path) -> Option<Self> {
         let path = if has_gzip_extension(path) {
@@ -131,7 +141,8 @@ impl FromStr for Format {
             "csv" => Ok(Self::Csv),
             "tsv" => Ok(Self::Tsv),
             "jsonl" | "ndjson" | "json" => Ok(Self::Jsonl),
-            _ => Err(Error::invalid("expected csv, tsv or jsonl")),
+            "parquet" => Ok(Self::Parquet),
+            _ => Err(Error::invalid("expected csv, tsv, jsonl or parquet")),
         }
     }
 }

@@ -3,7 +3,7 @@
 //! All cells share one buffer, which is reused for the next row, so a record allocates only when it
 //! grows.
 
-use withy_model::{Error, Result};
+use withy_model::{Error, Result, Type, Value};
 
 use super::FormulaGuard;
 
@@ -12,6 +12,11 @@ pub(crate) trait RecordReader {
     /// The names of the fields seen so far. A read may append to them, since a line of JSON can
     /// bring a new field.
     fn names(&self) -> &[String];
+
+    /// The type of each field, if the format has types. Its records then have values in place of cells.
+    fn types(&self) -> Option<&[Type]> {
+        None
+    }
 
     /// Fills `record` with the next row that is not blank. Returns false at the end of the file.
     fn read(&mut self, record: &mut Record) -> Result<bool>;
@@ -66,6 +71,8 @@ struct CellSpan {
 pub(crate) struct Record {
     /// The number of the line that the record starts on.
     pub line: u64,
+    /// One for each field, from a format that has types.
+    pub values: Vec<Value>,
     text: String,
     spans: Vec<CellSpan>,
 }
@@ -74,6 +81,7 @@ impl Record {
     /// Clears the record for a row that starts on `line`.
     pub fn start(&mut self, line: u64) {
         self.line = line;
+        self.values.clear();
         self.text.clear();
         self.spans.clear();
     }

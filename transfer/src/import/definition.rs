@@ -15,7 +15,7 @@ fn is_same_name(a: &str, b: &str) -> bool {
 }
 
 /// Defines a table called `name` that can hold the file. It reads all of that, unless `--columns`
-/// gives every type.
+/// or the format gives every type.
 pub(super) fn infer(source: &Source, name: &str, report: &dyn Fn(Event)) -> Result<Table> {
     let options = &source.options;
     let mut records = source.records()?;
@@ -27,11 +27,10 @@ pub(super) fn infer(source: &Source, name: &str, report: &dyn Fn(Event)) -> Resu
     };
     // JSON Lines have no header, so their fields are known only once they are read.
     let header = records.names();
-    let profiles = if !header.is_empty() && header.iter().all(is_declared) {
-        header.iter().map(|_| Profile::default()).collect()
-    } else {
-        profile_fields(source, &mut *records, report)?
-    };
+    let mut profiles = vec![Profile::default(); header.len()];
+    if records.types().is_none() && (header.is_empty() || !header.iter().all(is_declared)) {
+        profile_fields(source, &mut *records, &mut profiles, report)?;
+    }
     let fields = records.names();
     if fields.is_empty() {
         return Err(Error::invalid(format!(
@@ -41,7 +40,7 @@ pub(super) fn infer(source: &Source, name: &str, report: &dyn Fn(Event)) -> Resu
 
     let mut notices = Vec::new();
     let numbers = fields.iter().filter_map(|field| count_digits(field));
-    if numbers.count() * 2 >= fields.len() {
+    if records.types().is_none() && numbers.count() * 2 >= fields.len() {
         notices.push(
             "the first line was taken as the header, though it holds numbers; a file needs one"
                 .to_owned(),
@@ -49,13 +48,16 @@ pub(super) fn infer(source: &Source, name: &str, report: &dyn Fn(Event)) -> Resu
     }
     let mut declared = options.columns.clone();
     let mut columns = Vec::new();
-    for (field, profile) in fields.iter().zip(&profiles) {
+    for (number, (field, profile)) in fields.iter().zip(&profiles).enumerate() {
         if let Some(place) = declared.iter().position(|it| is_same_name(&it.name, field)) {
             columns.push(declared.remove(place));
             continue;
         }
         let is_key = options.key.iter().any(|name| is_same_name(name, field));
-        let ty = choose_type(profile, field, is_key, &mut notices)?;
+        let ty = match records.types() {
+            Some(types) => types[number],
+            None => choose_type(profile, field, is_key, &mut notices)?,
+        };
         columns.push(Column::new(field, ty));
     }
     if let Some(column) = declared.iter().find(|column| column.default.is_none()) {
@@ -74,15 +76,15 @@ pub(super) fn infer(source: &Source, name: &str, report: &dyn Fn(Event)) -> Resu
     Ok(table)
 }
 
-/// Reads `records` to their end, and returns a profile for each of their fields.
-fn profile_fields(
+/// Reads `records` to their end, and adds each cell to the profile of its field.
+pub(crate) fn profile_fields(
     source: &Source,
     records: &mut dyn RecordReader,
+    profiles: &mut Vec<Profile>,
     report: &dyn Fn(Event),
-) -> Result<Vec<Profile>> {
+) -> Result<()> {
     let mut dialect = source.options.dialect();
     let mut record = Record::default();
-    let mut profiles: Vec<Profile> = Vec::new();
     let mut rows = 0u64;
     while records.read(&mut record)? {
         let line = record.line;
@@ -100,7 +102,7 @@ fn profile_fields(
     }
     // A header with no rows under it still has fields.
     profiles.resize_with(records.names().len(), Profile::default);
-    Ok(profiles)
+    Ok(())
 }
 
 /// The table with these columns, and with the key and partitioning of `options`.

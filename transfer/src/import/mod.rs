@@ -8,7 +8,7 @@
 //! Reading the file again for each pass, and sorting on disk, is what keeps memory bounded.
 
 pub(crate) mod check;
-mod definition;
+pub(crate) mod definition;
 mod duplicates;
 mod event;
 mod load;

@@ -16,6 +16,7 @@ use super::OnDuplicate;
 use super::source::Source;
 use crate::formats::{Record, RecordReader, Syntax, is_missing_marker};
 use crate::values::dialect::Dialect;
+use crate::values::typed::fit;
 
 /// The size assumed for a value that a node generates. None is larger than a uuid.
 const GENERATED_BYTES: usize = 16;
@@ -122,6 +123,20 @@ impl<'a> RowReader<'a> {
     fn convert(&mut self) -> Result<()> {
         self.cells.fill(None);
         let line = self.record.line;
+        for (value, &position) in self.record.values.drain(..).zip(&self.positions) {
+            let column = &self.table.columns()[position];
+            let admitted = fit(value, column.ty).and_then(|value| {
+                column.check_length(&value)?;
+                if value.is_null() && column.not_null {
+                    return Err(null_not_allowed("", self.table.key().contains(&position)));
+                }
+                Ok(value)
+            });
+            let blame =
+                |error: Error| error.context(format_args!("line {line}, column {}", column.name));
+            self.cells[position] = Some(admitted.map_err(blame)?);
+            self.gaps[position] = false;
+        }
         for cell in self.record.cells() {
             let position = self.positions[cell.field];
             let column = &self.table.columns()[position];
@@ -281,6 +296,12 @@ impl<'a> RowReader<'a> {
         let mut values = Vec::with_capacity(self.names.len());
         values.extend(self.cells.iter_mut().filter_map(Option::take));
         Row::new(self.names.clone(), values)
+    }
+
+    /// Moves one value of the current row out.
+    #[cfg(feature = "arrow")]
+    pub fn take_cell(&mut self, position: usize) -> Value {
+        self.cells[position].take().unwrap_or_default()
     }
 
     /// Moves the current row out, with a value for every column.

@@ -5,12 +5,17 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use withy_model::{Error, Result};
 
 use super::{Event, ImportOptions, Stage};
-use crate::formats::{CsvOptions, CsvReader, Format, JsonReader, Lines, RecordReader};
+#[cfg(feature = "arrow")]
+use crate::formats::parquet::ParquetRecords;
+use crate::formats::{
+    CsvOptions, CsvReader, Format, JsonReader, Lines, PARQUET_MAGIC, RecordReader,
+};
 
 pub(crate) struct Source {
     file: File,
@@ -35,10 +40,8 @@ impl Source {
             Err(unreadable(io::ErrorKind::IsADirectory.into()))
         } else if metadata.is_file() {
             Ok(Self {
-                file,
-                size_bytes: metadata.len(),
                 named_format,
-                options,
+                ..Self::of(file, metadata.len(), options)
             })
         } else {
             let mut source = Self::spool(file, options)?;
@@ -56,21 +59,29 @@ impl Source {
         };
         let mut file = tempfile::tempfile().map_err(failed)?;
         let size_bytes = io::copy(&mut input, &mut file).map_err(failed)?;
-        Ok(Self {
+        Ok(Self::of(file, size_bytes, options))
+    }
+
+    pub fn of(file: File, size_bytes: u64, options: ImportOptions) -> Self {
+        Self {
             file,
             size_bytes,
             named_format: None,
             options,
-        })
+        }
     }
 
-    /// Rewinds the file, and skips the lines of `--skip-rows`.
-    fn lines(&self) -> Result<Lines> {
+    fn rewound(&self) -> Result<File> {
         let unreadable =
             |cause: io::Error| Error::invalid(format!("cannot read the file: {cause}"));
         let mut file = self.file.try_clone().map_err(unreadable)?;
         file.rewind().map_err(unreadable)?;
-        let mut lines = Lines::new(file, self.options.encoding.as_deref())?;
+        Ok(file)
+    }
+
+    /// Rewinds the file, and skips the lines of `--skip-rows`.
+    fn lines(&self) -> Result<Lines> {
+        let mut lines = Lines::new(self.rewound()?, self.options.encoding.as_deref())?;
         for _ in 0..self.options.skip_rows {
             if !lines.advance()? {
                 return Err(Error::invalid(format!(
@@ -90,6 +101,15 @@ impl Source {
             Format::Csv => self.options.delimiter,
             Format::Tsv => Some(b'\t'),
             Format::Jsonl => return Ok(Box::new(JsonReader::new(self.lines()?))),
+            #[cfg(feature = "arrow")]
+            Format::Parquet => {
+                return Ok(Box::new(ParquetRecords::open(
+                    self.rewound()?,
+                    self.size_bytes,
+                )?));
+            }
+            #[cfg(not(feature = "arrow"))]
+            Format::Parquet => return Err(Format::no_parquet()),
         };
         let options = CsvOptions {
             delimiter,
@@ -99,16 +119,25 @@ impl Source {
         Ok(Box::new(CsvReader::open(&|| self.lines(), options)?))
     }
 
-    /// The format from `--format`, or else from the file's name, or else from its first line.
+    /// The format from `--format`, or else from the file's first and last bytes, its name, or its first line.
     fn format(&self) -> Result<Format> {
         Ok(match (self.options.format, self.named_format) {
             (Some(format), _) => format,
-            (None, Some(Format::Jsonl)) => Format::Jsonl,
+            (None, _) if self.has_parquet_magic() => Format::Parquet,
+            (None, Some(named @ (Format::Jsonl | Format::Parquet))) => named,
             (None, None) if self.starts_as_json()? => Format::Jsonl,
             // A file named .csv may hold tabs, and one named .tsv commas, so both are read as CSV
             // with a detected delimiter.
             (None, _) => Format::Csv,
         })
+    }
+
+    fn has_parquet_magic(&self) -> bool {
+        let is_at = |offset| {
+            let mut bytes = [0; PARQUET_MAGIC.len()];
+            self.file.read_exact_at(&mut bytes, offset).is_ok() && bytes == *PARQUET_MAGIC
+        };
+        is_at(0) && is_at(self.size_bytes - PARQUET_MAGIC.len() as u64)
     }
 
     fn starts_as_json(&self) -> Result<bool> {
@@ -139,6 +168,23 @@ impl Source {
 
 /// Refuses flags that contradict `format`, or would have no effect on it.
 fn check_format_flags(format: Format, options: &ImportOptions) -> Result<()> {
+    let text_flags = [
+        (options.delimiter.is_some(), "--delimiter"),
+        (!options.nulls.is_empty(), "--null"),
+        (options.skip_rows > 0, "--skip-rows"),
+        (options.decimal_comma, "--decimal-comma"),
+        (options.thousands, "--thousands"),
+        (!options.date_formats.is_empty(), "--date-format"),
+        (options.encoding.is_some(), "--encoding"),
+    ];
+    let text_flag = text_flags.iter().find(|it| it.0).map(|it| it.1);
+    if format == Format::Parquet
+        && let Some(flag) = text_flag.or(options.guard.flag())
+    {
+        return Err(Error::invalid(format!(
+            "{flag} is for files of text, and Parquet has types of its own"
+        )));
+    }
     if format == Format::Tsv && options.delimiter.is_some_and(|it| it != b'\t') {
         return Err(Error::invalid(
             "--format tsv means tabs between cells; drop either it or --delimiter",

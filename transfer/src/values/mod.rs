@@ -8,3 +8,4 @@ pub(crate) mod dates;
 pub(crate) mod dialect;
 pub(crate) mod key;
 pub(crate) mod number;
+pub(crate) mod typed;

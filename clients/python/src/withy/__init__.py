@@ -14,6 +14,7 @@ from withy._errors import (
     CursorExpired,
     DiskFull,
     Error,
+    FunctionNotFound,
     IndexNotFound,
     IndexNotReady,
     Internal,
@@ -22,6 +23,7 @@ from withy._errors import (
     LimitExceeded,
     LockHeld,
     LockLost,
+    NodeNotFound,
     NoMajority,
     NotAllowed,
     OutcomeUnknown,
@@ -44,6 +46,7 @@ from withy._errors import (
     Unreachable,
     WrongCluster,
 )
+from withy._functions import Called, Function
 from withy._index import Index
 from withy._job import JobAction, TableJob
 from withy._layout import Partitioning
@@ -63,6 +66,7 @@ __all__ = [
     "AlreadyExists",
     "BadRequest",
     "BatchFailed",
+    "Called",
     "CheckViolation",
     "Client",
     "Column",
@@ -79,6 +83,8 @@ __all__ = [
     "Error",
     "Event",
     "Filter",
+    "Function",
+    "FunctionNotFound",
     "History",
     "Index",
     "IndexNotFound",
@@ -95,6 +101,7 @@ __all__ = [
     "LockHeld",
     "LockLost",
     "NoMajority",
+    "NodeNotFound",
     "NotAllowed",
     "OutcomeUnknown",
     "Overflow",

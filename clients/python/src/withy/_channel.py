@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import random
 import re
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +36,8 @@ _OPTIONS = (
     ("grpc.http2.max_pings_without_data", 0),
 )
 
+_REPORT_LIFE_S = 0.2
+
 # grpcio tells only in words that a call never left. Should they change, a sure failure is reported as unknown.
 _NEVER_SENT = ("failed to connect to all addresses", "DNS resolution failed", "errors resolving")
 # The same goes for TLS. Should these change, the client goes on trying until its timeout.
@@ -54,12 +58,33 @@ class Node:
     def __init__(self, address: str, credentials: grpc.ChannelCredentials | None) -> None:
         self.address = address
         self.failed_at = float("-inf")
+        self.zone = ""
+        self.own_reads: set[object] = set()
+        """A token for each read that this client has under way there."""
+        self._reported = (0, 0.0)
         # With no scheme, grpcio would take a host that is called `unix` for one.
         target = f"dns:///{address}"
         if credentials:
             self.channel = grpc.secure_channel(target, credentials, _OPTIONS)
         else:
             self.channel = grpc.insecure_channel(target, _OPTIONS)
+
+    def reads(self) -> int:
+        """How many reads it has under way, as far as this client knows."""
+        reported, until = self._reported
+        return max(len(self.own_reads), reported if time.monotonic() < until else 0)
+
+    def read(self, method: Method[Reply], body: bytes, timeout_s: float, headers: Headers) -> Reply:
+        """Makes a call that counts in `reads`."""
+        self.own_reads.add(token := object())
+        try:
+            reply, call = self.unary(method).with_call(body, timeout_s, headers)
+        finally:
+            self.own_reads.remove(token)
+        if busy := dict(cast("Iterable[tuple[str, str]]", call.initial_metadata())).get("withy-busy"):
+            # Each client forgets it at another moment, so that they do not all come back at once.
+            self._reported = (int(busy), time.monotonic() + random.uniform(0, _REPORT_LIFE_S))
+        return reply
 
     def unary(self, method: Method[Reply]) -> grpc.UnaryUnaryMultiCallable[bytes, Reply]:
         return self.channel.unary_unary(f"/withy.v1.{method.name}", None, method.reply.FromString)

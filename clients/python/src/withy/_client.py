@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from withy import _levels, _query, _transaction, _txn
+from withy import _functions, _levels, _query, _transaction, _txn
 from withy._channel import Method, bearer, trusting
 from withy._columns import Column, check_messages, column_messages
-from withy._durations import Duration, History, history_message, ttl_message
+from withy._durations import Duration, History, duration_message, history_message, seconds, ttl_message
 from withy._errors import InvalidArgument, RowNotFound
+from withy._functions import Called, Function
 from withy._index import GET_INDEX, Index
 from withy._keys import KeyVersion
 from withy._layout import PARTITIONINGS, Partitioning
@@ -63,6 +65,7 @@ class Client:
         timeout: float = 10.0,
         ca_cert: str | os.PathLike[str] | None = None,
         token: str | None = None,
+        zone: str = "",
     ) -> None:
         """Connects through any of `endpoints`, and learns the other nodes from it.
 
@@ -72,6 +75,8 @@ class Client:
 
         A cluster with TLS needs `ca_cert`, the path of its CA's certificate, and `token`, which is sent only over
         TLS. They default to WITHY_CA_CERT and WITHY_TOKEN.
+
+        `zone` is where the client is, as nodes have it from `--zone`. Its reads go to nodes there first.
         """
         if endpoints is None:
             endpoints = os.environ.get("WITHY_ENDPOINTS") or "127.0.0.1:7440"
@@ -82,7 +87,19 @@ class Client:
         ca_cert = os.environ.get("WITHY_CA_CERT") if ca_cert is None else ca_cert
         token = os.environ.get("WITHY_TOKEN", "") if token is None else token
         credentials, headers = (trusting(ca_cert), bearer(token)) if ca_cert else (None, ())
-        self._caller = Caller(Topology(addresses, timeout, credentials, headers), timeout)
+        self._caller = Caller(Topology(addresses, timeout, credentials, headers, zone), timeout)
+
+    def with_max_staleness(self, staleness: Duration) -> Client:
+        """A client on the same connections whose gets, scans and finds a replica may answer alone.
+
+        They work while the cluster has no majority, and have every write that was acknowledged `staleness` before them.
+        That holds for the tables and indexes that it opens too. Writes, transactions, snapshots and SQL are as ever.
+        """
+        bound = duration_message(seconds("max_staleness", staleness))
+        _levels.require(self._caller, _levels.STALE_READS)
+        stale = copy.copy(self)
+        stale._caller = replace(self._caller, max_staleness=bound)
+        return stale
 
     def close(self) -> None:
         """Closes its connections. Snapshots and locks that are still open end with their leases, and watches fail."""
@@ -97,7 +114,7 @@ class Client:
     def get(self, key: str) -> Entry | None:
         """Reads a key of `kv`."""
         try:
-            reply = self._caller.call(GET, kv_pb2.GetRequest(key=_utf8(key)))
+            reply = self._caller.read(GET, kv_pb2.GetRequest(key=_utf8(key), max_staleness=self._caller.max_staleness))
         except RowNotFound:
             return None
         return Entry(reply.value, reply.version, expiry_of(reply))
@@ -134,7 +151,8 @@ class Client:
 
     def table(self, name: str) -> Table:
         """Opens a table; `kv` is one too. From now on, a `Txn` that names it assumes the key that it has now."""
-        return self._open(self._caller.call(GET_TABLE, catalog_pb2.GetTableRequest(name=name)))
+        request = catalog_pb2.GetTableRequest(name=name, max_staleness=self._caller.max_staleness)
+        return self._open(self._caller.call(GET_TABLE, request))
 
     def tables(self) -> list[Table]:
         """Every table, in order of name."""
@@ -151,7 +169,7 @@ class Client:
             request.page_token = page.next_page_token
 
     def views(self) -> list[View]:
-        """Every view, in order of name."""
+        """Every view and external table, in order of name."""
         return list_views(self._caller)
 
     def create_table(
@@ -200,12 +218,32 @@ class Client:
 
     def index(self, name: str) -> Index:
         """Opens an index."""
-        return Index(self._caller, self._caller.call(GET_INDEX, catalog_pb2.GetIndexRequest(name=name)))
+        request = catalog_pb2.GetIndexRequest(name=name, max_staleness=self._caller.max_staleness)
+        return Index(self._caller, self._caller.call(GET_INDEX, request))
 
     def drop_index(self, name: str) -> None:
         self._caller.call(
             _DROP_INDEX, catalog_pb2.DropIndexRequest(name=name, request_id=new_request_id()), writes=True
         )
+
+    def create_function(self, name: str, wasm: bytes | str, *, args: Sequence[str] = (), returns: str) -> None:
+        """Stores a WebAssembly module, binary or text, that exports a function of this name."""
+        _functions.create(self._caller, name, _utf8(wasm), args, returns)
+
+    def functions(self) -> list[Function]:
+        """Every function, in order of name."""
+        return _functions.list_functions(self._caller)
+
+    def drop_function(self, name: str) -> None:
+        _functions.drop(self._caller, name)
+
+    def call(self, name: str, calls: Iterable[Sequence[Value]], *, nodes: Sequence[str] = ()) -> Iterator[Called]:
+        """Calls a function with each list of arguments, on the `nodes` with these names or else on all.
+
+        The next call goes to whichever has room, and those of a node that fails are made again elsewhere. The results
+        come in order.
+        """
+        return _functions.spread(self._caller, name, calls, nodes)
 
     def snapshot(self, *tables: str) -> Snapshot:
         """Opens a snapshot of these tables, or of all, for the `snapshot` of scans and finds."""

@@ -26,6 +26,18 @@ class TableNotFound(Rejected):
     reason = "TABLE_NOT_FOUND"
 
 
+class FunctionNotFound(Rejected):
+    """No function has that name, or the one that had it was replaced."""
+
+    reason = "FUNCTION_NOT_FOUND"
+
+
+class NodeNotFound(Rejected):
+    """No node has that name."""
+
+    reason = "NODE_NOT_FOUND"
+
+
 class IndexNotFound(Rejected):
     """No index has that name."""
 

@@ -13,7 +13,7 @@ from withy._errors import Refused
 from withy._retry import Caller
 from withy.v1 import cluster_pb2
 
-_GET_STATUS = Method("Cluster/GetStatus", cluster_pb2.Status)
+GET_STATUS = Method("Cluster/GetStatus", cluster_pb2.Status)
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,14 @@ SQL_TRANSACTIONS = Feature(2, "an SQL transaction")
 CHECKS = Feature(2, "a CHECK constraint")
 ALTER_TABLE = Feature(2, "changing a table's shape")
 VIEWS = Feature(2, "a view")
+STALE_READS = Feature(2, "a read with a bound on its staleness")
+FUNCTIONS = Feature(2, "a user's function")
 
 
 def require(caller: Caller, feature: Feature) -> None:
     if caller.topology.level >= feature.level:
         return
-    status = caller.call(_GET_STATUS, cluster_pb2.GetStatusRequest())
+    status = caller.call(GET_STATUS, cluster_pb2.GetStatusRequest())
     if status.level >= feature.level:
         caller.topology.level = status.level
         return

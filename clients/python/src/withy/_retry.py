@@ -14,6 +14,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import grpc
+from google.protobuf import duration_pb2
 from google.protobuf.message import Message
 
 from withy._channel import Headers, Method, Node, Reply
@@ -74,6 +75,8 @@ class Caller:
     opened: dict[str, KeyVersion] = field(default_factory=dict)
     """By name, the key that each table had when the client last opened it. A client's callers share it."""
     held: Headers = ()
+    max_staleness: duration_pb2.Duration | None = None
+    """For its gets, scans and finds."""
 
     @property
     def headers(self) -> Headers:
@@ -87,8 +90,20 @@ class Caller:
         body, headers = serialise(request), self.headers
         return self.repeat(lambda node, allowed_s: node.unary(method)(body, allowed_s, headers), writes=writes)
 
+    def read(self, method: Method[Reply], request: Message) -> Reply:
+        """As `call`, for a request that any replica can answer."""
+        body, headers = serialise(request), self.headers
+        return self.repeat(
+            lambda node, allowed_s: node.read(method, body, allowed_s, headers), writes=False, any_replica=True
+        )
+
     def repeat(
-        self, attempt: Callable[[Node, float], Answer], *, writes: bool, settled: frozenset[str] = SETTLED
+        self,
+        attempt: Callable[[Node, float], Answer],
+        *,
+        writes: bool,
+        settled: frozenset[str] = SETTLED,
+        any_replica: bool = False,
     ) -> Answer:
         """Gives `attempt` a node and the seconds that it may take, until it returns or fails for good.
 
@@ -101,7 +116,8 @@ class Caller:
         telling: Error | None = None
         while True:
             try:
-                node, began = self.topology.pick(), time.monotonic()
+                node = self.topology.pick_reader() if any_replica else self.topology.pick()
+                began = time.monotonic()
             except Error as closed:
                 raise (unknown(closed) if maybe_applied else closed) from None
             try:

@@ -77,6 +77,7 @@ class Source:
             count_only=count_only,
             compact=True,
             snapshot=snapshot.id if snapshot else "",
+            max_staleness=None if snapshot else self.caller.max_staleness,
         )
         # The name of this field is a keyword of Python.
         getattr(request, "from").extend(encode_values(options.get("start", ())))
@@ -89,9 +90,9 @@ class Source:
         while left > 0:
             request.page_size = min(options.get("page_size", _PAGE_ROWS), _MOST_PAGE_ROWS, left)
             if self.index is None:
-                page = self.caller.call(_SCAN, request)
+                page = self.caller.read(_SCAN, request)
             else:
-                page = self.caller.call(_FIND, kv_pb2.FindRequest(index=self.index, scan=request))
+                page = self.caller.read(_FIND, kv_pb2.FindRequest(index=self.index, scan=request))
             page.count = min(page.count, left)
             del page.rows[page.count :]
             left -= page.count

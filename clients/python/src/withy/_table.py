@@ -89,16 +89,19 @@ class Table:
         """How long its changes are kept. `watched` is `auto` that a watch has turned on."""
 
     def get(self, key: Key) -> Row | None:
+        staleness = self._caller.max_staleness
+        request = kv_pb2.GetRequest(table=self.name, key_values=encode_key(key), max_staleness=staleness)
         try:
-            reply = self._caller.call(GET, kv_pb2.GetRequest(table=self.name, key_values=encode_key(key)))
+            reply = self._caller.read(GET, request)
         except RowNotFound:
             return None
         return self._found(reply)
 
     def batch_get(self, keys: Iterable[Key]) -> list[Row | None]:
         """Reads up to 10,000 rows, in the order of `keys`. They are not read at one instant."""
-        request = kv_pb2.BatchGetRequest(table=self.name, row_keys=[kv_pb2.Key(values=encode_key(key)) for key in keys])
-        return [self._found(it) if it.version else None for it in self._caller.call(_BATCH_GET, request).results]
+        row_keys = [kv_pb2.Key(values=encode_key(key)) for key in keys]
+        request = kv_pb2.BatchGetRequest(table=self.name, row_keys=row_keys, max_staleness=self._caller.max_staleness)
+        return [self._found(it) if it.version else None for it in self._caller.read(_BATCH_GET, request).results]
 
     def put(self, row: Mapping[str, Value], *, when: Condition | None = None, ttl: Duration | None = None) -> Row:
         """Replaces the whole row, and returns it as stored, with its defaults and version.

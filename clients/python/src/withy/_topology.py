@@ -20,14 +20,23 @@ _STRAGGLERS_S = 0.2
 _ASK_AGAIN_S = 0.05
 _REFRESH_S = 30.0
 _REFRESH_TIMEOUT_S = 3.0
+_AVOID_S = 10.0
+# Reads that meet on one node share its round with the leader, so another gets one only if it has this many fewer.
+_READ_MARGIN = 8
 
 
 class Topology:
     """It may be stale, which costs an attempt. Threads share it."""
 
     def __init__(
-        self, endpoints: Sequence[str], timeout_s: float, credentials: grpc.ChannelCredentials | None, bearer: Headers
+        self,
+        endpoints: Sequence[str],
+        timeout_s: float,
+        credentials: grpc.ChannelCredentials | None,
+        bearer: Headers,
+        zone: str = "",
     ) -> None:
+        self._zone = zone
         self._credentials = credentials
         self._endpoints = [parse_address(endpoint) for endpoint in endpoints]
         if not self._endpoints:
@@ -59,6 +68,21 @@ class Topology:
                 self._refresh = None
             return min(self._nodes.values(), key=lambda node: node.failed_at)
 
+    def pick_reader(self) -> Node:
+        """The least busy node that has not failed lately, in the client's zone if any is."""
+        usual, now = self.pick(), time.monotonic()
+
+        def rank(node: Node) -> tuple[bool, int]:
+            is_far = bool(self._zone) and node.zone != self._zone
+            return is_far, node.reads() + (0 if node is usual else _READ_MARGIN)
+
+        return min([usual, *(it for it in self._nodes.values() if now - it.failed_at > _AVOID_S)], key=rank)
+
+    def node_at(self, address: str) -> Node:
+        """The node that advertises `address`."""
+        with self._lock:
+            return self._nodes.get(address) or Node(parse_address(address), self._credentials)
+
     def shun(self, node: Node) -> None:
         node.failed_at = self._refresh_at = time.monotonic()
 
@@ -85,6 +109,9 @@ class Topology:
                 addresses.append(parse_address(address))
         # A node that has left is not closed, since calls may be under way. Its channel ends with the last of them.
         self._nodes = {it: self._nodes.get(it) or Node(it, self._credentials) for it in dict.fromkeys(addresses)}
+        zones = {layout.addresses[node]: zone for node, zone in layout.zones.items()}
+        for address, known in self._nodes.items():
+            known.zone = zones.get(address, "")
 
     def _first_layout(self, timeout_s: float) -> Layout:
         deadline = time.monotonic() + timeout_s

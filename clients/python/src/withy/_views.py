@@ -24,6 +24,8 @@ class View:
     columns: tuple[Column, ...]
     sources: tuple[str, ...]
     """The present names of the tables and views that it reads."""
+    location: str | None = None
+    """For an external table, the file or folder with its rows. `query` is then the statement that made it."""
 
 
 def list_views(caller: Caller) -> list[View]:
@@ -44,4 +46,5 @@ def list_views(caller: Caller) -> list[View]:
 
 def _view_from(message: catalog_pb2.View) -> View:
     columns = tuple(map(column_from, message.columns))
-    return View(message.name, message.query, columns, tuple(source.name for source in message.sources))
+    sources = tuple(source.name for source in message.sources)
+    return View(message.name, message.query, columns, sources, message.files.location or None)

@@ -70,6 +70,7 @@ const ROUTES: &[Routes] = &[
             "ListIndexes",
             "GetTableJob",
             "ListViews",
+            "ListFunctions",
         ],
     },
     Routes {
@@ -81,6 +82,7 @@ const ROUTES: &[Routes] = &[
             "AlterTable",
             "ControlTableJob",
             "RestoreView",
+            "DropFunction",
             "CacheTable",
             "SetTable",
             "DropTable",
@@ -127,7 +129,12 @@ const ROUTES: &[Routes] = &[
     Routes {
         prefix: QUERY,
         need: Need::Role(Read),
-        names: &["Join", "Sql", "Session", "Explain", "GetActivity"],
+        names: &["Join", "Sql", "Session", "Explain", "GetActivity", "Call"],
+    },
+    Routes {
+        prefix: QUERY,
+        need: Need::Role(Admin),
+        names: &["CreateFunction"],
     },
     Routes {
         prefix: FLIGHT,

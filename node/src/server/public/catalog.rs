@@ -1,4 +1,4 @@
-//! The service `Catalog`: tables, indexes and views.
+//! The service `Catalog`: tables, indexes, views and functions.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use withy_proto::v1::{self, catalog_server};
 use withy_proto::{decode_all, status_of};
 
 use super::lists::page_of;
-use super::metadata::{open, request_key};
+use super::metadata::{open, request_key, staleness};
 use super::{Reply, decode, reply};
 use crate::cluster::alter::AlterRequest;
 use crate::cluster::reshapes::{self, Control};
@@ -23,6 +23,7 @@ use crate::routing::{MetaClient, RetryState};
 const TABLE_LIST: u64 = 0;
 const INDEX_LIST: u64 = 1;
 const VIEW_LIST: u64 = 2;
+const FUNCTION_LIST: u64 = 3;
 
 pub(crate) struct CatalogService {
     pub meta: Arc<MetaClient>,
@@ -119,6 +120,7 @@ impl catalog_server::Catalog for CatalogService {
 
     async fn get_table(&self, request: Request<v1::GetTableRequest>) -> Reply<v1::Table> {
         let (request, mut retry) = open(request);
+        retry.staleness = staleness(request.max_staleness)?;
         let view = self.view(&mut retry).await?;
         definition(view.table(&request.name))
     }
@@ -227,6 +229,33 @@ impl catalog_server::Catalog for CatalogService {
         )
     }
 
+    async fn list_functions(
+        &self,
+        request: Request<v1::ListFunctionsRequest>,
+    ) -> Reply<v1::ListFunctionsResponse> {
+        let (request, mut retry) = open(request);
+        let view = self.view(&mut retry).await?;
+        let all = view.state.functions.values();
+        let all = all.map(|it| (it.name.clone().into_bytes(), it.clone()));
+        let page = page_of(all, FUNCTION_LIST, request.page_size, &request.page_token);
+        reply(
+            page.map(|(functions, next_page_token)| v1::ListFunctionsResponse {
+                functions,
+                next_page_token,
+            }),
+        )
+    }
+
+    async fn drop_function(
+        &self,
+        request: Request<v1::DropFunctionRequest>,
+    ) -> Reply<v1::DropFunctionResponse> {
+        let (request, mut retry) = open(request);
+        let key = request_key(&request.request_id, &request)?;
+        let dropped = self.catalog.drop_function(key, &request.name, &mut retry);
+        reply(dropped.await.map(|()| v1::DropFunctionResponse {}))
+    }
+
     async fn cache_table(&self, request: Request<v1::CacheTableRequest>) -> Reply<v1::Table> {
         let (request, mut retry) = open(request);
         let key = request_key(&request.request_id, &request)?;
@@ -287,6 +316,7 @@ impl catalog_server::Catalog for CatalogService {
 
     async fn get_index(&self, request: Request<v1::GetIndexRequest>) -> Reply<v1::Index> {
         let (request, mut retry) = open(request);
+        retry.staleness = staleness(request.max_staleness)?;
         let view = self.view(&mut retry).await?;
         reply(index_status(&view, &request.name))
     }

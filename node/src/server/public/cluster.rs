@@ -86,6 +86,7 @@ impl Cluster for ClusterService {
         };
         let state = &view.state;
         let leader = |&group: &u64| Some((group, self.router.leader_of(GroupId(group))?.0));
+        let zoned = state.nodes.iter().filter(|it| !it.1.zone.is_empty());
         Ok(Response::new(v1::Layout {
             cluster_id: self.context.cluster.to_string(),
             version: state.version,
@@ -102,6 +103,7 @@ impl Cluster for ClusterService {
                 .map(shown)
                 .collect(),
             leaders: state.groups.keys().filter_map(leader).collect(),
+            zones: zoned.map(|(&id, node)| (id, node.zone.clone())).collect(),
         }))
     }
 

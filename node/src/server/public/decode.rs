@@ -188,7 +188,13 @@ pub(super) fn transaction(request: v1::TxnRequest, id: RequestId) -> Result<Vec<
 }
 
 pub(super) fn scan(mut request: v1::ScanRequest) -> Result<ScanRequest> {
-    // These three may differ from page to page.
+    if request.max_staleness.is_some() && !request.snapshot.is_empty() {
+        return Err(Error::invalid(
+            "a scan reads a snapshot or has a max_staleness, not both",
+        ));
+    }
+    // These four may differ from page to page.
+    request.max_staleness = None;
     let page_rows = page_size(std::mem::take(&mut request.page_size))?;
     let page_token = std::mem::take(&mut request.page_token);
     request.compact = false;

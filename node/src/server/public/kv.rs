@@ -10,8 +10,9 @@ use withy_model::{ClusterId, Error, Reason, Result, TableId, limits};
 use withy_proto::v1::{self, kv_server::Kv, write::Kind};
 use withy_proto::{WatchResponse, decode_duration, stale_route, status_of};
 
+use super::busy::ReadsUnderWay;
 use super::encode::{self, PageEncoder};
-use super::metadata::{open, open_routable, request_key};
+use super::metadata::{open, open_routable, request_key, staleness};
 use super::{Reply, decode, reply, watch};
 use crate::cluster::RequestKey;
 use crate::gateway::get::Got;
@@ -33,6 +34,7 @@ pub(crate) struct KvService {
     pub locks: Arc<Locks>,
     /// It has admitted each call. The pages of a stream come later, so each asks it again.
     pub guard: Guard,
+    pub reads: Arc<ReadsUnderWay>,
 }
 
 fn check_count(count: usize) -> Result<()> {
@@ -113,11 +115,14 @@ impl KvService {
 impl Kv for KvService {
     async fn get(&self, request: Request<v1::GetRequest>) -> Reply<v1::GetResponse> {
         let (request, mut retry) = open_routable(request);
+        retry.staleness = staleness(request.max_staleness)?;
+        let read = self.reads.begin();
         let keys = [decode::key(request.key, request.key_values).map_err(status_of)?];
         let rows = self.read(&request.table, &keys, &mut retry).await;
         let mut rows = rows.map_err(|error| status_with_redirect(error, &retry))?;
         let row = rows.pop().filter(|row| row.version != 0);
-        reply(row.ok_or_else(|| Error::new(Reason::RowNotFound, "there is no row with that key")))
+        let missing = || Error::new(Reason::RowNotFound, "there is no row with that key");
+        read.end(reply(row.ok_or_else(missing)))
     }
 
     async fn batch_get(
@@ -125,6 +130,8 @@ impl Kv for KvService {
         request: Request<v1::BatchGetRequest>,
     ) -> Reply<v1::BatchGetResponse> {
         let (request, mut retry) = open(request);
+        retry.staleness = staleness(request.max_staleness)?;
+        let read = self.reads.begin();
         if !request.keys.is_empty() && !request.row_keys.is_empty() {
             return reply(Err(Error::invalid("give either keys or row_keys")));
         }
@@ -134,7 +141,9 @@ impl Kv for KvService {
             keys.push(decode::key(Vec::new(), key.values).map_err(status_of)?);
         }
         let results = self.read(&request.table, &keys, &mut retry).await;
-        reply(results.map(|results| v1::BatchGetResponse { results }))
+        read.end(reply(
+            results.map(|results| v1::BatchGetResponse { results }),
+        ))
     }
 
     async fn put(&self, request: Request<v1::PutRequest>) -> Reply<v1::PutResponse> {
@@ -219,9 +228,11 @@ impl Kv for KvService {
 
     async fn scan(&self, request: Request<v1::ScanRequest>) -> Reply<v1::ScanResponse> {
         let (request, mut retry) = open(request);
+        retry.staleness = staleness(request.max_staleness)?;
+        let read = self.reads.begin();
         let compact = request.compact;
         let request = decode::scan(request).map_err(status_of)?;
-        reply(self.scan_page(&request, compact, &mut retry).await)
+        read.end(reply(self.scan_page(&request, compact, &mut retry).await))
     }
 
     type StreamScanStream = BoxStream<'static, Result<v1::ScanResponse, Status>>;
@@ -231,7 +242,8 @@ impl Kv for KvService {
         &self,
         request: Request<v1::ScanRequest>,
     ) -> Reply<Self::StreamScanStream> {
-        let (request, caller) = open(request);
+        let (request, mut caller) = open(request);
+        caller.staleness = staleness(request.max_staleness)?;
         let compact = request.compact;
         let first = (self.clone(), decode::scan(request), caller);
         let pages = stream::try_unfold(Some(first), move |state| async move {
@@ -242,6 +254,7 @@ impl Kv for KvService {
             let _memory = service.guard.admit_page().await?;
             let mut retry = RetryState::default();
             retry.rights = caller.rights;
+            retry.staleness = caller.staleness;
             retry.held_keys = caller.held_keys;
             let page = service.scan_page(&request, compact, &mut retry).await;
             let page = page.map_err(status_of)?;
@@ -255,10 +268,12 @@ impl Kv for KvService {
     async fn find(&self, request: Request<v1::FindRequest>) -> Reply<v1::ScanResponse> {
         let (v1::FindRequest { index, scan }, mut retry) = open(request);
         let scan = scan.unwrap_or_default();
+        retry.staleness = staleness(scan.max_staleness)?;
+        let read = self.reads.begin();
         let mut page = PageEncoder::new(scan.compact);
         let request = decode::scan(scan).map_err(status_of)?;
         let end = find::find(&self.gateway, &index, &request, &mut page, &mut retry).await;
-        reply(end.map(|end| page.finish(end)))
+        read.end(reply(end.map(|end| page.finish(end))))
     }
 
     type WatchStream = BoxStream<'static, Result<WatchResponse, Status>>;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use prost::{Message, Name};
 use tonic::{Request, Status};
 use withy_model::{Error, RequestId, TableId, limits};
-use withy_proto::{DIRECT_HEADER, KEYS_HEADER, status_of};
+use withy_proto::{DIRECT_HEADER, KEYS_HEADER, decode_duration, status_of};
 
 use crate::cluster::RequestKey;
 use crate::routing::RetryState;
@@ -66,6 +66,12 @@ pub(super) fn open_routable<T>(request: Request<T>) -> (T, RetryState) {
     let (message, mut retry) = open(request);
     retry.wants_redirect = wants_redirect;
     (message, retry)
+}
+
+/// A request's `max_staleness`.
+pub(super) fn staleness(given: Option<prost_types::Duration>) -> Result<Duration, Status> {
+    let given = given.map(|it| decode_duration("max_staleness", it));
+    Ok(given.transpose().map_err(status_of)?.unwrap_or_default())
 }
 
 /// The key of a request with this id, which may be empty.

@@ -3,6 +3,7 @@
 //! The messages of `Kv` and `Catalog` go no further into the node than this. Of those of `Cluster`,
 //! `control` takes three requests as they are, and builds the reports.
 
+mod busy;
 mod catalog;
 mod cluster;
 mod decode;

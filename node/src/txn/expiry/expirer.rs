@@ -1,6 +1,7 @@
 //! Deleting due rows, for whoever has met them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::Instant;
@@ -23,11 +24,13 @@ pub(crate) struct Expirer {
 }
 
 impl Expirer {
-    /// The table and the time by which its rows are due, unless surely none of this group's is.
+    /// The table and the time by which its rows are due, unless surely none of this group's is. For a stale
+    /// read that time is `staleness` ago.
     pub async fn due_by(
         &self,
         replica: &Replica,
         table: TableId,
+        staleness: Duration,
     ) -> Result<Option<(Arc<Table>, i64)>, GroupError> {
         let meta = replica.group.meta();
         let table = meta.tables.get(&table);
@@ -37,6 +40,7 @@ impl Expirer {
             return Ok(None);
         };
         let now = self.clocks.now(&meta.descriptor).await?.earliest;
+        let now = now.saturating_sub_unsigned(staleness.as_micros() as u64);
         let may_have_due = replica.group.may_have_due(table.id(), now);
         Ok(may_have_due.then(|| (table.clone(), now)))
     }
@@ -72,7 +76,7 @@ impl Expirer {
         table: TableId,
         deadline: Instant,
     ) -> Result<bool, GroupError> {
-        let Some((table, now)) = self.due_by(replica, table).await? else {
+        let Some((table, now)) = self.due_by(replica, table, Duration::ZERO).await? else {
             return Ok(false);
         };
         let _sweeping = replica.sweeping.lock().await;
@@ -124,7 +128,7 @@ impl Expirer {
         }
         // The leader may be another replica, and this one is about to be read.
         if !keys.is_empty() {
-            replica.read_barrier().await?;
+            replica.catch_up(Duration::ZERO).await?;
         }
         Ok(())
     }

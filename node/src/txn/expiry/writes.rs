@@ -126,7 +126,7 @@ async fn clear_the_way(
     };
     let keys = operations().map(|it| (table.id(), &it.key));
     wait_for_rows(resolver, replica, own, keys, deadline).await?;
-    let due_by = expirer.due_by(replica, table.id()).await?;
+    let due_by = expirer.due_by(replica, table.id(), Duration::ZERO).await?;
     if let Some(due_by) = &due_by {
         let keys = operations().map(|it| it.key.clone()).collect();
         expirer
@@ -150,7 +150,7 @@ async fn clear_the_way(
     let Rivals { rows, entries } = blocking(find).await.map_err(|_| GroupError::Blocked)?;
     let keys = rows.iter().map(|key| (table.id(), key));
     wait_for_rows(resolver, replica, own, keys, deadline).await?;
-    if let Some(due_by) = &expirer.due_by(replica, table.id()).await? {
+    if let Some(due_by) = &expirer.due_by(replica, table.id(), Duration::ZERO).await? {
         expirer
             .expire_among(replica, due_by, rows, deadline)
             .await?;

@@ -6,13 +6,14 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use datafusion_distributed::Worker;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use withy_model::Result;
+use withy_model::{Error, Reason, Result};
 use withy_proto::peer::{TaskReport, TaskStart};
 
 use super::pauses::PausedTasks;
 use super::stages;
 use super::task::{Registry, Task, task_ended};
 use crate::context::QueryContext;
+use crate::functions::FunctionSet;
 
 /// Runs a node's tasks.
 pub(crate) struct Executor {
@@ -55,15 +56,34 @@ impl Executor {
         permit.map_err(|_| task_ended())
     }
 
+    /// The users' functions with this digest, which is 0 for a plan that calls none.
+    async fn functions(&self, digest: u64) -> Result<Option<Arc<FunctionSet>>> {
+        if digest == 0 {
+            return Ok(None);
+        }
+        let found = self.context.functions_for(|it| it.digest == digest).await?;
+        if found.digest != digest {
+            let message = "a function was created or dropped as the query began; run it again";
+            return Err(Error::new(Reason::TableChanged, message));
+        }
+        Ok(Some(found))
+    }
+
     /// Waits for a permit, and starts a task.
     pub async fn admit(&self, start: TaskStart) -> Result<RunningTask> {
+        let functions = self.functions(start.functions).await?;
         let permit = self.permit().await?;
         let pool = &self.context.pool;
         if pool.spare_bytes() < pool.limit_bytes / 4 {
             self.paused.end_oldest();
         }
         self.context.update_spill_limit();
-        let task = Arc::new(Task::new(self.context.clone(), self.worker.clone(), start));
+        let task = Arc::new(Task::new(
+            self.context.clone(),
+            self.worker.clone(),
+            start,
+            functions,
+        ));
         self.running.lock().insert(start.query, task.clone());
         Ok(RunningTask {
             task,

@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties,
@@ -42,7 +42,11 @@ pub(super) fn worker(running: Weak<Registry>) -> Worker {
             .as_ref()
             .and_then(|it| it.get_extension::<DistributedTaskContext>());
         let state = task.zip(position).map(|(task, position)| {
-            let mut state = task.context.state.clone();
+            let state = task
+                .functions
+                .as_ref()
+                .map_or(&task.context.state, |it| &it.state);
+            let mut state = SessionState::clone(state);
             *state.config_mut() = task
                 .config()
                 .with_extension(position)

@@ -23,6 +23,7 @@ use super::channels::Resolver;
 use crate::context::QueryContext;
 use crate::errors::{interrupted, to_datafusion};
 use crate::exec::stream::Plan;
+use crate::functions::FunctionSet;
 use crate::work_limits::{self, WorkLimits};
 
 /// The header by which a call to a worker names its query, and so its task.
@@ -34,6 +35,8 @@ pub(super) type Registry = Mutex<HashMap<u64, Arc<Task>>>;
 pub(crate) struct Task {
     pub context: Arc<QueryContext>,
     pub start: TaskStart,
+    /// Those that the plan was made with, if it calls any.
+    pub(super) functions: Option<Arc<FunctionSet>>,
     /// What the task has read, received and spilled so far.
     pub report: Mutex<TaskReport>,
     /// Set once the first scan has waited for this node's replicas to learn of the snapshot.
@@ -64,7 +67,12 @@ pub(crate) fn task_ended() -> Error {
 }
 
 impl Task {
-    pub(super) fn new(context: Arc<QueryContext>, worker: Worker, start: TaskStart) -> Self {
+    pub(super) fn new(
+        context: Arc<QueryContext>,
+        worker: Worker,
+        start: TaskStart,
+        functions: Option<Arc<FunctionSet>>,
+    ) -> Self {
         let began = context.pool.cache.now();
         let of_level_1 = (start.snapshot != 0).then(|| TaskSnapshot {
             id: start.snapshot,
@@ -75,6 +83,7 @@ impl Task {
         Self {
             context,
             start,
+            functions,
             snapshot: SetOnce::new_with(of_level_1),
             report: Mutex::default(),
             writes: Mutex::default(),

@@ -24,4 +24,5 @@ mod unions;
 pub(crate) use self::coercion::Coercion;
 pub(crate) use self::optimizer::{optimize, optimizer_rules};
 pub(crate) use self::rewrite::rewrite;
+pub(super) use self::shared::MOST_SENT_BYTES;
 pub(crate) use self::shared::{Reused, Shared, SharedRows, is_too_large_to_send, share};

@@ -30,7 +30,7 @@ use crate::types::bytes_of;
 
 /// Shared rows reach other nodes as a part of the plan. If they take more than this, the query runs
 /// on its coordinator alone.
-const MOST_SENT_BYTES: usize = 1 << 20;
+pub(in crate::plan) const MOST_SENT_BYTES: usize = 1 << 20;
 
 /// The aggregates whose result depends on neither the order of the rows nor their type.
 const DETERMINISTIC: [&str; 6] = ["count", "min", "max", "bool_and", "bool_or", "grouping"];

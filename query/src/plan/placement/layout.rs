@@ -23,7 +23,7 @@ const RUN_BUCKETS: u32 = 16;
 const FEW_KEYS: usize = 100;
 
 /// What one node reads: a whole group, or in a cluster with fewer groups than nodes, one of as many
-/// slices as the group has voters.
+/// slices as the group has readers.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Unit {
     group: GroupId,
@@ -43,7 +43,9 @@ pub(super) struct Layout<'a> {
     strategy: Strategy,
     /// The coordinator and the readers, in order of id.
     pub slots: Vec<NodeId>,
-    slices_groups: bool,
+    /// How many slices each group has. Empty if groups are read whole.
+    slices: BTreeMap<GroupId, u32>,
+    file_readers: Vec<NodeId>,
     /// The node that reads each unit.
     readers: BTreeMap<Unit, NodeId>,
     /// The slot of each hash partition. Every table and every exchange of the query uses this one
@@ -52,19 +54,28 @@ pub(super) struct Layout<'a> {
 }
 
 impl<'a> Layout<'a> {
-    /// Gives each unit that the scans need to the least loaded of its voters. The units with the
-    /// fewest voters up choose first.
+    /// Gives each unit that the scans need to the least loaded of the nodes that should read its group.
+    /// The units with the fewest of those choose first.
     pub fn new(
         snapshot: &'a PlanningSnapshot,
         own: NodeId,
         strategy: Strategy,
         scans: &[(&Arc<Table>, &ScanStep)],
+        divides_files: bool,
     ) -> Self {
+        let is_sliced = has_few_groups(snapshot.lookup());
+        let sliced = snapshot.lookup().groups().filter(|_| is_sliced);
+        let slices = sliced.map(|it| (it.group, snapshot.readers(it.group, own).len() as u32));
+        let mut file_readers = snapshot.file_readers(own);
+        if !divides_files || file_readers.is_empty() {
+            file_readers = vec![own];
+        }
         let mut layout = Self {
             lookup: snapshot.lookup(),
             strategy,
             slots: Vec::new(),
-            slices_groups: has_few_groups(snapshot.lookup()),
+            slices: slices.collect(),
+            file_readers,
             readers: BTreeMap::new(),
             bucket_slots: Vec::new(),
         };
@@ -78,7 +89,7 @@ impl<'a> Layout<'a> {
         let mut choices: Vec<_> = units
             .into_iter()
             .flatten()
-            .map(|unit| (unit, snapshot.readers(unit.group)))
+            .map(|unit| (unit, snapshot.readers(unit.group, own)))
             .collect();
         choices.sort_by_key(|(_, nodes)| nodes.len());
         // Ties go to the coordinator, unless every node will read something anyway. Then each reads
@@ -101,6 +112,7 @@ impl<'a> Layout<'a> {
             *loads.entry(reader).or_default() += 1;
             layout.readers.insert(unit, reader);
         }
+        loads.extend(layout.file_readers.iter().map(|&node| (node, 0)));
         layout.slots = loads.into_keys().collect();
         let slot = |bucket| {
             layout
@@ -132,6 +144,11 @@ impl<'a> Layout<'a> {
         shares
     }
 
+    /// The slots that read parts of files. There is at least one.
+    pub fn file_slots(&self) -> impl Iterator<Item = usize> {
+        (0..self.slots.len()).filter(|&slot| self.file_readers.contains(&self.slots[slot]))
+    }
+
     fn slot_of(&self, unit: Option<Unit>) -> Option<u32> {
         self.slots
             .binary_search(self.readers.get(&unit?)?)
@@ -146,8 +163,7 @@ impl<'a> Layout<'a> {
 
     /// A group's slices take its ranges, and its runs of hash partitions, in turn.
     fn unit_of(&self, group: GroupId, partition: PartitionId) -> Unit {
-        let descriptor = self.lookup.group(group).filter(|_| self.slices_groups);
-        let slices = descriptor.map_or(1, |it| it.voters().count().max(1));
+        let slices = self.slices.get(&group).map_or(1, |&it| it.max(1));
         let ordinal = if partition < PartitionId::FIRST_RANGE {
             partition.0 / RUN_BUCKETS
         } else {
@@ -155,7 +171,7 @@ impl<'a> Layout<'a> {
         };
         Unit {
             group,
-            slice: ordinal % slices as u32,
+            slice: ordinal % slices,
         }
     }
 

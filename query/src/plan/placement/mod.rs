@@ -11,6 +11,7 @@
 mod collecting;
 mod estimate;
 mod extents;
+mod files;
 mod filters;
 mod join;
 mod layout;
@@ -41,13 +42,14 @@ use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJo
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion_distributed::NetworkBoundaryExt;
+use prost::Message;
 use withy_model::{NodeId, levels};
 use withy_node::handle::{Extent, PlanningSnapshot};
 
 use self::layout::Layout;
 use self::planner::Planner;
 pub(crate) use self::strategy::JoinExplanation;
-use super::logical::is_too_large_to_send;
+use super::logical::{MOST_SENT_BYTES, is_too_large_to_send};
 use super::scope::{Scope, Strategy};
 use crate::exec::{Plan, StepExec};
 
@@ -62,6 +64,8 @@ pub(crate) struct Placement {
     pub row_bytes: u64,
     /// All that it may read.
     pub extents: Vec<Extent>,
+    /// The digest of the users' functions, or 0 if it calls none.
+    pub functions: u64,
 }
 
 /// Places an optimized plan on the nodes that `cluster` shows to be up. On a retry that is newer
@@ -79,18 +83,28 @@ pub(super) async fn place(
         plain = narrow::narrow_aggregates(plain, &scope.snapshot)?;
     }
     let mut scans = Vec::new();
+    let mut file_scans = Vec::new();
     plain.apply(|plan| {
         if let Some((scan, _)) = StepExec::as_scan(plan) {
             scans.push((scope.table_of(scan)?, scan));
         }
+        file_scans.extend(StepExec::as_files(plan).map(|it| it.0));
         Ok(TreeNodeRecursion::Continue)
     })?;
-    let layout = Layout::new(cluster, scope.context.node.id(), scope.strategy, &scans);
+    let divides_files = file_scans.iter().any(|it| files::is_divisible(it));
+    let layout = Layout::new(
+        cluster,
+        scope.context.node.id(),
+        scope.strategy,
+        &scans,
+        divides_files,
+    );
     // Only the coordinator has the rows that its transaction has written.
     let is_local = scans.iter().any(|(table, _)| scope.has_written(table.id()))
         || !cluster.has(levels::SQL_FUNCTIONS)
         || wire::would_change(query)?
-        || is_too_large_to_send(query)?;
+        || is_too_large_to_send(query)?
+        || file_scans.iter().map(|it| it.encoded_len()).sum::<usize>() > MOST_SENT_BYTES;
     let mut planner = Planner::new(scope, &layout, is_local);
     let result = moves::gather(&layout, planner.place(&plain)?)?;
     let extents = extents::extents(scope, &result.plan)?;
@@ -106,7 +120,10 @@ pub(super) async fn place(
             .create_physical_plan(query, &state)
             .await?;
     }
+    let functions = scope.functions();
+    let calls_any = !functions.called_in(query).is_empty();
     Ok(Placement {
+        functions: if calls_any { functions.digest } else { 0 },
         plan,
         slots: layout.slots,
         joins,

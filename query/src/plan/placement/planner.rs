@@ -19,7 +19,7 @@ use super::layout::Layout;
 use super::order::{Branch, Tree};
 use super::part::{Key, Part};
 use super::strategy::{JoinExplanation, JoinPlanner};
-use super::{moves, nesting, operators, width};
+use super::{files, moves, nesting, operators, width};
 use crate::exec::{Plan, StepExec, window_calls};
 use crate::plan::scope::{Scope, Strategy};
 
@@ -82,6 +82,8 @@ impl<'a> Planner<'a> {
         let layout = self.layout;
         if let Some((scan, words)) = StepExec::as_scan(plan) {
             operators::scan(self.scope, layout, self.is_local, scan, words)
+        } else if let Some((step, words)) = StepExec::as_files(plan) {
+            files::scan(layout, self.is_local, step, words)
         } else if self.scope.strategy == Strategy::Auto
             && let Some(tree) = Tree::of(plan)?
         {

@@ -15,7 +15,7 @@ pub use self::datum::{Datum, ResultColumn, SqlType};
 use super::parameters::Parameters;
 use crate::coordinator::Event;
 use crate::sql::{self, GivenRows, Request, Session, Statement, Statements};
-pub use crate::sql::{SessionState, count_parameters, default_of, key_name};
+pub use crate::sql::{SessionState, count_parameters, default_of, is_catalog_name, key_name};
 
 /// A node's SQL.
 pub struct Sessions(Statements);

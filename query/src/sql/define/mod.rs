@@ -3,6 +3,7 @@
 
 mod alter;
 mod constraints;
+mod external;
 mod from_query;
 mod indexes;
 mod tables;
@@ -15,6 +16,7 @@ use withy_model::{Error, RequestId, Result};
 
 pub(super) use self::tables::table_name;
 use super::answer::Answer;
+use super::external::files_of;
 use super::statement::Request;
 use crate::exec::tasks::Executor;
 use crate::plan::Scope;
@@ -30,7 +32,10 @@ pub(super) async fn run(
         Statement::CreateTable(create) if create.query.is_some() => {
             return Answer::of_write(from_query::create(executor, scope, create, id).await?, None);
         }
-        Statement::CreateTable(create) => tables::create(&scope, create, id).await,
+        Statement::CreateTable(create) => match files_of(create) {
+            Some(files) => external::create(&scope, create, files?, request).await,
+            None => tables::create(&scope, create, id).await,
+        },
         Statement::CreateIndex(create) => indexes::create(&scope, create, id).await,
         Statement::CreateView(create) => views::create(scope, create, request).await,
         Statement::AlterTable(statement) => alter::run(&scope, statement, request).await,

@@ -108,6 +108,8 @@ pub(super) async fn create(mut scope: Scope, create: &CreateView, request: &Requ
         query: text::defining_query(&request.text)?.to_owned(),
         columns: result_columns(&query.schema, &bound, given)?,
         sources: sources(&scope, &bound, Some(&plan))?,
+        functions: Vec::from_iter(scope.functions().called_in(&plan)),
+        files: None,
     };
     // The plan lacks what an unused table of WITH names.
     if check_readable(&scope, &view).await.is_err() {

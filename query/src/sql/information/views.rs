@@ -124,18 +124,25 @@ fn tables(snapshot: &PlanningSnapshot) -> Vec<Row> {
         .tables()
         .map(|table| texts(&[CATALOG, SCHEMA, table.name(), "BASE TABLE"]));
     stored
-        .chain(
-            snapshot
-                .views()
-                .map(|view| texts(&[CATALOG, SCHEMA, &view.name, "VIEW"])),
-        )
+        .chain(snapshot.views().map(|view| {
+            texts(&[
+                CATALOG,
+                SCHEMA,
+                &view.name,
+                view.files.map_or("VIEW", |_| "FOREIGN"),
+            ])
+        }))
         .chain(view_names().map(|name| texts(&[CATALOG, INFORMATION_SCHEMA, name, "VIEW"])))
         .collect()
 }
 
 fn views(snapshot: &PlanningSnapshot) -> Vec<Row> {
     let row = |view: withy_model::View| texts(&[CATALOG, SCHEMA, &view.name, &view.query]);
-    snapshot.views().map(row).collect()
+    snapshot
+        .views()
+        .filter(|it| it.files.is_none())
+        .map(row)
+        .collect()
 }
 
 /// The precision of a number, the radix in which that is counted, and its scale.

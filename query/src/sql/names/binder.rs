@@ -53,7 +53,8 @@ pub(crate) fn bind(query: &mut Query, scope: &Scope) -> Result<Bound> {
 
 /// The bound query that takes the place of a view's name.
 pub(crate) fn expand(view: &View, scope: &Scope) -> Result<Box<Query>> {
-    Binder::new(scope).view(view)
+    let query = Binder::new(scope).view(view)?;
+    query.ok_or_else(|| Error::internal("an external table has no query"))
 }
 
 /// The output columns of a query, or `None` if they are not known.
@@ -387,7 +388,7 @@ impl<'a> Binder<'a> {
             });
         }
         let view = self.scope.snapshot.view(&stored).filter(|_| is_ours);
-        let query = view.as_ref().map(|it| self.view(it)).transpose()?;
+        let query = view.as_ref().map(|it| self.view(it)).transpose()?.flatten();
         let relation = match &view {
             Some(view) => views::relation_of(view),
             None => relations::stored_table(self.scope, stored.clone(), schema),
@@ -401,8 +402,16 @@ impl<'a> Binder<'a> {
         Ok((views::rename(relation, source.as_ref(), alias)?, query))
     }
 
-    /// The bound query of a view, which sees nothing of the statement around it.
-    fn view(&mut self, view: &View) -> Result<Box<Query>> {
+    /// The bound query of a view, which sees nothing of the statement around it. An external table has none.
+    fn view(&mut self, view: &View) -> Result<Option<Box<Query>>> {
+        let names = view
+            .columns
+            .iter()
+            .map(|it| (it.name.to_lowercase(), it.name.clone()));
+        if view.files.is_some() {
+            self.bound.spellings.extend(names);
+            return Ok(None);
+        }
         let mut query = self
             .expansion
             .enter(view, self.common_tables.len(), self.scope)?;
@@ -410,12 +419,8 @@ impl<'a> Binder<'a> {
         self.query(&mut query)?;
         self.namespaces = outer;
         self.expansion.leave();
-        let names = view
-            .columns
-            .iter()
-            .map(|it| (it.name.to_lowercase(), it.name.clone()));
         self.bound.spellings.extend(names);
-        Ok(query)
+        Ok(Some(query))
     }
 
     /// Binds the subqueries in some expressions, and resolves the references in them.

@@ -95,7 +95,12 @@ impl Expansion {
 
 pub(super) fn relation_of(view: &View) -> Relation {
     let names = view.columns.iter().map(|it| it.name.to_lowercase());
-    Relation::new(view.name.to_lowercase(), Some(names.collect()))
+    // A view's columns have only the nearest of withy's types.
+    let typed = view.columns.iter().filter(|_| view.files.is_some());
+    Relation {
+        types: typed.map(|it| it.ty).collect(),
+        ..Relation::new(view.name.to_lowercase(), Some(names.collect()))
+    }
 }
 
 /// Makes `alias` list all columns of a table or a view, and returns what a query sees under it. With a

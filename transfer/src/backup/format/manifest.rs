@@ -6,13 +6,14 @@ use serde_json::value::RawValue;
 use withy_model::{Error, Reason, Result};
 
 use super::definition::SavedTable;
+use super::function::SavedFunction;
 use super::piece::checksum;
 use super::view::SavedView;
 use crate::backup::progress::Summary;
 use crate::backup::storage::Location;
 
 const FILE: &str = "manifest.json";
-/// The newest format. It adds expiries, times to live, histories, checks, serial columns and views, which
+/// The newest format. It adds expiries, times to live, histories, checks, serial columns, views and functions, which
 /// a release that reads only format 1 would ignore or refuse. A backup that has none of them is still
 /// written in format 1.
 const FORMAT: u64 = 2;
@@ -27,6 +28,8 @@ pub(crate) struct Manifest {
     /// Each comes after those that it reads.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub views: Vec<SavedView>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub functions: Vec<SavedFunction>,
 }
 
 /// The one field that every format has. It is read first, so that a newer format is not reported as
@@ -73,8 +76,9 @@ impl Manifest {
     fn encode(&self) -> serde_json::Result<Vec<u8>> {
         let text = serde_json::to_string_pretty(self)?;
         let checksum = checksum(text.as_bytes());
-        let needs_format_2 =
-            !self.views.is_empty() || self.tables.iter().any(SavedTable::needs_format_2);
+        let needs_format_2 = !self.views.is_empty()
+            || !self.functions.is_empty()
+            || self.tables.iter().any(SavedTable::needs_format_2);
         serde_json::to_vec(&Envelope {
             format: if needs_format_2 { FORMAT } else { 1 },
             checksum,
@@ -117,6 +121,7 @@ impl Manifest {
             tables: self.tables.len() as u64,
             indexes: indexes as u64,
             views: self.views.len() as u64,
+            functions: self.functions.len() as u64,
             rows: pieces().map(|piece| u64::from(piece.rows)).sum(),
             bytes: pieces().map(|piece| u64::from(piece.bytes)).sum(),
         }
@@ -136,6 +141,7 @@ mod tests {
             taken_at: String::new(),
             tables: vec![SavedTable::new(table, Vec::new(), Vec::new())],
             views: Vec::new(),
+            functions: Vec::new(),
         };
         let header: Header = serde_json::from_slice(&manifest.encode().unwrap()).unwrap();
         header.format

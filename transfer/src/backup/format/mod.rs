@@ -4,6 +4,7 @@
 //! when it is read. Field names here are stored in the manifest, and must not change.
 
 pub(super) mod definition;
+pub(super) mod function;
 pub(super) mod manifest;
 pub(super) mod piece;
 pub(super) mod view;

@@ -1,9 +1,9 @@
-//! Views as a manifest stores them.
+//! Views and external tables as a manifest stores them. The files of the latter are not copied.
 
 use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
-use withy_model::{Result, View, ViewField, ViewSource, parse_columns};
+use withy_model::{FileSet, FileVersion, Result, View, ViewField, ViewSource, parse_columns};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SavedView {
@@ -11,6 +11,44 @@ pub(crate) struct SavedView {
     query: String,
     columns: Vec<String>,
     sources: Vec<SavedSource>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub functions: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    files: Option<SavedFiles>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedFiles {
+    location: String,
+    format: String,
+    options: Vec<(String, String)>,
+    /// Each file's name, size and stamp.
+    pinned: Vec<(String, u64, String)>,
+}
+
+impl SavedFiles {
+    fn new(set: FileSet) -> Self {
+        Self {
+            location: set.location,
+            format: set.format.to_string(),
+            options: set.options,
+            pinned: Vec::from_iter(
+                set.pinned
+                    .into_iter()
+                    .map(|it| (it.name, it.bytes, it.stamp)),
+            ),
+        }
+    }
+
+    fn definition(&self) -> Result<FileSet> {
+        let file = |(name, bytes, stamp)| FileVersion { name, bytes, stamp };
+        Ok(FileSet {
+            location: self.location.clone(),
+            format: self.format.parse()?,
+            options: self.options.clone(),
+            pinned: self.pinned.iter().cloned().map(file).collect(),
+        })
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -33,6 +71,8 @@ impl SavedView {
             query: view.query,
             columns: view.columns.iter().map(ToString::to_string).collect(),
             sources: view.sources.into_iter().map(source).collect(),
+            functions: view.functions,
+            files: view.files.map(SavedFiles::new),
         }
     }
 
@@ -48,6 +88,12 @@ impl SavedView {
             query: self.query.clone(),
             columns: parse_columns(&self.columns.join(", "))?,
             sources: self.sources.iter().map(source).collect(),
+            functions: self.functions.clone(),
+            files: self
+                .files
+                .as_ref()
+                .map(SavedFiles::definition)
+                .transpose()?,
         })
     }
 

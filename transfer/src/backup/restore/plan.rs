@@ -2,7 +2,7 @@
 //! here writes.
 
 use withy_client::{Client, IndexStatus, Scan};
-use withy_model::{Error, Load, LoadKind, Reason, Result, Table, TableId, View};
+use withy_model::{Error, Function, Load, LoadKind, Reason, Result, Table, TableId, View};
 
 use super::journal::{self, Checkpoint, Journal};
 use super::retention::Settings;
@@ -17,6 +17,8 @@ pub(super) struct Plan<'a> {
     pub tasks: Vec<Task<'a>>,
     /// Those that the cluster lacks.
     pub views: Vec<View>,
+    /// The same.
+    pub functions: Vec<Function>,
 }
 
 /// One table to restore.
@@ -65,6 +67,7 @@ impl<'a> Plan<'a> {
             load,
             tasks,
             views: missing_views(client, manifest, &tables).await?,
+            functions: missing_functions(client, manifest).await?,
         })
     }
 
@@ -115,6 +118,26 @@ async fn missing_views(
             missing.push(view);
         } else if !existing.contains(&view) {
             return taken("view", &view.name);
+        }
+    }
+    Ok(missing)
+}
+
+/// Refuses a name that another function has.
+async fn missing_functions(client: &Client, manifest: &Manifest) -> Result<Vec<Function>> {
+    let existing = client.functions().await?;
+    let mut missing = Vec::new();
+    for saved in &manifest.functions {
+        let function = saved.definition()?;
+        match existing.iter().find(|it| it.name == function.name) {
+            None => missing.push(function),
+            Some(same) if *same == function => {}
+            Some(Function { name, .. }) => {
+                let message = format!(
+                    "function {name} already exists, and a restore overwrites nothing; drop it"
+                );
+                return Err(Error::new(Reason::AlreadyExists, message));
+            }
         }
     }
     Ok(missing)

@@ -94,7 +94,7 @@ impl Restorer<'_> {
         if plan.tasks.iter().any(|task| task.is_hidden) {
             self.client.require_level(levels::HIDDEN_TABLES).await?;
         }
-        if !plan.views.is_empty() {
+        if !plan.views.is_empty() || !plan.functions.is_empty() {
             self.client.require_level(levels::VIEWS).await?;
         }
         let mut done = 0;
@@ -124,6 +124,7 @@ impl Restorer<'_> {
             load,
             mut tasks,
             views,
+            functions,
         } = plan;
         // All tables are created before any is loaded, so that a name that is taken stops the
         // restore early.
@@ -164,6 +165,9 @@ impl Restorer<'_> {
         // cut off between the two still recognizes them as its own.
         if !hidden.is_empty() {
             self.client.publish_tables(&hidden).await?;
+        }
+        for function in functions {
+            self.client.create_function(function).await?;
         }
         for view in views {
             self.client.restore_view(view).await?;

@@ -12,7 +12,7 @@ use crate::backup::storage::Location;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct RestoreOptions {
-    /// The tables to restore, with their indexes and the views that read only them. Empty means all.
+    /// The tables to restore, with their indexes and the views that read only them, and the functions that those call. Empty means all.
     pub tables: Vec<String>,
     /// The indexes to leave out.
     pub skip_indexes: Vec<String>,
@@ -30,7 +30,12 @@ pub(super) fn select(
     if options.rename.is_some() && options.tables.len() != 1 {
         return Err(Error::invalid("--as needs exactly one --table"));
     }
-    let Manifest { tables, views, .. } = manifest;
+    let Manifest {
+        tables,
+        views,
+        functions,
+        ..
+    } = manifest;
     for name in &options.tables {
         if !tables.iter().any(|table| table.name == *name) {
             let is_view = views.iter().any(|view| view.name == *name);
@@ -77,6 +82,9 @@ pub(super) fn select(
                 "the name of index {long} would be too long; give --as a shorter one"
             )));
         }
+    }
+    if !options.tables.is_empty() {
+        functions.retain(|it| views.iter().any(|view| view.functions.contains(&it.name)));
     }
     Ok(())
 }

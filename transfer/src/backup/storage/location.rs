@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use withy_model::{Error, Result};
 
-use super::bucket::Bucket;
 use super::folder::Folder;
+use crate::bucket::Bucket;
 
 /// A folder, or a prefix in a bucket of an S3-compatible store.
 pub struct Location {

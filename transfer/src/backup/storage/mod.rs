@@ -2,7 +2,6 @@
 //!
 //! Each file is written whole or not at all, and is durable once its write returns.
 
-mod bucket;
 mod folder;
 mod location;
 

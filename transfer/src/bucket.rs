@@ -1,4 +1,4 @@
-//! A backup's files in an S3-compatible store.
+//! The files under a prefix in an S3-compatible store.
 //!
 //! Only credentials from the environment are used. Without them the library would ask an instance
 //! metadata service, and so act under an identity that nobody chose.
@@ -11,9 +11,9 @@ use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 use withy_model::{Error, Reason, Result};
 
-pub(super) struct Bucket {
-    store: AmazonS3,
-    prefix: Path,
+pub(crate) struct Bucket {
+    pub store: AmazonS3,
+    pub prefix: Path,
 }
 
 impl Bucket {
@@ -152,7 +152,7 @@ fn is_endpoint(url: &str) -> bool {
 
 /// Tells a wrong location or wrong credentials, which the user must correct, from a failure that
 /// may pass.
-fn failure(cause: object_store::Error) -> Error {
+pub(crate) fn failure(cause: object_store::Error) -> Error {
     use object_store::Error::{NotFound, PermissionDenied, Unauthenticated};
     let reason = match cause {
         NotFound { .. } | PermissionDenied { .. } | Unauthenticated { .. } => {

@@ -1,0 +1,30 @@
+;; Functions of every type, and some that misbehave.
+(module
+  (memory (export "memory") 1)
+  (global $free (mut i32) (i32.const 8))
+  (global $calls (mut i64) (i64.const 0))
+  (data (i32.const 0) "\ff")
+  (func (export "alloc") (param $bytes i32) (result i32)
+    (global.get $free)
+    (global.set $free (i32.add (global.get $free) (local.get $bytes))))
+  (func $pack (param $start i32) (param $bytes i32) (result i64)
+    (i64.or (i64.shl (i64.extend_i32_u (local.get $start)) (i64.const 32)) (i64.extend_i32_u (local.get $bytes))))
+
+  ;; `alloc` has put the second right behind the first.
+  (func (export "glue") (export "glue_bytes") (param i32 i32 i32 i32) (result i64)
+    (call $pack (local.get 0) (i32.add (local.get 1) (local.get 3))))
+  (func (export "either") (param i32 f64 f64) (result f64) (select (local.get 1) (local.get 2) (local.get 0)))
+  (func (export "is_odd") (param i64) (result i32) (i32.wrap_i64 (i64.and (local.get 0) (i64.const 1))))
+  (func (export "calls") (param i64) (result i64)
+    (global.set $calls (i64.add (global.get $calls) (i64.const 1)))
+    (global.get $calls))
+  (func (export "answer") (export "upper") (export "trim") (result i64) (i64.const 42))
+
+  (func (export "share") (param i64) (result i64) (i64.div_s (i64.const 12) (local.get 0)))
+  (func (export "endless") (result i64)
+    (loop $again (memory.fill (i32.const 0) (i32.const 0) (i32.const 65536)) (br $again))
+    (i64.const 0))
+  (func (export "greedy") (result i64) (loop $again (drop (memory.grow (i32.const 100))) (br $again)) (i64.const 0))
+  (func $deep (export "deep") (result i64) (i64.add (call $deep) (i64.const 1)))
+  (func (export "wild") (result i64) (call $pack (i32.const 65535) (i32.const 2)))
+  (func (export "garbled") (result i64) (call $pack (i32.const 0) (i32.const 1))))

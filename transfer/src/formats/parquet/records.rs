@@ -1,0 +1,92 @@
+//! A Parquet file as the records of an import. A record's line is its row's number, from 1.
+
+use std::fs::File;
+use std::sync::Arc;
+use std::vec::IntoIter;
+
+use withy_model::{Result, Type, Value};
+
+use super::arrays::values_of;
+use super::file::{Batches, ParquetFile};
+use crate::formats::{Record, RecordReader};
+
+const BATCH_ROWS: usize = 1_024;
+
+pub(crate) struct ParquetRecords {
+    source: Arc<File>,
+    file: Arc<ParquetFile>,
+    names: Vec<String>,
+    types: Vec<Type>,
+    next_row_group: usize,
+    batches: Option<Batches>,
+    /// What is left of the batch at hand.
+    columns: Vec<IntoIter<Value>>,
+    rows: u64,
+}
+
+impl ParquetRecords {
+    pub fn open(source: File, file_bytes: u64) -> Result<Self> {
+        let source = Arc::new(source);
+        let file = ParquetFile::open(source.clone(), file_bytes)?;
+        let names: Vec<_> = file.names().map(str::to_owned).collect();
+        Ok(Self {
+            types: (0..names.len())
+                .map(|it| file.type_of(it))
+                .collect::<Result<_>>()?,
+            names,
+            source,
+            file: Arc::new(file),
+            next_row_group: 0,
+            batches: None,
+            columns: Vec::new(),
+            rows: 0,
+        })
+    }
+
+    /// Returns false at the end of the file.
+    fn refill(&mut self) -> Result<bool> {
+        loop {
+            if let Some(batches) = &mut self.batches
+                && let Some((_, arrays)) = batches.next()?
+            {
+                let columns = arrays.iter().zip(&self.types);
+                let columns = columns.map(|(array, &ty)| Ok(values_of(array, ty)?.into_iter()));
+                self.columns = columns.collect::<Result<_>>()?;
+                return Ok(true);
+            }
+            if self.next_row_group == self.file.row_groups() {
+                return Ok(false);
+            }
+            let all = (0..self.names.len()).collect();
+            let batches =
+                self.file
+                    .batches(self.source.clone(), self.next_row_group, all, BATCH_ROWS);
+            self.batches = Some(batches?);
+            self.next_row_group += 1;
+        }
+    }
+}
+
+impl RecordReader for ParquetRecords {
+    fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    fn types(&self) -> Option<&[Type]> {
+        Some(&self.types)
+    }
+
+    fn read(&mut self, record: &mut Record) -> Result<bool> {
+        while self.columns.first().is_none_or(|it| it.len() == 0) {
+            if !self.refill()? {
+                return Ok(false);
+            }
+        }
+        self.rows += 1;
+        record.start(self.rows);
+        record
+            .values
+            .extend(self.columns.iter_mut().flat_map(Iterator::next));
+        Ok(true)
+    }
+}

@@ -1,0 +1,16 @@
+//! A value that has a type already, for a column of another.
+
+use withy_model::{Result, Type, Value};
+
+/// Converts `value` to `ty` if nothing is lost. Any but bytes can be text, and a midnight a date.
+pub(crate) fn fit(value: Value, ty: Type) -> Result<Value> {
+    match (value, ty) {
+        (value @ (Value::Null | Value::Text(_) | Value::Bytes(_)), _) => value.coerce(ty),
+        // It was checked as it was read.
+        (value @ Value::Json(_), Type::Json) => Ok(value),
+        (value, Type::Text) | (value @ Value::Timestamp(_), Type::Date) => {
+            Value::parse(&value.to_string(), ty)
+        }
+        (value, _) => value.coerce(ty),
+    }
+}
