@@ -9,30 +9,11 @@
 set -eu
 
 root=$(cd "$(dirname "$0")/.." && pwd)
-package=$root/benches/versus_sql
-cache=${XDG_CACHE_HOME:-$HOME/.cache}/withy-python
-
-venv=$cache/versus-sql-$({ python3 -VV; cat "$package"/*.txt; } | cksum | cut -d' ' -f1)
-if [ ! -e "$venv/complete" ]; then
-    python3 -m venv --clear "$venv"
-    "$venv/bin/pip" install --quiet --no-compile --requirement "$package/requirements.txt" >&2
-    "$venv/bin/pip" install --quiet --no-compile --target "$venv/tpch" --requirement "$package/tpch.txt" >&2
-    touch "$venv/complete"
-fi
-
-target=${CARGO_TARGET_DIR:-$root/target}
-build() {
-    cargo build --release --manifest-path "$root/Cargo.toml" --target-dir "$target" "$@"
-}
-if [ -z "${WITHY_BINARY:-}" ]; then
-    build -p withy
-    WITHY_BINARY=$target/release/withy
-fi
+. "$root/benches/versus_sql/setup.sh"
 if [ -z "${WITHY_SQL_LOAD:-}" ]; then
     build -p withy-benches --all-features --example sql_load
     WITHY_SQL_LOAD=$target/release/examples/sql_load
 fi
 
-export PYTHONPATH="$root/benches" PYTHONPYCACHEPREFIX="$cache/bytecode"
 exec "$venv/bin/python" -m versus_sql --withy "$WITHY_BINARY" --sql-load "$WITHY_SQL_LOAD" \
     --tpch-packages "$venv/tpch" "$@"

@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -39,10 +40,11 @@ class Cluster:
         memory: str | None,
         timeout_s: float,
         saved: Path | None = None,
+        flags: Callable[[int], list[str]] = lambda _place: [],
     ) -> None:
-        """With `saved`, the nodes start from a copy of what `save` left there."""
+        """With `saved`, the nodes start from a copy of what `save` left there. `flags` gives those of each node."""
         self._binary = binary
-        self._flags = ["--memory", memory] if memory else []
+        self._flags = [flags(place) + (["--memory", memory] if memory else []) for place in range(nodes)]
         self._timeout_s = timeout_s
         self._messages = _compile("withy/v1/query.proto")
         self.version = run([binary, "--version"]).strip()
@@ -59,13 +61,24 @@ class Cluster:
             self._resume()
         else:
             for place in range(nodes):
-                flags = ["--join", self._addresses[0]] if place else []
-                self._addresses.append(address_of(self._launch(place, "127.0.0.1:0", flags)))
+                join = ["--join", self._addresses[0]] if place else []
+                self._addresses.append(address_of(self._launch(place, "127.0.0.1:0", join)))
             self._connect()
 
     @property
     def endpoints(self) -> str:
         return ",".join(self._addresses)
+
+    @property
+    def nodes(self) -> list[Server]:
+        """The first takes the queries."""
+        return self._nodes
+
+    def leader(self) -> int:
+        """The place of the node that leads the hash partitions, which must lie in one group."""
+        (name,) = {row["leader"] for row in self.command("partition", "list", "--table", "kv")}
+        (address,) = (node["address"] for node in self.command("status")[0]["nodes"] if node["name"] == name)
+        return self._addresses.index(address)
 
     def restart(self) -> None:
         """Stops all nodes with SIGTERM and starts them, so that they have nothing in memory."""
@@ -83,7 +96,7 @@ class Cluster:
         # A node that stops gives open connections some seconds to end.
         self._connections.close()
         for node in self._nodes:
-            node.terminate()
+            node.send(signal.SIGTERM)
         for node in self._nodes:
             node.wait_for_exit()
         self._nodes.clear()
@@ -110,29 +123,28 @@ class Cluster:
     def _launch(self, place: int, address: str, flags: list[str]) -> Server:
         folder = self._folder / f"node-{place + 1}"
         command: list[str | Path] = [self._binary, "start", "--listen", address, "--data-dir", folder]
-        command += ["--output", "json", *self._flags, *flags]
+        command += ["--output", "json", *self._flags[place], *flags]
         node = self._running.enter_context(serve(command, folder.with_suffix(".log"), signal.SIGKILL))
         self._nodes.append(node)
         return node
 
-    def _output(self, *arguments: str | Path) -> str:
-        return run([self._binary, "--output", "json", "--endpoints", self.endpoints, *arguments])
-
-    def _command(self, *arguments: str | Path) -> Any:
-        return json.loads(self._output(*arguments))
+    def command(self, *arguments: str | Path) -> list[Any]:
+        """The objects that the command line prints."""
+        printed = run([self._binary, "--output", "json", "--endpoints", self.endpoints, *arguments])
+        return [json.loads(line) for line in printed.splitlines()]
 
     def load(self, table: Table) -> None:
         columns = ", ".join(f"{name} {kind}" for name, kind in table.columns.items())
         flags = ["--key", table.key, "--partition", table.partition, "--columns", columns]
         flags += ["--null", table.null] if table.null else []
-        self._command("import", table.file, "--table", table.name, *flags)
+        self.command("import", table.file, "--table", table.name, *flags)
 
     def settle(self) -> None:
         """Waits until the cluster is healthy, and every node leads a group if there are enough."""
 
         def leading() -> bool | None:
-            nodes = self._command("status", "--wait", "--timeout", "120s")["nodes"]
-            groups = {json.loads(row)["group"] for row in self._output("partition", "list").splitlines()}
+            nodes = self.command("status", "--wait", "--timeout", "120s")[0]["nodes"]
+            groups = {row["group"] for row in self.command("partition", "list")}
             groups.discard(_REPLICATED_GROUP)
             return sum(node["leaders"] > 0 for node in nodes) >= min(len(nodes), len(groups)) or None
 

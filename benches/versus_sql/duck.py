@@ -23,6 +23,11 @@ class Duck:
     def restore(self, table: Table, folder: Path) -> None:
         self._fill(table, "read_parquet($1)", str(folder / f"{table.name}.parquet"))
 
+    def attach(self, table: Table, folder: Path) -> None:
+        """Makes the table a view of the file that `save` wrote."""
+        self._connection.execute(f"drop table {table.name}")
+        self._connection.read_parquet(str(folder / f"{table.name}.parquet")).create_view(table.name)
+
     def _fill(self, table: Table, source: str, *parameters: str) -> None:
         self._connection.execute(table.definition())
         self._connection.execute(f"insert into {table.name} from {source}", parameters)

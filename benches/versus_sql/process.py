@@ -1,5 +1,6 @@
 """Child processes that never outlive the benchmark, and waiting with a bound."""
 
+import ctypes
 import json
 import os
 import secrets
@@ -17,6 +18,7 @@ from typing import TypeVar
 
 Found = TypeVar("Found")
 _PATIENCE_S = 120
+_LIBC = ctypes.CDLL(None)
 _BEGAN = time.monotonic()
 
 
@@ -50,15 +52,17 @@ class Server:
 
     def cpu_s(self) -> float:
         """User and system time of all its threads."""
-        fields = Path(f"/proc/{self._child.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        clock = ctypes.c_int()
+        if error := _LIBC.clock_getcpuclockid(self._child.pid, ctypes.byref(clock)):
+            raise OSError(error, os.strerror(error))
+        return time.clock_gettime(clock.value)
 
     def resident_mb(self) -> float:
         pages = int(Path(f"/proc/{self._child.pid}/statm").read_text().split()[1])
         return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
 
-    def terminate(self) -> None:
-        self._child.terminate()
+    def send(self, number: signal.Signals) -> None:
+        self._child.send_signal(number)
 
     def wait_for_exit(self) -> None:
         try:
