@@ -120,6 +120,20 @@ impl Transaction {
         self.writes.get(table, key).is_some() && self.reads.has_none_but(table, key)
     }
 
+    /// Makes the deltas on a key a whole row, as they gave it when they were made, so that reading it takes no
+    /// call. A transaction with a snapshot or a savepoint may be a long one, and reads the row afresh.
+    pub fn settle_as_tried(&mut self, table: &Arc<Table>, key: &Bytes) {
+        if self.lease.is_none()
+            && self.undo.is_none()
+            && let Some(own) = self.writes.get(table.id(), key)
+            && let Some(base) = own.base
+        {
+            let row = own.row.clone();
+            self.reads.add_key(table.id(), key.clone(), base);
+            self.write(table, key.clone(), row);
+        }
+    }
+
     /// The mark for [`Self::roll_back_to`].
     pub fn savepoint(&mut self) -> usize {
         self.undo.get_or_insert_default().len()

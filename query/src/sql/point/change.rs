@@ -279,7 +279,9 @@ impl<'a> Change<'a> {
         }
         work.is_blind = false;
         let txn = &mut work.open.txn;
-        if *verb == Verb::Read && !txn.reads_only_own_row(table.id(), &key) {
+        if *verb == Verb::Read && txn.reads_only_own_row(table.id(), &key) {
+            txn.settle_as_tried(table, &key);
+        } else if *verb == Verb::Read {
             txn.snapshot(std::slice::from_ref(table)).await?;
         }
         let keys = [key.clone()];
