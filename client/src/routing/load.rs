@@ -9,6 +9,8 @@ use parking_lot::Mutex;
 /// What a node said of itself counts for up to this long. Each client forgets it at another moment, so that they
 /// do not all come back at once.
 const REPORT_LIFE: Duration = Duration::from_millis(200);
+/// A node counts requests. This client's gets share requests, so several of them weigh as much as one.
+const READS_IN_A_REQUEST: u32 = 4;
 
 #[derive(Default)]
 pub(crate) struct Load {
@@ -26,7 +28,8 @@ impl Load {
         Reading(self.clone())
     }
 
-    pub fn report(&self, reads: u32) {
+    pub fn report(&self, requests: u32) {
+        let reads = requests.saturating_mul(READS_IN_A_REQUEST);
         let until = Instant::now() + REPORT_LIFE.mul_f32(rand::random());
         *self.reported.lock() = Some((reads, until));
     }

@@ -20,7 +20,7 @@ const AVOID_AFTER_FAILURE: Duration = Duration::from_secs(2);
 
 /// A follower must ask its leader before it answers, and fewer calls then share a request. So it gets a
 /// linearizable read only if the leader has this many more.
-const LEADER_MARGIN: u32 = 48;
+const LEADER_MARGIN: u32 = 192;
 
 /// A node that can be called.
 #[derive(Clone)]
@@ -244,8 +244,8 @@ mod tests {
     #[tokio::test]
     async fn reads_spill_from_a_busy_leader_to_its_followers() {
         let topology = topology(None);
-        assert_eq!(shares(&topology, 40, false), [40, 0, 0, 0]);
-        assert_eq!(shares(&topology, 78, false), [58, 10, 10, 0]);
+        assert_eq!(shares(&topology, 190, false), [190, 0, 0, 0]);
+        assert_eq!(shares(&topology, 222, false), [202, 10, 10, 0]);
         assert_eq!(shares(&topology, 30, true), [10, 10, 10, 0]);
     }
 
