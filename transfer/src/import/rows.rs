@@ -123,18 +123,20 @@ impl<'a> RowReader<'a> {
     fn convert(&mut self) -> Result<()> {
         self.cells.fill(None);
         let line = self.record.line;
-        for (value, &position) in self.record.values.drain(..).zip(&self.positions) {
+        let typed = (self.record.values.drain(..)).zip(self.records.types().unwrap_or_default());
+        for ((mut value, &ty), &position) in typed.zip(&self.positions) {
             let column = &self.table.columns()[position];
-            let admitted = fit(value, column.ty).and_then(|value| {
-                column.check_length(&value)?;
-                if value.is_null() && column.not_null {
-                    return Err(null_not_allowed("", self.table.key().contains(&position)));
-                }
-                Ok(value)
-            });
             let blame =
                 |error: Error| error.context(format_args!("line {line}, column {}", column.name));
-            self.cells[position] = Some(admitted.map_err(blame)?);
+            if ty != column.ty {
+                value = fit(value, column.ty).map_err(blame)?;
+            }
+            column.check_length(&value).map_err(blame)?;
+            if value.is_null() && column.not_null {
+                let is_key = self.table.key().contains(&position);
+                return Err(blame(null_not_allowed("", is_key)));
+            }
+            self.cells[position] = Some(value);
             self.gaps[position] = false;
         }
         for cell in self.record.cells() {

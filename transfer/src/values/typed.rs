@@ -6,8 +6,6 @@ use withy_model::{Result, Type, Value};
 pub(crate) fn fit(value: Value, ty: Type) -> Result<Value> {
     match (value, ty) {
         (value @ (Value::Null | Value::Text(_) | Value::Bytes(_)), _) => value.coerce(ty),
-        // It was checked as it was read.
-        (value @ Value::Json(_), Type::Json) => Ok(value),
         (value, Type::Text) | (value @ Value::Timestamp(_), Type::Date) => {
             Value::parse(&value.to_string(), ty)
         }

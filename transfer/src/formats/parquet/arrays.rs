@@ -10,33 +10,33 @@ use withy_model::{Decimal, Result, Type, Value};
 pub(super) const UTC: &str = "+00:00";
 
 pub(crate) fn values_of(array: &dyn Array, ty: Type) -> Result<Vec<Value>> {
-    fn each<T>(
-        cells: impl IntoIterator<Item = Option<T>>,
-        wrap: impl Fn(T) -> Value,
-    ) -> Vec<Value> {
-        let cells = cells.into_iter();
-        cells.map(|it| it.map_or(Value::Null, &wrap)).collect()
+    (0..array.len())
+        .map(|row| value_at(array, ty, row))
+        .collect()
+}
+
+#[inline]
+pub(super) fn value_at(array: &dyn Array, ty: Type, row: usize) -> Result<Value> {
+    if array.is_null(row) {
+        return Ok(Value::Null);
     }
+    let text = || array.as_string::<i32>().value(row);
     Ok(match ty {
-        Type::Bool => each(array.as_boolean(), Value::Bool),
-        Type::Int => each(array.as_primitive::<Int64Type>(), Value::Int),
-        Type::Float => each(array.as_primitive::<Float64Type>(), Value::Float),
+        Type::Bool => Value::Bool(array.as_boolean().value(row)),
+        Type::Int => Value::Int(array.as_primitive::<Int64Type>().value(row)),
+        Type::Float => Value::Float(array.as_primitive::<Float64Type>().value(row)),
         Type::Decimal { scale, .. } => {
-            let decimal = |units| Value::Decimal(Decimal { units, scale });
-            each(array.as_primitive::<Decimal128Type>(), decimal)
+            let units = array.as_primitive::<Decimal128Type>().value(row);
+            Value::Decimal(Decimal { units, scale })
         }
-        Type::Text => each(array.as_string::<i32>(), Value::from),
-        Type::Json => each(array.as_string::<i32>(), |it| Value::Json(it.to_owned())),
-        Type::Uuid => {
-            let texts = values_of(array, Type::Text)?.into_iter();
-            texts.map(|it| it.coerce(ty)).collect::<Result<_>>()?
+        Type::Text => text().into(),
+        Type::Json => Value::Json(text().to_owned()),
+        Type::Uuid => Value::parse(text(), ty)?,
+        Type::Bytes => array.as_binary::<i32>().value(row).into(),
+        Type::Date => Value::Date(array.as_primitive::<Date32Type>().value(row)),
+        Type::Timestamp => {
+            Value::Timestamp(array.as_primitive::<TimestampMicrosecondType>().value(row))
         }
-        Type::Bytes => each(array.as_binary::<i32>(), Value::from),
-        Type::Date => each(array.as_primitive::<Date32Type>(), Value::Date),
-        Type::Timestamp => each(
-            array.as_primitive::<TimestampMicrosecondType>(),
-            Value::Timestamp,
-        ),
     })
 }
 

@@ -1,12 +1,13 @@
 //! A Parquet file as the records of an import. A record's line is its row's number, from 1.
 
 use std::fs::File;
+use std::ops::Range;
 use std::sync::Arc;
-use std::vec::IntoIter;
 
-use withy_model::{Result, Type, Value};
+use arrow::array::ArrayRef;
+use withy_model::{Result, Type};
 
-use super::arrays::values_of;
+use super::arrays::value_at;
 use super::file::{Batches, ParquetFile};
 use crate::formats::{Record, RecordReader};
 
@@ -19,8 +20,9 @@ pub(crate) struct ParquetRecords {
     types: Vec<Type>,
     next_row_group: usize,
     batches: Option<Batches>,
-    /// What is left of the batch at hand.
-    columns: Vec<IntoIter<Value>>,
+    batch: Vec<ArrayRef>,
+    /// The rows of `batch` that are left.
+    unread: Range<usize>,
     rows: u64,
 }
 
@@ -38,7 +40,8 @@ impl ParquetRecords {
             file: Arc::new(file),
             next_row_group: 0,
             batches: None,
-            columns: Vec::new(),
+            batch: Vec::new(),
+            unread: 0..0,
             rows: 0,
         })
     }
@@ -47,11 +50,9 @@ impl ParquetRecords {
     fn refill(&mut self) -> Result<bool> {
         loop {
             if let Some(batches) = &mut self.batches
-                && let Some((_, arrays)) = batches.next()?
+                && let Some((rows, arrays)) = batches.next()?
             {
-                let columns = arrays.iter().zip(&self.types);
-                let columns = columns.map(|(array, &ty)| Ok(values_of(array, ty)?.into_iter()));
-                self.columns = columns.collect::<Result<_>>()?;
+                (self.batch, self.unread) = (arrays, 0..rows);
                 return Ok(true);
             }
             if self.next_row_group == self.file.row_groups() {
@@ -77,16 +78,18 @@ impl RecordReader for ParquetRecords {
     }
 
     fn read(&mut self, record: &mut Record) -> Result<bool> {
-        while self.columns.first().is_none_or(|it| it.len() == 0) {
-            if !self.refill()? {
-                return Ok(false);
+        let row = loop {
+            match self.unread.next() {
+                Some(row) => break row,
+                None if self.refill()? => {}
+                None => return Ok(false),
             }
-        }
+        };
         self.rows += 1;
         record.start(self.rows);
-        record
-            .values
-            .extend(self.columns.iter_mut().flat_map(Iterator::next));
+        for (array, &ty) in self.batch.iter().zip(&self.types) {
+            record.values.push(value_at(array.as_ref(), ty, row)?);
+        }
         Ok(true)
     }
 }

@@ -126,7 +126,12 @@ fn plain(array: &dyn Array, ty: Type) -> Result<ArrayRef> {
         (_, Type::Decimal { precision, scale }) => {
             let decimals = cast(array, DataType::Decimal128(precision, scale as i8))?;
             let decimal = |units| Value::Decimal(Decimal { units, scale });
-            check_range(decimals.as_primitive::<Decimal128Type>(), ty, decimal)?;
+            let units = decimals.as_primitive::<Decimal128Type>();
+            // No magnitude is above this, which is much quicker to find than the extremes.
+            let bound = (units.values().iter()).fold(0, |bits, it| bits | it.unsigned_abs());
+            if bound >= 10_u128.pow(precision.into()) {
+                check_range(units, ty, decimal)?;
+            }
             Ok(decimals)
         }
         (_, Type::Uuid) => {
