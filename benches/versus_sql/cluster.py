@@ -71,7 +71,6 @@ class Cluster:
 
     @property
     def nodes(self) -> list[Server]:
-        """The first takes the queries."""
         return self._nodes
 
     def leader(self) -> int:
@@ -109,13 +108,17 @@ class Cluster:
             address_of(node)
         self._connect()
 
-    def _connect(self) -> None:
+    def send_queries_to(self, place: int) -> None:
+        self._connections.close()
+        self._connect(place)
+
+    def _connect(self, place: int = 0) -> None:
         self.settle()
         options = {timeout.value: str(self._timeout_s) for timeout in _TIMEOUTS}
         self._flight = self._connections.enter_context(
-            flight.connect(f"grpc://{self._addresses[0]}", conn_kwargs=options, autocommit=True)
+            flight.connect(f"grpc://{self._addresses[place]}", conn_kwargs=options, autocommit=True)
         )
-        channel = grpc.insecure_channel(self._addresses[0], [("grpc.enable_http_proxy", 0)])
+        channel = grpc.insecure_channel(self._addresses[place], [("grpc.enable_http_proxy", 0)])
         self._sql: grpc.UnaryStreamMultiCallable[bytes, Any] = self._connections.enter_context(channel).unary_stream(
             "/withy.v1.Query/Sql", None, self._messages.QueryResponse.FromString
         )

@@ -23,7 +23,7 @@ from versus_sql.throttle import held_to, slowed
 from versus_sql.timing import measure
 
 _NODES = 3
-_CORES_EACH = 0.2
+_CORES_EACH = 0.1
 """So that on two cores the nodes are the limit, and not the load's generator."""
 _SETTLING_S = 3
 _SECTIONS = ("import", "files", "hot", "slow")
@@ -80,17 +80,19 @@ def _files(cluster: Cluster, duck: Duck, data: list[Table], asked: dict[str, Ref
         yield Row(f"{name}, its first run", first, theirs, "ms")
 
 
-def _hot_key(cluster: Cluster, clients: int, target: float | None) -> Row:
+def _hot_key(cluster: Cluster, clients: int) -> Row:
     def rate(*flags: str) -> float:
-        return float(cluster.command("bench", "get", "--keys=1", f"--clients={clients}", *flags)[-1]["per_second"])
+        report = cluster.command("bench", "get", "--keys=1", "--duration=3s", f"--clients={clients}", *flags)
+        return float(report[-1]["per_second"])
 
     # A client that is in the leader's zone reads from no other replica.
     at_leader = f"--zone=zone-{cluster.leader()}"
     with held_to(cluster.nodes, _CORES_EACH):
-        spread, alone = rate(), rate(at_leader)
+        rates = [(rate(), rate(at_leader)) for _ in range(3)]
+    spread, alone = map(statistics.median, zip(*rates, strict=True))
     if at_leader != f"--zone=zone-{cluster.leader()}":
         raise Failure("the leader changed during the run")
-    return Row(f"{clients} clients get one key from any replica, against the leader alone", spread, alone, "/s", target)
+    return Row(f"{clients:,} clients get one key from any replica, against the leader alone", spread, alone, "/s", 2)
 
 
 def _slow_node(cluster: Cluster, asked: dict[str, Reference], runs: int) -> Iterator[Row]:
@@ -98,9 +100,9 @@ def _slow_node(cluster: Cluster, asked: dict[str, Reference], runs: int) -> Iter
         return sum(_median_ms(cluster.query, reference, runs, warm_ups) for reference in asked.values())
 
     leader = cluster.leader()
-    cases = {next(place for place in (1, 2) if place != leader): "a follower", 0: "the node that takes them"}
-    cases[leader] = "the leader" if leader else "the leader, which takes them,"
-    for place, node in cases.items():
+    coordinator, follower = (place for place in range(_NODES) if place != leader)
+    cluster.send_queries_to(coordinator)
+    for place, node in {follower: "a follower", leader: "the leader", coordinator: "their coordinator"}.items():
         notice(f"slowing {node}")
         # A node that was left out is used again after some seconds.
         time.sleep(2 * _SETTLING_S)
@@ -109,7 +111,7 @@ def _slow_node(cluster: Cluster, asked: dict[str, Reference], runs: int) -> Iter
         with slowed(cluster.nodes[place], 10):
             first = total_ms(1, 0)
             time.sleep(_SETTLING_S)
-            yield Row(f"{what}, against none", total_ms(runs, 1), usual, "ms", 2 if place else None)
+            yield Row(f"{what}, against none", total_ms(runs, 1), usual, "ms", 2)
         yield Row("The same, their first runs", first, usual, "ms")
 
 
@@ -142,8 +144,7 @@ def _rows(cleanup: ExitStack, options: argparse.Namespace) -> Iterator[Row]:
     if "hot" in sections:
         with ExitStack() as running:
             cluster = start(running, lambda place: [f"--zone=zone-{place}"])
-            yield _hot_key(cluster, 512, 2)
-            yield _hot_key(cluster, 64, None)
+            yield from (_hot_key(cluster, clients) for clients in (4_096, 512, 64))
 
 
 def main() -> None:
@@ -151,8 +152,8 @@ def main() -> None:
     parser.add_argument("--withy", type=Path, required=True, help="the binary to measure")
     parser.add_argument("--tpch-packages", type=Path, required=True, help="where those of tpch.txt are installed")
     parser.add_argument("--scale", type=float, default=1, help="TPC-H's scale factor")
-    parser.add_argument("--runs", type=int, default=5, help="of each query")
-    parser.add_argument("--imports", type=int, default=1, help="of each file")
+    parser.add_argument("--runs", type=int, default=9, help="of each query")
+    parser.add_argument("--imports", type=int, default=2, help="of each file")
     parser.add_argument("--only", choices=_SECTIONS, action="append", help="repeat it for more")
     options = parser.parse_args()
     print("| Case | Measured | Against | Ratio | Target |\n|---|---|---|---|---|")

@@ -89,7 +89,7 @@ def test_the_nested_columns_of_duckdb_become_json(cluster, client, name, file):
     duckdb.sql(f"copy (select {first} union all select 2, null, null, map {{}}) to '{file}'")
     types, _ = read_both_ways(cluster, client, name, file)
     assert set(types.values()) == {"int", "json"}
-    texts = client.sql(f"select list::text, \"struct\"::text, \"map\"::text from {name} order by id")
+    texts = client.sql(f'select list::text, "struct"::text, "map"::text from {name} order by id')
     assert [tuple(None if it is None else json.loads(it) for it in row.values()) for row in texts] == [
         ([[1, None], []], {'a "b': 1.5, "who": str(token)}, {"1": "x"}),
         (None, None, {}),
