@@ -11,7 +11,7 @@ use withy_proto::v1::{ExplainRequest, SqlRequest, explain_request};
 
 use super::answer::ask;
 use super::case::{Case, Mismatches};
-use crate::harness::Setup;
+use crate::harness::{Setup, assert_refused};
 
 /// A statement is its first part, the second many times, the third, and the fourth as many times.
 const NESTINGS: [[&str; 4]; 12] = [
@@ -170,13 +170,18 @@ async fn no_statement_reads_or_writes_a_file() {
     let read = present.display();
     let written = absent.display();
 
+    let external = format!("create external table words stored as csv location '{read}'");
+    assert_refused(
+        ask(&client, external).await,
+        Reason::PermissionDenied,
+        "without --files",
+    );
     let mut mismatches = Mismatches::default();
     for statement in [
         format!("select * from '{read}'"),
         format!("select * from \"{read}\""),
         format!("select * from read_csv('{read}')"),
         format!("describe '{read}'"),
-        format!("create external table words stored as csv location '{read}'"),
         format!("copy (select 1) to '{written}'"),
         format!("copy kv to '{written}' stored as csv"),
         format!("explain analyze copy (select 1) to '{written}'"),
