@@ -10,7 +10,7 @@ def test_a_stale_read_needs_no_majority(own_cluster):
     with withy.Client(own_cluster.addresses[2], timeout=PATIENCE_S) as client:
         table = client.create_table("t", {"id": "int", "n": "int"}, key="id")
         table.put({"id": 1, "n": 7})
-        table.create_index("by_n", ["n"], kind="global").wait()
+        table.create_index("by_n", ["n"], kind="global-range").wait()
         # These reads bring the third node's replicas up to date.
         assert client.index("by_n").count() == table.count() == 1
     own_cluster.kill(0)
