@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 
+from versus_sql.answers import Reference
 from versus_sql.cluster import Cluster
 from versus_sql.duck import Duck
 from versus_sql.postgres import Postgres
@@ -21,24 +22,29 @@ CHECKS = {
 """The tables that are timed, and a query that shows each to be whole."""
 
 
+def load_ms(start: Callable[[ExitStack], Cluster | Postgres], table: Table, check: Reference) -> float:
+    """The time that a new server takes to load the table. It must then give the answer of `check`."""
+    with ExitStack() as cleanup:
+        engine = start(cleanup)
+        began = time.perf_counter()
+        engine.load(table)
+        elapsed_ms = (time.perf_counter() - began) * 1_000
+        if difference := check.difference(engine.query(check.sql)):
+            raise Failure(f"after loading {table.file.name}, {engine.version} has {difference}")
+    return elapsed_ms
+
+
 def compare(table: Table, start_withy: Callable[[ExitStack], Cluster], runs: int) -> Line:
     """Each run has a new server, and only one is alive at a time."""
-    check = CHECKS[table.name]
     duck = Duck()
     duck.load(table)
-    reference = duck.reference(check)
+    reference = duck.reference(CHECKS[table.name])
     starters: dict[str, Callable[[ExitStack], Cluster | Postgres]] = {
         "withy": start_withy,
         "PostgreSQL": partial(Postgres, timeout_s=0),
     }
     times_ms: dict[str, list[float]] = {name: [] for name in starters}
     for name, start in list(starters.items()) * runs:
-        with ExitStack() as cleanup:
-            engine = start(cleanup)
-            began = time.perf_counter()
-            engine.load(table)
-            times_ms[name].append((time.perf_counter() - began) * 1_000)
-            if difference := reference.difference(engine.query(check)):
-                raise Failure(f"after loading, {name} has {difference}")
+        times_ms[name].append(load_ms(start, table, reference))
     timings = {name: Timing(statistics.median(times)) for name, times in times_ms.items()}
     return Line(f"{reference.rows[0][0]:,} rows of {table.name}", timings)

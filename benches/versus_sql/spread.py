@@ -16,7 +16,7 @@ from versus_sql.answers import Reference, Rows
 from versus_sql.cluster import Cluster
 from versus_sql.dataset import fill
 from versus_sql.duck import Duck
-from versus_sql.importing import CHECKS
+from versus_sql.importing import CHECKS, load_ms
 from versus_sql.process import Failure, notice
 from versus_sql.tables import Table
 from versus_sql.throttle import held_to, slowed
@@ -60,12 +60,7 @@ def _imports(start: Callable[[ExitStack], Cluster], table: Table, check: Referen
     times_ms: dict[Path, list[float]] = {file: [] for file in files}
     for file in files * runs:
         notice(f"importing {file.name}")
-        with ExitStack() as cleanup:
-            cluster = start(cleanup)
-            began = time.perf_counter()
-            cluster.load(replace(table, file=file))
-            times_ms[file].append((time.perf_counter() - began) * 1_000)
-            _median_ms(cluster.query, check, 1, warm_ups=0)
+        times_ms[file].append(load_ms(start, replace(table, file=file), check))
     parquet, csv = map(statistics.median, times_ms.values())
     yield Row(f"Import of {table.name} from Parquet, against CSV", parquet, csv, "ms", 1)
 
