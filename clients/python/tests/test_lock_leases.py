@@ -130,7 +130,7 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    monkeypatch.setattr("withy._lock.time", clock)
+    monkeypatch.setattr("withy._sync._lock.time", clock)
     return clock
 
 

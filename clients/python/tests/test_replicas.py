@@ -1,7 +1,7 @@
 import pytest
 
 import withy
-from withy._topology import Topology
+from withy._sync._topology import Topology
 
 from nodes import PATIENCE_S
 
@@ -28,6 +28,7 @@ def test_a_stale_read_needs_no_majority(own_cluster):
 
 def test_a_read_goes_to_the_own_zone_or_else_to_a_node_that_is_less_busy(cluster):
     topology = Topology(cluster.addresses, PATIENCE_S, None, (), "here")
+    topology.connect()
     first, second, third = map(topology.node_at, cluster.addresses)
     first.failed_at = second.failed_at = third.failed_at = float("-inf")
     assert topology.pick_reader() is first

@@ -75,7 +75,7 @@ def test_a_write_behind_a_comment_is_not_taken_for_a_query(comment):
 
 
 def test_a_write_is_not_repeated_once_its_id_may_be_forgotten(monkeypatch):
-    monkeypatch.setattr("withy._retry._RETRY_WINDOW_S", 0)
+    monkeypatch.setattr("withy._sync._retry._RETRY_WINDOW_S", 0)
     error, ids = put_through(["broken", "done"])
     assert (type(error), len(ids)) == (withy.OutcomeUnknown, 1)
 
@@ -86,7 +86,7 @@ def test_a_node_that_is_slower_than_the_first_attempt_gets_its_answer_through(mo
         return kv_pb2.PutResponse(version=7)
 
     with Scripted({"Kv/Put": answer}) as node, withy.Client(node.address, timeout=60) as client:
-        monkeypatch.setattr("withy._retry._FIRST_ATTEMPT_S", 0.2)
+        monkeypatch.setattr("withy._sync._retry._FIRST_ATTEMPT_S", 0.2)
         assert client.put("key", "value") == 7
 
 
@@ -127,7 +127,7 @@ def test_a_batch_whose_source_fails_tells_what_was_written(monkeypatch):
         yield from map(withy.Delete, range(count))
         raise withy.QueryInterrupted("the scan broke off")
 
-    monkeypatch.setattr("withy._batch._PART_WRITES", 1)
+    monkeypatch.setattr("withy._sync._batch._PART_WRITES", 1)
     with Scripted({**TABLE, "Kv/BatchWrite": answer}) as node, withy.Client(node.address, timeout=60) as client:
         with pytest.raises(withy.QueryInterrupted):
             client.table("t").batch_write(writes(1))

@@ -96,7 +96,7 @@ def test_progress_follows_each_message():
 
 
 def test_a_silent_node_is_left_for_another(monkeypatch):
-    monkeypatch.setattr("withy._watch._SILENCE_S", 0.5)
+    monkeypatch.setattr("withy._sync._watch._SILENCE_S", 0.5)
     silent, _ = playing([mark("start"), hang])
     other, requests = playing([mark("start"), events(1), hang])
     with silent, other, withy.Client([silent.address, other.address], timeout=PATIENCE_S) as client:

@@ -1,6 +1,6 @@
-"""A client for withy, a distributed key-value store. Start at `Client`."""
+"""A client for withy, a distributed key-value store. Start at `Client`, or for asyncio at `aio.Client`."""
 
-from withy._client import Client, Entry
+from withy import aio
 from withy._columns import Column, Default
 from withy._durations import Duration, History
 from withy._errors import (
@@ -46,20 +46,20 @@ from withy._errors import (
     Unreachable,
     WrongCluster,
 )
-from withy._functions import Called, Function
-from withy._index import Index
-from withy._job import JobAction, TableJob
 from withy._layout import Partitioning
-from withy._lock import Lock
-from withy._query import JoinType, Query, QueryStats, Strategy
-from withy._scan import ScanOptions
-from withy._snapshot import Snapshot
-from withy._table import Table
-from withy._transaction import Transaction
+from withy._records import Called, Entry, Event, Function, QueryStats, View
+from withy._sync._client import Client
+from withy._sync._index import Index
+from withy._sync._job import JobAction, TableJob
+from withy._sync._lock import Lock
+from withy._sync._query import JoinType, Query, Strategy
+from withy._sync._scan import ScanOptions
+from withy._sync._snapshot import Snapshot
+from withy._sync._table import Table
+from withy._sync._transaction import Transaction
+from withy._sync._watch import Watch, WatchOptions
 from withy._txn import Txn, TxnOutcome
 from withy._values import Filter, Json, Key, Row, Scalar, Value
-from withy._views import View
-from withy._watch import Event, Watch, WatchOptions
 from withy._writes import Condition, Delete, Put, Update, Write
 
 __all__ = [
@@ -142,4 +142,5 @@ __all__ = [
     "WatchOptions",
     "Write",
     "WrongCluster",
+    "aio",
 ]

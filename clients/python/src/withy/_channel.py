@@ -1,11 +1,9 @@
-"""The connection to one node, and what its failures mean."""
+"""How a connection to a node is set up, and what its failures mean."""
 
 from __future__ import annotations
 
 import os
-import random
 import re
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +18,7 @@ from withy import _errors as errors
 Reply = TypeVar("Reply", bound=Message)
 Headers = tuple[tuple[str, str], ...]
 
-_OPTIONS = (
+OPTIONS = (
     ("grpc.max_receive_message_length", -1),
     ("grpc.enable_retries", 0),
     ("grpc.enable_http_proxy", 0),
@@ -36,8 +34,6 @@ _OPTIONS = (
     ("grpc.http2.max_pings_without_data", 0),
 )
 
-_REPORT_LIFE_S = 0.2
-
 # grpcio tells only in words that a call never left. Should they change, a sure failure is reported as unknown.
 _NEVER_SENT = ("failed to connect to all addresses", "DNS resolution failed", "errors resolving")
 # The same goes for TLS. Should these change, the client goes on trying until its timeout.
@@ -51,60 +47,27 @@ class Method(Generic[Reply]):
     name: str
     reply: type[Reply]
 
+    @property
+    def path(self) -> str:
+        return f"/withy.v1.{self.name}"
 
-class Node:
-    """A connection that is made on first use, and again after a failure."""
 
-    def __init__(self, address: str, credentials: grpc.ChannelCredentials | None) -> None:
-        self.address = address
-        self.failed_at = float("-inf")
-        self.zone = ""
-        self.own_reads: set[object] = set()
-        """A token for each read that this client has under way there."""
-        self._reported = (0, 0.0)
-        # With no scheme, grpcio would take a host that is called `unix` for one.
-        target = f"dns:///{address}"
-        if credentials:
-            self.channel = grpc.secure_channel(target, credentials, _OPTIONS)
-        else:
-            self.channel = grpc.insecure_channel(target, _OPTIONS)
+def closed_under_call() -> grpc.RpcError:
+    """The failure of a call that this side has ended, by closing the client or the stream."""
+    nothing = grpc.aio.Metadata()
+    return grpc.aio.AioRpcError(grpc.StatusCode.CANCELLED, nothing, nothing, "the call was closed")
 
-    def reads(self) -> int:
-        """How many reads it has under way, as far as this client knows."""
-        reported, until = self._reported
-        return max(len(self.own_reads), reported if time.monotonic() < until else 0)
 
-    def read(self, method: Method[Reply], body: bytes, timeout_s: float, headers: Headers) -> Reply:
-        """Makes a call that counts in `reads`."""
-        self.own_reads.add(token := object())
-        try:
-            reply, call = self.unary(method).with_call(body, timeout_s, headers)
-        finally:
-            self.own_reads.remove(token)
-        if busy := dict(cast("Iterable[tuple[str, str]]", call.initial_metadata())).get("withy-busy"):
-            # Each client forgets it at another moment, so that they do not all come back at once.
-            self._reported = (int(busy), time.monotonic() + random.uniform(0, _REPORT_LIFE_S))
-        return reply
-
-    def unary(self, method: Method[Reply]) -> grpc.UnaryUnaryMultiCallable[bytes, Reply]:
-        return self.channel.unary_unary(f"/withy.v1.{method.name}", None, method.reply.FromString)
-
-    def stream(self, method: Method[Reply]) -> grpc.UnaryStreamMultiCallable[bytes, Reply]:
-        return self.channel.unary_stream(f"/withy.v1.{method.name}", None, method.reply.FromString)
-
-    def duplex(self, method: Method[Reply]) -> grpc.StreamStreamMultiCallable[bytes, Reply]:
-        return self.channel.stream_stream(f"/withy.v1.{method.name}", None, method.reply.FromString)
-
-    def error_of(self, failure: grpc.RpcError, *, writes: bool) -> errors.Error:
-        """What the node said, or else what the transport's failure means for the call."""
-        code, message = failure.code(), failure.details() or failure.code().name
-        if reason := _reason_of(failure):
-            return errors.error_for(reason, message)
-        if code == grpc.StatusCode.UNIMPLEMENTED:
-            return errors.Unimplemented(f"{self.address} does not have this call: {message}")
-        never_sent = code == grpc.StatusCode.UNAVAILABLE and message.startswith(_NEVER_SENT)
-        kind = errors.OutcomeUnknown if writes and not never_sent else errors.Unreachable
-        return kind(f"{self.address}: {message}")
+def error_of(address: str, failure: grpc.RpcError, *, writes: bool) -> errors.Error:
+    """What the node said, or else what the transport's failure means for the call."""
+    code, message = failure.code(), failure.details() or failure.code().name
+    if reason := _reason_of(failure):
+        return errors.error_for(reason, message)
+    if code == grpc.StatusCode.UNIMPLEMENTED:
+        return errors.Unimplemented(f"{address} does not have this call: {message}")
+    never_sent = code == grpc.StatusCode.UNAVAILABLE and message.startswith(_NEVER_SENT)
+    kind = errors.OutcomeUnknown if writes and not never_sent else errors.Unreachable
+    return kind(f"{address}: {message}")
 
 
 def distrust(error: errors.Error) -> errors.Error | None:

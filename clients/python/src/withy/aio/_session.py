@@ -7,11 +7,10 @@ from __future__ import annotations
 
 import weakref
 from dataclasses import dataclass
-from queue import SimpleQueue
 
 import grpc
 
-from withy._channel import Method, Node
+from withy._channel import Method
 from withy._errors import (
     Error,
     Internal,
@@ -23,7 +22,8 @@ from withy._errors import (
     Unreachable,
     error_for,
 )
-from withy._retry import PASSING, Caller
+from withy.aio._node import Node
+from withy.aio._retry import PASSING, Caller
 from withy.v1.query_pb2 import QueryResponse, SessionResponse, SqlRequest
 
 _SESSION = Method("Query/Session", SessionResponse)
@@ -46,47 +46,45 @@ class Session:
     def __init__(self, caller: Caller, node: Node) -> None:
         self._topology = caller.topology
         self._node = node
-        self._requests: SimpleQueue[bytes | None] = SimpleQueue()
-        self._call = node.duplex(_SESSION)(iter(self._requests.get, None), None, caller.topology.headers)
-        # A thread of grpcio waits on the queue, and must end even if the session is only dropped.
-        self._end_requests = weakref.finalize(self, self._requests.put, None)
+        self._call = node.channel.duplex(_SESSION, caller.topology.headers)
+        # The call must end even if the session is only dropped.
+        self._end_call = weakref.finalize(self, self._call.cancel)
         self.is_open = True
 
     def close(self) -> None:
         """Ends the call, which rolls back a transaction that is still open."""
         self.is_open = False
-        self._end_requests()
-        self._call.cancel()
+        self._end_call()
 
-    def begin(self, statement: bytes, *, writes: bool) -> Answer:
+    async def begin(self, statement: bytes, *, writes: bool) -> Answer:
         """Sends BEGIN and the first statement together, which saves a round trip."""
-        self._requests.put(_BEGIN)
-        self._requests.put(statement)
-        begun = self._receive()
+        self._call.send(_BEGIN)
+        self._call.send(statement)
+        begun = await self._receive()
         if begun.error is None:
-            return self._receive()
+            return await self._receive()
         self.close()
         if writes and not begun.in_transaction:
             raise Internal(f"BEGIN failed, so the statement may have run alone: {begun.error}")
         raise begun.error
 
-    def run(self, statement: bytes) -> Answer:
-        self._requests.put(statement)
-        return self._receive()
+    async def run(self, statement: bytes) -> Answer:
+        self._call.send(statement)
+        return await self._receive()
 
-    def commit(self) -> Answer:
+    async def commit(self) -> Answer:
         may_arrive = self._call.is_active()
         try:
-            return self.run(_COMMIT)
+            return await self.run(_COMMIT)
         except Error as error:
             if may_arrive and not isinstance(error, TransactionFailed):
                 cause = error.__cause__ or error
                 raise OutcomeUnknown(f"the session broke during COMMIT, which may be applied or not: {cause}") from None
             raise
 
-    def _receive(self) -> Answer:
+    async def _receive(self) -> Answer:
         try:
-            answer = self._read_answer()
+            answer = await self._read_answer()
         except BaseException:
             self.close()
             raise
@@ -94,11 +92,11 @@ class Session:
             self._topology.shun(self._node)
         return answer
 
-    def _read_answer(self) -> Answer:
+    async def _read_answer(self) -> Answer:
         parts: list[QueryResponse] = []
         cause: Error = Unreachable(f"{self._node.address}: the node ended the call")
         try:
-            for response in self._call:
+            while (response := await self._call.read()) is not None:
                 parts.append(response.part)
                 in_transaction = response.state != SessionResponse.NO_TRANSACTION
                 if response.HasField("failure"):
@@ -115,15 +113,15 @@ class Session:
         raise Unreachable(f"the session broke, so nothing of its transaction is written: {cause}") from cause
 
 
-def open_session(caller: Caller, statement: bytes, *, writes: bool) -> tuple[Session, Answer]:
+async def open_session(caller: Caller, statement: bytes, *, writes: bool) -> tuple[Session, Answer]:
     """Begins a transaction with `statement`. It has nothing to lose yet, so a node that fails is replaced."""
 
-    def attempt(node: Node, _: float) -> tuple[Session, Answer]:
+    async def attempt(node: Node, _: float) -> tuple[Session, Answer]:
         session = Session(caller, node)
-        answer = session.begin(statement, writes=writes)
+        answer = await session.begin(statement, writes=writes)
         if answer.error and answer.error.reason in PASSING:
             session.close()
             raise answer.error
         return session, answer
 
-    return caller.repeat(attempt, writes=False)
+    return await caller.repeat(attempt, writes=False)

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import copy
-import importlib
-from collections.abc import Generator, Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass, fields
-from types import ModuleType
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import fields
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from withy import _results
 from withy._channel import Method
 from withy._errors import InvalidArgument
+from withy._extras import extra
+from withy._ipc import BatchDecoder
 from withy._keywords import kind_of
-from withy._retry import Caller, new_request_id
+from withy._records import QueryStats
 from withy._values import Row, Value, chosen, compact_rows, decode, encode, listed
+from withy.aio import _results, _runtime
+from withy.aio._retry import Caller, new_request_id
 from withy.v1 import query_pb2
 
 if TYPE_CHECKING:
@@ -30,22 +31,6 @@ JOIN_TYPES = {name.lower(): name for name in query_pb2.JoinRequest.Type.DESCRIPT
 _EXPLAIN = Method("Query/Explain", query_pb2.ExplainResponse)
 
 
-@dataclass(frozen=True, kw_only=True)
-class QueryStats:
-    """What a query really did. query.proto says what each field counts."""
-
-    nodes_contacted: int
-    strategies: list[str]
-    rows_shuffled: int
-    bytes_shuffled: int
-    rows_transferred: int
-    bytes_transferred: int
-    rows_read: int
-    rows_cached: int
-    bytes_spilled: int
-    attempts: int
-
-
 class Query:
     """A join or a SELECT, from `Client.join` or `Client.sql`. It runs each time that it is read, on one snapshot."""
 
@@ -57,57 +42,59 @@ class Query:
         self.stats: QueryStats | None = None
         """Of the last run, if it was read to its end."""
 
-    def __iter__(self) -> Generator[Row, None, None]:
+    async def __aiter__(self) -> AsyncGenerator[Row, None]:
         """Streams rows. Closing or dropping the iterator ends the query."""
-        with closing(self._run(query_pb2.COMPACT_ROWS)) as parts:
+        async with aclosing(self._run(query_pb2.COMPACT_ROWS)) as parts:
             names: list[str] = []
-            for part in parts:
+            async for part in parts:
                 names = names or [column.name for column in part.columns]
-                yield from compact_rows(part.rows, names)
+                for row in compact_rows(part.rows, names):
+                    yield row
 
-    def batches(self) -> Generator[pyarrow.RecordBatch, None, None]:
+    async def batches(self) -> AsyncGenerator[pyarrow.RecordBatch, None]:
         """Streams Arrow batches. It needs the extra `arrow`."""
-        ipc = _extra("pyarrow.ipc", "arrow")
-        with closing(self._run(query_pb2.ARROW)) as parts:
-            yield from ipc.open_stream(_results.ArrowBytes(parts))
-            # Arrow's own end comes before the stats, which alone show that the result is whole.
-            for _ in parts:
-                pass
+        decoder = BatchDecoder()
+        async with aclosing(self._run(query_pb2.ARROW)) as parts:
+            async for part in parts:
+                for batch in decoder.feed(part.arrow):
+                    yield batch
 
-    def to_arrow(self) -> pyarrow.Table:
+    async def to_arrow(self) -> pyarrow.Table:
         """Reads the whole result. It needs the extra `arrow`."""
-        ipc = _extra("pyarrow.ipc", "arrow")
-        return ipc.open_stream(b"".join(part.arrow for part in self._run(query_pb2.ARROW))).read_all()
+        ipc = extra("pyarrow.ipc", "arrow")
+        pieces = [part.arrow async for part in self._run(query_pb2.ARROW)]
+        return await _runtime.offload(lambda: ipc.open_stream(b"".join(pieces)).read_all())
 
-    def to_pandas(self) -> pandas.DataFrame:
+    async def to_pandas(self) -> pandas.DataFrame:
         """Reads the whole result. It needs the extra `pandas`."""
-        frames, arrow = _extra("pandas", "pandas"), _extra("pyarrow", "pandas")
+        frames, arrow = extra("pandas", "pandas"), extra("pyarrow", "pandas")
         # By default a column of integers with a NULL would turn into floats, and lose digits.
         nullable = {
             arrow.int64(): frames.Int64Dtype(),
             arrow.uint64(): frames.UInt64Dtype(),
             arrow.bool_(): frames.BooleanDtype(),
         }
-        frame: pandas.DataFrame = self.to_arrow().to_pandas(types_mapper=nullable.get)
+        table = await self.to_arrow()
+        frame: pandas.DataFrame = await _runtime.offload(table.to_pandas, types_mapper=nullable.get)
         return frame
 
-    def explain(self) -> str:
+    async def explain(self) -> str:
         """Says how it would run, for people, and does not run it."""
         if isinstance(self._request, query_pb2.JoinRequest):
             request = query_pb2.ExplainRequest(join=self._request)
         else:
             request = query_pb2.ExplainRequest(sql=self._request)
-        reply = self._caller.call(_EXPLAIN, request)
+        reply = await self._caller.call(_EXPLAIN, request)
         return "\n".join([*(f"{join.strategy}: {join.reason} {join.moves}" for join in reply.joins), reply.plan])
 
-    def _run(self, form: query_pb2.ResultFormat) -> _results.Parts:
+    async def _run(self, form: query_pb2.ResultFormat) -> _results.Parts:
         request = copy.deepcopy(self._request)
         request.format = form
         if isinstance(request, query_pb2.SqlRequest):
             request.request_id = new_request_id()
         self.stats = None
-        with closing(_results.read(self._caller, request)) as parts:
-            for part in parts:
+        async with aclosing(_results.read(self._caller, request)) as parts:
+            async for part in parts:
                 if part.columns:
                     self.columns = {column.name: column.type for column in part.columns}
                 if part.HasField("stats"):
@@ -115,13 +102,6 @@ class Query:
                     stats["strategies"] = list(part.stats.strategies)
                     self.stats = QueryStats(**stats)
                 yield part
-
-
-def _extra(module: str, extra: str) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ImportError as cause:
-        raise ImportError(f"this needs {module}; install withy with its extra, as withy[{extra}]") from cause
 
 
 def join_keys(on: Sequence[str] | Mapping[str, str]) -> list[query_pb2.JoinRequest.Key]:
@@ -151,22 +131,22 @@ def select(caller: Caller, sql: str, parameters: Sequence[Value], strategy: Stra
     return Query(caller, _lone_request(sql, parameters, strategy))
 
 
-def execute(caller: Caller, sql: str, parameters: Sequence[Value]) -> int:
-    parts = _write(caller, sql, parameters)
+async def execute(caller: Caller, sql: str, parameters: Sequence[Value]) -> int:
+    parts = await _write(caller, sql, parameters)
     # A node of the first release gives only the column `count`.
     if parts[-1].HasField("rows_written") or [column.name for column in parts[0].columns] != ["count"]:
         return parts[-1].rows_written
     return sum(decode(row.values[0]) for part in parts for row in part.rows)
 
 
-def returning(caller: Caller, sql: str, parameters: Sequence[Value]) -> list[Row]:
-    return rows_of(_write(caller, sql, parameters))
+async def returning(caller: Caller, sql: str, parameters: Sequence[Value]) -> list[Row]:
+    return rows_of(await _write(caller, sql, parameters))
 
 
-def _write(caller: Caller, sql: str, parameters: Sequence[Value]) -> list[query_pb2.QueryResponse]:
+async def _write(caller: Caller, sql: str, parameters: Sequence[Value]) -> list[query_pb2.QueryResponse]:
     request = _lone_request(sql, parameters, "auto")
     request.request_id = new_request_id()
-    return _results.write(caller, request)
+    return await _results.write(caller, request)
 
 
 def _lone_request(sql: str, parameters: Sequence[Value], strategy: Strategy) -> query_pb2.SqlRequest:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
 from withy._channel import Method
 from withy._errors import IndexNotFound, IndexNotReady
-from withy._retry import Caller
-from withy._scan import ScanOptions, Source
 from withy._values import Row
+from withy.aio import _runtime
+from withy.aio._retry import Caller
+from withy.aio._scan import ScanOptions, Source
 from withy.v1 import catalog_pb2
 
 if TYPE_CHECKING:
@@ -30,27 +31,27 @@ class Index:
         self.columns: tuple[str, ...] = tuple(definition.columns)
         self.unique: bool = definition.unique
 
-    def find(self, **options: Unpack[ScanOptions]) -> Iterator[Row]:
+    def find(self, **options: Unpack[ScanOptions]) -> AsyncIterator[Row]:
         """Reads rows in the index's order.
 
         Unless it reads a snapshot, a row whose indexed values change meanwhile may be missed or come twice.
         """
         return self._source.rows(options)
 
-    def count(self, **options: Unpack[ScanOptions]) -> int:
+    async def count(self, **options: Unpack[ScanOptions]) -> int:
         """Counts the rows that `find` would return."""
-        return self._source.count(options)
+        return await self._source.count(options)
 
-    def wait(self, timeout: float | None = None) -> None:
+    async def wait(self, timeout: float | None = None) -> None:
         """Returns once it is built. Raises what the build failed with, or `IndexNotReady` after `timeout` seconds."""
         began = time.monotonic()
         request = catalog_pb2.GetIndexRequest(name=self.name)
-        while (state := self._source.caller.call(GET_INDEX, request).state) != "ready":
+        while (state := (await self._source.caller.call(GET_INDEX, request)).state) != "ready":
             if state == "dropping":
                 raise IndexNotFound(f"index {self.name} was dropped")
             if timeout is not None and time.monotonic() - began >= timeout:
                 raise IndexNotReady(f"index {self.name} is still being built after {timeout:g} s")
-            time.sleep(_POLL_S)
+            await _runtime.sleep(_POLL_S)
 
     def __repr__(self) -> str:
         return f"<withy.Index {self.name!r} of {self.table!r}>"

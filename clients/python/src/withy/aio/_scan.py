@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from typing import TypedDict
 
 from withy._channel import Method
 from withy._errors import InvalidArgument
-from withy._retry import Caller
-from withy._snapshot import Snapshot
 from withy._values import Filter, Key, Row, compact_rows, encode, encode_filters, encode_values, listed
+from withy.aio._retry import Caller
+from withy.aio._snapshot import Snapshot
 from withy.v1 import kv_pb2
 
 _SCAN = Method("Kv/Scan", kv_pb2.ScanResponse)
@@ -52,12 +52,12 @@ class Source:
     """Empty for an index, which stays good when its table is renamed."""
     index: str | None = None
 
-    def rows(self, options: ScanOptions) -> Iterator[Row]:
+    def rows(self, options: ScanOptions) -> AsyncIterator[Row]:
         pages = self._pages(self._request(options, count_only=False), options)
-        return (row for page in pages for row in compact_rows(page.rows, list(page.column_names)))
+        return (row async for page in pages for row in compact_rows(page.rows, list(page.column_names)))
 
-    def count(self, options: ScanOptions) -> int:
-        return sum(page.count for page in self._pages(self._request(options, count_only=True), options))
+    async def count(self, options: ScanOptions) -> int:
+        return sum([page.count async for page in self._pages(self._request(options, count_only=True), options)])
 
     def _request(self, options: ScanOptions, *, count_only: bool) -> kv_pb2.ScanRequest:
         if unknown := options.keys() - ScanOptions.__optional_keys__:
@@ -83,16 +83,16 @@ class Source:
         getattr(request, "from").extend(encode_values(options.get("start", ())))
         return request
 
-    def _pages(self, request: kv_pb2.ScanRequest, options: ScanOptions) -> Iterator[kv_pb2.ScanResponse]:
+    async def _pages(self, request: kv_pb2.ScanRequest, options: ScanOptions) -> AsyncIterator[kv_pb2.ScanResponse]:
         """It holds `options` to the end, and so their snapshot."""
         limit = options.get("limit")
         left = 2**63 if limit is None else limit
         while left > 0:
             request.page_size = min(options.get("page_size", _PAGE_ROWS), _MOST_PAGE_ROWS, left)
             if self.index is None:
-                page = self.caller.read(_SCAN, request)
+                page = await self.caller.read(_SCAN, request)
             else:
-                page = self.caller.read(_FIND, kv_pb2.FindRequest(index=self.index, scan=request))
+                page = await self.caller.read(_FIND, kv_pb2.FindRequest(index=self.index, scan=request))
             page.count = min(page.count, left)
             del page.rows[page.count :]
             left -= page.count

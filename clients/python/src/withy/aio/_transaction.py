@@ -7,17 +7,17 @@ error which proves that nothing of it was written.
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
-from withy import _levels, _query
 from withy._errors import Error, InvalidArgument, TransactionFailed, error_for
 from withy._keywords import kind_of
-from withy._query import Strategy
-from withy._retry import PASSING, Caller, conflict_backoff, serialise
-from withy._session import Session, open_session
 from withy._values import Row, Value
+from withy.aio import _levels, _query, _runtime
+from withy.aio._query import Strategy
+from withy.aio._retry import PASSING, Caller, conflict_backoff, serialise
+from withy.aio._session import Session, open_session
 from withy.v1.query_pb2 import QueryResponse, SqlRequest
 
 Outcome = TypeVar("Outcome")
@@ -28,38 +28,37 @@ _LOST = "the transaction was interrupted or lost its node, and nothing of it is 
 
 
 class Transaction:
-    """An SQL transaction, from `Client.transaction`. It is strictly serializable, and for one thread at a time.
+    """An SQL transaction, from `Client.transaction`. It is strictly serializable, and for one thread or task at a time.
 
     `with` commits it at the end of the block, or rolls it back on an exception. After an error from a node it takes
     only a rollback, or ROLLBACK TO a savepoint.
     """
 
     def __init__(self, caller: Caller) -> None:
-        # The first statement does not wait for BEGIN's answer, so BEGIN must not be refused.
-        _levels.require(caller, _levels.SQL_TRANSACTIONS)
         self._caller = caller
         self._session: Session | None = None
         self._has_begun = False
         self._has_ended = False
 
-    def __enter__(self) -> Transaction:
+    async def __aenter__(self) -> Transaction:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if kind is not None:
-            self.rollback()
+            await self.rollback()
         elif not self._has_ended:
-            self.commit()
+            await self.commit()
 
-    def sql(self, statement: str, parameters: Sequence[Value] = (), *, strategy: Strategy = "auto") -> list[Row]:
+    async def sql(self, statement: str, parameters: Sequence[Value] = (), *, strategy: Strategy = "auto") -> list[Row]:
         """Runs a statement at once, and returns all its rows. It has no time limit, since it may queue for a row."""
-        return _query.rows_of(self._run(_query.sql_request(statement, parameters, strategy)))
+        return _query.rows_of(await self._run(_query.sql_request(statement, parameters, strategy)))
 
-    def execute(self, statement: str, parameters: Sequence[Value] = ()) -> int:
+    async def execute(self, statement: str, parameters: Sequence[Value] = ()) -> int:
         """Runs a statement, and returns the number of rows that it wrote."""
-        return self._run(_query.sql_request(statement, parameters))[-1].rows_written
+        parts = await self._run(_query.sql_request(statement, parameters))
+        return parts[-1].rows_written
 
-    def commit(self) -> None:
+    async def commit(self) -> None:
         """Applies all of the writes at one instant. After any error but `OutcomeUnknown`, none is applied."""
         self._check_not_ended()
         self._has_ended = True
@@ -67,31 +66,31 @@ class Transaction:
             return
         session = self._open_session()
         try:
-            if error := session.commit().error:
+            if error := (await session.commit()).error:
                 raise error
         finally:
             session.close()
 
-    def rollback(self) -> None:
+    async def rollback(self) -> None:
         """Discards the writes, and frees the rows. It does nothing if the transaction has ended."""
         self._has_ended = True
         if self._session is not None and self._session.is_open:
             # A node rolls back the transaction of a call that has ended.
             with suppress(Error):
-                self._session.run(_ROLLBACK)
+                await self._session.run(_ROLLBACK)
             self._session.close()
 
-    def _run(self, request: SqlRequest) -> list[QueryResponse]:
+    async def _run(self, request: SqlRequest) -> list[QueryResponse]:
         self._check_not_ended()
         kind = kind_of(request.sql)
         if kind == "end":
             raise InvalidArgument("end a transaction with its commit() or rollback(), not with a statement")
         statement = serialise(request)
         if self._has_begun:
-            answer = self._open_session().run(statement)
+            answer = await self._open_session().run(statement)
         else:
             self._has_begun = True
-            self._session, answer = open_session(self._caller, statement, writes=kind == "write")
+            self._session, answer = await open_session(self._caller, statement, writes=kind == "write")
         if not answer.in_transaction:
             self._open_session().close()
         if answer.error:
@@ -108,17 +107,23 @@ class Transaction:
         return self._session
 
 
-def transact(caller: Caller, work: Callable[[Transaction], Outcome]) -> Outcome:
+async def begin(caller: Caller) -> Transaction:
+    # The first statement does not wait for BEGIN's answer, so BEGIN must not be refused.
+    await _levels.require(caller, _levels.SQL_TRANSACTIONS)
+    return Transaction(caller)
+
+
+async def transact(caller: Caller, work: Callable[[Transaction], Awaitable[Outcome]]) -> Outcome:
     deadline = time.monotonic() + caller.timeout_s
     pauses = conflict_backoff()
     while True:
         try:
-            with Transaction(caller) as transaction:
-                return work(transaction)
+            async with await begin(caller) as transaction:
+                return await work(transaction)
         except Error as error:
             if error.reason not in _RUN_AGAIN:
                 raise
             pause = next(pauses)
             if time.monotonic() + pause >= deadline:
                 raise error_for(error.reason, f"no attempt committed within {caller.timeout_s:g} s: {error}") from None
-        time.sleep(pause)
+        await _runtime.sleep(pause)

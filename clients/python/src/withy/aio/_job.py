@@ -5,12 +5,12 @@ from __future__ import annotations
 import time
 from typing import Literal, TypeAlias
 
-from withy import _levels
 from withy._channel import Method
 from withy._durations import Duration, seconds
 from withy._errors import Error, InvalidArgument, JobNotFound, OutcomeUnknown, Refused, error_for
-from withy._retry import PASSING, Caller, new_request_id
 from withy._values import chosen
+from withy.aio import _levels, _runtime
+from withy.aio._retry import PASSING, Caller, new_request_id
 from withy.v1 import catalog_pb2
 
 JobAction: TypeAlias = Literal["pause", "resume", "cancel"]
@@ -66,15 +66,15 @@ class TableJob:
         """The share of the rows that the step has taken, from 0 to 1."""
         return 1.0 if self.state == "done" else min(self.rows_done / max(self.rows_total, 1), 1.0)
 
-    def refresh(self) -> TableJob:
+    async def refresh(self) -> TableJob:
         """Reads its attributes again, and returns it."""
         if not self.id:
             raise JobNotFound("a dry run starts no job")
         if not self.ended:
-            self._read(self._caller.call(_GET_JOB, catalog_pb2.GetTableJobRequest(id=self.id)))
+            self._read(await self._caller.call(_GET_JOB, catalog_pb2.GetTableJobRequest(id=self.id)))
         return self
 
-    def wait(self, timeout: Duration | None = None) -> None:
+    async def wait(self, timeout: Duration | None = None) -> None:
         """Returns once it is done, and outlasts failing nodes.
 
         Raises what the job failed with, `Refused` if it was cancelled, or `OutcomeUnknown` after `timeout`.
@@ -83,61 +83,61 @@ class TableJob:
         if not timeout_s >= 0:
             raise InvalidArgument(f"timeout must be 0 seconds or more, not {timeout}")
         deadline = time.monotonic() + timeout_s
-        while not self._poll():
+        while not await self._poll():
             if time.monotonic() >= deadline:
                 raise OutcomeUnknown(f"the job on table {self.table} has not ended after {timeout_s:g} s, and goes on")
-            time.sleep(_POLL_S)
+            await _runtime.sleep(_POLL_S)
         if self.failure is not None:
             raise self.failure
         if self.state == "cancelled":
             raise Refused(f"the job was cancelled, and table {self.table} stays as it was")
 
-    def pause(self) -> None:
+    async def pause(self) -> None:
         """Stops taking rows. The table's changes are kept meanwhile, and take space."""
-        self._control("pause")
+        await self._control("pause")
 
-    def resume(self, *, rate: int | None = None) -> None:
+    async def resume(self, *, rate: int | None = None) -> None:
         """Goes on, at a new rate if one is given. It also sets the rate of a job that runs."""
-        self._control("resume", rate)
+        await self._control("resume", rate)
 
-    def cancel(self) -> None:
+    async def cancel(self) -> None:
         """Ends it, and frees its space. The table stays as it was."""
-        self._control("cancel")
+        await self._control("cancel")
 
-    def _poll(self) -> bool:
+    async def _poll(self) -> bool:
         try:
-            return self.refresh().ended
+            return (await self.refresh()).ended
         except Error as error:
             if error.reason not in PASSING:
                 raise
             return False
 
-    def _control(self, action: JobAction, rate: int | None = None) -> None:
+    async def _control(self, action: JobAction, rate: int | None = None) -> None:
         # The request names only the table, so for a job that has ended it would steer a later one.
-        if self.refresh().ended:
+        if (await self.refresh()).ended:
             raise Refused(f"the job on table {self.table} has ended as {self.state}")
-        control(self._caller, self.table, action, rate)
+        await control(self._caller, self.table, action, rate)
         # The action is applied, so a failure to read its effect must not pass for a refusal.
-        self._poll()
+        await self._poll()
 
     def __repr__(self) -> str:
         return f"<withy.TableJob {self.id} of {self.table!r}: {self.description}; {self.state}>"
 
 
-def latest(caller: Caller, table: str) -> TableJob:
-    _levels.require(caller, _levels.ALTER_TABLE)
-    return TableJob(caller, caller.call(_GET_JOB, catalog_pb2.GetTableJobRequest(table=table)))
+async def latest(caller: Caller, table: str) -> TableJob:
+    await _levels.require(caller, _levels.ALTER_TABLE)
+    return TableJob(caller, await caller.call(_GET_JOB, catalog_pb2.GetTableJobRequest(table=table)))
 
 
-def control(caller: Caller, table: str, action: JobAction, rate: int | None) -> None:
+async def control(caller: Caller, table: str, action: JobAction, rate: int | None) -> None:
     request = catalog_pb2.ControlTableJobRequest(
         table=table,
         action=chosen("action", action, _ACTIONS),
         rate_rows=checked_rate(rate),
         request_id=new_request_id(),
     )
-    _levels.require(caller, _levels.ALTER_TABLE)
-    caller.call(_CONTROL_JOB, request, writes=True)
+    await _levels.require(caller, _levels.ALTER_TABLE)
+    await caller.call(_CONTROL_JOB, request, writes=True)
 
 
 def checked_rate(rate: int | None) -> int | None:

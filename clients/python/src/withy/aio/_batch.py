@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from functools import cache
+from collections.abc import AsyncIterator
 
 import grpc
 
-from withy import _levels
-from withy._channel import Method, Node
+from withy._channel import Method
 from withy._durations import ttl_message
 from withy._errors import BatchFailed, DiskFull, Error, Internal, InvalidArgument, OutcomeUnknown, error_for
-from withy._retry import PASSING, SETTLED, Caller, new_request_id, serialise, unknown
 from withy._values import encode
 from withy._writes import (
     Delete,
@@ -24,6 +21,9 @@ from withy._writes import (
     sets_expiry,
     update_message,
 )
+from withy.aio import _levels, _runtime
+from withy.aio._node import Node
+from withy.aio._retry import PASSING, SETTLED, Caller, new_request_id, serialise, unknown
 from withy.v1 import kv_pb2, value_pb2
 
 _BATCH_WRITE = Method("Kv/BatchWrite", kv_pb2.BatchWriteResponse)
@@ -32,24 +32,25 @@ _PART_BYTES = 2 << 20
 _PART_WRITES = 10_000
 
 
-def write_all(caller: Caller, table: str, writes: Iterable[Write]) -> list[int]:
+async def write_all(caller: Caller, table: str, writes: _runtime.Items[Write]) -> list[int]:
     results: list[int | Error] = []
     part: dict[int, kv_pb2.Write] = {}
     part_bytes = 0
     names: list[str] = []
 
-    def flush() -> None:
+    async def flush() -> None:
         request = kv_pb2.BatchWriteRequest(
             table=table, writes=part.values(), column_names=names, request_id=new_request_id()
         )
-        for place, result in zip(part, _send(caller, request), strict=True):
+        for place, result in zip(part, await send(caller, request), strict=True):
             results[place] = result
         part.clear()
 
-    def source() -> Iterator[Write]:
+    async def source() -> AsyncIterator[Write]:
         """`writes` may come from a scan, whose own error would say that nothing was written."""
         try:
-            yield from writes
+            async for write in _runtime.each(writes):
+                yield write
         except Error as error:
             if len(results) == len(part):
                 raise
@@ -59,16 +60,19 @@ def write_all(caller: Caller, table: str, writes: Iterable[Write]) -> list[int]:
             failed.results = results
             raise failed from error
 
-    @cache
-    def expiry_refusal() -> Error | None:
-        """The answer is kept, or a cluster of level 1 would be asked again for each write."""
-        try:
-            _levels.require(caller, _levels.EXPIRY)
-        except Error as error:
-            return error
-        return None
+    refusals: list[Error | None] = []
 
-    for write in source():
+    async def expiry_refusal() -> Error | None:
+        """The answer is kept, or a cluster of level 1 would be asked again for each write."""
+        if not refusals:
+            try:
+                await _levels.require(caller, _levels.EXPIRY)
+                refusals.append(None)
+            except Error as error:
+                refusals.append(error)
+        return refusals[0]
+
+    async for write in source():
         if not names and isinstance(write, Put):
             names = list(write.row)
         try:
@@ -76,18 +80,18 @@ def write_all(caller: Caller, table: str, writes: Iterable[Write]) -> list[int]:
         except InvalidArgument as error:
             results.append(error)
             continue
-        if sets_expiry(write) and (refusal := expiry_refusal()):
+        if sets_expiry(write) and (refusal := await expiry_refusal()):
             results.append(refusal)
             continue
         size = message.ByteSize()
         if part and (part_bytes + size > _PART_BYTES or len(part) == _PART_WRITES):
-            flush()
+            await flush()
             part_bytes = 0
         part[len(results)] = message
         part_bytes += size
         results.append(0)
     if part:
-        flush()
+        await flush()
 
     versions = [result for result in results if isinstance(result, int)]
     if len(versions) == len(results):
@@ -113,15 +117,15 @@ def _message(write: Write, names: list[str]) -> kv_pb2.Write:
     raise InvalidArgument(f"a write is a Put, an Update or a Delete, not a {type(write).__name__}")
 
 
-def _send(caller: Caller, request: kv_pb2.BatchWriteRequest) -> list[int | Error]:
+async def send(caller: Caller, request: kv_pb2.BatchWriteRequest) -> list[int | Error]:
     """Repeats the whole request while any write lacks an answer. Its id keeps the others from a second effect."""
     known: dict[int, int | Error] = {}
     # The writes that some attempt may have applied.
     in_doubt: set[int] = set()
 
-    def attempt(node: Node, allowed_s: float) -> None:
+    async def attempt(node: Node, allowed_s: float) -> None:
         try:
-            reply = node.unary(_BATCH_WRITE)(body, allowed_s, caller.headers)
+            reply = await node.channel.call(_BATCH_WRITE, body, allowed_s, caller.headers)
         except grpc.RpcError as failure:
             if isinstance(node.error_of(failure, writes=True), OutcomeUnknown):
                 in_doubt.update(range(len(request.writes)))
@@ -144,7 +148,7 @@ def _send(caller: Caller, request: kv_pb2.BatchWriteRequest) -> list[int | Error
     unanswered: Error = Internal("a node's reply lacks a result")
     try:
         body = serialise(request)
-        caller.repeat(attempt, writes=True)
+        await caller.repeat(attempt, writes=True)
     except Error as error:
         unanswered = error
     return [known.get(place, unanswered) for place in range(len(request.writes))]

@@ -2,25 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Literal
 
-from withy import _job, _levels
-from withy._batch import write_all
 from withy._channel import Method
 from withy._columns import Column, Default, column_from, column_message
 from withy._durations import Duration, History, history_from, history_message, ttl_message
 from withy._errors import Error, NotAllowed, OutcomeUnknown, RowNotFound
-from withy._index import Index
-from withy._job import JobAction, TableJob
 from withy._keys import KeyVersion
 from withy._layout import Partitioning, layout_alterations, partitioning_of
-from withy._retry import PASSING, Caller, new_request_id
-from withy._scan import ScanOptions, Source
 from withy._values import Key, Row, Scalar, Value, chosen, encode_key, expiry_of, listed, named_row
-from withy._watch import Watch, WatchOptions
 from withy._writes import (
     Condition,
     Delete,
@@ -32,6 +25,13 @@ from withy._writes import (
     sets_expiry,
     update_message,
 )
+from withy.aio import _job, _levels, _runtime
+from withy.aio._batch import write_all
+from withy.aio._index import Index
+from withy.aio._job import JobAction, TableJob
+from withy.aio._retry import PASSING, Caller, new_request_id
+from withy.aio._scan import ScanOptions, Source
+from withy.aio._watch import Watch, WatchOptions, open_watch
 from withy.v1 import catalog_pb2, kv_pb2, value_pb2
 from withy.v1.catalog_pb2 import Alteration
 
@@ -88,32 +88,34 @@ class Table:
         self.history: timedelta | Literal["auto", "watched", "off"] = history_from(definition.history)
         """How long its changes are kept. `watched` is `auto` that a watch has turned on."""
 
-    def get(self, key: Key) -> Row | None:
+    async def get(self, key: Key) -> Row | None:
         staleness = self._caller.max_staleness
         request = kv_pb2.GetRequest(table=self.name, key_values=encode_key(key), max_staleness=staleness)
         try:
-            reply = self._caller.read(GET, request)
+            reply = await self._caller.read(GET, request)
         except RowNotFound:
             return None
         return self._found(reply)
 
-    def batch_get(self, keys: Iterable[Key]) -> list[Row | None]:
+    async def batch_get(self, keys: Iterable[Key]) -> list[Row | None]:
         """Reads up to 10,000 rows, in the order of `keys`. They are not read at one instant."""
         row_keys = [kv_pb2.Key(values=encode_key(key)) for key in keys]
         request = kv_pb2.BatchGetRequest(table=self.name, row_keys=row_keys, max_staleness=self._caller.max_staleness)
-        return [self._found(it) if it.version else None for it in self._caller.read(_BATCH_GET, request).results]
+        return [
+            self._found(it) if it.version else None for it in (await self._caller.read(_BATCH_GET, request)).results
+        ]
 
-    def put(self, row: Mapping[str, Value], *, when: Condition | None = None, ttl: Duration | None = None) -> Row:
+    async def put(self, row: Mapping[str, Value], *, when: Condition | None = None, ttl: Duration | None = None) -> Row:
         """Replaces the whole row, and returns it as stored, with its defaults and version.
 
         It expires after `ttl`, or else after the table's, or never.
         """
         request = put_message(Put(row, when=when, ttl=ttl), self.name, new_request_id())
         if ttl is not None:
-            _levels.require(self._caller, _levels.EXPIRY)
-        return self._row(self._caller.call(PUT, request, writes=True).row)
+            await _levels.require(self._caller, _levels.EXPIRY)
+        return self._row((await self._caller.call(PUT, request, writes=True)).row)
 
-    def update(
+    async def update(
         self,
         key: Key,
         *,
@@ -130,100 +132,101 @@ class Table:
         update = Update(key, set=set, add=add, when=when, ttl=ttl, no_ttl=no_ttl)
         request = update_message(update, self.name, new_request_id())
         if sets_expiry(update):
-            _levels.require(self._caller, _levels.EXPIRY)
-        return self._row(self._caller.call(_UPDATE, request, writes=True).row)
+            await _levels.require(self._caller, _levels.EXPIRY)
+        return self._row((await self._caller.call(_UPDATE, request, writes=True)).row)
 
-    def delete(self, key: Key, *, when: Condition | None = None) -> bool:
+    async def delete(self, key: Key, *, when: Condition | None = None) -> bool:
         """Returns whether there was a row."""
         request = delete_message(Delete(key, when=when), self.name, new_request_id())
-        return self._caller.call(DELETE, request, writes=True).deleted
+        return (await self._caller.call(DELETE, request, writes=True)).deleted
 
-    def batch_write(self, writes: Iterable[Write]) -> list[int]:
+    async def batch_write(self, writes: _runtime.Items[Write]) -> list[int]:
         """Applies any number of writes, each by itself and once. Those to one key are applied in order.
 
         Returns the version that each took, which is 0 for a delete that found no row. If any fails, the rest are still
         tried, and then `BatchFailed` tells what became of each.
         """
-        return write_all(self._caller, self.name, writes)
+        return await write_all(self._caller, self.name, writes)
 
-    def scan(self, **options: Unpack[ScanOptions]) -> Iterator[Row]:
+    def scan(self, **options: Unpack[ScanOptions]) -> AsyncIterator[Row]:
         """Reads, once and in key order, every row that exists throughout the scan."""
         return Source(self._caller, self.name).rows(options)
 
-    def count(self, **options: Unpack[ScanOptions]) -> int:
+    async def count(self, **options: Unpack[ScanOptions]) -> int:
         """Counts the rows that `scan` would return, where they lie."""
-        return Source(self._caller, self.name).count(options)
+        return await Source(self._caller, self.name).count(options)
 
-    def watch(self, **options: Unpack[WatchOptions]) -> Watch:
+    @_runtime.opens
+    async def watch(self, **options: Unpack[WatchOptions]) -> Watch:
         """Follows its changes, once each and in order of version. Every write that is sent after this returns shows."""
-        return Watch(self._caller, self.name, [column.name for column in self.columns], options)
+        return await open_watch(self._caller, self.name, [column.name for column in self.columns], options)
 
-    def set_ttl(self, ttl: Duration | None) -> None:
+    async def set_ttl(self, ttl: Duration | None) -> None:
         """Sets the time to live of each row that is later put without one, or with `None` takes it away."""
         request = catalog_pb2.SetTableRequest(ttl=ttl_message(ttl))
         if ttl is None:
             request.no_ttl = True
-        self._set(request, _levels.EXPIRY)
+        await self._set(request, _levels.EXPIRY)
 
-    def set_history(self, history: History) -> None:
+    async def set_history(self, history: History) -> None:
         """Keeps its changes for so long, watched or not. `auto` and `off` drop them, and `off` refuses watches."""
-        self._set(catalog_pb2.SetTableRequest(history=history_message(history)), _levels.HISTORY)
+        await self._set(catalog_pb2.SetTableRequest(history=history_message(history)), _levels.HISTORY)
 
-    def add_column(self, column: Column) -> None:
+    async def add_column(self, column: Column) -> None:
         """Appends a column. Stored rows read its default."""
         request = catalog_pb2.AddColumnRequest(
             table=self.name, column=column_message(column), request_id=new_request_id()
         )
-        self._read(self._caller.call(_ADD_COLUMN, request, writes=True))
+        self._read(await self._caller.call(_ADD_COLUMN, request, writes=True))
 
-    def rename(self, name: str) -> None:
+    async def rename(self, name: str) -> None:
         """Renames the table. This handle, indexes, views and tokens follow; other handles keep the old name."""
         old = self.name
-        self._alter([Alteration(rename=name)])
+        await self._alter([Alteration(rename=name)])
         self._caller.opened[self.name] = self._caller.opened.pop(old, self._key_version)
 
-    def rename_column(self, column: str, name: str) -> None:
+    async def rename_column(self, column: str, name: str) -> None:
         """Renames a column. Indexes, checks and views follow."""
-        self._alter([Alteration(rename_column=Alteration.RenameColumn(column=column, name=name))])
+        await self._alter([Alteration(rename_column=Alteration.RenameColumn(column=column, name=name))])
 
-    def drop_column(self, column: str) -> None:
+    async def drop_column(self, column: str) -> None:
         """Removes a column. It is `Refused` if the key, an index, a check or a view needs it."""
-        self._alter([Alteration(drop_column=column)])
+        await self._alter([Alteration(drop_column=column)])
 
-    def set_default(self, column: str, default: Value | Default) -> None:
+    async def set_default(self, column: str, default: Value | Default) -> None:
         """Sets what a later put stores if it leaves the column out."""
-        self._alter([Alteration(set_default=column_message(Column(column, "", default=default)))])
+        await self._alter([Alteration(set_default=column_message(Column(column, "", default=default)))])
 
-    def drop_default(self, column: str) -> None:
-        self.set_default(column, None)
+    async def drop_default(self, column: str) -> None:
+        await self.set_default(column, None)
 
-    def drop_not_null(self, column: str) -> None:
-        self._alter([Alteration(drop_not_null=column)])
+    async def drop_not_null(self, column: str) -> None:
+        await self._alter([Alteration(drop_not_null=column)])
 
-    def drop_check(self, name: str) -> None:
-        self._alter([Alteration(drop_check=name)])
+    async def drop_check(self, name: str) -> None:
+        await self._alter([Alteration(drop_check=name)])
 
-    def set_not_null(
+    async def set_not_null(
         self, column: str, *, rate: int | None = None, dry_run: bool = False, wait: bool = True
     ) -> TableJob | None:
         """Refuses NULL in a column, once a job has found none. The keywords are as in `repartition`."""
-        return self._alter([Alteration(set_not_null=column)], rate=rate, dry_run=dry_run, wait=wait)
+        return await self._alter([Alteration(set_not_null=column)], rate=rate, dry_run=dry_run, wait=wait)
 
-    def add_check(
+    async def add_check(
         self, expression: str, *, name: str = "", rate: int | None = None, dry_run: bool = False, wait: bool = True
     ) -> TableJob | None:
         """Adds a condition in SQL, once a job has found no row that fails it. See `repartition` for the keywords."""
         check = catalog_pb2.CheckConstraint(name=name, expression=expression)
-        return self._alter([Alteration(add_check=check)], rate=rate, dry_run=dry_run, wait=wait)
+        return await self._alter([Alteration(add_check=check)], rate=rate, dry_run=dry_run, wait=wait)
 
-    def set_type(
+    async def set_type(
         self, column: str, type: str, *, rate: int | None = None, dry_run: bool = False, wait: bool = True
     ) -> TableJob | None:
         """Gives a column another type, by a job that casts each value. The keywords are as in `repartition`."""
         alteration = Alteration(set_type=column_message(Column(column, type)))
-        return self._alter([alteration], rate=rate, dry_run=dry_run, wait=wait)
+        return await self._alter([alteration], rate=rate, dry_run=dry_run, wait=wait)
 
-    def repartition(
+    async def repartition(
         self,
         *,
         key: Sequence[str] | None = None,
@@ -242,22 +245,22 @@ class Table:
         room on the disks, and changes nothing. With `wait`, it returns once the job is done, or fails as the job did.
         """
         alterations = layout_alterations(key, partition, hash_columns, split_at)
-        return self._alter(alterations, rate=rate, dry_run=dry_run, wait=wait)
+        return await self._alter(alterations, rate=rate, dry_run=dry_run, wait=wait)
 
-    def job(self) -> TableJob:
+    async def job(self) -> TableJob:
         """The latest job that changed its shape, which may have ended. With none, it raises `JobNotFound`."""
-        return _job.latest(self._caller, self.name)
+        return await _job.latest(self._caller, self.name)
 
-    def control_job(self, action: JobAction, *, rate: int | None = None) -> None:
+    async def control_job(self, action: JobAction, *, rate: int | None = None) -> None:
         """Steers the job that changes its shape, or else the builds of its indexes. With neither, it is `Refused`."""
-        _job.control(self._caller, self.name, action, rate)
+        await _job.control(self._caller, self.name, action, rate)
 
-    def cache(self, cached: bool = True) -> None:
+    async def cache(self, cached: bool = True) -> None:
         """Has nodes keep its columns in memory for queries, ahead of those of other tables, or stop doing so."""
         request = catalog_pb2.CacheTableRequest(table=self.name, cached=cached, request_id=new_request_id())
-        self._read(self._caller.call(_CACHE_TABLE, request, writes=True))
+        self._read(await self._caller.call(_CACHE_TABLE, request, writes=True))
 
-    def create_index(
+    async def create_index(
         self,
         name: str,
         columns: Sequence[str],
@@ -277,10 +280,10 @@ class Table:
             include=listed(include),
         )
         request = catalog_pb2.CreateIndexRequest(index=definition, request_id=new_request_id())
-        index = Index(self._caller, self._caller.call(_CREATE_INDEX, request, writes=True))
+        index = Index(self._caller, await self._caller.call(_CREATE_INDEX, request, writes=True))
         if wait:
             try:
-                index.wait()
+                await index.wait()
             except Error as error:
                 # Losing sight of the build does not stop it.
                 if error.reason in PASSING or isinstance(error, NotAllowed):
@@ -288,13 +291,13 @@ class Table:
                 raise
         return index
 
-    def _set(self, request: catalog_pb2.SetTableRequest, feature: _levels.Feature) -> None:
-        _levels.require(self._caller, feature)
+    async def _set(self, request: catalog_pb2.SetTableRequest, feature: _levels.Feature) -> None:
+        await _levels.require(self._caller, feature)
         request.table = self.name
         request.request_id = new_request_id()
-        self._read(self._caller.call(_SET_TABLE, request, writes=True))
+        self._read(await self._caller.call(_SET_TABLE, request, writes=True))
 
-    def _alter(
+    async def _alter(
         self, alterations: list[Alteration], *, rate: int | None = None, dry_run: bool = False, wait: bool = True
     ) -> TableJob | None:
         request = catalog_pb2.AlterTableRequest(
@@ -304,19 +307,19 @@ class Table:
             dry_run=dry_run,
             request_id=new_request_id(),
         )
-        _levels.require(self._caller, _levels.ALTER_TABLE)
-        reply = self._caller.call(_ALTER_TABLE, request, writes=not dry_run)
+        await _levels.require(self._caller, _levels.ALTER_TABLE)
+        reply = await self._caller.call(_ALTER_TABLE, request, writes=not dry_run)
         self._read(reply.table)
         if not reply.HasField("job"):
             return None
         job = TableJob(self._caller, reply.job)
         if wait and not dry_run:
-            self._finish(job)
+            await self._finish(job)
         return job
 
-    def _finish(self, job: TableJob) -> None:
+    async def _finish(self, job: TableJob) -> None:
         try:
-            job.wait()
+            await job.wait()
         except Error as error:
             if job.ended:
                 raise
@@ -324,7 +327,7 @@ class Table:
             raise OutcomeUnknown(f"a job began on table {self.name}, and may go on; last: {error}") from error
         # The change is made, so a failure to read it must not pass for a refusal.
         with suppress(Error):
-            self._read(self._caller.call(GET_TABLE, catalog_pb2.GetTableRequest(name=self.name)))
+            self._read(await self._caller.call(GET_TABLE, catalog_pb2.GetTableRequest(name=self.name)))
 
     def _found(self, reply: kv_pb2.GetResponse) -> Row:
         row = self._row(reply.row)

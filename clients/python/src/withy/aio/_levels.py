@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from withy._channel import Method
 from withy._errors import Refused
-from withy._retry import Caller
+from withy.aio._retry import Caller
 from withy.v1 import cluster_pb2
 
 GET_STATUS = Method("Cluster/GetStatus", cluster_pb2.Status)
@@ -33,10 +33,10 @@ STALE_READS = Feature(2, "a read with a bound on its staleness")
 FUNCTIONS = Feature(2, "a user's function")
 
 
-def require(caller: Caller, feature: Feature) -> None:
+async def require(caller: Caller, feature: Feature) -> None:
     if caller.topology.level >= feature.level:
         return
-    status = caller.call(GET_STATUS, cluster_pb2.GetStatusRequest())
+    status = await caller.call(GET_STATUS, cluster_pb2.GetStatusRequest())
     if status.level >= feature.level:
         caller.topology.level = status.level
         return

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
-from queue import Empty, SimpleQueue
-from typing import Any
 
 import grpc
 
-from withy import _levels
-from withy._channel import Method, Node
+from withy._channel import Method
 from withy._errors import Error, FunctionNotFound, InvalidArgument, LimitExceeded, NodeNotFound, Refused
-from withy._retry import PASSING, Caller, new_request_id, serialise
+from withy._records import Called, Function
 from withy._values import Value, decode, encode, listed
+from withy.aio import _levels, _runtime, _transport
+from withy.aio._node import Node
+from withy.aio._retry import PASSING, Caller, new_request_id, serialise
 from withy.v1 import cluster_pb2, function_pb2
 
 _CREATE = Method("Query/CreateFunction", function_pb2.CreateFunctionResponse)
@@ -29,55 +29,35 @@ _MOST_AHEAD = 1_024
 _REST_S = 1.0
 
 
-@dataclass(frozen=True)
-class Function:
-    """A function in WebAssembly, which SQL and `Client.call` can run."""
-
-    name: str
-    args: tuple[str, ...]
-    returns: str
-
-
-@dataclass(frozen=True)
-class Called:
-    """What one call gave."""
-
-    result: Any
-    """None if it failed."""
-    node: str
-    """The name of the node that ran it."""
-    error: Error | None = None
-    """That of this call alone, such as a trap."""
-
-
-def create(caller: Caller, name: str, wasm: bytes, args: Sequence[str], returns: str) -> None:
-    _levels.require(caller, _levels.FUNCTIONS)
+async def create(caller: Caller, name: str, wasm: bytes, args: Sequence[str], returns: str) -> None:
+    await _levels.require(caller, _levels.FUNCTIONS)
     function = function_pb2.Function(name=name, arguments=listed(args), returns=returns, module=wasm)
     request = function_pb2.CreateFunctionRequest(function=function, request_id=new_request_id())
-    caller.call(_CREATE, request, writes=True)
+    await caller.call(_CREATE, request, writes=True)
 
 
-def drop(caller: Caller, name: str) -> None:
-    _levels.require(caller, _levels.FUNCTIONS)
-    caller.call(_DROP, function_pb2.DropFunctionRequest(name=name, request_id=new_request_id()), writes=True)
+async def drop(caller: Caller, name: str) -> None:
+    await _levels.require(caller, _levels.FUNCTIONS)
+    await caller.call(_DROP, function_pb2.DropFunctionRequest(name=name, request_id=new_request_id()), writes=True)
 
 
-def _stored(caller: Caller) -> Iterator[function_pb2.Function]:
+async def _stored(caller: Caller) -> AsyncIterator[function_pb2.Function]:
     try:
-        _levels.require(caller, _levels.FUNCTIONS)
+        await _levels.require(caller, _levels.FUNCTIONS)
     except Refused:
         return
     request = function_pb2.ListFunctionsRequest()
     while True:
-        page = caller.call(_LIST, request)
-        yield from page.functions
+        page = await caller.call(_LIST, request)
+        for function in page.functions:
+            yield function
         if not page.next_page_token:
             return
         request.page_token = page.next_page_token
 
 
-def list_functions(caller: Caller) -> list[Function]:
-    return [Function(it.name, tuple(it.arguments), it.returns) for it in _stored(caller)]
+async def list_functions(caller: Caller) -> list[Function]:
+    return [Function(it.name, tuple(it.arguments), it.returns) async for it in _stored(caller)]
 
 
 @dataclass
@@ -97,12 +77,14 @@ class _Calls:
     caller: Caller
     workers: list[_Worker]
     waiting: deque[tuple[int, bytes]] = field(default_factory=deque)
-    running: dict[grpc.Future[function_pb2.CallResponse], tuple[_Worker, int, bytes]] = field(default_factory=dict)
-    ended: SimpleQueue[grpc.Future[function_pb2.CallResponse]] = field(default_factory=SimpleQueue)
+    running: dict[_transport.Future[function_pb2.CallResponse], tuple[_Worker, int, bytes]] = field(
+        default_factory=dict
+    )
+    ended: _runtime.Queue[_transport.Future[function_pb2.CallResponse]] = field(default_factory=_runtime.Queue)
     results: dict[int, Called] = field(default_factory=dict)
     all_failed_at: float | None = None
 
-    def run(self, requests: Iterator[bytes]) -> Iterator[Called]:
+    async def run(self, requests: AsyncIterator[bytes]) -> AsyncIterator[Called]:
         read = given = 0
         try:
             while True:
@@ -110,13 +92,13 @@ class _Calls:
                 if given in self.results:
                     yield self.results.pop(given)
                     given += 1
-                elif not self.waiting and read - given < _MOST_AHEAD and (body := next(requests, None)):
+                elif not self.waiting and read - given < _MOST_AHEAD and (body := await anext(requests, None)):
                     self.waiting.append((read, body))
                     read += 1
                 elif given == read:
                     return
                 else:
-                    self._wait()
+                    await self._wait()
         finally:
             for call in self.running:
                 call.cancel()
@@ -127,14 +109,13 @@ class _Calls:
             worker = min(free, key=lambda it: it.running)
             number, body = self.waiting.popleft()
             worker.running += 1
-            call = worker.node.unary(_CALL).future(body, None, self.caller.headers)
+            call = worker.node.channel.start(_CALL, body, None, self.caller.headers)
             self.running[call] = (worker, number, body)
             call.add_done_callback(self.ended.put)
 
-    def _wait(self) -> None:
-        try:
-            call = self.ended.get(timeout=_REST_S / 4)
-        except Empty:
+    async def _wait(self) -> None:
+        call = await self.ended.get(_REST_S / 4)
+        if call is None:
             return
         worker, number, body = self.running.pop(call)
         worker.running -= 1
@@ -160,13 +141,20 @@ class _Calls:
         worker.room, worker.rests_until = 1, now + _REST_S
 
 
-def spread(caller: Caller, name: str, calls: Iterable[Sequence[Value]], nodes: Sequence[str]) -> Iterator[Called]:
-    digest = next((it.digest for it in _stored(caller) if it.name == name), None)
+async def spread(
+    caller: Caller, name: str, calls: _runtime.Items[Sequence[Value]], nodes: Sequence[str]
+) -> AsyncIterator[Called]:
+    digest = {it.name: it.digest async for it in _stored(caller)}.get(name)
     if digest is None:
         raise FunctionNotFound(f"there is no function {name!r}")
-    addresses = {it.name: it.address for it in caller.call(_levels.GET_STATUS, cluster_pb2.GetStatusRequest()).nodes}
+    addresses = {
+        it.name: it.address for it in (await caller.call(_levels.GET_STATUS, cluster_pb2.GetStatusRequest())).nodes
+    }
     if unknown := set(listed(nodes)) - addresses.keys():
         raise NodeNotFound(f"there is no node {min(unknown)!r}")
     workers = [_Worker(it, caller.topology.node_at(addresses[it])) for it in dict.fromkeys(listed(nodes) or addresses)]
-    requests = (function_pb2.CallRequest(function=name, digest=digest, arguments=map(encode, it)) for it in calls)
-    return _Calls(caller, workers).run(map(serialise, requests))
+    requests = (
+        function_pb2.CallRequest(function=name, digest=digest, arguments=map(encode, it))
+        async for it in _runtime.each(calls)
+    )
+    return _Calls(caller, workers).run(serialise(request) async for request in requests)

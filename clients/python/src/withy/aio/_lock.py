@@ -14,14 +14,13 @@ import weakref
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from withy import _levels
-from withy._channel import Method, Node
+from withy._channel import Method
 from withy._durations import Duration, duration_message, seconds
 from withy._errors import Error, InvalidArgument, LockHeld, LockLost, Unavailable
-from withy._retry import PASSING, Caller, new_request_id, serialise
+from withy.aio import _levels, _runtime
+from withy.aio._node import Node
+from withy.aio._retry import PASSING, Caller, new_request_id, serialise
 from withy.v1.lock_pb2 import LockRequest, LockResponse, UnlockRequest, UnlockResponse
-
-LOCK_TABLE = "withy_locks"
 
 _LOCK = Method("Kv/Lock", LockResponse)
 _UNLOCK = Method("Kv/Unlock", UnlockResponse)
@@ -39,28 +38,19 @@ _RETRY_PAUSE_S = 0.05
 
 
 class Lock:
-    """A lock that is held, from `Client.lock`. A thread renews it until it is released, lost or garbage-collected.
+    """A lock that is held, from `Client.lock`. It is renewed until it is released, lost or garbage-collected.
 
     A process can stall between a look at `held` and its next step. So guard writes to withy with `Txn.holding`, and
     give `fence` to other systems.
     """
 
-    def __init__(self, caller: Caller, name: str, ttl: Duration, wait: bool | Duration) -> None:
-        ttl_s = seconds("ttl", ttl)
-        if not 1 <= ttl_s <= _LONGEST_TTL_S:
-            raise InvalidArgument(f"a lock's ttl must be between 1 second and 24 hours, not {ttl_s:g} s")
-        wait_s = _wait_seconds(wait)
-        self._place = _Place(caller, name, ttl_s)
-        _levels.require(caller, _levels.LOCKS)
-        try:
-            self._lease = _Lease(self._place.acquire(wait_s), ttl_s)
-            self._stop_renewing = weakref.finalize(self, self._lease.end)
-            threading.Thread(target=_renew, args=(self._place, self._lease), name="withy-lock", daemon=True).start()
-        except BaseException as cause:
-            self._place.abandon(interrupted=not isinstance(cause, Error))
-            raise
+    def __init__(self, name: str, place: _Place, lease: _Lease) -> None:
+        self._place = place
+        self._lease = lease
+        self._stop_renewing = weakref.finalize(self, lease.end)
+        _runtime.spawn("withy-lock", _renew, place, lease)
         self.name: str = name
-        self.fence: int = self._place.fence
+        self.fence: int = place.fence
         """Higher than that of every holder before."""
 
     @property
@@ -68,31 +58,45 @@ class Lock:
         """False once it is released, or may have passed on. It asks no node."""
         return self._lease.left_s() > 0
 
-    def wait_lost(self, timeout: Duration | None = None) -> bool:
+    async def wait_lost(self, timeout: Duration | None = None) -> bool:
         """Waits until it is no longer `held`, and returns whether that happened in time."""
         timeout_s = math.inf if timeout is None else seconds("timeout", timeout)
         if not timeout_s >= 0:
             raise InvalidArgument(f"timeout must be 0 seconds or more, not {timeout}")
-        return self._lease.wait(time.monotonic() + timeout_s)
+        return await self._lease.wait(time.monotonic() + timeout_s)
 
-    def release(self) -> None:
+    async def release(self) -> None:
         """Passes it on. If that fails, it passes on after its ttl."""
         self._stop_renewing()
-        self._place.unlock()
+        await _runtime.finish(self._place.unlock)
 
-    def __enter__(self) -> Lock:
+    async def __aenter__(self) -> Lock:
         return self
 
-    def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
+    async def __aexit__(self, raised: type[BaseException] | None, *_: object) -> None:
         """Releases it. Raises `LockLost` if it was lost before, since the block then did not have it throughout."""
         # An error here would say that nothing was written, of a block that did its work.
         with suppress(Error):
-            self.release()
+            await self.release()
         if raised is None and self._lease.loss is not None:
             raise LockLost(f"the lock {self.name!r} was lost before its block ended: {self._lease.loss}")
 
     def __repr__(self) -> str:
         return f"<withy.Lock {self.name!r} fence={self.fence}>"
+
+
+async def take_lock(caller: Caller, name: str, ttl: Duration, wait: bool | Duration) -> Lock:
+    ttl_s = seconds("ttl", ttl)
+    if not 1 <= ttl_s <= _LONGEST_TTL_S:
+        raise InvalidArgument(f"a lock's ttl must be between 1 second and 24 hours, not {ttl_s:g} s")
+    wait_s = _wait_seconds(wait)
+    place = _Place(caller, name, ttl_s)
+    await _levels.require(caller, _levels.LOCKS)
+    try:
+        return Lock(name, place, _Lease(await place.acquire(wait_s), ttl_s))
+    except BaseException as cause:
+        await _runtime.finish(place.abandon, interrupted=not isinstance(cause, Error))
+        raise
 
 
 @dataclass(frozen=True)
@@ -118,7 +122,7 @@ class _Place:
         """It is 0 while no place is known."""
         return self._request.fence
 
-    def acquire(self, wait_s: float) -> float:
+    async def acquire(self, wait_s: float) -> float:
         """Returns once the lock is held, with the time from which its ttl counts."""
         began = time.monotonic()
         deadline = began + wait_s
@@ -129,7 +133,7 @@ class _Place:
             if self._request.wait:
                 attempt_s = min(attempt_s, deadline - time.monotonic())
             try:
-                answer = self._ask(self._caller, attempt_s)
+                answer = await self._ask(self._caller, attempt_s)
             except LockLost:
                 self._request.fence = 0
                 self._request.request_id = new_request_id()
@@ -143,43 +147,43 @@ class _Place:
             if time.monotonic() >= deadline + self._caller.timeout_s:
                 raise LockLost(f"the cluster answers too slowly to keep the lock {self._request.name!r}; raise its ttl")
 
-    def renew(self, timeout_s: float) -> _Answer:
-        return self._ask(replace(self._caller, timeout_s=timeout_s), self._ttl_s * _ATTEMPT)
+    async def renew(self, timeout_s: float) -> _Answer:
+        return await self._ask(replace(self._caller, timeout_s=timeout_s), self._ttl_s * _ATTEMPT)
 
-    def unlock(self) -> None:
-        self._unlock(max(self._ttl_s, _GIVE_UP_S))
+    async def unlock(self) -> None:
+        await self._unlock(max(self._ttl_s, _GIVE_UP_S))
 
-    def abandon(self, *, interrupted: bool) -> None:
+    async def abandon(self, *, interrupted: bool) -> None:
         """Leaves the queue if it can. Otherwise the place ends with its ttl."""
         with suppress(Error):
             # An interrupted first call may have taken a place. A repeat, with the same request id, tells which.
             if interrupted and self._request.request_id:
-                self._ask(self._within(_GIVE_UP_S), _SHORTEST_ATTEMPT_S)
+                await self._ask(self._within(_GIVE_UP_S), _SHORTEST_ATTEMPT_S)
             if self.fence:
-                self._unlock(_GIVE_UP_S)
+                await self._unlock(_GIVE_UP_S)
 
-    def _unlock(self, timeout_s: float) -> None:
-        self._within(timeout_s).call(_UNLOCK, UnlockRequest(name=self._request.name, fence=self.fence))
+    async def _unlock(self, timeout_s: float) -> None:
+        await self._within(timeout_s).call(_UNLOCK, UnlockRequest(name=self._request.name, fence=self.fence))
 
     def _within(self, timeout_s: float) -> Caller:
         return replace(self._caller, timeout_s=min(self._caller.timeout_s, timeout_s))
 
-    def _ask(self, caller: Caller, attempt_s: float) -> _Answer:
+    async def _ask(self, caller: Caller, attempt_s: float) -> _Answer:
         """One Lock call. Its first attempt has `attempt_s`, and later ones longer."""
         body = serialise(self._request)
         began = time.monotonic()
 
-        def attempt(node: Node, allowed_s: float) -> _Answer:
+        async def attempt(node: Node, allowed_s: float) -> _Answer:
             sent_at = time.monotonic()
             allowed_s = min(allowed_s, max(attempt_s, _SHORTEST_ATTEMPT_S) + sent_at - began)
-            reply = node.unary(_LOCK)(body, allowed_s, caller.topology.headers)
+            reply = await node.channel.call(_LOCK, body, allowed_s, caller.topology.headers)
             # A repeat for a new place may be given the place of the first attempt, with that attempt's expiry.
             answer = _Answer(reply.held, sent_at if self.fence else began)
             self._request.fence = reply.fence
             self._request.request_id = ""
             return answer
 
-        return caller.repeat(attempt, writes=False)
+        return await caller.repeat(attempt, writes=False)
 
 
 class _Lease:
@@ -188,7 +192,8 @@ class _Lease:
     def __init__(self, sent_at: float, ttl_s: float) -> None:
         self._ttl_s = ttl_s
         self._sent_at = sent_at
-        self._changed = threading.Condition()
+        self._guard = threading.RLock()
+        self._woken = _runtime.Event()
         self._ended = False
         self.loss: str | None = None
         """Why it was lost, unless it was released first."""
@@ -197,7 +202,7 @@ class _Lease:
         return self._sent_at + self._ttl_s * _RENEW_AFTER
 
     def left_s(self) -> float:
-        with self._changed:
+        with self._guard:
             left_s = self._sent_at + self._ttl_s * _TRUSTED - time.monotonic()
             if left_s <= 0 and not self._ended:
                 self._ended = True
@@ -205,39 +210,35 @@ class _Lease:
             return 0 if self._ended else left_s
 
     def extend(self, sent_at: float) -> None:
-        with self._changed:
+        with self._guard:
             if self.left_s() > 0:
                 self._sent_at = sent_at
 
     def end(self, loss: str | None = None) -> None:
-        with self._changed:
+        with self._guard:
             if self.left_s() > 0:
                 self._ended = True
                 self.loss = loss
-            self._changed.notify_all()
+        self._woken.set()
 
-    def wait(self, deadline: float) -> bool:
+    async def wait(self, deadline: float) -> bool:
         """Whether it ended before the deadline."""
-        with self._changed:
-            while (left_s := self.left_s()) > 0:
-                wait_s = deadline - time.monotonic()
-                if wait_s <= 0:
-                    return False
-                self._changed.wait(min(left_s, wait_s))
-            return True
+        while (left_s := self.left_s()) > 0:
+            wait_s = deadline - time.monotonic()
+            if wait_s <= 0:
+                return False
+            await self._woken.wait(min(left_s, wait_s))
+        return True
 
 
-def _renew(place: _Place, lease: _Lease) -> None:
-    while not lease.wait(max(lease.renew_at(), time.monotonic() + _RETRY_PAUSE_S)):
+async def _renew(place: _Place, lease: _Lease) -> None:
+    while not await lease.wait(max(lease.renew_at(), time.monotonic() + _RETRY_PAUSE_S)):
         try:
-            answer = place.renew(lease.left_s())
+            answer = await place.renew(lease.left_s())
         except Error as error:
             # The lease is good until its time, so whatever may pass is tried again.
             if error.reason not in PASSING and not isinstance(error, Unavailable):
                 lease.end(str(error))
-        except ValueError:
-            # grpcio raises this for a channel that was closed during the call.
-            lease.end("the client is closed")
         else:
             if answer.held:
                 lease.extend(answer.sent_at)

@@ -4,32 +4,31 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from datetime import datetime
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from withy import _functions, _levels, _query, _transaction, _txn
 from withy._channel import Method, bearer, trusting
 from withy._columns import Column, check_messages, column_messages
 from withy._durations import Duration, History, duration_message, history_message, seconds, ttl_message
 from withy._errors import InvalidArgument, RowNotFound
-from withy._functions import Called, Function
-from withy._index import GET_INDEX, Index
 from withy._keys import KeyVersion
 from withy._layout import PARTITIONINGS, Partitioning
-from withy._lock import Lock
-from withy._query import JoinType, Query, Strategy
-from withy._retry import Caller, new_request_id
-from withy._snapshot import Snapshot
-from withy._table import DELETE, GET, GET_TABLE, PUT, Table
-from withy._topology import Topology
-from withy._transaction import Outcome, Transaction
+from withy._records import Called, Entry, Function, View
 from withy._txn import Txn, TxnOutcome
 from withy._values import Filter, Key, Row, Scalar, Value, chosen, encode_filters, encode_values, expiry_of, listed
-from withy._views import View, list_views
-from withy._watch import Watch, WatchOptions
 from withy._writes import Condition, condition_message
+from withy.aio import _functions, _levels, _query, _runtime, _transaction, _txn
+from withy.aio._index import GET_INDEX, Index
+from withy.aio._lock import Lock, take_lock
+from withy.aio._query import JoinType, Query, Strategy
+from withy.aio._retry import Caller, new_request_id
+from withy.aio._snapshot import Snapshot, open_snapshot
+from withy.aio._table import DELETE, GET, GET_TABLE, PUT, Table
+from withy.aio._topology import Topology
+from withy.aio._transaction import Outcome, Transaction
+from withy.aio._views import list_views
+from withy.aio._watch import Watch, WatchOptions, open_watch
 from withy.v1 import catalog_pb2, kv_pb2, query_pb2
 
 if TYPE_CHECKING:
@@ -44,19 +43,11 @@ _DROP_INDEX = Method("Catalog/DropIndex", catalog_pb2.DropIndexResponse)
 _LONGEST_TIMEOUT_S = 2.0**30
 
 
-@dataclass(frozen=True)
-class Entry:
-    """A value of `kv`."""
-
-    value: bytes
-    version: int
-    """Rises with every write to the key."""
-    expires: datetime | None = None
-    """When it expires, if it does."""
-
-
 class Client:
-    """A connection to a cluster. Threads may share it. A forked process needs one of its own."""
+    """A connection to a cluster. Threads may share a `withy.Client`, and the tasks of one loop a `withy.aio.Client`.
+
+    A forked process needs one of its own.
+    """
 
     def __init__(
         self,
@@ -88,38 +79,51 @@ class Client:
         token = os.environ.get("WITHY_TOKEN", "") if token is None else token
         credentials, headers = (trusting(ca_cert), bearer(token)) if ca_cert else (None, ())
         self._caller = Caller(Topology(addresses, timeout, credentials, headers, zone), timeout)
+        _runtime.if_blocking(self._connect)
 
-    def with_max_staleness(self, staleness: Duration) -> Client:
+    async def _connect(self) -> None:
+        try:
+            await self._caller.topology.connect()
+        except BaseException:
+            await self.close()
+            raise
+
+    async def with_max_staleness(self, staleness: Duration) -> Client:
         """A client on the same connections whose gets, scans and finds a replica may answer alone.
 
         They work while the cluster has no majority, and have every write that was acknowledged `staleness` before them.
         That holds for the tables and indexes that it opens too. Writes, transactions, snapshots and SQL are as ever.
         """
         bound = duration_message(seconds("max_staleness", staleness))
-        _levels.require(self._caller, _levels.STALE_READS)
+        await _levels.require(self._caller, _levels.STALE_READS)
         stale = copy.copy(self)
         stale._caller = replace(self._caller, max_staleness=bound)
         return stale
 
-    def close(self) -> None:
+    async def close(self) -> None:
         """Closes its connections. Snapshots and locks that are still open end with their leases, and watches fail."""
-        self._caller.topology.close()
+        await self._caller.topology.close()
 
-    def __enter__(self) -> Client:
+    async def __aenter__(self) -> Client:
+        await self._connect()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
 
-    def get(self, key: str) -> Entry | None:
+    async def get(self, key: str) -> Entry | None:
         """Reads a key of `kv`."""
         try:
-            reply = self._caller.read(GET, kv_pb2.GetRequest(key=_utf8(key), max_staleness=self._caller.max_staleness))
+            reply = await self._caller.read(
+                GET, kv_pb2.GetRequest(key=_utf8(key), max_staleness=self._caller.max_staleness)
+            )
         except RowNotFound:
             return None
         return Entry(reply.value, reply.version, expiry_of(reply))
 
-    def put(self, key: str, value: bytes | str, *, when: Condition | None = None, ttl: Duration | None = None) -> int:
+    async def put(
+        self, key: str, value: bytes | str, *, when: Condition | None = None, ttl: Duration | None = None
+    ) -> int:
         """Stores a value in `kv`, a `str` as UTF-8, and returns its version. It expires after `ttl`."""
         request = kv_pb2.PutRequest(
             key=_utf8(key),
@@ -129,37 +133,39 @@ class Client:
             request_id=new_request_id(),
         )
         if ttl is not None:
-            _levels.require(self._caller, _levels.EXPIRY)
-        return self._caller.call(PUT, request, writes=True).version
+            await _levels.require(self._caller, _levels.EXPIRY)
+        return (await self._caller.call(PUT, request, writes=True)).version
 
-    def delete(self, key: str, *, when: Condition | None = None) -> bool:
+    async def delete(self, key: str, *, when: Condition | None = None) -> bool:
         """Removes a key of `kv`, and returns whether it had a value."""
         request = kv_pb2.DeleteRequest(key=_utf8(key), condition=condition_message(when), request_id=new_request_id())
-        return self._caller.call(DELETE, request, writes=True).deleted
+        return (await self._caller.call(DELETE, request, writes=True)).deleted
 
-    def watch(self, **options: Unpack[WatchOptions]) -> Watch:
+    @_runtime.opens
+    async def watch(self, **options: Unpack[WatchOptions]) -> Watch:
         """Follows the changes to `kv`, as `Table.watch` does. Its rows have the columns `key` and `value`."""
-        return Watch(self._caller, "kv", ("key", "value"), options)
+        return await open_watch(self._caller, "kv", ("key", "value"), options)
 
-    def lock(self, name: str, *, ttl: Duration = 10, wait: bool | Duration = True) -> Lock:
+    @_runtime.opens
+    async def lock(self, name: str, *, ttl: Duration = 10, wait: bool | Duration = True) -> Lock:
         """Takes a named lock, after those who asked before. Release it, or use `with`.
 
         If this process dies, the lock passes on after `ttl`, which is from 1 second to 24 hours. `wait` is how long to
         queue before raising `LockHeld`: without limit, not at all, or about that long.
         """
-        return Lock(self._caller, name, ttl, wait)
+        return await take_lock(self._caller, name, ttl, wait)
 
-    def table(self, name: str) -> Table:
+    async def table(self, name: str) -> Table:
         """Opens a table; `kv` is one too. From now on, a `Txn` that names it assumes the key that it has now."""
         request = catalog_pb2.GetTableRequest(name=name, max_staleness=self._caller.max_staleness)
-        return self._open(self._caller.call(GET_TABLE, request))
+        return self._open(await self._caller.call(GET_TABLE, request))
 
-    def tables(self) -> list[Table]:
+    async def tables(self) -> list[Table]:
         """Every table, in order of name."""
         request = catalog_pb2.ListTablesRequest()
         tables: list[Table] = []
         while True:
-            page = self._caller.call(_LIST_TABLES, request)
+            page = await self._caller.call(_LIST_TABLES, request)
             for definition in page.tables:
                 # A listing must not move transactions on to a key that their author has not seen.
                 self._caller.opened.setdefault(definition.name, KeyVersion.of(definition))
@@ -168,11 +174,11 @@ class Client:
                 return tables
             request.page_token = page.next_page_token
 
-    def views(self) -> list[View]:
+    async def views(self) -> list[View]:
         """Every view and external table, in order of name."""
-        return list_views(self._caller)
+        return await list_views(self._caller)
 
-    def create_table(
+    async def create_table(
         self,
         name: str,
         columns: Mapping[str, str] | Sequence[Column],
@@ -202,67 +208,73 @@ class Client:
             history=None if history == "auto" else history_message(history),
         )
         if definition.checks:
-            _levels.require(self._caller, _levels.CHECKS)
+            await _levels.require(self._caller, _levels.CHECKS)
         if definition.HasField("ttl"):
-            _levels.require(self._caller, _levels.EXPIRY)
+            await _levels.require(self._caller, _levels.EXPIRY)
         if definition.HasField("history"):
-            _levels.require(self._caller, _levels.HISTORY)
+            await _levels.require(self._caller, _levels.HISTORY)
         request = catalog_pb2.CreateTableRequest(table=definition, request_id=new_request_id())
-        return self._open(self._caller.call(_CREATE_TABLE, request, writes=True))
+        return self._open(await self._caller.call(_CREATE_TABLE, request, writes=True))
 
-    def drop_table(self, name: str) -> None:
-        self._caller.call(
+    async def drop_table(self, name: str) -> None:
+        await self._caller.call(
             _DROP_TABLE, catalog_pb2.DropTableRequest(name=name, request_id=new_request_id()), writes=True
         )
         self._caller.opened.pop(name, None)
 
-    def index(self, name: str) -> Index:
+    async def index(self, name: str) -> Index:
         """Opens an index."""
         request = catalog_pb2.GetIndexRequest(name=name, max_staleness=self._caller.max_staleness)
-        return Index(self._caller, self._caller.call(GET_INDEX, request))
+        return Index(self._caller, await self._caller.call(GET_INDEX, request))
 
-    def drop_index(self, name: str) -> None:
-        self._caller.call(
+    async def drop_index(self, name: str) -> None:
+        await self._caller.call(
             _DROP_INDEX, catalog_pb2.DropIndexRequest(name=name, request_id=new_request_id()), writes=True
         )
 
-    def create_function(self, name: str, wasm: bytes | str, *, args: Sequence[str] = (), returns: str) -> None:
+    async def create_function(self, name: str, wasm: bytes | str, *, args: Sequence[str] = (), returns: str) -> None:
         """Stores a WebAssembly module, binary or text, that exports a function of this name."""
-        _functions.create(self._caller, name, _utf8(wasm), args, returns)
+        await _functions.create(self._caller, name, _utf8(wasm), args, returns)
 
-    def functions(self) -> list[Function]:
+    async def functions(self) -> list[Function]:
         """Every function, in order of name."""
-        return _functions.list_functions(self._caller)
+        return await _functions.list_functions(self._caller)
 
-    def drop_function(self, name: str) -> None:
-        _functions.drop(self._caller, name)
+    async def drop_function(self, name: str) -> None:
+        await _functions.drop(self._caller, name)
 
-    def call(self, name: str, calls: Iterable[Sequence[Value]], *, nodes: Sequence[str] = ()) -> Iterator[Called]:
+    @_runtime.streams
+    async def call(
+        self, name: str, calls: _runtime.Items[Sequence[Value]], *, nodes: Sequence[str] = ()
+    ) -> AsyncIterator[Called]:
         """Calls a function with each list of arguments, on the `nodes` with these names or else on all.
 
         The next call goes to whichever has room, and those of a node that fails are made again elsewhere. The results
         come in order.
         """
-        return _functions.spread(self._caller, name, calls, nodes)
+        return await _functions.spread(self._caller, name, calls, nodes)
 
-    def snapshot(self, *tables: str) -> Snapshot:
+    @_runtime.opens
+    async def snapshot(self, *tables: str) -> Snapshot:
         """Opens a snapshot of these tables, or of all, for the `snapshot` of scans and finds."""
-        return Snapshot(self._caller, list(tables))
+        return await open_snapshot(self._caller, list(tables))
 
-    def txn(self, txn: Txn) -> TxnOutcome:
+    async def txn(self, txn: Txn) -> TxnOutcome:
         """Runs a transaction, strictly serializably and once.
 
         A condition that does not hold is an outcome. A write that is refused is an error, and nothing is written.
         """
-        return _txn.run(self._caller, txn)
+        return await _txn.run(self._caller, txn)
 
-    def modify(self, keys: Sequence[tuple[str, Key]], change: Callable[[list[Row | None]], Txn]) -> TxnOutcome:
+    async def modify(
+        self, keys: Sequence[tuple[str, Key]], change: Callable[[list[Row | None]], Txn | Awaitable[Txn]]
+    ) -> TxnOutcome:
         """Reads pairs of table and key at one instant, and commits what `change` makes of their rows.
 
         If one of them has changed meanwhile it starts over, so `change` may be called many times. After the client's
         timeout it raises `Contended`.
         """
-        return _txn.modify(self._caller, keys, change)
+        return await _txn.modify(self._caller, keys, change)
 
     def join(
         self,
@@ -300,25 +312,26 @@ class Client:
         """A statement that reads. `parameters` are the values of $1, $2 and so on, or of each ? in turn."""
         return _query.select(self._caller, statement, parameters, strategy)
 
-    def execute(self, statement: str, parameters: Sequence[Value] = ()) -> int:
+    async def execute(self, statement: str, parameters: Sequence[Value] = ()) -> int:
         """Runs a statement that writes, once and as a transaction of its own. Returns the number of rows written."""
-        return _query.execute(self._caller, statement, parameters)
+        return await _query.execute(self._caller, statement, parameters)
 
-    def returning(self, statement: str, parameters: Sequence[Value] = ()) -> list[Row]:
+    async def returning(self, statement: str, parameters: Sequence[Value] = ()) -> list[Row]:
         """As `execute`, but returns the rows of the statement's RETURNING."""
-        return _query.returning(self._caller, statement, parameters)
+        return await _query.returning(self._caller, statement, parameters)
 
-    def transaction(self) -> Transaction:
+    @_runtime.opens
+    async def transaction(self) -> Transaction:
         """Begins an SQL transaction. `with` commits it at the end of the block, or rolls it back on an exception."""
-        return Transaction(self._caller)
+        return await _transaction.begin(self._caller)
 
-    def transact(self, work: Callable[[Transaction], Outcome]) -> Outcome:
+    async def transact(self, work: Callable[[Transaction], Awaitable[Outcome]]) -> Outcome:
         """Calls `work` in an SQL transaction, commits that, and returns what `work` did.
 
         If the transaction loses to another, or a node fails under it before COMMIT, it starts over, so `work` may be
         called many times. After the client's timeout it raises the last error.
         """
-        return _transaction.transact(self._caller, work)
+        return await _transaction.transact(self._caller, work)
 
     def _open(self, definition: catalog_pb2.Table) -> Table:
         self._caller.opened[definition.name] = KeyVersion.of(definition)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import random
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
@@ -17,7 +17,7 @@ import grpc
 from google.protobuf import duration_pb2
 from google.protobuf.message import Message
 
-from withy._channel import Headers, Method, Node, Reply
+from withy._channel import Headers, Method, Reply
 from withy._errors import (
     Contended,
     Error,
@@ -27,7 +27,9 @@ from withy._errors import (
     Unreachable,
 )
 from withy._keys import KeyVersion, keys_header
-from withy._topology import Topology
+from withy.aio import _runtime
+from withy.aio._node import Node
+from withy.aio._topology import Topology
 
 Answer = TypeVar("Answer")
 
@@ -86,20 +88,22 @@ class Caller:
         """A caller whose calls give values for these keys, and are refused once one has other columns."""
         return replace(self, held=keys_header(keys))
 
-    def call(self, method: Method[Reply], request: Message, *, writes: bool = False) -> Reply:
-        body, headers = serialise(request), self.headers
-        return self.repeat(lambda node, allowed_s: node.unary(method)(body, allowed_s, headers), writes=writes)
-
-    def read(self, method: Method[Reply], request: Message) -> Reply:
-        """As `call`, for a request that any replica can answer."""
-        body, headers = serialise(request), self.headers
-        return self.repeat(
-            lambda node, allowed_s: node.read(method, body, allowed_s, headers), writes=False, any_replica=True
+    async def call(self, method: Method[Reply], request: Message, *, writes: bool = False) -> Reply:
+        body = serialise(request)
+        return await self.repeat(
+            lambda node, allowed_s: node.channel.call(method, body, allowed_s, self.headers), writes=writes
         )
 
-    def repeat(
+    async def read(self, method: Method[Reply], request: Message) -> Reply:
+        """As `call`, for a request that any replica can answer."""
+        body = serialise(request)
+        return await self.repeat(
+            lambda node, allowed_s: node.read(method, body, allowed_s, self.headers), writes=False, any_replica=True
+        )
+
+    async def repeat(
         self,
-        attempt: Callable[[Node, float], Answer],
+        attempt: Callable[[Node, float], Awaitable[Answer]],
         *,
         writes: bool,
         settled: frozenset[str] = SETTLED,
@@ -109,6 +113,7 @@ class Caller:
 
         After an attempt that may have been applied, only a refusal whose reason is in `settled` is raised as it is.
         """
+        await self.topology.connect()
         first_began = time.monotonic()
         deadline = first_began + self.timeout_s
         pauses = backoff()
@@ -121,7 +126,7 @@ class Caller:
             except Error as closed:
                 raise (unknown(closed) if maybe_applied else closed) from None
             try:
-                answer = attempt(node, min(deadline - began, _FIRST_ATTEMPT_S + began - first_began))
+                answer = await attempt(node, min(deadline - began, _FIRST_ATTEMPT_S + began - first_began))
             except grpc.RpcError as failure:
                 error = node.error_of(failure, writes=writes)
             except Error as failure:
@@ -143,7 +148,7 @@ class Caller:
             # An attempt with next to no time would turn a sure failure into an unknown outcome.
             if time.monotonic() + pause >= deadline - min(self.timeout_s / 8, 0.5):
                 raise unknown(telling) if maybe_applied else telling
-            time.sleep(pause)
+            await _runtime.sleep(pause)
 
 
 def backoff() -> Iterator[float]:

@@ -1,33 +1,30 @@
 """Watches: the changes to a table, from a stream that is opened again wherever it breaks.
 
 A new stream starts after the cursor of the last message that was taken from the old one, so nothing is skipped or given
-twice. A thread reads one message ahead and no further: gRPC's flow control then holds back the node for a slow
-consumer, and a node counts as silent only while that thread waits for it.
+twice. A background reader stays one message ahead and no further: gRPC's flow control then holds back the node for a
+slow consumer, and a node counts as silent only while that reader waits for it.
 """
 
 from __future__ import annotations
 
 import math
-import threading
 import time
 import weakref
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
-from queue import Empty, SimpleQueue
-from typing import Literal, TypeAlias, TypedDict
+from typing import TypedDict
 
 import grpc
 
-from withy import _levels
-from withy._channel import Headers, Method, Node
+from withy._channel import Headers, Method
 from withy._durations import Duration, seconds
 from withy._errors import Error, Internal, InvalidArgument, Unreachable
-from withy._retry import PASSING, Caller, backoff, serialise
-from withy._values import Filter, Key, Row, Scalar, decode, encode, encode_filters, encode_values, named_row
+from withy._records import Event, Op
+from withy._values import Filter, Key, decode, encode, encode_filters, encode_values, named_row
+from withy.aio import _levels, _runtime
+from withy.aio._node import Node
+from withy.aio._retry import PASSING, Caller, backoff, serialise
 from withy.v1.watch_pb2 import WatchEvent, WatchRequest, WatchResponse
-
-Op: TypeAlias = Literal["put", "delete", "expire", "row", "progress"]
 
 _WATCH = Method("Kv/Watch", WatchResponse)
 _OPS: dict[int, Op] = {
@@ -63,36 +60,15 @@ class WatchOptions(TypedDict, total=False):
     """Also give a `progress` event after each of the node's messages, and so at least every second."""
 
 
-@dataclass(frozen=True)
-class Event:
-    """A change, an initial row, or a mark of progress."""
-
-    op: Op
-    key: tuple[Scalar, ...]
-    """Empty for `progress`."""
-    row: Row | None
-    """The row afterwards."""
-    old: Row | None
-    """The row before."""
-    version: int
-    """The write's, which all changes of one transaction share. For `progress`, the watch's `complete_version`."""
-    last: bool
-    """Whether it is the watch's last change of its transaction."""
-    cursor: str
-    """As `after`, it goes on with the next event."""
-
-
 class Watch:
-    """An iterator of `Event`s, from `Table.watch` or `Client.watch`. One thread reads it, and any may close it.
+    """An iterator of `Event`s, from `Table.watch` or `Client.watch`. One thread or task reads it; any may close it.
 
     It tries other nodes for as long as it takes. An error that waiting does not mend, such as `CursorExpired`, ends it.
     """
 
-    def __init__(self, caller: Caller, table: str, columns: Sequence[str], options: WatchOptions) -> None:
-        request = _request(table, options)
-        _levels.require(caller, _levels.HISTORY)
+    def __init__(self, caller: Caller, request: WatchRequest, columns: Sequence[str], *, progress: bool) -> None:
         self._columns = columns
-        self._progress = options.get("progress", False)
+        self._progress = progress
         self._feed = _Feed(caller, request)
         self._close = weakref.finalize(self, self._feed.close)
         self._failure: Error | None = None
@@ -102,46 +78,48 @@ class Watch:
         """As `after`, it goes on with the first event that this watch has not given."""
         self.complete_version: int = 0
         """Every change up to this version has been given, and every initial row. It is 0 while those are to come."""
+
+    async def _begin(self, timeout_s: float) -> None:
         try:
-            first = self._feed.take(time.monotonic() + caller.timeout_s)
+            first = await self._feed.take(time.monotonic() + timeout_s)
             if first is None:
-                raise self._feed.last_error or Unreachable(f"no node began the watch within {caller.timeout_s:g} s")
+                raise self._feed.last_error or Unreachable(f"no node began the watch within {timeout_s:g} s")
             self._load(first)
         except BaseException:
-            self.close()
+            await self.close()
             raise
 
-    def __iter__(self) -> Watch:
+    def __aiter__(self) -> Watch:
         return self
 
-    def __next__(self) -> Event:
-        event = self._next(math.inf)
+    async def __anext__(self) -> Event:
+        event = await self._next(math.inf)
         if event is None:
-            raise StopIteration
+            raise StopAsyncIteration
         return event
 
-    def poll(self, timeout: Duration = 0) -> Event | None:
+    async def poll(self, timeout: Duration = 0) -> Event | None:
         """The next event, or `None` if none comes in time or the watch is closed."""
         timeout_s = seconds("timeout", timeout)
         if not timeout_s >= 0:
             raise InvalidArgument(f"timeout must be 0 seconds or more, not {timeout}")
-        return self._next(time.monotonic() + timeout_s)
+        return await self._next(time.monotonic() + timeout_s)
 
     @property
     def closed(self) -> bool:
         return not self._close.alive
 
-    def close(self) -> None:
-        """Ends the iteration, also in a thread that waits for an event."""
+    async def close(self) -> None:
+        """Ends the iteration, also in a thread or task that waits for an event."""
         self._close()
 
-    def __enter__(self) -> Watch:
+    async def __aenter__(self) -> Watch:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
 
-    def _next(self, deadline: float) -> Event | None:
+    async def _next(self, deadline: float) -> Event | None:
         # A watch that failed must not pass for one that was closed.
         if self._failure is not None:
             raise self._failure
@@ -152,13 +130,13 @@ class Watch:
                 if self._message is not None and self._progress:
                     self._message = None
                     return Event("progress", (), None, None, self.complete_version, False, self.cursor)
-                message = self._feed.take(deadline)
+                message = await self._feed.take(deadline)
                 if message is None:
                     break
                 self._load(message)
         except Error as error:
             self._failure = error
-            self.close()
+            await self.close()
             raise
         return None
 
@@ -181,6 +159,14 @@ class Watch:
             self.complete_version = max(self.complete_version, self._message.complete_version)
 
 
+async def open_watch(caller: Caller, table: str, columns: Sequence[str], options: WatchOptions) -> Watch:
+    request = _request(table, options)
+    await _levels.require(caller, _levels.HISTORY)
+    watch = Watch(caller, request, columns, progress=options.get("progress", False))
+    await watch._begin(caller.timeout_s)
+    return watch
+
+
 class _Feed:
     """The messages of one stream after another."""
 
@@ -188,18 +174,18 @@ class _Feed:
         self._topology = caller.topology
         self._headers = caller.headers
         self._request = request
-        self._closed = threading.Event()
+        self._closed = _runtime.Event()
         self._stream: _Stream | None = None
         self._pauses = backoff()
         self._open_at = -math.inf
         self._silence_s = _SILENCE_S
         self.last_error: Error | None = None
 
-    def take(self, deadline: float) -> WatchResponse | None:
+    async def take(self, deadline: float) -> WatchResponse | None:
         """Returns `None` at the deadline, or once it is closed."""
-        while stream := self._stream or self._open(deadline):
+        while stream := self._stream or await self._open(deadline):
             silent_at = stream.asked_at + self._silence_s
-            answer = stream.take(min(deadline, silent_at))
+            answer = await stream.take(min(deadline, silent_at))
             if self._closed.is_set():
                 break
             if isinstance(answer, WatchResponse):
@@ -218,9 +204,9 @@ class _Feed:
         if stream := self._stream:
             stream.cancel()
 
-    def _open(self, deadline: float) -> _Stream | None:
+    async def _open(self, deadline: float) -> _Stream | None:
         pause = min(self._open_at, deadline) - time.monotonic()
-        if self._closed.wait(max(pause, 0)) or deadline < self._open_at:
+        if await self._closed.wait(max(pause, 0)) or deadline < self._open_at:
             return None
         stream = _Stream(self._topology.pick(), serialise(self._request), self._headers)
         self._stream = stream
@@ -253,25 +239,21 @@ class _Feed:
 
 
 class _Stream:
-    """One call to one node. It has a thread, since grpcio cannot wait for a message with a timeout."""
+    """One call to one node. It is read in the background, since grpcio cannot wait for a message with a timeout."""
 
     def __init__(self, node: Node, body: bytes, headers: Headers) -> None:
         self.node = node
         self.taken = 0
         self.asked_at = time.monotonic()
-        """When the thread was told to read the next message."""
-        try:
-            self._call = node.stream(_WATCH)(body, None, headers)
-        except ValueError:
-            raise InvalidArgument("the client is closed") from None
-        self._answers: SimpleQueue[WatchResponse | Error] = SimpleQueue()
-        self._read_on: SimpleQueue[bool] = SimpleQueue()
-        threading.Thread(target=self._read, name="withy-watch", daemon=True).start()
+        """When the reader was told to read the next message."""
+        self._call = node.channel.stream(_WATCH, body, headers)
+        self._answers: _runtime.Queue[WatchResponse | Error] = _runtime.Queue()
+        self._read_on: _runtime.Queue[bool] = _runtime.Queue()
+        _runtime.spawn("withy-watch", self._read)
 
-    def take(self, deadline: float) -> WatchResponse | Error | None:
-        try:
-            answer = self._answers.get(timeout=max(deadline - time.monotonic(), 0))
-        except Empty:
+    async def take(self, deadline: float) -> WatchResponse | Error | None:
+        answer = await self._answers.get(max(deadline - time.monotonic(), 0))
+        if answer is None:
             return None
         self.taken += 1
         self.asked_at = time.monotonic()
@@ -282,17 +264,15 @@ class _Stream:
         self._call.cancel()
         self._read_on.put(False)
 
-    def _read(self) -> None:
+    async def _read(self) -> None:
         error: Error = Unreachable(f"{self.node.address} ended the watch")
         try:
-            for message in self._call:
+            while (message := await self._call.read()) is not None:
                 self._answers.put(message)
-                if not self._read_on.get():
+                if not await self._read_on.get(None):
                     break
         except grpc.RpcError as failure:
             error = self.node.error_of(failure, writes=False)
-        except ValueError:
-            error = InvalidArgument("the client is closed")
         finally:
             self._answers.put(error)
 

@@ -6,12 +6,13 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from queue import Empty, SimpleQueue
 
 import grpc
 
-from withy._channel import Headers, Method, Node, distrust, parse_address
+from withy._channel import Headers, Method, distrust, parse_address
 from withy._errors import Error, InvalidArgument, Unreachable, WrongCluster
+from withy.aio import _runtime, _transport
+from withy.aio._node import Node
 from withy.v1.cluster_pb2 import Layout
 
 _GET_LAYOUT = Method("Cluster/GetLayout", Layout)
@@ -45,17 +46,25 @@ class Topology:
         self._nodes = {address: Node(address, credentials) for address in self._endpoints}
         self._version = 0
         self._refresh_at = time.monotonic() + _REFRESH_S
-        self._refresh: grpc.Future[Layout] | None = None
+        self._timeout_s = timeout_s
+        self._connecting = _runtime.Mutex()
+        self._is_connected = False
+        self._refresh: _transport.Future[Layout] | None = None
         self.headers = bearer
         self.level = 1
         """The cluster's level is at least this."""
-        try:
-            layout = self._first_layout(timeout_s)
-        except BaseException:
-            self.close()
-            raise
-        self.headers += (("withy-cluster", layout.cluster_id),)
-        self._learn(layout)
+
+    async def connect(self) -> None:
+        """Learns the cluster from the endpoints, unless that is done. It comes before any other call."""
+        if self._is_connected:
+            return
+        deadline = time.monotonic() + self._timeout_s
+        async with self._connecting:
+            if not self._is_connected and self._nodes:
+                layout = await self._first_layout(deadline)
+                self.headers += (("withy-cluster", layout.cluster_id),)
+                self._learn(layout)
+                self._is_connected = True
 
     def pick(self) -> Node:
         """The first node that never failed, or else the one that failed longest ago."""
@@ -91,13 +100,13 @@ class Topology:
         with self._lock:
             if time.monotonic() >= self._refresh_at and self._refresh is None and self._nodes:
                 self._refresh_at = time.monotonic() + _REFRESH_S
-                self._refresh = node.unary(_GET_LAYOUT).future(b"", _REFRESH_TIMEOUT_S, self.headers)
+                self._refresh = node.channel.start(_GET_LAYOUT, b"", _REFRESH_TIMEOUT_S, self.headers)
 
-    def close(self) -> None:
+    async def close(self) -> None:
         with self._lock:
             nodes, self._nodes = self._nodes, {}
         for node in nodes.values():
-            node.channel.close()
+            await node.channel.close()
 
     def _learn(self, layout: Layout) -> None:
         if layout.version <= self._version:
@@ -113,11 +122,12 @@ class Topology:
         for address, known in self._nodes.items():
             known.zone = zones.get(address, "")
 
-    def _first_layout(self, timeout_s: float) -> Layout:
-        deadline = time.monotonic() + timeout_s
+    async def _first_layout(self, deadline: float) -> Layout:
         causes: dict[str, Error] = {}
         while (left := deadline - time.monotonic()) > (_ASK_AGAIN_S if causes else 0):
-            layouts = self._ask_all(left, causes)
+            layouts = await self._ask_all(left, causes)
+            if not self._nodes:
+                raise InvalidArgument("the client is closed")
             if layouts:
                 (first, layout), *others = layouts.items()
                 for address, other in others:
@@ -131,29 +141,33 @@ class Topology:
                 return layout
             for refusal in filter(None, map(distrust, causes.values())):
                 raise refusal
-            time.sleep(_ASK_AGAIN_S)
+            await _runtime.sleep(_ASK_AGAIN_S)
         # grpcio 1.76 takes a certificate for another host for a connection that timed out.
         hint = "; if a node runs there, see that its certificate names that host" if self._credentials else ""
-        raise Unreachable(f"no node answered within {timeout_s:g} s ({'; '.join(map(str, causes.values()))}){hint}")
+        said = "; ".join(map(str, causes.values() or self._endpoints))
+        raise Unreachable(f"no node answered within {self._timeout_s:g} s ({said}){hint}")
 
-    def _ask_all(self, timeout_s: float, causes: dict[str, Error]) -> dict[str, Layout]:
+    async def _ask_all(self, timeout_s: float, causes: dict[str, Error]) -> dict[str, Layout]:
         """Asks every endpoint at once. Returns the answers, and notes why others gave none."""
         nodes = self._nodes.values()
-        calls: dict[grpc.Future[Layout], Node] = {
-            node.unary(_GET_LAYOUT).future(b"", timeout_s, self.headers): node for node in nodes
+        calls: dict[_transport.Future[Layout], Node] = {
+            node.channel.start(_GET_LAYOUT, b"", timeout_s, self.headers): node for node in nodes
         }
-        ended: SimpleQueue[grpc.Future[Layout]] = SimpleQueue()
+        ended: _runtime.Queue[_transport.Future[Layout]] = _runtime.Queue()
         for call in calls:
             call.add_done_callback(ended.put)
         layouts: dict[str, Layout] = {}
-        with suppress(Empty):
+        try:
             for _ in calls:
-                reply = ended.get(timeout=_STRAGGLERS_S if layouts else None)
+                reply = await ended.get(_STRAGGLERS_S if layouts else None)
+                if reply is None:
+                    break
                 node = calls[reply]
                 try:
                     layouts[node.address] = reply.result()
                 except grpc.RpcError as failure:
                     causes[node.address] = node.error_of(failure, writes=False)
-        for call in calls:
-            call.cancel()
+        finally:
+            for call in calls:
+                call.cancel()
         return layouts
