@@ -40,7 +40,7 @@ wheel=$(echo dist/*.whl)
 
 # The source is checked as installed, where the generated messages lie beside it.
 mypy=("$venv/bin/mypy" --strict --config-file "$here/pyproject.toml")
-"${mypy[@]}" --cache-dir "$cache/mypy" site/withy "$here/hatch_build.py"
+"${mypy[@]}" --cache-dir "$cache/mypy" site/withy "$here/hatch_build.py" "$here/tests/typed_use.py"
 "${mypy[@]}" --cache-dir "$cache/mypy-bench" "$bench" "$root/benches/charts.py" "$root/.ci/structure.py"
 
 PYTHONPATH="$work/site" "$venv/bin/pytest" --quiet -p no:cacheprovider --basetemp "$work/data" "$here/tests" "$@"

@@ -1,5 +1,6 @@
 """A node with TLS and tokens."""
 
+import asyncio
 import os
 import subprocess
 
@@ -101,3 +102,19 @@ def test_flight_sql_takes_the_same_token(secure):
         assert cursor.fetchall() == [(1,)]
         with pytest.raises(flight.Error, match="role admin"):
             cursor.execute("create table t (id int primary key)")
+
+
+def test_the_asyncio_client_is_let_in_and_refused_alike(secure):
+    token = secure.token("create", "asyncio", "--role", "read")
+
+    async def main():
+        with pytest.raises(withy.Unauthenticated, match="TLS failed"):
+            async with withy.aio.Client(secure.address, ca_cert=secure.folder / "foreign/ca.crt", timeout=30):
+                pass
+        async with withy.aio.Client(secure.address, ca_cert=secure.ca_cert, token=token, timeout=PATIENCE_S) as client:
+            assert await client.transact(lambda tx: tx.sql("select 1 as n")) == [{"n": 1}]
+            secure.token("revoke", "asyncio")
+            with pytest.raises(withy.Unauthenticated, match="revoked"):
+                await client.transact(lambda tx: tx.sql("select 1"))
+
+    asyncio.run(main())

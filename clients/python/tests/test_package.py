@@ -22,6 +22,10 @@ with withy.Client(timeout=120) as client:
         client.sql("select 1").to_pandas()
     except ImportError as error:
         print(error)
+    try:
+        client.write("wheel", None)
+    except ImportError as error:
+        print(error)
 """
 
 
@@ -36,9 +40,10 @@ def test_the_wheel_is_typed_and_lies_outside_the_checkout():
 
 
 def test_it_works_without_its_extras_and_names_the_one_that_is_missing(cluster, tmp_path):
-    value, error = run(WITHOUT_EXTRAS, cluster, tmp_path).splitlines()
+    value, error, write_error = run(WITHOUT_EXTRAS, cluster, tmp_path).splitlines()
     assert value == "works"
     assert "withy[pandas]" in error
+    assert "withy[arrow]" in write_error
 
 
 def test_the_manuals_examples_print_what_they_say(cluster, tmp_path):

@@ -44,6 +44,7 @@ from withy._errors import (
     Unimplemented,
     UniqueViolation,
     Unreachable,
+    WriteStopped,
     WrongCluster,
 )
 from withy._layout import Partitioning
@@ -58,6 +59,7 @@ from withy._sync._snapshot import Snapshot
 from withy._sync._table import Table
 from withy._sync._transaction import Transaction
 from withy._sync._watch import Watch, WatchOptions
+from withy._sync._write import OnDuplicate
 from withy._txn import Txn, TxnOutcome
 from withy._values import Filter, Json, Key, Row, Scalar, Value
 from withy._writes import Condition, Delete, Put, Update, Write
@@ -103,6 +105,7 @@ __all__ = [
     "NoMajority",
     "NodeNotFound",
     "NotAllowed",
+    "OnDuplicate",
     "OutcomeUnknown",
     "Overflow",
     "Overloaded",
@@ -141,6 +144,7 @@ __all__ = [
     "Watch",
     "WatchOptions",
     "Write",
+    "WriteStopped",
     "WrongCluster",
     "aio",
 ]

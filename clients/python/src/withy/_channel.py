@@ -97,7 +97,8 @@ def bearer(token: str) -> Headers:
 
 
 def _reason_of(failure: grpc.RpcError) -> str:
-    trailers = dict(cast("Iterable[tuple[str, bytes]]", failure.trailing_metadata() or ()))
+    # Those of `grpc.aio` look like a mapping, but only iterating gives their pairs.
+    trailers = dict(iter(cast("Iterable[tuple[str, bytes]]", failure.trailing_metadata() or ())))
     info = error_details_pb2.ErrorInfo()
     try:
         for detail in status_pb2.Status.FromString(trailers.get("grpc-status-details-bin", b"")).details:

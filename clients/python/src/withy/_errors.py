@@ -244,6 +244,16 @@ class BatchFailed(Error):
     """For each write that was given, the version that it took or why it failed."""
 
 
+class WriteStopped(Error):
+    """A bulk write to a table that exists failed midway. The rows that it has written stay."""
+
+    reason = "WRITE_STOPPED"
+    written: int
+    """How many rows are surely written. There may be more if `failure` is an `OutcomeUnknown`."""
+    failure: Error
+    """What stopped it, such as a `UniqueViolation` for a key that is taken."""
+
+
 _BY_REASON = {
     kind.reason: kind for group in Error.__subclasses__() for kind in (group, *group.__subclasses__()) if kind.reason
 }

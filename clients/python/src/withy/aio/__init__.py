@@ -14,6 +14,18 @@ from withy.aio._scan import ScanOptions
 from withy.aio._snapshot import Snapshot
 from withy.aio._table import Table
 from withy.aio._transaction import Transaction
-from withy.aio._watch import Watch
+from withy.aio._watch import Watch, WatchOptions
 
-__all__ = ["Client", "Index", "Lock", "Query", "ScanOptions", "Snapshot", "Table", "TableJob", "Transaction", "Watch"]
+__all__ = [
+    "Client",
+    "Index",
+    "Lock",
+    "Query",
+    "ScanOptions",
+    "Snapshot",
+    "Table",
+    "TableJob",
+    "Transaction",
+    "Watch",
+    "WatchOptions",
+]

@@ -18,25 +18,25 @@ from withy._records import Called, Entry, Function, View
 from withy._txn import Txn, TxnOutcome
 from withy._values import Filter, Key, Row, Scalar, Value, chosen, encode_filters, encode_values, expiry_of, listed
 from withy._writes import Condition, condition_message
-from withy.aio import _functions, _levels, _query, _runtime, _transaction, _txn
+from withy.aio import _functions, _levels, _query, _runtime, _transaction, _txn, _write
 from withy.aio._index import GET_INDEX, Index
 from withy.aio._lock import Lock, take_lock
 from withy.aio._query import JoinType, Query, Strategy
 from withy.aio._retry import Caller, new_request_id
 from withy.aio._snapshot import Snapshot, open_snapshot
-from withy.aio._table import DELETE, GET, GET_TABLE, PUT, Table
+from withy.aio._table import CREATE_TABLE, DELETE, DROP_TABLE, GET, GET_TABLE, PUT, Table
 from withy.aio._topology import Topology
 from withy.aio._transaction import Outcome, Transaction
 from withy.aio._views import list_views
 from withy.aio._watch import Watch, WatchOptions, open_watch
+from withy.aio._write import ArrowStream, OnDuplicate
 from withy.v1 import catalog_pb2, kv_pb2, query_pb2
 
 if TYPE_CHECKING:
+    import pandas
     from typing_extensions import Unpack
 
 _LIST_TABLES = Method("Catalog/ListTables", catalog_pb2.ListTablesResponse)
-_CREATE_TABLE = Method("Catalog/CreateTable", catalog_pb2.Table)
-_DROP_TABLE = Method("Catalog/DropTable", catalog_pb2.DropTableResponse)
 _DROP_INDEX = Method("Catalog/DropIndex", catalog_pb2.DropIndexResponse)
 
 # Far enough to mean never, near enough to add to the clock.
@@ -68,6 +68,8 @@ class Client:
         TLS. They default to WITHY_CA_CERT and WITHY_TOKEN.
 
         `zone` is where the client is, as nodes have it from `--zone`. Its reads go to nodes there first.
+
+        A `withy.Client` connects at once. A `withy.aio.Client` connects at `async with`, or else at its first call.
         """
         if endpoints is None:
             endpoints = os.environ.get("WITHY_ENDPOINTS") or "127.0.0.1:7440"
@@ -214,11 +216,30 @@ class Client:
         if definition.HasField("history"):
             await _levels.require(self._caller, _levels.HISTORY)
         request = catalog_pb2.CreateTableRequest(table=definition, request_id=new_request_id())
-        return self._open(await self._caller.call(_CREATE_TABLE, request, writes=True))
+        return self._open(await self._caller.call(CREATE_TABLE, request, writes=True))
+
+    async def write(
+        self,
+        name: str,
+        data: pandas.DataFrame | ArrowStream,
+        *,
+        key: Sequence[str] = (),
+        partition: Partitioning | None = None,
+        types: Mapping[str, str] | None = None,
+        on_duplicate: OnDuplicate = "error",
+    ) -> int:
+        """Writes a DataFrame, or a table or a reader of Arrow, in bulk. Returns the number of rows written.
+
+        All of the data is checked first: a value that its column cannot hold exactly, or a key that comes twice, writes
+        nothing. A table that does not exist is made, with `key`, `partition` and any `types` by column, and appears
+        whole or not at all. In one that exists, `on_duplicate` says what becomes of a row whose key is taken, and a
+        failure midway raises `WriteStopped`. It needs the extra `arrow`.
+        """
+        return await _write.write(self._caller, name, data, listed(key), partition, types or {}, on_duplicate)
 
     async def drop_table(self, name: str) -> None:
         await self._caller.call(
-            _DROP_TABLE, catalog_pb2.DropTableRequest(name=name, request_id=new_request_id()), writes=True
+            DROP_TABLE, catalog_pb2.DropTableRequest(name=name, request_id=new_request_id()), writes=True
         )
         self._caller.opened.pop(name, None)
 

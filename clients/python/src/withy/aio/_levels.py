@@ -30,6 +30,7 @@ CHECKS = Feature(2, "a CHECK constraint")
 ALTER_TABLE = Feature(2, "changing a table's shape")
 VIEWS = Feature(2, "a view")
 STALE_READS = Feature(2, "a read with a bound on its staleness")
+HIDDEN_TABLES = Feature(2, "a bulk write to a new table")
 FUNCTIONS = Feature(2, "a user's function")
 
 

@@ -67,7 +67,8 @@ class Query:
 
     async def to_pandas(self) -> pandas.DataFrame:
         """Reads the whole result. It needs the extra `pandas`."""
-        frames, arrow = extra("pandas", "pandas"), extra("pyarrow", "pandas")
+        frames = await _runtime.offload(extra, "pandas", "pandas")
+        arrow = extra("pyarrow", "pandas")
         # By default a column of integers with a NULL would turn into floats, and lose digits.
         nullable = {
             arrow.int64(): frames.Int64Dtype(),

@@ -143,7 +143,8 @@ async def _reply(call: grpc.aio.UnaryUnaryCall[bytes, Reply]) -> Reply:
         if not call.done():
             await ended.wait()
         if call.cancelled():
-            raise closed_under_call()
+            trailers = await call.trailing_metadata()
+            raise grpc.aio.AioRpcError(await call.code(), grpc.aio.Metadata(), trailers, await call.details())
         return await call
     except asyncio.CancelledError:
         call.cancel()
