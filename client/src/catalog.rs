@@ -185,6 +185,41 @@ pub(crate) async fn publish(connection: &Connection, ids: &[TableId]) -> Result<
     Ok(())
 }
 
+pub(crate) async fn create_stand_in(
+    connection: &Connection,
+    table: &Table,
+    load_id: String,
+) -> Result<Arc<Table>> {
+    require_level(connection, levels::REPLACE_TABLE).await?;
+    let request = v1::CreateStandInRequest {
+        table: table.name().to_owned(),
+        table_id: table.id().0,
+        version: table.version(),
+        load_id,
+        request_id: new_request_id(),
+    };
+    let created = connection
+        .write(request, method!(CatalogClient::create_stand_in))
+        .await?;
+    connection.routes().request_refresh();
+    Ok(Arc::new(created.try_into()?))
+}
+
+pub(crate) async fn swap(connection: &Connection, table: &Table, stand_in: TableId) -> Result<()> {
+    let request = v1::SwapTableRequest {
+        table: table.name().to_owned(),
+        table_id: table.id().0,
+        version: table.version(),
+        stand_in_id: stand_in.0,
+        request_id: new_request_id(),
+    };
+    connection
+        .write(request, method!(CatalogClient::swap_table))
+        .await?;
+    connection.routes().request_refresh();
+    Ok(())
+}
+
 /// With `hidden`, it drops only the table of that id, and only while it is hidden. A cluster that
 /// has a hidden table knows the field, so its level needs no check.
 pub(crate) async fn drop_table(

@@ -193,6 +193,18 @@ impl Client {
         catalog::publish(&self.connection, ids).await
     }
 
+    /// Creates the hidden [stand-in](Table::stand_in) of a table, for the import with this id.
+    #[doc(hidden)]
+    pub async fn create_stand_in(&self, table: &Table, load_id: String) -> Result<TableClient> {
+        Ok(self.table_client(catalog::create_stand_in(&self.connection, table, load_id).await?))
+    }
+
+    /// Puts a stand-in in the place of its table.
+    #[doc(hidden)]
+    pub async fn swap_table(&self, table: &Table, stand_in: TableId) -> Result<()> {
+        catalog::swap(&self.connection, table, stand_in).await
+    }
+
     /// Removes a table. Nodes free the space of its rows afterwards.
     pub async fn drop_table(&self, name: &str) -> Result<()> {
         catalog::drop_table(&self.connection, name, None).await
@@ -481,6 +493,22 @@ impl Client {
     #[doc(hidden)]
     pub async fn require_level(&self, feature: Feature) -> Result<()> {
         status::require_level(&self.connection, feature).await
+    }
+
+    /// Lists the running statements and open transactions of all nodes. Only an admin sees those of other tokens.
+    pub async fn queries(&self) -> Result<crate::Queries> {
+        crate::query::running::list(&self.connection).await
+    }
+
+    /// Ends a statement on every node, and rolls its transaction back.
+    pub async fn cancel_query(&self, id: &str) -> Result<()> {
+        crate::query::running::cancel(&self.connection, id).await
+    }
+
+    /// Returns once nothing that was deleted, overwritten, expired or dropped before the call is in any member's files.
+    /// It has no time limit, and tells `waiting` what holds it up after each step.
+    pub async fn purge(&self, waiting: impl FnMut(&[String])) -> Result<()> {
+        crate::admin::purge::run(&self.connection, waiting).await
     }
 
     /// Finds the busiest partitions and keys, and skewed tables.

@@ -79,12 +79,13 @@ pub use function::Called;
 pub use index::{IndexClient, IndexStatus};
 pub use kv::Entry;
 pub use lock::{LockGuard, LockOptions};
+pub use query::running::{Queries, QueryInfo};
 pub use query::{
     Explanation, Join, JoinType, QueryResult, QueryStats, Session, Sql, Strategy, Transaction,
     ViewClient,
 };
 pub use rows::{Condition, Update, Write};
-pub use scan::{Scan, Stats};
+pub use scan::{Page, Scan, Stats};
 pub use snapshot::Snapshot;
 pub use table::TableClient;
 pub use transport::Tls;

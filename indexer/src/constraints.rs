@@ -1,14 +1,17 @@
 //! The rows that an index cannot take, because a term is too large or is not unique, and the errors
 //! for them.
 
-use withy_model::{Error, Index, Reason, Result, Table, Value, limits};
+use withy_model::{Error, Field, Index, Reason, Result, Table, Value, limits};
 
 use crate::decode::term_values;
 
 /// The most characters of one value that a message shows.
 const SHOWN_CHARS: usize = 60;
 
-/// Refuses a row whose term in one of `indexes` is over the limit.
+/// The longest key that an error has as a field, which travels in a header.
+const FIELD_BYTES: usize = 1_000;
+
+/// Refuses a row whose term in one of `indexes` is over the limit, or cannot be worked out.
 pub fn check_terms<'a>(
     table: &Table,
     indexes: impl IntoIterator<Item = &'a Index>,
@@ -16,20 +19,29 @@ pub fn check_terms<'a>(
     row: &[Value],
 ) -> Result<()> {
     for index in indexes {
-        let bytes: usize = index
-            .term()
-            .iter()
-            .map(|&position| row[position].size_bytes())
-            .sum();
+        let the_row = || format!("the row {}", name_row(table, row_key));
+        let term = index.term_of(|position| &row[position]);
+        let term = term.map_err(|error| about_row(error.context(the_row()), table, row_key))?;
+        let bytes: usize = term.iter().flatten().map(|value| value.size_bytes()).sum();
         if bytes > limits::KEY_BYTES {
-            let row = name_row(table, row_key);
             let name = &index.spec().name;
-            return Err(Error::limit(format!(
-                "the row {row} has {bytes} bytes for index {name}, over the limit of 4 KiB"
-            )));
+            let message = format!(
+                "{} has {bytes} bytes for index {name}, over the limit of 4 KiB",
+                the_row()
+            );
+            return Err(about_row(Error::limit(message), table, row_key).with(Field::Index, name));
         }
     }
     Ok(())
+}
+
+/// Gives an error the table and the key of the row that it refuses.
+pub fn about_row(error: Error, table: &Table, row_key: &[u8]) -> Error {
+    let error = error.with(Field::Table, table.name());
+    match serde_json::to_string(&table.decode_key_prefix(row_key)) {
+        Ok(key) if key.len() <= FIELD_BYTES => error.with(Field::Key, key),
+        _ => error,
+    }
 }
 
 /// Two rows that want one entry of a unique global index.
@@ -87,14 +99,19 @@ pub fn violation(
 ) -> Error {
     let name = &index.spec().name;
     let columns = index.spec().columns.join(", ");
-    let value = list(term_values(table, index, entry_key).into_iter());
+    let value = list(term_values(index, entry_key).into_iter());
     let holder = name_row(table, holder);
-    let claimant = name_row(table, claimant);
-    Error::new(
+    let refused = name_row(table, claimant);
+    let error = Error::new(
         Reason::UniqueViolation,
         format!(
-            "index {name} is unique, but the rows {holder} and {claimant} would both have \
+            "index {name} is unique, but the rows {holder} and {refused} would both have \
              ({columns}) = {value}"
         ),
-    )
+    );
+    let error = about_row(error, table, claimant).with(Field::Index, name);
+    match index.inputs() {
+        &[only] => error.with(Field::Column, &table.columns()[only].name),
+        _ => error,
+    }
 }

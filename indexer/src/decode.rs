@@ -29,13 +29,13 @@ pub fn term_keys(entry_key: &[u8]) -> Result<KeyRange> {
 }
 
 /// The values of the term that an entry's key, or one of [`term_keys`], starts with. It has no NULL.
-pub fn term_values(table: &Table, index: &Index, mut entry_key: &[u8]) -> Vec<Value> {
+pub fn term_values(index: &Index, mut entry_key: &[u8]) -> Vec<Value> {
     let term = take_bytes(&mut entry_key).unwrap_or_default();
     let mut rest = &term[..];
-    let values = index.term().iter().map_while(|&position| {
+    let values = index.term().iter().map_while(|column| {
         // Skips the byte that says whether the value is NULL.
         rest.split_off_first()?;
-        key::decode(&mut rest, table.columns()[position].ty)
+        key::decode(&mut rest, column.ty)
     });
     values.collect()
 }

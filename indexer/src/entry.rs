@@ -41,13 +41,14 @@ impl Entry {
     }
 }
 
-/// The entry of a row. `None` if its term is over the limit, or if no lookup could find it: that is
-/// so when the term starts with NULL, and in a hashed index when it holds any NULL.
+/// The entry of a row. `None` if the index leaves the row out or would [refuse](crate::check_terms) it, or if no
+/// lookup could find it: that is so when the term starts with NULL, and in a hashed index when it holds any NULL.
 pub fn entry_of(index: &Index, row_key: &[u8], row: &[Value]) -> Option<Entry> {
-    let values = || index.term().iter().map(|&position| &row[position]);
+    let term = index.term_of(|position| &row[position]).ok()??;
+    let values = || term.iter().map(|value| &**value);
     let kind = index.spec().kind;
     let has_null = values().any(Value::is_null);
-    if row[index.term()[0]].is_null() || has_null && kind == IndexKind::GlobalHash {
+    if term[0].is_null() || has_null && kind == IndexKind::GlobalHash {
         return None;
     }
     let is_exclusive = index.spec().unique && !has_null;

@@ -9,7 +9,7 @@ mod decode;
 mod entry;
 mod lookup;
 
-pub use constraints::{Conflict, check_terms, find_conflict, name_row, violation};
+pub use constraints::{Conflict, about_row, check_terms, find_conflict, name_row, violation};
 pub use decode::{owner_of, row_of, term_keys, term_values};
 pub use entry::{Change, Entry, changes, entry_of};
 pub use lookup::{Bounds, key_range};

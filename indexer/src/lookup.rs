@@ -3,7 +3,7 @@
 //! A term is encoded twice: its values in the key encoding, and the result again as the bytes that
 //! start an entry's key. Both steps keep order, so a range of terms is a range of keys.
 
-use withy_model::{Error, Index, IndexKind, KeyRange, Result, Table, Type, Value, key};
+use withy_model::{Error, Index, IndexKind, KeyRange, Result, Type, Value, key};
 
 use crate::decode::term_keys;
 
@@ -34,7 +34,7 @@ fn escaped(term: &[u8]) -> Vec<u8> {
 }
 
 /// The keys of the entries that lie within `bounds`. A hashed index takes only a whole term.
-pub fn key_range(table: &Table, index: &Index, bounds: &Bounds) -> Result<KeyRange> {
+pub fn key_range(index: &Index, bounds: &Bounds) -> Result<KeyRange> {
     let Bounds {
         equal,
         prefix,
@@ -43,7 +43,7 @@ pub fn key_range(table: &Table, index: &Index, bounds: &Bounds) -> Result<KeyRan
     } = bounds;
     let spec = index.spec();
     let is_bounded = prefix.is_some() || !from.is_empty() || !to.is_empty();
-    let mut shared = index.encode_lookup(table, equal)?;
+    let mut shared = index.encode_lookup(equal)?;
     if equal.len() == index.term().len() && !is_bounded {
         return term_keys(&Index::entry_key(&shared, &[]));
     }
@@ -56,17 +56,14 @@ pub fn key_range(table: &Table, index: &Index, bounds: &Bounds) -> Result<KeyRan
         )));
     }
     if let Some(prefix) = prefix {
-        let next = index
-            .term()
-            .get(equal.len())
-            .map(|&position| table.columns()[position].ty);
+        let next = index.term().get(equal.len()).map(|column| column.ty);
         if !matches!(next, Some(Type::Text | Type::Bytes)) {
             return Err(Error::invalid(
                 "a prefix needs the next column of the index to be text or bytes",
             ));
         }
         // Without the two bytes that end a value, it is what every longer one starts with.
-        shared = index.encode_lookup(table, &[equal, std::slice::from_ref(prefix)].concat())?;
+        shared = index.encode_lookup(&[equal, std::slice::from_ref(prefix)].concat())?;
         shared.truncate(shared.len() - 2);
     } else if is_bounded {
         // NULL is within no bound, so the next value must have the marker of one that is not NULL.
@@ -74,7 +71,7 @@ pub fn key_range(table: &Table, index: &Index, bounds: &Bounds) -> Result<KeyRan
     }
     let bound = |values: &[Value]| {
         index
-            .encode_lookup(table, &[equal, values].concat())
+            .encode_lookup(&[equal, values].concat())
             .map(|term| escaped(&term))
     };
     let end = if to.is_empty() {

@@ -64,7 +64,7 @@ proptest! {
             (Bounds { to: vec![a.into()], ..Bounds::default() }, Box::new(|x, _| x < a)),
         ];
         for (bounds, passes) in lookups {
-            let keys = key_range(&table, index, &bounds).unwrap();
+            let keys = key_range(index, &bounds).unwrap();
             let found = entries.iter().filter(|(key, _)| keys.contains(key));
             let found: Vec<_> = found.map(|(key, body)| row_of(&table, index, key, body).unwrap()).collect();
             let mut expected: Vec<_> = rows.values().filter(|row| text(row).is_some_and(|x| passes(&x, int(row)))).cloned().collect();

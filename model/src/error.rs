@@ -10,6 +10,44 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     pub reason: Reason,
     pub message: String,
+    fields: Box<[(Field, String)]>,
+}
+
+/// A thing that an error may name for programs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Field {
+    Table,
+    Index,
+    Check,
+    Column,
+    /// The key of the refused row, as a JSON array.
+    Key,
+    /// For a node that was removed: `recovery`, if the cluster went on without writes that it may hold.
+    Cause,
+}
+
+impl Field {
+    pub const ALL: [Self; 6] = [
+        Self::Table,
+        Self::Index,
+        Self::Check,
+        Self::Column,
+        Self::Key,
+        Self::Cause,
+    ];
+
+    /// The name in `ErrorInfo` and in JSON errors.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Table => "table",
+            Self::Index => "index",
+            Self::Check => "check",
+            Self::Column => "column",
+            Self::Key => "key",
+            Self::Cause => "cause",
+        }
+    }
 }
 
 /// The canonical gRPC codes that withy uses. This crate has its own enum so that it needs no gRPC
@@ -124,6 +162,11 @@ reasons! {
     CursorExpired = "CURSOR_EXPIRED", FailedPrecondition;
     /// The request, cursor or snapshot holds an earlier shape of its table. The message says what changed.
     TableChanged = "TABLE_CHANGED", FailedPrecondition;
+    /// No running statement or open transaction has that id.
+    QueryNotFound = "QUERY_NOT_FOUND", NotFound;
+    /// Someone cancelled the statement, or it ran past its timeout. Nothing of it is written, unless
+    /// the message says that a CREATE, ALTER or DROP goes on.
+    QueryCancelled = "QUERY_CANCELLED", FailedPrecondition;
     /// Someone else holds the lock, and the caller would not wait.
     LockHeld = "LOCK_HELD", FailedPrecondition;
     /// The lock, or the place in its queue, was not renewed in time.
@@ -184,7 +227,37 @@ impl Error {
         Self {
             reason,
             message: message.into(),
+            fields: Box::default(),
         }
+    }
+
+    /// Sets one of its fields.
+    pub fn with(self, field: Field, value: impl Into<String>) -> Self {
+        let mut fields = self.fields.into_vec();
+        fields.retain(|it| it.0 != field);
+        fields.push((field, value.into()));
+        fields.sort();
+        Self {
+            fields: fields.into(),
+            ..self
+        }
+    }
+
+    pub fn field(&self, field: Field) -> Option<&str> {
+        self.fields().find(|it| it.0 == field).map(|it| it.1)
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = (Field, &str)> {
+        self.fields
+            .iter()
+            .map(|(field, value)| (*field, value.as_str()))
+    }
+
+    /// Whether it may be an index's refusal of a row, which no retry cures.
+    #[doc(hidden)]
+    pub fn is_index_refusal(&self) -> bool {
+        matches!(self.reason, Reason::UniqueViolation | Reason::LimitExceeded)
+            || self.field(Field::Index).is_some()
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -201,7 +274,10 @@ impl Error {
 
     /// Puts what was being worked on in front of the message.
     pub fn context(self, what: impl std::fmt::Display) -> Self {
-        Self::new(self.reason, format!("{what}: {}", self.message))
+        Self {
+            message: format!("{what}: {}", self.message),
+            ..self
+        }
     }
 }
 

@@ -109,6 +109,27 @@ pub const FUNCTIONS: Feature = Feature {
     level: 2,
     name: "a user's function",
 };
+pub const COMPUTED_INDEXES: Feature = Feature {
+    level: 2,
+    name: "an index on an expression, or on some rows",
+};
+/// Below this level a stored answer has only a reason and a message.
+pub const ERROR_FIELDS: Feature = Feature {
+    level: 2,
+    name: "the fields of an error",
+};
+pub const REPLACE_TABLE: Feature = Feature {
+    level: 2,
+    name: "replacing a table",
+};
+pub const RUNNING_QUERIES: Feature = Feature {
+    level: 2,
+    name: "listing, cancelling or timing out statements",
+};
+pub const PURGE: Feature = Feature {
+    level: 2,
+    name: "a purge",
+};
 
 impl Feature {
     /// The error for using the feature while the cluster is below its level. `behind` names the

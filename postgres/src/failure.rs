@@ -4,7 +4,8 @@ use std::io;
 use std::sync::LazyLock;
 
 use regex::Regex;
-use withy_model::{Error, Reason};
+use withy_model::{Error, Field, Reason};
+use withy_query::sessions::key_name;
 
 pub(crate) type Outcome<T> = Result<T, Failure>;
 
@@ -27,6 +28,7 @@ pub(crate) const CONTEXT: u8 = b'W';
 pub(crate) const ROUTINE: u8 = b'R';
 const CONSTRAINT: u8 = b'n';
 const COLUMN: u8 = b'c';
+const TABLE: u8 = b't';
 
 /// withy's reasons are coarser than SQLSTATEs, so its messages tell the rest. The first line that
 /// matches counts.
@@ -173,30 +175,30 @@ fn sqlstate_of(error: &Error) -> &'static str {
         DiskFull => "53100",
         Refused | IndexNotReady => "55000",
         LockHeld => "55P03",
+        QueryCancelled => QUERY_CANCELED,
         _ => "XX000",
     }
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        static NAMED: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?:index|check) ([^\s:;,]+)"));
-        static KEYED: LazyLock<Regex> =
-            LazyLock::new(|| pattern(r"([^\s:;,]+) already has a row with the key"));
-        static NULL: LazyLock<Regex> = LazyLock::new(|| pattern(r"column ([^\s:;,]+)"));
         let failure = Self::new(sqlstate_of(&error), &error.message);
-        let text = &error.message;
-        let field = match failure.sqlstate {
-            "23505" | "23514" => {
-                let key = || first_group(&KEYED, text).map(|table| format!("{table}_pkey"));
-                key()
-                    .or_else(|| first_group(&NAMED, text).map(str::to_owned))
-                    .map(|name| (CONSTRAINT, name))
-            }
-            "23502" => first_group(&NULL, text).map(|name| (COLUMN, name.to_owned())),
-            _ => None,
-        };
+        let named = |field| error.field(field).map(str::to_owned);
+        let key = || named(Field::Table).filter(|_| error.reason == Reason::UniqueViolation);
+        let constraint = named(Field::Index)
+            .or_else(|| named(Field::Check))
+            .or_else(|| key().map(|it| key_name(&it)));
+        let fields = [
+            (TABLE, named(Field::Table)),
+            (CONSTRAINT, constraint),
+            (COLUMN, named(Field::Column)),
+        ];
         Self {
-            fields: Vec::from_iter(field),
+            fields: Vec::from_iter(
+                fields
+                    .into_iter()
+                    .filter_map(|(tag, name)| Some((tag, name?))),
+            ),
             ..failure
         }
     }

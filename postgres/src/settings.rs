@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use withy_model::excerpt;
 
+use withy_model::timeout::parse_time;
+
 use crate::failure::{
     FEATURE_NOT_SUPPORTED, Failure, INVALID_PARAMETER_VALUE, Outcome, UNDEFINED_OBJECT,
 };
@@ -117,21 +119,6 @@ fn search_path(text: &str) -> Option<String> {
     let mut schemas = text.split(',').map(|name| name.trim().trim_matches('"'));
     let is_known = |name: &str| matches!(name, "public" | "pg_catalog" | "$user");
     (schemas.clone().all(is_known) && schemas.any(|name| name == "public")).then(|| text.to_owned())
-}
-
-/// A bare number is in milliseconds.
-fn parse_time(text: &str) -> Option<Duration> {
-    let number = text.trim_end_matches(|it: char| !it.is_ascii_digit());
-    let millis = match text[number.len()..].trim() {
-        "" | "ms" => 1,
-        "s" => 1_000,
-        "min" => 60_000,
-        "h" => 3_600_000,
-        _ => return None,
-    };
-    Some(Duration::from_millis(
-        u64::from(number.parse::<u32>().ok()?) * millis,
-    ))
 }
 
 fn find(name: &str) -> Outcome<&'static Setting> {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
-use withy_model::{Error, GroupId, GrpcCode, NodeId, Reason};
+use withy_model::{Error, Field, GroupId, GrpcCode, NodeId, Reason};
 
 use crate::v1;
 
@@ -35,7 +35,12 @@ fn reason_named(name: &str) -> Reason {
     Reason::from_name(name).unwrap_or(Reason::Internal)
 }
 
-fn status_with(mut error: Error, metadata: HashMap<String, String>) -> Status {
+fn status_with(mut error: Error, mut metadata: HashMap<String, String>) -> Status {
+    metadata.extend(
+        error
+            .fields()
+            .map(|(field, value)| (field.name().to_owned(), value.to_owned())),
+    );
     let end = error.message.floor_char_boundary(MESSAGE_BYTES);
     error.message.truncate(end);
     let details = ErrorDetails::with_error_info(error.reason.name(), DOMAIN, metadata);
@@ -52,7 +57,17 @@ pub fn error_of(status: &Status) -> Option<Error> {
     let info = status
         .get_details_error_info()
         .filter(|info| info.domain == DOMAIN)?;
-    Some(Error::new(reason_named(&info.reason), status.message()))
+    let error = Error::new(reason_named(&info.reason), status.message());
+    Some(with_fields(error, |field| info.metadata.get(field.name())))
+}
+
+fn with_fields<'a>(error: Error, value_of: impl Fn(Field) -> Option<&'a String>) -> Error {
+    Field::ALL
+        .into_iter()
+        .fold(error, |error, field| match value_of(field) {
+            Some(value) if !value.is_empty() => error.with(field, value),
+            _ => error,
+        })
 }
 
 /// The redirect for a client that routes requests itself and chose a node that does not lead
@@ -76,7 +91,13 @@ pub fn stale_route_hint(status: &Status) -> Option<(GroupId, NodeId)> {
 
 impl From<Error> for v1::Failure {
     fn from(error: Error) -> Self {
+        let field = |field| error.field(field).unwrap_or_default().to_owned();
         Self {
+            table: field(Field::Table),
+            index: field(Field::Index),
+            check: field(Field::Check),
+            column: field(Field::Column),
+            key: field(Field::Key),
             code: code_of(error.reason).into(),
             reason: error.reason.name().to_owned(),
             message: error.message,
@@ -86,6 +107,14 @@ impl From<Error> for v1::Failure {
 
 impl From<v1::Failure> for Error {
     fn from(failure: v1::Failure) -> Self {
-        Self::new(reason_named(&failure.reason), failure.message)
+        let error = Self::new(reason_named(&failure.reason), failure.message);
+        with_fields(error, |field| match field {
+            Field::Table => Some(&failure.table),
+            Field::Index => Some(&failure.index),
+            Field::Check => Some(&failure.check),
+            Field::Column => Some(&failure.column),
+            Field::Key => Some(&failure.key),
+            _ => None,
+        })
     }
 }

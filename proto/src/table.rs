@@ -352,6 +352,7 @@ impl From<IndexSpec> for v1::Index {
             columns,
             unique,
             include,
+            condition,
             ..
         } = spec;
         Self {
@@ -361,6 +362,7 @@ impl From<IndexSpec> for v1::Index {
             kind: kind.into(),
             unique,
             include,
+            condition: condition.unwrap_or_default(),
             ..Self::default()
         }
     }
@@ -382,6 +384,7 @@ impl TryFrom<v1::Index> for IndexSpec {
         let mut spec = Self::new(message.name, message.table, &message.columns, kind);
         spec.unique = message.unique;
         spec.include = message.include;
+        spec.condition = Some(message.condition).filter(|it| !it.is_empty());
         Ok(spec)
     }
 }

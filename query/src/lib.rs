@@ -15,6 +15,7 @@
 //! |---|---|
 //! | `errors`, `types` | Conversions between withy's errors and types, and DataFusion's |
 //! | `work_limits` | How code that computes for long learns that its query was cancelled |
+//! | `progress` | What a statement is doing, and whether it may still be stopped |
 //! | `pace` | How much slower than it could a node computes |
 //! | `functions` | Users' functions in WebAssembly |
 //! | `values` | Casts, operators and functions that give PostgreSQL's answers |
@@ -22,6 +23,7 @@
 //! | `exec` | The operators that DataFusion lacks, and the tasks that run them |
 //! | `plan` | Optimizing a logical plan, and deciding where each operator runs |
 //! | `coordinator` | Running a plan on the cluster, and explaining it |
+//! | `running` | The list of running statements, their timeouts, and the log of slow ones |
 //! | `sql` | From a statement's text to a query or a write |
 //! | `server` | The gRPC services: `Query`, Flight SQL, and those between nodes |
 //! | `engine` | Starting a node with all of this |
@@ -36,6 +38,8 @@ mod exec;
 mod functions;
 mod pace;
 mod plan;
+mod progress;
+mod running;
 mod server;
 mod sql;
 mod types;

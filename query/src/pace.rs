@@ -16,7 +16,7 @@ const PERIOD: Duration = Duration::from_millis(500);
 /// Less work than this says too little. The loop takes as much.
 const LEAST_WORK: Duration = Duration::from_millis(20);
 /// A node with a lower slowdown is never left out.
-const SUSPECT: f32 = 3.0;
+pub(crate) const SUSPECT: f32 = 3.0;
 /// How many periods with no work come before a loop.
 const IDLE_PERIODS: u32 = 4;
 

@@ -6,6 +6,7 @@
 //! limits are a task-local value, which is set around each poll.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use datafusion::error::Result;
 use tokio_util::sync::CancellationToken;
@@ -22,13 +23,31 @@ tokio::task_local! {
 pub(crate) struct WorkLimits {
     stop: CancellationToken,
     text_bytes: usize,
+    /// Counts the memory of the operators that start under these limits.
+    held_bytes: Option<Arc<AtomicUsize>>,
 }
 
 impl WorkLimits {
     /// `text_bytes` is what a function may make for one batch of rows.
     pub fn new(stop: CancellationToken, text_bytes: usize) -> Arc<Self> {
         let text_bytes = text_bytes.min(MOST_TEXT_BYTES);
-        Arc::new(Self { stop, text_bytes })
+        Arc::new(Self {
+            stop,
+            text_bytes,
+            held_bytes: None,
+        })
+    }
+
+    pub fn of_task(
+        stop: CancellationToken,
+        text_bytes: usize,
+        held_bytes: Arc<AtomicUsize>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            stop,
+            text_bytes: text_bytes.min(MOST_TEXT_BYTES),
+            held_bytes: Some(held_bytes),
+        })
     }
 
     /// Puts `work` under these limits. Tokio tasks that it spawns are not.
@@ -57,4 +76,9 @@ pub(crate) fn check_cancelled() -> Result<()> {
 pub(crate) fn batch_text_bytes() -> usize {
     let current = CURRENT.try_with(|it| it.text_bytes);
     current.unwrap_or(MOST_TEXT_BYTES)
+}
+
+/// The count of the current task's memory.
+pub(crate) fn held_bytes() -> Option<Arc<AtomicUsize>> {
+    CURRENT.try_with(|it| it.held_bytes.clone()).ok().flatten()
 }

@@ -82,6 +82,12 @@ impl Group {
         progress.first_record < progress.next_record
     }
 
+    /// Its age, and what that was when it gave the oldest answer that it remembers.
+    pub fn ages_ms(&self) -> (u64, Option<u64>) {
+        let applying = self.state.applying.lock();
+        (applying.progress.age_ms, applying.requests.oldest_age_ms())
+    }
+
     /// The answers that the group remembers of one request. It waits for the entry that is being applied.
     pub fn answers(&self, id: &Bytes, digest: u64) -> io::Result<Vec<Answer>> {
         let requests = self.state.applying.lock().answered(&self.state, id)?;

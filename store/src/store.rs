@@ -4,6 +4,7 @@
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
 
 use bytes::Bytes;
@@ -121,6 +122,19 @@ impl Store {
     /// Removes the old versions of a group's rows that no snapshot reads any more.
     pub fn sweep_old_versions(&self, group: &Group) -> io::Result<()> {
         apply::sweep_old_versions(&group.state)
+    }
+
+    /// Erases from all files what no group's state or log holds any more. Returns false if the disk has no room for
+    /// a second copy of the rows.
+    pub fn purge(&self) -> io::Result<bool> {
+        for group in self.groups() {
+            // The sweep in the background may be halfway.
+            group.state.has_stale_versions.store(true, Ordering::SeqCst);
+            self.sweep_old_versions(&group)?;
+        }
+        self.clearing.finish()?;
+        self.replicas.logs.rewrite()?;
+        self.engine.purge()
     }
 
     /// Makes the rows and the state of all groups durable.

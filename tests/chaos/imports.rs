@@ -28,7 +28,7 @@ pub async fn import_and_check(client: &Client, history: &History) -> Result<Stri
 
     let outcome = import(client, TABLE, Some(&file), options, drop).await;
     is_visible_and_whole(client, history).await?;
-    Ok(format!("{} rows", outcome?))
+    Ok(format!("{} rows", outcome?.rows))
 }
 
 /// Whether the table can be read. It is a violation if it can, and lacks rows.

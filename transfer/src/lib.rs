@@ -32,9 +32,12 @@ mod values;
 
 #[cfg(fuzzing)]
 pub use backup::fuzz;
-pub use backup::{Location, Progress, RestoreOptions, Summary, backup, restore};
+pub use backup::{
+    Contents, Location, Progress, RestoreOptions, Summary, TableContents, backup, backup_tables,
+    check_backup, restore,
+};
 pub use export::{ExportOptions, export, export_view};
 #[cfg(feature = "arrow")]
 pub use external::Files;
 pub use formats::{CsvWriter, Format, FormulaGuard};
-pub use import::{Event, ImportOptions, OnDuplicate, Stage, import};
+pub use import::{Changes, Event, ImportOptions, Imported, OnDuplicate, Stage, import};

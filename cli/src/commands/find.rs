@@ -1,12 +1,11 @@
 //! `withy find`: streams or counts the rows that an index finds.
 
 use clap::builder::NonEmptyStringValueParser;
-use serde_json::json;
+use serde_json::Map;
 
 use crate::exit::Failure;
 use crate::flags::Context;
 use crate::flags::listing::{Listing, Source};
-use crate::output::progress;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,16 +36,18 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
             args.index
         )));
     }
-    let stats = args
+    let ending = args
         .listing
         .print(&client, Source::Index(&index), context.output)
         .await?;
-    if args.stats
-        && let Some(stats) = stats
-    {
-        let nodes = stats.nodes_contacted();
-        let partitions = stats.index_partitions_read();
-        progress::notice(json!({"nodes_contacted": nodes, "index_partitions_read": partitions}));
+    let mut more = Map::new();
+    if let Some(stats) = ending.stats.as_ref().filter(|_| args.stats) {
+        more.insert("nodes_contacted".to_owned(), stats.nodes_contacted().into());
+        more.insert(
+            "index_partitions_read".to_owned(),
+            stats.index_partitions_read().into(),
+        );
     }
+    ending.print(more);
     Ok(())
 }

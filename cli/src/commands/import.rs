@@ -10,7 +10,7 @@ use indicatif::ProgressBar;
 use serde_json::json;
 use tokio::signal::unix::SignalKind;
 use withy_model::{Error, Partitioning, Table, parse_columns};
-use withy_transfer::{Event, Format, ImportOptions, OnDuplicate, Stage};
+use withy_transfer::{Event, Format, ImportOptions, Imported, OnDuplicate, Stage};
 
 use crate::exit::{Failure, Signals};
 use crate::flags::Context;
@@ -76,9 +76,9 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     encoding: Option<String>,
 
-    /// What a key that the table already holds does: fail, or replace the stored values with those
-    /// of the file
-    #[arg(long, value_name = "fail|replace", default_value = "fail")]
+    /// What a key that the table already holds does: fail, replace the row, or update only the
+    /// file's columns. Only rows that differ are written
+    #[arg(long, value_name = "fail|replace|update", default_value = "fail")]
     on_duplicate: OnDuplicate,
 
     /// In a replaced row, also overwrite the columns that the file lacks or has an error such as
@@ -89,6 +89,26 @@ pub struct Args {
     /// Add to a table with no key that already holds rows
     #[arg(long)]
     append: bool,
+
+    /// Delete the stored rows whose keys the file lacks
+    #[arg(long)]
+    delete_missing: bool,
+
+    /// Load the file beside the table, and swap it in whole, with its indexes
+    #[arg(long)]
+    replace_table: bool,
+
+    /// Count the rows that would be added, changed and removed, and write none
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Load the good lines, and write the others to this file, with their causes
+    #[arg(long, value_name = "FILE")]
+    rejects: Option<PathBuf>,
+
+    /// A column of the file that is not loaded; repeat it for more
+    #[arg(long, value_name = "NAME")]
+    ignore_column: Vec<String>,
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
@@ -103,9 +123,13 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
     let shown = bar.clone();
     let created = Arc::new(OnceLock::new());
     let noted = created.clone();
+    let name = args.table.clone();
     let report = move |event: Event| {
         if let Event::Created(table) = &event {
             noted.set(table.clone()).ok();
+            if table.name() != name {
+                return;
+            }
         }
         show_progress(event, &shown)
     };
@@ -124,15 +148,52 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
             _ = signals.next() => {}
         }
     }
-    let table = &args.table;
-    let rows = outcome?;
-    let sentence = format!("imported {} into table {table}", counted(rows, "row"));
-    Ok(context
-        .output
-        .report(&json!({"table": table, "rows": rows}), sentence)?)
+    let (object, sentence) = args.describe(&outcome?);
+    Ok(context.output.report(&object, sentence)?)
 }
 
 impl Args {
+    /// The result as an object, and as a sentence.
+    fn describe(&self, imported: &Imported) -> (serde_json::Value, String) {
+        let table = &self.table;
+        let mut object = json!({"table": table, "rows": imported.rows});
+        let verb = if self.dry_run {
+            "would import"
+        } else {
+            "imported"
+        };
+        let mut sentence = format!(
+            "{verb} {} into table {table}",
+            counted(imported.rows, "row")
+        );
+        if let Some(it) = imported.changes {
+            let counts = [
+                ("added", it.added),
+                ("changed", it.changed),
+                ("unchanged", it.unchanged),
+                ("removed", it.removed),
+            ];
+            counts
+                .iter()
+                .for_each(|(name, count)| object[name] = json!(count));
+            sentence += &format!(
+                ": {}",
+                counts
+                    .map(|(name, count)| format!("{count} {name}"))
+                    .join(", ")
+            );
+        }
+        if let Some(path) = &self.rejects {
+            object["rejected"] = json!(imported.rejected);
+            sentence += &format!(
+                "; {} rejected, in {}",
+                counted(imported.rejected, "line"),
+                path.display()
+            );
+        }
+        (object, sentence)
+    }
+
     fn options(&self) -> Result<ImportOptions, Error> {
         let mut options = ImportOptions::default();
         options.key = optional_names(self.key.as_deref())?;
@@ -151,6 +212,11 @@ impl Args {
         options.on_duplicate = self.on_duplicate;
         options.overwrite_missing = self.overwrite_missing;
         options.append = self.append;
+        options.delete_missing = self.delete_missing;
+        options.replace_table = self.replace_table;
+        options.dry_run = self.dry_run;
+        options.rejects = self.rejects.clone();
+        options.ignored_columns = self.ignore_column.clone();
         Ok(options)
     }
 }
@@ -174,6 +240,8 @@ fn show_progress(event: Event, bar: &ProgressBar) {
             let label = match stage {
                 Stage::Inferring => "inferring types",
                 Stage::Checking => "checking",
+                Stage::Comparing => "comparing",
+                Stage::Indexing => "indexing",
                 Stage::Loading => "loading",
             };
             if bar.prefix() != label {

@@ -2,7 +2,7 @@
 
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
-use withy_model::{Error, IndexKind, IndexSpec, parse_names};
+use withy_model::{Error, IndexKind, IndexSpec, parse_terms};
 
 use crate::exit::Failure;
 use crate::flags::Context;
@@ -41,9 +41,13 @@ struct Definition {
     #[arg(long, short, value_parser = NonEmptyStringValueParser::new())]
     table: String,
 
-    /// The columns to look rows up by, in order
+    /// The columns to look rows up by, in order, or expressions such as lower(email)
     #[arg(long, value_name = "A,B")]
     on: String,
+
+    /// Index only the rows for which this condition in SQL is true
+    #[arg(long = "where", value_name = "CONDITION", value_parser = NonEmptyStringValueParser::new())]
+    condition: Option<String>,
 
     /// Keep entries beside their rows: a write costs no extra round, and a lookup asks every group
     #[arg(long)]
@@ -128,9 +132,10 @@ impl Definition {
                 ));
             }
         };
-        let columns = parse_names(&self.on)?;
+        let columns = parse_terms(&self.on)?;
         let mut spec = IndexSpec::new(&self.name, &self.table, &columns, kind);
         spec.unique = self.unique;
+        spec.condition.clone_from(&self.condition);
         spec.include = optional_names(self.include.as_deref())?;
         Ok(spec)
     }
@@ -155,6 +160,7 @@ mod tests {
         for command in [
             r#"withy index create 'a b' --table t --on '"x,y",z' --global --unique --include c,d"#,
             "withy index create i --table t --on a --global --partition range",
+            r#"withy index create i --table t --on "coalesce(a, b),c->>'x,y',it's" --where=-a=1 --local"#,
             "withy index create --table=-t --on a --local -- -i",
         ] {
             let spec = read(command).unwrap();

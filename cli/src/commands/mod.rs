@@ -21,7 +21,9 @@ mod join;
 mod lock;
 mod node;
 mod partition;
+mod purge;
 mod put;
+mod query;
 mod rebalance;
 mod restore;
 mod scan;
@@ -143,6 +145,13 @@ pub enum Command {
     /// It reads all of the data, however long that takes, and exits 1 if it finds a difference that
     /// is not repaired.
     Verify(Box<verify::Args>),
+    /// List the running statements and open transactions, or cancel one
+    Query(Box<query::Args>),
+    /// Erase from all nodes' files what was deleted, overwritten, expired or dropped
+    ///
+    /// It takes at least half a minute after the last write, and says what it waits for. The wait has no limit unless
+    /// --timeout is given.
+    Purge,
     /// Make and renew the certificates for TLS
     Certs(Box<certs::Args>),
     /// Create, list and revoke the tokens of a cluster with TLS
@@ -197,6 +206,8 @@ impl Command {
             Self::Node(args) => node::run(*args, context).await,
             Self::Cluster(args) => cluster::run(*args, context).await,
             Self::Verify(args) => verify::run(*args, context).await,
+            Self::Query(args) => query::run(*args, context).await,
+            Self::Purge => purge::run(context).await,
             Self::Certs(args) => certs::run(*args, context),
             Self::Token(args) => token::run(*args, context).await,
             Self::Completions(args) => completions::run(*args, definition()),

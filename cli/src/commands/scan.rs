@@ -21,6 +21,9 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
         Readable::Table(table) => Source::Table(table),
         Readable::View(view) => Source::View(view),
     };
-    args.listing.print(&client, source, context.output).await?;
+    args.listing
+        .print(&client, source, context.output)
+        .await?
+        .print(serde_json::Map::new());
     Ok(())
 }

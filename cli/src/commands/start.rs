@@ -110,6 +110,10 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_tasks: Option<u32>,
 
+    /// Log each statement that takes this long, without its parameters' values, or off [default: 1s]
+    #[arg(long, value_name = "TIME", value_parser = parse_slow_query)]
+    slow_query: Option<Duration>,
+
     /// A folder or s3://BUCKET/PREFIX whose files external tables may read; repeat it for more
     /// [default: none]
     #[arg(long, value_name = "PLACE", value_delimiter = ',')]
@@ -167,6 +171,15 @@ pub async fn run(args: Args, context: &Context) -> Result<(), Failure> {
     Ok(())
 }
 
+/// `off` is a time that no statement takes.
+fn parse_slow_query(text: &str) -> Result<Duration, humantime::DurationError> {
+    if text == "off" {
+        Ok(Duration::MAX)
+    } else {
+        humantime::parse_duration(text)
+    }
+}
+
 impl Args {
     fn into_config(self) -> Config {
         let mut config = Config::new(self.data_dir);
@@ -199,14 +212,17 @@ async fn start_node(args: Args) -> withy_model::Result<Node> {
     if let Some(tasks) = args.max_tasks {
         engine = engine.max_tasks(tasks as usize);
     }
+    if let Some(time) = args.slow_query {
+        engine = engine.slow_query(Some(time).filter(|&it| it != Duration::MAX));
+    }
     engine.start(args.into_config()).await
 }
 
 #[cfg(not(feature = "sql"))]
 async fn start_node(args: Args) -> withy_model::Result<Node> {
-    if args.max_tasks.is_some() || !args.files.is_empty() {
+    if args.max_tasks.is_some() || args.slow_query.is_some() || !args.files.is_empty() {
         return Err(withy_model::Error::invalid(
-            "this build runs no joins or SQL; leave --max-tasks and --files out",
+            "this build runs no joins or SQL; leave --max-tasks, --slow-query and --files out",
         ));
     }
     Node::start(args.into_config()).await

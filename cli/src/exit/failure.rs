@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use serde_json::json;
-use withy_model::{Error, Reason};
+use withy_model::{Error, Field, Reason};
 
 use crate::output::{Output, printable};
 
@@ -74,6 +74,7 @@ impl Failure {
                 | NodeRemoved => BAD_INPUT,
                 JobNotFound | TokenNotFound | CursorExpired | TableChanged | LockHeld => NO,
                 CheckViolation | TransactionFailed | FunctionNotFound => NO,
+                QueryNotFound | QueryCancelled => NO,
                 Unauthenticated | PermissionDenied => NOT_ALLOWED,
                 _ => UNAVAILABLE,
             },
@@ -94,7 +95,16 @@ impl Failure {
         }) = self.describe()
         {
             let text = if output == Output::Json {
-                json!({"code": code, "reason": reason, "message": message}).to_string()
+                let mut object = json!({"code": code, "reason": reason, "message": message});
+                if let Self::Error(error) = self {
+                    for (field, value) in error.fields() {
+                        let key = serde_json::from_str(value)
+                            .ok()
+                            .filter(|_| field == Field::Key);
+                        object[field.name()] = key.unwrap_or_else(|| json!(value));
+                    }
+                }
+                object.to_string()
             } else {
                 let lines: Vec<_> = message.lines().map(printable).collect();
                 format!("error: {}", lines.join("\n"))

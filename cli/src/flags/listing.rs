@@ -1,19 +1,37 @@
 //! What `scan` and `find` share: their flags, and printing the rows or their number.
 
-use futures::StreamExt;
 use futures::stream::BoxStream;
-use serde_json::json;
-use withy_client::{Client, IndexClient, Scan, Stats, TableClient, ViewClient};
-use withy_model::{Error, Row, Table, parse_names};
+use futures::{StreamExt, TryStreamExt};
+use serde_json::{Map, Value as Json, json};
+use withy_client::{Client, IndexClient, Page, Scan, Stats, TableClient, ViewClient};
+use withy_model::{Error, Table, parse_names};
 
 use super::replicas::Replicas;
 use super::retention::names_expiry;
 use super::selection::Selection;
 use crate::exit::Failure;
-use crate::output::Output;
+use crate::output::{Output, progress};
 use crate::reports::rows::displayed_values;
 
-type RowStream = BoxStream<'static, Result<Row, Error>>;
+type Pages = BoxStream<'static, Result<Page, Error>>;
+
+/// What is left to say on stderr once the rows are printed.
+#[derive(Default)]
+pub struct Ending {
+    /// Of a lookup in an index.
+    pub stats: Option<Stats>,
+    cursor: Option<String>,
+}
+
+impl Ending {
+    /// Prints one JSON object with the cursor and `more`, if there is either.
+    pub fn print(self, mut more: Map<String, Json>) {
+        more.extend(self.cursor.map(|it| ("cursor".to_owned(), it.into())));
+        if !more.is_empty() {
+            progress::notice(Json::Object(more));
+        }
+    }
+}
 
 #[derive(clap::Args)]
 pub struct Listing {
@@ -32,7 +50,11 @@ pub struct Listing {
     #[arg(long, conflicts_with = "reverse")]
     unordered: bool,
 
-    /// Stop after this many rows
+    /// Go on from the cursor that the same command with --limit printed
+    #[arg(long, value_name = "CURSOR", allow_hyphen_values = true, conflicts_with_all = ["snapshot", "count"])]
+    after: Option<String>,
+
+    /// Stop after this many rows. If more are left, stderr ends with a cursor for --after
     #[arg(long, value_name = "N")]
     limit: Option<u64>,
 
@@ -65,18 +87,19 @@ impl Listing {
         self.selection.names_expiry() || self.columns.as_deref().is_some_and(names_expiry)
     }
 
-    /// Prints the matching rows, or their number. Returns the lookup's stats if `source` is an
-    /// index.
+    /// Prints the matching rows, or their number.
     pub async fn print(
         self,
         client: &Client,
         source: Source<'_>,
         output: Output,
-    ) -> Result<Option<Stats>, Failure> {
+    ) -> Result<Ending, Failure> {
         let table = source.table();
-        if self.replicas.max_staleness.is_some() && matches!(source, Source::View(_)) {
+        if (self.replicas.max_staleness.is_some() || self.after.is_some())
+            && matches!(source, Source::View(_))
+        {
             return Err(Failure::usage(format!(
-                "{} is read by a query, which takes no --max-staleness",
+                "{} is read by a query, which takes no --max-staleness and no --after",
                 table.name()
             )));
         }
@@ -85,6 +108,7 @@ impl Listing {
         scan.reverse = self.reverse;
         scan.unordered = self.unordered;
         scan.limit = self.limit;
+        scan.after = self.after;
         scan.page_size = self.page_size;
         // A view is always read as of one instant.
         let snapshot = if self.snapshot && !matches!(source, Source::View(_)) {
@@ -95,7 +119,7 @@ impl Listing {
         if let Some(snapshot) = &snapshot {
             scan = scan.at(snapshot);
         }
-        let outcome = if self.count {
+        let mut outcome = if self.count {
             print_count(source, scan, output).await
         } else {
             print_rows(source, scan, output).await
@@ -104,6 +128,10 @@ impl Listing {
             // A snapshot that cannot be closed ends with its lease, and what was printed stays
             // valid.
             snapshot.close().await.ok();
+            outcome = outcome.map(|ending| Ending {
+                cursor: None,
+                ..ending
+            });
         }
         outcome
     }
@@ -118,23 +146,26 @@ impl<'a> Source<'a> {
         }
     }
 
-    fn rows(self, scan: Scan) -> (RowStream, Option<Stats>) {
+    fn pages(self, scan: Scan) -> (Pages, Option<Stats>) {
         match self {
-            Self::Table(table) => (table.scan(scan), None),
-            Self::View(view) => (view.scan(scan), None),
+            Self::Table(table) => (table.pages(scan), None),
+            Self::View(view) => {
+                let page = |row| {
+                    let mut page = Page::default();
+                    page.rows.push(row);
+                    page
+                };
+                (view.scan(scan).map_ok(page).boxed(), None)
+            }
             Self::Index(index) => {
-                let (found, stats) = index.find_with_stats(scan);
+                let (found, stats) = index.pages(scan);
                 (found, Some(stats))
             }
         }
     }
 }
 
-async fn print_count(
-    source: Source<'_>,
-    scan: Scan,
-    output: Output,
-) -> Result<Option<Stats>, Failure> {
+async fn print_count(source: Source<'_>, scan: Scan, output: Output) -> Result<Ending, Failure> {
     let (count, stats) = match source {
         Source::Table(table) => (table.count(scan).await?, None),
         Source::View(view) => (view.count(scan).await?, None),
@@ -144,28 +175,31 @@ async fn print_count(
         }
     };
     output.report(&json!({"count": count}), count)?;
-    Ok(stats)
+    Ok(Ending {
+        stats,
+        cursor: None,
+    })
 }
 
-async fn print_rows(
-    source: Source<'_>,
-    scan: Scan,
-    output: Output,
-) -> Result<Option<Stats>, Failure> {
+async fn print_rows(source: Source<'_>, scan: Scan, output: Output) -> Result<Ending, Failure> {
     let names = scan.columns.clone();
-    let (mut found, stats) = source.rows(scan);
-    // The first row is fetched before the header is printed, so a scan that is refused prints
+    let (mut found, stats) = source.pages(scan);
+    // The first page is fetched before the header is printed, so a scan that is refused prints
     // nothing. The rows before a later error are printed.
     let mut next = found.next().await.transpose()?.map(Ok::<_, Error>);
     let mut rows = output.rows(&names)?;
-    while let Some(Ok(row)) = next {
-        rows.push(&displayed_values(source.table(), output, row))?;
+    let mut cursor = None;
+    while let Some(Ok(page)) = next {
+        for row in page.rows {
+            rows.push(&displayed_values(source.table(), output, row))?;
+        }
+        cursor = page.cursor;
         next = found.next().await;
     }
     rows.finish()?;
     match next {
         Some(Err(error)) => Err(error.into()),
-        _ => Ok(stats),
+        _ => Ok(Ending { stats, cursor }),
     }
 }
 

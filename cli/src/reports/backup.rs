@@ -5,9 +5,9 @@ use std::io;
 use bytesize::ByteSize;
 use indicatif::ProgressBar;
 use serde_json::json;
-use withy_transfer::{Location, Progress, Summary};
+use withy_transfer::{Contents, Location, Progress, Summary};
 
-use crate::output::{Output, counted, printable, progress};
+use crate::output::{self, Output, counted, printable, progress};
 
 /// Shows `event` on `bar`, which starts again with each stage.
 pub fn show_progress(event: Progress, bar: &ProgressBar) {
@@ -35,6 +35,40 @@ pub fn print_summary(
     action: &str,
     output: Output,
 ) -> io::Result<()> {
+    let (object, sentence) = describe(summary, location, action);
+    output.report(&object, sentence)
+}
+
+/// What `withy backup check` found. CSV has the tables alone.
+pub fn print_contents(contents: &Contents, location: &Location, output: Output) -> io::Result<()> {
+    let (mut object, sentence) = describe(
+        &contents.summary,
+        location,
+        &format!("the backup at {location} is whole"),
+    );
+    let tables = contents.tables.iter().map(
+        |it| json!({"table": it.name, "rows": it.rows, "bytes": it.bytes, "indexes": it.indexes}),
+    );
+    if output == Output::Json {
+        object["contents"] = json!({"tables": Vec::from_iter(tables), "views": contents.views, "functions": contents.functions});
+        return output.report(&object, sentence);
+    }
+    output.list(&["table", "rows", "bytes", "indexes"], tables)?;
+    if output == Output::Table {
+        let others = [
+            ("views", &contents.views),
+            ("functions", &contents.functions),
+        ];
+        for (what, names) in others.into_iter().filter(|it| !it.1.is_empty()) {
+            output::paragraph(format!("{what}: {}", names.join(", ")))?;
+        }
+        output::paragraph(sentence)?;
+    }
+    Ok(())
+}
+
+/// As an object, and as a sentence.
+fn describe(summary: &Summary, location: &Location, action: &str) -> (serde_json::Value, String) {
     let Summary {
         id,
         taken_at,
@@ -70,5 +104,5 @@ pub fn print_summary(
         "views": views,
         "functions": functions,
     });
-    output.report(&object, sentence)
+    (object, sentence)
 }

@@ -5,11 +5,11 @@ use std::io;
 
 use serde_json::{Value as Json, json};
 use withy_client::IndexStatus;
-use withy_model::{IndexKind, IndexSpec, Table, quote_name};
+use withy_model::{IndexKind, IndexSpec, Table, parse_terms, quote_name};
 
 use crate::output::{self, Output};
 
-const FIELDS: [&str; 10] = [
+const FIELDS: [&str; 11] = [
     "name",
     "table",
     "columns",
@@ -20,6 +20,7 @@ const FIELDS: [&str; 10] = [
     "state",
     "rows_done",
     "rows_total",
+    "where",
 ];
 
 pub fn print_list(indexes: &[IndexStatus], output: Output) -> io::Result<()> {
@@ -51,7 +52,7 @@ pub fn print_created(index: &IndexStatus, output: Output) -> io::Result<()> {
         "index {} on {} ({}; {})",
         spec.name,
         spec.table,
-        name_list(&spec.columns),
+        term_list(&spec.columns),
         kind_in_words(spec)
     );
     output::paragraph(match index.state.as_str() {
@@ -85,6 +86,7 @@ pub fn fields(spec: &IndexSpec) -> Json {
         "partition": partition,
         "unique": spec.unique,
         "include": spec.include,
+        "where": spec.condition,
         "command": create_command(spec),
     })
 }
@@ -113,10 +115,31 @@ fn kind_and_partition(spec: &IndexSpec) -> (&'static str, Option<&'static str>) 
 }
 
 fn kind_in_words(spec: &IndexSpec) -> String {
-    match kind_and_partition(spec) {
+    let kind = match kind_and_partition(spec) {
         (kind, Some(partition)) => format!("{kind} by {partition}"),
         (kind, None) => kind.to_owned(),
+    };
+    match &spec.condition {
+        Some(condition) => format!("{kind}, where {condition}"),
+        None => kind,
     }
+}
+
+/// What an index is on, as `--on` takes it.
+fn term_list(items: &[String]) -> String {
+    let spell = |item: &String| {
+        let is_expression =
+            item.contains(['(', '>']) && parse_terms(item).is_ok_and(|it| it == [item.as_str()]);
+        if is_expression {
+            item.clone()
+        } else {
+            quote_name(item).into_owned()
+        }
+    };
+    let list = Vec::from_iter(items.iter().map(spell)).join(",");
+    Some(list)
+        .filter(|it| parse_terms(it).is_ok_and(|it| it == items))
+        .unwrap_or_else(|| name_list(items))
 }
 
 /// Column names as a flag takes them: with commas between, and quoted where needed.
@@ -139,7 +162,7 @@ pub fn create_command(spec: &IndexSpec) -> Option<String> {
     };
     flags.extend([
         "--on".to_owned(),
-        name_list(&spec.columns),
+        term_list(&spec.columns),
         format!("--{kind}"),
     ]);
     if let Some(partition) = partition {
@@ -151,6 +174,7 @@ pub fn create_command(spec: &IndexSpec) -> Option<String> {
     if !spec.include.is_empty() {
         flags.extend(["--include".to_owned(), name_list(&spec.include)]);
     }
+    flags.extend(spec.condition.as_ref().map(|it| format!("--where={it}")));
     let flags = shlex::try_join(flags.iter().map(String::as_str)).ok()?;
     let name = shlex::try_quote(&spec.name).ok()?;
     Some(if spec.name.starts_with('-') {

@@ -8,6 +8,7 @@ pub(crate) mod hot_spots;
 mod optional;
 pub(crate) mod partitions;
 pub(crate) mod placement;
+pub(crate) mod purge;
 pub(crate) mod rebalance;
 pub(crate) mod recovery;
 pub(crate) mod status;

@@ -8,7 +8,7 @@ use withy_model::{Error, Index, Reason, Result, Row, Table};
 use super::lifecycle;
 use crate::catalog;
 use crate::connection::Connection;
-use crate::scan::{self, Scan, Source, Stats};
+use crate::scan::{self, Page, Scan, Source, Stats};
 
 /// One index of a cluster.
 ///
@@ -59,6 +59,18 @@ impl IndexClient {
     pub fn find(&self, scan: Scan) -> BoxStream<'static, Result<Row>> {
         let source = self.source(&scan, None);
         scan::rows(source, scan)
+    }
+
+    /// As [`find_with_stats`](Self::find_with_stats), in pages that each have a cursor to go on from.
+    pub fn pages(&self, scan: Scan) -> (BoxStream<'static, Result<Page>>, Stats) {
+        let stats = Stats::new(self.definition().spec().kind);
+        let source = self.source(&scan, Some(stats.clone()));
+        (scan::resumable(source, scan), stats)
+    }
+
+    /// The rows up to the scan's limit, and the cursor after them, which may lie within a run of equal terms.
+    pub async fn page(&self, scan: Scan) -> Result<Page> {
+        scan::collect(self.pages(scan).0).await
     }
 
     /// Counts the rows that [`find`](Self::find) would return.

@@ -5,9 +5,10 @@
 use std::time::Duration;
 
 use tokio::time::sleep;
-use withy_model::{IndexSpec, Result};
+use withy_model::{IndexSpec, Result, levels};
 use withy_proto::v1::{self, catalog_client::CatalogClient};
 
+use crate::admin::status::require_level;
 use crate::connection::{Connection, method, new_request_id};
 use crate::retry::is_transient;
 
@@ -44,6 +45,10 @@ pub(crate) async fn create(
     spec: IndexSpec,
     rate_rows: Option<u32>,
 ) -> Result<IndexStatus> {
+    // A node of level 1 would ignore a condition.
+    if spec.condition.is_some() {
+        require_level(connection, levels::COMPUTED_INDEXES).await?;
+    }
     let request = v1::CreateIndexRequest {
         index: Some(spec.into()),
         rate_rows,

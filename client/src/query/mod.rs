@@ -8,6 +8,7 @@
 mod join;
 mod kind;
 mod result;
+pub(crate) mod running;
 mod session;
 mod sql;
 mod start;

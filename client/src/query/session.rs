@@ -6,6 +6,7 @@
 
 use std::mem;
 
+use withy_model::timeout::Setting;
 use withy_model::{Error, Reason, Result};
 use withy_proto::v1::session_response::State as NodeState;
 
@@ -20,6 +21,8 @@ use crate::routing::Destination;
 pub struct Session {
     connection: Connection,
     state: State,
+    /// From `SET statement_timeout`. Zero means none.
+    timeout: std::time::Duration,
 }
 
 enum State {
@@ -40,6 +43,7 @@ impl Session {
     pub(crate) fn new(connection: &Connection) -> Self {
         Self {
             connection: connection.clone(),
+            timeout: std::time::Duration::ZERO,
             state: State::NoTransaction,
         }
     }
@@ -48,6 +52,7 @@ impl Session {
     pub(super) fn beginning(connection: &Connection) -> Self {
         Self {
             connection: connection.clone(),
+            timeout: std::time::Duration::ZERO,
             state: State::Beginning,
         }
     }
@@ -61,6 +66,15 @@ impl Session {
     /// After that, or if this future is dropped midway, statements fail until ROLLBACK. A COMMIT
     /// that is dropped may still be applied. One that returns an error has ended the transaction.
     pub async fn sql(&mut self, sql: Sql) -> Result<QueryResult> {
+        if let Some(Setting {
+            timeout,
+            is_local: false,
+        }) = Setting::parse(sql.text()).transpose()?
+        {
+            self.timeout = timeout;
+            return Ok(QueryResult::done());
+        }
+        let sql = sql.or_timeout(self.timeout);
         let kind = Kind::of(sql.text());
         match (&self.state, kind) {
             (State::NoTransaction, Kind::Read | Kind::Write) => {

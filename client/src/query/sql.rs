@@ -1,11 +1,14 @@
 //! SQL statements, and running one as a transaction of its own.
 
+use std::time::Duration;
+
 use withy_model::{Result, Value};
 use withy_proto::v1::{self, query_client::QueryClient};
 
 use super::kind::Kind;
 use super::start::start;
 use super::{QueryResult, Strategy};
+use crate::admin::status::require_level;
 use crate::connection::{Connection, check_size, method, new_request_id};
 use crate::retry::Effect;
 
@@ -36,6 +39,32 @@ impl Sql {
         self
     }
 
+    /// Has the statement end with [`QueryCancelled`](withy_model::Reason::QueryCancelled) once it has run for so long.
+    /// Zero means never.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.0.timeout = Some(timeout)
+            .filter(|it| !it.is_zero())
+            .map(withy_proto::encode_duration);
+        self
+    }
+
+    /// Gives it a session's timeout, unless it has its own.
+    pub(super) fn or_timeout(self, timeout: Duration) -> Self {
+        if self.0.timeout.is_some() {
+            self
+        } else {
+            self.timeout(timeout)
+        }
+    }
+
+    /// A node of level 1 would ignore a timeout.
+    pub(super) async fn check_level(&self, connection: &Connection) -> Result<()> {
+        if self.0.timeout.is_none() {
+            return Ok(());
+        }
+        require_level(connection, withy_model::levels::RUNNING_QUERIES).await
+    }
+
     pub(super) fn text(&self) -> &str {
         &self.0.sql
     }
@@ -46,6 +75,7 @@ impl Sql {
 }
 
 pub(crate) async fn run_sql(connection: &Connection, sql: Sql) -> Result<QueryResult> {
+    sql.check_level(connection).await?;
     let request = v1::SqlRequest {
         request_id: new_request_id(),
         ..sql.0

@@ -31,6 +31,8 @@ pub struct Scan {
     pub limit: Option<u64>,
     /// The most rows to fetch at a time.
     pub page_size: Option<u32>,
+    /// A [`Page::cursor`](crate::Page::cursor) to go on from.
+    pub after: Option<String>,
     pub(super) snapshot: Option<Snapshot>,
 }
 
@@ -75,6 +77,15 @@ impl Scan {
     pub fn limit(self, rows: u64) -> Self {
         Self {
             limit: Some(rows),
+            ..self
+        }
+    }
+
+    /// Goes on from the cursor of an earlier [page](crate::Page), of any process. All else but the limit and the
+    /// page size must be as it was then.
+    pub fn after(self, cursor: impl Into<String>) -> Self {
+        Self {
+            after: Some(cursor.into()),
             ..self
         }
     }

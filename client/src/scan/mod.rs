@@ -9,6 +9,7 @@ mod source;
 mod stats;
 
 pub use builder::Scan;
-pub(crate) use pages::{count, rows};
+pub use pages::Page;
+pub(crate) use pages::{collect, count, resumable, rows};
 pub(crate) use source::Source;
 pub use stats::Stats;

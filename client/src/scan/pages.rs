@@ -34,30 +34,75 @@ struct Cursor {
     next: NextPage,
     /// The rows that the scan's limit still allows, if it has one.
     left: Option<u64>,
+    wanted: Wanted,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Wanted {
+    Rows,
+    Count,
+    /// The rows, and whether any are left beyond the limit.
+    RowsAndCursor,
+}
+
+/// Some rows of a scan, and where it goes on.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Page {
+    pub rows: Vec<Row>,
+    /// For [`Scan::after`]. It is good on any node and does not expire. `None` once the scan is over.
+    pub cursor: Option<String>,
 }
 
 enum NextPage {
-    First,
+    /// With its token.
+    First(String),
     Fetching(JoinHandle<Result<v1::ScanResponse>>),
     End,
 }
 
 /// Streams the rows of `scan`. Nothing is sent until the stream is polled.
 pub(crate) fn rows(source: Source, scan: Scan) -> BoxStream<'static, Result<Row>> {
-    let rows = pages(source, scan, false).map_ok(|page| {
-        let names: Arc<[String]> = page.column_names.into();
-        let row = move |row: v1::Row| {
-            Ok(Row::new(names.clone(), decode_all(row.values)?)?.with_version(row.version))
-        };
-        stream::iter(page.rows.into_iter().map(row))
-    });
+    let rows = pages(source, scan, Wanted::Rows).map_ok(|page| stream::iter(rows_of(page)));
     rows.try_flatten().boxed()
+}
+
+fn rows_of(page: v1::ScanResponse) -> impl Iterator<Item = Result<Row>> {
+    let names: Arc<[String]> = page.column_names.into();
+    let row = move |row: v1::Row| {
+        Ok(Row::new(names.clone(), decode_all(row.values)?)?.with_version(row.version))
+    };
+    page.rows.into_iter().map(row)
+}
+
+/// As [`rows`], a page at a time.
+pub(crate) fn resumable(source: Source, scan: Scan) -> BoxStream<'static, Result<Page>> {
+    let decode = |mut page: v1::ScanResponse| {
+        let cursor = Some(std::mem::take(&mut page.next_page_token)).filter(|it| !it.is_empty());
+        Ok(Page {
+            rows: rows_of(page).collect::<Result<_>>()?,
+            cursor,
+        })
+    };
+    pages(source, scan, Wanted::RowsAndCursor)
+        .map(move |page| decode(page?))
+        .boxed()
+}
+
+/// All pages as one.
+pub(crate) async fn collect(mut pages: BoxStream<'static, Result<Page>>) -> Result<Page> {
+    let mut all = Page::default();
+    while let Some(page) = pages.try_next().await? {
+        all.rows.extend(page.rows);
+        all.cursor = page.cursor;
+    }
+    Ok(all)
 }
 
 /// Counts the rows of `scan`. Nodes do the counting, and send no rows.
 pub(crate) async fn count(source: Source, scan: Scan) -> Result<u64> {
     let limit = scan.limit;
-    let mut pages = pages(source, scan, true);
+    let mut pages = pages(source, scan, Wanted::Count);
     let mut sum: u64 = 0;
     while let Some(page) = pages.try_next().await? {
         sum += page.count;
@@ -68,7 +113,7 @@ pub(crate) async fn count(source: Source, scan: Scan) -> Result<u64> {
 fn pages(
     source: Source,
     scan: Scan,
-    count_only: bool,
+    wanted: Wanted,
 ) -> BoxStream<'static, Result<v1::ScanResponse>> {
     let page_size = scan
         .page_size
@@ -86,7 +131,7 @@ fn pages(
         columns: scan.columns,
         reverse: scan.reverse,
         unordered: scan.unordered,
-        count_only,
+        count_only: wanted == Wanted::Count,
         compact: true,
         snapshot: snapshot_id.to_owned(),
         max_staleness: source
@@ -103,8 +148,9 @@ fn pages(
     });
     let cursor = Cursor {
         pager,
-        next: NextPage::First,
+        next: NextPage::First(scan.after.unwrap_or_default()),
         left: scan.limit,
+        wanted,
     };
     stream::try_unfold(cursor, Cursor::advance).boxed()
 }
@@ -156,9 +202,15 @@ impl Cursor {
             pager,
             next,
             mut left,
+            wanted,
         } = self;
         let mut page = match next {
-            NextPage::First => pager.clone().fetch(String::new(), left).await?,
+            // The row that it has to ask for is not given, so the cursor stays where it was.
+            NextPage::First(token) if left == Some(0) => v1::ScanResponse {
+                next_page_token: token.clone(),
+                ..pager.clone().fetch(token, left).await?
+            },
+            NextPage::First(token) => pager.clone().fetch(token, left).await?,
             NextPage::Fetching(task) => task
                 .await
                 .map_err(|cause| Error::internal(cause.to_string()))??,
@@ -171,12 +223,27 @@ impl Cursor {
             page.rows.truncate(allowed.try_into().unwrap_or(usize::MAX));
             left = Some(allowed.saturating_sub(page.count));
         }
-        let token = std::mem::take(&mut page.next_page_token);
+        let token = page.next_page_token.clone();
+        if wanted == Wanted::RowsAndCursor && left == Some(0) && !token.is_empty() {
+            // One more page tells whether a row is left, unless filters pass so few that it ends with none.
+            let beyond = pager.clone().fetch(token.clone(), left).await?;
+            if beyond.rows.is_empty() {
+                page.next_page_token = beyond.next_page_token;
+            }
+        }
         let next = if left == Some(0) || token.is_empty() {
             NextPage::End
         } else {
             NextPage::Fetching(tokio::spawn(pager.clone().fetch(token, left)))
         };
-        Ok(Some((page, Self { pager, next, left })))
+        Ok(Some((
+            page,
+            Self {
+                pager,
+                next,
+                left,
+                wanted,
+            },
+        )))
     }
 }

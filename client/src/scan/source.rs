@@ -73,14 +73,14 @@ fn start_in_index(
     equal: &[Value],
 ) -> Option<Destination> {
     if !index.is_local() {
-        let term = index.encode_lookup(table, equal).ok()?;
+        let term = index.encode_lookup(equal).ok()?;
         return Some(routes.starting_at(index.entries(), &Index::entry_key(&term, &[])));
     }
     // A local index lies with its rows, so `equal` must fix every column that decides their
     // partition.
     let mut partition_values = Vec::new();
     for column in table.key().iter().take(table.partition_columns()) {
-        let position = index.term().iter().position(|it| it == column)?;
+        let position = index.positions().position(|it| it == Some(*column))?;
         partition_values.push(equal.get(position)?.clone());
     }
     let key = table.encode_key_prefix(partition_values).ok()?;

@@ -21,7 +21,7 @@ use crate::routing::{Destination, Shape};
 use crate::rows::{
     Condition, Update, Write, delete_message, found_row, key_of, named_row, put_message, row_from,
 };
-use crate::scan::{self, Scan, Source};
+use crate::scan::{self, Page, Scan, Source};
 use crate::snapshot::Snapshot;
 use crate::watch::{Watch, Watcher};
 
@@ -207,6 +207,16 @@ impl TableClient {
     pub fn scan(&self, scan: Scan) -> BoxStream<'static, Result<Row>> {
         let source = Source::of_table(&self.connection, &self.table, &scan);
         scan::rows(source, scan)
+    }
+
+    /// As [`scan`](Self::scan), in pages that each have a cursor to go on from.
+    pub fn pages(&self, scan: Scan) -> BoxStream<'static, Result<Page>> {
+        scan::resumable(Source::of_table(&self.connection, &self.table, &scan), scan)
+    }
+
+    /// The rows up to the scan's limit, and the cursor after them.
+    pub async fn page(&self, scan: Scan) -> Result<Page> {
+        scan::collect(self.pages(scan)).await
     }
 
     /// Counts the rows that [`scan`](Self::scan) would return, without fetching them.

@@ -113,6 +113,11 @@ impl<'a> Binder<'a> {
         }
     }
 
+    /// Binds an expression of any type.
+    pub fn bind_value(&mut self, syntax: &Syntax) -> Result<(Node, Kind)> {
+        self.bind(syntax)?.typed_or(Kind::Text)
+    }
+
     fn boxed_as(&mut self, syntax: &Syntax, kind: Kind, what: &str) -> Result<Box<Node>> {
         self.bind_as(syntax, kind, what).map(Box::new)
     }
@@ -195,6 +200,18 @@ impl<'a> Binder<'a> {
                 let (argument, kind) = self.bind(argument)?.typed_or(Kind::Text)?;
                 let result = function.result(kind)?;
                 Operand::Typed(Node::Call(*function, argument.into()), result)
+            }
+            Syntax::Json(operator, subject, right) => {
+                let subject = self.boxed_as(subject, Kind::Json, "a JSON operator")?;
+                let constant = match self.bind(right)?.typed_or(operator.operand())?.0 {
+                    Node::Constant(datum) => Some(datum),
+                    _ => None,
+                };
+                let result = operator.result();
+                Operand::Typed(
+                    Node::Json(subject, operator.question(constant)?, result),
+                    result,
+                )
             }
         })
     }

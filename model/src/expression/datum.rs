@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::exact::Exact;
 use super::kind::Kind;
 use crate::values::{DAY_MICROS, float_rank};
-use crate::{Error, Result, Value};
+use crate::{Error, Result, Type, Value};
 
 #[derive(Clone, Debug)]
 pub(super) enum Datum<'a> {
@@ -23,8 +23,7 @@ pub(super) enum Datum<'a> {
     /// A timestamp, or the midnight of a date, in microseconds since 1970.
     Time(i64),
     Uuid(Uuid),
-    /// Nothing can be asked of JSON but whether it is NULL.
-    Json,
+    Json(Cow<'a, str>),
 }
 
 /// The error for a row whose values do not have the types of their columns.
@@ -45,7 +44,7 @@ impl<'a> From<&'a Value> for Datum<'a> {
             Value::Date(days) => Self::Time(i64::from(*days).saturating_mul(DAY_MICROS)),
             Value::Timestamp(micros) => Self::Time(*micros),
             Value::Uuid(uuid) => Self::Uuid(*uuid),
-            Value::Json(_) => Self::Json,
+            Value::Json(json) => Self::Json(json.into()),
         }
     }
 }
@@ -72,7 +71,7 @@ impl Datum<'_> {
             Self::Bytes(bytes) => Datum::Bytes(bytes.into_owned().into()),
             Self::Time(micros) => Datum::Time(micros),
             Self::Uuid(uuid) => Datum::Uuid(uuid),
-            Self::Json => Datum::Json,
+            Self::Json(json) => Datum::Json(json.into_owned().into()),
         }
     }
 
@@ -81,8 +80,25 @@ impl Datum<'_> {
         match self {
             Self::Text(text) => Datum::Text(Cow::Borrowed(text)),
             Self::Bytes(bytes) => Datum::Bytes(Cow::Borrowed(bytes)),
+            Self::Json(json) => Datum::Json(Cow::Borrowed(json)),
             other => other.clone(),
         }
+    }
+
+    /// As a value of `ty`, which is [that of its kind](Kind::stored).
+    pub fn into_value(self, ty: Type) -> Result<Value> {
+        Ok(match self {
+            Self::Null => Value::Null,
+            Self::Bool(flag) => Value::Bool(flag),
+            Self::Int(int) => Value::Int(int),
+            Self::Float(float) => Value::Float(float),
+            Self::Text(text) => Value::Text(text.into()),
+            Self::Bytes(bytes) => Value::Bytes(bytes.into()),
+            Self::Time(micros) if ty == Type::Date => Value::Date((micros / DAY_MICROS) as i32),
+            Self::Time(micros) => Value::Timestamp(micros),
+            Self::Uuid(uuid) => Value::Uuid(uuid),
+            Self::Decimal(_) | Self::Json(_) => return Err(mistyped()),
+        })
     }
 
     /// Converts to a type that is [common](Kind::common) to its own and another.

@@ -1,4 +1,4 @@
-//! The functions of one argument, and the signs. Each gives NULL for NULL.
+//! The functions of one argument, the signs and the casts. Each gives NULL for NULL.
 
 use std::borrow::Cow;
 
@@ -6,7 +6,7 @@ use super::arithmetic::overflow;
 use super::datum::{Datum, mistyped};
 use super::kind::Kind;
 use super::unsupported;
-use crate::{Error, Result, excerpt};
+use crate::{Error, Reason, Result, case, excerpt, json};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Function {
@@ -19,6 +19,14 @@ pub(super) enum Function {
     Trim,
     TrimStart,
     TrimEnd,
+    Lower,
+    Upper,
+    JsonType,
+    JsonLength,
+    /// A cast of text.
+    Read(Kind),
+    /// The same to `int`, which checks for 32 bits.
+    ReadInt32,
 }
 
 impl Function {
@@ -31,11 +39,33 @@ impl Function {
             "trim" | "btrim" => Self::Trim,
             "ltrim" => Self::TrimStart,
             "rtrim" => Self::TrimEnd,
+            "lower" => Self::Lower,
+            "upper" => Self::Upper,
+            "json_typeof" | "jsonb_typeof" => Self::JsonType,
+            "json_array_length" | "jsonb_array_length" => Self::JsonLength,
             _ => {
                 return Err(Error::invalid(format!(
                     "{}; there are abs, coalesce, nullif, length, char_length, octet_length, trim, \
-                     btrim, ltrim, rtrim and starts_with",
+                     btrim, ltrim, rtrim, lower, upper, starts_with, jsonb_typeof and jsonb_array_length",
                     unsupported(format_args!("the function {}", excerpt(name)))
+                )));
+            }
+        })
+    }
+
+    /// The cast to the type whose name starts with this word.
+    pub fn cast_to(name: &str) -> Result<Self> {
+        Ok(match name {
+            "int" | "integer" | "int4" => Self::ReadInt32,
+            "bigint" | "int8" => Self::Read(Kind::Int),
+            "float" | "float8" | "double" => Self::Read(Kind::Float),
+            "bool" | "boolean" => Self::Read(Kind::Bool),
+            "uuid" => Self::Read(Kind::Uuid),
+            "text" | "varchar" => Self::Read(Kind::Text),
+            _ => {
+                let error = unsupported(format_args!("a cast to {}", excerpt(name)));
+                return Err(Error::invalid(format!(
+                    "{error}; text can be cast to int, bigint, float, bool and uuid"
                 )));
             }
         })
@@ -54,6 +84,20 @@ impl Function {
             Self::Trim | Self::TrimStart | Self::TrimEnd => {
                 ("trim", (argument == Kind::Text).then_some(Kind::Text))
             }
+            Self::Lower | Self::Upper => (
+                "lower or upper",
+                (argument == Kind::Text).then_some(Kind::Text),
+            ),
+            Self::JsonType => (
+                "jsonb_typeof",
+                (argument == Kind::Json).then_some(Kind::Text),
+            ),
+            Self::JsonLength => (
+                "jsonb_array_length",
+                (argument == Kind::Json).then_some(Kind::Int),
+            ),
+            Self::Read(kind) => ("a cast", (argument == Kind::Text).then_some(kind)),
+            Self::ReadInt32 => ("a cast", (argument == Kind::Text).then_some(Kind::Int)),
         };
         result.ok_or_else(|| unsupported(format_args!("{name} of {argument}")))
     }
@@ -79,6 +123,20 @@ impl Function {
             (Self::Trim, Datum::Text(text)) => part_of(text, |it| it.trim_matches(' ')),
             (Self::TrimStart, Datum::Text(text)) => part_of(text, |it| it.trim_start_matches(' ')),
             (Self::TrimEnd, Datum::Text(text)) => part_of(text, |it| it.trim_end_matches(' ')),
+            (Self::Lower, Datum::Text(text)) => Datum::Text(case::to_lower(&text).into()),
+            (Self::Upper, Datum::Text(text)) => Datum::Text(case::to_upper(&text).into()),
+            (Self::JsonType, Datum::Json(json)) => Datum::Text(json::shape_of(&json).name().into()),
+            (Self::JsonLength, Datum::Json(json)) => Datum::Int(json::length(&json)?),
+            (Self::Read(kind), Datum::Text(text)) => kind.read(&text)?,
+            (Self::ReadInt32, Datum::Text(text)) => match Kind::Int.read(&text)? {
+                Datum::Int(number) if i32::try_from(number).is_err() => {
+                    return Err(Error::new(
+                        Reason::Overflow,
+                        format!("{number} is past the 32 bits of a cast to int; cast to bigint"),
+                    ));
+                }
+                number => number,
+            },
             _ => return Err(mistyped()),
         })
     }

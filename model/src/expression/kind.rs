@@ -4,7 +4,6 @@ use std::fmt;
 
 use super::datum::Datum;
 use super::exact::Exact;
-use super::unsupported;
 use crate::{Error, Result, Type, Value, excerpt};
 
 /// The type of an expression. Unlike a column's, a decimal has no precision or scale.
@@ -50,6 +49,30 @@ impl Kind {
         NUMBERS.contains(&self)
     }
 
+    /// The type in which an index stores it.
+    pub fn stored(self) -> Result<Type> {
+        Ok(match self {
+            Self::Bool => Type::Bool,
+            Self::Int => Type::Int,
+            Self::Float => Type::Float,
+            Self::Text => Type::Text,
+            Self::Bytes => Type::Bytes,
+            Self::Date => Type::Date,
+            Self::LocalTimestamp | Self::Timestamp => Type::Timestamp,
+            Self::Uuid => Type::Uuid,
+            Self::Json => {
+                return Err(Error::invalid(
+                    "json cannot be indexed; take a part as text, with ->> or #>>",
+                ));
+            }
+            Self::Decimal => {
+                return Err(Error::invalid(
+                    "a computed decimal cannot be indexed, since it has no fixed places",
+                ));
+            }
+        })
+    }
+
     /// The type that both convert to, if there is one.
     pub fn common(self, other: Self) -> Option<Self> {
         if self == other {
@@ -67,7 +90,7 @@ impl Kind {
             Self::Int => return read_int(text),
             Self::Decimal => return Exact::parse(text.trim_ascii()).map(Datum::Decimal),
             Self::Bytes => return read_bytes(text),
-            Self::Json => return Err(unsupported("a json literal")),
+            Self::Json => Type::Json,
             Self::Bool => Type::Bool,
             Self::Float => Type::Float,
             Self::Text => Type::Text,

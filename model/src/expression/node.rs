@@ -6,6 +6,7 @@
 use super::arithmetic::Operator;
 use super::datum::{Datum, mistyped};
 use super::function::Function;
+use super::json::Question;
 use super::kind::Kind;
 use super::like::Pattern;
 use super::syntax::{Connective, Relation};
@@ -39,6 +40,8 @@ pub(super) enum Node {
     NullIf(Box<Self>, Box<Self>),
     StartsWith(Box<Self>, Box<Self>),
     Call(Function, Box<Self>),
+    /// With the type of its result.
+    Json(Box<Self>, Question, Kind),
 }
 
 impl Node {
@@ -104,6 +107,7 @@ impl Node {
             },
             Self::StartsWith(text, prefix) => starts_with(&value(text)?, &value(prefix)?)?,
             Self::Call(function, argument) => function.apply(value(argument)?)?,
+            Self::Json(subject, question, result) => question.ask(value(subject)?, *result)?,
         })
     }
 }

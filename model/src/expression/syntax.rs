@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use super::arithmetic::Operator;
 use super::function::Function;
+use super::json::JsonOperator;
 use super::kind::Kind;
 
 /// An operator of comparison.
@@ -53,6 +54,7 @@ pub(super) enum Syntax {
     NullIf(Box<Self>, Box<Self>),
     StartsWith(Box<Self>, Box<Self>),
     Call(Function, Box<Self>),
+    Json(JsonOperator, Box<Self>, Box<Self>),
 }
 
 impl Relation {

@@ -223,7 +223,8 @@ impl<'a> Draft<'a> {
         let old = self.old;
         let place = self.place(name)?;
         let position = old.position(name)?;
-        let has_it = |it: &&Index| it.term().contains(&position) || it.copied().contains(&position);
+        let has_it =
+            |it: &&Index| it.inputs().contains(&position) || it.copied().contains(&position);
         let needed = |by: String, cure: &str| {
             let table = old.name();
             Err(refused(format!(
@@ -266,7 +267,7 @@ impl<'a> Draft<'a> {
             lists.push(names);
         }
         for (_, index) in &mut self.indexes {
-            lists.extend([&mut index.columns, &mut index.include]);
+            index.rename_column(self.old, &old, name)?;
         }
         for listed in lists.into_iter().flatten().filter(|it| **it == old) {
             name.clone_into(listed);
@@ -281,7 +282,9 @@ impl<'a> Draft<'a> {
     }
 
     fn finish(self) -> Result<Table> {
-        Table::new(self.old.id(), self.old.version() + 1, self.spec)?.restore(self.indexes, None)
+        let next = Table::new(self.old.id(), self.old.version() + 1, self.spec)?
+            .restore(self.indexes, None)?;
+        next.check_terms_kept(self.old).map(|()| next)
     }
 
     /// Sets the key and the partitioning. Whichever was not asked for stays, as far as it can.

@@ -7,7 +7,7 @@
 //! must not change that.
 
 use super::{Filter, check, filter};
-use crate::{Error, Feature, Result, Type, Value, excerpt, levels, limits};
+use crate::{Error, Feature, Field, Result, Type, Value, excerpt, levels, limits};
 
 /// The generated key of a round-robin table.
 pub const ID_COLUMN: &str = "_id";
@@ -123,7 +123,8 @@ impl Column {
             Value::Null if self.not_null => Err(Error::invalid(format!(
                 "column {} cannot be null",
                 self.name
-            ))),
+            ))
+            .with(Field::Column, &self.name)),
             value => Ok(value),
         }
     }
@@ -169,7 +170,9 @@ impl Column {
 
     /// Names this column in an error.
     pub fn blame(&self, error: Error) -> Error {
-        error.context(format_args!("column {}", self.name))
+        error
+            .context(format_args!("column {}", self.name))
+            .with(Field::Column, &self.name)
     }
 
     /// Checks the definition, and converts a constant default to the column's type. A default of

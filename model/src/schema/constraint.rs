@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use super::{Table, check};
 use crate::expression::{Cells, Expression, unsupported};
-use crate::{Error, Reason, Result, Type, excerpt, limits};
+use crate::{Error, Field, Reason, Result, Type, excerpt, limits};
 
 /// A CHECK constraint as a user gives it. It parses from `EXPRESSION` or `NAME: EXPRESSION`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,15 +37,18 @@ impl BoundCheck {
 
     pub fn enforce(&self, table: &Table, cells: Cells<'_, '_>) -> Result<()> {
         let subject = || format!("check {} of table {}", self.name, table.name());
-        match self.condition.test(cells) {
-            Ok(Some(true) | None) => Ok(()),
+        let error = match self.condition.test(cells) {
+            Ok(Some(true) | None) => return Ok(()),
             Ok(Some(false)) => {
                 let condition = excerpt(self.condition.text());
                 let message = format!("the row violates {}: {condition}", subject());
-                Err(Error::new(Reason::CheckViolation, message))
+                Error::new(Reason::CheckViolation, message)
             }
-            Err(error) => Err(error.context(subject())),
-        }
+            Err(error) => error.context(subject()),
+        };
+        Err(error
+            .with(Field::Table, table.name())
+            .with(Field::Check, &self.name))
     }
 }
 
@@ -81,7 +84,7 @@ pub(super) fn bind_all(table: &Table, checks: &mut [Check]) -> Result<Vec<BoundC
 }
 
 /// `_id` and `_expires` are refused, since nodes set them.
-fn declared_column(table: &Table, name: &str) -> Result<(usize, Type)> {
+pub(super) fn declared_column(table: &Table, name: &str) -> Result<(usize, Type)> {
     let position = table.position(name)?;
     if !table.declared().any(|declared| declared == position) {
         return Err(unsupported(format_args!("the hidden column {name}")));

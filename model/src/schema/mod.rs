@@ -37,6 +37,6 @@ pub use lineage::{DroppedColumn, Lineage, Stage, table_changed};
 pub use load::{Load, LoadKind};
 pub use retention::{EXPIRY_COLUMN, ExpiryColumn, History, LOCK_TABLE, check_ttl};
 pub use spec::{Partitioning, TableSpec};
-pub use syntax::{parse_columns, parse_names, quote_name};
+pub use syntax::{parse_columns, parse_names, parse_terms, quote_name};
 pub use table::Table;
 pub use view::{View, ViewField, ViewSource};

@@ -11,8 +11,8 @@ use std::time::Duration;
 use super::constraint::{self, BoundCheck};
 use super::{
     Added, BoundFilter, Column, ColumnDefault, EXPIRY_COLUMN, ExpiryColumn, Filled, Filter,
-    History, ID_COLUMN, Index, IndexSpec, LOCK_TABLE, LoadKind, Origin, Partitioning, Stage,
-    TableSpec, check, fill, filter, row_body, row_key, syntax,
+    History, ID_COLUMN, Index, IndexSpec, LOCK_TABLE, Lineage, LoadKind, Origin, Partitioning,
+    Stage, TableSpec, check, fill, filter, row_body, row_key, syntax,
 };
 use crate::{Error, KeyRange, Reason, Result, TableId, Type, Value, excerpt, limits};
 
@@ -162,10 +162,21 @@ impl Table {
         });
         let mut spec = self.spec.clone();
         spec.columns.push(column);
-        Ok(Self {
-            indexes: self.indexes.clone(),
-            ..Self::new(self.id, version, spec)?
-        })
+        let indexes = self.indexes.iter().map(|it| (it.id(), it.spec().clone()));
+        let next = Self::new(self.id, version, spec)?.restore(indexes.collect(), None)?;
+        next.check_terms_kept(self).map(|()| next)
+    }
+
+    /// Refuses a column whose name is the text of an index's expression, which would then stand for that column.
+    pub(super) fn check_terms_kept(&self, old: &Self) -> Result<()> {
+        let mut pairs = self.indexes.iter().zip(&old.indexes);
+        match pairs.find(|(new, old)| !new.positions().eq(old.positions())) {
+            Some((index, _)) => Err(Error::invalid(format!(
+                "that name is an expression of index {}",
+                index.spec().name
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// The next version, with one more index.
@@ -227,6 +238,26 @@ impl Table {
         let mut next = self.next_version();
         next.spec.load = None;
         next
+    }
+
+    /// The definition of a new table that can take this one's place, once it has all rows.
+    #[doc(hidden)]
+    pub fn stand_in(&self) -> TableSpec {
+        let mut spec = self.spec.clone();
+        spec.name = format!(
+            "{} (next)",
+            &spec.name[..spec.name.floor_char_boundary(limits::NAME_BYTES - 7)]
+        );
+        spec.lineage = Lineage::default();
+        spec.history = History::default();
+        spec.columns
+            .iter_mut()
+            .for_each(|column| column.added = None);
+        if spec.expiry_column.is_some() {
+            spec.expiring()
+        } else {
+            spec
+        }
     }
 
     /// The next version, in another stage.

@@ -3,6 +3,8 @@
 //! A coercion that would lose something is refused. Only a cast, and reading a float from text, round.
 
 #[doc(hidden)]
+pub mod case;
+#[doc(hidden)]
 pub mod cast;
 mod decimal;
 mod json;

@@ -10,8 +10,8 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::DropGuard;
 use withy_client::Client;
-use withy_model::{ClusterId, Error, Result};
-use withy_store::Store;
+use withy_model::{ClusterId, Error, Result, levels};
+use withy_store::{Store, cluster_state};
 
 use super::parts::Parts;
 use super::{first_token, start};
@@ -88,8 +88,12 @@ impl Node {
                     let store = store.clone();
                     let view = view.clone();
                     async move {
+                        let context = parts.context.clone();
                         run(parts, server, listeners).await;
-                        close(folder, store, view).await;
+                        // Below level 2 a recovery does not note which nodes it has removed.
+                        let is_emptied = context.is_superseded()
+                            && cluster_state::level(&view.get().state) >= levels::PURGE.level;
+                        close(folder, store, view, is_emptied).await;
                     }
                 }),
                 _stop_on_drop: stop_on_drop,
@@ -200,7 +204,7 @@ async fn run(parts: Parts, server: Server, listeners: Vec<(Port, TcpListener)>) 
 }
 
 /// Syncs the store, and frees the folder for another node.
-async fn close(folder: Folder, store: Arc<Store>, view: Arc<ViewCache>) {
+async fn close(folder: Folder, store: Arc<Store>, view: Arc<ViewCache>, is_emptied: bool) {
     // Connections end in tasks of their own, and until then each keeps the store's files open.
     let deadline = Instant::now() + CONNECTIONS_TIME;
     let is_in_use = || Arc::strong_count(&store) > 1 || Arc::strong_count(&view) > 1;
@@ -209,5 +213,7 @@ async fn close(folder: Folder, store: Arc<Store>, view: Arc<ViewCache>) {
     }
     drop(view);
     blocking(move || store.sync()).await.ok();
-    drop(folder);
+    if is_emptied && let Err(cause) = blocking(move || folder.empty()).await {
+        tracing::error!("cannot remove the rows of this node, which was removed: {cause}");
+    }
 }

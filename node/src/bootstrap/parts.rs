@@ -11,6 +11,7 @@ use withy_store::Store;
 
 use crate::cluster::{LiveTokens, ViewCache};
 use crate::context::Context;
+use crate::control::purge::Purger;
 use crate::control::{
     Catalog, Controller, ImportReaper, IndexBuilder, Operator, Recovery, Verifier,
 };
@@ -91,6 +92,7 @@ impl Parts {
             clocks: Arc::new(Clocks::new(context.id, router.clone())),
         });
         let dispatcher = Arc::new(Dispatcher {
+            scrubs: Arc::default(),
             context: context.clone(),
             store: store.clone(),
             registry: registry.clone(),
@@ -252,7 +254,13 @@ impl Parts {
             ..
         } = self;
         let door = mounted.as_ref().and_then(|it| it.door.clone());
-        let (routes, gauges) = mounted.map(|it| (it.routes, it.gauges)).unzip();
+        let queries = mounted.as_ref().map(|it| it.queries.clone());
+        let (routes, gauges) = mounted
+            .map(|it| {
+                context.columns.set(it.forget_columns).ok();
+                (it.routes, it.gauges)
+            })
+            .unzip();
         let requests = Arc::<RequestMetrics>::default();
         let check = Arc::new(PeerCheck::new(
             context.clone(),
@@ -320,6 +328,11 @@ impl Parts {
                 meta: meta.clone(),
                 reports: reports.clone(),
                 operator: operator.clone(),
+                purger: Purger {
+                    router: router.clone(),
+                    meta: meta.clone(),
+                    reports: reports.clone(),
+                },
                 verifier: Verifier {
                     router: router.clone(),
                     meta: meta.clone(),
@@ -344,7 +357,13 @@ impl Parts {
                 dispatcher: self.dispatcher.clone(),
                 operator,
             },
-            web: Web::new(context.clone(), reports.clone(), readiness, metrics),
+            web: Web::new(
+                context.clone(),
+                reports.clone(),
+                readiness,
+                metrics,
+                queries,
+            ),
             guard,
             door,
             mounted: routes.unwrap_or_else(Routes::default),

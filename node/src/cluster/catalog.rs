@@ -32,6 +32,12 @@ pub(crate) fn imports(state: &ClusterState) -> impl Iterator<Item = &v1::Table> 
 }
 
 pub(crate) fn create(state: &mut ClusterState, spec: TableSpec) -> Result<()> {
+    let table = make_room(state, spec)?;
+    define_new(state, &table)
+}
+
+/// Makes sure that a table may be created, and gives it its id.
+pub(super) fn make_room(state: &mut ClusterState, spec: TableSpec) -> Result<Table> {
     // Whether the earlier import still runs cannot be told. If it does, it fails and leaves nothing.
     if spec
         .load
@@ -49,8 +55,7 @@ pub(crate) fn create(state: &mut ClusterState, spec: TableSpec) -> Result<()> {
             "the cluster is at the limit of {MOST_TABLES} tables"
         )));
     }
-    let table = Table::new(new_id(state), 1, spec)?;
-    define_new(state, &table)
+    Table::new(new_id(state), 1, spec)
 }
 
 /// The answer to a request to create `spec`, given the table that has its name afterwards. That
@@ -309,7 +314,7 @@ fn add_change(state: &mut ClusterState, kind: Kind, ranges: Vec<NewRange>) {
 }
 
 /// The number of the newest catalog change.
-pub(super) fn last_number(state: &ClusterState) -> u64 {
+pub(crate) fn last_number(state: &ClusterState) -> u64 {
     let settings = state.settings.as_ref();
     settings.map_or(0, |settings| settings.last_catalog_change)
 }

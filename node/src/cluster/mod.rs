@@ -24,6 +24,7 @@ pub(crate) mod reshapes;
 pub(crate) mod retention;
 mod rights;
 pub(crate) mod serials;
+pub(crate) mod stand_ins;
 #[cfg(test)]
 pub(crate) mod testing;
 pub(crate) mod tokens;

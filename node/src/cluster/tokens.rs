@@ -19,6 +19,7 @@ pub(crate) type Hash = Bytes;
 /// What the holder of a token may do.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Grant {
+    pub name: std::sync::Arc<str>,
     pub role: Role,
     pub tables: TableRights,
 }
@@ -89,10 +90,14 @@ pub(crate) fn revoke(state: &mut ClusterState, name: &str) -> Result<()> {
 /// The grant of each secret, by its hash. A token whose role this release does not know is left out.
 pub(crate) fn grants(state: &ClusterState) -> HashMap<Hash, Grant> {
     let mut grants = HashMap::new();
-    for token in state.tokens.values() {
+    for (name, token) in &state.tokens {
         if let Ok(role) = token.role.parse::<Role>() {
             let tables = TableRights::to(&token.tables);
-            let grant = Grant { role, tables };
+            let grant = Grant {
+                name: name.as_str().into(),
+                role,
+                tables,
+            };
             grants.extend(
                 token
                     .hashes

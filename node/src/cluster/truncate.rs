@@ -47,7 +47,11 @@ pub(crate) fn truncate(state: &mut ClusterState, names: &[String], restarts: boo
 
 /// The ranges of `old` for the table `id`, in the same groups, which remember the request ids of its
 /// writes. `None` unless the groups have reported all, and each has a hash partition to be named by.
-fn same_ranges(state: &mut ClusterState, old: &Table, id: TableId) -> Option<Vec<NewRange>> {
+pub(super) fn same_ranges(
+    state: &mut ClusterState,
+    old: &Table,
+    id: TableId,
+) -> Option<Vec<NewRange>> {
     let mut ranges = Vec::new();
     for group in state
         .groups

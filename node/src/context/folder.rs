@@ -88,6 +88,12 @@ impl Folder {
                 "the folder {shown} holds {stored} data, not {engine}; leave --engine out"
             )));
         }
+        if path.join(REMOVED).exists() {
+            remove_rows(path).map_err(|cause| local_fault(path, cause))?;
+            let message =
+                "this node was removed from its cluster; to join again, start with an empty folder";
+            return Err(Error::new(withy_model::Reason::NodeRemoved, message));
+        }
         if identity.member.is_some() {
             check_parts(path)?;
         }
@@ -120,6 +126,16 @@ impl Folder {
     pub fn save(&self) -> Result<()> {
         atomic_file::replace_json(&self.path, IDENTITY, &self.identity)
             .map_err(|cause| local_fault(&self.path, cause))
+    }
+
+    /// For a node that was removed from its cluster: deletes all that holds rows. A later start finishes that, and fails.
+    pub fn empty(self) -> io::Result<()> {
+        std::fs::write(
+            self.path.join(REMOVED),
+            "This node was removed from its cluster.\n",
+        )?;
+        std::fs::File::open(&self.path)?.sync_all()?;
+        remove_rows(&self.path)
     }
 }
 
@@ -164,6 +180,31 @@ fn new_identity(path: &Path, engine: EngineKind) -> Result<Identity> {
         engine: engine.to_string(),
         ..Identity::default()
     })
+}
+
+/// The file that marks the folder of a node that was removed.
+const REMOVED: &str = "removed";
+
+fn remove_rows(path: &Path) -> io::Result<()> {
+    let parts = [
+        "log",
+        "log.new",
+        "rows",
+        "rows.new",
+        "rows.copy",
+        "snapshots",
+        "columns",
+        "spill",
+    ];
+    for part in parts
+        .map(|it| path.join(it))
+        .iter()
+        .filter(|it| it.exists())
+    {
+        std::fs::remove_dir_all(part)?;
+    }
+    std::fs::remove_file(path.join("reserve")).ok();
+    Ok(())
 }
 
 /// A member that lost its log or its rows must not start with blank ones: it would vote in Raft

@@ -17,8 +17,8 @@ pub(crate) mod watches;
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -76,6 +76,8 @@ pub(crate) struct Context {
     pub runtime: Handle,
     /// How many times longer than their processor time its queries' work has lately taken, or 0.
     pub slowdown: Mutex<f32>,
+    /// Set by a mounted service: empties its cache of columns, files too.
+    pub columns: OnceLock<Box<dyn Fn() + Send + Sync>>,
     is_leaving: AtomicBool,
     first_failure: watch::Sender<Option<Error>>,
 }
@@ -93,6 +95,7 @@ impl Context {
             tasks: TaskTracker::new(),
             runtime: Handle::current(),
             slowdown: Mutex::default(),
+            columns: OnceLock::new(),
             is_leaving: AtomicBool::new(false),
             first_failure: watch::Sender::default(),
         }
@@ -114,6 +117,23 @@ impl Context {
 
     pub fn is_leaving(&self) -> bool {
         self.is_leaving.load(Ordering::Relaxed)
+    }
+
+    /// Empties the cache of columns. With no service for queries, an earlier run may have left its files.
+    pub fn forget_columns(&self) {
+        match self.columns.get() {
+            Some(forget) => forget(),
+            None => drop(std::fs::remove_dir_all(self.folder.join("columns"))),
+        }
+    }
+
+    /// Whether it has stopped because it was removed, and the cluster has all that it held.
+    pub fn is_superseded(&self) -> bool {
+        let failure = self.first_failure.borrow();
+        failure.as_ref().is_some_and(|it| {
+            it.reason == withy_model::Reason::NodeRemoved
+                && it.field(withy_model::Field::Cause).is_none()
+        })
     }
 
     /// Stops the node because of a fault. Only the first fault is kept.

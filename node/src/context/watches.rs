@@ -70,6 +70,15 @@ impl OpenWatches {
         Ok(OpenWatch { all, id, lag })
     }
 
+    /// The ids and tables of the watches that have yet to be sent some change below the tick that `until` gives.
+    pub fn behind(&self, until: impl Fn(TableId) -> Option<u64>) -> Vec<(u64, TableId)> {
+        let by_id = self.by_id.lock();
+        let behind = by_id.iter().filter(|(_, lag)| {
+            until(lag.table).is_some_and(|tick| lag.sent.load(Ordering::Relaxed) < tick)
+        });
+        behind.map(|(&id, lag)| (id, lag.table)).collect()
+    }
+
     /// By the id of the table. The names are left out.
     pub fn report(&self) -> BTreeMap<u32, TableHistory> {
         let mut tables = BTreeMap::<u32, TableHistory>::new();

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use withy_model::{
-    Alteration, Column, Error, Function, IndexSpec, Reason, Result, Table, TableId, TableSpec,
-    levels,
+    Alteration, Column, Error, Function, IndexSpec, Load, Reason, Result, Table, TableId,
+    TableSpec, levels,
 };
 use withy_proto::store::ClusterState;
 use withy_proto::v1;
@@ -17,7 +17,9 @@ use crate::cluster::alter::{AlterRequest, alter};
 use crate::cluster::reshapes::{self, Control};
 use crate::cluster::retention::{self, Retention};
 use crate::cluster::truncate;
-use crate::cluster::{ClusterReport, Detail, RequestKey, View, catalog, functions, indexes, views};
+use crate::cluster::{
+    ClusterReport, Detail, RequestKey, View, catalog, functions, indexes, stand_ins, views,
+};
 use crate::context::now_micros;
 use crate::routing::{MetaClient, Reports, RetryState};
 
@@ -257,6 +259,46 @@ impl Catalog {
         Ok(())
     }
 
+    /// `expected` is the id and the version that the table must have.
+    pub async fn create_stand_in(
+        &self,
+        key: RequestKey,
+        name: &str,
+        expected: (TableId, u32),
+        load: Load,
+        retry: &mut RetryState,
+    ) -> Result<Arc<Table>> {
+        self.reports
+            .require(Some(levels::REPLACE_TABLE), retry.deadline)
+            .await?;
+        let view = self
+            .change(key, retry, |state| {
+                stand_ins::create(state, name, expected, load.clone())
+            })
+            .await?;
+        let mut spec = view.table(name)?.stand_in();
+        spec.load = Some(load);
+        catalog::created(view.table(&spec.name)?, &spec)
+    }
+
+    pub async fn swap_table(
+        &self,
+        key: RequestKey,
+        name: &str,
+        expected: (TableId, u32),
+        stand_in: TableId,
+        retry: &mut RetryState,
+    ) -> Result<()> {
+        self.reports
+            .require(Some(levels::REPLACE_TABLE), retry.deadline)
+            .await?;
+        self.change(key, retry, |state| {
+            stand_ins::swap(state, name, expected, stand_in)
+        })
+        .await
+        .map(drop)
+    }
+
     pub async fn drop_table(
         &self,
         key: RequestKey,
@@ -289,6 +331,13 @@ impl Catalog {
         retry: &mut RetryState,
     ) -> Result<Arc<View>> {
         let rate_rows = rate_rows.unwrap_or(indexes::DEFAULT_RATE_ROWS);
+        let table = self.meta.fresh_view(retry).await?.table(&spec.table);
+        self.reports
+            .require(
+                table.ok().and_then(|it| spec.newest_feature(&it)),
+                retry.deadline,
+            )
+            .await?;
         self.change(key, retry, |state| {
             indexes::create(state, spec.clone(), rate_rows)
         })

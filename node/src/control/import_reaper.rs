@@ -42,8 +42,8 @@ impl Progress {
     }
 }
 
-/// The rows of each import, and the beats of a query that fills it. It has none while some group lacks a leader, since a live import may be
-/// waiting for that.
+/// The rows of each import, with those that were indexed and the beats of a query that fills it. It has none while some
+/// group lacks a leader, since a live import may be waiting for that.
 fn imported_rows(report: &ClusterReport) -> BTreeMap<TableId, u64> {
     let state = &report.view.state;
     let mut groups = state.groups.keys();
@@ -61,6 +61,10 @@ fn imported_rows(report: &ClusterReport) -> BTreeMap<TableId, u64> {
     };
     let imports = catalog::imports(state).map(|table| (TableId(table.id), beats(table.id)));
     let mut rows: BTreeMap<_, _> = imports.collect();
+    for build in state.builds.values() {
+        rows.entry(TableId(build.table))
+            .and_modify(|it| *it += build.rows_done);
+    }
     for size in report.most_advanced().flat_map(|it| &it.table_sizes) {
         if let Some(total) = rows.get_mut(&TableId(size.table)) {
             *total += size.rows;

@@ -59,7 +59,7 @@ impl Job for IndexBuilder {
 /// What becomes of a build at a checkpoint.
 #[derive(Debug, PartialEq)]
 enum Progress {
-    Partial(Build),
+    Partial(Box<Build>),
     Ready,
     Dropped,
     Failed(Error),
@@ -68,7 +68,7 @@ enum Progress {
 /// What an error in the backfill means for the index. An error that may pass is handed back.
 fn progress_after(error: Error, name: &str) -> Result<Progress> {
     match error.reason {
-        Reason::UniqueViolation | Reason::LimitExceeded => Ok(Progress::Failed(
+        _ if error.is_index_refusal() => Ok(Progress::Failed(
             error.context(format_args!("index {name} was not built")),
         )),
         Reason::IndexNotFound | Reason::TableNotFound => Ok(Progress::Dropped),
@@ -89,7 +89,7 @@ fn checkpoint(
     }
     match progress {
         Progress::Partial(build) => {
-            state.builds.insert(id.0, build.clone());
+            state.builds.insert(id.0, Build::clone(build));
         }
         Progress::Ready => {
             state.builds.remove(&id.0);
@@ -176,7 +176,7 @@ impl IndexBuilder {
                 sleep_until(began + Duration::from_secs_f64(seconds)).await;
             }
         }
-        Ok(Progress::Partial(build))
+        Ok(Progress::Partial(build.into()))
     }
 
     /// A scan waits for intents, so it meets every row that a write on the old definition made.
@@ -215,7 +215,13 @@ mod tests {
         };
         checkpoint(&mut state, TableId(7), &at(5), &Progress::Ready).unwrap();
         assert_eq!(state.builds[&7], at(10));
-        checkpoint(&mut state, TableId(7), &at(10), &Progress::Partial(at(20))).unwrap();
+        checkpoint(
+            &mut state,
+            TableId(7),
+            &at(10),
+            &Progress::Partial(at(20).into()),
+        )
+        .unwrap();
         checkpoint(&mut state, TableId(7), &at(20), &Progress::Ready).unwrap();
         assert!(state.builds.is_empty());
     }

@@ -10,6 +10,7 @@ mod import_reaper;
 mod index_builder;
 mod operator;
 pub(crate) mod placement;
+pub(crate) mod purge;
 mod recovery;
 pub(crate) mod split;
 pub(crate) mod status;

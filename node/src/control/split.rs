@@ -108,10 +108,7 @@ async fn attempt(
 /// indexed columns.
 fn encode_bound(view: &View, table: &Table, values: &[Value]) -> Result<Vec<u8>> {
     match view.index_with_id(table.id()) {
-        Some((indexed, index)) => Ok(Index::entry_key(
-            &index.encode_lookup(indexed, values)?,
-            &[],
-        )),
+        Some((_, index)) => Ok(Index::entry_key(&index.encode_lookup(values)?, &[])),
         None => table.encode_key_prefix(values),
     }
 }
@@ -120,20 +117,20 @@ fn encode_bound(view: &View, table: &Table, values: &[Value]) -> Result<Vec<u8>>
 /// values.
 pub(crate) fn decode_bound(view: &View, table: &Table, bound: &[u8]) -> Vec<Value> {
     let values = table.decode_key_prefix(bound);
-    let (Some((indexed, index)), Some(Value::Bytes(term))) =
+    let (Some((_, index)), Some(Value::Bytes(term))) =
         (view.index_with_id(table.id()), values.first())
     else {
         return values;
     };
     let mut rest = term.as_slice();
-    let next = |&position: &usize| {
+    let next = |column: &withy_model::Column| {
         // Each value follows a byte that is 0 for NULL.
         let (&is_present, after) = rest.split_first()?;
         rest = after;
         if is_present == 0 {
             Some(Value::Null)
         } else {
-            key::decode(&mut rest, indexed.columns()[position].ty)
+            key::decode(&mut rest, column.ty)
         }
     };
     index.term().iter().map_while(next).collect()

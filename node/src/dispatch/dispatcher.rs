@@ -7,18 +7,18 @@ use futures::future::BoxFuture;
 use tokio::time::{Instant, timeout, timeout_at};
 use withy_model::{Error, GroupId, NodeId, ReplicaId, SnapshotId};
 use withy_proto::peer::{
-    Append, AppendReply, Call, Report, ReportRequest, SnapshotReply, SnapshotStep, Sums,
-    SumsRequest, call, reply, snapshot_step,
+    Append, AppendReply, Call, PurgeReply, PurgeStep, Report, ReportRequest, SnapshotReply,
+    SnapshotStep, Sums, SumsRequest, call, purge_step, reply, snapshot_step,
 };
 use withy_proto::peer::{TxnReply, TxnStep, txn_step};
 use withy_proto::store::command;
 use withy_store::raft::{self, Outcome};
 use withy_store::{GroupError, Store};
 
-use super::{history, pins, reads, snapshot_steps};
+use super::{history, pins, purge, reads, snapshot_steps};
 use crate::cluster::level;
 use crate::context::{Context, cpu, now_micros};
-use crate::replica::{Registry, Replica, SnapshotReceiver, raft_calls, recovery, report};
+use crate::replica::{LockKind, Registry, Replica, SnapshotReceiver, raft_calls, recovery, report};
 use crate::routing::LocalReplicas;
 use crate::routing::mismatched;
 use crate::txn::steps;
@@ -35,6 +35,7 @@ pub(crate) struct Dispatcher {
     pub resolver: Arc<IntentResolver>,
     pub expirer: Arc<Expirer>,
     pub writer: Writer,
+    pub scrubs: Arc<purge::Scrubs>,
 }
 
 impl LocalReplicas for Dispatcher {
@@ -117,10 +118,16 @@ impl Dispatcher {
             call::Kind::Queue(step) => {
                 let replica = any()?;
                 replica.check_leading()?;
-                reply::Kind::Queue(Box::pin(replica.row_queues.take(&step)).await)
+                let taking = replica
+                    .load
+                    .waiting_for(LockKind::Row, replica.row_queues.take(&step));
+                reply::Kind::Queue(Box::pin(taking).await)
             }
             call::Kind::Recall(recall) => {
                 reply::Kind::Done(Box::pin(reads::recall(any()?, recall)).await?)
+            }
+            call::Kind::Purge(step) => {
+                reply::Kind::Purge(Box::pin(self.purge_step(group, step, deadline)).await?)
             }
             call::Kind::Clock(_) => reply::Kind::ClockMicros(now_micros()),
             call::Kind::ChangeMeta(change) => {
@@ -186,6 +193,55 @@ impl Dispatcher {
         // Afterwards, since a group that was split off meanwhile may have missed the step.
         reply.children = replica.group.meta().children_since(step.known_epoch);
         Ok(reply)
+    }
+
+    async fn purge_step(
+        &self,
+        group: GroupId,
+        step: PurgeStep,
+        deadline: Instant,
+    ) -> Result<PurgeReply, GroupError> {
+        Ok(match step.kind.ok_or_else(mismatched)? {
+            purge_step::Kind::Mark(_) => {
+                let replica = self.replica(group)?;
+                replica.check_leading()?;
+                let tables = Vec::from_iter(replica.group.meta().tables.keys().map(|it| it.0));
+                if reads::expire_all(&self.resolver, &self.expirer, &replica, &tables, deadline)
+                    .await?
+                {
+                    return Ok(purge::waiting(vec![format!(
+                        "the expired rows of group {group}"
+                    )]));
+                }
+                purge::mark(&replica).await?
+            }
+            purge_step::Kind::Release(mark) => purge::release(&*self.replica(group)?, mark).await?,
+            purge_step::Kind::Watches(mark) => {
+                let replicas = self.registry.all();
+                let name = |id| {
+                    replicas
+                        .iter()
+                        .find_map(|it| Some(it.group.meta().tables.get(&id)?.name().to_owned()))
+                };
+                let behind = self
+                    .context
+                    .watches
+                    .behind(|table| Some(mark.histories.get(&table.0)?.tick));
+                let describe = |(id, table)| {
+                    format!(
+                        "whose watch {id} of table {} has changes left to send",
+                        name(table).unwrap_or_default()
+                    )
+                };
+                purge::waiting(behind.into_iter().map(describe).collect())
+            }
+            purge_step::Kind::Scrub(scrub) => {
+                purge::waiting(
+                    self.scrubs
+                        .take(&self.context, &self.store, &self.registry, scrub),
+                )
+            }
+        })
     }
 
     async fn snapshot_step(

@@ -7,6 +7,7 @@
 mod dispatcher;
 mod history;
 mod pins;
+mod purge;
 mod reads;
 mod snapshot_steps;
 

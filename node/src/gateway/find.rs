@@ -190,7 +190,7 @@ impl Lookup {
             );
             return Err(Error::invalid(message));
         }
-        let keys = key_range(table, index, &request.bounds)?;
+        let keys = key_range(index, &request.bounds)?;
         let mut paging = Paging::new(table, id, request)?;
         let filters = table.normalize(request.filters.clone())?;
         let bound_filters = table.bind(filters.clone())?;
@@ -214,14 +214,16 @@ impl Lookup {
             RowSource::Fetched
         };
 
-        let mut fixed: Vec<(&usize, &Value)> =
-            index.term().iter().zip(&request.bounds.equal).collect();
+        let given = index.positions().zip(&request.bounds.equal);
+        let mut fixed: Vec<(usize, &Value)> = given
+            .filter_map(|(position, value)| Some((position?, value)))
+            .collect();
         for (bound, filter) in bound_filters.iter().zip(&filters) {
             if filter.comparison == Comparison::Equal {
-                fixed.push((&bound.position, &filter.value));
+                fixed.push((bound.position, &filter.value));
             }
         }
-        let value_of = |position| {
+        let value_of = |&position| {
             Some(
                 fixed
                     .iter()

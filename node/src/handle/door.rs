@@ -28,9 +28,21 @@ pub trait Visitor: AsyncRead + AsyncWrite + Send + Unpin {
     fn admit(&self, secret: String) -> BoxFuture<'static, Result<Arc<dyn Pass>>>;
 }
 
+/// Who has sent a statement. It is in the extensions of a call that may have one.
+#[derive(Clone, Debug, Default)]
+pub struct Requester {
+    /// Whether they may see and end the statements of other tokens.
+    pub is_admin: bool,
+    /// The name of their token, if they needed one.
+    pub token: Option<Arc<str>>,
+    pub address: Option<std::net::SocketAddr>,
+}
+
 /// What a caller has who was let in.
 pub trait Pass: Send + Sync {
     fn role(&self) -> Role;
+
+    fn requester(&self) -> &Requester;
 
     fn rights(&self) -> &TableRights;
 

@@ -21,7 +21,7 @@ pub use withy_store::{Changes, Feed, SpanSource, SpanVersion};
 
 pub use self::cursor::{Cursor, Rows};
 pub use self::definitions::Definitions;
-pub use self::door::{Door, Pass, Visitor};
+pub use self::door::{Door, Pass, Requester, Visitor};
 pub use self::lease::Lease;
 pub use self::node_handle::NodeHandle;
 pub(crate) use self::parts::HandleParts;
@@ -41,7 +41,18 @@ pub struct Mounted {
     pub door: Option<Door>,
     /// Read at each scrape of the node's metrics.
     pub gauges: Box<dyn Fn() -> Vec<Gauge> + Send + Sync>,
+    /// For the status page.
+    pub queries: ListQueries,
+    /// Empties its cache of columns, files too.
+    pub forget_columns: Box<dyn Fn() + Send + Sync>,
 }
+
+/// Lists the cluster's statements that someone may see.
+pub type ListQueries = std::sync::Arc<
+    dyn Fn(Requester) -> futures::future::BoxFuture<'static, withy_proto::v1::ListQueriesResponse>
+        + Send
+        + Sync,
+>;
 
 pub struct Gauge {
     /// Without the prefix `withy_`.

@@ -56,6 +56,19 @@ impl NodeHandle {
         self.0.meta.view().name(node)
     }
 
+    /// All nodes of the cluster, as far as this one knows.
+    pub fn members(&self) -> Vec<NodeId> {
+        self.0
+            .meta
+            .view()
+            .state
+            .nodes
+            .keys()
+            .copied()
+            .map(NodeId)
+            .collect()
+    }
+
     pub fn folder(&self) -> &Path {
         &self.0.context.folder
     }

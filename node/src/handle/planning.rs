@@ -120,6 +120,20 @@ impl PlanningSnapshot {
         self.preferred(self.report.nodes.keys().copied(), own)
     }
 
+    /// The nodes that are up and are not slow, in any zone.
+    pub fn quick_nodes(&self) -> Vec<NodeId> {
+        let nodes = self.report.nodes.iter();
+        preferred(
+            nodes
+                .map(|(&node, it)| Candidate {
+                    node,
+                    slowdown: it.slowdown,
+                    is_near: false,
+                })
+                .collect(),
+        )
+    }
+
     fn preferred(&self, nodes: impl Iterator<Item = NodeId>, own: NodeId) -> Vec<NodeId> {
         let zone = |node: NodeId| self.report.view.state.nodes.get(&node.0).map(|it| &it.zone);
         let candidate = |node| Candidate {

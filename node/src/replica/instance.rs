@@ -235,6 +235,20 @@ impl Replica {
         done
     }
 
+    /// Takes a step toward dropping the log's entries up to `index`, which is applied. Returns whether they are gone.
+    pub async fn cut_log_through(&self, index: u64) -> std::io::Result<bool> {
+        if self.log.cut().is_some_and(|it| it.index >= index) {
+            return self.log.wait_synced().await.map(|()| true);
+        }
+        let trigger = self.raft.trigger();
+        let asked = if self.state_machine.synced_end() <= index {
+            trigger.snapshot().await
+        } else {
+            trigger.purge_log(index).await
+        };
+        asked.map(|()| false).map_err(std::io::Error::other)
+    }
+
     /// Has the followers told at once that the entry at `index` is committed.
     pub fn hasten_commit(&self, index: u64) {
         self.awaited.send_if_modified(|awaited| {

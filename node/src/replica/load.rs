@@ -23,9 +23,29 @@ const EVIDENCE: usize = 8;
 /// The most hot keys that are reported.
 const KEYS_PER_PARTITION: usize = 3;
 
-/// One replica's samples, oldest first.
 #[derive(Default)]
-pub(crate) struct LoadSampler(Mutex<VecDeque<Sample>>);
+pub(crate) struct LoadSampler {
+    /// Oldest first.
+    samples: Mutex<VecDeque<Sample>>,
+    counts: Mutex<Counts>,
+}
+
+/// What a replica has served since it started, for metrics.
+#[derive(Clone, Default)]
+pub(crate) struct Counts {
+    /// The rows that were named by key: those read, and those written.
+    pub rows: BTreeMap<TableId, [u64; 2]>,
+    /// By [`LockKind`]: how many waits there were, and their time.
+    pub waits: [(u64, Duration); 2],
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum LockKind {
+    /// A transaction's intent on a key, or its lock on a table.
+    Intent,
+    /// A place in the queue of FOR UPDATE.
+    Row,
+}
 
 #[derive(Clone)]
 struct Sample {
@@ -38,7 +58,11 @@ struct Sample {
 impl LoadSampler {
     /// Samples the keys of a request.
     pub fn note<'a>(&self, table: u32, keys: impl Iterator<Item = &'a Bytes>, is_write: bool) {
-        for key in keys.filter(|_| rand::random::<u8>().is_multiple_of(SAMPLING)) {
+        let mut count = 0;
+        for key in keys
+            .inspect(|_| count += 1)
+            .filter(|_| rand::random::<u8>().is_multiple_of(SAMPLING))
+        {
             // A copy, so that the sample does not keep the whole request alive.
             let sample = Sample {
                 at: Instant::now(),
@@ -46,12 +70,31 @@ impl LoadSampler {
                 key: Bytes::copy_from_slice(key),
                 is_write,
             };
-            let mut samples = self.0.lock();
+            let mut samples = self.samples.lock();
             if samples.len() == SAMPLES {
                 samples.pop_front();
             }
             samples.push_back(sample);
         }
+        self.counts.lock().rows.entry(TableId(table)).or_default()[usize::from(is_write)] += count;
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.counts.lock().clone()
+    }
+
+    /// Awaits `lock`, and counts that as a wait unless it is ready at once.
+    pub async fn waiting_for<T>(&self, kind: LockKind, lock: impl Future<Output = T>) -> T {
+        let mut lock = std::pin::pin!(lock);
+        if let std::task::Poll::Ready(outcome) = futures::poll!(&mut lock) {
+            return outcome;
+        }
+        let began = Instant::now();
+        let outcome = lock.await;
+        let (count, time) = &mut self.counts.lock().waits[kind as usize];
+        *count += 1;
+        *time += began.elapsed();
+        outcome
     }
 
     /// The load of each table in each of the group's partitions that has samples.
@@ -91,7 +134,7 @@ impl LoadSampler {
 
     /// Drops the samples that are too old, and copies the rest so that requests need not wait.
     fn recent(&self) -> Vec<Sample> {
-        let mut samples = self.0.lock();
+        let mut samples = self.samples.lock();
         while samples.front().is_some_and(|it| it.at.elapsed() > WINDOW) {
             samples.pop_front();
         }

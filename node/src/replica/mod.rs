@@ -35,6 +35,7 @@ pub(crate) use self::instance::Replica;
 pub(crate) use self::jobs::{Job, Next};
 pub(crate) use self::latches::Latches;
 pub(crate) use self::launcher::Launcher;
+pub(crate) use self::load::LockKind;
 pub(crate) use self::network::RaftPeers;
 pub(crate) use self::registry::Registry;
 pub(crate) use self::snapshot::{SnapshotReceiver, SnapshotSender};

@@ -133,7 +133,7 @@ fn by_row(chunk: &[Change]) -> BTreeMap<&Bytes, (&Change, &Change)> {
 
 /// Whether a put of `new` replaces `old`, and leaves its unique values where they are.
 fn stays_in_place(target: &Table, old: &Converted, new: &Converted) -> bool {
-    let mut unique = target.unique_indexes().flat_map(|index| index.term());
+    let mut unique = target.unique_indexes().flat_map(|index| index.inputs());
     old.key == new.key && unique.all(|&it| old.values[it] == new.values[it])
 }
 
@@ -199,7 +199,7 @@ async fn apply(work: &Work<'_>, pass: Pass, chunk: &[Change], is_repeat: bool) -
         let Err(error) = result else { continue };
         return Err(match error.reason {
             Reason::ConditionFailed => unfit(&source, key, key_taken(target, &operation.key)),
-            Reason::UniqueViolation | Reason::LimitExceeded => unfit(&source, key, error),
+            _ if error.is_index_refusal() => unfit(&source, key, error),
             _ => error.into(),
         });
     }

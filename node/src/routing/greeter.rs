@@ -121,7 +121,8 @@ impl Greeter {
     fn stop_if_removed(&self) -> bool {
         let was_removed = self.meta.view().was_removed(self.context.id);
         if was_removed {
-            self.context.fail(handshake::removed());
+            self.context
+                .fail(handshake::removed(&self.meta.view(), Some(self.context.id)));
         }
         was_removed
     }

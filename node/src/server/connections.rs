@@ -95,6 +95,7 @@ async fn open(
         port,
         security: Security::PlainText,
         opened: Instant::now(),
+        address: tcp.peer_addr().ok(),
     };
     let has_certs = node.settings.certs.is_some();
     let mut first = [u8::MAX];

@@ -11,11 +11,11 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tonic::Request;
 use tonic::metadata::{AsciiMetadataValue, MetadataMap};
-use withy_model::{ClusterId, Error, NodeId, Reason, Result};
+use withy_model::{ClusterId, Error, Field, NodeId, Reason, Result};
 use withy_proto::CLUSTER_HEADER;
 
 use super::AddressBook;
-use crate::cluster::ViewCache;
+use crate::cluster::{View, ViewCache};
 use crate::context::{Context, refounding};
 
 const FROM: &str = "withy-from";
@@ -27,11 +27,17 @@ const OWN_PROTOCOL: u64 = 1;
 const WARNING_PAUSE: Duration = Duration::from_secs(10);
 
 /// The error that tells a node that it is no longer a member.
-pub(crate) fn removed() -> Error {
-    Error::new(
+pub(crate) fn removed(view: &View, node: Option<NodeId>) -> Error {
+    let error = Error::new(
         Reason::NodeRemoved,
         "this node was removed from its cluster; to join again, start with an empty folder",
-    )
+    );
+    let is_lost = node.is_none_or(|it| view.settings.lost_nodes.contains(&it.0));
+    if is_lost {
+        error.with(Field::Cause, "recovery")
+    } else {
+        error
+    }
 }
 
 /// A request with the one header that a node has before it joins.
@@ -120,7 +126,7 @@ impl PeerCheck {
         check_protocol(headers)?;
         let from = from
             .filter(|&from| !self.view.get().was_removed(from))
-            .ok_or_else(removed)?;
+            .ok_or_else(|| removed(&self.view.get(), from))?;
         if to.is_some_and(|to| to != self.context.id) {
             return Err(Error::new(
                 Reason::Unreachable,

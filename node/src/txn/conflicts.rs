@@ -17,7 +17,7 @@ use withy_proto::store::{Attempt, Request};
 use withy_store::GroupError;
 
 use super::IntentResolver;
-use crate::replica::Replica;
+use crate::replica::{LockKind, Replica};
 
 /// An intent is mostly resolved by its coordinator within this time, so its home is not asked
 /// before.
@@ -185,7 +185,10 @@ async fn wait_for_release(
             () = resolving => {}
         }
     };
-    timeout_at(until, released).await.map_err(|_| CONTENDED)
+    let waiting = replica
+        .load
+        .waiting_for(LockKind::Intent, timeout_at(until, released));
+    waiting.await.map_err(|_| CONTENDED)
 }
 
 /// For a reader: returns once every write to these keys that may have committed by now is in its

@@ -50,8 +50,11 @@ pub(super) enum Kind {
 
 pub(super) struct Index {
     pub table: i64,
-    /// The numbers of its columns in the table. The included ones come last.
+    /// The numbers of its columns in the table. The included ones come last. An expression has 0.
     pub numbers: Vec<i64>,
+    /// One for each 0 of `numbers`, with its text as its name.
+    pub expressions: Vec<Attribute>,
+    pub condition: Option<String>,
     pub key_count: usize,
     pub is_unique: bool,
     pub is_primary: bool,
@@ -105,10 +108,6 @@ pub(super) fn quoted(name: &str) -> String {
     }
 }
 
-fn listed(attributes: &[Attribute]) -> String {
-    Vec::from_iter(attributes.iter().map(|it| quoted(&it.name))).join(", ")
-}
-
 fn attribute(table: &str, column: &Column) -> Attribute {
     let (ty, modifier) = Ty::of_column(column);
     Attribute {
@@ -129,10 +128,21 @@ fn oid_of(id: withy_model::TableId) -> i64 {
 impl Class {
     /// For an index: its columns, as they stand in a definition.
     fn column_lists(&self, index: &Index) -> String {
-        match self.attributes.split_at(index.key_count) {
-            (keys, []) => format!("({})", listed(keys)),
-            (keys, included) => format!("({}) INCLUDE ({})", listed(keys), listed(included)),
+        let all =
+            Vec::from_iter((0..index.numbers.len()).filter_map(|place| self.column_text(place)));
+        match all.split_at(index.key_count.min(all.len())) {
+            (keys, []) => format!("({})", keys.join(", ")),
+            (keys, included) => format!("({}) INCLUDE ({})", keys.join(", "), included.join(", ")),
         }
+    }
+
+    /// The name of a column, or the expression that an index has in its place.
+    pub fn column_text(&self, place: usize) -> Option<String> {
+        let name = &self.attributes.get(place)?.name;
+        Some(match &self.kind {
+            Kind::Index(index) if index.numbers[place] == 0 => format!("({name})"),
+            _ => quoted(name),
+        })
     }
 }
 
@@ -212,14 +222,15 @@ impl Objects {
             Vec::from_iter(
                 names
                     .iter()
-                    .filter_map(number)
-                    .map(|place| place as i64 + 1),
+                    .map(|it| number(it).map_or(0, |place| place as i64 + 1)),
             )
         };
         let index = |keys: &[String], included: &[String], is_unique| Index {
             table: oid,
             numbers: [numbers_of(keys), numbers_of(included)].concat(),
-            key_count: numbers_of(keys).len(),
+            expressions: Vec::new(),
+            condition: None,
+            key_count: keys.len(),
             is_unique,
             is_primary: false,
             is_ready: true,
@@ -234,8 +245,14 @@ impl Objects {
         for own in table.indexes() {
             let is_ready = snapshot.indexes(table).any(|it| it.id() == own.id());
             let its = own.spec();
+            let computed = own
+                .term()
+                .iter()
+                .filter(|it| spec.columns.iter().all(|column| column.name != it.name));
             let described = Index {
                 is_ready,
+                expressions: computed.map(|it| attribute(table.name(), it)).collect(),
+                condition: its.condition.clone(),
                 ..index(&its.columns, &its.include, its.unique)
             };
             self.add_index(oid_of(own.id()), its.name.clone(), &attributes, described);
@@ -267,15 +284,23 @@ impl Objects {
         });
     }
 
-    /// A unique index is a constraint too.
+    /// A unique index on plain columns is a constraint too.
     fn add_index(&mut self, oid: i64, name: String, of_table: &[Attribute], index: Index) {
-        let column = |&number: &i64| Attribute {
-            default: None,
-            not_null: false,
-            is_identity: false,
-            ..of_table[number as usize - 1].clone()
+        let mut expressions = index.expressions.iter();
+        let column = |&number: &i64| {
+            let own = if number == 0 {
+                expressions.next()
+            } else {
+                of_table.get(number as usize - 1)
+            };
+            Some(Attribute {
+                default: None,
+                not_null: false,
+                is_identity: false,
+                ..own?.clone()
+            })
         };
-        let attributes = index.numbers.iter().map(column).collect();
+        let attributes = index.numbers.iter().filter_map(column).collect();
         let class = Class {
             oid,
             name,
@@ -285,9 +310,12 @@ impl Objects {
         };
         if let Kind::Index(
             index @ Index {
-                is_unique: true, ..
+                is_unique: true,
+                condition: None,
+                ..
             },
         ) = &class.kind
+            && index.expressions.is_empty()
         {
             let (letter, words) = if index.is_primary {
                 ("p", "PRIMARY KEY")
@@ -346,8 +374,12 @@ impl Objects {
         let unique = if index.is_unique { "UNIQUE " } else { "" };
         let [name, table] = [class, self.class(index.table)?].map(|it| quoted(&it.name));
         Some(format!(
-            "CREATE {unique}INDEX {name} ON public.{table} USING btree {}",
-            class.column_lists(index)
+            "CREATE {unique}INDEX {name} ON public.{table} USING btree {}{}",
+            class.column_lists(index),
+            index
+                .condition
+                .as_ref()
+                .map_or(String::new(), |it| format!(" WHERE ({it})"))
         ))
     }
 }

@@ -54,6 +54,8 @@ fn index_cells(class: &Class) -> Option<Cells> {
         indexrelid: class.oid, indrelid: index.table, indnatts: index.numbers.len(), indnkeyatts: index.key_count,
         indisunique: index.is_unique, indisprimary: index.is_primary, indisvalid: index.is_ready,
         indkey: &index.numbers[..], indcollation: zeros, indclass: zeros, indoption: zeros,
+        indexprs: Some(Vec::from_iter(index.expressions.iter().map(|it| &*it.name)).join(", ")).filter(|it| !it.is_empty()),
+        indpred: index.condition.as_ref().map(|it| format!("({it})")),
     ])
 }
 

@@ -43,7 +43,9 @@ pub(super) async fn serve(service: Arc<Service>, visitor: Box<dyn Visitor>) {
     };
     let stop = service.sessions.node().until_stop();
     let mut connection = Box::new(Connection {
-        sql: service.sessions.open(pass.role(), pass.rights().clone()),
+        sql: service
+            .sessions
+            .open(pass.role(), pass.rights().clone(), pass.requester().clone()),
         service,
         pass: pass.clone(),
         wire,

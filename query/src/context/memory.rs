@@ -4,7 +4,10 @@
 //! network buffers, which cannot be refused at all. DataFusion's `FairSpillPool` would let the
 //! former take everything. The column cache has what is left, and shrinks as queries grow.
 
+use std::collections::HashMap;
 use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use datafusion::common::resources_datafusion_err;
 use datafusion::error::{DataFusionError, Result};
@@ -14,6 +17,7 @@ use datafusion::execution::memory_pool::{
 use parking_lot::{Mutex, MutexGuard};
 
 use super::cache::Arrays;
+use crate::work_limits;
 
 const MOST_BATCH_ROWS: usize = 8_192;
 const MIB: f64 = (1 << 20) as f64;
@@ -23,6 +27,8 @@ pub(crate) struct Pool {
     pub limit_bytes: usize,
     pub cache: Arrays,
     usage: Mutex<Usage>,
+    /// For each consumer of a task, the count of that task's memory.
+    owners: Mutex<HashMap<usize, Arc<AtomicUsize>>>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -37,6 +43,7 @@ impl Pool {
             limit_bytes,
             cache: Arrays::default(),
             usage: Mutex::default(),
+            owners: Mutex::default(),
         }
     }
 
@@ -60,13 +67,17 @@ impl Pool {
     }
 
     /// Counts `bytes` as used, and evicts cache entries to make room for them.
-    fn take(&self, mut usage: MutexGuard<'_, Usage>, bytes: usize) {
+    fn take(&self, mut usage: MutexGuard<'_, Usage>, consumer: &MemoryConsumer, bytes: usize) {
         let held = usage.bytes + bytes;
         *usage = Usage {
             bytes: held,
             peak_bytes: usage.peak_bytes.max(held),
         };
         drop(usage);
+        self.owners
+            .lock()
+            .get(&consumer.id())
+            .map(|it| it.fetch_add(bytes, Ordering::Relaxed));
         self.cache.shrink_to(self.limit_bytes.saturating_sub(held));
     }
 
@@ -113,12 +124,26 @@ impl MemoryPool for Pool {
         "withy"
     }
 
-    fn grow(&self, _: &MemoryReservation, bytes: usize) {
-        self.take(self.usage.lock(), bytes);
+    fn register(&self, consumer: &MemoryConsumer) {
+        self.owners
+            .lock()
+            .extend(work_limits::held_bytes().map(|it| (consumer.id(), it)));
     }
 
-    fn shrink(&self, _: &MemoryReservation, bytes: usize) {
+    fn unregister(&self, consumer: &MemoryConsumer) {
+        self.owners.lock().remove(&consumer.id());
+    }
+
+    fn grow(&self, reservation: &MemoryReservation, bytes: usize) {
+        self.take(self.usage.lock(), reservation.consumer(), bytes);
+    }
+
+    fn shrink(&self, reservation: &MemoryReservation, bytes: usize) {
         self.usage.lock().bytes -= bytes;
+        self.owners
+            .lock()
+            .get(&reservation.consumer().id())
+            .map(|it| it.fetch_sub(bytes, Ordering::Relaxed));
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
@@ -129,7 +154,7 @@ impl MemoryPool for Pool {
             let others = usage.bytes.saturating_sub(reservation.size());
             return Err(self.refusal(consumer, size, others));
         }
-        self.take(usage, bytes);
+        self.take(usage, consumer, bytes);
         Ok(())
     }
 

@@ -14,9 +14,10 @@ use datafusion::execution::SessionState;
 use datafusion::execution::disk_manager::{DiskManager, DiskManagerMode};
 use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use rand::seq::IndexedRandom;
 use tokio::sync::Semaphore;
-use withy_model::{Error, Reason, Result};
-use withy_node::handle::{KnownCatalog, NodeHandle};
+use withy_model::{Error, NodeId, Reason, Result, levels};
+use withy_node::handle::{KnownCatalog, NodeHandle, TableRights};
 
 use self::cache::Cache;
 pub(crate) use self::decoder::Decoder;
@@ -26,7 +27,7 @@ use self::runtime::Runtime;
 pub(crate) use self::runtime::{cores, produce};
 use crate::errors::from_datafusion;
 use crate::functions::{FunctionSet, FunctionSets};
-use crate::pace::Meter;
+use crate::pace::{Meter, SUSPECT};
 
 /// How many spilled runs a sort merges at once. Each takes a few batches of memory.
 const MERGE_FAN_IN: usize = 8;
@@ -53,6 +54,8 @@ pub(crate) struct QueryContext {
     pub calls: Semaphore,
     functions: FunctionSets,
     files: Option<Arc<dyn FileReader>>,
+    /// The nodes that coordinate queries in its place, while this one is much slower than they.
+    delegates: parking_lot::Mutex<Vec<NodeId>>,
 }
 
 impl QueryContext {
@@ -91,17 +94,41 @@ impl QueryContext {
             calls: Semaphore::new(cores()),
             functions: FunctionSets::default(),
             files,
+            delegates: parking_lot::Mutex::default(),
         });
         let watched = Arc::downgrade(&context);
         context.runtime.detach(meter.watch(move |slowdown| {
             if let Some(context) = watched.upgrade() {
                 context.node.set_slowdown(slowdown);
+                context
+                    .runtime
+                    .detach(context.clone().choose_delegates(slowdown));
             }
         }));
         context
             .runtime
             .detach(sweep_cache(Arc::downgrade(&context)));
         Ok(context)
+    }
+
+    /// The node that should coordinate a query in this one's place, if any.
+    pub fn delegate(&self) -> Option<NodeId> {
+        self.delegates.lock().choose(&mut rand::rng()).copied()
+    }
+
+    async fn choose_delegates(self: Arc<Self>, slowdown: f32) {
+        let mut quick = Vec::new();
+        if slowdown >= SUSPECT
+            && let Ok(cluster) = self.node.planning_snapshot(&TableRights::default()).await
+            && cluster.has(levels::RUNNING_QUERIES)
+        {
+            quick = cluster.quick_nodes();
+        }
+        *self.delegates.lock() = if quick.contains(&self.node.id()) {
+            Vec::new()
+        } else {
+            quick
+        };
     }
 
     /// The users' functions of a catalog.

@@ -14,6 +14,7 @@ use withy_model::{Error, Result};
 
 use crate::errors::interrupted;
 use crate::pace::Meter;
+use crate::progress;
 use crate::work_limits::{self, WorkLimits};
 
 /// Large, because planning recurses once for each level of a statement. Pages of the stack that are
@@ -74,7 +75,8 @@ impl Runtime {
     ) -> impl Future<Output = Result<T>> + Send + use<T, F> {
         let cancels = stop.clone().drop_guard();
         // Boxed, since each wrapper would else hold a copy of a large future.
-        let work = self.spawn(WorkLimits::new(stop, usize::MAX).over_future(Box::pin(work)));
+        let work = progress::over_future(progress::current(), Box::pin(work));
+        let work = self.spawn(WorkLimits::new(stop, usize::MAX).over_future(work));
         async move {
             let _cancels = cancels;
             outcome(work).await

@@ -3,15 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use datafusion::physical_plan::displayable;
-use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion_distributed::{DistributedExec, NetworkBoundaryExt, NetworkShuffleExec};
 use futures::TryStreamExt;
 use withy_model::Result;
 
+use super::drawing::draw;
 use super::run::{Event, run};
 use super::stats::Stats;
-use crate::exec::Plan;
 use crate::exec::tasks::Executor;
 use crate::plan::{JoinExplanation, Query};
 
@@ -29,11 +26,11 @@ pub(crate) async fn explain(query: &Query) -> Result<Explanation> {
     for shared in &query.shared {
         let placement = query.place(&shared.plan, &query.scope.snapshot).await?;
         lines.push(format!("Once: the common table {}", shared.rows.name));
-        draw(&placement.plan, 1, &mut lines);
+        lines.extend(draw(&placement.plan, 1, &[]));
         joins.extend(placement.joins);
     }
     let placement = query.place(&query.plan, &query.scope.snapshot).await?;
-    draw(&placement.plan, 0, &mut lines);
+    lines.extend(draw(&placement.plan, 0, &[]));
     joins.extend(placement.joins);
     Ok(Explanation {
         joins,
@@ -41,44 +38,11 @@ pub(crate) async fn explain(query: &Query) -> Result<Explanation> {
     })
 }
 
-fn draw(plan: &Plan, mut depth: usize, lines: &mut Vec<String>) {
-    if let Some(line) = describe(plan) {
-        lines.push(format!("{}{line}", "  ".repeat(depth)));
-        depth += 1;
-    }
-    for input in plan.children() {
-        draw(input, depth, lines);
-    }
-}
-
-/// An operator's line. `None` for those that only help to move rows, since the line of the Exchange
-/// or Gather stands for them.
-fn describe(plan: &Plan) -> Option<String> {
-    if let Some(boundary) = plan.as_network_boundary() {
-        let name = if plan.is::<NetworkShuffleExec>() {
-            "Exchange"
-        } else {
-            "Gather"
-        };
-        return Some(match boundary.input_stage().task_count() {
-            1 => format!("{name}: from the coordinator"),
-            tasks => format!("{name}: from {tasks} nodes"),
-        });
-    }
-    let follows_shuffle =
-        matches!(plan.children()[..], [input] if input.is::<NetworkShuffleExec>());
-    if plan.is::<DistributedExec>() || plan.is::<RepartitionExec>() || follows_shuffle {
-        return None;
-    }
-    let line = displayable(plan.as_ref()).one_line().to_string();
-    Some(line.trim_end().to_owned())
-}
-
 /// The rows of an EXPLAIN statement. With ANALYZE the query runs, its rows are dropped, and its
 /// statistics are returned too.
 pub(crate) async fn explain_lines(
     executor: &Arc<Executor>,
-    query: Query,
+    mut query: Query,
     analyzes: bool,
 ) -> Result<(Vec<String>, Option<Stats>)> {
     let Explanation { joins, plan } = explain(&query).await?;
@@ -90,9 +54,11 @@ pub(crate) async fn explain_lines(
             join.reason, join.moves
         ));
     }
-    lines.extend(plan.lines().map(str::to_owned));
     let mut stats = None;
-    if analyzes {
+    if !analyzes {
+        lines.extend(plan.lines().map(str::to_owned));
+    } else {
+        query.analyzes = true;
         let started = Instant::now();
         let mut rows = 0;
         let mut events = Box::pin(run(executor.clone(), query));
@@ -100,6 +66,7 @@ pub(crate) async fn explain_lines(
             match event {
                 Event::Rows(batch) => rows += batch.num_rows(),
                 Event::Stats(totals) => {
+                    lines.extend_from_slice(&totals.operators);
                     lines.push(summary(rows, started.elapsed(), &totals));
                     stats = Some(totals);
                 }

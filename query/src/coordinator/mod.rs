@@ -1,6 +1,7 @@
 //! The coordinator: the node that takes a query places it, runs it on the cluster and streams its
 //! result.
 
+mod drawing;
 mod explain;
 mod run;
 mod stats;

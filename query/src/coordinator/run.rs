@@ -17,11 +17,13 @@ use withy_model::{NodeId, Reason, Result};
 use withy_node::handle::Lease;
 use withy_proto::peer::{TaskReport, TaskStart};
 
+use super::drawing::draw;
 use super::stats::Stats;
 use crate::context::produce;
 use crate::errors::{from_datafusion, interrupted};
 use crate::exec::tasks::{Executor, Task, TaskSet, url_of};
 use crate::plan::{Placement, Query, SharedRows};
+use crate::progress;
 use crate::types::{bytes_of, conform};
 
 const MOST_ATTEMPTS: u32 = 5;
@@ -134,6 +136,12 @@ impl Run {
             match self.attempt(&placement, shared).await {
                 Ok(reports) => {
                     self.stats.add_plan(&placement, &reports, attempts);
+                    if self.query.analyzes {
+                        let lines = &mut self.stats.operators;
+                        lines
+                            .extend(shared.map(|it| format!("Once: the common table {}", it.name)));
+                        lines.extend(draw(&placement.plan, shared.iter().count(), &reports));
+                    }
                     break;
                 }
                 Err(error) if may_retry(error.reason, self.has_sent, attempts) => {
@@ -172,8 +180,7 @@ impl Run {
     }
 
     async fn send(&self, event: Event) -> Result<()> {
-        self.events
-            .send(event)
+        progress::during(progress::ITS_CLIENT, self.events.send(event))
             .await
             .map_err(|_| interrupted("its client has gone"))
     }
@@ -190,8 +197,11 @@ impl Run {
             slot: 0,
             row_bytes: placement.row_bytes,
             functions: placement.functions,
+            analyzes: self.query.analyzes,
         };
-        let mut tasks = TaskSet::start(&executor, &placement.slots, start).await?;
+        progress::note_query(start.query);
+        let starting = TaskSet::start(&executor, &placement.slots, start);
+        let mut tasks = progress::during(progress::A_TURN, starting).await?;
         // The snapshot opens only after admission, so that a query that waits in the queue keeps no
         // old row versions on disk.
         self.open_snapshot(placement).await?;

@@ -22,6 +22,8 @@ pub(crate) struct Stats {
     pub rows_cached: u64,
     pub bytes_spilled: u64,
     pub attempts: u32,
+    /// For EXPLAIN ANALYZE: the plans that ran, with what each operator did.
+    pub operators: Vec<String>,
 }
 
 impl Stats {

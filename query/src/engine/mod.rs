@@ -3,14 +3,17 @@
 mod settings;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
+use futures::FutureExt;
 use withy_model::{Error, Result};
 use withy_node::handle::{Door, Mounted, NodeHandle};
 use withy_node::{Config, Node};
 
 use crate::context::{FileReader, QueryContext, cores};
 use crate::exec::tasks::Executor;
+use crate::running::{self, Running};
 use crate::server;
 use crate::server::sessions::Sessions;
 use crate::sql::Statements;
@@ -20,6 +23,7 @@ use crate::sql::Statements;
 #[derive(Clone, Debug)]
 pub struct Engine {
     max_tasks: usize,
+    slow_query: Option<Duration>,
     scalar_functions: Vec<ScalarUDF>,
     aggregate_functions: Vec<AggregateUDF>,
     door: Option<fn(Sessions) -> Door>,
@@ -36,6 +40,7 @@ impl Engine {
     pub fn new() -> Self {
         Self {
             max_tasks: 2 * cores(),
+            slow_query: Some(Duration::from_secs(1)),
             scalar_functions: Vec::new(),
             aggregate_functions: Vec::new(),
             door: None,
@@ -47,6 +52,11 @@ impl Engine {
     /// their turn.
     pub fn max_tasks(self, max_tasks: usize) -> Self {
         Self { max_tasks, ..self }
+    }
+
+    /// A statement that takes this long is logged; a second by default. With `None`, none is.
+    pub fn slow_query(self, slow_query: Option<Duration>) -> Self {
+        Self { slow_query, ..self }
     }
 
     /// Makes a function callable from SQL. It runs where the rows are.
@@ -96,6 +106,7 @@ impl Engine {
     fn mount(self, node: NodeHandle, memory_bytes: usize) -> Result<Mounted> {
         let Self {
             max_tasks,
+            slow_query,
             scalar_functions,
             aggregate_functions,
             door,
@@ -107,8 +118,24 @@ impl Engine {
         let executor = Arc::new(Executor::new(context, max_tasks));
         // Weak, because the node keeps the gauges, and the executor keeps the node's handle.
         let watched = Arc::downgrade(&executor);
-        let statements = Statements::new(executor);
+        let running = Running::new(slow_query);
+        let statements = Statements::new(executor, running.clone());
+        let cached = watched.clone();
+        let listed = watched.clone();
+        let queries = move |requester| {
+            let (executor, running) = (listed.upgrade(), running.clone());
+            let listing =
+                async move { running::list(&running, &*executor?, &requester).await.ok() };
+            listing.map(Option::unwrap_or_default).boxed()
+        };
         Ok(Mounted {
+            queries: Arc::new(queries),
+            forget_columns: Box::new(move || {
+                cached
+                    .upgrade()
+                    .iter()
+                    .for_each(|it| it.context.cache.clear())
+            }),
             door: door.map(|door| door(Sessions::new(statements.clone()))),
             routes: server::routes(statements),
             gauges: Box::new(move || server::gauges(&watched)),

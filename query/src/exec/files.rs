@@ -1,17 +1,19 @@
 //! The scan of an external table: reads a task's share of the parts of its files.
 //!
-//! Several readers run at once, each on a thread that may block. The rows come in no fixed order.
+//! Several readers run at once, each on a thread that may block. The rows come in no fixed order. Decoded row groups
+//! stay in the cache of columns, under their file's size and time, so a file that has changed is read anew.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
-use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
-use futures::StreamExt;
+use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::Sender;
-use withy_model::{Error, FilePart, View};
+use withy_model::{Error, FileFormat, FilePart, View};
 use withy_proto::peer::FileStep;
 
 use super::scan::{MOST_READERS, share_of};
@@ -56,15 +58,25 @@ pub(super) fn run(
 ) -> Result<Batches> {
     let parts = &share_of(&step.shares, &task)?.parts;
     let mut batches = RecordBatchReceiverStreamBuilder::new(schema.clone(), 1);
-    let scan = Arc::new(Scan {
+    let mut scan = Scan {
         task,
         table: table_of(step)?,
         positions: step.positions.iter().map(|&it| it as usize).collect(),
         schema,
         batch_rows,
-        parts: Mutex::new(Vec::from_iter(parts.iter().cloned().map(FilePart::from)).into_iter()),
+        parts: Mutex::default(),
+    };
+    let mut cached = Vec::new();
+    let mut parts = Vec::from_iter(parts.iter().cloned().map(FilePart::from));
+    parts.retain(|part| {
+        scan.cached(part)
+            .map(|batches| cached.extend(batches))
+            .is_none()
     });
-    for _ in 0..cores().min(MOST_READERS).min(parts.len()) {
+    let readers = cores().min(MOST_READERS).min(parts.len());
+    scan.parts = Mutex::new(parts.into_iter());
+    let scan = Arc::new(scan);
+    for _ in 0..readers {
         let scan = scan.clone();
         let sender = batches.tx();
         batches.spawn(async move {
@@ -73,10 +85,69 @@ pub(super) fn run(
             reading.await.map_err(to_datafusion)
         });
     }
-    Ok(batches.build().boxed())
+    let counted = move |batch: RecordBatch| {
+        let mut report = scan.task.report.lock();
+        report.rows_read += batch.num_rows() as u64;
+        report.rows_cached += batch.num_rows() as u64;
+        Ok(batch)
+    };
+    Ok(stream::iter(cached)
+        .map(counted)
+        .chain(batches.build())
+        .boxed())
+}
+
+/// What the cache has each column of one batch under. There are none for CSV, whose parts have no known size.
+fn keys(
+    table: &View,
+    positions: &[usize],
+    part: &FilePart,
+    first_row: u64,
+    batch_rows: usize,
+) -> impl Iterator<Item = u64> {
+    let set = table
+        .files
+        .as_ref()
+        .filter(|it| it.format == FileFormat::Parquet);
+    positions.iter().filter_map(move |&position| {
+        let column = &table.columns[position];
+        let identity = (
+            &set?.location,
+            &part.file,
+            part.row_group,
+            first_row,
+            batch_rows,
+            &column.name,
+            column.ty.to_string(),
+        );
+        Some(BuildHasherDefault::<DefaultHasher>::default().hash_one(identity) | 1 << 63)
+    })
 }
 
 impl Scan {
+    /// The batches of a part, if the cache has them all.
+    fn cached(&self, part: &FilePart) -> Option<Vec<RecordBatch>> {
+        let cache = &self.task.context.pool.cache;
+        let mut batches = Vec::new();
+        let mut first_row = 0;
+        while first_row < part.rows {
+            let arrays = keys(
+                &self.table,
+                &self.positions,
+                part,
+                first_row,
+                self.batch_rows,
+            )
+            .map(|key| cache.decoded(key));
+            let batch = RecordBatch::try_new(self.schema.clone(), arrays.collect::<Option<_>>()?)
+                .ok()
+                .filter(|it| it.num_rows() > 0)?;
+            first_row += batch.num_rows() as u64;
+            batches.push(batch);
+        }
+        Some(batches).filter(|it| !it.is_empty())
+    }
+
     /// Reads parts until none is left that no other call has taken, or no more rows are needed.
     fn read(
         &self,
@@ -88,21 +159,43 @@ impl Scan {
             .files
             .as_ref()
             .ok_or_else(|| Error::internal("a scan has no files"))?;
-        let mut send = |rows, arrays| {
+        let send = |rows, arrays| {
             self.task.report.lock().rows_read += rows as u64;
             let options = RecordBatchOptions::new().with_row_count(Some(rows));
             let batch = RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options);
             batches.blocking_send(batch.map_err(Into::into)).is_ok()
         };
+        let pool = &self.task.context.pool;
         let next_part = || self.parts.lock().next().filter(|_| !batches.is_closed());
         while let Some(part) = next_part() {
+            let mut first_row = 0;
+            let mut keep_and_send = |rows: usize, arrays: Vec<ArrayRef>| {
+                for (key, array) in keys(
+                    &self.table,
+                    &self.positions,
+                    &part,
+                    first_row,
+                    self.batch_rows,
+                )
+                .zip(&arrays)
+                {
+                    pool.cache.keep_decoded(
+                        key,
+                        array.clone(),
+                        self.task.began,
+                        pool.spare_bytes(),
+                    );
+                }
+                first_row += rows as u64;
+                send(rows, arrays)
+            };
             let read = files.read(
                 set,
                 &self.table.columns,
                 &self.positions,
                 &part,
                 self.batch_rows,
-                &mut send,
+                &mut keep_and_send,
             );
             let node = &self.task.context.node;
             read.map_err(|error| error.context(format_args!("node {}", node.name_of(node.id()))))?;

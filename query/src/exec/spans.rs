@@ -49,7 +49,7 @@ impl KeyConstraint {
                     from: from.to_vec(),
                     to: to.to_vec(),
                 };
-                withy_indexer::key_range(table, index, &bounds)
+                withy_indexer::key_range(index, &bounds)
             }
             None => table.key_range(equal, None, from, to),
         };

@@ -6,7 +6,7 @@
 
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
-use withy_model::{Column, Decimal, Table, Type, Value};
+use withy_model::{Column, Decimal, Type, Value};
 
 use crate::exec::KeyConstraint;
 use crate::types::{arrow_type, values_of};
@@ -16,11 +16,9 @@ use crate::values::float_key_operand;
 /// one.
 const MOST_PREFIXES: usize = 20_000;
 
-/// What the filters allow of the columns at `positions`, which make up a primary key or an index's
-/// term.
-pub(super) fn key_constraint(
-    table: &Table,
-    positions: &[usize],
+/// What the filters allow of `columns`, which make up a primary key or an index's term.
+pub(super) fn key_constraint<'a>(
+    columns: impl IntoIterator<Item = &'a Column>,
     filters: &[Expr],
 ) -> KeyConstraint {
     let conditions: Vec<&Expr> = filters.iter().flat_map(split_conjunction).collect();
@@ -28,7 +26,7 @@ pub(super) fn key_constraint(
         prefixes: vec![Vec::new()],
         ..KeyConstraint::default()
     };
-    for column in positions.iter().map(|&position| &table.columns()[position]) {
+    for column in columns {
         let listed = conditions
             .iter()
             .filter_map(|condition| listed(condition, column))
@@ -69,9 +67,10 @@ pub(super) fn is_column(expr: &Expr, column: &Column) -> bool {
 
 /// The value of `expr`, if it is a literal of exactly the column's type.
 pub(super) fn literal(expr: &Expr, column: &Column) -> Option<Value> {
-    let scalar = expr
-        .as_literal()
-        .filter(|it| it.data_type() == arrow_type(column.ty))?;
+    let scalar = expr.as_literal().filter(|it| {
+        it.data_type() == arrow_type(column.ty)
+            || (column.ty == Type::Int && it.data_type().is_signed_integer())
+    })?;
     values_of(&scalar.to_array().ok()?).ok()?.pop()
 }
 
@@ -88,7 +87,7 @@ pub(super) fn comparison(condition: &Expr, column: &Column) -> Option<(Operator,
 }
 
 /// The only values of the column for which the condition can hold.
-fn listed(condition: &Expr, column: &Column) -> Option<Vec<Value>> {
+pub(super) fn listed(condition: &Expr, column: &Column) -> Option<Vec<Value>> {
     let mut values = match condition {
         Expr::InList(list) if !list.negated && is_column(&list.expr, column) => list
             .list
@@ -116,7 +115,7 @@ fn listed(condition: &Expr, column: &Column) -> Option<Vec<Value>> {
 }
 
 /// The range that the condition allows: an inclusive lower bound and an exclusive upper one.
-fn bounds(condition: &Expr, column: &Column) -> Option<(Option<Value>, Option<Value>)> {
+pub(super) fn bounds(condition: &Expr, column: &Column) -> Option<(Option<Value>, Option<Value>)> {
     if let Expr::Like(like) = condition
         && !(like.negated || like.case_insensitive || like.escape_char.is_some())
         && is_column(&like.expr, column)

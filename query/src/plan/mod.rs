@@ -3,6 +3,7 @@
 //! `logical` types and optimizes the plan, with `subqueries` turning subqueries into joins.
 //! `provider` chooses how each table is read, and `placement` decides where each operator runs.
 
+mod computed_indexes;
 mod conditions;
 mod file_provider;
 mod logical;

@@ -8,17 +8,18 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
-use withy_model::{IndexKind, Table};
+use withy_model::{Index, IndexKind, Table};
 use withy_proto::encode_all;
 use withy_proto::peer::scan_step::Share;
 use withy_proto::peer::step::Kind;
 use withy_proto::peer::{ScanStep, Span};
 use withy_router::uses_buckets;
 
+use super::computed_indexes::{Matcher, Translate};
 use super::conditions::key_constraint;
 use super::read_set;
 use super::scope::{Scope, Strategy};
-use crate::exec::{Plan, StepExec};
+use crate::exec::{KeyConstraint, Plan, StepExec};
 use crate::types::schema_of;
 
 /// An index is used if it finds at most this many rows, and at most one in `INDEX_SHARE` of the
@@ -37,6 +38,7 @@ pub(crate) struct Provider {
     /// The position in the table of each column of `schema`.
     positions: Vec<usize>,
     schema: SchemaRef,
+    translate: Translate,
 }
 
 /// An access path.
@@ -50,20 +52,26 @@ struct Access {
 
 impl Provider {
     /// DataFusion sees the table's columns at `positions`, in that order.
-    pub fn new(scope: Scope, table: Arc<Table>, positions: Vec<usize>) -> Self {
+    pub fn new(
+        scope: Scope,
+        table: Arc<Table>,
+        positions: Vec<usize>,
+        translate: Translate,
+    ) -> Self {
         let schema = schema_of(positions.iter().map(|&it| &table.columns()[it]));
         Self {
             schema,
             scope,
             table,
             positions,
+            translate,
         }
     }
 
-    async fn access(&self, filters: &[Expr]) -> Access {
+    async fn access(&self, session: &dyn Session, filters: &[Expr]) -> Access {
         let table = &*self.table;
         let rows = self.scope.snapshot.size(self.table.id()).rows;
-        let constraint = key_constraint(table, table.key(), filters);
+        let constraint = key_constraint(table.key_columns(), filters);
         let spans = constraint.spans(table, None);
         let width = constraint.width();
         let by_key = |rows| Access {
@@ -78,7 +86,7 @@ impl Provider {
         if width > 0 && !is_wide {
             return by_key(rows);
         }
-        match self.by_index(filters, rows).await {
+        match self.by_index(session, filters, rows).await {
             Some(access) => access,
             None if (width > 0 || constraint.is_bounded()) && spans.len() <= MOST_WIDE_SPANS => {
                 by_key(rows)
@@ -91,11 +99,35 @@ impl Provider {
         }
     }
 
+    /// What the filters allow of an index's term. `None` if the index is of no use to them.
+    fn constraint(
+        &self,
+        session: &dyn Session,
+        index: &Index,
+        filters: &[Expr],
+    ) -> Option<KeyConstraint> {
+        if index.plain_term().is_some() || filters.is_empty() {
+            return Some(key_constraint(index.term(), filters)).filter(|_| !filters.is_empty());
+        }
+        let matcher = Matcher {
+            table: &self.table,
+            state: session.as_any().downcast_ref()?,
+            schema: self.schema.clone().try_into().ok()?,
+            translate: self.translate,
+        };
+        matcher.constraint(index, filters)
+    }
+
     /// The index that finds the fewest rows, by a count of its entries, if those are few enough.
     ///
     /// No index is used if the client chose a join strategy: the rows that an index finds come to
     /// the coordinator, where that strategy does not expect them.
-    async fn by_index(&self, filters: &[Expr], table_rows: u64) -> Option<Access> {
+    async fn by_index(
+        &self,
+        session: &dyn Session,
+        filters: &[Expr],
+        table_rows: u64,
+    ) -> Option<Access> {
         if self.scope.strategy != Strategy::Auto {
             return None;
         }
@@ -103,10 +135,16 @@ impl Provider {
         let node = &self.scope.context.node;
         let mut best = None::<Access>;
         'indexes: for index in self.scope.indexes(table) {
-            let constraint = key_constraint(table, index.term(), filters);
+            let Some(constraint) = self.constraint(session, index, filters) else {
+                continue;
+            };
+            // An index has no entry for a row whose term starts with NULL.
+            let first = index.positions().next().flatten();
+            let is_whole = index.spec().condition.is_some()
+                && first.is_some_and(|it| table.columns()[it].not_null);
             let is_usable = match index.spec().kind {
                 IndexKind::GlobalHash => constraint.width() >= index.term().len(),
-                _ => constraint.width() > 0 || constraint.is_bounded(),
+                _ => constraint.width() > 0 || constraint.is_bounded() || is_whole,
             };
             let most_spans = if index.is_local() {
                 MOST_WIDE_SPANS
@@ -159,7 +197,7 @@ impl TableProvider for Provider {
 
     async fn scan(
         &self,
-        _: &dyn Session,
+        session: &dyn Session,
         projection: Option<&Vec<usize>>,
         filters: &[Expr],
         limit: Option<usize>,
@@ -168,7 +206,7 @@ impl TableProvider for Provider {
             .cloned()
             .unwrap_or_else(|| (0..self.schema.fields().len()).collect());
         let positions = shown.iter().map(|&place| self.positions[place]);
-        let Access { spans, rows, words } = self.access(filters).await;
+        let Access { spans, rows, words } = self.access(session, filters).await;
         if let Some(view) = &self.scope.transaction
             && view.unnoted != Some(self.table.id())
         {

@@ -40,6 +40,8 @@ pub(crate) struct Query {
     pub plan: LogicalPlan,
     /// Plans the same statement against a later catalog.
     pub replan: Option<Replan>,
+    /// Whether each operator is measured.
+    pub analyzes: bool,
 }
 
 type Replan = Box<dyn Fn(Scope) -> BoxFuture<'static, Result<Query>> + Send + Sync>;
@@ -73,6 +75,7 @@ impl Query {
             shared,
             plan,
             replan: None,
+            analyzes: false,
         })
     }
 

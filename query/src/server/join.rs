@@ -253,6 +253,7 @@ async fn plan(scope: Scope, request: JoinRequest) -> Result<Query> {
                 scope.clone(),
                 tables.0[side].clone(),
                 tables.0[side].named().collect(),
+                sql::translate,
             )));
             LogicalPlanBuilder::scan(TableReference::bare(SIDES[side]), source, None)
         });

@@ -5,6 +5,7 @@
 //! own threads, not on the node's. Only a point statement is too short for that to pay.
 
 mod activity;
+mod delegation;
 mod flight;
 mod functions;
 mod join;
@@ -35,11 +36,13 @@ pub(crate) fn routes(statements: Statements) -> Routes {
     let queries = Queries {
         statements: statements.clone(),
     };
+    let tasks = TasksServer::new(TaskService(queries.clone()))
+        .max_decoding_message_size(limits::REQUEST_BYTES);
     let flight = Flight::new(statements);
     let queries = QueryServer::new(queries).max_decoding_message_size(limits::REQUEST_BYTES);
     let flight = FlightServiceServer::new(flight).max_decoding_message_size(limits::REQUEST_BYTES);
     Routes::new(queries)
         .add_service(flight)
-        .add_service(TasksServer::new(TaskService(executor.clone())))
+        .add_service(tasks)
         .add_service(WorkerService(executor))
 }

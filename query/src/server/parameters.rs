@@ -194,9 +194,14 @@ impl Parameters {
     ) -> Option<ast::Statement> {
         let mut tokens: Vec<Token> = Vec::new();
         let mut marks = 0;
-        for mut token in Tokenizer::new(&GenericDialect, text).tokenize().ok()? {
+        let mut written = Tokenizer::new(&GenericDialect, text)
+            .tokenize_with_location()
+            .ok()?;
+        written.retain(|it| !matches!(it.token, Token::Whitespace(_)));
+        let mut written = sql::find_json_operators(written);
+        sql::name_conflict_targets(&mut written);
+        for mut token in written.into_iter().map(|it| it.token) {
             match &mut token {
-                Token::Whitespace(_) => continue,
                 Token::Word(word) => {
                     word.value = word.value.to_lowercase();
                     if word.value == ID_COLUMN {
@@ -209,6 +214,9 @@ impl Parameters {
                         *name = format!("${marks}");
                     }
                     match tokens.as_slice() {
+                        [.., Token::AtArrow | Token::ArrowAt] => {
+                            self.note(Some(name.as_str()), Some(Type::Json))
+                        }
                         [.., Token::Word(word)]
                             if matches!(word.keyword, Keyword::LIMIT | Keyword::OFFSET) =>
                         {

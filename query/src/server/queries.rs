@@ -11,14 +11,14 @@ use withy_proto::status_of;
 use withy_proto::v1::{self, explain_request, query_server};
 
 use super::activity::activity;
-use super::request::{decode, prepare, rights_of, role_of};
-use super::{functions, join, messages, session};
+use super::request::{decode, prepare, requester_of, rights_of, role_of};
+use super::{delegation, functions, join, messages, session};
 use crate::context::QueryContext;
-use crate::coordinator;
 use crate::plan::Query;
-use crate::sql::{Answer, Statement, Statements};
+use crate::sql::{self, Answer, Statement, Statements};
+use crate::{coordinator, running};
 
-type Messages = BoxStream<'static, Result<v1::QueryResponse, Status>>;
+pub(super) type Messages = BoxStream<'static, Result<v1::QueryResponse, Status>>;
 
 #[derive(Clone)]
 pub(super) struct Queries {
@@ -28,7 +28,7 @@ pub(super) struct Queries {
 impl Queries {
     /// Streams an answer. The response's headers go out at once, before any planning, so that a
     /// client can tell a long query from a node that is gone.
-    fn stream(
+    pub fn stream(
         &self,
         format: i32,
         answer: impl Future<Output = Result<Answer>> + Send + 'static,
@@ -51,25 +51,81 @@ impl query_server::Query for Queries {
     async fn join(&self, request: Request<v1::JoinRequest>) -> Result<Response<Messages>, Status> {
         let executor = self.statements.executor.clone();
         let rights = rights_of(&request);
+        let requester = requester_of(&request);
         let request = request.into_inner();
+        let text = format!("join {} with {}", request.left, request.right);
+        let statement = self
+            .statements
+            .running
+            .open(None)
+            .begin(&text, &requester, None);
         Ok(self.stream(request.format, async move {
             let context = executor.context.clone();
             let planning = async move {
                 let query = join::query(&executor.context, request, &rights).await?;
                 Ok(Answer::of_query(executor, query))
             };
-            context.runtime.call(planning).await
+            Answer::of_statement(statement, context.runtime.call(planning)).await
         }))
     }
 
     async fn sql(&self, request: Request<v1::SqlRequest>) -> Result<Response<Messages>, Status> {
         let role = role_of(&request);
         let rights = rights_of(&request);
-        let request = request.into_inner();
+        let requester = requester_of(&request);
+        let message = request.into_inner();
         let statements = self.statements.clone();
-        Ok(self.stream(request.format, async move {
-            statements.run(decode(request, &rights)?, role).await
-        }))
+        let format = message.format;
+        let delegate = statements
+            .executor
+            .context
+            .delegate()
+            .filter(|_| !rights.is_limited());
+        let delegated = delegate.map(|node| (node, message.clone()));
+        let request = decode(message, &rights).map(|it| sql::Request { requester, ..it });
+        let context = statements.executor.context.clone();
+        let messages = async move {
+            let format = messages::format_of(format)?;
+            let request = request?;
+            if let Some((node, message)) = delegated
+                && let Some(messages) =
+                    Box::pin(delegation::relay(&statements, node, &request, message)).await?
+            {
+                return Ok(messages);
+            }
+            let answer = statements.run_alone(request, role).await?;
+            Ok(messages::stream(&context, answer, format)?.boxed())
+        };
+        Ok(Response::new(
+            messages.try_flatten_stream().map_err(status_of).boxed(),
+        ))
+    }
+
+    async fn list_queries(
+        &self,
+        request: Request<v1::ListQueriesRequest>,
+    ) -> Result<Response<v1::ListQueriesResponse>, Status> {
+        let Statements {
+            running, executor, ..
+        } = &self.statements;
+        running::list(running, executor, &requester_of(&request))
+            .await
+            .map(Response::new)
+            .map_err(status_of)
+    }
+
+    async fn cancel_query(
+        &self,
+        request: Request<v1::CancelQueryRequest>,
+    ) -> Result<Response<v1::CancelQueryResponse>, Status> {
+        let Statements {
+            running, executor, ..
+        } = &self.statements;
+        let requester = requester_of(&request);
+        running::cancel(running, executor, &requester, request.into_inner().id)
+            .await
+            .map_err(status_of)?;
+        Ok(Response::new(v1::CancelQueryResponse {}))
     }
 
     async fn create_function(
@@ -99,6 +155,7 @@ impl query_server::Query for Queries {
             self.statements.clone(),
             role,
             rights,
+            requester_of(&request),
             request.into_inner(),
         )))
     }

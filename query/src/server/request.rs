@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tonic::Request;
 use withy_model::{Error, RequestId, Result, Role};
-use withy_node::handle::TableRights;
+use withy_node::handle::{Requester, TableRights};
 use withy_proto::{decode_all, v1};
 
 use crate::context::QueryContext;
@@ -22,10 +22,21 @@ pub(super) fn rights_of<T>(request: &Request<T>) -> TableRights {
     request.extensions().get().cloned().unwrap_or_default()
 }
 
+pub(super) fn requester_of<T>(request: &Request<T>) -> Requester {
+    request.extensions().get().cloned().unwrap_or_default()
+}
+
 pub(super) fn decode(message: v1::SqlRequest, rights: &TableRights) -> Result<sql::Request> {
     Ok(sql::Request {
         id: parse_request_id(&message.request_id)?,
         strategy: decode_strategy(message.strategy)?,
+        timeout: message
+            .timeout
+            .map(|it| {
+                it.try_into()
+                    .map_err(|_| Error::invalid("a timeout cannot be negative"))
+            })
+            .transpose()?,
         ..sql::Request::new(message.sql, decode_all(message.parameters)?, rights.clone())
     })
 }

@@ -10,14 +10,14 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Status, Streaming};
 use withy_model::{Error, Reason, Result, Role, limits};
-use withy_node::handle::TableRights;
+use withy_node::handle::{Requester, TableRights};
 use withy_proto::status_of;
 use withy_proto::v1::session_response::State;
 use withy_proto::v1::{QueryResponse, SessionResponse, SqlRequest};
 
 use super::messages;
 use super::request::decode;
-use crate::sql::{Session, SessionState, Statements};
+use crate::sql::{Request, Session, SessionState, Statements};
 
 pub(super) type Responses = BoxStream<'static, Result<SessionResponse, Status>>;
 
@@ -26,6 +26,7 @@ struct Call {
     session: Session,
     role: Role,
     rights: TableRights,
+    requester: Requester,
     responses: Sender<SessionResponse>,
 }
 
@@ -34,6 +35,7 @@ pub(super) fn serve(
     statements: Statements,
     role: Role,
     rights: TableRights,
+    requester: Requester,
     requests: Streaming<SqlRequest>,
 ) -> Responses {
     let (responses, receiver) = mpsc::channel(2);
@@ -43,6 +45,7 @@ pub(super) fn serve(
         statements,
         role,
         rights,
+        requester,
         responses,
     };
     let task = AbortOnDropHandle::new(tokio::spawn(
@@ -83,7 +86,13 @@ impl Call {
         let format = messages::format_of(request.format)?;
         let answer = self
             .session
-            .execute(decode(request, &self.rights)?, self.role)
+            .execute(
+                Request {
+                    requester: self.requester.clone(),
+                    ..decode(request, &self.rights)?
+                },
+                self.role,
+            )
             .await?;
         let mut parts = messages::stream(&self.statements.executor.context, answer, format)?;
         while let Some(part) = parts.try_next().await? {

@@ -13,27 +13,34 @@ use tonic::body::Body;
 use tonic::server::NamedService;
 use tonic::{Request, Response, Status, Streaming};
 use tower::Service;
-use withy_model::Result;
+use withy_model::{Result, Role};
+use withy_node::handle::TableRights;
 use withy_proto::peer::task_order::Kind;
 use withy_proto::peer::tasks_server::Tasks;
-use withy_proto::peer::{TaskOrder, TaskReport};
+use withy_proto::peer::{StatementsReport, StatementsRequest, TaskOrder, TaskReport};
 use withy_proto::status_of;
+use withy_proto::v1::SqlRequest;
 
+use super::queries::{Messages, Queries};
+use super::request::decode;
 use crate::exec::tasks::{Executor, task_ended};
+use crate::running;
 
 type Reports = mpsc::UnboundedSender<Result<TaskReport, Status>>;
 
-pub(super) struct TaskService(pub Arc<Executor>);
+pub(super) struct TaskService(pub Queries);
 
 #[tonic::async_trait]
 impl Tasks for TaskService {
+    type CoordinateStream = Messages;
     type RunStream = UnboundedReceiverStream<Result<TaskReport, Status>>;
 
     async fn run(
         &self,
         request: Request<Streaming<TaskOrder>>,
     ) -> Result<Response<Self::RunStream>, Status> {
-        let executor = self.0.clone();
+        let executor = self.0.statements.executor.clone();
+        let stop = executor.context.node.until_stop();
         let (reports, queue) = mpsc::unbounded_channel();
         let serving = async move {
             tokio::select! {
@@ -43,9 +50,31 @@ impl Tasks for TaskService {
                 () = reports.closed() => {}
             }
         };
-        let stop = self.0.context.node.until_stop();
         tokio::spawn(stop.run_until_cancelled_owned(serving));
         Ok(Response::new(UnboundedReceiverStream::new(queue)))
+    }
+
+    async fn statements(
+        &self,
+        request: Request<StatementsRequest>,
+    ) -> Result<Response<StatementsReport>, Status> {
+        let statements = &self.0.statements;
+        Ok(Response::new(running::report(
+            &statements.running,
+            &statements.executor,
+            request.get_ref(),
+        )))
+    }
+
+    /// The node that asks has the statement in its list, and ends it by ending the call.
+    async fn coordinate(&self, request: Request<SqlRequest>) -> Result<Response<Messages>, Status> {
+        let request = request.into_inner();
+        let statements = self.0.statements.clone();
+        Ok(self.0.stream(request.format, async move {
+            statements
+                .run(decode(request, &TableRights::default())?, Role::Read)
+                .await
+        }))
     }
 }
 

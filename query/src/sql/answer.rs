@@ -13,6 +13,7 @@ use crate::coordinator::{self, Event, Stats};
 use crate::errors::from_arrow;
 use crate::exec::tasks::Executor;
 use crate::plan::Query;
+use crate::running;
 use crate::types::bytes_of;
 
 pub(crate) struct Answer {
@@ -129,6 +130,18 @@ impl Answer {
             has_rows,
             ..Self::of_rows(rows, Stats::of_no_query())
         })
+    }
+
+    /// Runs the `work` that gives an answer, and then its query, as one `statement` that can be listed and stopped.
+    pub async fn of_statement(
+        mut statement: running::Statement,
+        work: impl Future<Output = Result<Self>>,
+    ) -> Result<Self> {
+        let mut answer = statement.run(work).await?;
+        if answer.held_bytes.is_none() {
+            answer.events = statement.follow(answer.events, |it| matches!(it, Event::Stats(_)));
+        }
+        Ok(answer)
     }
 
     /// Reads all of its rows.

@@ -8,11 +8,17 @@ use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList,
     SchemaProvider, TableProvider,
 };
+use datafusion::common::{DFSchema, internal_err};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::Expr;
+use datafusion::sql::sqlparser::ast::{ExprWithAlias, SetExpr, Statement};
 
 use super::information::{INFORMATION_SCHEMA, Information};
+use super::text;
+use crate::errors::to_datafusion;
 use crate::plan::{CATALOG, FileProvider, Provider, SCHEMA, Scope, Temporary};
+use crate::values::rewrite_syntax;
 
 /// The node's settings and functions, with the scope's tables. Outside a transaction, this call
 /// fixes the time that `now()` gives.
@@ -31,6 +37,22 @@ pub(crate) fn session_state(scope: &Scope) -> Result<SessionState> {
     Ok(state)
 }
 
+/// Plans an index's expression or condition as it would be in a query.
+pub(crate) fn translate(expression: &str, state: &SessionState, schema: &DFSchema) -> Result<Expr> {
+    let mut statement = text::parse(&format!("select 1 where {expression}"), &[])
+        .map_err(to_datafusion)?
+        .statement;
+    rewrite_syntax(&mut statement);
+    if let Statement::Query(query) = statement
+        && let SetExpr::Select(select) = *query.body
+        && let Some(expr) = select.selection
+    {
+        return state
+            .create_logical_expr_from_sql_expr(ExprWithAlias { expr, alias: None }, schema);
+    }
+    internal_err!("an index has no expression")
+}
+
 #[derive(Debug)]
 struct StoredTables(Scope);
 
@@ -46,8 +68,9 @@ impl SchemaProvider for StoredTables {
 
     async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
         let scope = &self.0;
-        let provider =
-            |table, positions| Arc::new(Provider::new(scope.clone(), table, positions)) as _;
+        let provider = |table, positions| {
+            Arc::new(Provider::new(scope.clone(), table, positions, translate)) as _
+        };
         Ok(match scope.temporaries.get(name) {
             Some(Temporary::Rows(rows)) => Some(rows.clone()),
             Some(Temporary::Whole(table)) => {

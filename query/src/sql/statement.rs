@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::ops::ControlFlow::{self, Continue};
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::sql::sqlparser::ast::{self, ObjectType, SetExpr, Visit, With, visit_relations};
 use tokio::time::Instant;
 use withy_model::{RequestId, Result, Value};
-use withy_node::handle::TableRights;
+use withy_node::handle::{Requester, TableRights};
 
 use super::names::last_part;
 use super::query::plan_query;
@@ -31,6 +32,9 @@ pub(crate) struct Request {
     pub received: Instant,
     /// For an INSERT, these take the place of its query's rows.
     pub rows: Option<Arc<GivenRows>>,
+    pub requester: Requester,
+    /// Zero means none.
+    pub timeout: Option<Duration>,
 }
 
 pub(crate) struct GivenRows {
@@ -49,6 +53,8 @@ impl Request {
             rights,
             received: Instant::now(),
             rows: None,
+            requester: Requester::default(),
+            timeout: None,
         }
     }
 }

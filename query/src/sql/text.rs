@@ -12,9 +12,10 @@ use withy_model::{Decimal, Error, ID_COLUMN, Result, Type, Value, limits};
 
 use super::clauses::check_phrases;
 use super::dialect::Grammar;
+use super::tokens::{find_json_operators, name_conflict_targets};
 use super::{depth, external, positions};
 use crate::types::{arrow_type, precision_of};
-use crate::values::items_of;
+use crate::values::{items_of, rewrite_subscripts};
 
 pub(super) const NO_FILES: &str =
     "COPY reads and writes no files; use `withy import` and `withy export`, or an external table";
@@ -31,6 +32,7 @@ fn tokenize(sql: &str) -> Result<(Vec<TokenWithSpan>, usize)> {
         .tokenize_with_location()
         .map_err(|it| unparsed(it.into()))?;
     tokens.retain(|it| !matches!(it.token, Token::Whitespace(_)));
+    let tokens = find_json_operators(tokens);
     let depth = depth::check(tokens.iter().map(|it| &it.token))?;
     Ok((tokens, depth))
 }
@@ -364,6 +366,8 @@ pub(super) fn parse(sql: &str, parameters: &[Value]) -> Result<Text> {
                 .map(|token| TokenWithSpan { token, span }),
         );
     }
+    name_conflict_targets(&mut plain);
+    let has_brackets = plain.iter().any(|it| it.token == Token::LBracket);
     let mut parser = Parser::new(&Grammar)
         .with_recursion_limit(4 * limits::SQL_DEPTH)
         .with_tokens_with_locations(plain);
@@ -373,6 +377,9 @@ pub(super) fn parse(sql: &str, parameters: &[Value]) -> Result<Text> {
     };
     let only = statements.pop().filter(|_| statements.is_empty());
     let mut statement = only.ok_or_else(|| Error::invalid("a request holds one statement"))?;
+    if has_brackets {
+        rewrite_subscripts(&mut statement);
+    }
     positions::keep_constant(&mut statement, places);
     Ok(Text {
         statement,

@@ -7,6 +7,7 @@ use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::{Between, Expr, ExprSchemable, Operator, lit, not};
 
 use super::floats::wrap_in_float_key;
+use super::json::{coerce_compared, is_json, json_key};
 use super::operands::{Operand, Purpose, copy, unify};
 use super::time::interval_sort_key;
 
@@ -95,12 +96,14 @@ pub(super) fn coerce(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     Ok(expr)
 }
 
-/// An expression that Arrow sorts as PostgreSQL sorts `key`. Arrow orders floats by their bits, and
-/// intervals field by field.
+/// An expression that Arrow sorts as PostgreSQL sorts `key`. Arrow orders floats by their bits,
+/// intervals field by field, and JSON as text.
 pub(crate) fn sort_key(mut key: Expr, schema: &DFSchema) -> Result<Expr> {
     wrap_in_float_key(&mut key, schema);
     Ok(if matches!(key.get_type(schema)?, DataType::Interval(_)) {
         interval_sort_key(key)
+    } else if is_json(&key, schema) {
+        json_key(key)
     } else {
         key
     })
@@ -112,6 +115,7 @@ pub(crate) fn coerce_join_key(left: Operand<'_>, right: Operand<'_>) -> Result<(
 }
 
 fn coerce_operands(mut operands: Vec<Operand<'_>>) -> Result<()> {
+    coerce_compared(&mut operands)?;
     cast_literals_to_column(&mut operands)?;
     unify(
         operands

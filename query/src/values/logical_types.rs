@@ -32,15 +32,19 @@ pub(super) fn functions() -> Vec<ScalarUDF> {
     functions.push(logical_type_function(TO_UUID, Type::Uuid, |call| {
         validate_all(&call, |text| Ok(parse_uuid(text)?.to_string()))
     }));
-    functions.push(logical_type_function(TO_JSON, Type::Json, |call| {
-        validate_all(&call, |text| {
-            Value::parse(text, Type::Json).map(|_| text.to_owned())
-        })
-    }));
+    functions.push(cast_json());
     functions.push(placeholder(VALUES_EXPR, TypeSignature::Any(1), |types| {
         Ok(types[0].clone())
     }));
     functions
+}
+
+pub(super) fn cast_json() -> ScalarUDF {
+    logical_type_function(TO_JSON, Type::Json, |call| {
+        validate_all(&call, |text| {
+            Value::parse(text, Type::Json).map(|_| text.to_owned())
+        })
+    })
 }
 
 /// An identity function that gives its text the logical type `ty`.

@@ -45,6 +45,9 @@ pub(crate) use self::conditional::MERGED;
 pub(crate) use self::floats::{
     compare_floats, float_key_operand, restore_float, rewrite_float_aggregate,
 };
+pub(crate) use self::json::{
+    as_written, expansion, is_json, is_json_aggregate, json_key, rewrite_subscripts,
+};
 pub(crate) use self::labels::{add_labels, remove_labels};
 pub(crate) use self::lists::items_of;
 pub(crate) use self::logical_types::{VALUES_EXPR, logical_type_of, with_logical_type};
@@ -74,12 +77,18 @@ pub(crate) fn functions() -> Vec<ScalarUDF> {
 
 /// The aggregates that every node registers. Each replaces DataFusion's of the same name.
 pub(crate) fn aggregates() -> Vec<AggregateUDF> {
-    [aggregates::functions(), time::aggregates()].concat()
+    [
+        aggregates::functions(),
+        json::aggregates(),
+        time::aggregates(),
+    ]
+    .concat()
 }
 
 /// Planners for the operators that DataFusion would refuse before [`coerce`] saw them.
-pub(crate) fn planners() -> [Arc<dyn ExprPlanner>; 3] {
+pub(crate) fn planners() -> [Arc<dyn ExprPlanner>; 4] {
     [
+        Arc::new(json::JsonPlanner),
         Arc::new(time::ArithmeticPlanner),
         Arc::new(text::ConcatPlanner),
         Arc::new(literals::LiteralPlanner),
@@ -97,6 +106,7 @@ pub(crate) fn coerce(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     let expr = time::coerce_to_char(expr);
     let expr = windows::coerce(expr, schema)?;
     let expr = aggregates::coerce(expr, schema)?;
+    let expr = json::coerce(expr, schema)?;
     let expr = time::coerce(expr, schema)?;
     let expr = text::coerce(expr, schema)?;
     let expr = comparisons::coerce(expr, schema)?;

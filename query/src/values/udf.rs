@@ -61,9 +61,20 @@ pub(super) fn logical_type_function(
     run: Invoke,
 ) -> ScalarUDF {
     let takes = TypeSignature::Exact(vec![DataType::Utf8]);
+    marked_function(name, takes, |_| Ok(DataType::Utf8), logical_type, run)
+}
+
+/// As [`logical_type_function`], of any arguments.
+pub(super) fn marked_function(
+    name: &'static str,
+    takes: TypeSignature,
+    returns: ReturnType,
+    logical_type: Type,
+    run: Invoke,
+) -> ScalarUDF {
     Function {
         logical_type: Some(logical_type),
-        ..Function::new(name, takes, |_| Ok(DataType::Utf8), run)
+        ..Function::new(name, takes, returns, run)
     }
     .into()
 }

@@ -428,7 +428,17 @@ impl<'a> RequestApplier<'a> {
         done(vec![refusal])
     }
 
-    fn remember(&mut self, request: &Request, answers: Vec<Answer>) {
+    fn remember(&mut self, request: &Request, mut answers: Vec<Answer>) {
+        if self.writer.meta.level < levels::ERROR_FIELDS.level {
+            for refusal in answers.iter_mut().filter_map(|it| it.refusal.as_mut()) {
+                *refusal = Failure {
+                    code: refusal.code,
+                    reason: refusal.reason.clone(),
+                    message: refusal.message.clone(),
+                    ..Failure::default()
+                };
+            }
+        }
         if !answers.is_empty() {
             self.answered.push(Answered {
                 id: request.id.clone(),

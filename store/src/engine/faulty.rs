@@ -68,4 +68,8 @@ impl Engine for Faulty {
     fn reclaim(&self, freed_bytes: u64, should_continue: &dyn Fn() -> bool) -> io::Result<bool> {
         self.engine.reclaim(freed_bytes, should_continue)
     }
+
+    fn purge(&self) -> io::Result<bool> {
+        self.engine.purge()
+    }
 }

@@ -47,6 +47,10 @@ pub(crate) trait Engine: Send + Sync {
     /// It stops early once `should_continue` is false, and returns whether those rows are dealt
     /// with.
     fn reclaim(&self, freed_bytes: u64, should_continue: &dyn Fn() -> bool) -> io::Result<bool>;
+
+    /// Writes its files anew, so that none holds a value that was removed or replaced before the call. Returns false if
+    /// the disk has no room for a second copy.
+    fn purge(&self) -> io::Result<bool>;
 }
 
 pub(crate) trait View: Send {

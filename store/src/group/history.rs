@@ -61,6 +61,14 @@ pub(crate) fn aging(
 }
 
 fn aged(mut state: HistoryState, keep_micros: i64, now: &AgeHistory) -> HistoryState {
+    if let Some(cut) = now.cut {
+        if cut.tick > state.first_tick && cut.tick <= state.last_tick + 1 {
+            state.first_tick = cut.tick;
+            state.dropped_bytes = cut.bytes.clamp(state.dropped_bytes, state.written_bytes);
+            state.marks.retain(|mark| mark.tick > cut.tick);
+        }
+        return state;
+    }
     let is_old = |mark: &&Mark| mark.micros + keep_micros <= now.earliest_micros;
     let old_marks = state.marks.iter().take_while(is_old).count();
     if let Some(mark) = state.marks.drain(..old_marks).next_back() {
@@ -88,6 +96,7 @@ mod tests {
             table: 2,
             earliest_micros: micros,
             latest_micros: micros + 10,
+            cut: None,
         };
         aged(state, 1_600, &now)
     }

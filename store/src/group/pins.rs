@@ -95,6 +95,16 @@ impl Pins {
         starts.min().unwrap_or(u64::MAX)
     }
 
+    /// The snapshots that may read a version which was replaced by `tick`. `None` stands for any that an earlier leader
+    /// may have opened.
+    pub fn older_than(&self, tick: u64) -> impl Iterator<Item = Option<&Pin>> {
+        let older = self
+            .open
+            .iter()
+            .filter(move |pin| pinned_ticks(pin).start < tick);
+        older.map(|pin| Some(pin).filter(|it| it.id != BLANKET))
+    }
+
     /// Whether a snapshot may need a version of a row that was current for these ticks.
     pub(crate) fn keeps_version(&self, table: TableId, ticks: Range<u64>) -> bool {
         self.open.iter().any(|pin| {

@@ -41,6 +41,11 @@ impl RequestIndex {
             .push_back((record.age_ms, record.requests.len() as u32));
     }
 
+    /// The group's age when the oldest record was made.
+    pub fn oldest_age_ms(&self) -> Option<u64> {
+        self.records.front().map(|it| it.0)
+    }
+
     /// The numbers of the records that may hold `id`. `first` is that of the oldest record, and
     /// gives them their high bits.
     pub fn candidates(&self, id: &[u8], first: u64) -> Vec<u64> {

@@ -187,7 +187,7 @@ impl Segments {
         (self.lengths.len() > 1).then_some(self.first)
     }
 
-    fn newest_number(&self) -> u64 {
+    pub fn newest_number(&self) -> u64 {
         self.first + self.lengths.len() as u64 - 1
     }
 
@@ -227,7 +227,7 @@ impl Segments {
         Ok(locations)
     }
 
-    fn begin_segment(&mut self) -> io::Result<()> {
+    pub fn begin_segment(&mut self) -> io::Result<()> {
         let path = path_of(&self.folder, self.newest_number() + 1);
         self.newest = self.disk.retry_while_full(0, || File::create(&path))?;
         self.lengths.push_back(0);

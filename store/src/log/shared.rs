@@ -47,6 +47,17 @@ impl Logs {
             .map_err(|_| io::Error::other("the log is closed"))
     }
 
+    /// Returns once no file holds a record that had stopped being live before the call.
+    pub fn rewrite(&self) -> io::Result<()> {
+        let (done, outcome) = std::sync::mpsc::channel();
+        self.messages
+            .send(Message::Rewrite(Box::new(move |it| drop(done.send(it)))))
+            .ok();
+        outcome
+            .recv()
+            .map_err(|_| io::Error::other("the log is closed"))?
+    }
+
     /// Removes the logs of a group's replicas up to `last`, none of which is in use.
     ///
     /// The removal is not stored, so the caller repeats it at each start.

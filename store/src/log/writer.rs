@@ -24,6 +24,8 @@ pub(super) enum Message {
     Write(Vec<Record>, OnSynced),
     /// The logs of a group's replicas up to this one are never used again.
     Forget(GroupId, ReplicaId),
+    /// Called once every segment that there is now is gone, and its live records are written again.
+    Rewrite(OnSynced),
     Stop,
 }
 
@@ -31,6 +33,8 @@ pub(super) struct Writer {
     segments: Segments,
     /// A record enters the index only once it is synced.
     index: Arc<RwLock<Index>>,
+    /// Each waits for the segments below a number to go.
+    rewrites: Vec<(u64, OnSynced)>,
 }
 
 impl Writer {
@@ -38,7 +42,11 @@ impl Writer {
         segments: Segments,
         index: Arc<RwLock<Index>>,
     ) -> io::Result<(Sender<Message>, JoinHandle<()>)> {
-        let writer = Self { segments, index };
+        let writer = Self {
+            segments,
+            index,
+            rewrites: Vec::new(),
+        };
         let (messages, queue) = mpsc::channel();
         let thread = std::thread::Builder::new()
             .name("withy-log".into())
@@ -63,6 +71,10 @@ impl Writer {
                         waiting.push(done);
                     }
                     Message::Forget(group, last) => self.index.write().forget(group, last),
+                    Message::Rewrite(done) => {
+                        failure = failure.or_else(|| self.segments.begin_segment().err());
+                        self.rewrites.push((self.segments.newest_number(), done));
+                    }
                     Message::Stop => is_stopping = true,
                 }
             }
@@ -82,6 +94,13 @@ impl Writer {
                     Ok(has_removed) => is_trimming = has_removed,
                     Err(cause) => failure = Some(cause),
                 }
+            }
+            let oldest = self.segments.oldest();
+            let is_over = |it: &mut (u64, OnSynced)| {
+                failure.is_some() || oldest.is_none_or(|oldest| oldest >= it.0)
+            };
+            for (_, done) in self.rewrites.extract_if(.., is_over) {
+                done(outcome_after(failure.as_ref()));
             }
         }
     }
@@ -109,8 +128,9 @@ impl Writer {
         };
         let index = self.index.read();
         if index.live_bytes_in(oldest) > 0 {
-            if self.segments.total_bytes()
-                <= 2 * (index.live_bytes() + self.segments.segment_bytes())
+            if self.rewrites.is_empty()
+                && self.segments.total_bytes()
+                    <= 2 * (index.live_bytes() + self.segments.segment_bytes())
             {
                 return Ok(false);
             }

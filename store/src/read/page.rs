@@ -128,7 +128,7 @@ impl<'a> PageBuilder<'a> {
         self.table.decode_into(
             &key,
             stored::split(&row)?.1,
-            |position| index.term().contains(&position),
+            |position| index.inputs().contains(&position),
             &mut self.row,
         )?;
         if entry_of(index, &key, &self.row).is_some_and(|entry| entry.key == *entry_key) {

@@ -200,7 +200,7 @@ impl<'a> RowEffect<'a> {
             table
                 .indexes()
                 .iter()
-                .any(|it| it.term().contains(&position) || it.copied().contains(&position))
+                .any(|it| it.inputs().contains(&position) || it.copied().contains(&position))
         };
         let decode = |body: &[u8]| -> Result<Vec<Value>> {
             let mut row = Vec::new();

@@ -19,23 +19,29 @@ pub(super) struct CatalogSnapshot {
 
 impl CatalogSnapshot {
     /// A snapshot does not cover the catalog. So the catalog is read before and after the snapshot
-    /// is opened, and all is tried again until the two readings agree.
-    pub async fn open(client: &Client) -> Result<Self> {
+    /// is opened, and all is tried again until the two readings agree. It has the tables with these `names`, or
+    /// with none all.
+    pub async fn open(client: &Client, names: &[String]) -> Result<Self> {
         let versions = |tables: &[Table]| {
             tables
                 .iter()
                 .map(|it| (it.id(), it.version()))
                 .collect::<Vec<_>>()
         };
+        let chosen = async || {
+            let mut tables = client.tables().await?;
+            tables.retain(|it| names.is_empty() || names.iter().any(|name| name == it.name()));
+            Ok::<_, Error>(tables)
+        };
         for _ in 0..OPEN_ATTEMPTS {
-            let tables = client.tables().await?;
+            let tables = chosen().await?;
             let indexes = client.indexes().await?;
             let views = client.views().await?;
-            let snapshot = client.snapshot(&[]).await?;
+            let snapshot = client
+                .snapshot(&Vec::from_iter(names.iter().map(String::as_str)))
+                .await?;
             let functions = client.functions().await?;
-            if versions(&client.tables().await?) == versions(&tables)
-                && client.views().await? == views
-            {
+            if versions(&chosen().await?) == versions(&tables) && client.views().await? == views {
                 return Ok(Self {
                     snapshot,
                     tables,

@@ -5,6 +5,7 @@
 //! it depends on the cluster's size, its partition count or its engine.
 
 mod catalog;
+mod check;
 mod format;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
@@ -13,7 +14,8 @@ mod restore;
 mod save;
 mod storage;
 
+pub use check::{Contents, TableContents, check_backup};
 pub use progress::{Progress, Summary};
 pub use restore::{RestoreOptions, restore};
-pub use save::backup;
+pub use save::{backup, backup_tables};
 pub use storage::Location;

@@ -40,6 +40,17 @@ pub async fn backup(
     location: &Location,
     report: impl Fn(Progress) + Sync,
 ) -> Result<Summary> {
+    backup_tables(client, location, &[], report).await
+}
+
+/// As [`backup`], of only these tables, the views that read no others, and the functions that those call. No names
+/// means all.
+pub async fn backup_tables(
+    client: &Client,
+    location: &Location,
+    names: &[String],
+    report: impl Fn(Progress) + Sync,
+) -> Result<Summary> {
     Manifest::check_absent(location).await?;
     if !location.is_empty().await? {
         let message =
@@ -47,7 +58,7 @@ pub async fn backup(
         return Err(Error::new(Reason::AlreadyExists, message));
     }
     let cluster_id = client.status().await?.cluster_id;
-    let catalog = CatalogSnapshot::open(client).await?;
+    let catalog = CatalogSnapshot::open(client, names).await?;
     let taken_at = format!("{:.0}", jiff::Timestamp::now());
     let origin = format!("{cluster_id} {}", catalog.snapshot.id());
     let id = format!("{:016x}", xxh3_64(origin.as_bytes()));
@@ -64,9 +75,23 @@ pub async fn backup(
     // A snapshot that cannot be closed ends with its lease, and what was written stays valid.
     catalog.snapshot.close().await.ok();
     let tables = outcome.map_err(|error| error.context("the backup is unfinished"))?;
-    let views = catalog.views.into_iter().map(SavedView::new).collect();
+    let views = catalog
+        .views
+        .iter()
+        .filter(|it| names.is_empty() || !it.sources.is_empty());
+    let views = views.cloned().map(SavedView::new).collect();
     let (views, others) = resting_on(tables.iter().map(|it| it.name.as_str()), views);
-    for SavedView { name, .. } in others {
+    let is_called = |name: &String| {
+        catalog.views.iter().any(|it| {
+            it.functions.contains(name) && views.iter().any(|saved| saved.name == it.name)
+        })
+    };
+    let functions = catalog
+        .functions
+        .into_iter()
+        .filter(|it| names.is_empty() || is_called(&it.name));
+    let functions = functions.map(SavedFunction::new).collect();
+    for SavedView { name, .. } in others.iter().filter(|_| names.is_empty()) {
         report(Progress::Notice(format!(
             "view {name} is left out, as is something that it reads"
         )));
@@ -77,11 +102,7 @@ pub async fn backup(
         taken_at,
         tables,
         views,
-        functions: catalog
-            .functions
-            .into_iter()
-            .map(SavedFunction::new)
-            .collect(),
+        functions,
     };
     manifest.write(location).await?;
     Ok(manifest.summary())

@@ -5,6 +5,7 @@
 
 mod csv;
 mod format;
+mod ignoring;
 mod json;
 mod lines;
 mod markers;
@@ -16,7 +17,8 @@ pub(crate) use csv::{CsvOptions, CsvReader};
 pub use csv::{CsvWriter, FormulaGuard};
 pub use format::Format;
 pub(crate) use format::{PARQUET_MAGIC, check_extension, has_gzip_extension};
+pub(crate) use ignoring::Ignoring;
 pub(crate) use json::{JSON_NULL_FIELD, JsonReader, write_json_line};
 pub(crate) use lines::Lines;
 pub(crate) use markers::{is_missing_marker, is_spreadsheet_error};
-pub(crate) use record::{Cell, Record, RecordReader, Syntax};
+pub(crate) use record::{CAUSE_FIELD, Cell, Record, RecordReader, Syntax};

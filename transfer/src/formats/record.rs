@@ -3,9 +3,14 @@
 //! All cells share one buffer, which is reused for the next row, so a record allocates only when it
 //! grows.
 
+use std::io::{self, Write};
+
 use withy_model::{Error, Result, Type, Value};
 
-use super::FormulaGuard;
+use super::{FormulaGuard, write_json_line};
+
+/// The field in which a rejected record has its cause.
+pub(crate) const CAUSE_FIELD: &str = "_error";
 
 /// Reads the records of a file in one format.
 pub(crate) trait RecordReader {
@@ -20,6 +25,36 @@ pub(crate) trait RecordReader {
 
     /// Fills `record` with the next row that is not blank. Returns false at the end of the file.
     fn read(&mut self, record: &mut Record) -> Result<bool>;
+
+    /// From now on, keeps the text of each record for [`Self::write_rejected`].
+    fn keep_text(&mut self) {}
+
+    /// The header of a file of rejected records, if the format has one.
+    fn rejects_header(&self) -> String {
+        String::new()
+    }
+
+    /// Writes the record that was last read as it stood, after a field [`CAUSE_FIELD`]. A format that has no text writes
+    /// JSON Lines.
+    fn write_rejected(
+        &self,
+        record: &Record,
+        cause: &str,
+        mut out: &mut dyn Write,
+    ) -> io::Result<()> {
+        let fields = self
+            .names()
+            .iter()
+            .map(String::as_str)
+            .zip(record.values.iter().cloned());
+        write_json_line(
+            &mut out,
+            [(CAUSE_FIELD, Value::from(cause))]
+                .into_iter()
+                .chain(fields)
+                .collect(),
+        )
+    }
 
     /// Adds this format's likely causes to an `error` about field names that do not match the
     /// table's columns.
@@ -71,6 +106,8 @@ struct CellSpan {
 pub(crate) struct Record {
     /// The number of the line that the record starts on.
     pub line: u64,
+    /// Whether the error of its reading was about it alone, so that the next record can be read.
+    pub is_malformed: bool,
     /// One for each field, from a format that has types.
     pub values: Vec<Value>,
     text: String,
@@ -81,9 +118,16 @@ impl Record {
     /// Clears the record for a row that starts on `line`.
     pub fn start(&mut self, line: u64) {
         self.line = line;
+        self.is_malformed = false;
         self.values.clear();
         self.text.clear();
         self.spans.clear();
+    }
+
+    /// Marks it as [malformed](Self::is_malformed), and hands the error back.
+    pub fn malformed(&mut self, error: Error) -> Error {
+        self.is_malformed = true;
+        error
     }
 
     /// Adds to the text of the cell that is being read.

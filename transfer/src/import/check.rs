@@ -6,6 +6,7 @@
 use uuid::Uuid;
 use withy_model::{Error, Origin, Reason, RequestId, Result, Table};
 
+use super::compare::Comparison;
 use super::duplicates::{Duplicate, DuplicateFinder};
 use super::event::PROGRESS_ROWS;
 use super::rows::RowReader;
@@ -26,34 +27,37 @@ pub(crate) struct Checked {
     pub sorted: Option<SortedRows>,
 }
 
-/// Checks every row against `existing`, or against a definition inferred for a new table called
-/// `name`. Given the cluster's `hash_partitions`, it sorts the rows for a bulk load if the table
-/// allows one.
-pub(crate) fn check(
+/// The definition that the file is loaded under: `existing`, or else one that is inferred for a new table called `name`.
+pub(crate) fn definition_for(
     source: &Source,
     name: &str,
     existing: Option<Table>,
+    report: &dyn Fn(Event),
+) -> Result<Table> {
+    let options = &source.options;
+    options.check()?;
+    options
+        .date_formats
+        .iter()
+        .try_for_each(|format| dates::check_format(format))?;
+    match existing {
+        Some(table) => definition::check_flags_agree(&table, options).map(|()| table),
+        None => definition::infer(source, name, report),
+    }
+}
+
+/// Checks every row against `table`, and adds it to `comparison`. Given the cluster's `hash_partitions`, it sorts the rows
+/// for a bulk load if the table allows one.
+pub(crate) fn check(
+    source: &Source,
+    table: Table,
     hash_partitions: Option<u32>,
+    mut comparison: Option<&mut Comparison>,
     report: &dyn Fn(Event),
 ) -> Result<Checked> {
     let options = &source.options;
-    for format in &options.date_formats {
-        dates::check_format(format)?;
-    }
-    if options.overwrite_missing && options.on_duplicate != OnDuplicate::Replace {
-        return Err(Error::invalid(
-            "--overwrite-missing needs --on-duplicate replace",
-        ));
-    }
-    let table = match existing {
-        Some(table) => {
-            definition::check_flags_agree(&table, options)?;
-            table
-        }
-        None => definition::infer(source, name, report)?,
-    };
     let mut bulk = hash_partitions
-        .filter(|_| needs_no_node(&table))
+        .filter(|_| needs_no_node(&table) && table.spec().ttl.is_none())
         .map(|count| BulkLoad::new(table.clone(), count));
     let mut origin = new_origin();
     let mut reader = RowReader::open(source, &table)?;
@@ -72,6 +76,15 @@ pub(crate) fn check(
             duplicate_terms
                 .add(&term, reader.line())
                 .map_err(sort_failed)?;
+        }
+        match (&mut comparison, reader.lack()) {
+            (Some(comparison), _) => comparison.add_given(&reader, &table)?,
+            (None, Some(error)) => {
+                return Err(error
+                    .clone()
+                    .context(format_args!("line {}", reader.line())));
+            }
+            (None, None) => {}
         }
         totals_line = reader.is_totals_row().then(|| reader.line());
         if let Some(bulk) = &mut bulk {
@@ -130,14 +143,27 @@ fn next_origin(origin: Origin) -> Origin {
     }
 }
 
-/// Refuses `--on-duplicate replace` or `--append` if it applies to none of the file's rows, since
+/// Refuses `--on-duplicate`, `--append` or a flag that removes rows if it applies to none of the file's rows, since
 /// the user expects something that will not happen.
 fn check_key_flags(options: &ImportOptions, keyed_rows: u64, keyless_rows: u64) -> Result<()> {
-    if options.on_duplicate == OnDuplicate::Replace && keyed_rows == 0 && keyless_rows > 0 {
-        return Err(Error::invalid(
-            "--on-duplicate replace finds stored rows by their key, but the file gives its rows \
-             none, so they would all be added; leave it out",
-        ));
+    if options.on_duplicate != OnDuplicate::Fail && keyed_rows == 0 && keyless_rows > 0 {
+        let mode = if options.on_duplicate == OnDuplicate::Update {
+            "update"
+        } else {
+            "replace"
+        };
+        return Err(Error::invalid(format!(
+            "--on-duplicate {mode} finds stored rows by their key, but the file gives its rows \
+             none, so they would all be added; leave it out"
+        )));
+    }
+    if let Some(flag) = options
+        .removing_flag()
+        .filter(|_| keyed_rows + keyless_rows == 0)
+    {
+        return Err(Error::invalid(format!(
+            "the file holds no rows to load, so {flag} would empty the table; SQL's TRUNCATE does that"
+        )));
     }
     if options.append && keyless_rows == 0 && keyed_rows > 0 {
         return Err(Error::invalid(

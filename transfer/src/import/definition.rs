@@ -86,7 +86,17 @@ pub(crate) fn profile_fields(
     let mut dialect = source.options.dialect();
     let mut record = Record::default();
     let mut rows = 0u64;
-    while records.read(&mut record)? {
+    loop {
+        match records.read(&mut record) {
+            Ok(true) => {}
+            Ok(false) => break,
+            Err(_)
+                if source.options.rejects.is_some() && std::mem::take(&mut record.is_malformed) =>
+            {
+                continue;
+            }
+            Err(error) => return Err(error),
+        }
         let line = record.line;
         profiles.resize_with(records.names().len(), Profile::default);
         for cell in record.cells() {

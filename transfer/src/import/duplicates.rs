@@ -36,22 +36,30 @@ impl DuplicateFinder {
             .push([&xxh3_128(key).to_be_bytes(), &line.to_be_bytes()], &[])
     }
 
-    /// Returns the first duplicate in the order of lines.
-    pub fn first(self) -> io::Result<Option<Duplicate>> {
-        let mut previous = None;
-        let mut earliest: Option<(u64, u64)> = None;
-        let mut count = 0;
+    /// Calls `found` with each line that repeats a key, and the first line that has that, in no order.
+    pub fn each(self, mut found: impl FnMut(u64, u64)) -> io::Result<()> {
+        let mut first = None;
         self.0.finish()?.merge(|entry, _| {
             let (hash, line) = entry.split_at(HASH_BYTES);
             let (hash, line) = (big_endian(hash), big_endian(line) as u64);
-            if let Some((earlier_hash, earlier_line)) = previous.replace((hash, line))
-                && earlier_hash == hash
-            {
-                let lines = (line, earlier_line);
-                earliest = Some(earliest.map_or(lines, |known| known.min(lines)));
-                count += 1;
+            match first {
+                Some((earlier_hash, earlier_line)) if earlier_hash == hash => {
+                    found(line, earlier_line)
+                }
+                _ => first = Some((hash, line)),
             }
             true
+        })
+    }
+
+    /// Returns the first duplicate in the order of lines.
+    pub fn first(self) -> io::Result<Option<Duplicate>> {
+        let mut earliest: Option<(u64, u64)> = None;
+        let mut count = 0;
+        self.each(|line, earlier_line| {
+            let lines = (line, earlier_line);
+            earliest = Some(earliest.map_or(lines, |known| known.min(lines)));
+            count += 1;
         })?;
         Ok(earliest.map(|(line, earlier_line)| Duplicate {
             line,

@@ -12,6 +12,10 @@ pub enum Stage {
     Inferring,
     /// Converting every row and looking for duplicate keys, before anything is written.
     Checking,
+    /// Reading the table's rows, to find what differs.
+    Comparing,
+    /// Building the indexes of a table that is replaced.
+    Indexing,
     /// Writing the rows.
     Loading,
 }
@@ -29,7 +33,7 @@ pub enum Event {
     },
     /// The file is read in a way that the user may not expect.
     Notice(String),
-    /// The table did not exist, and the import created it. It is [hidden](Table::is_hidden) until
+    /// The import created a table: a new one, or one that is to replace the old. It is [hidden](Table::is_hidden) until
     /// the import ends, so a caller that cancels the import should
     /// [abandon](withy_client::Client::abandon_table) it.
     Created(Box<Table>),

@@ -12,11 +12,12 @@ use withy_client::{Condition, TableClient, Update, Write};
 use withy_model::{Error, Reason, Result, Table, Value};
 
 use super::outcome::Outcome;
+use super::rejects::Rejects;
+use super::reload::key_taken;
 use super::rows::RowReader;
 use super::source::Source;
 use super::{Event, OnDuplicate, Stage};
 use crate::task::task_failed;
-use crate::values::key::describe_key;
 
 const CHUNK_ROWS: usize = 6_000;
 const CHUNK_BYTES: usize = 4 << 20;
@@ -24,6 +25,9 @@ const CHUNKS_IN_FLIGHT: usize = 4;
 
 /// The caller's callback, which the blocking threads share.
 pub(super) type Report = Arc<dyn Fn(Event) + Send + Sync>;
+
+/// The lines of the rows that the cluster refused, each with its cause.
+type Refused = Vec<(u64, String)>;
 
 /// The rows of one batch write.
 #[derive(Default)]
@@ -69,7 +73,16 @@ impl Chunk {
         } else {
             Condition::default()
         };
-        if let Some(columns) = change {
+        let mut only_update = None;
+        if reader.lack().is_some() {
+            let Some(update) = change.and_then(|it| update_of(table.decode_key_prefix(key), it))
+            else {
+                return Err(Error::invalid(
+                    "the file changed while it was being imported",
+                ));
+            };
+            only_update = Some(update);
+        } else if let Some(columns) = change {
             self.fallbacks.push(Fallback {
                 index: self.writes.len(),
                 update: update_of(table.decode_key_prefix(key), columns),
@@ -83,13 +96,22 @@ impl Chunk {
             key_end: self.keys.len(),
         });
         self.size_bytes += reader.size_bytes();
-        self.writes.push(Write::Put(reader.take()?, condition));
+        self.writes.push(
+            only_update.map_or_else(|| reader.take().map(|row| Write::Put(row, condition)), Ok)?,
+        );
         Ok(())
     }
 }
 
-/// Writes the rows of `source` to `target`, until their end or the first failure.
-pub(super) async fn load_rows(source: Source, target: TableClient, report: Report) -> Outcome {
+/// Writes the rows of `source` to `target`, until their end or the first failure. With `--rejects`, a row that the
+/// cluster refuses is none, and goes to `rejects`.
+pub(super) async fn load_rows(
+    source: Arc<Source>,
+    target: TableClient,
+    rejects: &mut Rejects,
+    report: Report,
+) -> Outcome {
+    let goes_on = source.options.rejects.is_some();
     let (sender, mut chunks) = mpsc::channel(1);
     let table = target.definition().clone();
     let reading = spawn_blocking(move || read_chunks(&source, &table, &sender, &*report));
@@ -98,17 +120,17 @@ pub(super) async fn load_rows(source: Source, target: TableClient, report: Repor
     while !outcome.has_failed() {
         tokio::select! {
             biased;
-            Some(done) = sending.join_next() => record(&mut outcome, done),
+            Some(done) = sending.join_next() => record(&mut outcome, rejects, done),
             chunk = chunks.recv(), if sending.len() < CHUNKS_IN_FLIGHT => {
                 let Some(chunk) = chunk else { break };
-                sending.spawn(send(target.clone(), chunk));
+                sending.spawn(send(target.clone(), chunk, goes_on));
             }
         }
     }
     // Closing the channel stops the reader.
     drop(chunks);
     while let Some(done) = sending.join_next().await {
-        record(&mut outcome, done);
+        record(&mut outcome, rejects, done);
     }
     match reading.await {
         Ok(Ok(())) => {}
@@ -119,9 +141,18 @@ pub(super) async fn load_rows(source: Source, target: TableClient, report: Repor
 }
 
 /// Adds the result of one chunk's task to `total`.
-fn record(total: &mut Outcome, done: Result<Outcome, JoinError>) {
+fn record(total: &mut Outcome, rejects: &mut Rejects, done: Result<(Outcome, Refused), JoinError>) {
     match done {
-        Ok(outcome) => total.merge(outcome),
+        Ok((outcome, refused)) => {
+            total.merge(outcome);
+            total.rejected += refused.len() as u64;
+            if let Err(error) = refused
+                .iter()
+                .try_for_each(|(line, cause)| rejects.add(*line, cause))
+            {
+                total.fail(None, error);
+            }
+        }
         Err(cause) => total.fail(None, task_failed(cause)),
     }
 }
@@ -194,31 +225,52 @@ async fn run_fallbacks(
     }
 }
 
-async fn send(target: TableClient, chunk: Chunk) -> Outcome {
+/// Whether an error is about the row itself, so that other rows may succeed.
+fn is_refusal(error: &Error) -> bool {
+    use Reason::*;
+    matches!(
+        error.reason,
+        ConditionFailed
+            | UniqueViolation
+            | CheckViolation
+            | RowNotFound
+            | InvalidArgument
+            | LimitExceeded
+            | Overflow
+    )
+}
+
+/// If it `goes_on`, a refusal is no failure.
+async fn send(target: TableClient, chunk: Chunk, goes_on: bool) -> (Outcome, Refused) {
     let mut results = target.load(chunk.writes).await;
     run_fallbacks(&target, chunk.fallbacks, &mut results).await;
     let mut outcome = Outcome::default();
+    let mut refused = Vec::new();
     let mut key_start = 0;
     for (result, Origin { line, key_end }) in results.into_iter().zip(chunk.origins) {
-        match result {
-            Ok(_) => outcome.stored += 1,
+        let key = &chunk.keys[std::mem::replace(&mut key_start, key_end)..key_end];
+        let error = match result {
+            Ok(_) => {
+                outcome.stored += 1;
+                continue;
+            }
             // A taken key never outranks an earlier failure, so its message is not even built.
-            Err(error) if error.reason == Reason::ConditionFailed && outcome.has_failed() => {}
+            Err(error)
+                if error.reason == Reason::ConditionFailed && outcome.has_failed() && !goes_on =>
+            {
+                continue;
+            }
             Err(error) if error.reason == Reason::ConditionFailed => {
-                let table = target.definition();
-                let key = describe_key(table, &chunk.keys[key_start..key_end]);
-                let message = format!(
-                    "line {line}: table {} already holds the key {key}",
-                    table.name()
-                );
-                outcome.fail(Some(line), Error::new(Reason::ConditionFailed, message));
+                Error::new(error.reason, key_taken(target.definition(), key, line))
             }
-            Err(error) => {
-                outcome.unknown += u64::from(error.reason == Reason::OutcomeUnknown);
-                outcome.fail(Some(line), error.context(format_args!("line {line}")));
-            }
+            Err(error) => error.context(format_args!("line {line}")),
+        };
+        if goes_on && is_refusal(&error) {
+            refused.push((line, error.message));
+        } else {
+            outcome.unknown += u64::from(error.reason == Reason::OutcomeUnknown);
+            outcome.fail(Some(line), error);
         }
-        key_start = key_end;
     }
-    outcome
+    (outcome, refused)
 }

@@ -1,5 +1,6 @@
 //! The settings of an import. Error messages name them by their command-line flags.
 
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use withy_model::{Column, Error, Partitioning, Result};
@@ -16,6 +17,8 @@ pub enum OnDuplicate {
     /// It takes the values that the file gives. See [`ImportOptions::overwrite_missing`] for the
     /// rest.
     Replace,
+    /// As `Replace`, but it also keeps its expiry, and the file may lack columns that cannot be NULL.
+    Update,
 }
 
 /// How to read a file, and what to do with its rows.
@@ -52,9 +55,55 @@ pub struct ImportOptions {
     pub overwrite_missing: bool,
     /// Rows may be added to a table with no key that already holds some.
     pub append: bool,
+    /// The stored rows whose keys the file lacks are deleted.
+    pub delete_missing: bool,
+    /// The file's rows take the place of all stored ones, at one instant.
+    pub replace_table: bool,
+    /// Nothing is written to the cluster.
+    pub dry_run: bool,
+    /// Where the lines go that cannot be loaded. Without it, one of those stops the import.
+    pub rejects: Option<PathBuf>,
+    /// Fields of the file that are not loaded.
+    pub ignored_columns: Vec<String>,
 }
 
 impl ImportOptions {
+    /// Refuses flags that do not go together.
+    pub(super) fn check(&self) -> Result<()> {
+        let fails = self.on_duplicate == OnDuplicate::Fail;
+        let conflicts = [
+            (
+                self.overwrite_missing && self.on_duplicate != OnDuplicate::Replace,
+                "--overwrite-missing needs --on-duplicate replace",
+            ),
+            (
+                self.delete_missing && self.replace_table,
+                "--replace-table removes all stored rows; leave out --delete-missing",
+            ),
+            (
+                self.delete_missing && fails,
+                "--delete-missing needs --on-duplicate update or replace",
+            ),
+            (
+                self.replace_table && (!fails || self.append),
+                "--replace-table keeps no stored row, so it takes no --on-duplicate and no --append",
+            ),
+        ];
+        conflicts
+            .iter()
+            .find(|it| it.0)
+            .map_or(Ok(()), |it| Err(Error::invalid(it.1)))
+    }
+
+    /// The flag for which the stored rows go that the file lacks, if there is one.
+    pub(super) fn removing_flag(&self) -> Option<&'static str> {
+        let flags = [
+            (self.delete_missing, "--delete-missing"),
+            (self.replace_table, "--replace-table"),
+        ];
+        flags.iter().find(|it| it.0).map(|it| it.1)
+    }
+
     /// The conventions that these options state for the file's values.
     pub(super) fn dialect(&self) -> Dialect<'_> {
         let decimal_mark = if self.decimal_comma {
@@ -78,7 +127,8 @@ impl FromStr for OnDuplicate {
         match text {
             "fail" => Ok(Self::Fail),
             "replace" => Ok(Self::Replace),
-            _ => Err(Error::invalid("expected fail or replace")),
+            "update" => Ok(Self::Update),
+            _ => Err(Error::invalid("expected fail, replace or update")),
         }
     }
 }

@@ -9,6 +9,7 @@ pub(super) struct Outcome {
     pub stored: u64,
     /// The rows that may or may not have been stored.
     pub unknown: u64,
+    pub rejected: u64,
     failure: Option<Failure>,
 }
 
@@ -69,7 +70,7 @@ impl Outcome {
     pub fn check_whole(self, rows: u64) -> Result<()> {
         let error = match self.failure {
             Some(failure) => failure.error,
-            None if self.stored == rows => return Ok(()),
+            None if self.stored + self.rejected == rows => return Ok(()),
             None => file_changed(),
         };
         let reason = match error.reason {
@@ -88,11 +89,12 @@ impl Outcome {
         let Self {
             stored,
             unknown,
+            rejected,
             failure,
         } = self;
         let error = match failure {
             Some(failure) => failure.error,
-            None if stored == rows => return Ok(stored),
+            None if stored + rejected == rows => return Ok(stored),
             None => file_changed(),
         };
         let doubt = if unknown > 0 {
@@ -100,13 +102,9 @@ impl Outcome {
         } else {
             String::new()
         };
-        let is_index_refusal = matches!(
-            error.reason,
-            Reason::UniqueViolation | Reason::LimitExceeded
-        );
-        let advice = if is_keyed && is_index_refusal {
+        let advice = if is_keyed && error.is_index_refusal() {
             ". Mend that row or drop the index, then run it again with --on-duplicate replace to \
-             finish it"
+             finish it. Rows that swap unique values load with --replace-table"
         } else if is_keyed {
             ". Run it again with --on-duplicate replace to finish it, overwriting rows of the same \
              keys"

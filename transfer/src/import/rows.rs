@@ -13,6 +13,7 @@ use withy_model::{
 };
 
 use super::OnDuplicate;
+use super::line_set::LineSet;
 use super::source::Source;
 use crate::formats::{Record, RecordReader, Syntax, is_missing_marker};
 use crate::values::dialect::Dialect;
@@ -28,6 +29,11 @@ pub(crate) struct RowReader<'a> {
     dialect: Dialect<'a>,
     /// Whether a stored row that is replaced keeps its values in the file's gaps.
     keeps_stored: bool,
+    /// Whether a stored row is always updated, and never put anew.
+    updates: bool,
+    skipped: &'a LineSet,
+    /// Why the current row cannot be a new one, if it can only update a stored one.
+    lack: Option<Error>,
     record: Record,
     /// For each field of the file, the position of its column.
     positions: Vec<usize>,
@@ -74,8 +80,10 @@ impl<'a> RowReader<'a> {
             table,
             records: source.records()?,
             dialect: options.dialect(),
-            keeps_stored: options.on_duplicate == OnDuplicate::Replace
-                && !options.overwrite_missing,
+            keeps_stored: options.on_duplicate != OnDuplicate::Fail && !options.overwrite_missing,
+            updates: options.on_duplicate == OnDuplicate::Update,
+            skipped: &source.skipped,
+            lack: None,
             record: Record::default(),
             positions: Vec::new(),
             cells: vec![None; width],
@@ -102,12 +110,31 @@ impl<'a> RowReader<'a> {
 
     /// Moves to the next row. Returns false at the end of the file.
     pub fn advance(&mut self) -> Result<bool> {
-        if !self.records.read(&mut self.record)? {
-            return Ok(false);
-        }
+        self.try_advance()?.transpose().map(|row| row.is_some())
+    }
+
+    /// As [`Self::advance`], with `None` at the end. The inner error is about one row, and the next can still be read.
+    pub fn try_advance(&mut self) -> Result<Option<Result<()>>> {
+        let read = loop {
+            let read = match self.records.read(&mut self.record) {
+                Ok(false) => return Ok(None),
+                Err(error) if !std::mem::take(&mut self.record.is_malformed) => return Err(error),
+                read => read,
+            };
+            if !self.skipped.contains(self.record.line) {
+                break read;
+            }
+        };
+        let line = self.record.line;
+        self.match_names()
+            .map_err(|error| error.context(format_args!("line {line}")))?;
+        Ok(Some(read.and_then(|_| self.build())))
+    }
+
+    /// Makes the current row of the record.
+    fn build(&mut self) -> Result<()> {
         let line = self.record.line;
         let on_line = |error: Error| error.context(format_args!("line {line}"));
-        self.match_names().map_err(on_line)?;
         self.convert()?;
         self.fill_nulls().map_err(on_line)?;
         self.check_size().map_err(on_line)?;
@@ -116,7 +143,10 @@ impl<'a> RowReader<'a> {
             .enforce_checks(|position| self.final_value(position));
         checked.map_err(on_line)?;
         self.encode_key();
-        Ok(true)
+        match &self.lack {
+            Some(error) if self.key.is_empty() => Err(on_line(error.clone())),
+            _ => Ok(()),
+        }
     }
 
     /// Parses the record's cells into `cells`, and notes its gaps and anomalies.
@@ -166,7 +196,8 @@ impl<'a> RowReader<'a> {
         let expiry = self.table.expiry_position();
         for &position in self.table.others() {
             if self.cells[position].is_none() {
-                self.gaps[position] = Some(position) != expiry;
+                self.gaps[position] =
+                    Some(position) != expiry && !self.table.columns()[position].is_dropped;
                 self.anomalies[position].was_missing = true;
             }
         }
@@ -176,22 +207,50 @@ impl<'a> RowReader<'a> {
     /// Gives NULL to the declared columns that have neither a cell nor a default.
     fn fill_nulls(&mut self) -> Result<()> {
         let columns = self.table.columns();
+        self.lack = None;
         for position in self.table.declared() {
             let column = &columns[position];
             let cell = &mut self.cells[position];
-            if cell.is_none() && column.is_serial() {
-                return Err(column.id_not_given());
-            }
-            if cell.is_some() || column.default.is_some() {
+            if cell.is_some() || (column.default.is_some() && !column.is_serial()) {
                 continue;
             }
-            if column.not_null {
-                let error = Error::invalid("the file lacks it, but it cannot be null");
-                return Err(column.blame(error));
+            if !column.not_null {
+                *cell = Some(Value::Null);
+            } else if self.lack.is_none() && column.is_serial() {
+                self.lack = Some(column.id_not_given());
+            } else if self.lack.is_none() {
+                self.lack =
+                    Some(column.blame(Error::invalid("the file lacks it, but it cannot be null")));
             }
-            *cell = Some(Value::Null);
         }
-        Ok(())
+        self.lack.take_if(|_| !self.updates).map_or(Ok(()), Err)
+    }
+
+    /// Why the current row cannot be added, if it can only update a stored one.
+    pub fn lack(&self) -> Option<&Error> {
+        self.lack.as_ref()
+    }
+
+    /// Whether a stored row with the current row's key is updated, and not put anew.
+    fn is_partial(&self) -> bool {
+        let has_gap = || {
+            self.table
+                .others()
+                .iter()
+                .any(|&position| self.gaps[position])
+        };
+        self.keeps_stored && self.key().is_some() && (self.updates || has_gap())
+    }
+
+    /// What writing the current row does to a stored one, in each column outside the key. `None` if that keeps its
+    /// value, and `Some(None)` if it gets one that a node chooses.
+    pub fn written_values(&self) -> impl Iterator<Item = Option<Option<&Value>>> {
+        let is_partial = self.is_partial();
+        self.table.others().iter().map(move |&position| {
+            let cell = &self.cells[position];
+            let is_kept = is_partial && (self.gaps[position] || cell.is_none());
+            (!is_kept).then(|| known_value(cell, &self.table.columns()[position]))
+        })
     }
 
     /// Refuses a row over the limits that a node enforces, and records its size.
@@ -265,10 +324,7 @@ impl<'a> RowReader<'a> {
     /// has gaps in which the stored one must keep its values.
     pub fn partial_change(&self) -> Option<Vec<(String, Value)>> {
         let others = self.table.others();
-        if !self.keeps_stored
-            || self.key().is_none()
-            || !others.iter().any(|&position| self.gaps[position])
-        {
+        if !self.is_partial() {
             return None;
         }
         let mut change = Vec::new();
@@ -332,7 +388,9 @@ impl<'a> RowReader<'a> {
     /// Notices for the user about how the rows so far were read.
     pub fn notices(&self) -> Vec<String> {
         let mut notices = self.records.notices();
-        let keeping = if self.keeps_stored {
+        let keeping = if self.updates {
+            "; a stored row keeps its value there"
+        } else if self.keeps_stored {
             "; a stored row keeps its value there, unless --overwrite-missing is given"
         } else {
             ""
@@ -364,7 +422,7 @@ impl<'a> RowReader<'a> {
                 lacking.push(name);
             }
         }
-        if !lacking.is_empty() {
+        if !lacking.is_empty() && !self.updates {
             notices.push(format!(
                 "rows of the file lack these columns, in which a new row gets the default or NULL: \
                  {}{keeping}",

@@ -4,91 +4,356 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tokio::task::spawn_blocking;
+use withy_client::sort::Sorter;
 use withy_client::{Client, Scan, TableClient};
-use withy_model::{Error, Load, LoadKind, Reason, Result, levels};
+use withy_model::{Error, Load, LoadKind, Reason, Result, Table, TableId, levels};
 
-use super::check::{Checked, check};
+use super::check::{Checked, check, definition_for};
+use super::compare::{Changes, Comparison};
 use super::load::{Report, load_rows};
 use super::outcome::Outcome;
+use super::rejects::Rejects;
 use super::source::Source;
-use super::{Event, ImportOptions, Stage};
+use super::{Event, ImportOptions, OnDuplicate, Stage, reload};
 use crate::bulk::SortedRows;
+use crate::formats::CAUSE_FIELD;
 use crate::task::task_failed;
 
+/// What an import did, or with `dry_run` would do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Imported {
+    /// The file's rows that the table now has.
+    pub rows: u64,
+    pub rejected: u64,
+    /// As they were when the file was compared with the table, if it was.
+    pub changes: Option<Changes>,
+}
+
+/// A file that has passed its check.
+struct Prepared {
+    source: Source,
+    checked: Checked,
+    rejects: Rejects,
+    changes: Option<Changes>,
+    /// The keys of the rows to delete.
+    missing: Sorter,
+}
+
 /// Loads `file`, or else standard input, into the table called `table`, which is created if there
-/// is none. A new table appears whole or not at all. Returns the number of rows.
+/// is none. A new table appears whole or not at all, and so do the rows that replace a table's.
 pub async fn import(
     client: &Client,
     table: &str,
     file: Option<&Path>,
     options: ImportOptions,
     report: impl Fn(Event) + Send + Sync + 'static,
-) -> Result<u64> {
+) -> Result<Imported> {
     let report: Report = Arc::new(report);
-    let existing = match client.table(table).await {
-        Err(error) if error.reason == Reason::TableNotFound => None,
-        // The new table takes the place of an earlier import's, which was most likely cut off.
-        found => Some(found?).filter(|it| !it.definition().is_being_imported()),
+    check_rejects_path(file, &options)?;
+    let existing = find_table(client, table, &options).await?;
+    let hiding = match existing {
+        Some(_) if !options.replace_table => None,
+        _ => hidden_load(client).await?,
     };
-    if let Some(target) = &existing {
-        target.definition().check_published()?;
+    let (load, hash_partitions) = hiding.unzip();
+    let hash_partitions = hash_partitions.filter(|_| !options.dry_run);
+    let preparing = prepare(
+        table,
+        file,
+        options,
+        existing.as_ref(),
+        hash_partitions,
+        &report,
+    );
+    let Prepared {
+        source,
+        checked,
+        mut rejects,
+        changes,
+        missing,
+    } = preparing.await?;
+    let source = Arc::new(source);
+    let options = &source.options;
+    let unchanged = changes.map_or(0, |it| it.unchanged);
+    let written = match existing {
+        Some(_) if options.replace_table && rejects.count > 0 => Err(Error::invalid(format!(
+            "nothing was loaded: --replace-table needs the whole file, and {} of its lines were rejected",
+            rejects.count
+        ))),
+        _ if options.dry_run => Ok(checked.rows - unchanged),
+        Some(target) if !options.replace_table => {
+            let deleting = reload::delete(&target, missing).await;
+            deleting.map_err(|error| {
+                error.context("the import stopped while it deleted rows; run it again")
+            })?;
+            let outcome = load_rows(source.clone(), target, &mut rejects, report).await;
+            outcome.into_result(checked.rows - unchanged, checked.is_keyed)
+        }
+        old => {
+            fill_new_table(
+                client,
+                old.as_ref(),
+                load,
+                &source,
+                checked,
+                &mut rejects,
+                report,
+            )
+            .await
+        }
+    };
+    let rejected = rejects.count;
+    if let Some(path) = options.rejects.clone() {
+        let source = source.clone();
+        spawn_blocking(move || rejects.write(&source, &path))
+            .await
+            .map_err(task_failed)??;
     }
-    if let Some(target) = &existing
-        && target.definition().is_round_robin()
-        && !options.append
+    Ok(Imported {
+        rows: written? + unchanged,
+        rejected,
+        changes,
+    })
+}
+
+fn check_rejects_path(file: Option<&Path>, options: &ImportOptions) -> Result<()> {
+    let Some(rejects) = &options.rejects else {
+        return Ok(());
+    };
+    let real = |path: &Path| path.canonicalize().ok();
+    if real(rejects).is_some() && real(rejects) == file.and_then(real) {
+        return Err(Error::invalid(
+            "--rejects names the file that is imported; name another",
+        ));
+    }
+    let folder = std::path::absolute(rejects)
+        .ok()
+        .and_then(|it| Some(it.parent()?.is_dir()));
+    if rejects.is_dir() || folder != Some(true) {
+        return Err(Error::invalid(format!(
+            "--rejects needs a file in a folder that exists, not {}",
+            rejects.display()
+        )));
+    }
+    Ok(())
+}
+
+async fn find_table(
+    client: &Client,
+    name: &str,
+    options: &ImportOptions,
+) -> Result<Option<TableClient>> {
+    let target = match client.fetch_table(name).await {
+        Err(error) if error.reason == Reason::TableNotFound => return Ok(None),
+        found => found?,
+    };
+    // The new table takes the place of an earlier import's, which was most likely cut off.
+    if target.definition().is_being_imported() {
+        return Ok(None);
+    }
+    target.definition().check_published()?;
+    if target.definition().is_round_robin()
+        && !(options.append || options.replace_table)
         && target.count(Scan::default().limit(1)).await? > 0
     {
         return Err(Error::invalid(format!(
-            "table {table} has no key and already holds rows, so the file's could be there twice; \
+            "table {name} has no key and already holds rows, so the file's could be there twice; \
              pass --append to add them"
         )));
     }
+    Ok(Some(target))
+}
 
-    let hiding = match existing {
-        Some(_) => None,
-        None => hidden_load(client).await?,
-    };
-    let (load, hash_partitions) = hiding.unzip();
-    let name = table.to_owned();
+/// The definition that the rows which replace those of `table` are checked and encoded under.
+fn replacement_of(table: &Table) -> Result<Table> {
+    let mut spec = table.stand_in();
+    table.name().clone_into(&mut spec.name);
+    let indexes = table
+        .indexes()
+        .iter()
+        .map(|it| (it.id(), it.spec().clone()));
+    Table::new(TableId::default(), 1, spec)?.restore(indexes.collect(), None)
+}
+
+/// Does all that writes nothing.
+async fn prepare(
+    name: &str,
+    file: Option<&Path>,
+    options: ImportOptions,
+    existing: Option<&TableClient>,
+    hash_partitions: Option<u32>,
+    report: &Report,
+) -> Result<Prepared> {
+    let unloaded = |error: Error| error.context("nothing was loaded");
+    let definition = existing.map(TableClient::definition);
+    let definition = definition
+        .map(|it| {
+            if options.replace_table {
+                replacement_of(it)
+            } else {
+                Ok(it.clone())
+            }
+        })
+        .transpose()?;
+    let compares = options.dry_run || options.on_duplicate != OnDuplicate::Fail;
+    let mut comparison = existing.filter(|_| compares).map(|_| Comparison::default());
+    let name = name.to_owned();
     let path = file.map(Path::to_owned);
     let reporter = report.clone();
-    let definition = existing.as_ref().map(|target| target.definition().clone());
-    let checking = spawn_blocking(move || -> Result<(Source, Checked)> {
-        let source = Source::open(path.as_deref(), options)?;
-        let checked = check(&source, &name, definition, hash_partitions, &*reporter)
-            .map_err(|error| error.context("nothing was loaded"))?;
-        Ok((source, checked))
+    let checking = spawn_blocking(move || -> Result<_> {
+        let mut source = Source::open(path.as_deref(), options)?;
+        source.ignores_causes = definition
+            .as_ref()
+            .is_some_and(|it| it.position(CAUSE_FIELD).is_err());
+        let table = definition_for(&source, &name, definition, &*reporter).map_err(unloaded)?;
+        let mut rejects = Rejects::default();
+        if source.options.rejects.is_some() {
+            rejects = Rejects::screen(&source, &table).map_err(unloaded)?;
+            source.skipped = rejects.lines.clone();
+        }
+        let checked = check(
+            &source,
+            table,
+            hash_partitions,
+            comparison.as_mut(),
+            &*reporter,
+        )
+        .map_err(unloaded)?;
+        Ok((
+            Prepared {
+                source,
+                checked,
+                rejects,
+                changes: None,
+                missing: Sorter::default(),
+            },
+            comparison,
+        ))
     });
-    let (source, checked) = checking.await.map_err(task_failed)??;
+    let (mut prepared, comparison) = checking.await.map_err(task_failed)??;
+    let options = &mut prepared.source.options;
+    let Some((target, mut comparison)) = existing.zip(comparison) else {
+        let added = Changes {
+            added: prepared.checked.rows,
+            ..Changes::default()
+        };
+        prepared.changes = options.dry_run.then_some(added);
+        return Ok(prepared);
+    };
+    if options.delete_missing && prepared.rejects.count > 0 {
+        options.delete_missing = false;
+        report(Event::Notice(
+            "no row is deleted, since a rejected line may have its key".to_owned(),
+        ));
+    }
+    let wants_all = options.removing_flag().is_some();
+    report(prepared.source.progress(Stage::Comparing));
+    comparison
+        .fetch(target, &prepared.checked.table, wants_all)
+        .await
+        .map_err(unloaded)?;
+    let planning = spawn_blocking(move || {
+        let Prepared {
+            source,
+            checked,
+            rejects,
+            ..
+        } = &mut prepared;
+        let earlier = rejects.count;
+        let plan = reload::plan(
+            comparison,
+            &checked.table,
+            &source.options,
+            &mut source.skipped,
+            rejects,
+        )?;
+        checked.rows -= rejects.count - earlier;
+        Ok(Prepared {
+            changes: Some(plan.changes),
+            missing: plan.missing,
+            ..prepared
+        })
+    });
+    planning.await.map_err(task_failed)?.map_err(unloaded)
+}
 
-    let target = match existing {
-        Some(target) => target,
+/// Creates a table, or a stand-in for `old`, loads it, and makes it visible. Returns the number of its rows.
+async fn fill_new_table(
+    client: &Client,
+    old: Option<&TableClient>,
+    load: Option<Load>,
+    source: &Arc<Source>,
+    checked: Checked,
+    rejects: &mut Rejects,
+    report: Report,
+) -> Result<u64> {
+    let old = old.map(TableClient::definition);
+    let target = match old {
+        Some(old) => {
+            client
+                .create_stand_in(old, load.map(|it| it.id).unwrap_or_default())
+                .await?
+        }
         None => {
             let mut spec = checked.table.spec().clone();
             spec.load = load;
-            let target = client.create_table(spec).await?;
-            report(Event::Created(Box::new(target.definition().clone())));
-            target
+            client.create_table(spec).await?
         }
     };
     let definition = target.definition().clone();
+    report(Event::Created(Box::new(definition.clone())));
     let outcome = match checked.sorted {
         Some(sorted) => {
-            load_blocks(sorted, checked.rows, source.size_bytes(), &target, report).await
+            load_blocks(
+                sorted,
+                checked.rows,
+                source.size_bytes(),
+                &target,
+                report.clone(),
+            )
+            .await
         }
-        None => load_rows(source, target, report).await,
+        None => load_rows(source.clone(), target, rejects, report.clone()).await,
     };
     if !definition.is_hidden() {
         return outcome.into_result(checked.rows, checked.is_keyed);
     }
-    if let Err(error) = outcome.check_whole(checked.rows) {
+    let stored = outcome.stored;
+    let finishing = async {
+        outcome.check_whole(checked.rows)?;
+        let Some(old) = old else {
+            let published = client.publish_tables(&[definition.id()]).await;
+            return published
+                .map_err(|error| error.context("the table is there whole, or not at all"));
+        };
+        if stored < checked.rows {
+            return Err(Error::invalid(
+                "nothing was loaded: --replace-table needs the whole file, and some of its lines were rejected",
+            ));
+        }
+        report(source.progress(Stage::Indexing));
+        replace(client, old, &definition)
+            .await
+            .map_err(|error| error.context("the table has all of its old rows, or all of the new"))
+    };
+    if let Err(error) = finishing.await {
         // If this fails too, the cluster drops the table by itself.
         client.abandon_table(&definition).await.ok();
         return Err(error);
     }
-    let published = client.publish_tables(&[definition.id()]).await;
-    published.map_err(|error| error.context("the table is there whole, or not at all"))?;
-    Ok(checked.rows)
+    Ok(stored)
+}
+
+/// Builds the indexes of `old` on its stand-in, and swaps the two.
+async fn replace(client: &Client, old: &Table, stand_in: &Table) -> Result<()> {
+    for index in old.indexes() {
+        let started = client
+            .create_index_at(index.spec().for_stand_in(stand_in, index.id()), 0)
+            .await?;
+        client.wait_for_index(&started.spec.name).await?;
+    }
+    client.swap_table(old, stand_in.id()).await
 }
 
 /// The load that hides a new table, and the cluster's number of hash partitions. `None` while the

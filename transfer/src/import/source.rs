@@ -10,11 +10,13 @@ use std::path::Path;
 
 use withy_model::{Error, Result};
 
+use super::line_set::LineSet;
 use super::{Event, ImportOptions, Stage};
 #[cfg(feature = "arrow")]
 use crate::formats::parquet::ParquetRecords;
 use crate::formats::{
-    CsvOptions, CsvReader, Format, JsonReader, Lines, PARQUET_MAGIC, RecordReader,
+    CAUSE_FIELD, CsvOptions, CsvReader, Format, Ignoring, JsonReader, Lines, PARQUET_MAGIC,
+    RecordReader,
 };
 
 pub(crate) struct Source {
@@ -23,6 +25,10 @@ pub(crate) struct Source {
     /// The format that the file's extension names.
     named_format: Option<Format>,
     pub options: ImportOptions,
+    /// Whether a field [`CAUSE_FIELD`] is left out, as it is for a table that has no such column.
+    pub ignores_causes: bool,
+    /// The lines whose records later passes leave out: those that were rejected, or would change nothing.
+    pub skipped: LineSet,
 }
 
 impl Source {
@@ -68,6 +74,8 @@ impl Source {
             size_bytes,
             named_format: None,
             options,
+            ignores_causes: false,
+            skipped: LineSet::default(),
         }
     }
 
@@ -93,8 +101,21 @@ impl Source {
         Ok(lines)
     }
 
-    /// Starts a pass over the file's records.
+    /// Starts a pass over the file's records, without the fields that are ignored.
     pub fn records(&self) -> Result<Box<dyn RecordReader>> {
+        let records = self.whole_records()?;
+        let asked = &self.options.ignored_columns;
+        if asked.is_empty() && !self.ignores_causes {
+            return Ok(records);
+        }
+        Ok(Box::new(Ignoring::new(
+            records,
+            asked,
+            self.ignores_causes.then_some(CAUSE_FIELD),
+        )?))
+    }
+
+    pub fn whole_records(&self) -> Result<Box<dyn RecordReader>> {
         let format = self.format()?;
         check_format_flags(format, &self.options)?;
         let delimiter = match format {

@@ -9,7 +9,7 @@ use std::cell::RefCell;
 
 use withy_model::{Result, Row, Table, TableId, TableSpec, parse_columns};
 
-use crate::import::check::check;
+use crate::import::check::{check, definition_for};
 use crate::import::rows::RowReader;
 use crate::import::source::Source;
 use crate::{Event, ImportOptions};
@@ -83,7 +83,14 @@ fn load(
             notices.borrow_mut().push_str(&notice);
         }
     };
-    let table = check(&source, "t", existing.cloned(), None, &report)?.table;
+    let table = check(
+        &source,
+        definition_for(&source, "t", existing.cloned(), &report)?,
+        None,
+        None,
+        &report,
+    )?
+    .table;
     let mut reader = RowReader::open(&source, &table)?;
     let mut rows = Vec::new();
     while reader.advance()? {

@@ -5,6 +5,7 @@
 mod operands;
 
 use super::arithmetic::Operator;
+use super::json::JsonOperator;
 use super::syntax::{Connective, Relation, Syntax};
 use super::tokens::{Token, tokenize};
 use super::unsupported;
@@ -21,10 +22,12 @@ enum Precedence {
     Comparison,
     /// BETWEEN, IN and LIKE.
     Membership,
-    Concat,
+    /// `||` and the operators of JSON.
+    Other,
     Sum,
     Product,
     Sign,
+    Cast,
 }
 
 struct Parser<'a> {
@@ -101,7 +104,6 @@ impl Parser<'_> {
         }
         match self.tokens.last() {
             None => Error::invalid(format!("expected {what}, but the expression ends")),
-            Some(Token::Symbol("::")) => unsupported("a cast of anything but a text literal"),
             Some(Token::Symbol(".")) => unsupported("a qualified name"),
             Some(token @ Token::Symbol(symbol)) if !"(),;".contains(symbol) => {
                 unsupported(format_args!("the operator {token} at this place"))
@@ -144,7 +146,10 @@ impl Parser<'_> {
             ("between" | "in" | "like", _) | ("not", "between" | "in" | "like") => {
                 Precedence::Membership
             }
-            ("||", _) => Precedence::Concat,
+            (symbol, _) if symbol == "||" || JsonOperator::from_symbol(symbol).is_some() => {
+                Precedence::Other
+            }
+            ("::", _) => Precedence::Cast,
             (symbol, _) if relation_of(symbol).is_some() => Precedence::Comparison,
             (symbol, _) => match Operator::from_symbol(symbol) {
                 Some(Operator::Add | Operator::Subtract) => Precedence::Sum,
@@ -172,7 +177,15 @@ impl Parser<'_> {
             let right = self.expression(precedence)?;
             return Ok(Syntax::Arithmetic(operator, left, right.into()));
         }
+        if let Some(operator) = JsonOperator::from_symbol(&spelling) {
+            return Ok(Syntax::Json(
+                operator,
+                left,
+                self.expression(precedence)?.into(),
+            ));
+        }
         let syntax = match spelling.as_str() {
+            "::" => operands::cast(self, *left)?,
             "or" => Syntax::Logic(Connective::Or, self.chain(*left, "or", precedence)?),
             "and" => Syntax::Logic(Connective::And, self.chain(*left, "and", precedence)?),
             "is" => self.is_test(left)?,

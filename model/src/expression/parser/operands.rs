@@ -51,7 +51,7 @@ pub(super) fn operand(parser: &mut Parser<'_>) -> Result<Syntax> {
     match parser.tokens.pop_if(is_operand) {
         None => Err(parser.expected("a value")),
         Some(Token::Number(digits)) => Ok(Syntax::Number(digits.to_owned())),
-        Some(Token::Text(text)) => text_literal(parser, text),
+        Some(Token::Text(text)) => Ok(Syntax::Text(text, None)),
         Some(Token::QuotedName(name)) => Ok(Syntax::Column(name)),
         Some(Token::Word(word)) => after_word(parser, word),
         Some(Token::Symbol("-")) => Ok(match parser.expression(Precedence::Sign)? {
@@ -73,13 +73,17 @@ pub(super) fn operand(parser: &mut Parser<'_>) -> Result<Syntax> {
     }
 }
 
-fn text_literal(parser: &mut Parser<'_>, text: String) -> Result<Syntax> {
-    if !parser.eat("::") {
-        return Ok(Syntax::Text(text, None));
-    }
+/// Reads the type that `operand` is cast to.
+pub(super) fn cast(parser: &mut Parser<'_>, operand: Syntax) -> Result<Syntax> {
     let name = parser.peek(0).to_owned();
     parser.tokens.pop();
-    Ok(Syntax::Text(text, Some(type_name(parser, &name)?)))
+    if let Syntax::Text(text, None) = operand {
+        return Ok(Syntax::Text(text, Some(type_name(parser, &name)?)));
+    }
+    if name == "double" {
+        parser.eat("precision");
+    }
+    Ok(Syntax::Call(Function::cast_to(&name)?, operand.into()))
 }
 
 /// Reads the rest of the name of a literal's type.
@@ -87,6 +91,7 @@ fn type_name(parser: &mut Parser<'_>, first_word: &str) -> Result<Kind> {
     match first_word {
         "text" => Ok(Kind::Text),
         "uuid" => Ok(Kind::Uuid),
+        "json" | "jsonb" => Ok(Kind::Json),
         "date" => Ok(Kind::Date),
         "timestamptz" => Ok(Kind::Timestamp),
         "timestamp" => {
@@ -180,7 +185,13 @@ fn call(parser: &mut Parser<'_>, name: &str) -> Result<Syntax> {
             let [text, prefix] = arguments(parser, name)?;
             Ok(Syntax::StartsWith(text, prefix))
         }
-        "cast" => Err(unsupported("a cast")),
+        "cast" => {
+            parser.expect("(")?;
+            let operand = parser.whole()?;
+            parser.expect("as")?;
+            let converted = cast(parser, operand)?;
+            parser.expect(")").map(|()| converted)
+        }
         _ => {
             let function = Function::named(name)?;
             let [argument] = arguments(parser, name)?;

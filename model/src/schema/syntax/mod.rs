@@ -13,4 +13,4 @@ mod names;
 pub(super) use assignment::parse_assignment;
 pub use definition::parse_columns;
 pub(super) use filter::parse_filters;
-pub use names::{parse_names, quote_name};
+pub use names::{parse_names, parse_terms, quote_name};

@@ -10,6 +10,36 @@ pub fn parse_names(text: &str) -> Result<Vec<String>> {
     Cursor(text).list(|cursor| cursor.name(|c| c == ','))
 }
 
+/// Reads what an index is on: as [`parse_names`], but an item may be an expression, with commas in its parentheses
+/// and literals.
+pub fn parse_terms(text: &str) -> Result<Vec<String>> {
+    let mut items = Vec::new();
+    let mut start = 0;
+    let mut depth = 0;
+    let mut quote = None;
+    for (at, character) in text.char_indices() {
+        match (character, quote) {
+            (_, Some(open)) => quote = Some(open).filter(|&it| it != character),
+            // A name may have an apostrophe.
+            ('\'', _) if text[..at].ends_with(char::is_alphanumeric) => {}
+            ('\'' | '"', _) => quote = Some(character),
+            ('(', _) => depth += 1,
+            (')', _) => depth -= 1,
+            (',', _) if depth == 0 => items.push(&text[std::mem::replace(&mut start, at + 1)..at]),
+            _ => {}
+        }
+    }
+    items.extend(Some(&text[start..]).filter(|it| !it.trim().is_empty()));
+    if depth != 0 || quote.is_some() || items.is_empty() {
+        return parse_names(text);
+    }
+    let term = |item: &str| match parse_names(item).as_deref() {
+        Ok([name]) => name.clone(),
+        _ => item.trim().to_owned(),
+    };
+    Ok(items.into_iter().map(term).collect())
+}
+
 /// Spells a name so that every parser of this crate reads it back: in double quotes unless it is
 /// one plain word.
 pub fn quote_name(name: &str) -> Cow<'_, str> {

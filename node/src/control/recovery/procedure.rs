@@ -222,6 +222,13 @@ impl Recovery {
             for &node in dead {
                 nodes::remove_for_good(state, node);
             }
+            if withy_store::cluster_state::level(state) >= withy_model::levels::PURGE.level {
+                state
+                    .settings
+                    .get_or_insert_default()
+                    .lost_nodes
+                    .extend(dead);
+            }
             placement::reconcile(state, &report);
             Ok(())
         };

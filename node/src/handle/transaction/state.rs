@@ -498,8 +498,7 @@ impl Transaction {
             }
             if !self.is_locked(table.id()) {
                 let free = terms.iter().zip(&found).filter(|it| it.1.is_none());
-                let free =
-                    free.map(|(term, _)| (table.id(), unique::rows_with(table, index, term)));
+                let free = free.map(|(term, _)| (table.id(), unique::rows_with(index, term)));
                 self.statement_reads.0.lock().free_terms.extend(free);
             }
             Ok(found)

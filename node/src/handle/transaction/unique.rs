@@ -11,13 +11,12 @@ use super::writes::{Pending, TableWrites, term_of};
 use super::{conflict, rows};
 use crate::handle::{HandleParts, Lease};
 
-/// Filters for the rows that have a term.
-pub(super) fn rows_with(table: &Table, index: &Index, term: &KeyRange) -> Vec<Filter> {
-    let names = index.term().iter().map(|&it| &table.columns()[it].name);
-    let equal = |(name, value)| Filter::new(name, Comparison::Equal, value);
-    names
-        .zip(term_values(table, index, &term.start))
-        .map(equal)
+/// Filters that the rows with a term pass. An expression has none, so other rows may pass too.
+pub(super) fn rows_with(index: &Index, term: &KeyRange) -> Vec<Filter> {
+    let values = index.term().iter().zip(term_values(index, &term.start));
+    let plain = values.zip(index.positions()).filter(|it| it.1.is_some());
+    plain
+        .map(|((column, value), _)| Filter::new(&column.name, Comparison::Equal, value))
         .collect()
 }
 
@@ -36,7 +35,7 @@ pub(super) fn given_up(
     for index in table.unique_indexes() {
         let kept = new.as_ref().and_then(|row| term_of(index, key, row));
         if let Some(term) = term_of(index, key, &old).filter(|it| Some(it) != kept.as_ref()) {
-            all.push(rows_with(table, index, &term));
+            all.push(rows_with(index, &term));
         }
     }
     all

@@ -19,7 +19,7 @@ pub(crate) use self::routes::{Need, Route};
 use crate::cluster::tokens::{self, Hash};
 use crate::cluster::{LiveTokens, TableRights};
 use crate::context::Context;
-use crate::handle::ConnectionId;
+use crate::handle::{ConnectionId, Requester};
 use crate::routing::{MetaClient, RetryState};
 
 /// How long a node asks the meta group about a token that it does not know.
@@ -53,6 +53,7 @@ pub(crate) struct ConnectionInfo {
     pub port: Port,
     pub security: Security,
     pub opened: tokio::time::Instant,
+    pub address: Option<std::net::SocketAddr>,
 }
 
 /// A caller who was let in.
@@ -61,6 +62,7 @@ pub(crate) struct Caller {
     pub tables: TableRights,
     /// The hash of their token's secret, if they needed one.
     pub token: Option<Hash>,
+    token_name: Option<Arc<str>>,
 }
 
 impl Caller {
@@ -70,6 +72,15 @@ impl Caller {
             role: Role::Admin,
             tables: TableRights::default(),
             token: None,
+            token_name: None,
+        }
+    }
+
+    pub fn requester(&self, connection: Option<&ConnectionInfo>) -> Requester {
+        Requester {
+            is_admin: self.role == Role::Admin,
+            token: self.token_name.clone(),
+            address: connection.and_then(|it| it.address),
         }
     }
 }
@@ -180,6 +191,7 @@ impl Access {
         }
         let grant = self.tokens.grant_of(&hash).ok_or_else(unknown_token)?;
         Ok(Caller {
+            token_name: Some(grant.name),
             role: grant.role,
             tables: grant.tables,
             token: Some(hash),
@@ -212,6 +224,7 @@ mod tests {
             role,
             tables: TableRights::default(),
             token: Some(tokens::hash("secret")),
+            token_name: None,
         };
         let reader = holder(Role::Read);
         assert!(may_call(&reader, "/withy.v1.Kv/Get", Port::Main));

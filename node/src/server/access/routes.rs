@@ -89,6 +89,8 @@ const ROUTES: &[Routes] = &[
             "CreateIndex",
             "DropIndex",
             "PublishTables",
+            "CreateStandIn",
+            "SwapTable",
         ],
     },
     Routes {
@@ -120,6 +122,7 @@ const ROUTES: &[Routes] = &[
             "SplitPartition",
             "RecoverCluster",
             "Verify",
+            "Purge",
             "CreateToken",
             "ListTokens",
             "RevokeToken",
@@ -129,7 +132,16 @@ const ROUTES: &[Routes] = &[
     Routes {
         prefix: QUERY,
         need: Need::Role(Read),
-        names: &["Join", "Sql", "Session", "Explain", "GetActivity", "Call"],
+        names: &[
+            "Join",
+            "Sql",
+            "Session",
+            "Explain",
+            "GetActivity",
+            "ListQueries",
+            "CancelQuery",
+            "Call",
+        ],
     },
     Routes {
         prefix: QUERY,
@@ -188,7 +200,7 @@ const ROUTES: &[Routes] = &[
     Routes {
         prefix: "/withy.peer.v1.Tasks/",
         need: Need::Node,
-        names: &["Run"],
+        names: &["Run", "Statements", "Coordinate"],
     },
     Routes {
         prefix: "/worker.WorkerService/",
@@ -230,6 +242,11 @@ impl Route {
     /// Whether only a node that runs queries has its service.
     pub fn is_for_queries(&self) -> bool {
         self.is_mounted_for_nodes() || self.path.starts_with(QUERY) || self.path.starts_with(FLIGHT)
+    }
+
+    /// Whether its handler is told who calls.
+    pub fn names_requester(&self) -> bool {
+        self.path.starts_with(QUERY) || self.path.starts_with(FLIGHT) || self.path == "/page.json"
     }
 
     /// Such as `Kv/Get`, or `/metrics`.

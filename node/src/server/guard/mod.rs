@@ -115,6 +115,7 @@ impl Guard {
         }
         Ok(Arc::new(pass::Admission {
             guard: self,
+            requester: caller.requester(Some(&connection)),
             caller,
         }))
     }
@@ -171,6 +172,10 @@ impl State {
         let route = route.ok_or_else(|| Status::unimplemented("this release has no such route"))?;
         let mut request = head.map(|()| body);
         request.extensions_mut().insert(caller.role);
+        if route.names_requester() {
+            let requester = caller.requester(request.extensions().get());
+            request.extensions_mut().insert(requester);
+        }
         if caller.tables.is_limited() {
             request.extensions_mut().insert(caller.tables);
         }

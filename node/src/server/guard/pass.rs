@@ -9,17 +9,22 @@ use withy_proto::error_of;
 
 use super::{Guard, revoked_meanwhile};
 use crate::cluster::TableRights;
-use crate::handle::Pass;
+use crate::handle::{Pass, Requester};
 use crate::server::access::Caller;
 
 pub(super) struct Admission {
     pub guard: Guard,
     pub caller: Caller,
+    pub requester: Requester,
 }
 
 impl Pass for Admission {
     fn role(&self) -> Role {
         self.caller.role
+    }
+
+    fn requester(&self) -> &Requester {
+        &self.requester
     }
 
     fn rights(&self) -> &TableRights {

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use tonic::{Request, Status};
-use withy_model::{Column, Error, History, IndexSpec, Reason, Result, Table, TableId, TableSpec};
+use withy_model::{
+    Column, Error, History, IndexSpec, Load, LoadKind, Reason, Result, Table, TableId, TableSpec,
+};
 use withy_proto::v1::control_table_job_request::Action;
 use withy_proto::v1::set_table_request::Expiry;
 use withy_proto::v1::{self, catalog_server};
@@ -286,6 +288,44 @@ impl catalog_server::Catalog for CatalogService {
         let ids: Vec<_> = request.table_ids.into_iter().map(TableId).collect();
         let published = self.catalog.publish_tables(key, &ids, &mut retry).await;
         reply(published.map(|()| v1::PublishTablesResponse {}))
+    }
+
+    async fn create_stand_in(
+        &self,
+        request: Request<v1::CreateStandInRequest>,
+    ) -> Reply<v1::Table> {
+        let (request, mut retry) = open(request);
+        let key = request_key(&request.request_id, &request)?;
+        let expected = (TableId(request.table_id), request.version);
+        let load = Load {
+            kind: LoadKind::Import,
+            id: request.load_id,
+        };
+        let table = self
+            .catalog
+            .create_stand_in(key, &request.table, expected, load, &mut retry)
+            .await;
+        reply(table.map(|table| (&*table).into()))
+    }
+
+    async fn swap_table(
+        &self,
+        request: Request<v1::SwapTableRequest>,
+    ) -> Reply<v1::SwapTableResponse> {
+        let (request, mut retry) = open(request);
+        let key = request_key(&request.request_id, &request)?;
+        let expected = (TableId(request.table_id), request.version);
+        let swapped = self
+            .catalog
+            .swap_table(
+                key,
+                &request.table,
+                expected,
+                TableId(request.stand_in_id),
+                &mut retry,
+            )
+            .await;
+        reply(swapped.map(|()| v1::SwapTableResponse {}))
     }
 
     async fn drop_table(

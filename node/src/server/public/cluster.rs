@@ -15,6 +15,7 @@ use crate::cluster::{ClusterReport, Detail, moves};
 use crate::context::Context;
 use crate::context::config::check_replicas;
 use crate::control::placement::{nodes, pins, plans, rebalance};
+use crate::control::purge::Purger;
 use crate::control::status::histories::histories;
 use crate::control::status::{health, hot_spots};
 use crate::control::{Operator, Recovery, Verifier, split};
@@ -27,6 +28,7 @@ pub(crate) struct ClusterService {
     pub reports: Reports,
     pub operator: Operator,
     pub verifier: Verifier,
+    pub purger: Purger,
     pub recovery: Recovery,
 }
 
@@ -319,6 +321,11 @@ impl Cluster for ClusterService {
 
     async fn verify(&self, request: Request<v1::VerifyRequest>) -> Reply<v1::Verification> {
         reply(self.verifier.verify(request.get_ref()).await)
+    }
+
+    async fn purge(&self, request: Request<v1::PurgeRequest>) -> Reply<v1::PurgeResponse> {
+        let (request, mut retry) = open(request);
+        reply(self.purger.step(request, &mut retry).await)
     }
 
     async fn recover_cluster(

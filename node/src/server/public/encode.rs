@@ -127,7 +127,7 @@ pub(super) fn transaction(
                 response.failed_condition = Some(index as u32);
                 response.message = error.message;
             }
-            Reason::UniqueViolation | Reason::LimitExceeded | Reason::Overloaded => {
+            reason if error.is_index_refusal() || reason == Reason::Overloaded => {
                 return Err(error);
             }
             _ => {

@@ -21,8 +21,8 @@ use crate::cluster::{ClusterReport, View, ViewCache};
 use crate::context::Context;
 use crate::control::status::health;
 use crate::control::status::rebalance::describe_job;
-use crate::replica::Replica;
 use crate::replica::report::lags;
+use crate::replica::{LockKind, Replica};
 use crate::server::access::Route;
 use crate::{handle, replica};
 
@@ -122,11 +122,86 @@ impl Scrape {
             );
         }
         self.add_watches(source, &view);
+        self.add_tables(&view, &source.registry.all());
         if let Some(read_gauges) = &source.mounted {
             for gauge in read_gauges() {
                 self.gauge(gauge.name, gauge.help, gauge.value);
             }
         }
+    }
+
+    fn counters(
+        &mut self,
+        name: &str,
+        help: &str,
+        values: impl IntoIterator<Item = (Labels, f64)>,
+    ) {
+        let family = Family::<Labels, Counter<f64, std::sync::atomic::AtomicU64>>::default();
+        for (labels, value) in values {
+            family.get_or_create(&labels).inc_by(value);
+        }
+        self.0.register(name, help, family);
+    }
+
+    fn add_tables(&mut self, view: &View, replicas: &[Arc<Replica>]) {
+        let counts = Vec::from_iter(replicas.iter().map(|it| it.load.counts()));
+        let sizes = Vec::from_iter(replicas.iter().flat_map(|it| it.group.table_sizes()));
+        let labelled = || {
+            view.tables
+                .values()
+                .map(|it| (vec![("table", it.name().to_owned())], it.id()))
+        };
+        let size = |id: withy_model::TableId| sizes.iter().filter(move |it| it.table == id.0);
+        let rows = labelled().map(|(label, id)| (label, size(id).map(|it| it.rows).sum()));
+        self.gauges("table_rows", "The table's rows on this node", rows);
+        let bytes = labelled().map(|(label, id)| (label, size(id).map(|it| it.bytes).sum()));
+        self.gauges(
+            "table_bytes",
+            "Their encoded size, before compression",
+            bytes,
+        );
+        let served = [
+            (
+                "table_reads",
+                "The rows that this node was asked for by key",
+            ),
+            ("table_writes", "The writes of rows that this node has led"),
+        ];
+        for (place, (name, help)) in served.into_iter().enumerate() {
+            let total = |id| {
+                counts
+                    .iter()
+                    .filter_map(|it| it.rows.get(&id))
+                    .map(|it| it[place])
+                    .sum::<u64>()
+            };
+            self.counters(
+                name,
+                help,
+                labelled().map(|(label, id)| (label, total(id) as f64)),
+            );
+        }
+        let waits = |measure: fn((u64, Duration)) -> f64| {
+            [(LockKind::Intent, "intent"), (LockKind::Row, "row")].map(|(kind, name)| {
+                (
+                    vec![("kind", name.to_owned())],
+                    counts
+                        .iter()
+                        .map(|it| measure(it.waits[kind as usize]))
+                        .sum(),
+                )
+            })
+        };
+        self.counters(
+            "lock_waits",
+            "How often a request has waited here for another transaction",
+            waits(|it| it.0 as f64),
+        );
+        self.counters(
+            "lock_wait_seconds",
+            "The time of those waits",
+            waits(|it| it.1.as_secs_f64()),
+        );
     }
 
     fn add_watches(&mut self, source: &Metrics, view: &View) {

@@ -8,10 +8,12 @@ mod overview;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Extension;
 use axum::extract::State;
 use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router};
+use futures::future::OptionFuture;
 use http::header::{self, CONTENT_TYPE, HeaderName, HeaderValue};
 use http::{Response, StatusCode};
 use tokio::sync::Mutex;
@@ -24,6 +26,7 @@ pub(crate) use self::metrics::{Metrics, RequestMetrics};
 use super::Readiness;
 use crate::cluster::{ClusterReport, Detail};
 use crate::context::Context;
+use crate::handle::{ListQueries, Requester};
 use crate::routing::Reports;
 
 /// How long a cluster report is cached. However many pages are open, the nodes are asked no more
@@ -75,6 +78,7 @@ pub(crate) struct Web {
     reports: Reports,
     readiness: Arc<Readiness>,
     metrics: Metrics,
+    queries: Option<ListQueries>,
     last_report: Mutex<Option<(Instant, Arc<ClusterReport>)>>,
 }
 
@@ -86,12 +90,14 @@ impl Web {
         reports: Reports,
         readiness: Arc<Readiness>,
         metrics: Metrics,
+        queries: Option<ListQueries>,
     ) -> Self {
         Self {
             context,
             reports,
             readiness,
             metrics,
+            queries,
             last_report: Mutex::default(),
         }
     }
@@ -155,9 +161,14 @@ fn refusal_in_http(refusal: &Status) -> Response<Body> {
     response.map(Body::new)
 }
 
-async fn page_data(web: Shared) -> impl IntoResponse {
-    let report = web.recent_report().await;
-    Json(overview::of(&web.context, &report))
+async fn page_data(web: Shared, Extension(requester): Extension<Requester>) -> impl IntoResponse {
+    let queries = OptionFuture::from(web.queries.as_ref().map(|list| list(requester)));
+    let (report, queries) = tokio::join!(web.recent_report(), queries);
+    Json(overview::of(
+        &web.context,
+        &report,
+        &queries.unwrap_or_default(),
+    ))
 }
 
 async fn scrape(web: Shared) -> impl IntoResponse {

@@ -15,7 +15,11 @@ use crate::control::status::histories::histories;
 use crate::control::status::rebalance::describe_job;
 use crate::control::status::{health, hot_spots};
 
-pub(super) fn of(context: &Context, report: &ClusterReport) -> Json {
+pub(super) fn of(
+    context: &Context,
+    report: &ClusterReport,
+    queries: &v1::ListQueriesResponse,
+) -> Json {
     let status = health::status(report, context.cluster);
     let spots = hot_spots::spots(report);
     json!({
@@ -33,6 +37,8 @@ pub(super) fn of(context: &Context, report: &ClusterReport) -> Json {
         "tables": tables(report, &spots.tables),
         "hot_keys": spots.keys.iter().map(hot_key).collect::<Vec<_>>(),
         "jobs": jobs(report),
+        "running": queries.running.iter().take(50).map(query).collect::<Vec<_>>(),
+        "slowest": queries.slowest.iter().map(query).collect::<Vec<_>>(),
         "histories": histories(report).iter().map(history).collect::<Vec<_>>(),
     })
 }
@@ -46,6 +52,20 @@ fn node(node: &v1::NodeStatus) -> Json {
         "partitions": node.partitions,
         "leaders": node.leaders,
         "bytes": node.bytes,
+    })
+}
+
+fn query(query: &v1::QueryInfo) -> Json {
+    json!({
+        "id": query.id,
+        "text": query.text,
+        "client": query.client,
+        "token": query.token,
+        "node": query.node,
+        "state": query.state,
+        "waits_for": query.waits_for,
+        "age_ms": query.age_ms,
+        "memory_bytes": query.memory_bytes,
     })
 }
 

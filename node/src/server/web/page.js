@@ -135,6 +135,23 @@ function drawWatches({ histories }) {
   ]);
 }
 
+function drawQueries({ running, slowest }) {
+  const shared = [
+    ["Statement", (query) => query.text, "statement"],
+    ["Client", (query) => (query.token ? `${query.token} at ${query.client}` : query.client)],
+    ["Node", (query) => query.node],
+    ["State", (query) => (query.waits_for ? `waiting for ${query.waits_for}` : query.state)],
+  ];
+  const time = (query) => `${(query.age_ms / 1000).toFixed(1)} s`;
+  fill("running", running, "Nothing is running.", [
+    ["Id, for withy query cancel", (query) => query.id],
+    ...shared,
+    ["Age", time, "number"],
+    ["Memory", (query) => size(query.memory_bytes), "number"],
+  ]);
+  fill("slowest", slowest, "None was slow.", [...shared, ["Time", time, "number"]]);
+}
+
 function drawJobs({ jobs }) {
   const describe = (job) => element(
     "p", "", job.title, bar("progress", job.done, job.total),
@@ -150,7 +167,7 @@ async function refresh() {
     const answer = await fetch(`${location.origin}${location.pathname}page.json`, { signal: AbortSignal.timeout(PATIENCE_MS) });
     if (!answer.ok) throw new Error(await answer.text());
     latest = await answer.json();
-    for (const draw of [drawSummary, drawNodes, drawMap, drawTables, drawWatches, drawJobs]) draw(latest);
+    for (const draw of [drawSummary, drawNodes, drawMap, drawTables, drawWatches, drawQueries, drawJobs]) draw(latest);
     main.className = "";
   } catch (error) {
     say("bad", `No news from the node (${error.message.trim()})`);

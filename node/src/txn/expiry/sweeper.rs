@@ -69,6 +69,7 @@ impl Job for Sweeper {
                 break;
             };
             let command = AgeHistory {
+                cut: None,
                 table: table.id().0,
                 earliest_micros: now.earliest,
                 latest_micros: now.latest,

@@ -31,9 +31,7 @@ fn index_definition(facts: &Facts, arguments: &[Val]) -> Option<Val> {
     let class = class_of(facts, arguments)?;
     Some(match arguments.get(1).and_then(Val::int) {
         Some(number @ 1..) => class
-            .attributes
-            .get(number as usize - 1)
-            .map(|it| quoted(&it.name))
+            .column_text(number as usize - 1)
             .unwrap_or_default()
             .into(),
         _ => facts.objects.index_definition(class).into(),

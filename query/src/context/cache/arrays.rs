@@ -138,6 +138,30 @@ impl Arrays {
         self.array_bytes.fetch_add(bytes, Ordering::Relaxed);
     }
 
+    /// A column of some rows of a file. `key` tells those from all others, and has its highest bit set, which no chunk's
+    /// number has.
+    pub fn decoded(&self, key: u64) -> Option<ArrayRef> {
+        self.get((key, 0)).map(|it| it.array)
+    }
+
+    /// Keeps what [`Self::decoded`] gives. `began` is the time at which its query did.
+    pub fn keep_decoded(&self, key: u64, array: ArrayRef, began: u64, room_bytes: usize) {
+        let reader = Priority {
+            is_resident: false,
+            last_used: began,
+        };
+        self.put(
+            (key, 0),
+            TableId::KV,
+            Column {
+                array,
+                shape: Arc::default(),
+            },
+            reader,
+            room_bytes,
+        );
+    }
+
     pub(super) fn remove_chunk(&self, chunk: u64) {
         let state = &mut *self.state.lock();
         let all = (chunk, 0)..=(chunk, usize::MAX);

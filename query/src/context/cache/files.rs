@@ -102,6 +102,13 @@ impl Files {
         }
     }
 
+    pub fn remove_all(&self) {
+        self.sizes.lock().clear();
+        for (name, _) in list(&self.root) {
+            fs::remove_dir_all(self.root.join(name)).ok();
+        }
+    }
+
     /// Removes the folders of dropped tables, and those that must make way, least recently used
     /// first. One that is not among `last_uses` has not been read since the node started.
     pub fn sweep(

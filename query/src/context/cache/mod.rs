@@ -75,6 +75,13 @@ impl Cache {
             .clone()
     }
 
+    /// Drops all that it has of tables, in memory and in files.
+    pub fn clear(&self) {
+        let units = Vec::from_iter(self.units.lock().values().cloned());
+        units.iter().for_each(|unit| unit.lock().clear());
+        self.files.remove_all();
+    }
+
     /// The cache's upkeep, which is due every few seconds: it keeps each part within its bounds,
     /// and drops what this node has no rows for. It skips the units that are being read.
     pub fn sweep(&self, node: &NodeHandle) {

@@ -192,6 +192,10 @@ impl Unit {
         }
     }
 
+    pub(super) fn clear(&mut self) {
+        self.discard_where(|_| true);
+    }
+
     fn discard_where(&mut self, is_discarded: impl Fn(&Chunk) -> bool) {
         let discarded = self.chunks.extract_if(.., |_, chunk| is_discarded(chunk));
         discarded.for_each(|(_, chunk)| chunk.discard());

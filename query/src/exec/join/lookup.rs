@@ -79,7 +79,7 @@ fn spans(
     for (&key, &position) in lookup
         .keys
         .iter()
-        .zip(index.map_or(table.key(), |index| index.term()))
+        .zip(index.map_or(table.key(), |index| index.plain_term().unwrap_or_default()))
     {
         let keys = join.template.on()[key as usize]
             .0

@@ -21,10 +21,12 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     ChildrenPropertiesMode, DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr,
-    PlanProperties, ReplaceChildrenOptions,
+    PlanProperties, ReplaceChildrenOptions, displayable,
 };
 use datafusion_distributed::NetworkBoundaryExt;
 use futures::{Stream, StreamExt, ready};
+use prost::Message;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::task::Task;
 use crate::errors::to_datafusion;
@@ -55,6 +57,29 @@ fn with_checkpoints_below(plan: &Plan) -> Result<Plan> {
     let inputs = inputs.into_iter().map(rewrite).collect::<Result<_>>()?;
     let same_properties = ReplaceChildrenOptions::new(ChildrenPropertiesMode::Keep);
     plan.clone().replace_children(inputs, same_properties)
+}
+
+/// A hash of an operator and of those below it in its stage, which is the same on every node. Two operators that have
+/// the same give the same rows.
+pub(crate) fn signature(plan: &Plan) -> u64 {
+    if let Some(Checkpoint(inner)) = plan.downcast_ref() {
+        return signature(inner);
+    }
+    if let Some(boundary) = plan.as_network_boundary() {
+        return boundary.input_stage().num() as u64;
+    }
+    let own = match plan.downcast_ref::<StepExec>() {
+        Some(step) => step.step.encode_to_vec(),
+        None => displayable(plan.as_ref())
+            .one_line()
+            .to_string()
+            .into_bytes(),
+    };
+    plan.children()
+        .into_iter()
+        .fold(xxh3_64(&own), |hash, input| {
+            xxh3_64_with_seed(&signature(input).to_le_bytes(), hash)
+        })
 }
 
 #[derive(Debug)]
@@ -97,11 +122,14 @@ impl ExecutionPlan for Checkpoint {
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
         let task = Task::of(context.session_config())?;
+        let limits = task.work_limits();
         let checked = Checked {
-            limits: task.work_limits(),
+            measured: task.start.analyzes.then(|| signature(&self.0)),
+            first_asked: None,
+            limits: limits.clone(),
             task,
             batch_rows: context.session_config().batch_size(),
-            input: self.0.execute(partition, context)?,
+            input: limits.over_call(|| self.0.execute(partition, context))?,
             oversized: None,
             busy_since: None,
         };
@@ -122,6 +150,9 @@ struct Checked {
     oversized: Option<RecordBatch>,
     /// When it gave its first batch since it last waited or yielded.
     busy_since: Option<Instant>,
+    /// For EXPLAIN ANALYZE: the operator's signature.
+    measured: Option<u64>,
+    first_asked: Option<Instant>,
 }
 
 impl Checked {
@@ -163,7 +194,22 @@ impl Stream for Checked {
             context.waker().wake_by_ref();
             return Poll::Pending;
         }
+        let measured = self
+            .measured
+            .map(|it| (it, *self.first_asked.get_or_insert_with(Instant::now)));
         let batch = ready!(self.poll_batch(context));
+        if let Some((signature, first_asked)) = measured {
+            let mut report = self.task.report.lock();
+            let operator = report.operators.entry(signature).or_default();
+            operator.rows += batch
+                .iter()
+                .flatten()
+                .map(|it| it.num_rows() as u64)
+                .sum::<u64>();
+            operator.micros = operator
+                .micros
+                .max(first_asked.elapsed().as_micros() as u64);
+        }
         self.busy_since = busy_since.or_else(|| Some(Instant::now()));
         Poll::Ready(batch)
     }

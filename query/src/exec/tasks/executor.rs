@@ -50,6 +50,15 @@ impl Executor {
         started.saturating_sub(self.paused.count())
     }
 
+    /// The memory that each task holds, by its query.
+    pub fn task_bytes(&self) -> std::collections::BTreeMap<u64, u64> {
+        let running = self.running.lock();
+        running
+            .iter()
+            .map(|(&query, task)| (query, task.held_bytes.load(Ordering::Relaxed) as u64))
+            .collect()
+    }
+
     async fn permit(&self) -> Result<OwnedSemaphorePermit> {
         let _waiting = self.queued.count();
         let permit = self.permits.clone().acquire_owned().await;

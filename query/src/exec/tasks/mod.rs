@@ -15,7 +15,7 @@ mod stages;
 mod task;
 
 pub(crate) use self::channels::url_of;
-pub(crate) use self::checkpoint::with_checkpoints;
+pub(crate) use self::checkpoint::{signature, with_checkpoints};
 pub(crate) use self::executor::Executor;
-pub(crate) use self::set::TaskSet;
+pub(crate) use self::set::{TaskSet, call_to};
 pub(crate) use self::task::{Task, add_traffic, task_ended};

@@ -13,6 +13,7 @@ use futures::future::{select_all, try_join_all};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::metadata::MetadataMap;
+use tonic::transport::Channel;
 use tonic::{Code, Extensions, Request, Status, Streaming};
 use withy_model::{Error, NodeId, Reason, Result};
 use withy_node::handle::NodeHandle;
@@ -155,16 +156,10 @@ impl TaskSet {
 impl RemoteTask {
     /// Returns once `node` has admitted the task.
     async fn start(handle: &NodeHandle, node: NodeId, start: TaskStart) -> Result<Self> {
-        let (channel, headers) = handle.channel(node)?;
         let (orders, queue) = mpsc::unbounded_channel();
         orders.send(order(Kind::Start(start))).ok();
-        let headers = MetadataMap::from_headers(headers);
-        let request = Request::from_parts(
-            headers,
-            Extensions::new(),
-            UnboundedReceiverStream::new(queue),
-        );
-        let response = TasksClient::new(channel).run(request).await;
+        let (mut client, request) = call_to(handle, node, UnboundedReceiverStream::new(queue))?;
+        let response = client.run(request).await;
         let reports = response.map_err(|status| start_failed(handle, node, &status))?;
         let mut task = Self {
             handle: handle.clone(),
@@ -191,6 +186,24 @@ impl RemoteTask {
             error_of(&status).unwrap_or_else(|| node_failed(&self.handle, self.node, &status))
         })
     }
+}
+
+/// A client of another node's service for tasks, and a request that introduces this node.
+pub(crate) fn call_to<T>(
+    handle: &NodeHandle,
+    node: NodeId,
+    message: T,
+) -> Result<(TasksClient<Channel>, Request<T>)> {
+    let (channel, headers) = handle.channel(node)?;
+    let request = Request::from_parts(
+        MetadataMap::from_headers(headers),
+        Extensions::new(),
+        message,
+    );
+    Ok((
+        TasksClient::new(channel).max_decoding_message_size(usize::MAX),
+        request,
+    ))
 }
 
 fn order(kind: Kind) -> TaskOrder {

@@ -5,7 +5,7 @@
 //! query. So the plans are dropped as soon as the task ends.
 
 use std::collections::HashMap;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock, Weak};
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
@@ -46,6 +46,8 @@ pub(crate) struct Task {
     writes: Mutex<WriteSet>,
     /// How many pages its scans have begun to read. Only a test hook needs it.
     pub pages: AtomicU64,
+    /// The memory that its operators have reserved.
+    pub(super) held_bytes: Arc<AtomicUsize>,
     /// When it began, by the column cache's clock.
     pub began: u64,
     /// This node's worker, which the task calls without the network.
@@ -89,6 +91,7 @@ impl Task {
             writes: Mutex::default(),
             caught_up: OnceCell::new(),
             pages: AtomicU64::new(0),
+            held_bytes: Arc::default(),
             began,
             worker,
             ended,
@@ -138,7 +141,11 @@ impl Task {
 
     /// The limits under which the task's operators compute.
     pub fn work_limits(&self) -> Arc<WorkLimits> {
-        WorkLimits::new(self.ended.clone(), self.context.pool.limit_bytes / 2)
+        WorkLimits::of_task(
+            self.ended.clone(),
+            self.context.pool.limit_bytes / 2,
+            self.held_bytes.clone(),
+        )
     }
 
     /// Keeps a plan until the task ends. What it spills is counted in the final report.

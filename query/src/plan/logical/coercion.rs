@@ -75,7 +75,7 @@ impl<'a> Coercion<'a> {
     }
 
     /// Types and simplifies one expression.
-    pub(super) fn expr(&self, expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    pub fn expr(&self, expr: Expr, schema: &DFSchema) -> Result<Expr> {
         let mut rewriter = TypeCoercionRewriter::new(schema);
         let typed = expr.transform_up(|part| {
             let part = rewriter

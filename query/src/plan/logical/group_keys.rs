@@ -11,12 +11,14 @@ use datafusion::functions_aggregate::expr_fn::first_value;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::grouping_set_to_exprlist;
 use datafusion::logical_expr::{
-    Aggregate, Expr, ExprSchemable, GroupingSet, LogicalPlan, Projection, Window,
+    Aggregate, Distinct, Expr, ExprSchemable, GroupingSet, LogicalPlan, Projection, Window,
 };
+use withy_model::Type;
 
 use super::rewrite::rewrite;
 use super::totals::{column_of, project};
-use crate::values::interval_sort_key;
+use crate::types::type_of;
+use crate::values::{interval_sort_key, is_json, json_key};
 
 fn is_interval(expr: &Expr, schema: &DFSchema) -> bool {
     matches!(expr.get_type(schema), Ok(DataType::Interval(_)))
@@ -25,49 +27,82 @@ fn is_interval(expr: &Expr, schema: &DFSchema) -> bool {
 /// Groups intervals by their length, and shows one interval of each group. The plan must be
 /// optimized, so that DISTINCT has become an aggregate.
 pub(super) fn group_intervals(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let grouped = plan.transform_up(|plan| {
-        let LogicalPlan::Aggregate(Aggregate {
-            input,
-            group_expr,
-            aggr_expr,
-            ..
-        }) = &plan
-        else {
-            return Ok(Transformed::no(plan));
+    let refusal =
+        "an interval cannot be a key of grouping sets; group by extract(epoch from ..) of it";
+    Ok(plan
+        .transform_up(|plan| group_by_sort_keys(plan, is_interval, interval_sort_key, refusal))?
+        .data)
+}
+
+/// Groups JSON by its value and not by its text. It comes before subqueries are unnested, whose own groups must keep
+/// `1.0` and `1` apart.
+pub(super) fn group_json(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let refusal = "json cannot be a key of grouping sets; take a part of it as text, with ->>";
+    let grouped = plan.transform_up_with_subqueries(|plan| {
+        let plan = match plan {
+            LogicalPlan::Distinct(Distinct::All(input))
+                if input
+                    .schema()
+                    .fields()
+                    .iter()
+                    .any(|it| type_of(it) == Type::Json) =>
+            {
+                let keys = input
+                    .schema()
+                    .columns()
+                    .into_iter()
+                    .map(Expr::Column)
+                    .collect();
+                LogicalPlan::Aggregate(Aggregate::try_new(input, keys, Vec::new())?)
+            }
+            other => other,
         };
-        if !grouping_set_to_exprlist(group_expr)?
-            .into_iter()
-            .any(|key| is_interval(key, input.schema()))
-        {
-            return Ok(Transformed::no(plan));
-        }
-        if matches!(group_expr[..], [Expr::GroupingSet(_)]) {
-            return plan_err!(
-                "an interval cannot be a key of grouping sets; group by extract(epoch from ..) of \
-                 it"
-            );
-        }
-        let names = plan.schema().columns();
-        let mut items: Vec<Expr> = names.iter().cloned().map(Expr::Column).collect();
-        let mut keys = group_expr.clone();
-        let mut calls = aggr_expr.clone();
-        for (place, key) in keys
-            .iter_mut()
-            .enumerate()
-            .filter(|(_, key)| is_interval(key, input.schema()))
-        {
-            let interval = std::mem::take(key).unalias();
-            *key = interval_sort_key(interval.clone()).alias(format!("length of key {place}"));
-            items[place] = column_of(
-                first_value(interval, Vec::new()),
-                format!("key {place}"),
-                &mut calls,
-            );
-        }
-        let groups = LogicalPlan::Aggregate(Aggregate::try_new(input.clone(), keys, calls)?);
-        project(groups, items, names).map(Transformed::yes)
+        group_by_sort_keys(plan, is_json, json_key, refusal)
     });
     Ok(grouped?.data)
+}
+
+/// If `plan` groups by keys that are `such`, it is made to group by their `sort_key`, and to show one of each group.
+fn group_by_sort_keys(
+    plan: LogicalPlan,
+    is_such: fn(&Expr, &DFSchema) -> bool,
+    sort_key: fn(Expr) -> Expr,
+    refusal_of_sets: &str,
+) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Aggregate(Aggregate {
+        input,
+        group_expr,
+        aggr_expr,
+        ..
+    }) = &plan
+    else {
+        return Ok(Transformed::no(plan));
+    };
+    let is_such = |key: &Expr| is_such(key, input.schema());
+    if !grouping_set_to_exprlist(group_expr)?
+        .into_iter()
+        .any(is_such)
+    {
+        return Ok(Transformed::no(plan));
+    }
+    if matches!(group_expr[..], [Expr::GroupingSet(_)]) {
+        return plan_err!("{refusal_of_sets}");
+    }
+    let names = plan.schema().columns();
+    let mut items: Vec<Expr> = names.iter().cloned().map(Expr::Column).collect();
+    let mut keys = group_expr.clone();
+    let mut calls = aggr_expr.clone();
+    for (place, key) in keys.iter_mut().enumerate().filter(|(_, key)| is_such(key)) {
+        let value = std::mem::take(key).unalias();
+        *key = sort_key(value.clone()).alias(format!("sort key {place}"));
+        items[place] = column_of(
+            first_value(value, Vec::new()),
+            format!("key {place}"),
+            &mut calls,
+        );
+    }
+    let groups = LogicalPlan::Aggregate(Aggregate::try_new(input.clone(), keys, calls)?);
+    project(groups, items, names).map(Transformed::yes)
 }
 
 /// Lists the keys of each grouping set once, and in one order. DataFusion sizes the grouping id by

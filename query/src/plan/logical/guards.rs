@@ -14,7 +14,7 @@ use super::rewrite::rewrite;
 use crate::values::copy;
 
 /// The functions that never fail. Any other is assumed to fail for some rows.
-const SAFE: [&str; 12] = [
+const SAFE: [&str; 18] = [
     "as_json",
     "as_text",
     "as_uuid",
@@ -22,6 +22,12 @@ const SAFE: [&str; 12] = [
     "extract",
     "float_key",
     "greatest",
+    "json_part",
+    "json_part_text",
+    "json_path",
+    "json_path_text",
+    "jsonb_exists",
+    "jsonb_typeof",
     "least",
     "nullif",
     "opaque_key",

@@ -11,9 +11,10 @@ use datafusion::logical_expr::expr::WindowFunctionDefinition;
 use datafusion::logical_expr::{
     Aggregate, AggregateUDF, Expr, ExprSchemable, LogicalPlan, Projection, Window,
 };
+use withy_model::Type;
 
 use super::coercion::Coercion;
-use crate::values::{logical_type_of, with_logical_type};
+use crate::values::{is_json_aggregate, logical_type_of, with_logical_type};
 
 /// The functions that return one of the values of their first argument, and so keep its mark.
 const PICKING: [&str; 10] = [
@@ -68,9 +69,11 @@ pub(super) fn finish(coercion: &Coercion<'_>, plan: LogicalPlan) -> Result<Logic
         };
         name_and_operand(call).is_some_and(|(name, operand)| name == "avg" && is_decimal(operand))
     };
-    let mark = |call: &Expr| {
-        let (_, operand) = name_and_operand(call).filter(|(name, _)| PICKING.contains(name))?;
-        logical_type_of(operand, input.schema())
+    let mark = |call: &Expr| match name_and_operand(call)? {
+        (name, _) if is_json_aggregate(name) => Some(Type::Json),
+        (name, operand) => {
+            logical_type_of(operand, input.schema()).filter(|_| PICKING.contains(&name))
+        }
     };
     if !calls
         .iter()

@@ -92,7 +92,7 @@ pub(super) fn target<'a>(scope: &'a Scope, join: &Join, side: usize) -> Option<T
         (0..traced.len()).find(fits).map(|key| key as u32)
     };
     let by = |index: Option<&Index>| {
-        let positions = index.map_or(table.key(), |it| it.term());
+        let positions = index.map_or(Some(table.key()), Index::plain_term)?;
         let lookup = Lookup {
             index: index.map_or(0, |it| it.id().0),
             keys: positions.iter().map_while(key_for).collect(),

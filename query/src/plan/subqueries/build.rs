@@ -18,6 +18,7 @@ use withy_model::Error;
 
 use crate::errors::to_datafusion;
 use crate::plan::MOST_OPERATORS;
+use crate::values::as_written;
 
 /// Unnesting copies parts of the plan, and those of nested subqueries again at each level.
 const MOST_UNNESTED_OPERATORS: usize = 2 * MOST_OPERATORS;
@@ -198,7 +199,13 @@ pub(super) fn join_by(
 pub(super) fn not_distinct(columns: &[Column], partners: &[Column]) -> Vec<Expr> {
     let pairs = exprs(columns).into_iter().zip(exprs(partners));
     pairs
-        .map(|(column, partner)| binary_expr(column, Operator::IsNotDistinctFrom, partner))
+        .map(|(column, partner)| {
+            binary_expr(
+                as_written(column),
+                Operator::IsNotDistinctFrom,
+                as_written(partner),
+            )
+        })
         .collect()
 }
 

@@ -12,6 +12,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, plan_err};
 use datafusion::error::Result;
+use datafusion::logical_expr::builder::unnest_with_options;
 use datafusion::logical_expr::{
     Aggregate, Distinct, Expr, GroupingSet, Join, JoinType, Limit, LogicalPlan, SubqueryAlias,
     Union, Window, cast, lit, when,
@@ -99,12 +100,15 @@ impl Domain<'_> {
             LogicalPlan::Window(window) => self.window(window),
             LogicalPlan::Union(union) => self.union(union),
             LogicalPlan::Join(join) => self.join(join),
-            _ => {
-                plan_err!(
-                    "WITH RECURSIVE and unnest cannot use a column of an outer query; join their \
-                     result instead"
-                )
+            LogicalPlan::Unnest(unnest) => {
+                let Keyed { plan, keys } = self.push_into(&unnest.input)?;
+                let plan =
+                    unnest_with_options(plan, unnest.exec_columns.clone(), unnest.options.clone())?;
+                Ok(Keyed { plan, keys })
             }
+            _ => plan_err!(
+                "WITH RECURSIVE cannot use a column of an outer query; join its result instead"
+            ),
         }
     }
 

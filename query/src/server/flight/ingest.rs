@@ -102,7 +102,7 @@ impl Ingest {
         let request = Request::new(text, values, self.caller.rights.clone());
         let answer = self
             .flight
-            .execute(self.transaction.as_deref_mut(), request, self.caller.role)
+            .execute(self.transaction.as_deref_mut(), request, &self.caller)
             .await?;
         Ok(answer.written.unwrap_or(0) as i64)
     }

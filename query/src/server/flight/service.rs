@@ -103,7 +103,7 @@ impl FlightSqlService for Flight {
         let fetching = fetch(
             self.clone(),
             decode(ticket.statement_handle)?,
-            rights_of(&request),
+            Caller::of(&request),
         )
         .try_flatten_stream();
         Ok(Response::new(

@@ -18,7 +18,7 @@ use prost::Message;
 use tokio::time::sleep;
 use tonic::{Code, Request, Response, Status};
 use withy_model::{Error, Result, Role, Value, limits};
-use withy_node::handle::{ConnectionId, TableRights};
+use withy_node::handle::{ConnectionId, Requester, TableRights};
 use withy_proto::peer::FlightHandle;
 use withy_proto::v1::SqlRequest;
 use withy_proto::{encode_all, status_of};
@@ -33,7 +33,7 @@ use crate::coordinator::Event;
 use crate::exec::tasks::Executor;
 use crate::server::parameters::Parameters;
 use crate::server::pieces::pieces;
-use crate::server::request::{decode, rights_of, role_of};
+use crate::server::request::{decode, requester_of, rights_of, role_of};
 use crate::server::status::unknown_if_interrupted;
 use crate::sql::{self, Answer, Rows, Statement, Statements, plan_schema};
 
@@ -51,6 +51,7 @@ pub(crate) struct Flight {
 pub(super) struct Caller {
     pub role: Role,
     pub rights: TableRights,
+    requester: Requester,
     /// The connection of the call, if that runs a prepared statement.
     prepared_on: Option<ConnectionId>,
     /// The connection of the call, if that comes from ADBC, which has one transaction at a time on it.
@@ -64,6 +65,7 @@ impl Caller {
         Self {
             role: role_of(request),
             rights: rights_of(request),
+            requester: requester_of(request),
             prepared_on: None,
             adbc_on: request.extensions().get().copied().filter(|_| is_adbc),
         }
@@ -171,7 +173,9 @@ impl Flight {
     }
 
     async fn outline(&self, run: SqlRequest, rights: &TableRights) -> Result<Outline, Status> {
-        let Statements { executor, points } = &self.statements;
+        let Statements {
+            executor, points, ..
+        } = &self.statements;
         let request = decode(run.clone(), rights).map_err(status_of)?;
         if let Some(schema) = points
             .schema(&executor.context.node, &request)
@@ -234,11 +238,15 @@ impl Flight {
         &self,
         transaction: Option<&mut Transaction>,
         request: sql::Request,
-        role: Role,
+        caller: &Caller,
     ) -> Result<Answer> {
+        let request = sql::Request {
+            requester: caller.requester.clone(),
+            ..request
+        };
         match transaction {
-            Some(transaction) => transaction.execute(request, role).await,
-            None => self.statements.run(request, role).await,
+            Some(transaction) => transaction.execute(request, caller.role).await,
+            None => self.statements.run_alone(request, caller.role).await,
         }
     }
 
@@ -257,7 +265,7 @@ impl Flight {
                     .execute(
                         transaction.as_deref_mut(),
                         decode(run, &caller.rights)?,
-                        caller.role,
+                        &caller,
                     )
                     .await?;
                 written += answer.written.unwrap_or(0) as i64;
@@ -284,7 +292,7 @@ impl Flight {
                 .execute(
                     transaction.as_deref_mut(),
                     decode(run, &caller.rights)?,
-                    caller.role,
+                    &caller,
                 )
                 .await?;
             if is_single {
@@ -389,24 +397,30 @@ impl Flight {
 pub(super) async fn fetch(
     flight: Flight,
     handle: FlightHandle,
-    rights: TableRights,
+    Caller {
+        rights, requester, ..
+    }: Caller,
 ) -> Result<impl Stream<Item = Result<FlightData>>> {
     let plan = handle.plan;
     let kept = (handle.result != 0).then(|| flight.results.take(handle.result));
     let answer = move |run| {
         let flight = flight.clone();
         let rights = rights.clone();
+        let requester = requester.clone();
         async move {
             let kept = flight.plans.take(plan, &run);
+            let request = sql::Request {
+                requester,
+                ..decode(run, &rights)?
+            };
             match kept.filter(|query| *query.scope.snapshot.rights() == rights) {
-                Some(query) => Ok(Answer::of_query(flight.statements.executor, query)),
-                // So a ticket cannot write.
-                None => {
-                    flight
-                        .statements
-                        .run(decode(run, &rights)?, Role::Read)
+                Some(query) => {
+                    let answer = Answer::of_query(flight.statements.executor.clone(), query);
+                    Answer::of_statement(flight.statements.begin(&request), async { Ok(answer) })
                         .await
                 }
+                // So a ticket cannot write.
+                None => flight.statements.run_alone(request, Role::Read).await,
             }
         }
     };

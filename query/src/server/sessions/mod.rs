@@ -9,7 +9,7 @@ use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use withy_model::{Error, Reason, Result, Role, Value};
-use withy_node::handle::{NodeHandle, PlanningSnapshot, TableRights};
+use withy_node::handle::{NodeHandle, PlanningSnapshot, Requester, TableRights};
 
 pub use self::datum::{Datum, ResultColumn, SqlType};
 use super::parameters::Parameters;
@@ -26,6 +26,7 @@ pub struct Connection {
     session: Session,
     role: Role,
     rights: TableRights,
+    requester: Requester,
 }
 
 pub struct Answer {
@@ -50,12 +51,13 @@ impl Sessions {
         self.node().catalog().version()
     }
 
-    pub fn open(&self, role: Role, rights: TableRights) -> Connection {
+    pub fn open(&self, role: Role, rights: TableRights, requester: Requester) -> Connection {
         Connection {
             statements: self.0.clone(),
             session: Session::new(self.0.clone()),
             role,
             rights,
+            requester,
         }
     }
 
@@ -143,6 +145,13 @@ impl Sessions {
 }
 
 impl Connection {
+    fn request(&self, text: &str, parameters: Vec<Value>) -> Request {
+        Request {
+            requester: self.requester.clone(),
+            ..Request::new(text, parameters, self.rights.clone())
+        }
+    }
+
     pub fn state(&self) -> SessionState {
         self.session.state()
     }
@@ -169,7 +178,7 @@ impl Connection {
 
     /// Dropping the future fails the transaction.
     pub fn execute(&mut self, text: &str, parameters: Vec<Value>) -> BoxFuture<'_, Result<Answer>> {
-        let request = Request::new(text, parameters, self.rights.clone());
+        let request = self.request(text, parameters);
         Box::pin(async move {
             let answer = self.session.execute(request, self.role).await?;
             let events = match answer.held_bytes {
@@ -203,11 +212,7 @@ impl Connection {
     ) -> BoxFuture<'_, Result<()>> {
         let request = Request {
             rows: Some(Arc::new(GivenRows { rows, before })),
-            ..Request::new(
-                format!("{start} select null"),
-                Vec::new(),
-                self.rights.clone(),
-            )
+            ..self.request(&format!("{start} select null"), Vec::new())
         };
         Box::pin(async move { self.session.execute(request, self.role).await.map(drop) })
     }
@@ -219,7 +224,7 @@ impl Connection {
         text: &str,
         names: Option<&'a Vec<String>>,
     ) -> BoxFuture<'a, Result<Option<u64>>> {
-        let request = Request::new(text, Vec::new(), self.rights.clone());
+        let request = self.request(text, Vec::new());
         Box::pin(async move {
             Ok(self
                 .session

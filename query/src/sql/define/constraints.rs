@@ -42,7 +42,7 @@ pub(super) fn column_names(columns: &[IndexColumn]) -> Result<Vec<String>> {
             operator_class: None,
         } => Ok(name.value.clone()),
         _ => Err(Error::invalid(format!(
-            "{part} is not supported: a key or an index lists plain columns, and is read in either direction"
+            "{part} is not supported: a key or a constraint lists plain columns, and an index is read in either direction"
         ))),
     };
     columns.iter().map(name).collect()
@@ -78,7 +78,7 @@ fn check_form(
 
 /// An expression as text that parses to the same. The parser's own spelling leaves some quotes in
 /// a string single, and makes a comment of two minus signs.
-fn spelled(expr: &Expr) -> String {
+pub(super) fn spelled(expr: &Expr) -> String {
     let mut expr = expr.clone();
     let _: ControlFlow<()> = visit_expressions_mut(&mut expr, |part| {
         match part {

@@ -1,16 +1,22 @@
 //! CREATE INDEX and DROP INDEX, and the indexes behind UNIQUE.
 
-use datafusion::sql::sqlparser::ast::{BinaryOperator, CreateIndex, Expr, IndexType, ObjectName};
-use withy_model::{Error, IndexKind, IndexSpec, Reason, RequestId, Result, Table, limits};
+use datafusion::sql::sqlparser::ast::{
+    BinaryOperator, CreateIndex, Expr, Ident, IndexColumn, IndexType, ObjectName,
+};
+use withy_model::{Error, IndexKind, IndexSpec, Reason, RequestId, Result, Table, TableId, limits};
 
-use super::constraints::column_names;
+use super::constraints::{column_names, spelled};
 use super::tables::table_name;
 use crate::plan::Scope;
 use crate::sql::clauses::refuse;
+use crate::sql::names::strip_parens;
 
 /// An index of the kind that costs writes the least: local, unless it could then not be unique.
 pub(super) fn spec_of(table: &Table, columns: &[String], is_unique: bool) -> Result<IndexSpec> {
-    let term = table.positions(columns.iter().map(String::as_str))?;
+    let term: Vec<_> = columns
+        .iter()
+        .filter_map(|it| table.position(it).ok())
+        .collect();
     let partition_columns = &table.key()[..table.partition_columns()];
     let is_local = !is_unique || partition_columns.iter().all(|it| term.contains(it));
     let kind = if is_local {
@@ -18,10 +24,34 @@ pub(super) fn spec_of(table: &Table, columns: &[String], is_unique: bool) -> Res
     } else {
         IndexKind::GlobalHash
     };
-    let columns: Vec<_> = term.iter().map(|&it| &table.columns()[it].name).collect();
-    let mut spec = IndexSpec::new("", table.name(), &columns, kind);
+    let mut spec = IndexSpec::new("new", table.name(), columns, kind);
     spec.unique = is_unique;
-    Ok(spec)
+    // Binding it checks it, and spells its names as the table does.
+    let bound = table
+        .clone()
+        .restore(vec![(TableId::default(), spec)], None)?;
+    Ok(bound.indexes()[0].spec().clone())
+}
+
+/// A column's name, or the text of an expression.
+fn item_of(item: &IndexColumn) -> Result<String> {
+    let mut plain = item.clone();
+    plain.column.expr = Expr::Identifier(Ident::new(spelled(strip_parens(&item.column.expr))));
+    if let name @ Expr::Identifier(_) = strip_parens(&item.column.expr) {
+        plain.column.expr = name.clone();
+    }
+    Ok(column_names(&[plain])?.remove(0))
+}
+
+/// What stands for a column or an expression in an index's default name.
+fn name_part(item: &str) -> &str {
+    let is_word =
+        |text: &str| !text.is_empty() && text.chars().all(|it| it.is_alphanumeric() || it == '_');
+    match item.split_once('(') {
+        Some((function, _)) if is_word(function) && item.ends_with(')') => function,
+        _ if item.contains(['(', '>', '|', '+', '*', '/']) => "expr",
+        _ => item,
+    }
 }
 
 /// PostgreSQL's name for an index, such as `t_a_idx`, with a number at its end if that `is_taken`.
@@ -30,7 +60,11 @@ pub(super) fn default_name(
     suffix: &str,
     is_taken: impl Fn(&str) -> bool,
 ) -> String {
-    let mut stem = format!("{}_{}", spec.table, spec.columns.join("_"));
+    let mut stem = format!(
+        "{}_{}",
+        spec.table,
+        Vec::from_iter(spec.columns.iter().map(|it| name_part(it))).join("_")
+    );
     while stem.len() + "_idx999".len() > limits::NAME_BYTES {
         stem.pop();
     }
@@ -105,7 +139,6 @@ pub(super) async fn create(
         alter_options,
     } = create;
     refuse(&[
-        (predicate.is_some(), "an index takes no WHERE"),
         (
             *nulls_distinct == Some(false),
             "NULLS NOT DISTINCT is not supported",
@@ -116,7 +149,9 @@ pub(super) async fn create(
         ),
     ])?;
     let table = scope.table(&table_name(table)?)?;
-    let mut spec = spec_of(&table, &column_names(columns)?, *unique)?;
+    let items = columns.iter().map(item_of).collect::<Result<Vec<_>>>()?;
+    let mut spec = spec_of(&table, &items, *unique)?;
+    spec.condition = predicate.as_ref().map(spelled);
     spec.kind = chosen_kind(using, with)?.unwrap_or(spec.kind);
     for column in include {
         let position = table.position(&column.value)?;

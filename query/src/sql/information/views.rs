@@ -218,7 +218,10 @@ fn constraints_of(table: &Table) -> Vec<Constraint<'_>> {
             key_columns: &table.spec().key,
         });
     }
-    for index in table.unique_indexes() {
+    for index in table
+        .unique_indexes()
+        .filter(|it| it.plain_term().is_some())
+    {
         constraints.push(Constraint {
             name: index.spec().name.clone(),
             kind: "UNIQUE",

@@ -18,7 +18,7 @@ use super::select_list::{self, OutputColumn};
 use super::syntax::{fold_case, last_part, quoted};
 use super::using::{self, JoinKind};
 use super::views::{self, Expansion};
-use super::{PRIME, grouping, keys, output_names, references, wildcards};
+use super::{PRIME, expansions, grouping, keys, output_names, references, wildcards};
 use crate::plan::{SCHEMA, Scope};
 use crate::sql::define::table_name;
 use crate::values::{VALUES_EXPR, call};
@@ -280,6 +280,7 @@ impl<'a> Binder<'a> {
 
     /// Binds one item of FROM.
     fn factor(&mut self, factor: &mut TableFactor) -> Result<Namespace> {
+        let is_scalar = expansions::rewrite(factor)?;
         let relation = match factor {
             TableFactor::Table {
                 name,
@@ -306,7 +307,12 @@ impl<'a> Binder<'a> {
                 let name = format!("subquery {}", self.subquery_count);
                 let alias = alias.get_or_insert_with(|| relations::new_alias(&name));
                 let columns = name_columns(alias, outputs);
-                Relation::new(fold_case(&alias.name), columns)
+                let relation = Relation::new(fold_case(&alias.name), columns);
+                if is_scalar {
+                    relation.scalar()
+                } else {
+                    relation
+                }
             }
             TableFactor::NestedJoin {
                 table_with_joins,

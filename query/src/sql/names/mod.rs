@@ -11,6 +11,7 @@
 //! is.
 
 mod binder;
+mod expansions;
 mod grouping;
 mod keys;
 mod namespace;

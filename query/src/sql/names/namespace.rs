@@ -24,6 +24,8 @@ pub(super) struct Relation {
     pub has_expiry: bool,
     /// Whether the first column is an `_id` that no wildcard stands for.
     pub hides_id: bool,
+    /// What its own name stands for, if it is a function that gives one column.
+    pub value: Option<Expr>,
 }
 
 /// A column that `*` stands for.
@@ -66,6 +68,15 @@ impl Relation {
             qualifier,
             columns,
             ..Self::default()
+        }
+    }
+
+    /// The same, with its name standing for its first column.
+    pub fn scalar(self) -> Self {
+        let first = self.columns.iter().flatten().next();
+        Self {
+            value: first.map(|name| qualified(&self.qualifier, name)),
+            ..self
         }
     }
 
@@ -145,11 +156,13 @@ impl Namespace {
         self.star.iter().any(|column| column.is_merged)
     }
 
-    /// The expression that must replace a bare `name`, if that names just one column, a merged one.
+    /// The expression that must replace a bare `name`, if that names just one column, a merged one, or else a
+    /// function of one column.
     pub fn merged(&self, name: &str) -> Option<&Expr> {
-        self.only(name)
-            .filter(|column| column.is_merged)
-            .map(|column| &column.expr)
+        let merged = self.only(name).filter(|column| column.is_merged);
+        let is_column = || self.relations.iter().any(|relation| relation.has(name));
+        let scalar = || self.relation(name).filter(|_| !is_column())?.value.as_ref();
+        merged.map(|column| &column.expr).or_else(scalar)
     }
 
     /// The column of this name, unless there is none or more than one.

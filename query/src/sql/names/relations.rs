@@ -54,6 +54,7 @@ pub(super) fn stored_table(scope: &Scope, qualifier: String, schema: Option<Stri
         types,
         has_expiry: (is_whole || scope.names_expiry) && table.expiry_position().is_some(),
         hides_id: is_whole && table.is_round_robin() && !scope.spellings.contains_key(ID_COLUMN),
+        value: None,
     }
 }
 

@@ -4,7 +4,7 @@ use withy_indexer::Bounds;
 use withy_model::{BoundFilter, Comparison, Index, IndexKind, Value};
 use withy_node::handle::KnownCatalog;
 
-use super::bind::Bound;
+use super::bind::{Bound, comparable};
 use crate::plan::successor;
 
 /// The most rows that a LIMIT and an OFFSET may come to.
@@ -26,6 +26,10 @@ pub(super) struct Access<'a> {
 impl<'a> Access<'a> {
     pub fn choose(bound: &Bound<'a>, catalog: &KnownCatalog) -> Option<Self> {
         let table = bound.table;
+        if let Some((expression, value)) = &bound.computed {
+            let mut ready = table.indexes().iter().filter(|it| catalog.is_ready(it));
+            return ready.find_map(|index| Self::by_expression(bound, index, expression, value));
+        }
         let by_key = Self::of(bound, None);
         if by_key.as_ref().is_some_and(|it| it.is_single) {
             return by_key;
@@ -40,6 +44,36 @@ impl<'a> Access<'a> {
         (best.is_single || is_short).then_some(best)
     }
 
+    /// The rows in which `expression` has `value`, if that is all that `index` is on. They come in no asked order.
+    fn by_expression(
+        bound: &Bound<'_>,
+        index: &'a Index,
+        expression: &str,
+        value: &Value,
+    ) -> Option<Self> {
+        let [column] = index.term() else { return None };
+        let is_single = index.spec().unique;
+        let is_short = bound.order.is_empty()
+            && bound
+                .limit
+                .is_some_and(|it| it.saturating_add(bound.offset) <= MOST_ROWS);
+        let is_it = index.plain_term().is_none()
+            && index.spec().condition.is_none()
+            && index.place_of(expression).is_some();
+        (is_it && (is_single || is_short)).then_some(())?;
+        let equal = vec![comparable(column, Comparison::Equal, value.clone())?];
+        Some(Self {
+            index: Some(index),
+            bounds: Bounds {
+                equal,
+                ..Bounds::default()
+            },
+            reverse: false,
+            is_single,
+            lacks_nulls: false,
+        })
+    }
+
     fn rank(&self) -> (bool, usize, bool) {
         let Bounds {
             equal, from, to, ..
@@ -51,7 +85,7 @@ impl<'a> Access<'a> {
     /// `None` if the key or the index cannot give the rows in the wanted order.
     fn of(bound: &Bound<'_>, index: Option<&'a Index>) -> Option<Self> {
         let table = bound.table;
-        let columns = index.map_or(table.key(), Index::term);
+        let columns = index.map_or(Some(table.key()), Index::plain_term)?;
         let filters_on = |position| {
             bound
                 .filters

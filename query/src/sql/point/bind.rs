@@ -8,7 +8,7 @@ use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use withy_model::{BoundFilter, Column, Comparison, Result, Table, Type, Value};
 use withy_node::handle::KnownCatalog;
 
-use super::syntax::{Item, Operand, Select};
+use super::syntax::{Item, Operand, Select, Verb};
 use crate::errors::from_arrow;
 use crate::sql::statement::Request;
 use crate::types::{array_of, field_of};
@@ -19,6 +19,8 @@ pub(super) struct Bound<'a> {
     pub positions: Vec<usize>,
     pub schema: SchemaRef,
     pub filters: Vec<BoundFilter>,
+    /// An expression, and the value that it must equal. Only an index on it can test that.
+    pub computed: Option<(String, Value)>,
     /// The positions of the columns of ORDER BY, each with whether it descends.
     pub order: Vec<(usize, bool)>,
     pub limit: Option<usize>,
@@ -62,7 +64,18 @@ impl<'a> Bound<'a> {
 
         let value_of = |operand: &Operand| operand.value(parameters);
         let mut filters = Vec::new();
+        let mut computed = None;
         for condition in &select.conditions {
+            if condition.is_computed {
+                let is_lookup =
+                    select.verb == Verb::Read && condition.comparison == Comparison::Equal;
+                (is_lookup && computed.is_none()).then_some(())?;
+                computed = Some((
+                    condition.column.clone(),
+                    value_of(condition.operand.as_ref()?),
+                ));
+                continue;
+            }
             let position = position_of(&condition.column)?;
             let comparison = condition.comparison;
             let value = match &condition.operand {
@@ -93,6 +106,7 @@ impl<'a> Bound<'a> {
             positions: items.iter().map(|it| it.0).collect(),
             schema: Arc::new(Schema::new(fields)),
             filters,
+            computed,
             order,
             limit: count(&select.limit)?,
             offset: count(&select.offset)?.unwrap_or(0),
@@ -109,7 +123,7 @@ impl<'a> Bound<'a> {
 }
 
 /// The value in its column's own type, if SQL is sure to compare the two just as the store does.
-fn comparable(column: &Column, comparison: Comparison, value: Value) -> Option<Value> {
+pub(super) fn comparable(column: &Column, comparison: Comparison, value: Value) -> Option<Value> {
     let is_equality = matches!(comparison, Comparison::Equal | Comparison::NotEqual);
     match (column.ty, value) {
         (Type::Bool, value @ Value::Bool(_))

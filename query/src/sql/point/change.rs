@@ -15,6 +15,7 @@ use withy_node::handle::{KnownCatalog, TableRights};
 
 use super::bind::Bound;
 use super::syntax::{Assignment, Select, Source, Verb};
+use crate::progress;
 use crate::sql::statement::{Kind, Request};
 use crate::sql::write::{
     Cells, Changes, Mutation, Outcome, Step, Work, check_assignable, fill, given,
@@ -29,6 +30,7 @@ pub(in crate::sql) struct Change<'a> {
 /// The one key that the conditions allow, and those that are about other columns.
 fn key_of(bound: &Bound<'_>) -> Option<(Bytes, Vec<Filter>)> {
     let table = bound.table;
+    bound.computed.is_none().then_some(())?;
     let mut others: Vec<_> = bound.filters.iter().collect();
     let mut values = Vec::new();
     for &position in table.key() {
@@ -171,7 +173,7 @@ impl<'a> Change<'a> {
             let column = &table.columns()[position];
             let is_unique = table
                 .unique_indexes()
-                .any(|it| it.term().contains(&position));
+                .any(|it| it.inputs().contains(&position));
             if is_unique
                 || table.key().contains(&position)
                 || table.expiry_position() == Some(position)
@@ -299,7 +301,11 @@ impl<'a> Change<'a> {
         } else if *verb == Verb::Delete {
             changes.delete(key);
         } else if *verb == Verb::Lock {
-            txn.claim(table, &keys, &[true], Wait::Queue).await?;
+            progress::during(
+                progress::A_ROW,
+                txn.claim(table, &keys, &[true], Wait::Queue),
+            )
+            .await?;
         }
         changes.check(work).await?;
         changes.write(work);

@@ -60,6 +60,12 @@ impl Points {
             .filter(|it| it.verb == Verb::Read && request.strategy == Strategy::Auto)
     }
 
+    /// Whether the request has the form of a point statement that reads some rows.
+    pub fn may_read(&self, request: &Request) -> bool {
+        self.of_read(request)
+            .is_some_and(|it| !it.conditions.is_empty())
+    }
+
     /// The request as a statement of a transaction, which may yet decline.
     pub(super) fn change<'a>(&self, request: &'a Request) -> Option<Change<'a>> {
         Some(Change::new(self.parse(&request.text)?, request))

@@ -146,7 +146,7 @@ impl Run<'_> {
         };
         let entries = Extent {
             table: index.id(),
-            keys: withy_indexer::key_range(table, index, bounds)?,
+            keys: withy_indexer::key_range(index, bounds)?,
         };
         Ok(vec![entries, Extent::whole(table.id())])
     }

@@ -9,8 +9,8 @@
 //! DELETE FROM table WHERE .. [RETURNING ..]
 //! ```
 //!
-//! A condition compares a column with a literal or a parameter, or tests it for NULL. All names are
-//! given in lower case.
+//! A condition compares a column with a literal or a parameter, or tests it for NULL. Or it says that a function of
+//! a column, or a part of its JSON, equals one. All names are given in lower case.
 
 use std::collections::HashMap;
 
@@ -22,6 +22,7 @@ use withy_model::{Comparison, Decimal, ID_COLUMN, Value};
 
 use crate::plan::SCHEMA;
 use crate::sql::dialect::Grammar;
+use crate::sql::tokens::spell;
 
 /// Words that may mean something else where a name could stand, beside the parser's own lists.
 const NO_NAMES: [&str; 22] = [
@@ -106,7 +107,9 @@ pub(super) enum Item {
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Condition {
+    /// A column's name, or with `is_computed` the text of an expression.
     pub column: String,
+    pub is_computed: bool,
     pub comparison: Comparison,
     /// `None` in a test for NULL.
     pub operand: Option<Operand>,
@@ -398,10 +401,11 @@ impl Cursor {
     }
 
     fn condition(&mut self, all: &mut Vec<Condition>) -> Option<()> {
-        let column = self.column()?;
+        let (column, is_computed) = self.subject()?;
         let mut add = |comparison, operand| {
             all.push(Condition {
                 column: column.clone(),
+                is_computed,
                 comparison,
                 operand,
             });
@@ -430,6 +434,33 @@ impl Cursor {
             add(comparison, Some(self.operand()?));
         }
         Some(())
+    }
+
+    /// Takes `column`, `column -> 'a' ->> 'b'`, or a function of either. Returns whether it is more than a column.
+    fn subject(&mut self) -> Option<(String, bool)> {
+        let mut tokens = Vec::new();
+        if let [.., Token::LParen, Token::Word(_)] = self.tokens[..] {
+            tokens.extend([self.tokens.pop()?, self.tokens.pop()?]);
+        }
+        let is_call = !tokens.is_empty();
+        let column = self.column()?;
+        tokens.push(Token::make_word(&column, Some('"')));
+        while let [
+            ..,
+            Token::SingleQuotedString(_),
+            Token::Arrow | Token::LongArrow | Token::HashLongArrow,
+        ] = self.tokens[..]
+        {
+            tokens.extend([self.tokens.pop()?, self.tokens.pop()?]);
+        }
+        if is_call {
+            tokens.push(self.tokens.pop_if(|it| *it == Token::RParen)?);
+        }
+        Some(if tokens.len() == 1 {
+            (column, false)
+        } else {
+            (spell(&tokens), true)
+        })
     }
 
     fn operand(&mut self) -> Option<Operand> {

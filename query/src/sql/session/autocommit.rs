@@ -10,6 +10,7 @@ use withy_node::handle::transaction::{Setback, Transaction};
 
 use super::receipts::{Earlier, Receipts};
 use crate::exec::tasks::Executor;
+use crate::progress::committing;
 use crate::sql::write::{Mutation, Open, Outcome, Work};
 
 enum Ended {
@@ -75,8 +76,8 @@ async fn commit(
         };
         let txn = &mut work.open.txn;
         let committed = match receipts {
-            Some(receipts) => receipts.commit(txn, &outcome).await,
-            None => txn.commit(None).await.map(|_| None),
+            Some(receipts) => committing(receipts.commit(txn, &outcome)).await,
+            None => committing(txn.commit(None)).await.map(|_| None),
         };
         let error = match committed {
             Ok(earlier) => return Ok(earlier.map_or(Ended::Committed(outcome), Ended::Before)),

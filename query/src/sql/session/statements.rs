@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use datafusion::sql::sqlparser::ast;
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
+use withy_model::timeout::Setting;
 use withy_model::{Error, Reason, Result, Role, levels};
 use withy_node::handle::transaction::{Setback, conflict};
 
@@ -17,6 +18,8 @@ use super::control::Control;
 use super::receipts::Receipts;
 use crate::exec::tasks::Executor;
 use crate::plan::Scope;
+use crate::progress;
+use crate::running::{Running, Statement};
 use crate::sql::answer::Answer;
 use crate::sql::define;
 use crate::sql::point::Points;
@@ -28,6 +31,7 @@ use crate::sql::write::{Open, Outcome, Work, has_locks, insert_at_level_one};
 pub(crate) struct Statements {
     pub executor: Arc<Executor>,
     pub points: Arc<Points>,
+    pub running: Arc<Running>,
 }
 
 /// What a statement may do.
@@ -62,16 +66,29 @@ fn answer_of(outcome: Option<Outcome>) -> Result<Answer> {
 }
 
 impl Statements {
-    pub fn new(executor: Arc<Executor>) -> Self {
+    pub fn new(executor: Arc<Executor>, running: Arc<Running>) -> Self {
         Self {
             executor,
             points: Arc::default(),
+            running,
         }
+    }
+
+    /// Lists a statement that is in no session.
+    pub fn begin(&self, request: &Request) -> Statement {
+        self.running
+            .open(None)
+            .begin(&request.text, &request.requester, request.timeout)
+    }
+
+    /// As [`Self::run`], for a statement that is in no session.
+    pub async fn run_alone(&self, request: Request, role: Role) -> Result<Answer> {
+        Answer::of_statement(self.begin(&request), self.run(request, role)).await
     }
 
     /// Runs a statement as a transaction of its own. A query runs as its answer is read, and any other
     /// is done by the time that this returns.
-    pub async fn run(&self, request: Request, role: Role) -> Result<Answer> {
+    pub(crate) async fn run(&self, request: Request, role: Role) -> Result<Answer> {
         let node = &self.executor.context.node;
         let rights = Rights {
             role,
@@ -99,6 +116,11 @@ impl Statements {
                 return answer_of(Some(outcome));
             }
             claim = receipts.and_then(|it| it.claim_made());
+        }
+        if Setting::parse(&request.text).is_some() {
+            return Err(Error::invalid(
+                "SET statement_timeout needs a session; give the statement a timeout of its own",
+            ));
         }
         if Control::parse(&request.text)?.is_some() {
             return Err(Error::invalid(
@@ -153,6 +175,7 @@ impl Statements {
             }
             if let Kind::Define | Kind::Truncate = kind {
                 let scope = parsed.scope(context).await?;
+                progress::note_defining();
                 return define::run(&self.executor, scope, parsed.syntax, &request).await;
             }
             let point = self.points.change(&request);

@@ -6,11 +6,12 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use withy_indexer::{check_terms, entry_of, name_row, violation};
+use withy_indexer::{about_row, check_terms, entry_of, name_row, violation};
 use withy_model::{Error, Index, KeyRange, Reason, Result, Table, Value};
 use withy_node::handle::transaction::{NewRow, Wait, term_of};
 
 use super::work::{Step, Work};
+use crate::progress;
 
 pub(super) struct RowChange {
     /// The key of the row that it replaces or deletes.
@@ -41,7 +42,7 @@ pub(in crate::sql) struct Changes {
 
 pub(super) fn key_twice(table: &Table, key: &[u8]) -> Error {
     let message = format!("two rows have the key {}", name_row(table, key));
-    Error::new(Reason::UniqueViolation, message)
+    about_row(Error::new(Reason::UniqueViolation, message), table, key)
 }
 
 pub(super) fn key_taken(table: &Table, key: &[u8]) -> Error {
@@ -50,7 +51,7 @@ pub(super) fn key_taken(table: &Table, key: &[u8]) -> Error {
         table.name(),
         name_row(table, key)
     );
-    Error::new(Reason::UniqueViolation, message)
+    about_row(Error::new(Reason::UniqueViolation, message), table, key)
 }
 
 impl Changes {
@@ -58,7 +59,7 @@ impl Changes {
     pub fn new(table: &Arc<Table>, is_written: impl Fn(&usize) -> bool) -> Self {
         let unique = table
             .unique_indexes()
-            .filter(|it| it.term().iter().any(&is_written));
+            .filter(|it| it.inputs().iter().any(&is_written));
         let terms = |index: &Index| Terms {
             index: index.clone(),
             terms: Vec::new(),
@@ -138,10 +139,13 @@ impl Changes {
             .filter_map(|it| it.old_key.clone())
             .collect();
         let found = vec![true; old_keys.len()];
-        work.open
-            .txn
-            .claim(&self.table, &old_keys, &found, Wait::Queue)
-            .await?;
+        progress::during(
+            progress::A_ROW,
+            work.open
+                .txn
+                .claim(&self.table, &old_keys, &found, Wait::Queue),
+        )
+        .await?;
         let has_new_keys = self
             .all
             .iter()

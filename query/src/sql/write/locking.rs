@@ -23,6 +23,7 @@ use super::syntax::{check_row_wise, numbered, parse_query};
 use super::work::Step;
 use crate::errors::{from_arrow, from_datafusion};
 use crate::plan::{SharedRows, Temporary};
+use crate::progress;
 use crate::sql::answer::Rows;
 use crate::sql::clauses::refuse;
 use crate::sql::literals::constant;
@@ -326,12 +327,13 @@ pub(super) async fn run(planned: &mut Planned<'_, '_>, mut query: Box<Query>) ->
                     ))
                     .into());
                 }
-                planned
+                let is_wanted = vec![true; keys.len()];
+                let claim = planned
                     .work
                     .open
                     .txn
-                    .claim(&locked.table, &keys, &vec![true; keys.len()], wait)
-                    .await?;
+                    .claim(&locked.table, &keys, &is_wanted, wait);
+                progress::during(progress::A_ROW, claim).await?;
             }
             batch
         }

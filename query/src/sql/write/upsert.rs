@@ -24,6 +24,7 @@ use super::work::{Step, Work};
 use crate::plan::Scope;
 use crate::sql::answer::Rows;
 use crate::sql::names::{binary, last_part, qualified};
+use crate::sql::tokens::CONDITION_MARK;
 use crate::types::schema_of;
 
 /// The name of the proposed row in DO UPDATE.
@@ -72,11 +73,25 @@ impl<'a> Upsert<'a> {
                 });
             }
             Some(ConflictTarget::Columns(names)) => {
-                let named = table.positions(names.iter().map(|it| it.value.as_str()))?;
-                let is_named = |all: &[usize]| {
-                    all.len() == named.len() && all.iter().all(|it| named.contains(it))
+                let mut items: Vec<_> = names.iter().map(|it| it.value.as_str()).collect();
+                let condition = items
+                    .pop_if(|it| it.starts_with(CONDITION_MARK))
+                    .map(|it| &it[CONDITION_MARK.len()..]);
+                let is_expression =
+                    |item: &&str| item.contains(' ') && table.position(item).is_err();
+                let named =
+                    table.positions(items.iter().copied().filter(|it| !is_expression(it)))?;
+                let is_key = named.len() == items.len()
+                    && named.len() == table.key().len()
+                    && named.iter().all(|it| table.key().contains(it));
+                let is_named = |index: &&Index| {
+                    let places: Option<HashSet<_>> =
+                        items.iter().map(|it| index.place_of(it)).collect();
+                    places.is_some_and(|it| it.len() == index.term().len())
+                        && (index.spec().condition.is_none()
+                            || condition.is_some_and(|it| index.has_condition(it)))
                 };
-                (is_named(table.key()), unique.find(|it| is_named(it.term())))
+                (is_key, unique.find(is_named))
             }
             Some(ConflictTarget::OnConstraint(name)) => {
                 let name = last_part(name).unwrap_or_default();

@@ -13,6 +13,7 @@ use withy_node::handle::{NodeHandle, TableRights};
 use crate::context::QueryContext;
 use crate::exec::tasks::Executor;
 use crate::plan::{Scope, TransactionView};
+use crate::progress;
 use crate::sql::answer::Rows;
 
 /// What it takes to keep a written row, beside its key and its body.
@@ -191,7 +192,7 @@ impl<'a> Work<'a> {
             let names = statement.table_names();
             let tables = names.iter().filter_map(|name| catalog.table(name).cloned());
             let tables = tables.filter(|table| statement.rights().allows(table));
-            self.open.txn.lock(tables.collect()).await?;
+            progress::during(progress::A_TABLE, self.open.txn.lock(tables.collect())).await?;
         }
         self.origin.number = 0;
         self.has_unchecked_terms = false;

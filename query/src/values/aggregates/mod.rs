@@ -20,7 +20,7 @@ use datafusion::logical_expr::AggregateUDF;
 
 pub(super) use self::calls::coerce;
 pub(super) use self::sliding::sliding_replacement;
-use self::udaf::{Aggregate, Method};
+pub(super) use self::udaf::{Aggregate, Method};
 
 /// Whether the aggregate keeps every row of a group until the group ends.
 pub(crate) fn buffers_rows(function: &AggregateUDF) -> bool {

@@ -21,7 +21,7 @@ type Finalize = fn(&[ArrayRef]) -> Result<ScalarValue>;
 
 /// How an aggregate computes its result.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Method {
+pub(in crate::values) enum Method {
     /// Creates a [fold](super::fold). The argument says whether it must be able to retract rows.
     Fold(fn(bool) -> Box<dyn Accumulator>),
     /// Takes all the rows, in the order that the call asks for.
@@ -34,7 +34,7 @@ pub(super) enum Method {
 /// The definition of an aggregate. Its arguments are not cast for it, so `method` must read every
 /// type that `returns` accepts.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Aggregate {
+pub(in crate::values) struct Aggregate {
     pub name: &'static str,
     /// Describes the arguments, for an error message.
     pub takes: &'static str,

@@ -1,10 +1,11 @@
-//! `upper`, `lower` and `initcap`, by Unicode's simple case mapping: each character maps to exactly
-//! one, whatever its context. So `ß` has no capital.
+//! `upper`, `lower` and `initcap`, by the case mapping that stored expressions have too.
 
 use std::sync::LazyLock;
 
 use datafusion::error::Result;
 use regex::Regex;
+pub(super) use withy_model::case::{lower, upper};
+use withy_model::case::{to_lower, to_upper};
 
 use super::overloads::SqlType::Text;
 use super::overloads::{Overload, TextFunction};
@@ -18,47 +19,12 @@ pub(super) fn definitions() -> [TextFunction; 3] {
     ]
 }
 
-pub(super) fn upper(character: char) -> char {
-    // For a Greek letter with an iota subscript, Rust's full mapping gives two capitals, though a
-    // single one exists too.
-    let shifted = |distance: u32| char::from_u32(u32::from(character) + distance);
-    let capital = match character {
-        '\u{1f80}'..='\u{1f87}' | '\u{1f90}'..='\u{1f97}' | '\u{1fa0}'..='\u{1fa7}' => shifted(8),
-        '\u{1fb3}' | '\u{1fc3}' | '\u{1ff3}' => shifted(9),
-        _ => {
-            let mut capitals = character.to_uppercase();
-            if capitals.len() == 1 {
-                capitals.next()
-            } else {
-                None
-            }
-        }
-    };
-    capital.unwrap_or(character)
-}
-
-pub(super) fn lower(character: char) -> char {
-    character.to_lowercase().next().unwrap_or(character)
-}
-
 fn upper_text<'a>(row: &Row<'a>) -> Result<Value<'a>> {
-    let text = row.text(0);
-    let mapped: String = if text.is_ascii() {
-        text.to_ascii_uppercase()
-    } else {
-        text.chars().map(upper).collect()
-    };
-    Ok(Value::Text(mapped.into()))
+    Ok(Value::Text(to_upper(row.text(0)).into()))
 }
 
 fn lower_text<'a>(row: &Row<'a>) -> Result<Value<'a>> {
-    let text = row.text(0);
-    let mapped: String = if text.is_ascii() {
-        text.to_ascii_lowercase()
-    } else {
-        text.chars().map(lower).collect()
-    };
-    Ok(Value::Text(mapped.into()))
+    Ok(Value::Text(to_lower(row.text(0)).into()))
 }
 
 fn initcap<'a>(row: &Row<'a>) -> Result<Value<'a>> {

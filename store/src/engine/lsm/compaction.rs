@@ -2,6 +2,7 @@
 //! output.
 
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -126,6 +127,66 @@ impl Compactor {
         let _flushing = lsm.get_flush_lock();
         let bytes = lsm.current_version().l0().size();
         Ok(lsm.l0_run_count() >= MAX_RUNS / 2 && self.compact(Arc::new(PullDown(0, 0)), bytes)?)
+    }
+
+    /// A major compaction, which leaves out all that was removed or replaced before. Returns whether there was room, and
+    /// then only once the old tables' files are gone.
+    pub fn merge_all(&self) -> io::Result<bool> {
+        let tree = &self.tree;
+        let written = *tree.written.lock();
+        tree.sync(Duration::ZERO)?;
+        // A merge keeps the old values that an open view may read.
+        self.release_until(|| tree.views.oldest() >= written)?;
+        let tables = self.lock_tables();
+        let Ok(reservation) = tree.disk.reserve(tree.lsm.disk_space()) else {
+            return Ok(false);
+        };
+        let merge = || {
+            tree.lsm
+                .major_compact(self.table_bytes, tree.views.oldest())
+                .map_err(from_lsm_error)
+        };
+        let first_new = tree.lsm.next_table_id();
+        match tree.write_tables(merge) {
+            Err(cause) if cause.kind() == io::ErrorKind::StorageFull => return Ok(false),
+            outcome => outcome?,
+        }
+        let version = tree.lsm.current_version();
+        let is_old =
+            |id: u64| id < first_new && version.iter_tables().all(|table| table.id() != id);
+        let mut old_files = Vec::new();
+        for file in std::fs::read_dir(tree.lsm.tree_config().path.join("tables"))? {
+            let file = file?;
+            let id = file.file_name().to_str().and_then(|it| it.parse().ok());
+            old_files.extend(id.is_some_and(is_old).then(|| file.path()));
+        }
+        drop((version, reservation, tables));
+        // A table that was being flushed meanwhile has an old id too, and joins the tree.
+        let is_gone = |path: &PathBuf| {
+            !path.exists()
+                || tree
+                    .lsm
+                    .current_version()
+                    .iter_tables()
+                    .any(|it| *it.path == *path)
+        };
+        self.release_until(|| old_files.iter().all(is_gone))?;
+        Ok(true)
+    }
+
+    /// Deletes the files that no view reads, until `is_done`.
+    fn release_until(&self, is_done: impl Fn() -> bool) -> io::Result<()> {
+        loop {
+            self.tree.release_old_versions()?;
+            self.tree.remove_orphans();
+            if is_done() {
+                return Ok(());
+            }
+            if self.tree.backlog.lock().is_closing {
+                return Err(io::ErrorKind::Interrupted.into());
+            }
+            std::thread::sleep(POLL_INTERVAL / 20);
+        }
     }
 
     /// An upper estimate of what a merge writes, which may be its input uncompressed.

@@ -106,6 +106,10 @@ impl Engine for Lsm {
     fn reclaim(&self, freed_bytes: u64, should_continue: &dyn Fn() -> bool) -> io::Result<bool> {
         self.reclaimer.reclaim(freed_bytes, should_continue)
     }
+
+    fn purge(&self) -> io::Result<bool> {
+        self.compactor.merge_all()
+    }
 }
 
 #[cfg(test)]

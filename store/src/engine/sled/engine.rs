@@ -77,12 +77,12 @@ impl Sled {
         })
     }
 
-    /// Replaces the database with a copy that has no gaps, if that fits on the disk.
+    /// Replaces the database with a copy that has no gaps, if that fits on the disk. Returns whether it did.
     fn replace_by_copy(
         &self,
         waste: &mut Waste,
         should_continue: &dyn Fn() -> bool,
-    ) -> io::Result<()> {
+    ) -> io::Result<bool> {
         let began = Instant::now();
         let copy = self.path.with_extension("copy");
         let is_whole = match self.copy_to(&copy, should_continue) {
@@ -102,7 +102,7 @@ impl Sled {
             waste.removed_bytes = 0;
             waste.next_copy_at = Instant::now() + began.elapsed() * BACKOFF_FACTOR;
         }
-        Ok(())
+        Ok(is_whole)
     }
 
     /// Copies the database to `path`, and returns whether the copy is whole. The caller holds the
@@ -182,6 +182,11 @@ impl Engine for Sled {
             .set_headroom(HEADROOM_RESERVES * self.disk.reserve_bytes());
         self.writing.lock().next_copy_at = Instant::now();
         Ok(())
+    }
+
+    /// Writers wait meanwhile.
+    fn purge(&self) -> io::Result<bool> {
+        self.replace_by_copy(&mut self.writing.lock(), &|| true)
     }
 
     /// Replaces the database with a copy, if the disk is short and that fits. After removals it

@@ -54,6 +54,8 @@ pub(crate) struct SavedIndex {
     kind: IndexKind,
     unique: bool,
     include: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    condition: Option<String>,
     /// False if the index was still being built, in which case the rows may violate it.
     pub ready: bool,
 }
@@ -116,7 +118,14 @@ impl SavedTable {
     pub fn needs_format_2(&self) -> bool {
         let has_retention = self.expiring || self.ttl.is_some() || self.history.is_some();
         let columns = parse_columns(&self.columns.join(", ")).unwrap_or_default();
-        has_retention || !self.checks.is_empty() || columns.iter().any(|it| it.is_serial())
+        let is_computed = |index: &SavedIndex| {
+            self.definition()
+                .is_ok_and(|table| index.spec(&self.name).newest_feature(&table).is_some())
+        };
+        has_retention
+            || self.indexes.iter().any(is_computed)
+            || !self.checks.is_empty()
+            || columns.iter().any(|it| it.is_serial())
     }
 
     /// The definition that the pieces are encoded with, and that a restore creates.
@@ -168,6 +177,7 @@ impl SavedIndex {
             kind: spec.kind,
             unique: spec.unique,
             include: spec.include.clone(),
+            condition: spec.condition.clone(),
             ready,
         }
     }
@@ -176,6 +186,7 @@ impl SavedIndex {
         let mut spec = IndexSpec::new(self.name.as_str(), table, &self.columns, self.kind);
         spec.unique = self.unique;
         spec.include.clone_from(&self.include);
+        spec.condition.clone_from(&self.condition);
         spec
     }
 }

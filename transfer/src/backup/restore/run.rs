@@ -10,6 +10,7 @@ use super::plan::{Plan, Task};
 use super::retention;
 use super::select::{RestoreOptions, select};
 use crate::backup::catalog::current_origin;
+use crate::backup::check::check_piece;
 use crate::backup::format::manifest::Manifest;
 use crate::backup::progress::{Progress, Report, Summary};
 use crate::backup::storage::Location;
@@ -104,10 +105,7 @@ impl Restorer<'_> {
                 self.client.require_level(feature).await?;
             }
             for piece in task.pieces_left() {
-                let records = piece.read(self.location).await?;
-                for row in records.rows(&task.definition) {
-                    row.map_err(|error| self.location.damaged(error))?;
-                }
+                check_piece(piece, &task.definition, self.location).await?;
                 done += u64::from(piece.rows);
                 self.show("checking", done, total);
             }
@@ -221,11 +219,7 @@ impl Restorer<'_> {
                 built += 1;
                 continue;
             };
-            let is_violated = matches!(
-                error.reason,
-                Reason::UniqueViolation | Reason::LimitExceeded
-            );
-            if !is_violated {
+            if !error.is_index_refusal() {
                 return Err(error.context(format_args!("index {name}")));
             }
             if index.ready {

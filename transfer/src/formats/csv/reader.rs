@@ -3,6 +3,9 @@
 //! No value is dropped silently: every cell that holds one has a name above it, or the file is
 //! refused.
 
+use std::io::{self, Write};
+
+use crate::formats::CAUSE_FIELD;
 use withy_model::{Error, Result, excerpt};
 
 use super::delimiter::{SAMPLE_ROWS, choose_delimiter, seek_header};
@@ -52,6 +55,10 @@ fn header_names(header: &Record, notices: &mut Vec<String>) -> Vec<String> {
         notices.push("the first column has no name in the header, so it is called column1".into());
     }
     names
+}
+
+fn quoted(text: &str) -> String {
+    format!("\"{}\"", text.replace('"', "\"\""))
 }
 
 impl CsvReader {
@@ -105,6 +112,15 @@ impl CsvReader {
             unguarded_cells,
             notices,
         })
+    }
+
+    /// What stands between two cells.
+    fn separator(&self) -> String {
+        format!(
+            "{}{}",
+            char::from(self.splitter.delimiter),
+            if self.splitter.padded { " " } else { "" }
+        )
     }
 
     /// Says how `record` is too short for the header, or has a value with no name above it.
@@ -163,7 +179,8 @@ impl RecordReader for CsvReader {
         if !self.splitter.read(record)? {
             return Ok(false);
         }
-        self.check_width(record)?;
+        self.check_width(record)
+            .map_err(|error| record.malformed(error))?;
         let is_null_row = record.cells().all(|cell| match cell.field {
             0 => cell.syntax == Syntax::Unquoted && cell.text == NULL_ROW,
             _ => cell.is_blank(),
@@ -174,6 +191,24 @@ impl RecordReader for CsvReader {
         record.map_fields(&self.fields);
         self.unguarded_cells += record.unguard(self.guard);
         Ok(true)
+    }
+
+    fn keep_text(&mut self) {
+        self.splitter.text = Some(String::new());
+    }
+
+    fn rejects_header(&self) -> String {
+        let names = self
+            .fields
+            .iter()
+            .map(|field| field.map_or(String::new(), |it| quoted(&self.names[it])));
+        let all = Vec::from_iter([CAUSE_FIELD.to_owned()].into_iter().chain(names));
+        all.join(&self.separator()) + "\n"
+    }
+
+    fn write_rejected(&self, _: &Record, cause: &str, out: &mut dyn Write) -> io::Result<()> {
+        let text = self.splitter.text.as_deref().unwrap_or_default();
+        writeln!(out, "{}{}{text}", quoted(cause), self.separator())
     }
 
     fn explain_name(&self, error: Error) -> Error {

@@ -21,6 +21,8 @@ pub(super) struct Splitter {
     indents: Vec<bool>,
     /// How many blank rows were skipped.
     pub blank_rows: u64,
+    /// The lines of the last row as they stood, if those are kept.
+    pub text: Option<String>,
 }
 
 impl Splitter {
@@ -33,6 +35,7 @@ impl Splitter {
             padded: delimiter != b' ',
             indents: Vec::new(),
             blank_rows: 0,
+            text: None,
         };
         splitter.split(record)?;
         if record.is_blank() && !splitter.read(record)? {
@@ -60,6 +63,9 @@ impl Splitter {
     fn split(&mut self, record: &mut Record) -> Result<()> {
         record.start(self.lines.number());
         self.indents.clear();
+        if let Some(text) = &mut self.text {
+            self.lines.content().clone_into(text);
+        }
         let mut at = 0;
         for place in 0..CELLS {
             if self.padded {
@@ -85,13 +91,14 @@ impl Splitter {
                 None => return Ok(()),
                 Some(&byte) if byte == self.delimiter => at += 1,
                 Some(_) => {
-                    return Err(Error::invalid(format!(
+                    let error = Error::invalid(format!(
                         "line {}, column {}: {} follows the closing quote; a quote may be left \
                          open, one inside a cell may not be doubled, or the file needs --delimiter",
                         record.line,
                         place + 1,
                         excerpt(&self.lines.content()[at..])
-                    )));
+                    ));
+                    return Err(record.malformed(error));
                 }
             }
         }
@@ -135,10 +142,16 @@ impl Splitter {
                              of 32 MiB"
                         )));
                     }
+                    if let Some(text) = &mut self.text {
+                        text.push_str(self.lines.ending());
+                    }
                     if !self.lines.advance()? {
                         return Err(Error::invalid(format!(
                             "line {line}, column {column}: a quote is never closed"
                         )));
+                    }
+                    if let Some(text) = &mut self.text {
+                        text.push_str(self.lines.content());
                     }
                 }
             }

@@ -1,7 +1,9 @@
 //! Reads JSON Lines as records. A cell keeps its JSON text unparsed, so that no digit of a number
 //! is lost.
 
+use crate::formats::CAUSE_FIELD;
 use std::collections::HashMap;
+use std::io::{self, Write};
 
 use withy_model::{Error, Result, json_fields, limits};
 
@@ -84,15 +86,15 @@ impl RecordReader for JsonReader {
         }
         let line = self.lines.number();
         let object = self.lines.content().trim();
+        record.start(line);
         let mut members = json_fields(object).map_err(|error| {
             let advice = advise_on_bad_line(object, self.names.is_empty());
             // The parser saw this line alone, so its own line number would mislead.
             let problem = error.message.replace(" at line 1 column ", " at byte ");
-            Error::invalid(format!("line {line}: {problem}{advice}"))
+            record.malformed(Error::invalid(format!("line {line}: {problem}{advice}")))
         })?;
         let json_nulls = take_json_nulls(&mut members)
-            .map_err(|error| error.context(format_args!("line {line}")))?;
-        record.start(line);
+            .map_err(|error| record.malformed(error.context(format_args!("line {line}"))))?;
         for (place, (name, json)) in members.into_iter().enumerate() {
             // Most files have the same fields in the same order on every line, which saves the
             // lookup.
@@ -122,5 +124,20 @@ impl RecordReader for JsonReader {
             record.end_cell(field, syntax);
         }
         Ok(true)
+    }
+
+    fn write_rejected(&self, _: &Record, cause: &str, out: &mut dyn Write) -> io::Result<()> {
+        let line = self.lines.content().trim();
+        let fields = line.strip_prefix('{').unwrap_or(line);
+        let comma = if fields.trim_start().starts_with('}') {
+            ""
+        } else {
+            ","
+        };
+        writeln!(
+            out,
+            "{{\"{CAUSE_FIELD}\":{}{comma}{fields}",
+            serde_json::Value::from(cause)
+        )
     }
 }
