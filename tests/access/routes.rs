@@ -30,7 +30,8 @@ const PAGES: [&str; 7] = [
 
 const READS: &str = "Get BatchGet Scan StreamScan Find OpenSnapshot RenewSnapshot CloseSnapshot GetTable ListTables \
                      GetIndex ListIndexes GetStatus GetLayout ListPartitions GetRebalance GetHotSpots Join Sql Explain \
-                     Session GetActivity Watch ListHistories ListViews GetTableJob ListFunctions Call";
+                     Session GetActivity Watch ListHistories ListViews GetTableJob ListFunctions Call \
+                     ListQueries CancelQuery";
 const WRITES: &str = "Put Delete Update BatchWrite LoadBlock Txn Lock Unlock";
 
 fn paths() -> Vec<String> {

@@ -2,6 +2,7 @@
 //! into any cluster, or is refused.
 
 mod beside;
+mod chosen;
 mod expiry;
 mod hiding;
 mod load;

@@ -2,7 +2,10 @@
 //! their tables.
 
 mod builds;
+#[cfg(feature = "sql")]
+mod computed;
 mod constraints;
+mod cursors;
 mod faults;
 mod flights;
 mod lookups;

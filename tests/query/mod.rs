@@ -32,6 +32,7 @@ mod random;
 mod readers;
 mod refusals;
 mod resends;
+pub mod running;
 mod scripts;
 mod slices;
 mod stalls;

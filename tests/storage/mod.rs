@@ -1,4 +1,4 @@
-//! What nodes keep on disk: durability through crashes, full and failing disks, large rows, and the
+//! What nodes keep on disk: durability through crashes, full and failing disks, large rows, erasure, and the
 //! formats of earlier releases.
 
 mod disk;
@@ -6,3 +6,5 @@ mod durability;
 mod formats;
 mod full_disk;
 mod large_rows;
+#[cfg(feature = "sql")]
+mod purge;

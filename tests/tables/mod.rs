@@ -5,4 +5,5 @@ mod checks;
 mod definitions;
 mod flights;
 mod import;
+mod reloads;
 mod stopped_imports;

@@ -1,4 +1,5 @@
-//! Writes change the indexed values (terms) of rows. At one snapshot, every kind of index must find
+//! Writes change the indexed values (terms) of rows. At one snapshot, every kind of index, on an
+//! expression and on some rows too, must find
 //! exactly what a scan does.
 
 use std::rc::Rc;
@@ -10,16 +11,21 @@ use rand::Rng;
 use rand::seq::IndexedRandom;
 use serde::Serialize;
 use tokio::time::sleep;
-use withy_client::{Client, Condition, Error, Partitioning, Reason, Result, Row, Scan};
+use withy_client::{Client, Condition, Error, IndexKind, IndexSpec, Partitioning, Reason, Result, Row, Scan};
 
 use super::{Worker, Workload};
 use crate::chaos::history::{History, Log};
-use crate::harness::{create_items, index_sizes, int_in, item, key};
+use crate::harness::{build_index, create_items, index_sizes, int_in, item, key};
 
 pub const TABLE: &str = "items";
 /// An index that the operator builds and drops, over and over.
 pub const TRANSIENT_INDEX: &str = "items_passing";
-const INDEXES: [&str; 4] = ["items_local", "items_hash", "items_range", TRANSIENT_INDEX];
+/// Both are on `size + 100`.
+const EXPRESSION_INDEXES: [&str; 2] = ["items_computed", "items_computed_locally"];
+const OFFSET: i64 = 100;
+/// It has the rows whose size and id add up to an even number, so writes move rows into it and out.
+const PARTIAL_INDEX: &str = "items_even";
+const INDEXES: [&str; 7] = ["items_local", "items_hash", "items_range", EXPRESSION_INDEXES[0], EXPRESSION_INDEXES[1], PARTIAL_INDEX, TRANSIENT_INDEX];
 const ROWS: i64 = 60;
 const TERMS: i64 = 3;
 
@@ -46,8 +52,9 @@ async fn compare(worker: &Worker, name: &str, term: i64) -> Result<Found> {
     let table = worker.table(TABLE);
     let index = worker.client.index(name).await?;
     let snapshot = table.snapshot().await?;
+    let offset = if EXPRESSION_INDEXES.contains(&name) { OFFSET } else { 0 };
     let found: Vec<Row> = index
-        .find(Scan::default().equal(term).at(&snapshot))
+        .find(Scan::default().equal(term + offset).at(&snapshot))
         .try_collect()
         .await?;
     let mut all: Vec<Row> = table
@@ -55,6 +62,7 @@ async fn compare(worker: &Worker, name: &str, term: i64) -> Result<Found> {
         .try_collect()
         .await?;
     all.retain(|row| int_in(row, "size") == term);
+    all.retain(|row| name != PARTIAL_INDEX || (int_in(row, "id") + term) % 2 == 0);
     let ids = |rows: Vec<Row>| rows.iter().map(|row| int_in(row, "id")).collect();
     Ok((ids(found), ids(all)))
 }
@@ -63,6 +71,14 @@ impl Lookups {
     pub async fn new(client: &Client, history: &Rc<History>) -> Self {
         create_items(client, TABLE, Partitioning::Hash(Vec::new()), ROWS).await;
         index_sizes(client, TABLE).await;
+        let computed = format!("size + {OFFSET}");
+        for spec in [
+            IndexSpec::new(EXPRESSION_INDEXES[0], TABLE, &[&computed], IndexKind::GlobalHash),
+            IndexSpec::new(EXPRESSION_INDEXES[1], TABLE, &[&computed], IndexKind::Local),
+            IndexSpec::new(PARTIAL_INDEX, TABLE, &["size"], IndexKind::GlobalRange).only_where("(id + size) % 2 = 0"),
+        ] {
+            build_index(client, spec).await.unwrap();
+        }
         Self(Log::new("lookups", history))
     }
 

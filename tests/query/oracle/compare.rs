@@ -111,7 +111,7 @@ fn is_same_type(ours: Type, theirs: &str) -> bool {
         Type::Date => theirs == "date",
         Type::Timestamp => theirs.starts_with("timestamp"),
         Type::Uuid => theirs == "uuid",
-        Type::Json => theirs == "json",
+        Type::Json => theirs == "json" || theirs == "jsonb",
     }
 }
 
@@ -138,6 +138,21 @@ fn normal(text: &str, ty: Type) -> String {
         }
         Type::Timestamp => text.trim_end_matches("+00").to_owned(),
         _ => text.to_owned(),
+    }
+}
+
+/// `jsonb` keeps neither the order of fields nor the spelling of numbers. What `->>` gives is compared exactly.
+fn normal_document(document: &serde_json::Value) -> String {
+    use serde_json::Value::{Array, Number, Object};
+    match document {
+        Number(number) => format!("{:?}", number.as_f64().unwrap() + 0.0),
+        Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(normal_document)).join(",")),
+        Object(fields) => {
+            let mut fields = Vec::from_iter(fields.iter().map(|(name, value)| format!("{name:?}:{}", normal_document(value))));
+            fields.sort();
+            format!("{{{}}}", fields.join(","))
+        }
+        other => other.to_string(),
     }
 }
 
@@ -189,8 +204,11 @@ fn compare(query: &Query, ours: &Answer, theirs: &Rows) -> (Verdict, String) {
     let prepared = |rows: Vec<Row>| {
         let normal_row = |row: Row| {
             row.into_iter()
-                .zip(&types)
-                .map(|(cell, ty)| Some(normal(&cell?, *ty)))
+                .zip(types.iter().zip(&theirs.columns))
+                .map(|(cell, (ty, (_, their_type)))| Some(match their_type.as_str() {
+                    "jsonb" => normal_document(&serde_json::from_str(&cell?).unwrap()),
+                    _ => normal(&cell?, *ty),
+                }))
                 .collect()
         };
         let mut rows: Vec<Row> = rows.into_iter().map(normal_row).collect();

@@ -19,13 +19,16 @@ pub enum Kind {
     Timestamp,
     Interval,
     Uuid,
+    /// PostgreSQL's `json`, which keeps its text.
     Json,
+    /// PostgreSQL's `jsonb`, which has the operators.
+    Doc,
 }
 
 use Kind::*;
 
-pub const KINDS: [Kind; 13] = [
-    Int, Small, Float, Tame, Decimal, Text, Bool, Bytes, Date, Timestamp, Interval, Uuid, Json,
+pub const KINDS: [Kind; 14] = [
+    Int, Small, Float, Tame, Decimal, Text, Bool, Bytes, Date, Timestamp, Interval, Uuid, Json, Doc,
 ];
 
 /// Those that can be compared, grouped and sorted, each as often as it should be chosen.
@@ -50,6 +53,7 @@ impl Kind {
             Interval => "interval",
             Uuid => "uuid",
             Json => "json",
+Doc => "doc",
         }
     }
 
@@ -65,6 +69,7 @@ impl Kind {
             Decimal => "decimal(10,2)",
             Bool => "boolean",
             Bytes => "bytea",
+Doc => "jsonb",
             Timestamp => "timestamptz",
             Text | Date | Interval | Uuid | Json => self.name(),
         }
@@ -103,6 +108,10 @@ impl Kind {
             Interval => "1 day;2 hours;1 month;-3 days;90 minutes;1 year;0 seconds",
             Uuid => "00000000-0000-0000-0000-000000000001;a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11",
             Json => r#"1;"a";[1,2];{"a":null};null"#,
+            Doc => concat!(
+                r#"{"a":1,"b":"x"};{"b":"x","a":1.0};{"a":"a","b":[1,2]};{"a":{"b":[1,{"a":null}]},"c":true};{"a":1};"#,
+                r#"[1,2,"a"];[[1,2],{"a":1}];[2];"a";1;2.50;true;null;[];{}"#
+            ),
         }
     }
 
@@ -136,6 +145,10 @@ impl Kind {
                 "24 hours;30 days;1 month -1 day;1.5 seconds;-1 year 2 months 3 days 04:05:06;1 microsecond"
             }
             Uuid => "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11;ffffffff-ffff-ffff-ffff-ffffffffffff",
+            Doc => concat!(
+                r#"{"a":1,"a":2};{"":0,"aa":1,"b":2};{"\u0061":"\u0061"};{"a":[]};{"1":null};["a","a"];[null];[[]];"#,
+                r#"1e2;-0;0.10;-1.5E-3;12345678901234567890.5;"é\u00e9\n";"";false"#
+            ),
             Small | Bool | Json => self.usual_values(),
         }
     }

@@ -45,6 +45,12 @@ impl Generator<'_> {
                 is_column: true,
             });
         }
+        terms.extend(table.computed.iter().map(|expression| Term {
+            sql: expression.replace('@', &format!("{alias}.")).into(),
+            kind: Kind::Text,
+            is_stored: false,
+            is_column: false,
+        }));
         Source {
             sql: format!("{} {alias}", table.name).into(),
             ids: Some(vec![terms[0].sql.clone()]),
@@ -85,6 +91,7 @@ impl Generator<'_> {
                         kinds,
                     )
                 }
+                9 if beside.iter().any(|it| it.kind == Kind::Doc) => return this.expansion(beside),
                 19 => return this.listed_rows(),
                 _ => return this.table(),
             };
@@ -95,6 +102,26 @@ impl Generator<'_> {
                 ids: None,
             }
         })
+    }
+
+    /// The items or the fields of a document that lies `beside` it.
+    fn expansion(&mut self, beside: &[Term]) -> Source {
+        let (function, shape, kinds): (_, _, &[Kind]) = self.dice.one_of(&[
+            ("jsonb_array_elements", "array", &[Kind::Doc][..]),
+            ("jsonb_array_elements_text", "array", &[Kind::Text]),
+            ("jsonb_each", "object", &[Kind::Text, Kind::Doc]),
+            ("jsonb_each_text", "object", &[Kind::Text, Kind::Text]),
+            ("jsonb_object_keys", "object", &[Kind::Text]),
+        ]);
+        let document = &beside.iter().find(|it| it.kind == Kind::Doc).unwrap().sql;
+        let argument = sql!("case when jsonb_typeof({}) = '{}' then {} end", document, shape, document);
+        let alias = self.alias();
+        let names = ["c0", "c1"][..kinds.len()].join(", ");
+        Source {
+            sql: sql!("{}({}) {}({})", function, argument, alias.as_str(), names),
+            terms: numbered(&alias, kinds),
+            ids: None,
+        }
     }
 
     fn listed_rows(&mut self) -> Source {

@@ -19,6 +19,9 @@ const DECIMALS: [(u8, u8); 7] = [
     (38, 10),
 ];
 
+/// Of partial indexes.
+const CONDITIONS: [&str; 4] = ["small1 > 0", "small1 = 1", "small1 is not null", "id <= 5"];
+
 #[derive(Clone)]
 pub struct Column {
     pub name: String,
@@ -34,6 +37,8 @@ pub struct Table {
     pub columns: Vec<Column>,
     /// Each as it stands in INSERT.
     pub rows: Vec<String>,
+    /// The text expressions that it has indexes on, with `@` before each column.
+    pub computed: Vec<String>,
     key: Vec<String>,
     partitioning: Partitioning,
     indexes: Vec<IndexSpec>,
@@ -62,7 +67,7 @@ impl Column {
         ];
         let names = names
             .into_iter()
-            .chain([("bytea", "bytes"), ("timestamptz", "timestamp")]);
+            .chain([("jsonb", "json"), ("bytea", "bytes"), ("timestamptz", "timestamp")]);
         names.fold(self.definition(), |text, (name, own)| {
             text.replace(name, own)
         })
@@ -112,7 +117,7 @@ impl Table {
             }
         }
         let comparable: Vec<usize> = (1..columns.len())
-            .filter(|&place| columns[place].kind != Kind::Json)
+            .filter(|&place| !matches!(columns[place].kind, Kind::Json | Kind::Doc))
             .collect();
         let leading = Some(dice.one_of(&comparable)).filter(|_| dice.chance(50));
         let mut key = vec!["id".to_owned()];
@@ -142,6 +147,23 @@ impl Table {
                 dice.one_of(&INDEX_KINDS).1,
             ));
         }
+        let mut computed = Vec::new();
+        for column in &columns {
+            let expression = match column.kind {
+                Kind::Text if dice.chance(25) => format!("lower(@{})", column.name),
+                Kind::Doc if dice.chance(50) => format!("(@{} ->> 'a')", column.name),
+                _ => continue,
+            };
+            let term = expression.replace('@', "");
+            let kind = dice.one_of(&INDEX_KINDS).1;
+            indexes.push(IndexSpec::new(format!("{name}_{}", column.name), &name, &[&term], kind));
+            computed.push(expression);
+        }
+        for index in &mut indexes {
+            if dice.chance(25) {
+                *index = index.clone().only_where(dice.one_of(&CONDITIONS));
+            }
+        }
         let edge_percent = dice.one_of(&[0, 5, 30]);
         let mut rows = Vec::new();
         for id in 1..=row_count {
@@ -156,6 +178,7 @@ impl Table {
             name,
             columns,
             rows,
+            computed,
             key,
             partitioning,
             indexes,
@@ -193,7 +216,7 @@ impl Table {
         let indexes: Vec<_> = self
             .indexes
             .iter()
-            .map(|index| (index.kind, &index.columns))
+            .map(|index| (index.kind, &index.columns, &index.condition))
             .collect();
         let insert = self.insert_statement().unwrap_or_default();
         format!(
