@@ -39,6 +39,21 @@ def aio(cluster):
     return withy.aio.Client(cluster.addresses, timeout=PATIENCE_S)
 
 
+@in_loop
+async def test_pages_the_fields_of_errors_and_running_statements(aio, accounts):
+    table = await aio.table(accounts.name)
+    first = await table.page(limit=1)
+    assert [row["id"] async for row in table.scan(after=first.cursor)] == [2]
+    with pytest.raises(withy.UniqueViolation) as caught:
+        await aio.execute(f"insert into {table.name} values (1, 'cy', 0)", statement_timeout=PATIENCE_S)
+    assert (caught.value.table, caught.value.key) == (table.name, (1,))
+    async with aio.transaction() as tx:
+        await tx.sql(f"select * from {table.name}")
+        assert [it.state for it in (await aio.queries()).running if table.name in it.text] == ["idle in transaction"]
+    with pytest.raises(withy.QueryNotFound):
+        await aio.cancel_query("000000000000")
+
+
 async def until(condition):
     while not await condition():
         await asyncio.sleep(0.01)

@@ -34,7 +34,10 @@ def test_every_attempt_has_the_same_request_id():
     assert ids[0] not in ("", put_through(["done"])[1][0])
 
 
-@pytest.mark.parametrize(("reason", "kind"), [("CONDITION_FAILED", withy.ConditionFailed), ("NEWER", withy.Error)])
+@pytest.mark.parametrize(
+    ("reason", "kind"),
+    [("CONDITION_FAILED", withy.ConditionFailed), ("QUERY_CANCELLED", withy.QueryCancelled), ("NEWER", withy.Error)],
+)
 def test_a_refusal_is_not_retried(reason, kind):
     error, ids = put_through([reason, "done"])
     assert (type(error), error.reason, len(ids)) == (kind, reason, 1)

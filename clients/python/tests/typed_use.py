@@ -11,6 +11,8 @@ import withy
 def blocking(client: withy.Client, frame: pandas.DataFrame) -> None:
     assert_type(client.get("key"), withy.Entry | None)
     assert_type(client.table("t").scan(limit=1), Iterator[withy.Row])
+    assert_type(client.table("t").page(limit=1, after=None).cursor, str | None)
+    assert_type(client.queries().running, list[withy.QueryInfo])
     assert_type(client.call("f", [(1,)]), Iterator[withy.Called])
     assert_type(client.transact(lambda tx: tx.execute("")), int)
     assert_type(client.write("t", frame, key=["id"]), int)
@@ -27,6 +29,8 @@ async def awaiting(client: withy.aio.Client, frame: pandas.DataFrame) -> None:
     assert_type(client.call("f", [(1,)]), AsyncIterator[withy.Called])
     assert_type(await client.transact(lambda tx: tx.execute("")), int)
     assert_type(await client.write("t", frame, key=["id"]), int)
+    assert_type(await (await client.index("i")).page(limit=1), withy.Page)
+    assert_type(await client.execute("", statement_timeout=1.5), int)
     assert_type(await client.snapshot(), withy.aio.Snapshot)
     async with client.lock("name", ttl=3) as lock, client.watch(prefix="p") as watch:
         assert_type(lock, withy.aio.Lock)

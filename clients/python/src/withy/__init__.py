@@ -30,7 +30,9 @@ from withy._errors import (
     Overflow,
     Overloaded,
     PermissionDenied,
+    QueryCancelled,
     QueryInterrupted,
+    QueryNotFound,
     Refused,
     Rejected,
     RowNotFound,
@@ -48,7 +50,7 @@ from withy._errors import (
     WrongCluster,
 )
 from withy._layout import Partitioning
-from withy._records import Called, Entry, Event, Function, QueryStats, View
+from withy._records import Called, Entry, Event, Function, Page, Queries, QueryInfo, QueryStats, View
 from withy._sync._client import Client
 from withy._sync._index import Index
 from withy._sync._job import JobAction, TableJob
@@ -109,11 +111,16 @@ __all__ = [
     "OutcomeUnknown",
     "Overflow",
     "Overloaded",
+    "Page",
     "Partitioning",
     "PermissionDenied",
     "Put",
+    "Queries",
     "Query",
+    "QueryCancelled",
+    "QueryInfo",
     "QueryInterrupted",
+    "QueryNotFound",
     "QueryStats",
     "Refused",
     "Rejected",

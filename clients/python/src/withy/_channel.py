@@ -61,8 +61,9 @@ def closed_under_call() -> grpc.RpcError:
 def error_of(address: str, failure: grpc.RpcError, *, writes: bool) -> errors.Error:
     """What the node said, or else what the transport's failure means for the call."""
     code, message = failure.code(), failure.details() or failure.code().name
-    if reason := _reason_of(failure):
-        return errors.error_for(reason, message)
+    info = _info_of(failure)
+    if info is not None and info.reason:
+        return errors.error_for(info.reason, message, info.metadata)
     if code == grpc.StatusCode.UNIMPLEMENTED:
         return errors.Unimplemented(f"{address} does not have this call: {message}")
     never_sent = code == grpc.StatusCode.UNAVAILABLE and message.startswith(_NEVER_SENT)
@@ -96,17 +97,17 @@ def bearer(token: str) -> Headers:
     return (("authorization", f"Bearer {token}"),) if token else ()
 
 
-def _reason_of(failure: grpc.RpcError) -> str:
+def _info_of(failure: grpc.RpcError) -> error_details_pb2.ErrorInfo | None:
     # Those of `grpc.aio` look like a mapping, but only iterating gives their pairs.
     trailers = dict(iter(cast("Iterable[tuple[str, bytes]]", failure.trailing_metadata() or ())))
     info = error_details_pb2.ErrorInfo()
     try:
         for detail in status_pb2.Status.FromString(trailers.get("grpc-status-details-bin", b"")).details:
             if detail.Unpack(info) and info.domain == "withy":
-                return str(info.reason)
+                return info
     except DecodeError:
-        return ""
-    return ""
+        return None
+    return None
 
 
 def parse_address(endpoint: str) -> str:

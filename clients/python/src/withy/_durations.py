@@ -45,6 +45,16 @@ def ttl_message(ttl: Duration | None) -> duration_pb2.Duration | None:
     return duration_message(ttl_s)
 
 
+def statement_timeout_message(timeout: Duration | None) -> duration_pb2.Duration | None:
+    """0 means no limit, as in `SET statement_timeout`."""
+    timeout_s = 0 if timeout is None else seconds("statement_timeout", timeout)
+    if timeout_s == 0:
+        return None
+    if not 0.001 <= timeout_s <= _LONGEST_S:
+        raise InvalidArgument(f"statement_timeout must be 0, or between 1 ms and 100 years, not {timeout_s:g} s")
+    return duration_message(timeout_s)
+
+
 def history_message(history: History) -> catalog_pb2.History:
     if history == "auto":
         return catalog_pb2.History(mode=catalog_pb2.History.AUTO)

@@ -2,12 +2,26 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from withy.v1 import value_pb2
+
 
 class Error(Exception):
     """Any failure. A reason that has no class of its own is raised as this one."""
 
     reason: str = ""
     """As in the API, such as `CONDITION_FAILED`. The message is for people, and may change."""
+    table: str | None = None
+    """This and the next four name what refused a row. Each is `None` where it is not known."""
+    index: str | None = None
+    """A `UniqueViolation` with none is about the table's key."""
+    check: str | None = None
+    column: str | None = None
+    key: tuple[Any, ...] | None = None
+    """The refused row's key, as JSON spells it: a date, for one, is a `str`. It is `None` if over 1,000 bytes."""
 
 
 class Rejected(Error):
@@ -48,6 +62,12 @@ class JobNotFound(Rejected):
     """No such job has changed a table lately."""
 
     reason = "JOB_NOT_FOUND"
+
+
+class QueryNotFound(Rejected):
+    """No running statement or open transaction that the caller may see has that id."""
+
+    reason = "QUERY_NOT_FOUND"
 
 
 class AlreadyExists(Rejected):
@@ -202,6 +222,15 @@ class OutcomeUnknown(Error):
     reason = "OUTCOME_UNKNOWN"
 
 
+class QueryCancelled(Error):
+    """The statement was cancelled, or ran past its `statement_timeout`. The client never runs it again.
+
+    It wrote no rows. A CREATE, ALTER or DROP that had begun may go on, as the message then says.
+    """
+
+    reason = "QUERY_CANCELLED"
+
+
 class LockLost(Error):
     """The lock was not renewed in time, so another may hold it."""
 
@@ -259,7 +288,29 @@ _BY_REASON = {
 }
 
 
-def error_for(reason: str, message: str) -> Error:
+def error_for(reason: str, message: str, metadata: Mapping[str, str] | None = None) -> Error:
+    """`metadata` is that of an `ErrorInfo`."""
+    metadata = metadata or {}
     error = _BY_REASON.get(reason, Error)(message)
     error.reason = reason
+    error.table = metadata.get("table") or None
+    error.index = metadata.get("index") or None
+    error.check = metadata.get("check") or None
+    error.column = metadata.get("column") or None
+    error.key = _key_from(metadata.get("key", ""))
     return error
+
+
+def error_from(failure: value_pb2.Failure) -> Error:
+    """The error of one write of a batch, one statement of a transaction, or a job."""
+    metadata = {name: getattr(failure, name) for name in ("table", "index", "check", "column", "key")}
+    return error_for(failure.reason, failure.message, metadata)
+
+
+def _key_from(text: str) -> tuple[Any, ...] | None:
+    """A key that cannot be read must not hide the error that it came with."""
+    try:
+        values = json.loads(text)
+    except ValueError:
+        return None
+    return tuple(values) if isinstance(values, list) else None

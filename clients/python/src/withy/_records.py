@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Literal, TypeAlias
 
 from withy._columns import Column
@@ -22,6 +22,15 @@ class Entry:
     """Rises with every write to the key."""
     expires: datetime | None = None
     """When it expires, if it does."""
+
+
+@dataclass(frozen=True)
+class Page:
+    """Some rows of a scan or a find, and where it goes on."""
+
+    rows: list[Row]
+    cursor: str | None
+    """For `after`, in any process and on any node. It is `None` once the scan is over."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +80,41 @@ class QueryStats:
     rows_cached: int
     bytes_spilled: int
     attempts: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class QueryInfo:
+    """A statement, or a transaction with its latest statement."""
+
+    id: str
+    """For `Client.cancel_query`. All statements of a transaction have the same."""
+    text: str
+    """Its first 4 KiB, without the values of its parameters."""
+    client: str
+    """The address that it came from."""
+    token: str | None
+    """The name of its token, if it needed one."""
+    node: str
+    """The name of the node that took it."""
+    state: str
+    """`running`, `waiting`, `committing` or `idle in transaction`; if it has ended, `done`, `failed` or `cancelled`."""
+    waits_for: str | None
+    """While it is waiting: `a turn`, `a row`, `a table's lock` or `its client`."""
+    age: timedelta
+    """Since its transaction began. Among the slowest: how long the statement took."""
+    memory_bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Queries:
+    """What the cluster's sessions are doing."""
+
+    running: list[QueryInfo]
+    """The oldest first."""
+    slowest: list[QueryInfo]
+    """Up to 20 of the last hour, the slowest first."""
+    unreachable: list[str]
+    """The names of the nodes that did not answer, whose statements are missing."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import grpc
 
 from withy._channel import Method
 from withy._durations import ttl_message
-from withy._errors import BatchFailed, DiskFull, Error, Internal, InvalidArgument, OutcomeUnknown, error_for
+from withy._errors import BatchFailed, DiskFull, Error, Internal, InvalidArgument, OutcomeUnknown, error_from
 from withy._values import encode
 from withy._writes import (
     Delete,
@@ -135,7 +135,7 @@ async def send(caller: Caller, request: kv_pb2.BatchWriteRequest) -> list[int | 
             if not result.HasField("failure"):
                 known[place] = result.version
             elif place not in known:
-                error = error_for(result.failure.reason, result.failure.message)
+                error = error_from(result.failure)
                 if isinstance(error, OutcomeUnknown):
                     in_doubt.add(place)
                 if error.reason not in PASSING and not isinstance(error, DiskFull):

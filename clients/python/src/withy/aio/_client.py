@@ -14,11 +14,11 @@ from withy._durations import Duration, History, duration_message, history_messag
 from withy._errors import InvalidArgument, RowNotFound
 from withy._keys import KeyVersion
 from withy._layout import PARTITIONINGS, Partitioning
-from withy._records import Called, Entry, Function, View
+from withy._records import Called, Entry, Function, Queries, View
 from withy._txn import Txn, TxnOutcome
 from withy._values import Filter, Key, Row, Scalar, Value, chosen, encode_filters, encode_values, expiry_of, listed
 from withy._writes import Condition, condition_message
-from withy.aio import _functions, _levels, _query, _runtime, _transaction, _txn, _write
+from withy.aio import _functions, _levels, _purge, _query, _running, _runtime, _transaction, _txn, _write
 from withy.aio._index import GET_INDEX, Index
 from withy.aio._lock import Lock, take_lock
 from withy.aio._query import JoinType, Query, Strategy
@@ -62,7 +62,7 @@ class Client:
 
         `endpoints` is a list of `host:port`, or one string with commas. It defaults to WITHY_ENDPOINTS, or
         else 127.0.0.1:7440. `timeout` is the most seconds for one request or page, retries included. A join or
-        a statement has no limit once a node has taken it.
+        a statement has no limit once a node has taken it, but for the statement's own `statement_timeout`.
 
         A cluster with TLS needs `ca_cert`, the path of its CA's certificate, and `token`, which is sent only over
         TLS. They default to WITHY_CA_CERT and WITHY_TOKEN.
@@ -329,17 +329,31 @@ class Client:
         )
         return Query(self._caller, request)
 
-    def sql(self, statement: str, parameters: Sequence[Value] = (), *, strategy: Strategy = "auto") -> Query:
-        """A statement that reads. `parameters` are the values of $1, $2 and so on, or of each ? in turn."""
-        return _query.select(self._caller, statement, parameters, strategy)
+    def sql(
+        self,
+        statement: str,
+        parameters: Sequence[Value] = (),
+        *,
+        strategy: Strategy = "auto",
+        statement_timeout: Duration | None = None,
+    ) -> Query:
+        """A statement that reads. `parameters` are the values of $1, $2 and so on, or of each ? in turn.
 
-    async def execute(self, statement: str, parameters: Sequence[Value] = ()) -> int:
+        The cluster ends it with `QueryCancelled` once it has run for `statement_timeout`.
+        """
+        return _query.select(self._caller, statement, parameters, statement_timeout, strategy)
+
+    async def execute(
+        self, statement: str, parameters: Sequence[Value] = (), *, statement_timeout: Duration | None = None
+    ) -> int:
         """Runs a statement that writes, once and as a transaction of its own. Returns the number of rows written."""
-        return await _query.execute(self._caller, statement, parameters)
+        return await _query.execute(self._caller, statement, parameters, statement_timeout)
 
-    async def returning(self, statement: str, parameters: Sequence[Value] = ()) -> list[Row]:
+    async def returning(
+        self, statement: str, parameters: Sequence[Value] = (), *, statement_timeout: Duration | None = None
+    ) -> list[Row]:
         """As `execute`, but returns the rows of the statement's RETURNING."""
-        return await _query.returning(self._caller, statement, parameters)
+        return await _query.returning(self._caller, statement, parameters, statement_timeout)
 
     @_runtime.opens
     async def transaction(self) -> Transaction:
@@ -353,6 +367,23 @@ class Client:
         called many times. After the client's timeout it raises the last error.
         """
         return await _transaction.transact(self._caller, work)
+
+    async def queries(self) -> Queries:
+        """The running statements and open transactions of all nodes. Only an admin sees those of other tokens."""
+        return await _running.list_queries(self._caller)
+
+    async def cancel_query(self, id: str) -> None:
+        """Ends one of `queries` on every node, and rolls its transaction back. One that is committing does so."""
+        await _running.cancel(self._caller, id)
+
+    async def purge(
+        self, *, timeout: Duration | None = None, on_wait: Callable[[list[str]], object] | None = None
+    ) -> None:
+        """Returns once nothing that was deleted, overwritten, expired or dropped before it is in any member's files.
+
+        `on_wait` is told what holds it up, whenever that changes. After `timeout` it raises `OutcomeUnknown`.
+        """
+        await _purge.run(self._caller, timeout, on_wait)
 
     def _open(self, definition: catalog_pb2.Table) -> Table:
         self._caller.opened[definition.name] = KeyVersion.of(definition)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from withy._channel import Method
 from withy._errors import IndexNotFound, IndexNotReady
+from withy._records import Page
 from withy._values import Row
 from withy.aio import _runtime
 from withy.aio._retry import Caller
@@ -29,7 +30,10 @@ class Index:
         self.name: str = definition.name
         self.table: str = definition.table
         self.columns: tuple[str, ...] = tuple(definition.columns)
+        """Each is a column's name, or an expression in SQL."""
         self.unique: bool = definition.unique
+        self.where: str | None = definition.condition or None
+        """For a partial index, the condition in SQL that its rows meet."""
 
     def find(self, **options: Unpack[ScanOptions]) -> AsyncIterator[Row]:
         """Reads rows in the index's order.
@@ -37,6 +41,10 @@ class Index:
         Unless it reads a snapshot, a row whose indexed values change meanwhile may be missed or come twice.
         """
         return self._source.rows(options)
+
+    async def page(self, **options: Unpack[ScanOptions]) -> Page:
+        """Reads up to `limit` rows as `find` does, with a cursor for `after`. It may lie among rows of one term."""
+        return await self._source.page(options)
 
     async def count(self, **options: Unpack[ScanOptions]) -> int:
         """Counts the rows that `find` would return."""

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 from withy._channel import Method
 from withy._durations import Duration, seconds
-from withy._errors import Error, InvalidArgument, JobNotFound, OutcomeUnknown, Refused, error_for
+from withy._errors import Error, InvalidArgument, JobNotFound, OutcomeUnknown, Refused, error_from
 from withy._values import chosen
 from withy.aio import _levels, _runtime
 from withy.aio._retry import PASSING, Caller, new_request_id
@@ -54,7 +54,7 @@ class TableJob:
         self.failure: Error | None = None
         """Why it failed."""
         if status.HasField("failure"):
-            self.failure = error_for(status.failure.reason, status.failure.message)
+            self.failure = error_from(status.failure)
 
     @property
     def ended(self) -> bool:

@@ -32,6 +32,9 @@ VIEWS = Feature(2, "a view")
 STALE_READS = Feature(2, "a read with a bound on its staleness")
 HIDDEN_TABLES = Feature(2, "a bulk write to a new table")
 FUNCTIONS = Feature(2, "a user's function")
+COMPUTED_INDEXES = Feature(2, "an index on an expression, or on some rows")
+RUNNING_QUERIES = Feature(2, "listing, cancelling or timing out statements")
+PURGE = Feature(2, "a purge")
 
 
 async def require(caller: Caller, feature: Feature) -> None:

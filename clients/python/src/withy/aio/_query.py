@@ -9,13 +9,14 @@ from dataclasses import fields
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from withy._channel import Method
+from withy._durations import Duration, statement_timeout_message
 from withy._errors import InvalidArgument
 from withy._extras import extra
 from withy._ipc import BatchDecoder
 from withy._keywords import kind_of
 from withy._records import QueryStats
 from withy._values import Row, Value, chosen, compact_rows, decode, encode, listed
-from withy.aio import _results, _runtime
+from withy.aio import _levels, _results, _runtime
 from withy.aio._retry import Caller, new_request_id
 from withy.v1 import query_pb2
 
@@ -92,6 +93,7 @@ class Query:
         request = copy.deepcopy(self._request)
         request.format = form
         if isinstance(request, query_pb2.SqlRequest):
+            await check_level(self._caller, request)
             request.request_id = new_request_id()
         self.stats = None
         async with aclosing(_results.read(self._caller, request)) as parts:
@@ -110,13 +112,25 @@ def join_keys(on: Sequence[str] | Mapping[str, str]) -> list[query_pb2.JoinReque
     return [query_pb2.JoinRequest.Key(left=left, right=right) for left, right in pairs]
 
 
-def sql_request(sql: str, parameters: Sequence[Value], strategy: Strategy = "auto") -> query_pb2.SqlRequest:
+def sql_request(
+    sql: str, parameters: Sequence[Value], timeout: Duration | None, strategy: Strategy = "auto"
+) -> query_pb2.SqlRequest:
     if isinstance(parameters, str | bytes | Mapping):
         raise InvalidArgument("give parameters as a list, with one value for each placeholder")
     values = [encode(value) for value in parameters]
     return query_pb2.SqlRequest(
-        sql=sql, parameters=values, strategy=chosen("strategy", strategy, STRATEGIES), format=query_pb2.COMPACT_ROWS
+        sql=sql,
+        parameters=values,
+        strategy=chosen("strategy", strategy, STRATEGIES),
+        format=query_pb2.COMPACT_ROWS,
+        timeout=statement_timeout_message(timeout),
     )
+
+
+async def check_level(caller: Caller, request: query_pb2.SqlRequest) -> None:
+    """A node of level 1 would ignore a timeout."""
+    if request.HasField("timeout"):
+        await _levels.require(caller, _levels.RUNNING_QUERIES)
 
 
 def rows_of(parts: Sequence[query_pb2.QueryResponse]) -> list[Row]:
@@ -125,33 +139,40 @@ def rows_of(parts: Sequence[query_pb2.QueryResponse]) -> list[Row]:
     return [row for part in parts for row in compact_rows(part.rows, names)]
 
 
-def select(caller: Caller, sql: str, parameters: Sequence[Value], strategy: Strategy) -> Query:
+def select(
+    caller: Caller, sql: str, parameters: Sequence[Value], timeout: Duration | None, strategy: Strategy
+) -> Query:
     # A query runs when it is read, so a write would be lost in silence, or be made twice.
     if kind_of(sql) == "write":
         raise InvalidArgument("sql() only reads; run a write with execute() or returning(), or in a transaction()")
-    return Query(caller, _lone_request(sql, parameters, strategy))
+    return Query(caller, _lone_request(sql, parameters, timeout, strategy))
 
 
-async def execute(caller: Caller, sql: str, parameters: Sequence[Value]) -> int:
-    parts = await _write(caller, sql, parameters)
+async def execute(caller: Caller, sql: str, parameters: Sequence[Value], timeout: Duration | None) -> int:
+    parts = await _write(caller, sql, parameters, timeout)
     # A node of the first release gives only the column `count`.
     if parts[-1].HasField("rows_written") or [column.name for column in parts[0].columns] != ["count"]:
         return parts[-1].rows_written
     return sum(decode(row.values[0]) for part in parts for row in part.rows)
 
 
-async def returning(caller: Caller, sql: str, parameters: Sequence[Value]) -> list[Row]:
-    return rows_of(await _write(caller, sql, parameters))
+async def returning(caller: Caller, sql: str, parameters: Sequence[Value], timeout: Duration | None) -> list[Row]:
+    return rows_of(await _write(caller, sql, parameters, timeout))
 
 
-async def _write(caller: Caller, sql: str, parameters: Sequence[Value]) -> list[query_pb2.QueryResponse]:
-    request = _lone_request(sql, parameters, "auto")
+async def _write(
+    caller: Caller, sql: str, parameters: Sequence[Value], timeout: Duration | None
+) -> list[query_pb2.QueryResponse]:
+    request = _lone_request(sql, parameters, timeout, "auto")
+    await check_level(caller, request)
     request.request_id = new_request_id()
     return await _results.write(caller, request)
 
 
-def _lone_request(sql: str, parameters: Sequence[Value], strategy: Strategy) -> query_pb2.SqlRequest:
+def _lone_request(
+    sql: str, parameters: Sequence[Value], timeout: Duration | None, strategy: Strategy
+) -> query_pb2.SqlRequest:
     """For a statement that is a transaction of its own."""
     if kind_of(sql) in ("control", "end"):
         raise InvalidArgument("a client's own statements commit one by one; use `with client.transaction() as tx:`")
-    return sql_request(sql, parameters, strategy)
+    return sql_request(sql, parameters, timeout, strategy)

@@ -8,6 +8,7 @@ from typing import TypedDict
 
 from withy._channel import Method
 from withy._errors import InvalidArgument
+from withy._records import Page
 from withy._values import Filter, Key, Row, compact_rows, encode, encode_filters, encode_values, listed
 from withy.aio._retry import Caller
 from withy.aio._snapshot import Snapshot
@@ -20,7 +21,7 @@ _MOST_PAGE_ROWS = 10_000
 
 
 class ScanOptions(TypedDict, total=False):
-    """The keywords of `scan`, `find` and `count`. The first four are over the key's columns, or the index's."""
+    """The keywords of `scan`, `find`, `page` and `count`. The first four are over the key's columns, or the index's."""
 
     equal: Key
     """Whole values of leading columns."""
@@ -39,6 +40,8 @@ class ScanOptions(TypedDict, total=False):
     unordered: bool
     """Any order will do, which is faster on a hash table."""
     limit: int | None
+    after: str | None
+    """The `cursor` of a `Page` to go on from. All else but `limit` and `page_size` must be as it was then."""
     page_size: int
     snapshot: Snapshot | None
 
@@ -55,6 +58,24 @@ class Source:
     def rows(self, options: ScanOptions) -> AsyncIterator[Row]:
         pages = self._pages(self._request(options, count_only=False), options)
         return (row async for page in pages for row in compact_rows(page.rows, list(page.column_names)))
+
+    async def page(self, options: ScanOptions) -> Page:
+        if options.get("limit") == 0:
+            raise InvalidArgument("the limit of a page must be 1 or more")
+        request = self._request(options, count_only=False)
+        rows: list[Row] = []
+        cursor = ""
+        async for page in self._pages(request, options):
+            rows.extend(compact_rows(page.rows, list(page.column_names)))
+            cursor = page.next_page_token
+        if cursor:
+            # One more page tells whether a row is left, unless filters pass so few that it ends with none.
+            request.page_token = cursor
+            request.page_size = 1
+            beyond = await self._fetch(request)
+            if not beyond.rows:
+                cursor = beyond.next_page_token
+        return Page(rows, cursor or None)
 
     async def count(self, options: ScanOptions) -> int:
         return sum([page.count async for page in self._pages(self._request(options, count_only=True), options)])
@@ -74,6 +95,7 @@ class Source:
             columns=listed(options.get("columns", ())),
             reverse=options.get("reverse", False),
             unordered=options.get("unordered", False),
+            page_token=options.get("after") or "",
             count_only=count_only,
             compact=True,
             snapshot=snapshot.id if snapshot else "",
@@ -89,10 +111,7 @@ class Source:
         left = 2**63 if limit is None else limit
         while left > 0:
             request.page_size = min(options.get("page_size", _PAGE_ROWS), _MOST_PAGE_ROWS, left)
-            if self.index is None:
-                page = await self.caller.read(_SCAN, request)
-            else:
-                page = await self.caller.read(_FIND, kv_pb2.FindRequest(index=self.index, scan=request))
+            page = await self._fetch(request)
             page.count = min(page.count, left)
             del page.rows[page.count :]
             left -= page.count
@@ -100,3 +119,8 @@ class Source:
             if not page.next_page_token:
                 return
             request.page_token = page.next_page_token
+
+    async def _fetch(self, request: kv_pb2.ScanRequest) -> kv_pb2.ScanResponse:
+        if self.index is None:
+            return await self.caller.read(_SCAN, request)
+        return await self.caller.read(_FIND, kv_pb2.FindRequest(index=self.index, scan=request))

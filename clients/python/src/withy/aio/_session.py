@@ -20,7 +20,7 @@ from withy._errors import (
     TransactionFailed,
     Unimplemented,
     Unreachable,
-    error_for,
+    error_from,
 )
 from withy.aio._node import Node
 from withy.aio._retry import PASSING, Caller
@@ -100,7 +100,7 @@ class Session:
                 parts.append(response.part)
                 in_transaction = response.state != SessionResponse.NO_TRANSACTION
                 if response.HasField("failure"):
-                    return Answer([], error_for(response.failure.reason, response.failure.message), in_transaction)
+                    return Answer([], error_from(response.failure), in_transaction)
                 if response.part.HasField("stats"):
                     return Answer(parts, None, in_transaction)
         except grpc.RpcError as failure:

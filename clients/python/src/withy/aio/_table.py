@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Literal
 from withy._channel import Method
 from withy._columns import Column, Default, column_from, column_message
 from withy._durations import Duration, History, history_from, history_message, ttl_message
-from withy._errors import Error, NotAllowed, OutcomeUnknown, RowNotFound
+from withy._errors import Error, InvalidArgument, NotAllowed, OutcomeUnknown, RowNotFound
 from withy._keys import KeyVersion
 from withy._layout import Partitioning, layout_alterations, partitioning_of
+from withy._records import Page
 from withy._values import Key, Row, Scalar, Value, chosen, encode_key, expiry_of, listed, named_row
 from withy._writes import (
     Condition,
@@ -154,6 +155,10 @@ class Table:
         """Reads, once and in key order, every row that exists throughout the scan."""
         return Source(self._caller, self.name).rows(options)
 
+    async def page(self, **options: Unpack[ScanOptions]) -> Page:
+        """Reads up to `limit` rows as `scan` does, with a cursor from which any process goes on with `after`."""
+        return await Source(self._caller, self.name).page(options)
+
     async def count(self, **options: Unpack[ScanOptions]) -> int:
         """Counts the rows that `scan` would return, where they lie."""
         return await Source(self._caller, self.name).count(options)
@@ -270,9 +275,16 @@ class Table:
         kind: Literal["local", "global-hash", "global-range"],
         unique: bool = False,
         include: Sequence[str] = (),
+        where: str | None = None,
         wait: bool = True,
     ) -> Index:
-        """Defines an index, and by default waits until it is built. Writes go on meanwhile."""
+        """Defines an index, and by default waits until it is built. Writes go on meanwhile.
+
+        Each of `columns` is a name, or an expression in SQL such as `lower(email)`. With `where`, a condition in SQL,
+        only the rows for which it is true are indexed.
+        """
+        if not isinstance(where, str | None):
+            raise InvalidArgument(f"""an index's where is SQL, such as "status = 'open'", not {where!r}""")
         definition = catalog_pb2.Index(
             name=name,
             table=self.name,
@@ -280,7 +292,11 @@ class Table:
             kind=chosen("kind", kind, _INDEX_KINDS),
             unique=unique,
             include=listed(include),
+            condition=where,
         )
+        # A node of level 1 would ignore a condition. It refuses an expression by itself, as an unknown column.
+        if definition.condition:
+            await _levels.require(self._caller, _levels.COMPUTED_INDEXES)
         request = catalog_pb2.CreateIndexRequest(index=definition, request_id=new_request_id())
         index = Index(self._caller, await self._caller.call(_CREATE_INDEX, request, writes=True))
         if wait:

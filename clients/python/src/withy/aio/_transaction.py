@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
+from withy._durations import Duration
 from withy._errors import Error, InvalidArgument, TransactionFailed, error_for
 from withy._keywords import kind_of
 from withy._values import Row, Value
@@ -49,13 +50,22 @@ class Transaction:
         elif not self._has_ended:
             await self.commit()
 
-    async def sql(self, statement: str, parameters: Sequence[Value] = (), *, strategy: Strategy = "auto") -> list[Row]:
-        """Runs a statement at once, and returns all its rows. It has no time limit, since it may queue for a row."""
-        return _query.rows_of(await self._run(_query.sql_request(statement, parameters, strategy)))
+    async def sql(
+        self,
+        statement: str,
+        parameters: Sequence[Value] = (),
+        *,
+        strategy: Strategy = "auto",
+        statement_timeout: Duration | None = None,
+    ) -> list[Row]:
+        """Runs a statement at once, and returns all its rows. Only `statement_timeout` limits its wait for a row."""
+        return _query.rows_of(await self._run(_query.sql_request(statement, parameters, statement_timeout, strategy)))
 
-    async def execute(self, statement: str, parameters: Sequence[Value] = ()) -> int:
+    async def execute(
+        self, statement: str, parameters: Sequence[Value] = (), *, statement_timeout: Duration | None = None
+    ) -> int:
         """Runs a statement, and returns the number of rows that it wrote."""
-        parts = await self._run(_query.sql_request(statement, parameters))
+        parts = await self._run(_query.sql_request(statement, parameters, statement_timeout))
         return parts[-1].rows_written
 
     async def commit(self) -> None:
@@ -85,6 +95,7 @@ class Transaction:
         kind = kind_of(request.sql)
         if kind == "end":
             raise InvalidArgument("end a transaction with its commit() or rollback(), not with a statement")
+        await _query.check_level(self._caller, request)
         statement = serialise(request)
         if self._has_begun:
             answer = await self._open_session().run(statement)

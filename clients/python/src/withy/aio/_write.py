@@ -160,6 +160,7 @@ async def _put_all(caller: Caller, table: str, staging: Staging, on_duplicate: O
 def _stopped(table: str, written: int, row: str, failure: Error) -> WriteStopped:
     if isinstance(failure, ConditionFailed):
         failure = UniqueViolation("the key is taken; on_duplicate may be 'skip' or 'replace'")
+        failure.table = table
     stopped = WriteStopped(f"the write to table {table} stopped with {written} rows written, at {row}: {failure}")
     stopped.written = written
     stopped.__cause__ = stopped.failure = failure
