@@ -6,53 +6,26 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from versus_sql import queries, tables
-from versus_sql.answers import Reference, Rows
+from versus_sql.answers import Reference
 from versus_sql.cluster import Cluster
 from versus_sql.dataset import fill
 from versus_sql.duck import Duck
 from versus_sql.importing import CHECKS, load_ms
 from versus_sql.process import Failure, notice
+from versus_sql.ratios import HEADER, Row, median_ms
 from versus_sql.tables import Table
 from versus_sql.throttle import held_to, slowed
-from versus_sql.timing import measure
 
 _NODES = 3
 _CORES_EACH = 0.1
 """So that on two cores the nodes are the limit, and not the load's generator."""
 _SETTLING_S = 3
 _SECTIONS = ("import", "files", "hot", "slow")
-
-
-@dataclass(frozen=True)
-class Row:
-    what: str
-    measured: float
-    against: float
-    unit: str
-    target: float | None = None
-    """The most for the ratio of times, and the least for that of rates."""
-
-    def __str__(self) -> str:
-        ratio = self.measured / self.against
-        verdict = ""
-        if self.target:
-            is_met = ratio <= self.target if self.unit == "ms" else ratio >= self.target
-            verdict = f"{self.target:g}, {'met' if is_met else 'missed'}"
-        figures = f"{self.measured:,.0f} {self.unit} | {self.against:,.0f} {self.unit}"
-        return f"| {self.what} | {figures} | {ratio:.2f} | {verdict} |"
-
-
-def _median_ms(engine: Callable[[str], Rows], reference: Reference, runs: int, warm_ups: int = 1) -> float:
-    timing = measure(partial(engine, reference.sql), reference, runs, warm_ups)
-    if timing.median_ms is None:
-        raise Failure(f"{timing}: {reference.sql}")
-    return timing.median_ms
 
 
 def _imports(start: Callable[[ExitStack], Cluster], table: Table, check: Reference, runs: int) -> Iterator[Row]:
@@ -69,8 +42,8 @@ def _files(cluster: Cluster, duck: Duck, data: list[Table], asked: dict[str, Ref
     for table in data:
         cluster.command("sql", f"create external table {table.name} stored as parquet location '{table.name}.parquet'")
     for name, reference in asked.items():
-        first = _median_ms(cluster.query, reference, 1, warm_ups=0)
-        ours, theirs = (_median_ms(engine, reference, runs) for engine in (cluster.query, duck.query))
+        first = median_ms(cluster.query, reference, 1, warm_ups=0)
+        ours, theirs = (median_ms(engine, reference, runs) for engine in (cluster.query, duck.query))
         yield Row(f"{name} over Parquet, against DuckDB", ours, theirs, "ms", 3)
         yield Row(f"{name}, its first run", first, theirs, "ms")
 
@@ -92,7 +65,7 @@ def _hot_key(cluster: Cluster, clients: int) -> Row:
 
 def _slow_node(cluster: Cluster, asked: dict[str, Reference], runs: int) -> Iterator[Row]:
     def total_ms(runs: int, warm_ups: int) -> float:
-        return sum(_median_ms(cluster.query, reference, runs, warm_ups) for reference in asked.values())
+        return sum(median_ms(cluster.query, reference, runs, warm_ups) for reference in asked.values())
 
     leader = cluster.leader()
     coordinator, follower = (place for place in range(_NODES) if place != leader)
@@ -151,7 +124,7 @@ def main() -> None:
     parser.add_argument("--imports", type=int, default=2, help="of each file")
     parser.add_argument("--only", choices=_SECTIONS, action="append", help="repeat it for more")
     options = parser.parse_args()
-    print("| Case | Measured | Against | Ratio | Target |\n|---|---|---|---|---|")
+    print(HEADER)
     with ExitStack() as cleanup:
         for row in _rows(cleanup, options):
             print(row, flush=True)

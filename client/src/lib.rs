@@ -97,7 +97,7 @@ pub use transport::{
 pub use txn::{Txn, TxnOutcome};
 pub use watch::{Change, Op, Progress, Watch, WatchEvent, Watcher};
 pub use withy_model::{
-    Alteration, Check, Column, ColumnDefault, Comparison, Decimal, Error, Filter, Function,
+    Alteration, Check, Column, ColumnDefault, Comparison, Decimal, Error, Field, Filter, Function,
     History, Index, IndexKind, IndexSpec, Partitioning, Reason, Result, Role, Row, Table,
     TableSpec, Type, Value, View, parse_columns,
 };

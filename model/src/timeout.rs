@@ -17,15 +17,16 @@ pub struct Setting {
 pub fn parse_time(text: &str) -> Option<Duration> {
     let number = text.trim_end_matches(|it: char| !it.is_ascii_digit());
     let millis = match text[number.len()..].trim() {
-        "" | "ms" => 1,
-        "s" => 1_000,
-        "min" => 60_000,
-        "h" => 3_600_000,
+        "" | "ms" => 1.0,
+        "s" => 1_000.0,
+        "min" => 60_000.0,
+        "h" => 3_600_000.0,
         _ => return None,
     };
-    Some(Duration::from_millis(
-        u64::from(number.parse::<u32>().ok()?) * millis,
-    ))
+    let millis = number.parse::<f64>().ok()? * millis;
+    (0.0..=f64::from(u32::MAX))
+        .contains(&millis)
+        .then(|| Duration::from_millis(millis.round() as u64))
 }
 
 impl Setting {
@@ -81,6 +82,10 @@ mod tests {
         assert_eq!(
             read("set local statement_timeout to 15"),
             Some(Some((15, true)))
+        );
+        assert_eq!(
+            read("set statement_timeout = '0.3s'"),
+            Some(Some((300, false)))
         );
         assert_eq!(read("reset statement_timeout"), Some(Some((0, false))));
         assert_eq!(read("set statement_timeout = 'soon'"), Some(None));

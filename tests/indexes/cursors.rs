@@ -9,7 +9,10 @@ use crate::harness::{Cluster, Setup, create_items, index_sizes, key};
 async fn paged(cluster: &Cluster, line: &str) -> Vec<Json> {
     let (mut rows, mut after) = (Vec::new(), String::new());
     loop {
-        let output = cluster.run(&format!("--output json {line} --limit 7 {after}")).await.exits(0);
+        let output = cluster
+            .run(&format!("--output json {line} --limit 7 {after}"))
+            .await
+            .exits(0);
         let page = output.rows();
         assert!(page.len() == 7 || output.stderr.is_empty(), "{output:?}");
         rows.extend(page);
@@ -31,17 +34,24 @@ async fn pages_add_up_to_the_whole_and_a_cursor_fits_only_its_own_command() {
         "scan --table items --where 'size < 3'",
         "scan --table ranged",
         "scan --table ranged --reverse --columns note",
-        "find items_local 3",
-        "find items_hash 3",
-        "find items_range --from 2 --to 5",
-        "find items_local --from 2 --to 4 --reverse --columns note",
+        "find --index items_local --eq 3",
+        "find --index items_hash --eq 3",
+        "find --index items_range --from 2 --to 5",
+        "find --index items_local --from 2 --to 4 --reverse --columns note",
     ] {
         let whole = cluster.rows(line).await;
         assert!(whole.len() > 7, "{line}");
         assert_eq!(paged(&cluster, line).await, whole, "{line}");
     }
-    let cursor = cluster.run("--output json find items_hash 3 --limit 2").await.error()["cursor"].clone();
-    for line in [format!("scan --table ranged --after {cursor}"), "find items_hash 3 --after nonsense".to_owned()] {
+    let cursor = cluster
+        .run("--output json find --index items_hash --eq 3 --limit 2")
+        .await
+        .error()["cursor"]
+        .clone();
+    for line in [
+        format!("scan --table ranged --after {cursor}"),
+        "find --index items_hash --eq 3 --after nonsense".to_owned(),
+    ] {
         cluster.run(&line).await.exits(2).says("cursor");
     }
 }

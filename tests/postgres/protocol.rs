@@ -187,3 +187,31 @@ async fn a_client_that_goes_or_a_node_that_stops_ends_the_transaction() {
     cluster.restart(&[0]).await;
     assert_eq!(cluster.report("scan -t t --count").await["count"], 1);
 }
+
+#[tokio::test]
+async fn the_commit_of_a_transaction_that_was_cancelled_from_outside_is_an_error() {
+    let (cluster, mut socket) = start().await;
+    socket
+        .exchange(&[query("begin; insert into t values (1)")])
+        .await;
+    let id = cluster.report("query list").await["id"].clone();
+    cluster.run(&format!("query cancel {id}")).await.exits(0);
+    assert_eq!(
+        socket.exchange(&[query("commit")]).await,
+        ["E 25P02", "Z I"]
+    );
+    assert_eq!(
+        socket.exchange(&[query("select * from t")]).await,
+        ["T", "C SELECT 0", "Z I"]
+    );
+}
+
+#[tokio::test]
+async fn a_write_that_times_out_before_its_commit_is_known_to_be_cancelled() {
+    let (_cluster, mut socket) = start().await;
+    socket
+        .exchange(&[query("set statement_timeout = 200")])
+        .await;
+    let endless = "insert into t select count(*) from generate_series(1, 1000000) a, generate_series(1, 1000000) b";
+    assert_eq!(socket.exchange(&[query(endless)]).await, ["E 57014", "Z I"]);
+}

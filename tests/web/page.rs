@@ -136,21 +136,51 @@ async fn the_page_lists_a_runaway_join_of_another_node_until_it_is_cancelled() {
 
     let cluster = Setup::nodes(2).flag("--http", "HOST:0").start().await;
     let client = cluster.client().await;
-    create_items(&client, "items", Partitioning::Hash(Vec::new()), RUNAWAY_ROWS).await;
+    create_items(
+        &client,
+        "items",
+        Partitioning::Hash(Vec::new()),
+        RUNAWAY_ROWS,
+    )
+    .await;
     let statement = format!("{RUNAWAY} -- {MARKUP}");
-    let runaway = cluster.command(&format!("sql '{statement}'")).spawn().unwrap();
+    let runaway = cluster
+        .command(&format!("sql '{statement}'"))
+        .spawn()
+        .unwrap();
     let query = crate::harness::eventually("it has run for a second", async || {
         let running = client.queries().await?.running;
-        Ok(running.into_iter().find(|it| it.age.as_secs() >= 1).ok_or("it has not")?)
+        Ok(running
+            .into_iter()
+            .find(|it| it.age.as_secs() >= 1)
+            .ok_or("it has not")?)
     })
     .await;
-    let other = cluster.nodes.iter().find(|it| it.name != query.node).unwrap();
+    let other = cluster
+        .nodes
+        .iter()
+        .find(|it| it.name != query.node)
+        .unwrap();
     let mut browser = Browser::start(&cluster.host).await;
     browser.open(&format!("http://{}/", other.http)).await;
     browser.shows("#running", &statement).await;
     browser.shows("#running", &query.id).await;
-    cluster.run(&format!("--endpoints {} query cancel {}", other.address, query.id)).await.exits(0);
-    crate::harness::Output::of(runaway, b"").await.fails().says("cancelled");
+    cluster
+        .run(&format!(
+            "--endpoints {} query cancel {}",
+            other.address, query.id
+        ))
+        .await
+        .exits(0);
+    crate::harness::Output::of(runaway, b"")
+        .await
+        .fails()
+        .says("cancelled");
     browser.shows("#slowest", &statement).await;
-    assert_eq!(browser.evaluate("[document.images.length, 'ran' in top]").await, json!([0, false]));
+    assert_eq!(
+        browser
+            .evaluate("[document.images.length, 'ran' in top]")
+            .await,
+        json!([0, false])
+    );
 }

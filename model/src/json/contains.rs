@@ -7,6 +7,8 @@ use crate::{Error, Result};
 
 /// Each item of one array is looked for in all of the other, so the work needs a bound.
 const MOST_EXAMINED_BYTES: usize = 1 << 28;
+/// More fields than these are found in one walk.
+const MOST_SEARCHED_FIELDS: usize = 2;
 
 /// `json ? name`: whether an object has that field, or an array that string.
 pub fn has_key(json: &str, name: &str) -> bool {
@@ -48,6 +50,14 @@ impl Search {
 
     fn contains(&mut self, json: &str, part: &Tree<'_>) -> Result<bool> {
         match (shape_of(json), part) {
+            (Shape::Object, Tree::Object(wanted)) if wanted.len() <= MOST_SEARCHED_FIELDS => {
+                for (name, part) in wanted {
+                    if !self.any(field(json, name).into_iter(), part)? {
+                        return Ok(false);
+                    }
+                }
+                Ok(true)
+            }
             (Shape::Object, Tree::Object(wanted)) => {
                 let mut found = vec![None; wanted.len()];
                 for (name, value) in fields(json) {

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use memchr::{memchr, memrchr_iter};
+
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -133,7 +135,47 @@ pub fn elements(json: &str) -> impl Iterator<Item = &str> {
 
 /// `json -> 'name'`
 pub fn field<'a>(json: &'a str, name: &str) -> Option<&'a str> {
+    search_field(json, name).unwrap_or_else(|| walk_to_field(json, name))
+}
+
+fn walk_to_field<'a>(json: &'a str, name: &str) -> Option<&'a str> {
     fields(json).filter(|it| it.0 == name).last().map(|it| it.1)
+}
+
+/// Searches for the last `"name":`, which is several times as quick as walking. `None` if that does not settle it.
+fn search_field<'a>(json: &'a str, name: &str) -> Option<Option<&'a str>> {
+    let bytes = json.as_bytes();
+    let first = *name.as_bytes().first()?;
+    // With no escapes a name has one spelling, and each quote opens or closes a string.
+    if memchr(b'\\', bytes).is_some() || name.bytes().any(|it| it == b'"') {
+        return None;
+    }
+    let as_name = |start: usize| {
+        let quote = start.checked_sub(1).filter(|&it| bytes[it] == b'"')?;
+        let after = json.get(start..)?.strip_prefix(name)?.strip_prefix('"')?;
+        Some((quote, after.trim_ascii_start().strip_prefix(':')?))
+    };
+    let Some((quote, rest)) = memrchr_iter(first, bytes).find_map(as_name) else {
+        return Some(None);
+    };
+    let is_outermost = if quote < rest.len() {
+        depth_change(&bytes[..quote]) == Some(1)
+    } else {
+        depth_change(rest.as_bytes()) == Some(-1)
+    };
+    is_outermost.then(|| Parts(rest).next())
+}
+
+/// The brackets that text with no escapes opens, less those that it closes. `None` if it has an odd number of quotes.
+fn depth_change(bytes: &[u8]) -> Option<isize> {
+    let (mut depth, mut is_quoted) = (0, false);
+    for &byte in bytes {
+        is_quoted ^= byte == b'"';
+        let change =
+            isize::from(matches!(byte, b'[' | b'{')) - isize::from(matches!(byte, b']' | b'}'));
+        depth += if is_quoted { 0 } else { change };
+    }
+    (!is_quoted).then_some(depth)
 }
 
 /// `json -> place`. A negative place counts from the end.
@@ -150,4 +192,49 @@ pub fn item(json: &str, place: i64) -> Option<&str> {
 pub fn length(json: &str) -> Result<i64> {
     Shape::Array.require(json, "measure")?;
     Ok(items(json).count() as i64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_search_finds_what_a_walk_does_whatever_the_names_and_strings_look_like() {
+        let names = ["a", "aa", "é", ",", ":", "", "{", "]", ": ", "a\":1,\"a"];
+        let values = [
+            "1",
+            r#""a""#,
+            r#"":""#,
+            r#""}""#,
+            r#"{"a":2}"#,
+            r#"[{"a":[3]},"a",":"]"#,
+            r#""\u0061""#,
+        ];
+        let fields = Vec::from_iter(
+            names[..9]
+                .iter()
+                .flat_map(|name| values.map(|value| format!(r#""{name}":{value}"#))),
+        );
+        let mut settled = 0;
+        for (one, other) in fields
+            .iter()
+            .flat_map(|one| fields.iter().map(move |other| (one, other)))
+        {
+            for json in [
+                format!("{{{one},{other}}}"),
+                format!(" {{ {one} , \"a\" : 0, {other}, \"long enough\": 12345 }}"),
+                format!("[{{{one}}},{{{other}}}]"),
+            ] {
+                for name in names {
+                    assert_eq!(
+                        field(&json, name),
+                        walk_to_field(&json, name),
+                        "{name} in {json}"
+                    );
+                    settled += usize::from(matches!(search_field(&json, name), Some(Some(_))));
+                }
+            }
+        }
+        assert!(settled > 1_000, "{settled}");
+    }
 }

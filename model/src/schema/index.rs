@@ -353,7 +353,7 @@ fn bind_part(table: &Table, text: &str) -> Result<(Part, Column)> {
     let position = match (table.position(text), Expression::only_column(text)) {
         (Ok(position), _) => position,
         (Err(unknown), _)
-            if !text.contains(|it| "(>|+*/%?".contains(it)) && !text.contains(" - ") =>
+            if !text.contains(|it| "(>|+*/%?:".contains(it)) && !text.contains(" - ") =>
         {
             return Err(unknown);
         }

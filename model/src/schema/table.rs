@@ -16,6 +16,8 @@ use super::{
 };
 use crate::{Error, KeyRange, Reason, Result, TableId, Type, Value, excerpt, limits};
 
+const STAND_IN_ENDING: &str = " (next)";
+
 /// The most columns that the error for an unknown column lists.
 const LISTED_COLUMNS: usize = 24;
 
@@ -240,13 +242,21 @@ impl Table {
         next
     }
 
+    /// Whether an import fills it to take another table's place.
+    #[doc(hidden)]
+    pub fn is_stand_in(&self) -> bool {
+        self.is_being_imported() && self.name().ends_with(STAND_IN_ENDING)
+    }
+
     /// The definition of a new table that can take this one's place, once it has all rows.
     #[doc(hidden)]
     pub fn stand_in(&self) -> TableSpec {
         let mut spec = self.spec.clone();
         spec.name = format!(
-            "{} (next)",
-            &spec.name[..spec.name.floor_char_boundary(limits::NAME_BYTES - 7)]
+            "{}{STAND_IN_ENDING}",
+            &spec.name[..spec
+                .name
+                .floor_char_boundary(limits::NAME_BYTES - STAND_IN_ENDING.len())]
         );
         spec.lineage = Lineage::default();
         spec.history = History::default();

@@ -19,7 +19,8 @@ const COLUMNS: &str = r#"
     s text default ' héllo ', ns text, "Odd ""name""" text default 'a%b\c',
     yes bool default true, nb bool, bin bytes default 'AP8=',
     day date default 2024-02-29, ts timestamp default 2024-02-29T12:00:00Z,
-    u uuid default 0f8fad5b-d9cb-469f-a165-70867728950e, j json default 'null'"#;
+    u uuid default 0f8fad5b-d9cb-469f-a165-70867728950e, j json default 'null',
+    doc json default '{"n":"12","tags":["a",{"b":1.50}],"none":null}'"#;
 
 fn table_with(expression: &str) -> Result<Table> {
     let mut spec = TableSpec::new("t", parse_columns(COLUMNS)?, &["i"]);
@@ -95,7 +96,7 @@ fn what_postgresql_has_beyond_them_is_refused_by_name() {
         ("i in (select 1)", "subquery"),
         ("exists (select 1)", "subquery"),
         ("i = any (array[1])", "\"any\""),
-        ("lower(s) = s", "\"lower\""),
+        ("initcap(s) = s", "\"initcap\""),
         ("s not ilike 'a'", "ILIKE"),
         ("s similar to 'a'", "SIMILAR"),
         ("s ~ 'a'", "\"~\""),

@@ -38,9 +38,9 @@ pub(crate) fn create(state: &mut ClusterState, spec: IndexSpec, rate_rows: u32) 
         return Err(Error::new(Reason::AlreadyExists, message));
     }
     let table = catalog::table_to_change(state, &spec.table)?;
-    // A restore builds the indexes of its own hidden tables. An import makes none, and its blocks
-    // could not keep one.
-    if table.is_being_imported() {
+    // A restore builds the indexes of its own hidden tables. So does an import for a stand-in, after
+    // its last block, since blocks could not keep one.
+    if table.is_being_imported() && !table.is_stand_in() {
         table.check_published()?;
     }
     reshapes::check_idle(state, &table)?;

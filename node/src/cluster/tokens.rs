@@ -19,7 +19,8 @@ pub(crate) type Hash = Bytes;
 /// What the holder of a token may do.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Grant {
-    pub name: std::sync::Arc<str>,
+    /// The token's name, and when it was made.
+    pub identity: (std::sync::Arc<str>, i64),
     pub role: Role,
     pub tables: TableRights,
 }
@@ -94,7 +95,7 @@ pub(crate) fn grants(state: &ClusterState) -> HashMap<Hash, Grant> {
         if let Ok(role) = token.role.parse::<Role>() {
             let tables = TableRights::to(&token.tables);
             let grant = Grant {
-                name: name.as_str().into(),
+                identity: (name.as_str().into(), token.create_micros),
                 role,
                 tables,
             };

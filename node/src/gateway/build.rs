@@ -66,8 +66,8 @@ impl<'a> Builder<'a> {
                 if has_expiry && ttl.is_some() {
                     return Err(expiry_given_twice());
                 }
-                // A load stores its rows as they are.
-                if !has_expiry && !table.is_hidden() {
+                // A load stores its rows as they are, unless they replace a table's.
+                if !has_expiry && (!table.is_hidden() || table.is_stand_in()) {
                     ttl = ttl.or(table.spec().ttl);
                 }
                 // An earlier attempt, which may be the one that was applied, had another time.

@@ -55,7 +55,7 @@ pub(crate) fn open(request_hash: u64, token: &str) -> Result<Option<Position>> {
             Ok(Some(position))
         }
         _ => Err(Error::invalid(
-            "the page token is not from this request, or its table was dropped since",
+            "the cursor or page token is not from this request, or its table was dropped since",
         )),
     }
 }

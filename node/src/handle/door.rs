@@ -35,7 +35,19 @@ pub struct Requester {
     pub is_admin: bool,
     /// The name of their token, if they needed one.
     pub token: Option<Arc<str>>,
+    pub(crate) token_create_micros: i64,
     pub address: Option<std::net::SocketAddr>,
+}
+
+impl Requester {
+    /// Tells their token from all others, and from a revoked one of its name.
+    pub fn owner(&self) -> String {
+        format!(
+            "{} {}",
+            self.token_create_micros,
+            self.token.as_deref().unwrap_or_default()
+        )
+    }
 }
 
 /// What a caller has who was let in.

@@ -224,8 +224,16 @@ async fn run_sql(
         .take(statement.used_parameters)
         .map(as_value)
         .collect();
+    // Only the session knows whether a write has begun to commit.
+    let timeout = (effect == Effect::Unknown)
+        .then(|| interrupts.hand_over_timeout())
+        .flatten();
     let answer = interrupts
-        .guard(wire, effect, sql.execute(&statement.text, values))
+        .guard(
+            wire,
+            effect,
+            sql.execute_within(&statement.text, values, timeout),
+        )
         .await?;
     Ok(match answer.columns {
         Some(_) => Reply::Rows(Rows::of(answer, verb)),

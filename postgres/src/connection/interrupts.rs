@@ -36,6 +36,15 @@ impl Interrupts {
         self.deadline = timeout.map(|time| Instant::now() + time);
     }
 
+    /// The time that is left, for work that keeps to it by itself.
+    pub fn hand_over_timeout(&mut self) -> Option<Duration> {
+        let left = self
+            .deadline
+            .take()?
+            .saturating_duration_since(Instant::now());
+        Some(Duration::from_millis(left.as_millis() as u64 + 1))
+    }
+
     /// Ends once the statement is to stop.
     pub async fn due(&mut self) -> Failure {
         let deadline = self.deadline;

@@ -120,8 +120,8 @@ pub(super) async fn control(
             }
             let has_failed = state == SessionState::Failed;
             let commits = control == Control::Commit && !has_failed;
-            // A transaction that has expired has told the client of no error, so its COMMIT must.
-            let is_silent = has_failed && !connection.sql.has_expired();
+            // A transaction that has expired or was cancelled has told the client of no error, so its COMMIT must.
+            let is_silent = has_failed && !connection.sql.was_ended();
             end(
                 connection,
                 if is_silent { "rollback" } else { text },

@@ -38,8 +38,7 @@ async fn ask_all(
     if !handle.catalog().has(levels::RUNNING_QUERIES) {
         handle.require(levels::RUNNING_QUERIES).await?;
     }
-    let token =
-        (!requester.is_admin).then(|| requester.token.as_deref().unwrap_or_default().to_owned());
+    let token = (!requester.is_admin).then(|| requester.owner());
     let request = StatementsRequest { token, cancel };
     let ask = async |node| {
         if node == handle.id() {

@@ -48,7 +48,10 @@ impl Running {
     /// The statements that `request` is about, after it has cancelled one if it asks for that.
     fn answer(&self, request: &StatementsRequest) -> StatementsReport {
         let is_visible = |requester: &Requester| {
-            request.token.is_none() || requester.token.as_deref() == request.token.as_deref()
+            request
+                .token
+                .as_ref()
+                .is_none_or(|it| *it == requester.owner())
         };
         let is_meant = |ticket: &Ticket| {
             request

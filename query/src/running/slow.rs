@@ -12,8 +12,8 @@ const KEPT_TIME: Duration = Duration::from_secs(3_600);
 
 pub(super) struct SlowLog {
     least: Option<Duration>,
-    /// Each with when it ended.
-    slowest: Mutex<Vec<(Instant, QueryInfo)>>,
+    /// Each with when it ended, and its owner.
+    slowest: Mutex<Vec<(Instant, QueryInfo, String)>>,
 }
 
 impl SlowLog {
@@ -28,7 +28,7 @@ impl SlowLog {
         self.least.is_some_and(|least| time >= least)
     }
 
-    pub fn add(&self, query: QueryInfo) {
+    pub fn add(&self, owner: String, query: QueryInfo) {
         let QueryInfo {
             id,
             text,
@@ -49,21 +49,18 @@ impl SlowLog {
         );
         let mut slowest = self.slowest.lock();
         slowest.retain(|it| it.0.elapsed() < KEPT_TIME);
-        slowest.push((Instant::now(), query));
+        slowest.push((Instant::now(), query, owner));
         slowest.sort_by_key(|it| Reverse(it.1.age_ms));
         slowest.truncate(KEPT);
     }
 
-    /// Those of one token, or with `None` of all.
-    pub fn slowest(&self, token: Option<&str>) -> Vec<QueryInfo> {
+    /// Those of one owner, or with `None` of all.
+    pub fn slowest(&self, owner: Option<&str>) -> Vec<QueryInfo> {
         let slowest = self.slowest.lock();
-        let recent = slowest
-            .iter()
-            .filter(|it| it.0.elapsed() < KEPT_TIME)
-            .map(|it| &it.1);
+        let recent = slowest.iter().filter(|it| it.0.elapsed() < KEPT_TIME);
         recent
-            .filter(|it| token.is_none_or(|name| it.token == name))
-            .cloned()
+            .filter(|it| owner.is_none_or(|owner| it.2 == owner))
+            .map(|it| it.1.clone())
             .collect()
     }
 }

@@ -260,13 +260,17 @@ impl Drop for Statement {
             && let Some(info) = ticket.describe().and_then(|it| it.info)
         {
             let age_ms = time.as_millis() as u64;
-            ticket.all.slow.add(QueryInfo {
-                state: self.outcome.to_owned(),
-                waits_for: String::new(),
-                age_ms,
-                memory_bytes: 0,
-                ..info
-            });
+            let owner = ticket.requester().unwrap_or_default().owner();
+            ticket.all.slow.add(
+                owner,
+                QueryInfo {
+                    state: self.outcome.to_owned(),
+                    waits_for: String::new(),
+                    age_ms,
+                    memory_bytes: 0,
+                    ..info
+                },
+            );
         }
         if let Some(latest) = ticket.latest.lock().as_mut().filter(|it| is_latest(it)) {
             latest.progress = None;

@@ -16,7 +16,7 @@ const INTERNAL: &str = "
     checked_modulo checked_multiply checked_subtract day_at day_from day_until decimal_add
     decimal_divide decimal_multiply decimal_subtract
     file_row_index fit_number float_key float_of_rank float_rank get_field ilike_match
-    input_file_name json_item_texts json_items json_key json_names json_part json_part_text json_path
+    input_file_name json_agg_by_key json_item_texts json_items json_key json_names json_part json_part_text json_path
     json_path_text json_values json_without_keys labelled like_match longest_interval longest_span merged_column opaque_key
     plain_nan read_time round_time shortest_interval shortest_span similar_regex sliding_avg
     sliding_bit_and sliding_bit_or sliding_bool_and sliding_bool_or sliding_sum span_nanos

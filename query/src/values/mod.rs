@@ -46,7 +46,8 @@ pub(crate) use self::floats::{
     compare_floats, float_key_operand, restore_float, rewrite_float_aggregate,
 };
 pub(crate) use self::json::{
-    as_written, expansion, is_json, is_json_aggregate, json_key, rewrite_subscripts,
+    as_written, expansion, is_json, is_json_aggregate, json_key, mark_choice, rewrite_subscripts,
+    use_json_key,
 };
 pub(crate) use self::labels::{add_labels, remove_labels};
 pub(crate) use self::lists::items_of;

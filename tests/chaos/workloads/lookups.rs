@@ -11,7 +11,9 @@ use rand::Rng;
 use rand::seq::IndexedRandom;
 use serde::Serialize;
 use tokio::time::sleep;
-use withy_client::{Client, Condition, Error, IndexKind, IndexSpec, Partitioning, Reason, Result, Row, Scan};
+use withy_client::{
+    Client, Condition, Error, IndexKind, IndexSpec, Partitioning, Reason, Result, Row, Scan,
+};
 
 use super::{Worker, Workload};
 use crate::chaos::history::{History, Log};
@@ -25,7 +27,15 @@ const EXPRESSION_INDEXES: [&str; 2] = ["items_computed", "items_computed_locally
 const OFFSET: i64 = 100;
 /// It has the rows whose size and id add up to an even number, so writes move rows into it and out.
 const PARTIAL_INDEX: &str = "items_even";
-const INDEXES: [&str; 7] = ["items_local", "items_hash", "items_range", EXPRESSION_INDEXES[0], EXPRESSION_INDEXES[1], PARTIAL_INDEX, TRANSIENT_INDEX];
+const INDEXES: [&str; 7] = [
+    "items_local",
+    "items_hash",
+    "items_range",
+    EXPRESSION_INDEXES[0],
+    EXPRESSION_INDEXES[1],
+    PARTIAL_INDEX,
+    TRANSIENT_INDEX,
+];
 const ROWS: i64 = 60;
 const TERMS: i64 = 3;
 
@@ -52,7 +62,11 @@ async fn compare(worker: &Worker, name: &str, term: i64) -> Result<Found> {
     let table = worker.table(TABLE);
     let index = worker.client.index(name).await?;
     let snapshot = table.snapshot().await?;
-    let offset = if EXPRESSION_INDEXES.contains(&name) { OFFSET } else { 0 };
+    let offset = if EXPRESSION_INDEXES.contains(&name) {
+        OFFSET
+    } else {
+        0
+    };
     let found: Vec<Row> = index
         .find(Scan::default().equal(term + offset).at(&snapshot))
         .try_collect()
@@ -73,9 +87,15 @@ impl Lookups {
         index_sizes(client, TABLE).await;
         let computed = format!("size + {OFFSET}");
         for spec in [
-            IndexSpec::new(EXPRESSION_INDEXES[0], TABLE, &[&computed], IndexKind::GlobalHash),
+            IndexSpec::new(
+                EXPRESSION_INDEXES[0],
+                TABLE,
+                &[&computed],
+                IndexKind::GlobalHash,
+            ),
             IndexSpec::new(EXPRESSION_INDEXES[1], TABLE, &[&computed], IndexKind::Local),
-            IndexSpec::new(PARTIAL_INDEX, TABLE, &["size"], IndexKind::GlobalRange).only_where("(id + size) % 2 = 0"),
+            IndexSpec::new(PARTIAL_INDEX, TABLE, &["size"], IndexKind::GlobalRange)
+                .only_where("(id + size) % 2 = 0"),
         ] {
             build_index(client, spec).await.unwrap();
         }

@@ -32,6 +32,11 @@ async fn a_missing_changed_or_damaged_file_is_an_error_that_names_it() {
     fs::write(&path, &whole).unwrap();
     lake.refuses(SUM, Reason::InvalidArgument, "3.parquet: it has changed")
         .await;
+    // The caches then have the file, and must notice a change that keeps its size and its time.
+    put_back(&whole);
+    for _ in 0..3 {
+        assert_eq!(lake.lines(SUM).await, ["17997000|n999"]);
+    }
     let mut damaged = whole.clone();
     damaged[4..200].fill(0xff);
     put_back(&damaged);

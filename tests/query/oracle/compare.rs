@@ -146,9 +146,16 @@ fn normal_document(document: &serde_json::Value) -> String {
     use serde_json::Value::{Array, Number, Object};
     match document {
         Number(number) => format!("{:?}", number.as_f64().unwrap() + 0.0),
-        Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(normal_document)).join(",")),
+        Array(items) => format!(
+            "[{}]",
+            Vec::from_iter(items.iter().map(normal_document)).join(",")
+        ),
         Object(fields) => {
-            let mut fields = Vec::from_iter(fields.iter().map(|(name, value)| format!("{name:?}:{}", normal_document(value))));
+            let mut fields = Vec::from_iter(
+                fields
+                    .iter()
+                    .map(|(name, value)| format!("{name:?}:{}", normal_document(value))),
+            );
             fields.sort();
             format!("{{{}}}", fields.join(","))
         }
@@ -205,10 +212,12 @@ fn compare(query: &Query, ours: &Answer, theirs: &Rows) -> (Verdict, String) {
         let normal_row = |row: Row| {
             row.into_iter()
                 .zip(types.iter().zip(&theirs.columns))
-                .map(|(cell, (ty, (_, their_type)))| Some(match their_type.as_str() {
-                    "jsonb" => normal_document(&serde_json::from_str(&cell?).unwrap()),
-                    _ => normal(&cell?, *ty),
-                }))
+                .map(|(cell, (ty, (_, their_type)))| {
+                    Some(match their_type.as_str() {
+                        "jsonb" => normal_document(&serde_json::from_str(&cell?).unwrap()),
+                        _ => normal(&cell?, *ty),
+                    })
+                })
                 .collect()
         };
         let mut rows: Vec<Row> = rows.into_iter().map(normal_row).collect();

@@ -53,7 +53,7 @@ impl Kind {
             Interval => "interval",
             Uuid => "uuid",
             Json => "json",
-Doc => "doc",
+            Doc => "doc",
         }
     }
 
@@ -69,7 +69,7 @@ Doc => "doc",
             Decimal => "decimal(10,2)",
             Bool => "boolean",
             Bytes => "bytea",
-Doc => "jsonb",
+            Doc => "jsonb",
             Timestamp => "timestamptz",
             Text | Date | Interval | Uuid | Json => self.name(),
         }
@@ -109,7 +109,7 @@ Doc => "jsonb",
             Uuid => "00000000-0000-0000-0000-000000000001;a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11",
             Json => r#"1;"a";[1,2];{"a":null};null"#,
             Doc => concat!(
-                r#"{"a":1,"b":"x"};{"b":"x","a":1.0};{"a":"a","b":[1,2]};{"a":{"b":[1,{"a":null}]},"c":true};{"a":1};"#,
+                r#"{"a":1,"b":"x"};{"b":"x","a":1.0};{"a":"a","b":[1,2]};{"a":{"b":[1,{"a":null}]},"c":true};{"a":1};{"c":true,"b":"x","a":1};"#,
                 r#"[1,2,"a"];[[1,2],{"a":1}];[2];"a";1;2.50;true;null;[];{}"#
             ),
         }

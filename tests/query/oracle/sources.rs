@@ -114,7 +114,12 @@ impl Generator<'_> {
             ("jsonb_object_keys", "object", &[Kind::Text]),
         ]);
         let document = &beside.iter().find(|it| it.kind == Kind::Doc).unwrap().sql;
-        let argument = sql!("case when jsonb_typeof({}) = '{}' then {} end", document, shape, document);
+        let argument = sql!(
+            "case when jsonb_typeof({}) = '{}' then {} end",
+            document,
+            shape,
+            document
+        );
         let alias = self.alias();
         let names = ["c0", "c1"][..kinds.len()].join(", ");
         Source {

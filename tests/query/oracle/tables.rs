@@ -65,9 +65,11 @@ impl Column {
             ("double precision", "float"),
             ("boolean", "bool"),
         ];
-        let names = names
-            .into_iter()
-            .chain([("jsonb", "json"), ("bytea", "bytes"), ("timestamptz", "timestamp")]);
+        let names = names.into_iter().chain([
+            ("jsonb", "json"),
+            ("bytea", "bytes"),
+            ("timestamptz", "timestamp"),
+        ]);
         names.fold(self.definition(), |text, (name, own)| {
             text.replace(name, own)
         })
@@ -156,7 +158,12 @@ impl Table {
             };
             let term = expression.replace('@', "");
             let kind = dice.one_of(&INDEX_KINDS).1;
-            indexes.push(IndexSpec::new(format!("{name}_{}", column.name), &name, &[&term], kind));
+            indexes.push(IndexSpec::new(
+                format!("{name}_{}", column.name),
+                &name,
+                &[&term],
+                kind,
+            ));
             computed.push(expression);
         }
         for index in &mut indexes {

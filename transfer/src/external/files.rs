@@ -32,7 +32,7 @@ fn list(place: &Place, set: &FileSet) -> Result<Vec<FileVersion>> {
     files.sort_by(|one, other| one.name.cmp(&other.name));
     for pinned in &set.pinned {
         match files.binary_search_by(|it| it.name.cmp(&pinned.name)) {
-            Ok(found) if files[found] == *pinned => {}
+            Ok(found) if super::local::as_pinned(&files[found]) == *pinned => {}
             found => return Err(in_file(set, pinned)(changed(found.is_err()))),
         }
     }
@@ -69,6 +69,7 @@ impl Files {
             };
             checked.map_err(in_file(set, file))?;
         }
+        set.pinned = set.pinned.iter().map(super::local::as_pinned).collect();
         if columns.is_empty() {
             survey.columns()
         } else {

@@ -32,6 +32,23 @@ pub(super) fn join(location: &Path, name: &str) -> PathBuf {
     }
 }
 
+/// In a stamp, it comes before the time of the inode's last change. No program can set that, so caches go by it.
+const INODE_TIME: &str = " changed ";
+
+/// The file as a definition pins it, which a copy or a `chmod` leaves as it is.
+pub(super) fn as_pinned(file: &FileVersion) -> FileVersion {
+    let stamp = file
+        .stamp
+        .split(INODE_TIME)
+        .next()
+        .unwrap_or_default()
+        .to_owned();
+    FileVersion {
+        stamp,
+        ..file.clone()
+    }
+}
+
 fn version(name: String, metadata: &Metadata) -> Result<FileVersion> {
     if !metadata.is_file() {
         return Err(Error::invalid(
@@ -41,7 +58,13 @@ fn version(name: String, metadata: &Metadata) -> Result<FileVersion> {
     Ok(FileVersion {
         name,
         bytes: metadata.len(),
-        stamp: format!("{}.{:09}", metadata.mtime(), metadata.mtime_nsec()),
+        stamp: format!(
+            "{}.{:09}{INODE_TIME}{}.{:09}",
+            metadata.mtime(),
+            metadata.mtime_nsec(),
+            metadata.ctime(),
+            metadata.ctime_nsec()
+        ),
     })
 }
 

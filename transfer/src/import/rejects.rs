@@ -19,6 +19,9 @@ use crate::formats::Record;
 pub(super) struct Rejects {
     pub lines: LineSet,
     pub count: u64,
+    /// The lines that are to change a stored row, and how many of them were rejected.
+    pub changes: LineSet,
+    pub of_changes: u64,
     /// By line.
     causes: Sorter,
 }
@@ -30,6 +33,7 @@ impl Rejects {
             return Ok(());
         }
         self.count += 1;
+        self.of_changes += u64::from(self.changes.contains(line));
         self.causes
             .push([&line.to_be_bytes(), &[]], cause.as_bytes())
             .map_err(sort_failed)

@@ -55,7 +55,11 @@ pub(super) fn plan(
                 skipped.insert(line);
                 return Ok(());
             }
-            Finding::Differs { .. } | Finding::OnlyStored { .. } => return Ok(()),
+            Finding::Differs { line, .. } => {
+                rejects.changes.insert(line);
+                return Ok(());
+            }
+            Finding::OnlyStored { .. } => return Ok(()),
         };
         if options.rejects.is_none() {
             return Err(refusal);

@@ -76,6 +76,7 @@ pub async fn import(
     let source = Arc::new(source);
     let options = &source.options;
     let unchanged = changes.map_or(0, |it| it.unchanged);
+    let rejected_early = rejects.count;
     let written = match existing {
         Some(_) if options.replace_table && rejects.count > 0 => Err(Error::invalid(format!(
             "nothing was loaded: --replace-table needs the whole file, and {} of its lines were rejected",
@@ -104,6 +105,14 @@ pub async fn import(
         }
     };
     let rejected = rejects.count;
+    // The comparison took the lines that the cluster has refused since for good ones.
+    let changes = changes.map(|it| Changes {
+        added: it
+            .added
+            .saturating_sub(rejected - rejected_early - rejects.of_changes),
+        changed: it.changed.saturating_sub(rejects.of_changes),
+        ..it
+    });
     if let Some(path) = options.rejects.clone() {
         let source = source.clone();
         spawn_blocking(move || rejects.write(&source, &path))
@@ -208,7 +217,8 @@ async fn prepare(
             .is_some_and(|it| it.position(CAUSE_FIELD).is_err());
         let table = definition_for(&source, &name, definition, &*reporter).map_err(unloaded)?;
         let mut rejects = Rejects::default();
-        if source.options.rejects.is_some() {
+        if let Some(path) = &source.options.rejects {
+            source.check_rejects_name(path).map_err(unloaded)?;
             rejects = Rejects::screen(&source, &table).map_err(unloaded)?;
             source.skipped = rejects.lines.clone();
         }
@@ -333,9 +343,7 @@ async fn fill_new_table(
             ));
         }
         report(source.progress(Stage::Indexing));
-        replace(client, old, &definition)
-            .await
-            .map_err(|error| error.context("the table has all of its old rows, or all of the new"))
+        replace(client, old, &definition).await
     };
     if let Err(error) = finishing.await {
         // If this fails too, the cluster drops the table by itself.
@@ -348,12 +356,18 @@ async fn fill_new_table(
 /// Builds the indexes of `old` on its stand-in, and swaps the two.
 async fn replace(client: &Client, old: &Table, stand_in: &Table) -> Result<()> {
     for index in old.indexes() {
-        let started = client
-            .create_index_at(index.spec().for_stand_in(stand_in, index.id()), 0)
-            .await?;
-        client.wait_for_index(&started.spec.name).await?;
+        let spec = index.spec().for_stand_in(stand_in, index.id());
+        let building = async {
+            client.create_index_at(spec.clone(), 0).await?;
+            client.wait_for_index(&spec.name).await
+        };
+        building.await.map_err(|error| {
+            let cause = error.message.replace(&spec.name, &index.spec().name);
+            Error::new(error.reason, cause).context("nothing was loaded")
+        })?;
     }
-    client.swap_table(old, stand_in.id()).await
+    let swapped = client.swap_table(old, stand_in.id()).await;
+    swapped.map_err(|error| error.context("the table has all of its old rows, or all of the new"))
 }
 
 /// The load that hides a new table, and the cluster's number of hash partitions. `None` while the

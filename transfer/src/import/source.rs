@@ -140,6 +140,26 @@ impl Source {
         Ok(Box::new(CsvReader::open(&|| self.lines(), options)?))
     }
 
+    /// Refuses a name for the file of rejects under which that could not be imported.
+    pub fn check_rejects_name(&self, path: &Path) -> Result<()> {
+        let is_delimited = |format| matches!(format, Format::Csv | Format::Tsv);
+        let named = Format::of_path(path);
+        let (fits, ending) = if is_delimited(self.format()?) {
+            (named.is_none_or(is_delimited), "csv")
+        } else {
+            (named.is_none_or(|it| it == Format::Jsonl), "jsonl")
+        };
+        let misnamed = || {
+            Error::invalid(format!(
+                "the rejects of this file need a name such as rejects.{ending}, not {}",
+                path.display()
+            ))
+        };
+        (fits && !crate::formats::has_gzip_extension(path))
+            .then_some(())
+            .ok_or_else(misnamed)
+    }
+
     /// The format from `--format`, or else from the file's first and last bytes, its name, or its first line.
     fn format(&self) -> Result<Format> {
         Ok(match (self.options.format, self.named_format) {

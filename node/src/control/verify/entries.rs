@@ -182,11 +182,10 @@ impl Comparison<'_> {
     /// Finds the rows whose entries are missing or hold other values.
     async fn page_of_rows(&self, start: Position) -> Result<Page, AttemptError> {
         let mut plan = ScanPlan::in_any_order(self.table, KeyRange::default(), Some(self.snapshot));
-        plan.call.columns = self
-            .index
-            .copied()
-            .iter()
-            .map(|&column| column as u32)
+        let needed = self.index.copied().iter().chain(self.index.inputs());
+        let outside_key = needed.filter(|it| !self.table.key().contains(it));
+        plan.call.columns = std::collections::BTreeSet::from_iter(outside_key.map(|&it| it as u32))
+            .into_iter()
             .collect();
         let found = plan
             .read_page(self.gateway, Some(start), PAGE_ROWS, self.deadline)

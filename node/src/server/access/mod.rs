@@ -62,7 +62,7 @@ pub(crate) struct Caller {
     pub tables: TableRights,
     /// The hash of their token's secret, if they needed one.
     pub token: Option<Hash>,
-    token_name: Option<Arc<str>>,
+    identity: Option<(Arc<str>, i64)>,
 }
 
 impl Caller {
@@ -72,14 +72,15 @@ impl Caller {
             role: Role::Admin,
             tables: TableRights::default(),
             token: None,
-            token_name: None,
+            identity: None,
         }
     }
 
     pub fn requester(&self, connection: Option<&ConnectionInfo>) -> Requester {
         Requester {
             is_admin: self.role == Role::Admin,
-            token: self.token_name.clone(),
+            token: self.identity.as_ref().map(|it| it.0.clone()),
+            token_create_micros: self.identity.as_ref().map_or(0, |it| it.1),
             address: connection.and_then(|it| it.address),
         }
     }
@@ -191,7 +192,7 @@ impl Access {
         }
         let grant = self.tokens.grant_of(&hash).ok_or_else(unknown_token)?;
         Ok(Caller {
-            token_name: Some(grant.name),
+            identity: Some(grant.identity),
             role: grant.role,
             tables: grant.tables,
             token: Some(hash),
@@ -224,7 +225,7 @@ mod tests {
             role,
             tables: TableRights::default(),
             token: Some(tokens::hash("secret")),
-            token_name: None,
+            identity: None,
         };
         let reader = holder(Role::Read);
         assert!(may_call(&reader, "/withy.v1.Kv/Get", Port::Main));

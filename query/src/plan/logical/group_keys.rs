@@ -11,14 +11,12 @@ use datafusion::functions_aggregate::expr_fn::first_value;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::grouping_set_to_exprlist;
 use datafusion::logical_expr::{
-    Aggregate, Distinct, Expr, ExprSchemable, GroupingSet, LogicalPlan, Projection, Window,
+    Aggregate, Expr, ExprSchemable, GroupingSet, LogicalPlan, Projection, Window,
 };
-use withy_model::Type;
 
 use super::rewrite::rewrite;
 use super::totals::{column_of, project};
-use crate::types::type_of;
-use crate::values::{interval_sort_key, is_json, json_key};
+use crate::values::interval_sort_key;
 
 fn is_interval(expr: &Expr, schema: &DFSchema) -> bool {
     matches!(expr.get_type(schema), Ok(DataType::Interval(_)))
@@ -34,36 +32,8 @@ pub(super) fn group_intervals(plan: LogicalPlan) -> Result<LogicalPlan> {
         .data)
 }
 
-/// Groups JSON by its value and not by its text. It comes before subqueries are unnested, whose own groups must keep
-/// `1.0` and `1` apart.
-pub(super) fn group_json(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let refusal = "json cannot be a key of grouping sets; take a part of it as text, with ->>";
-    let grouped = plan.transform_up_with_subqueries(|plan| {
-        let plan = match plan {
-            LogicalPlan::Distinct(Distinct::All(input))
-                if input
-                    .schema()
-                    .fields()
-                    .iter()
-                    .any(|it| type_of(it) == Type::Json) =>
-            {
-                let keys = input
-                    .schema()
-                    .columns()
-                    .into_iter()
-                    .map(Expr::Column)
-                    .collect();
-                LogicalPlan::Aggregate(Aggregate::try_new(input, keys, Vec::new())?)
-            }
-            other => other,
-        };
-        group_by_sort_keys(plan, is_json, json_key, refusal)
-    });
-    Ok(grouped?.data)
-}
-
 /// If `plan` groups by keys that are `such`, it is made to group by their `sort_key`, and to show one of each group.
-fn group_by_sort_keys(
+pub(super) fn group_by_sort_keys(
     plan: LogicalPlan,
     is_such: fn(&Expr, &DFSchema) -> bool,
     sort_key: fn(Expr) -> Expr,

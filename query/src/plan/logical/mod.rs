@@ -8,6 +8,7 @@ mod empty;
 mod group_keys;
 mod guards;
 mod join_keys;
+mod json_keys;
 mod keys;
 mod limits;
 mod optimizer;

@@ -66,8 +66,8 @@ pub(crate) fn optimize(
     state: &SessionState,
     plan: LogicalPlan,
 ) -> Result<(LogicalPlan, Vec<Field>)> {
-    let plan = group_keys::group_json(plan)?;
-    let plan = subqueries::unnest(sets::count_copies(plan)?)?;
+    let plan = super::json_keys::compare_by_value(sets::count_copies(plan)?)?;
+    let plan = subqueries::unnest(plan)?;
     let plan = group_keys::sort_grouping_sets(plan)?;
     let plan = ResolveGroupingFunction::new().analyze(plan, state.config_options())?;
     let plan = Coercion::new(state).plan(plan)?;

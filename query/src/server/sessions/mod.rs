@@ -4,6 +4,7 @@
 mod datum;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
@@ -161,9 +162,9 @@ impl Connection {
         self.session.check()
     }
 
-    /// Whether its transaction has failed for a client that was silent.
-    pub fn has_expired(&self) -> bool {
-        self.session.has_expired()
+    /// Whether its transaction was cancelled, or has failed for a client that was silent.
+    pub fn was_ended(&self) -> bool {
+        self.session.was_ended()
     }
 
     /// Fails its transaction, as an error of a statement does.
@@ -178,7 +179,20 @@ impl Connection {
 
     /// Dropping the future fails the transaction.
     pub fn execute(&mut self, text: &str, parameters: Vec<Value>) -> BoxFuture<'_, Result<Answer>> {
-        let request = self.request(text, parameters);
+        self.execute_within(text, parameters, None)
+    }
+
+    /// Unlike dropping the future, the `timeout` never comes between a commit and its answer.
+    pub fn execute_within(
+        &mut self,
+        text: &str,
+        parameters: Vec<Value>,
+        timeout: Option<Duration>,
+    ) -> BoxFuture<'_, Result<Answer>> {
+        let request = Request {
+            timeout,
+            ..self.request(text, parameters)
+        };
         Box::pin(async move {
             let answer = self.session.execute(request, self.role).await?;
             let events = match answer.held_bytes {

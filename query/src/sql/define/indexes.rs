@@ -49,7 +49,7 @@ fn name_part(item: &str) -> &str {
         |text: &str| !text.is_empty() && text.chars().all(|it| it.is_alphanumeric() || it == '_');
     match item.split_once('(') {
         Some((function, _)) if is_word(function) && item.ends_with(')') => function,
-        _ if item.contains(['(', '>', '|', '+', '*', '/']) => "expr",
+        _ if item.contains(['(', '>', '|', '+', '*', '/', ':']) => "expr",
         _ => item,
     }
 }

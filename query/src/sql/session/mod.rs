@@ -65,11 +65,12 @@ impl Session {
         self.block.lock().as_ref().map_or(Ok(()), Block::check)
     }
 
-    pub fn has_expired(&self) -> bool {
+    /// Whether its transaction was rolled back from outside, so that its client may have had no error.
+    pub fn was_ended(&self) -> bool {
         self.block
             .lock()
             .as_ref()
-            .is_some_and(|it| it.ending == Some(Ending::Idle))
+            .is_some_and(|it| it.ending.is_some())
     }
 
     /// Runs a definition at once, beside any transaction. It uses only tables that have some of `names`, or

@@ -1,8 +1,10 @@
 //! Type coercion for JSON: the arguments of its functions, and the operators that it shares with text.
 
 use datafusion::arrow::datatypes::DataType::{Boolean, Int64, Utf8};
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, plan_err};
 use datafusion::error::Result;
+use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator, ScalarUDF, TypeSignature, cast};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
@@ -13,7 +15,7 @@ use super::super::literals::{is_untyped, untyped};
 use super::super::logical_types::{TO_JSON, cast_json, logical_type_of, with_logical_type};
 use super::super::operands::Operand;
 use super::super::udf::placeholder;
-use super::aggregates::is_json_aggregate;
+use super::aggregates::{is_array_aggregate, one_for_each_key, takes_values};
 use super::conversion::to_json_functions;
 use super::functions::{CONCAT, DELETE, SORT_KEY};
 use super::rows::{Definition, Takes};
@@ -98,6 +100,56 @@ fn convert_all(
     Ok(())
 }
 
+/// Puts a key of JSON in the place of its text.
+pub(crate) fn use_json_key(key: &mut Expr, schema: &DFSchema) -> bool {
+    let is_json = is_json(key, schema);
+    if is_json {
+        *key = json_key(std::mem::take(key));
+    }
+    is_json
+}
+
+/// Has an aggregate's ORDER BY and DISTINCT go by the values of JSON.
+fn compare_by_value(call: &mut AggregateFunction, schema: &DFSchema) {
+    let params = &mut call.params;
+    match (call.func.name(), &params.args[..]) {
+        _ if !params.distinct => {}
+        ("count", _) => params
+            .args
+            .iter_mut()
+            .for_each(|it| _ = use_json_key(it, schema)),
+        (name, [only]) if is_array_aggregate(name) && is_json(only, schema) => {
+            params.args.insert(0, json_key(only.clone()));
+            call.func = one_for_each_key().into();
+        }
+        _ => return,
+    }
+    for key in &mut params.order_by {
+        use_json_key(&mut key.expr, schema);
+    }
+}
+
+/// Marks a choice among JSON values as JSON, which coercion would do only later.
+pub(crate) fn mark_choice(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+    let choices: Vec<&Expr> = match &expr {
+        Expr::Case(case) => case
+            .when_then_expr
+            .iter()
+            .map(|it| &*it.1)
+            .chain(case.else_expr.as_deref())
+            .collect(),
+        Expr::ScalarFunction(call) if matches!(call.name(), "coalesce" | "nullif" | "nvl") => {
+            call.args.iter().collect()
+        }
+        _ => Vec::new(),
+    };
+    if are_json(choices.into_iter().map(|it| (it, schema))) && !is_json(&expr, schema) {
+        Transformed::yes(with_logical_type(expr, Some(Type::Json), schema))
+    } else {
+        Transformed::no(expr)
+    }
+}
+
 pub(in crate::values) fn coerce(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     let values = |_| Some(Takes::Values);
     match &mut expr {
@@ -115,10 +167,13 @@ pub(in crate::values) fn coerce(mut expr: Expr, schema: &DFSchema) -> Result<Exp
                 }
             }
         },
-        Expr::AggregateFunction(call) if is_json_aggregate(call.func.name()) => {
-            convert_all(&mut call.params.args, values, schema)?
+        Expr::AggregateFunction(call) => {
+            compare_by_value(call, schema);
+            if takes_values(call.func.name()) {
+                convert_all(&mut call.params.args, values, schema)?
+            }
         }
-        Expr::WindowFunction(call) if is_json_aggregate(call.fun.name()) => {
+        Expr::WindowFunction(call) if takes_values(call.fun.name()) => {
             convert_all(&mut call.params.args, values, schema)?
         }
         Expr::BinaryExpr(both)

@@ -13,7 +13,7 @@ mod syntax;
 pub(super) use self::aggregates::aggregates;
 pub(crate) use self::aggregates::is_json_aggregate;
 pub(super) use self::coercion::{JsonPlanner, coerce, coerce_compared};
-pub(crate) use self::coercion::{as_written, is_json, json_key};
+pub(crate) use self::coercion::{as_written, is_json, json_key, mark_choice, use_json_key};
 pub(super) use self::functions::functions;
 pub(super) use self::syntax::rewrite;
 pub(crate) use self::syntax::{expansion, rewrite_subscripts};

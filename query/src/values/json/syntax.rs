@@ -140,7 +140,7 @@ fn rewrite_call(name: &str, arguments: Vec<Expr>) -> Option<Expr> {
     }
 }
 
-/// Turns `doc['a'][0]` into `doc -> 'a' -> 0`. It comes before names are resolved, since `t.doc` is not one node there.
+/// Turns `doc['a'][0]` into paths of one step, since `-> 0` would find a scalar in itself. It comes before names are resolved, since `t.doc` is not one node there.
 pub(crate) fn rewrite_subscripts(syntax: &mut impl VisitMut) {
     let _ = visit_expressions_mut(syntax, |expr: &mut Expr| {
         if let Expr::CompoundFieldAccess { root, access_chain } = expr
@@ -160,8 +160,8 @@ fn subscripted(root: &Expr, chain: &[AccessExpr]) -> Option<Expr> {
         (Expr::Array(_), _) => None,
         (left, AccessExpr::Subscript(Subscript::Index { index })) => Some(Expr::BinaryOp {
             left: Box::new(left),
-            op: BinaryOperator::Arrow,
-            right: index.clone().into(),
+            op: BinaryOperator::HashArrow,
+            right: call("json_build_array", vec![index.clone()]).into(),
         }),
         _ => None,
     };
