@@ -142,6 +142,15 @@ class Cluster:
         flags += ["--null", table.null] if table.null else []
         self.command("import", table.file, "--table", table.name, *flags)
 
+    def versions(self, table: str) -> list[int]:
+        """Those of all its rows, in key order."""
+        messages = _compile("withy/v1/kv.proto")
+        with grpc.insecure_channel(self._addresses[0], [("grpc.enable_http_proxy", 0)]) as channel:
+            scan: grpc.UnaryStreamMultiCallable[bytes, Any]
+            scan = channel.unary_stream("/withy.v1.Kv/StreamScan", None, messages.ScanResponse.FromString)
+            pages = scan(messages.ScanRequest(table=table).SerializeToString())
+            return [row.version for page in pages for row in page.rows]
+
     def settle(self) -> None:
         """Waits until the cluster is healthy, and every node leads a group if there are enough."""
 

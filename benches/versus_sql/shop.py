@@ -44,7 +44,8 @@ def _products(file: Path, rows: int, changed_every: int = 0) -> Table:
         for key in dice.sample(range(rows), rows):
             size = {"width": dice.randrange(100), "height": dice.randrange(100)}
             tags = [f"tag{dice.randrange(50)}" for _ in range(3)]
-            attrs = {"brand": f"brand {dice.randrange(1_000)}", "size": size, "tags": tags, "color": dice.choice(_COLORS)}
+            brand = f"brand {dice.randrange(1_000)}"
+            attrs = {"brand": brand, "size": size, "color": dice.choice(_COLORS), "tags": tags}
             price = dice.randrange(10_000) + (changed_every > 0 and key % changed_every == 0)
             writer.writerow((key, f"product {key}", price, json.dumps(attrs, separators=(",", ":"))))
     return Table("products", file, {"id": "int", "name": "text", "price": "int", "attrs": "json"}, "id")
@@ -52,7 +53,8 @@ def _products(file: Path, rows: int, changed_every: int = 0) -> Table:
 
 def _index_ms(cluster: Cluster, file: Path, rows: int, term: str) -> tuple[float, ...]:
     """The times of the puts, of the lookups, and of those in a transaction."""
-    cluster.command("sql", f"create table people (id int primary key, email text); create unique index on people ({term})")
+    cluster.command("sql", "create table people (id int primary key, email text)")
+    cluster.command("sql", f"create unique index on people ({term})")
     puts_ms = _ms(lambda: cluster.command("import", file, "--table", "people"))
     cluster.rest()
     wanted = random.Random(2).choices(range(rows), k=_LOOKUPS)
@@ -104,19 +106,17 @@ def _filters(cleanup: ExitStack, cluster: Cluster, table: Table) -> Iterator[Row
 
 
 def _reloads(cluster: Cluster, table: Table, rows: int) -> Iterator[Row]:
-    def versions() -> list[int]:
-        return [row["_version"] for row in cluster.command("scan", "--table", table.name, "--columns", "id")]
-
     changed = _products(table.file.with_name("changed.csv"), rows, 100).file
     first_ms = _ms(lambda: cluster.load(table))
-    before = versions()
+    before = cluster.versions(table.name)
     cluster.rest()
 
     def reload(file: Path, *flags: str) -> float:
         return _ms(lambda: cluster.command("import", file, "--table", table.name, *flags))
 
     reload_ms = reload(changed, "--on-duplicate", "update", "--delete-missing")
-    written = [key for key, pair in enumerate(zip(before, versions(), strict=True)) if pair[0] != pair[1]]
+    pairs = zip(before, cluster.versions(table.name), strict=True)
+    written = [key for key, (old, new) in enumerate(pairs) if old != new]
     if written != list(range(0, rows, 100)):
         raise Failure(f"the reload wrote {len(written)} rows, which are not those that differ")
     yield Row(f"A reload of {rows:,} rows of which 1% differ, against their import", reload_ms, first_ms, "ms", 1.5)

@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from versus_sql import queries, tables
-from versus_sql.answers import Reference
+from versus_sql.answers import Reference, Rows
 from versus_sql.cluster import Cluster
 from versus_sql.dataset import fill
 from versus_sql.duck import Duck
@@ -64,23 +64,28 @@ def _hot_key(cluster: Cluster, clients: int) -> Row:
 
 
 def _slow_node(cluster: Cluster, asked: dict[str, Reference], runs: int) -> Iterator[Row]:
-    def total_ms(runs: int, warm_ups: int) -> float:
-        return sum(median_ms(cluster.query, reference, runs, warm_ups) for reference in asked.values())
+    def total_ms(engine: Callable[[str], Rows], runs: int, warm_ups: int) -> float:
+        return sum(median_ms(engine, reference, runs, warm_ups) for reference in asked.values())
 
     leader = cluster.leader()
     coordinator, follower = (place for place in range(_NODES) if place != leader)
     cluster.send_queries_to(coordinator)
+    ways: dict[str, Callable[[str], Rows]] = {
+        "Query/Sql": lambda sql: cluster.join(sql, "auto"),
+        "Flight SQL": cluster.query,
+    }
     for place, node in {follower: "a follower", leader: "the leader", coordinator: "their coordinator"}.items():
         notice(f"slowing {node}")
         # A node that was left out is used again after some seconds.
         time.sleep(2 * _SETTLING_S)
-        usual = total_ms(runs, 2)
+        usual = {way: total_ms(engine, runs, 2) for way, engine in ways.items()}
         what = f"{', '.join(asked)} with {node} slowed tenfold"
         with slowed(cluster.nodes[place], 10):
-            first = total_ms(1, 0)
+            first = total_ms(cluster.query, 1, 0)
             time.sleep(_SETTLING_S)
-            yield Row(f"{what}, against none", total_ms(runs, 1), usual, "ms", 2)
-        yield Row("The same, their first runs", first, usual, "ms")
+            for way, engine in ways.items():
+                yield Row(f"{what}, by {way}, against none", total_ms(engine, runs, 1), usual[way], "ms", 2)
+        yield Row("The same, their first runs", first, usual["Flight SQL"], "ms")
 
 
 def _rows(cleanup: ExitStack, options: argparse.Namespace) -> Iterator[Row]:

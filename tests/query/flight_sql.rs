@@ -45,7 +45,10 @@ async fn fetch_lines(flight: &mut Flight, info: FlightInfo) -> Vec<String> {
     batch_lines(&fetch(flight, info).await.unwrap())
 }
 
-async fn query(flight: &mut Flight, statement: &str) -> Result<Vec<RecordBatch>, FlightError> {
+pub(super) async fn query(
+    flight: &mut Flight,
+    statement: &str,
+) -> Result<Vec<RecordBatch>, FlightError> {
     let info = flight.execute(statement.to_owned(), None).await?;
     fetch(flight, info).await
 }

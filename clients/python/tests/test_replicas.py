@@ -1,7 +1,11 @@
+import time
+
+import grpc
 import pytest
 
 import withy
 from withy._sync._topology import Topology
+from withy.v1.kv_pb2 import ScanRequest, ScanResponse
 
 from nodes import PATIENCE_S
 
@@ -11,8 +15,12 @@ def test_a_stale_read_needs_no_majority(own_cluster):
         table = client.create_table("t", {"id": "int", "n": "int"}, key="id")
         table.put({"id": 1, "n": 7})
         table.create_index("by_n", ["n"], kind="global-range").wait()
-        # These reads bring the third node's replicas up to date.
-        assert client.index("by_n").count() == table.count() == 1
+    # A follower answers a read itself only once it has learned that it is up to date.
+    with grpc.insecure_channel(own_cluster.addresses[2]) as channel:
+        scan = channel.unary_unary("/withy.v1.Kv/Scan", ScanRequest.SerializeToString, ScanResponse.FromString)
+        deadline = time.monotonic() + PATIENCE_S
+        while list(scan(ScanRequest(table="t"), timeout=PATIENCE_S).nodes) != [3]:
+            assert time.monotonic() < deadline
     own_cluster.kill(0)
     own_cluster.kill(1)
     with withy.Client(own_cluster.addresses[2], timeout=3) as client:

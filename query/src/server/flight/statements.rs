@@ -409,10 +409,28 @@ pub(super) async fn fetch(
         let requester = requester.clone();
         async move {
             let kept = flight.plans.take(plan, &run);
+            let delegate = flight
+                .statements
+                .executor
+                .context
+                .delegate()
+                .filter(|_| !rights.is_limited());
+            let delegated = delegate.map(|node| (node, run.clone()));
             let request = sql::Request {
                 requester,
                 ..decode(run, &rights)?
             };
+            if let Some((node, run)) = delegated
+                && let Some(answer) = Box::pin(crate::server::delegation::answer(
+                    &flight.statements,
+                    node,
+                    &request,
+                    run,
+                ))
+                .await?
+            {
+                return Ok(answer);
+            }
             match kept.filter(|query| *query.scope.snapshot.rights() == rights) {
                 Some(query) => {
                     let answer = Answer::of_query(flight.statements.executor.clone(), query);
