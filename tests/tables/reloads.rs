@@ -88,6 +88,18 @@ async fn a_file_with_no_rows_removes_none() {
         for text in ["", "sku,price,code\n", "sku,price,code\n,,\n"] {
             cluster.run(&line(&cluster, text, flags)).await.exits(2);
         }
+        let all_bad = line(
+            &cluster,
+            "sku,price,code\na,much,A\n",
+            &format!("{flags} --rejects bad.csv"),
+        );
+        cluster.run(&all_bad).await.says("rejected");
+        assert!(
+            fs::read_to_string(cluster.path("bad.csv"))
+                .unwrap()
+                .contains("not a valid int")
+        );
+        fs::remove_file(cluster.path("bad.csv")).unwrap();
     }
     assert_eq!(stored(&cluster).await, PRODUCTS);
 }

@@ -32,10 +32,7 @@ pub(super) fn decode(message: v1::SqlRequest, rights: &TableRights) -> Result<sq
         strategy: decode_strategy(message.strategy)?,
         timeout: message
             .timeout
-            .map(|it| {
-                it.try_into()
-                    .map_err(|_| Error::invalid("a timeout cannot be negative"))
-            })
+            .map(|it| withy_proto::decode_duration("a timeout", it))
             .transpose()?,
         ..sql::Request::new(message.sql, decode_all(message.parameters)?, rights.clone())
     })

@@ -100,6 +100,15 @@ pub(crate) fn check(
     }
     let sorted = bulk.map(BulkLoad::finish).transpose()?;
     check_key_flags(options, rows - keyless_rows, keyless_rows)?;
+    // Once a line is rejected no row is removed, and the file of rejects has the causes.
+    if let Some(flag) = options
+        .removing_flag()
+        .filter(|_| rows == 0 && source.skipped.is_empty())
+    {
+        return Err(Error::invalid(format!(
+            "the file holds no rows to load, so {flag} would empty the table; SQL's TRUNCATE does that"
+        )));
+    }
     let mut notices = reader.notices();
     drop(reader);
     if let Some(duplicate) = duplicates.first().map_err(sort_failed)? {
@@ -155,14 +164,6 @@ fn check_key_flags(options: &ImportOptions, keyed_rows: u64, keyless_rows: u64) 
         return Err(Error::invalid(format!(
             "--on-duplicate {mode} finds stored rows by their key, but the file gives its rows \
              none, so they would all be added; leave it out"
-        )));
-    }
-    if let Some(flag) = options
-        .removing_flag()
-        .filter(|_| keyed_rows + keyless_rows == 0)
-    {
-        return Err(Error::invalid(format!(
-            "the file holds no rows to load, so {flag} would empty the table; SQL's TRUNCATE does that"
         )));
     }
     if options.append && keyless_rows == 0 && keyed_rows > 0 {

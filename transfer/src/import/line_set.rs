@@ -15,6 +15,10 @@ impl LineSet {
         is_new
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn contains(&self, line: u64) -> bool {
         self.0
             .get((line / 64) as usize)

@@ -25,10 +25,8 @@ fn is_interval(expr: &Expr, schema: &DFSchema) -> bool {
 /// Groups intervals by their length, and shows one interval of each group. The plan must be
 /// optimized, so that DISTINCT has become an aggregate.
 pub(super) fn group_intervals(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let refusal =
-        "an interval cannot be a key of grouping sets; group by extract(epoch from ..) of it";
     Ok(plan
-        .transform_up(|plan| group_by_sort_keys(plan, is_interval, interval_sort_key, refusal))?
+        .transform_up(|plan| group_by_sort_keys(plan, is_interval, interval_sort_key))?
         .data)
 }
 
@@ -37,7 +35,6 @@ pub(super) fn group_by_sort_keys(
     plan: LogicalPlan,
     is_such: fn(&Expr, &DFSchema) -> bool,
     sort_key: fn(Expr) -> Expr,
-    refusal_of_sets: &str,
 ) -> Result<Transformed<LogicalPlan>> {
     let LogicalPlan::Aggregate(Aggregate {
         input,
@@ -56,7 +53,9 @@ pub(super) fn group_by_sort_keys(
         return Ok(Transformed::no(plan));
     }
     if matches!(group_expr[..], [Expr::GroupingSet(_)]) {
-        return plan_err!("{refusal_of_sets}");
+        return plan_err!(
+            "an interval cannot be a key of grouping sets; group by extract(epoch from ..) of it"
+        );
     }
     let names = plan.schema().columns();
     let mut items: Vec<Expr> = names.iter().cloned().map(Expr::Column).collect();

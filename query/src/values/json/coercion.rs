@@ -71,6 +71,9 @@ fn convert(argument: Expr, takes: Takes, schema: &DFSchema) -> Result<Expr> {
         Takes::Path if ty.is_list() => Ok(to_json_functions()[0].call(vec![argument])),
         Takes::Key if ty.is_integer() => cast_to(argument, Int64),
         Takes::Bool if is_text || ty == Boolean => cast_to(argument, Boolean),
+        Takes::Json if ty.is_list() => plan_err!(
+            "arrays can be built only, and have no subscripts; make it JSON with to_jsonb, whose first item is 0"
+        ),
         _ => {
             let wanted = match takes {
                 Takes::Text => "text",
