@@ -17,7 +17,7 @@ use withy_client::{
 
 use super::{Worker, Workload};
 use crate::chaos::history::{History, Log};
-use crate::harness::{build_index, create_items, index_sizes, int_in, item, key};
+use crate::harness::{LEVEL, build_index, create_items, index_sizes, int_in, item, key};
 
 pub const TABLE: &str = "items";
 /// An index that the operator builds and drops, over and over.
@@ -56,7 +56,10 @@ enum Op {
     Miss,
 }
 
-pub struct Lookups(Log<Op>);
+pub struct Lookups {
+    log: Log<Op>,
+    indexes: Vec<&'static str>,
+}
 
 async fn compare(worker: &Worker, name: &str, term: i64) -> Result<Found> {
     let table = worker.table(TABLE);
@@ -85,6 +88,17 @@ impl Lookups {
     pub async fn new(client: &Client, history: &Rc<History>) -> Self {
         create_items(client, TABLE, Partitioning::Hash(Vec::new()), ROWS).await;
         index_sizes(client, TABLE).await;
+        let mut lookups = Self {
+            log: Log::new("lookups", history),
+            indexes: INDEXES.to_vec(),
+        };
+        // A cluster that is yet to be upgraded has only plain indexes.
+        if client.status().await.unwrap().level < LEVEL {
+            lookups
+                .indexes
+                .retain(|it| !EXPRESSION_INDEXES.contains(it) && *it != PARTIAL_INDEX);
+            return lookups;
+        }
         let computed = format!("size + {OFFSET}");
         for spec in [
             IndexSpec::new(
@@ -99,7 +113,7 @@ impl Lookups {
         ] {
             build_index(client, spec).await.unwrap();
         }
-        Self(Log::new("lookups", history))
+        lookups
     }
 
     async fn compare(&self, worker: &Worker, index: &'static str, term: i64) {
@@ -123,7 +137,7 @@ impl Lookups {
                 found: found.cloned().flatten(),
             },
         };
-        self.0.record(worker.process, comparing, describe).await;
+        self.log.record(worker.process, comparing, describe).await;
     }
 }
 
@@ -137,7 +151,7 @@ impl Workload for Lookups {
         let id = worker.rng.random_range(0..ROWS);
         let term = worker.rng.random_range(0..TERMS);
         if worker.process.is_multiple_of(2) {
-            let index = INDEXES.choose(&mut worker.rng).unwrap();
+            let index = self.indexes.choose(&mut worker.rng).unwrap();
             self.compare(worker, index, term).await;
             return sleep(Duration::from_millis(200)).await;
         }
@@ -152,22 +166,23 @@ impl Workload for Lookups {
                 None => table.delete(key(id), Condition::default()).await.map(drop),
             }
         };
-        self.0
+        self.log
             .record(worker.process, writing, |_| Op::Write { id, term })
             .await;
     }
 
     async fn final_reads(&self, worker: &mut Worker) {
-        for (index, term) in INDEXES
-            .into_iter()
-            .flat_map(|index| (0..TERMS).map(move |term| (index, term)))
+        for (index, term) in self
+            .indexes
+            .iter()
+            .flat_map(|&index| (0..TERMS).map(move |term| (index, term)))
         {
             self.compare(worker, index, term).await;
         }
     }
 
     fn check(&self) {
-        self.0.check(|events| {
+        self.log.check(|events| {
             let wrong = events
                 .iter()
                 .filter(|it| matches!(&it.op, Op::Compare { found: Some((a, b)), .. } if a != b));
